@@ -1,0 +1,5 @@
+//! The node agent.
+
+fn main() -> std::process::ExitCode {
+    ttcc::main::ttagent()
+}

@@ -1,0 +1,5 @@
+//! The controller.
+
+fn main() -> std::process::ExitCode {
+    ttcc::main::ttccd()
+}

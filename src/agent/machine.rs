@@ -1,0 +1,149 @@
+//! The agent's logic, as a state machine that does no I/O. Whatever is repeated or lost on the
+//! way, it starts an attempt at most once and reports its end until told to forget it.
+
+use std::collections::BTreeMap;
+
+use crate::model::{AttemptId, Exit, Interruption, Status, Time};
+use crate::rpc::proto::{Launch, Manner};
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// A new stream to the controller is open.
+    Connected,
+    Launch(AttemptId, Box<Launch>),
+    Stop(AttemptId, Manner),
+    Forget(AttemptId),
+    /// The attempt's supervisor is gone.
+    Ended(AttemptId, Exit),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    /// Say hello, naming every attempt on record.
+    Greet(Vec<AttemptId>),
+    Report(AttemptId, Exit),
+    Start(AttemptId, Box<Launch>),
+    Stop(AttemptId, Manner),
+    /// Delete the attempt's record.
+    Remove(AttemptId),
+}
+
+enum Phase {
+    /// With the harshest manner in which it has been told to stop.
+    Running(Option<Manner>),
+    Ended(Exit),
+}
+
+pub struct Machine {
+    attempts: BTreeMap<AttemptId, Phase>,
+}
+
+impl Machine {
+    /// Each attempt that is `recovered` counts as running until its [`Event::Ended`].
+    pub fn new(recovered: impl IntoIterator<Item = AttemptId>) -> Self {
+        Self { attempts: recovered.into_iter().map(|id| (id, Phase::Running(None))).collect() }
+    }
+
+    pub fn handle(&mut self, now: Time, event: Event) -> Vec<Action> {
+        match event {
+            Event::Connected => {
+                let reports = self.attempts.iter().filter_map(|(&id, phase)| match phase {
+                    Phase::Ended(exit) => Some(Action::Report(id, exit.clone())),
+                    Phase::Running(_) => None,
+                });
+                let greeting = Action::Greet(self.attempts.keys().copied().collect());
+                std::iter::once(greeting).chain(reports).collect()
+            }
+            Event::Launch(id, _) if self.attempts.contains_key(&id) => Vec::new(),
+            Event::Launch(id, launch) => {
+                self.attempts.insert(id, Phase::Running(None));
+                vec![Action::Start(id, launch)]
+            }
+            Event::Stop(id, manner) => self.stop(now, id, manner),
+            Event::Forget(id) if matches!(self.attempts.get(&id), Some(Phase::Ended(_))) => {
+                self.attempts.remove(&id);
+                vec![Action::Remove(id)]
+            }
+            Event::Forget(_) => Vec::new(),
+            Event::Ended(id, exit) => {
+                self.attempts.insert(id, Phase::Ended(exit.clone()));
+                vec![Action::Report(id, exit)]
+            }
+        }
+    }
+
+    fn stop(&mut self, now: Time, id: AttemptId, manner: Manner) -> Vec<Action> {
+        match self.attempts.get_mut(&id) {
+            Some(Phase::Running(told)) if Some(manner) > *told => {
+                *told = Some(manner);
+                vec![Action::Stop(id, manner)]
+            }
+            Some(_) => Vec::new(),
+            // Its launch was lost.
+            None => {
+                let status = Status::NotStarted("it was stopped before it reached its node".into());
+                let exit = Exit { status, interruption: Some(Interruption::Stop), at: now };
+                self.handle(now, Event::Ended(id, exit))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::JobId;
+
+    const ID: AttemptId = AttemptId { job: JobId(7), number: 1 };
+    const EXIT: Exit = Exit { status: Status::Code(0), interruption: None, at: Time(5) };
+
+    fn run(machine: &mut Machine, events: impl IntoIterator<Item = Event>) -> Vec<Action> {
+        events.into_iter().flat_map(|event| machine.handle(Time(0), event)).collect()
+    }
+
+    fn launch() -> Event {
+        Event::Launch(ID, Box::default())
+    }
+
+    #[test]
+    fn a_repeated_launch_starts_nothing_before_or_after_the_end_or_a_restart() {
+        let actions =
+            run(&mut Machine::new([]), [launch(), launch(), Event::Ended(ID, EXIT), launch()]);
+        assert_eq!(actions, [Action::Start(ID, Box::default()), Action::Report(ID, EXIT)]);
+        assert_eq!(run(&mut Machine::new([ID]), [launch()]), []);
+    }
+
+    #[test]
+    fn an_end_is_reported_on_every_connection_until_it_is_forgotten() {
+        let mut machine = Machine::new([ID]);
+        assert_eq!(run(&mut machine, [Event::Forget(ID)]), [], "it is still running");
+        run(&mut machine, [Event::Ended(ID, EXIT)]);
+        assert_eq!(
+            run(&mut machine, [Event::Connected, Event::Forget(ID), Event::Connected]),
+            [
+                Action::Greet(vec![ID]),
+                Action::Report(ID, EXIT),
+                Action::Remove(ID),
+                Action::Greet(vec![])
+            ]
+        );
+    }
+
+    #[test]
+    fn only_a_harsher_stop_is_passed_on() {
+        let stops = [Manner::Warn, Manner::Warn, Manner::Kill, Manner::Terminate];
+        assert_eq!(
+            run(&mut Machine::new([ID]), stops.map(|manner| Event::Stop(ID, manner))),
+            [Action::Stop(ID, Manner::Warn), Action::Stop(ID, Manner::Kill)]
+        );
+    }
+
+    #[test]
+    fn a_stop_that_overtakes_its_launch_ends_the_attempt_unstarted() {
+        let actions = run(&mut Machine::new([]), [Event::Stop(ID, Manner::Terminate), launch()]);
+        assert!(matches!(
+            actions[..],
+            [Action::Report(ID, Exit { status: Status::NotStarted(_), .. })]
+        ));
+    }
+}

@@ -1,0 +1,55 @@
+//! Finding a job's processes in `/proc`.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// Each process, with its parent.
+fn all() -> impl Iterator<Item = (Pid, Pid)> {
+    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| {
+        let pid = Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?);
+        Some((pid, parent_in(&fs::read(format!("/proc/{pid}/stat")).ok()?)?))
+    })
+}
+
+/// A process chooses its own name, which may hold anything, so fields count from the last `)`.
+fn parent_in(stat: &[u8]) -> Option<Pid> {
+    let fields = std::str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    Some(Pid::from_raw(fields.split_whitespace().nth(1)?.parse().ok()?))
+}
+
+/// Everything beneath the `roots`, parents first.
+pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
+    let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
+    all().for_each(|(pid, parent)| children.entry(parent).or_default().push(pid));
+    let (mut found, mut next) = (roots.to_vec(), 0);
+    while let Some(parent) = found.get(next) {
+        found.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    found.split_off(roots.len())
+}
+
+/// Kills the processes that have `marker` in their environment, and their descendants. Returns
+/// whether there were any.
+pub fn kill_marked(marker: &[u8]) -> bool {
+    let marked = |pid: &Pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|variable| variable == marker)
+    };
+    let roots: Vec<_> = all().map(|(pid, _)| pid).filter(marked).collect();
+    let doomed = roots.iter().copied().chain(descendants(&roots));
+    doomed.filter(|&pid| kill(pid, Signal::SIGKILL).is_ok()).count() > 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_cannot_hide_behind_its_name() {
+        assert_eq!(parent_in(b"12 (\xff) S 1 (x) R 34 12 12 0"), Some(Pid::from_raw(34)));
+    }
+}

@@ -1,0 +1,153 @@
+//! When a job gets which signal: its own warning, then TERM, then KILL. Times count from its start.
+
+use crate::model::{Interruption, Span};
+use crate::rpc::proto::Manner;
+
+/// KILL is repeated, since a process may fork just as it is being listed.
+const KILL_EVERY: Span = Span(100);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rung {
+    Warn,
+    Terminate,
+    Kill,
+}
+
+pub struct Ladder {
+    /// Absent for a job that asked for no warning.
+    lead: Option<Span>,
+    kill_wait: Span,
+    warn_at: Option<Span>,
+    terminate_at: Option<Span>,
+    kill_at: Option<Span>,
+    /// Whether it is in the grace period of a stop, and may be writing a checkpoint.
+    in_grace: bool,
+    main_ended: bool,
+    interruption: Option<Interruption>,
+}
+
+fn no_later_than(time: &mut Option<Span>, latest: Span) {
+    *time = Some(time.map_or(latest, |time| time.min(latest)));
+}
+
+impl Ladder {
+    pub fn new(limit: Option<Span>, lead: Option<Span>, kill_wait: Span) -> Self {
+        // A signal at the very start would kill the job before it could set a handler.
+        let warn = |(limit, lead): (Span, Span)| {
+            if lead < limit { limit - lead } else { limit.scaled(0.5) }
+        };
+        Self {
+            lead,
+            kill_wait,
+            warn_at: limit.zip(lead).map(warn),
+            terminate_at: limit,
+            kill_at: None,
+            in_grace: false,
+            main_ended: false,
+            interruption: None,
+        }
+    }
+
+    /// Why the main process was signalled, if it was.
+    pub fn interruption(&self) -> Option<Interruption> {
+        self.interruption
+    }
+
+    pub fn stop(&mut self, now: Span, manner: Manner) {
+        self.interrupt(Interruption::Stop);
+        match (manner, self.lead) {
+            (Manner::Kill, _) => no_later_than(&mut self.kill_at, now),
+            _ if self.kill_at.is_some() => {}
+            (Manner::Warn, Some(_)) if self.in_grace => {}
+            (Manner::Warn, Some(lead)) => {
+                (self.warn_at, self.in_grace) = (Some(now), true);
+                no_later_than(&mut self.terminate_at, now + lead);
+            }
+            _ => no_later_than(&mut self.terminate_at, now),
+        }
+    }
+
+    /// What the main process leaves behind is ended at once. In a grace period it keeps its time:
+    /// the warning may have killed a shell whose child is still saving its work.
+    pub fn main_ended(&mut self, now: Span) {
+        self.main_ended = true;
+        if !self.in_grace && self.kill_at.is_none() {
+            no_later_than(&mut self.terminate_at, now);
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Span> {
+        [self.warn_at, self.terminate_at, self.kill_at].into_iter().flatten().min()
+    }
+
+    pub fn take_due(&mut self, now: Span) -> Option<Rung> {
+        let due = |time: &mut Span| *time <= now;
+        if self.warn_at.take_if(due).is_some() {
+            Some(Rung::Warn)
+        } else if self.terminate_at.take_if(due).is_some() {
+            self.interrupt(Interruption::TimeLimit);
+            self.warn_at = None;
+            no_later_than(&mut self.kill_at, now + self.kill_wait);
+            Some(Rung::Terminate)
+        } else {
+            self.kill_at.take_if(due)?;
+            self.kill_at = Some(now + KILL_EVERY);
+            Some(Rung::Kill)
+        }
+    }
+
+    /// The first cause stands.
+    fn interrupt(&mut self, cause: Interruption) {
+        self.interruption = self.interruption.or((!self.main_ended).then_some(cause));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ladder(limit: i64, lead: Option<i64>) -> Ladder {
+        Ladder::new(Some(Span::secs(limit)), lead.map(Span::secs), Span::secs(30))
+    }
+
+    /// Each signal up to the first KILL, with its second.
+    fn climb(ladder: &mut Ladder) -> Vec<(i64, Rung)> {
+        let mut rungs: Vec<(i64, Rung)> = Vec::new();
+        while rungs.last().is_none_or(|last| last.1 != Rung::Kill) {
+            let due = ladder.next_due().unwrap();
+            rungs.push((due.0 / 1000, ladder.take_due(due).unwrap()));
+        }
+        rungs
+    }
+
+    #[test]
+    fn a_time_limit_warns_ahead_but_never_at_the_very_start() {
+        for (lead, warned) in [(10, 90), (500, 50)] {
+            let mut ladder = ladder(100, Some(lead));
+            assert_eq!(
+                climb(&mut ladder),
+                [(warned, Rung::Warn), (100, Rung::Terminate), (130, Rung::Kill)]
+            );
+            assert_eq!(ladder.interruption(), Some(Interruption::TimeLimit));
+        }
+    }
+
+    #[test]
+    fn a_grace_period_outlasts_the_main_process_and_is_not_restarted() {
+        let mut ladder = ladder(100, Some(10));
+        ladder.stop(Span::secs(5), Manner::Warn);
+        ladder.stop(Span::secs(6), Manner::Warn);
+        ladder.main_ended(Span::secs(7));
+        assert_eq!(climb(&mut ladder), [(5, Rung::Warn), (15, Rung::Terminate), (45, Rung::Kill)]);
+        assert_eq!(ladder.interruption(), Some(Interruption::Stop));
+    }
+
+    #[test]
+    fn ending_what_a_job_left_behind_is_not_an_interruption() {
+        let mut ladder = ladder(100, None);
+        ladder.main_ended(Span::secs(90));
+        ladder.stop(Span::secs(91), Manner::Terminate);
+        assert_eq!(climb(&mut ladder), [(90, Rung::Terminate), (120, Rung::Kill)]);
+        assert_eq!(ladder.interruption(), None);
+    }
+}

@@ -1,0 +1,171 @@
+//! The daemons' command lines and wiring.
+
+mod live;
+mod node;
+mod replay;
+mod server;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, ValueEnum};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::agent::supervisor;
+use crate::config::{ClusterFile, paths};
+use crate::model::{Invalid, invalid};
+use crate::report::remark;
+use crate::rpc::socket_path;
+use crate::sched::PolicyKind;
+
+/// The ttcc controller
+///
+/// With no arguments it schedules this machine's own cores, memory and GPUs, and runs in the
+/// foreground. Jobs keep running while it is stopped. With --virtual-clock it replays a trace
+/// through the same scheduler.
+#[derive(Parser)]
+#[command(
+    name = "ttccd",
+    version,
+    after_help = "Examples:
+  ttccd
+  ttccd --config examples/lab.toml --simulate
+  ttccd --virtual-clock --trace examples/traces/lab-day.csv --config examples/lab.toml --policy ttcc,easy
+  ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv"
+)]
+struct Ttccd {
+    /// The cluster file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where jobs are stored [default: /var/lib/ttcc for root, else ~/.local/state/ttcc]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The socket to listen on [default: /run/ttcc/ttccd.sock for root, else ~/.local/state/ttcc/ttccd.sock]
+    #[arg(long, value_name = "PATH", value_parser = socket_path)]
+    socket: Option<PathBuf>,
+    #[arg(long, value_name = "NAME", value_delimiter = ',', help = policy_help())]
+    policy: Vec<PolicyKind>,
+    /// Log more: in a replay, every trade
+    #[arg(long, short)]
+    verbose: bool,
+    #[command(flatten)]
+    live: live::Options,
+    #[command(flatten)]
+    replay: replay::Options,
+}
+
+fn policy_help() -> String {
+    let names: Vec<_> = PolicyKind::all().map(PolicyKind::name).collect();
+    format!(
+        "One of {}; a replay compares several, with commas [default: {}]",
+        names.join(", "),
+        names[0]
+    )
+}
+
+/// How far leases go beyond bookkeeping.
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+enum Leases {
+    /// Enforce what can be enforced, and say what
+    #[default]
+    Auto,
+    /// Refuse to start unless every lease can be enforced
+    Enforce,
+    /// Only keep the books
+    Simulate,
+}
+
+impl Leases {
+    fn announce(self) -> Result<(), Invalid> {
+        let state = "leases are booked and jobs are told theirs, but nothing fences a job in";
+        match self {
+            Self::Enforce => {
+                return Err(invalid!(
+                    "this version cannot enforce leases: use --leases auto, with which {state}"
+                ));
+            }
+            Self::Auto => tracing::info!("{state}"),
+            Self::Simulate => {}
+        }
+        Ok(())
+    }
+}
+
+/// The controller.
+pub fn ttccd() -> ExitCode {
+    supervisor::run_if_asked().unwrap_or_else(|| {
+        let Ttccd { config, state_dir, socket, policy, verbose, live, replay } = Ttccd::parse();
+        if policy.len() > 1 && !replay.compares_policies() {
+            let why = "a controller runs one policy: name one, or compare them with --virtual-clock and no --serve";
+            <Ttccd as clap::CommandFactory>::command().error(clap::error::ErrorKind::TooManyValues, why).exit();
+        }
+        run("ttccd", verbose, || {
+            let file = config.as_deref().map(ClusterFile::load).transpose()?.unwrap_or_default();
+            let policies = if policy.is_empty() { vec![file.policy.unwrap_or_default()] } else { policy };
+            let socket = socket.unwrap_or_else(|| paths::sockets().remove(0));
+            match replay.virtual_clock {
+                true => replay.run(file, &policies, &socket),
+                false => block_on(live.run(file, policies[0], &state_dir.unwrap_or_else(paths::state_dir), &socket)),
+            }
+        })
+    })
+}
+
+/// The node agent.
+pub fn ttagent() -> ExitCode {
+    supervisor::run_if_asked().unwrap_or_else(|| {
+        let options = node::Ttagent::parse();
+        run("ttagent", false, || block_on(options.run()))
+    })
+}
+
+fn run(name: &str, verbose: bool, daemon: impl FnOnce() -> Result<(), Invalid>) -> ExitCode {
+    use tracing_subscriber::layer::SubscriberExt;
+    use tracing_subscriber::util::SubscriberInitExt;
+
+    let level = if verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = lines.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false);
+    let ours = tracing_subscriber::filter::Targets::new().with_target("ttcc", level);
+    _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
+    match daemon() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(why) => {
+            remark(format_args!("{name}: {why}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn block_on(daemon: impl Future<Output = Result<(), Invalid>>) -> Result<(), Invalid> {
+    // Each client and each running job takes a file.
+    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+    }
+    let runtime = tokio::runtime::Runtime::new()
+        .map_err(|why| invalid!("cannot start threads: {why}; check ulimit"))?;
+    let outcome = runtime.block_on(daemon);
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Starts listening for TERM and INT. The future ends at the first.
+fn told_to_stop() -> Result<impl Future<Output = ()>, Invalid> {
+    let listen = |kind| signal(kind).map_err(|why| invalid!("cannot listen for signals: {why}"));
+    let (mut term, mut int) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = int.recv() => {}
+        }
+    })
+}
+
+#[test]
+fn the_command_lines_are_consistent() {
+    use clap::CommandFactory;
+    Ttccd::command().debug_assert();
+    node::Ttagent::command().debug_assert();
+}

@@ -1,0 +1,216 @@
+//! `ttccd --virtual-clock`.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rayon::prelude::*;
+
+use super::server::Server;
+use super::{block_on, told_to_stop};
+use crate::config::{ClusterFile, shown};
+use crate::controller::{Controller, VirtualWorld};
+use crate::engine::{Effect, Engine};
+use crate::model::{Invalid, Job, Time, invalid, quoted};
+use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Report, Scenario, World};
+use crate::report::{comparison, describe_run, print, print_json, remark, write_jobs};
+use crate::rpc::Listener;
+use crate::sched::PolicyKind;
+use crate::store::Store;
+use crate::trace::Trace;
+
+#[derive(Clone, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Virtual clock")]
+pub struct Options {
+    /// Replay a trace in place of running jobs
+    #[arg(long, requires = "trace")]
+    pub virtual_clock: bool,
+    /// Native CSV, Bede's five columns, Azure's vmtable, Alibaba's pod list or SWF, gzipped or not; - for standard input
+    #[arg(long, value_name = "FILE", requires = "virtual_clock")]
+    trace: Option<PathBuf>,
+    /// What the scheduler is told of how long jobs take [default: limit]
+    #[arg(long, value_name = "KIND", value_enum, requires = "virtual_clock")]
+    estimates: Option<Estimates>,
+    /// Without nodes from --config, size memory for this percentile of demand [default: 85]
+    #[arg(long, value_name = "P", value_parser = percentile, requires = "virtual_clock")]
+    memory_percentile: Option<f64>,
+    /// Write a CSV row for each job; with several policies, to FILE with each one's name put in
+    #[arg(long, value_name = "FILE", requires = "virtual_clock")]
+    jobs_out: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long, requires = "virtual_clock")]
+    json: bool,
+    /// Stay up, paused, for ttctl and `ttctl clock advance`
+    #[arg(long, requires = "virtual_clock")]
+    serve: bool,
+}
+
+fn percentile(text: &str) -> Result<f64, Invalid> {
+    let number = text.parse().ok().filter(|number| (1.0..=100.0).contains(number));
+    number.ok_or_else(|| invalid!("{} is not a percentile: use 1 to 100", quoted(text)))
+}
+
+/// A scenario, and where its results go.
+struct Run {
+    options: Options,
+    scenario: Scenario,
+    cluster: String,
+    /// By policy.
+    jobs_out: Vec<PathBuf>,
+}
+
+impl Options {
+    pub fn compares_policies(&self) -> bool {
+        self.virtual_clock && !self.serve
+    }
+
+    pub fn run(
+        self,
+        file: ClusterFile,
+        policies: &[PolicyKind],
+        socket: &Path,
+    ) -> Result<(), Invalid> {
+        let path = self.trace.clone().unwrap_or_default();
+        let jobs_out = self.jobs_files(policies, &path)?;
+        let bar = ProgressBar::new_spinner().with_message("reading the trace");
+        bar.enable_steady_tick(std::time::Duration::from_millis(100));
+        let percentile = self.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE);
+        let loaded = Trace::load(&path).and_then(|trace| {
+            Scenario::new(trace, file, percentile, self.estimates.unwrap_or_default())
+        });
+        bar.finish_and_clear();
+        let (scenario, cluster) = loaded?;
+        if !scenario.trace.ignored_columns.is_empty() {
+            remark(format_args!(
+                "ttccd: warning: ignoring the columns {}",
+                scenario.trace.ignored_columns.join(", ")
+            ));
+        }
+        let run = Run { options: self, scenario, cluster, jobs_out };
+        if run.options.serve {
+            block_on(run.serve(policies[0], socket))
+        } else {
+            run.replay(policies)
+        }
+    }
+
+    /// Checks now that each can be written, so that a long replay is not wasted.
+    fn jobs_files(&self, policies: &[PolicyKind], trace: &Path) -> Result<Vec<PathBuf>, Invalid> {
+        let Some(path) = &self.jobs_out else { return Ok(Vec::new()) };
+        let file_for = |policy: &PolicyKind| {
+            let extension = path.extension().unwrap_or("csv".as_ref()).to_string_lossy();
+            let file = if policies.len() == 1 {
+                path.clone()
+            } else {
+                path.with_extension(format!("{policy:?}.{extension}"))
+            };
+            if file
+                .canonicalize()
+                .is_ok_and(|file| trace.canonicalize().is_ok_and(|trace| file == trace))
+            {
+                return Err(unwritable(&file, "it is the trace"));
+            }
+            let existed = file.exists();
+            File::options()
+                .create(true)
+                .append(true)
+                .open(&file)
+                .map_err(|why| unwritable(&file, why))?;
+            _ = existed || std::fs::remove_file(&file).is_ok();
+            Ok(file)
+        };
+        policies.iter().map(file_for).collect()
+    }
+}
+
+fn unwritable(path: &Path, why: impl std::fmt::Display) -> Invalid {
+    invalid!("cannot write {}: {why}; choose another file with --jobs-out", shown(path))
+}
+
+impl Run {
+    fn replay(&self, policies: &[PolicyKind]) -> Result<(), Invalid> {
+        let style = ProgressStyle::with_template("replaying {wide_bar} {percent}%, {eta} left");
+        let bar = ProgressBar::new((self.scenario.trace.jobs.len() * policies.len()) as u64);
+        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let run = |&policy: &PolicyKind| {
+            self.scenario.run(policy, !self.jobs_out.is_empty(), |jobs| bar.inc(jobs))
+        };
+        let reports: Vec<_> = policies.par_iter().map(run).collect();
+        bar.finish_and_clear();
+        self.publish(&reports)
+    }
+
+    fn publish(&self, reports: &[Report]) -> Result<(), Invalid> {
+        for (path, report) in self.jobs_out.iter().zip(reports) {
+            let file = File::create(path).map_err(|why| unwritable(path, why))?;
+            write_jobs(&self.scenario.trace, report, BufWriter::new(file))
+                .map_err(|why| unwritable(path, why))?;
+        }
+        let summaries: Vec<_> = reports.iter().map(|report| report.summary.clone()).collect();
+        let described = describe_run(&self.scenario, &self.cluster, &reports[0]);
+        if !self.options.json {
+            return print(format_args!("{described}\n{}", comparison(&summaries)));
+        }
+        remark(described.trim_end());
+        match &summaries[..] {
+            [one] => print_json(one),
+            several => print_json(&several),
+        }
+    }
+
+    async fn serve(self, policy: PolicyKind, socket: &Path) -> Result<(), Invalid> {
+        let stop = told_to_stop()?;
+        Listener::prepare(socket)?;
+        let (engine, settings) = (self.scenario.engine(policy), self.scenario.settings.clone());
+        tracing::info!(
+            "paused at {}s, on {}; go on with `ttctl clock advance 1h`",
+            engine.now().seconds(),
+            self.cluster
+        );
+        let world = World::new(self.scenario.clone(), !self.jobs_out.is_empty());
+        let store = Store::in_memory().map_err(|why| invalid!("cannot start: {why}"))?;
+        let served = Box::new(Served { world, policy, unpublished: Some(self) });
+        let server = Server::start(Controller::simulated(engine, store, served), settings);
+        server
+            .listen(socket, async {
+                stop.await;
+                Ok(())
+            })
+            .await
+    }
+}
+
+/// A replay that publishes its results once the clock has passed its last job.
+struct Served {
+    world: World,
+    policy: PolicyKind,
+    unpublished: Option<Run>,
+}
+
+impl VirtualWorld for Served {
+    fn next_event(&self) -> Option<Time> {
+        self.world.next_event()
+    }
+
+    fn feed(&mut self, engine: &mut Engine) {
+        self.world.feed(engine);
+    }
+
+    fn observe(&mut self, job: &Job) {
+        self.world.observe(job);
+    }
+
+    fn carry_out(&mut self, effect: &Effect, engine: &Engine) {
+        self.world.carry_out(effect, engine);
+    }
+
+    fn paused(&mut self, engine: &Engine) {
+        if let Some(run) = self.unpublished.take_if(|_| self.world.is_done())
+            && let Err(why) = run.publish(&[self.world.clone().report(self.policy, engine)])
+        {
+            tracing::error!("{why}");
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! A controller behind gRPC, until it is told to stop.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tonic::transport::Channel;
+
+use crate::config::shown;
+use crate::controller::{self, Controller, Handle};
+use crate::model::{Invalid, Settings, invalid};
+use crate::rpc::{Listener, dial};
+use crate::store::StoreError;
+
+pub struct Server {
+    controller: Handle,
+    thread: JoinHandle<Result<(), StoreError>>,
+    connections: mpsc::Sender<UnixStream>,
+}
+
+impl Server {
+    pub fn start(controller: Controller, settings: Arc<Settings>) -> Self {
+        let ((controller, thread), (connections, incoming)) =
+            (controller.spawn(), mpsc::channel(64));
+        tokio::spawn(controller::serve(controller.clone(), settings, incoming));
+        Self { controller, thread, connections }
+    }
+
+    /// A connection from within this process, which works before the socket is open.
+    pub async fn connect(&self) -> std::io::Result<Channel> {
+        let (ours, theirs) = UnixStream::pair()?;
+        self.connections.send(theirs).await.map_err(std::io::Error::other)?;
+        dial(ours).await
+    }
+
+    /// Opens the socket, and serves until `stop`, which may bring an error of its own.
+    pub async fn listen(
+        mut self,
+        socket: &Path,
+        stop: impl Future<Output = Result<(), Invalid>>,
+    ) -> Result<(), Invalid> {
+        let listener = Listener::bind(socket)?;
+        let is_default = crate::config::paths::sockets().iter().any(|default| default == socket);
+        let hint = if is_default { "" } else { "; point TTCC_SERVER at it" };
+        tracing::info!("listening on {}{hint}", shown(socket));
+        let accept = async {
+            loop {
+                match listener.accept().await {
+                    Ok(stream) => _ = self.connections.send(stream).await,
+                    Err(why) => {
+                        tracing::warn!("cannot accept a connection: {why}");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        };
+        let (stopped, ended) = tokio::select! {
+            never = accept => never,
+            ended = &mut self.thread => (Ok(()), ended),
+            stopped = stop => {
+                self.controller.stop();
+                (stopped, self.thread.await)
+            }
+        };
+        match ended {
+            Ok(stored) => stored
+                .map_err(|why| invalid!("stopping, since the state cannot be stored: {why}"))
+                .and(stopped),
+            Err(why) => {
+                Err(invalid!("the scheduler failed ({why}); its state is safe: start ttccd again"))
+            }
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! The commands that list, show, await and change jobs.
+
+use serde::{Serialize, Serializer};
+
+use super::{Failure, json, text};
+use crate::model::{JobRef, printable};
+use crate::report::{print, print_json, remark};
+use crate::rpc::proto::{self, Action, JobState};
+use crate::rpc::{Client, ClientError};
+
+pub async fn queue(mut client: Client, all: bool, as_json: bool) -> Result<(), Failure> {
+    let proto::JobPage { mut jobs, clock } = client.jobs(all).await?;
+    // An array's own row follows those of the tasks that have left it.
+    jobs.sort_by_cached_key(|job| {
+        job.id.parse::<JobRef>().ok().map(|id| (id.id, id.task.is_none(), id.task))
+    });
+    match as_json {
+        true => Ok(print_json(&EveryTask { jobs: &jobs, all })?),
+        false => Ok(print(text::queue(&jobs, clock.unwrap_or_default(), all))?),
+    }
+}
+
+/// A list in which each task of an array is a job, and the array itself is not.
+struct EveryTask<'a> {
+    jobs: &'a [proto::Job],
+    all: bool,
+}
+
+impl Serialize for EveryTask<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.jobs.iter().flat_map(|job| {
+            let (pending, dropped) = match &job.array {
+                Some(array) if self.all => {
+                    (text::tasks(&array.pending), text::tasks(&array.dropped))
+                }
+                Some(array) => (text::tasks(&array.pending), Default::default()),
+                None => Default::default(),
+            };
+            let like = proto::Job {
+                array: None,
+                number: None,
+                started_ms: None,
+                finished_ms: None,
+                ..job.clone()
+            };
+            let tasks = (&pending | dropped).into_iter().map(move |index| {
+                let mut task = proto::Job { id: format!("{}_{index}", job.id), ..like.clone() };
+                task.set_state(JobState::Pending);
+                if !pending.contains(index) {
+                    task.set_state(JobState::Cancelled);
+                    (task.reason, task.reserved_start_ms) = (Some(text::DROPPED.into()), None);
+                }
+                task
+            });
+            job.array.is_none().then(|| job.clone()).into_iter().chain(tasks).map(AsJson)
+        }))
+    }
+}
+
+struct AsJson(proto::Job);
+
+impl Serialize for AsJson {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        json::Job::from(&self.0).serialize(serializer)
+    }
+}
+
+pub async fn show(mut client: Client, id: JobRef, as_json: bool) -> Result<(), Failure> {
+    let reply = client.job(id).await?;
+    let job = reply.job.unwrap_or_default();
+    match as_json {
+        true => Ok(print_json(&AsJson(job))?),
+        false => Ok(print(text::details(&job, reply.clock.unwrap_or_default()))?),
+    }
+}
+
+pub async fn wait(mut client: Client, ids: &[JobRef], as_json: bool) -> Result<(), Failure> {
+    // A mistyped id is reported now, and not after hours.
+    for &id in ids.iter().skip(1) {
+        client.job(id).await?;
+    }
+    let mut ended = Vec::new();
+    for &id in ids {
+        let job = client.wait(id).await?.job.unwrap_or_default();
+        if job.state() != JobState::Completed {
+            remark(format_args!(
+                "ttctl: job {id} ended as {}: {}",
+                job.state_name(),
+                printable(job.reason())
+            ));
+        }
+        ended.push(AsJson(job));
+    }
+    if as_json {
+        print_json(&ended)?;
+    }
+    ended
+        .iter()
+        .all(|job| job.0.state() == JobState::Completed)
+        .then_some(())
+        .ok_or(Failure::Reported)
+}
+
+/// One refusal does not keep the other jobs from their turn. JSON lists the ids that were accepted.
+pub async fn control(
+    mut client: Client,
+    action: Action,
+    ids: &[JobRef],
+    as_json: bool,
+) -> Result<(), Failure> {
+    let mut accepted = Vec::new();
+    for &id in ids {
+        match client.control(id, action).await {
+            Ok(()) => accepted.push(serde_json::json!({ "id": id.to_string() })),
+            Err(ClientError::Refused(why)) => remark(format_args!("ttctl: {why}")),
+            Err(other) => return Err(other.into()),
+        }
+    }
+    if as_json {
+        print_json(&accepted)?;
+    }
+    (accepted.len() == ids.len()).then_some(()).ok_or(Failure::Reported)
+}

@@ -1,0 +1,146 @@
+//! A job in `--json`. These keys are a promise. Times are seconds and memory is MiB.
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+use super::text::{gpus_held, task_count};
+use crate::rpc::proto;
+
+/// Thousandths, written as a whole number where it is one.
+#[derive(Clone, Copy)]
+pub struct Decimal(pub i64);
+
+impl Decimal {
+    pub fn of(thousandths: u64) -> Self {
+        Self(thousandths.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl Serialize for Decimal {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 % 1000 {
+            0 => serializer.serialize_i64(self.0 / 1000),
+            _ => serializer.serialize_f64(self.0 as f64 / 1000.0),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Job<'a> {
+    id: &'a str,
+    number: Option<u64>,
+    name: &'a str,
+    user: &'a str,
+    account: Option<&'a str>,
+    qos: &'a str,
+    state: &'static str,
+    reason: Option<&'a str>,
+    exit_code: Option<i32>,
+    signal: Option<i32>,
+    nodes: Vec<&'a str>,
+    gpus: BTreeMap<&'a str, Decimal>,
+    cores: Decimal,
+    local_memory: u64,
+    pool_memory: u64,
+    rank: Option<u32>,
+    trade: Option<&'a str>,
+    request: Option<Request<'a>>,
+    time_limit: Option<Decimal>,
+    deadline: Option<Decimal>,
+    submit: Decimal,
+    start: Option<Decimal>,
+    finish: Option<Decimal>,
+    reserved_start: Option<Decimal>,
+    restarts: u32,
+    moves: u32,
+    movable: bool,
+    dependency: Option<&'a str>,
+    array: Option<Array<'a>>,
+    directory: Option<&'a str>,
+    output: Option<&'a str>,
+    error: Option<&'a str>,
+}
+
+/// Per node.
+#[derive(Serialize)]
+struct Request<'a> {
+    nodes: u32,
+    cores: Option<Decimal>,
+    memory: Option<u64>,
+    gpus: Decimal,
+    gpu_type: Option<&'a str>,
+    devices: &'a BTreeMap<String, u32>,
+    prefer: Option<&'a str>,
+    constraint: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Array<'a> {
+    tasks: &'a str,
+    throttle: Option<u32>,
+    total: u64,
+    completed: u64,
+    failed: u64,
+    cancelled: u64,
+}
+
+impl<'a> From<&'a proto::Job> for Job<'a> {
+    fn from(job: &'a proto::Job) -> Self {
+        let total = |part: fn(&proto::Lease) -> u64| job.leases.iter().map(part).sum();
+        let unless_empty = |text: &'a str| Some(text).filter(|text| !text.is_empty());
+        Self {
+            id: &job.id,
+            number: job.number,
+            name: &job.name,
+            user: &job.user,
+            account: job.account.as_deref(),
+            qos: &job.qos,
+            state: job.state_name(),
+            reason: job.reason.as_deref(),
+            exit_code: job.exit_code,
+            signal: job.signal,
+            nodes: job.leases.iter().map(|lease| lease.node.as_str()).collect(),
+            gpus: gpus_held(job)
+                .into_iter()
+                .map(|(kind, amount)| (kind, Decimal::of(amount.0)))
+                .collect(),
+            cores: Decimal::of(total(|lease| lease.millicores)),
+            local_memory: total(|lease| lease.local_memory_mib),
+            pool_memory: total(|lease| lease.pool_memory_mib),
+            rank: job.rank,
+            trade: job.trade.as_deref(),
+            request: job.resources.as_ref().map(|asked| Request {
+                nodes: asked.nodes,
+                cores: asked.millicores.map(Decimal::of),
+                memory: asked.memory_mib,
+                gpus: Decimal::of(asked.gpu_thousandths),
+                gpu_type: asked.gpu_type.as_deref(),
+                devices: &asked.devices,
+                prefer: unless_empty(&asked.prefer),
+                constraint: unless_empty(&asked.constraint),
+            }),
+            time_limit: job.time_limit_ms.map(Decimal),
+            deadline: job.deadline_ms.map(Decimal),
+            submit: Decimal(job.submitted_ms),
+            start: job.started_ms.map(Decimal),
+            finish: job.finished_ms.map(Decimal),
+            reserved_start: job.reserved_start_ms.map(Decimal),
+            restarts: job.restarts,
+            moves: job.moves,
+            movable: job.movable,
+            dependency: job.dependency.as_deref(),
+            array: job.array.as_ref().map(|array| Array {
+                tasks: &array.all,
+                throttle: array.throttle,
+                total: task_count(&array.all),
+                completed: task_count(&array.completed),
+                failed: task_count(&array.failed),
+                cancelled: task_count(&array.cancelled),
+            }),
+            directory: job.files.as_ref().map(|files| files.directory.as_str()),
+            output: job.files.as_ref().map(|files| files.output.as_str()),
+            error: job.files.as_ref().map(|files| files.error.as_str()),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! `ttctl nodes`.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::json::Decimal;
+use super::text::shortened;
+use crate::model::{Cores, Gpus, Invalid, Memory};
+use crate::report::{Table, print, print_json};
+use crate::rpc::proto::{Amount, Node};
+
+/// A node in `--json`. These keys are a promise. Memory is MiB.
+#[derive(Serialize)]
+struct Json<'a> {
+    name: &'a str,
+    state: &'static str,
+    cores: Decimal,
+    free_cores: Decimal,
+    memory: u64,
+    free_memory: u64,
+    gpus: BTreeMap<&'a str, Decimal>,
+    free_gpus: BTreeMap<&'a str, Decimal>,
+    devices: BTreeMap<&'a str, u64>,
+    free_devices: BTreeMap<&'a str, u64>,
+    tags: &'a [String],
+    pool: Option<&'a str>,
+    pool_memory: Option<u64>,
+    free_pool_memory: Option<u64>,
+    owner: Option<&'a str>,
+    jobs: &'a [String],
+}
+
+fn state(node: &Node) -> &'static str {
+    node.state().as_str_name().trim_start_matches("NODE_STATE_")
+}
+
+fn each<T>(amounts: &BTreeMap<String, Amount>, part: impl Fn(&Amount) -> T) -> BTreeMap<&str, T> {
+    amounts.iter().map(|(name, amount)| (name.as_str(), part(amount))).collect()
+}
+
+fn json(node: &Node) -> Json<'_> {
+    let (cores, memory) =
+        (node.millicores.unwrap_or_default(), node.memory_mib.unwrap_or_default());
+    Json {
+        name: &node.name,
+        state: state(node),
+        cores: Decimal::of(cores.total),
+        free_cores: Decimal::of(cores.free),
+        memory: memory.total,
+        free_memory: memory.free,
+        gpus: each(&node.gpu_thousandths, |amount| Decimal::of(amount.total)),
+        free_gpus: each(&node.gpu_thousandths, |amount| Decimal::of(amount.free)),
+        devices: each(&node.devices, |amount| amount.total),
+        free_devices: each(&node.devices, |amount| amount.free),
+        tags: &node.tags,
+        pool: node.pool.as_deref(),
+        pool_memory: node.pool_memory_mib.map(|amount| amount.total),
+        free_pool_memory: node.pool_memory_mib.map(|amount| amount.free),
+        owner: node.owner.as_deref(),
+        jobs: &node.jobs,
+    }
+}
+
+fn free_of<T: std::fmt::Display>(amount: Option<Amount>, unit: fn(u64) -> T) -> String {
+    amount.map(|amount| format!("{}/{}", unit(amount.free), unit(amount.total))).unwrap_or_default()
+}
+
+fn free_of_each<T: std::fmt::Display>(
+    amounts: &BTreeMap<String, Amount>,
+    unit: fn(u64) -> T,
+) -> String {
+    let parts =
+        amounts.iter().map(|(name, &amount)| format!("{name}:{}", free_of(Some(amount), unit)));
+    parts.collect::<Vec<_>>().join(" ")
+}
+
+pub fn list(nodes: &[Node], as_json: bool) -> Result<(), Invalid> {
+    if as_json {
+        return print_json(&nodes.iter().map(json).collect::<Vec<_>>());
+    }
+    type Cell = fn(&Node) -> String;
+    let mut columns: Vec<(&str, Cell)> = vec![
+        ("NODE", |node| node.name.clone()),
+        ("STATE", |node| state(node).into()),
+        ("FREE CORES", |node| free_of(node.millicores, Cores)),
+        ("FREE MEMORY", |node| free_of(node.memory_mib, Memory)),
+        ("FREE GPUS", |node| free_of_each(&node.gpu_thousandths, Gpus)),
+        ("FREE DEVICES", |node| free_of_each(&node.devices, u64::from)),
+        ("FREE POOL", |node| {
+            node.pool
+                .iter()
+                .map(|pool| format!("{pool}:{}", free_of(node.pool_memory_mib, Memory)))
+                .collect()
+        }),
+        ("TAGS", |node| node.tags.join(",")),
+        ("OWNER", |node| node.owner.clone().unwrap_or_default()),
+        ("JOBS", |node| shortened(&node.jobs.join(","))),
+    ];
+    columns.retain(|(_, cell)| nodes.is_empty() || nodes.iter().any(|node| !cell(node).is_empty()));
+    let mut table = Table::new(columns.iter().map(|(title, _)| title));
+    for node in nodes {
+        table.row(columns.iter().map(|(_, cell)| {
+            Some(cell(node)).filter(|text| !text.is_empty()).unwrap_or("-".into())
+        }));
+    }
+    print(table)
+}

@@ -1,0 +1,148 @@
+//! `ttctl submit`: a command line, a script and this process's surroundings become a request.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use clap::Parser;
+
+use super::options::Options;
+use super::{Failure, directives};
+use crate::config::{read_at_most, shown};
+use crate::model::{Invalid, invalid};
+use crate::rpc::{MAX_SCRIPT_MIB, check_program, proto};
+
+/// Queue a script or a command, and print its id
+///
+/// A script may carry these options on #TTCC or #SBATCH lines before its first command; the
+/// command line overrides them. The job runs in this directory and with this environment.
+#[derive(Parser)]
+#[command(
+    args_override_self = true,
+    override_usage = "ttctl submit [OPTIONS] SCRIPT [ARG]...\n       ttctl submit [OPTIONS] -- COMMAND [ARG]...",
+    after_help = "Examples:
+  ttctl submit --gpus 1 --prefer h100,a100 --time 2h train.sh --epochs 10
+  ttctl submit --cpus 4 --mem 8G -- python3 analyse.py 'two words'
+  ttctl submit --array 1-100%10 --dependency afterok:12 sweep.sh"
+)]
+pub struct Submit {
+    #[command(flatten)]
+    options: Options,
+    /// A script, which is copied now; or after --, a command, which runs with no shell
+    #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT")]
+    words: Vec<OsString>,
+}
+
+/// The request that `ttctl submit` would send, given these arguments.
+pub fn submission(arguments: &[OsString]) -> Result<proto::SubmitRequest, Invalid> {
+    let line: Vec<_> =
+        [OsString::from("submit")].into_iter().chain(arguments.iter().cloned()).collect();
+    let submit = Submit::try_parse_from(&line).map_err(|why| Invalid(why.to_string()))?;
+    submit.request(&line).map_err(|why| Invalid(why.to_string()))
+}
+
+impl Submit {
+    /// `line` is the whole command line, which alone shows whether a `--` came first.
+    pub(super) fn request(self, line: &[OsString]) -> Result<proto::SubmitRequest, Failure> {
+        let Self { options, mut words } = self;
+        let is_command = line.iter().rev().nth(words.len()).is_some_and(|word| word == "--");
+        let (here, first) = (current_directory()?, PathBuf::from(&words[0]));
+        let script = if is_command { None } else { read_script(&first)? };
+        let options = match &script {
+            Some(script) => {
+                options.over(directives::read(&shown(&first), script).map_err(Failure::Usage)?)
+            }
+            None => options,
+        };
+        match script {
+            Some(_) => drop(words.remove(0)),
+            None if is_command => {}
+            None => words[0] = here.join(&first).into(),
+        }
+        let directory = options
+            .chdir
+            .as_ref()
+            .map_or(here.clone(), |dir| here.join(dir).components().collect());
+        let variable = |(name, value): (OsString, OsString)| {
+            [name.as_bytes(), b"=", value.as_bytes()].concat()
+        };
+        let program = proto::Program {
+            script,
+            arguments: words.into_iter().map(OsString::into_vec).collect(),
+            environment: std::env::vars_os().map(variable).collect(),
+            directory: utf8(&directory)?,
+            submit_directory: utf8(&here)?,
+            output: options.output.clone(),
+            error: options.error.clone(),
+            umask: umask(),
+            warning: options.signal.map(Into::into),
+        };
+        check_program(&program)?;
+        let file_name = first.file_name().unwrap_or(first.as_os_str()).to_string_lossy();
+        Ok(proto::SubmitRequest {
+            token: Vec::new(),
+            name: options
+                .name
+                .as_deref()
+                .map_or_else(|| file_name.chars().take(255).collect(), String::from),
+            resources: Some((&options.resources().map_err(Failure::Usage)?).into()),
+            program: Some(program),
+            time_limit_ms: options.time.and_then(|limit| limit.0).map(|limit| limit.0),
+            qos: options.qos.as_deref().map(String::from),
+            account: options.account.as_deref().map(String::from),
+            deadline: options.deadline,
+            begin: options.begin,
+            array: options.array,
+            dependency: options.dependency,
+            hold: options.hold,
+            requeue: options.requeue,
+            movable: options.movable,
+        })
+    }
+}
+
+/// Absent for a compiled program, which is run from where it is. `-` is standard input.
+fn read_script(path: &Path) -> Result<Option<Vec<u8>>, Invalid> {
+    let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
+    let name = shown(path);
+    match read_at_most(source, MAX_SCRIPT_MIB) {
+        Ok(bytes) if directives::is_binary(&bytes) => Ok(None),
+        Ok(bytes) if bytes.trim_ascii().is_empty() => {
+            Err(invalid!("the script {name} is empty: put a command in it"))
+        }
+        Ok(bytes) => Ok(Some(directives::mend(bytes))),
+        Err(why) => Err(invalid!(
+            "cannot read the script {name}: {why}; to run a command, put -- before it: \
+             ttctl submit -- {name}"
+        )),
+    }
+}
+
+/// As the shell names it, if that is true: a path through a link is the likelier to be the same
+/// on every node.
+fn current_directory() -> Result<PathBuf, Invalid> {
+    let real = std::env::current_dir().map_err(|why| {
+        invalid!("cannot find the current directory: {why}; change to one that exists")
+    })?;
+    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let logical = std::env::var_os("PWD").map(PathBuf::from);
+    Ok(logical
+        .filter(|path| {
+            path.is_absolute() && identity(path).is_some_and(|id| Some(id) == identity(&real))
+        })
+        .unwrap_or(real))
+}
+
+fn utf8(path: &Path) -> Result<String, Invalid> {
+    path.to_str()
+        .map(String::from)
+        .ok_or_else(|| invalid!("the name of {} is not UTF-8: rename it", shown(path)))
+}
+
+/// Read from `/proc`, since the system call would change it under other threads.
+fn umask() -> u32 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let octal = status.lines().find_map(|line| line.strip_prefix("Umask:"));
+    octal.and_then(|digits| u32::from_str_radix(digits.trim(), 8).ok()).unwrap_or(0o077)
+}

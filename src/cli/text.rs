@@ -1,0 +1,211 @@
+//! A job, for people.
+
+use std::collections::BTreeMap;
+
+use crate::model::{ArraySpec, Cores, Gpus, Memory, Span, TaskSet, Time};
+use crate::report::Table;
+use crate::rpc::proto::{self, Clock, Job};
+
+/// Longer names and lists are cut in the queue. `show` has them whole.
+const MAX_CELL_CHARS: usize = 32;
+
+pub fn tasks(text: &str) -> TaskSet {
+    text.parse::<ArraySpec>().map(|spec| spec.tasks).unwrap_or_default()
+}
+
+pub fn task_count(text: &str) -> u64 {
+    tasks(text).len()
+}
+
+pub fn gpus_held(job: &Job) -> BTreeMap<&str, Gpus> {
+    let mut held = BTreeMap::new();
+    for share in job.leases.iter().flat_map(|lease| &lease.gpus) {
+        *held.entry(share.r#type.as_str()).or_default() += Gpus(share.thousandths.into());
+    }
+    held
+}
+
+pub fn shortened(text: &str) -> String {
+    match text.char_indices().nth(MAX_CELL_CHARS) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text.into(),
+    }
+}
+
+fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
+    parts.into_iter().collect::<Vec<_>>().join(separator)
+}
+
+/// What it holds, or else what it asks for.
+fn gpus(job: &Job) -> String {
+    match &job.resources {
+        Some(asked) if job.leases.is_empty() && asked.gpu_thousandths > 0 => {
+            let kind = asked.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
+            format!("{kind}{}", Gpus(asked.gpu_thousandths) * asked.nodes)
+        }
+        _ => joined(gpus_held(job).iter().map(|(kind, amount)| format!("{kind}:{amount}")), "+"),
+    }
+}
+
+fn nodes(job: &Job) -> String {
+    joined(job.leases.iter().map(|lease| lease.node.clone()), ",")
+}
+
+fn ran(job: &Job, clock: Clock) -> Option<Span> {
+    job.started_ms.map(|start| Time(job.finished_ms.unwrap_or(clock.now_ms)) - Time(start))
+}
+
+/// An array has a row for its pending tasks and, with `all`, one for those that were dropped.
+pub fn queue(jobs: &[Job], clock: Clock, all: bool) -> Table {
+    let mut table =
+        Table::new(["ID", "NAME", "USER", "STATE", "TIME", "LIMIT", "GPUS", "NODES", "REASON"]);
+    for job in jobs {
+        let mut row = |id: &str, state: &str, ran: Option<Span>, reason: &str| {
+            let span = |span: Option<Span>| span.map(|span| span.to_string()).unwrap_or_default();
+            let (ran, limit) = (span(ran), span(job.time_limit_ms.map(Span)));
+            let (name, gpus, nodes) = (shortened(&job.name), gpus(job), shortened(&nodes(job)));
+            let cells = [id, &name, &job.user, state, &ran, &limit, &gpus, &nodes];
+            table.row(
+                cells
+                    .map(|cell| if cell.is_empty() { "-" } else { cell })
+                    .into_iter()
+                    .chain([reason]),
+            );
+        };
+        let Some(array) = &job.array else {
+            row(&job.id, job.state_name(), ran(job, clock), job.reason());
+            continue;
+        };
+        if !array.pending.is_empty() {
+            let throttle = array.throttle.map(|most| format!("%{most}")).unwrap_or_default();
+            row(
+                &format!("{}_[{}{throttle}]", job.id, shortened(&array.pending)),
+                "PENDING",
+                None,
+                job.reason(),
+            );
+        }
+        if all && !array.dropped.is_empty() {
+            row(&format!("{}_[{}]", job.id, shortened(&array.dropped)), "CANCELLED", None, DROPPED);
+        }
+    }
+    table
+}
+
+pub const DROPPED: &str = "cancelled before it started";
+
+pub fn details(job: &Job, clock: Clock) -> Table {
+    let time = |millis: Option<i64>| millis.map(|millis| moment(Time(millis), clock));
+    let counted = |count: u32| (count > 0).then(|| count.to_string());
+    let asked = job.resources.clone().unwrap_or_default();
+    let unless_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    let files = job.files.as_ref();
+    let rows = [
+        ("Name", Some(job.name.clone())),
+        ("User", Some(job.user.clone())),
+        ("Account", job.account.clone()),
+        ("QoS", Some(job.qos.clone())),
+        ("State", Some(job.state_name().into())),
+        ("Reason", job.reason.clone()),
+        ("Exit code", job.exit_code.map(|code| code.to_string())),
+        ("Tasks", job.array.as_ref().map(progress)),
+        ("Dependency", job.dependency.clone()),
+        ("Asks for", Some(request(&asked))),
+        ("Requires", unless_empty(&asked.constraint)),
+        ("Prefers", unless_empty(&asked.prefer)),
+        (
+            "Rank",
+            job.rank.filter(|_| !asked.prefer.is_empty()).map(|rank| choice(rank, &asked.prefer)),
+        ),
+        ("Trade", job.trade.clone()),
+        ("Time limit", job.time_limit_ms.map(|limit| Span(limit).to_string())),
+        ("Deadline", time(job.deadline_ms)),
+        ("Submitted", time(Some(job.submitted_ms))),
+        ("Starts by", time(job.reserved_start_ms)),
+        ("Started", time(job.started_ms)),
+        ("Finished", time(job.finished_ms)),
+        ("Ran for", ran(job, clock).map(|ran| ran.to_string())),
+        ("Restarts", counted(job.restarts)),
+        ("Moves", counted(job.moves)),
+        ("Directory", files.map(|files| files.directory.clone())),
+        ("Output", files.map(|files| files.output.clone())),
+        (
+            "Errors",
+            files.filter(|files| files.error != files.output).map(|files| files.error.clone()),
+        ),
+    ];
+    let number =
+        job.number.filter(|_| job.id.contains('_')).map(|number| format!(" (number {number})"));
+    let mut table = Table::new(["Job".into(), format!("{}{}", job.id, number.unwrap_or_default())]);
+    for (label, value) in rows {
+        value.into_iter().for_each(|value| table.row([label, &value]));
+        if label == "Prefers" {
+            job.leases.iter().for_each(|held| table.row(["Lease", &lease(held)]));
+        }
+    }
+    table
+}
+
+/// Local time, or seconds on the trace's axis.
+fn moment(time: Time, clock: Clock) -> String {
+    match jiff::Timestamp::from_millisecond(time.0) {
+        Ok(stamp) if !clock.is_virtual => {
+            stamp.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
+        }
+        _ => format!("{}s", time.seconds()),
+    }
+}
+
+fn choice(rank: u32, ranking: &str) -> String {
+    match ranking.split(',').nth((rank as usize).saturating_sub(1)) {
+        Some(tier) => format!("{rank} ({tier})"),
+        None => format!("{rank} (none of its preferences)"),
+    }
+}
+
+fn progress(array: &proto::Array) -> String {
+    let sets = [
+        ("completed", &array.completed),
+        ("failed", &array.failed),
+        ("cancelled", &array.cancelled),
+    ];
+    let ended = sets
+        .into_iter()
+        .filter(|(_, set)| !set.is_empty())
+        .map(|(word, set)| format!("{word} {set}"));
+    joined([array.all.clone()].into_iter().chain(ended), "; ")
+}
+
+fn cores(millicores: u64) -> String {
+    format!("{} core{}", Cores(millicores), if millicores == Cores::ONE.0 { "" } else { "s" })
+}
+
+fn devices(devices: &BTreeMap<String, u32>) -> impl Iterator<Item = String> {
+    devices.iter().map(|(name, count)| format!("{count} {name}"))
+}
+
+fn request(asked: &proto::Resources) -> String {
+    let kind = asked.gpu_type.as_ref().map(|kind| format!(" {kind}")).unwrap_or_default();
+    let plural = if asked.gpu_thousandths == Gpus::ONE.0 { "" } else { "s" };
+    let parts = [
+        (asked.gpu_thousandths > 0)
+            .then(|| format!("{}{kind} GPU{plural}", Gpus(asked.gpu_thousandths))),
+        Some(asked.millicores.map_or("default cores".into(), cores)),
+        Some(asked.memory_mib.map_or("default memory".into(), |size| Memory(size).to_string())),
+    ];
+    let each = joined(parts.into_iter().flatten().chain(devices(&asked.devices)), ", ");
+    if asked.nodes > 1 { format!("{} nodes, each with {each}", asked.nodes) } else { each }
+}
+
+fn lease(lease: &proto::Lease) -> String {
+    let pooled = (lease.pool_memory_mib > 0)
+        .then(|| format!("{} from the pool", Memory(lease.pool_memory_mib)));
+    let cards = lease.gpus.iter().map(|share| match Gpus(share.thousandths.into()) {
+        Gpus::ONE => format!("GPU {} ({})", share.index, share.r#type),
+        part => format!("{part} of GPU {} ({})", share.index, share.r#type),
+    });
+    let parts = [cores(lease.millicores), Memory(lease.local_memory_mib).to_string()]
+        .into_iter()
+        .chain(pooled);
+    format!("{}: {}", lease.node, joined(parts.chain(cards).chain(devices(&lease.devices)), ", "))
+}

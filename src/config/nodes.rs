@@ -1,0 +1,109 @@
+//! The `[[pool]]` and `[[node]]` tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::table::Item;
+use crate::model::{
+    Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeDecl, Request, expand_hosts, invalid,
+    quoted, suggestion,
+};
+
+/// The most cards in the whole file.
+const MAX_CARDS: usize = 2_000_000;
+const MAX_TAGS: usize = 64;
+
+pub fn read_pools(items: &[Item]) -> Result<BTreeMap<Name, Memory>, Invalid> {
+    let mut pools = BTreeMap::new();
+    for item in items {
+        let table = item.table(&["name", "memory"])?;
+        let name = table.require("name")?;
+        if pools.insert(name.parse()?, table.require("memory")?.parse()?).is_some() {
+            return Err(name.error("another pool has this name: rename one"));
+        }
+    }
+    Ok(pools)
+}
+
+pub fn read_nodes(
+    items: &[Item],
+    pools: &BTreeMap<Name, Memory>,
+) -> Result<Vec<NodeDecl>, Invalid> {
+    let (mut nodes, mut seen, mut cards) = (Vec::new(), BTreeSet::new(), 0);
+    for item in items {
+        let table =
+            item.table(&["name", "cores", "memory", "gpus", "devices", "tags", "pool", "owner"])?;
+        let known_pool = |name: &str| match pools.get_key_value(name) {
+            Some((name, _)) => Ok(name.clone()),
+            None => Err(invalid!(
+                "no [[pool]] is named {}; {}",
+                quoted(name),
+                suggestion(name, pools.keys().map(Name::as_str))
+            )),
+        };
+        let like = NodeDecl {
+            name: Name::default(),
+            cores: table.optional("cores", Item::parse)?,
+            memory: table.optional("memory", Item::parse)?,
+            gpus: table.optional("gpus", gpus)?,
+            devices: table.optional("devices", devices)?.unwrap_or_default(),
+            tags: table.optional("tags", tags)?.unwrap_or_default(),
+            pool: table.optional("pool", |item| item.read(known_pool))?,
+            owner: table.optional("owner", Item::parse)?,
+        };
+        let name = table.require("name")?;
+        let names = name.read(expand_hosts)?;
+        cards += names.len() * like.gpus.as_ref().map_or(0, Vec::len);
+        if nodes.len() + names.len() > MAX_NODES || cards > MAX_CARDS {
+            return Err(
+                name.error(format!("a cluster has at most {MAX_NODES} nodes and {MAX_CARDS} GPUs"))
+            );
+        }
+        for each in names {
+            if !seen.insert(each.clone()) {
+                return Err(name.error(format!("node {each} is declared twice: remove one")));
+            }
+            nodes.push(NodeDecl { name: each, ..like.clone() });
+        }
+    }
+    Ok(nodes)
+}
+
+/// `{ a100 = 2, t4 = 2 }`, or a bare count of cards whose type is `gpu`.
+fn gpus(item: &Item) -> Result<Vec<Label>, Invalid> {
+    let most = Gpus::MAX.cards() as u32;
+    let counts = match item.is_table() {
+        true => counted(item, most)?,
+        false => vec![(Label::literal("gpu"), item.number(0, most)?)],
+    };
+    if counts.iter().map(|(_, count)| count).sum::<u32>() > most {
+        return Err(item.error(format!("a node has at most {most} GPUs")));
+    }
+    Ok(counts.into_iter().flat_map(|(kind, count)| vec![kind; count as usize]).collect())
+}
+
+fn devices(item: &Item) -> Result<BTreeMap<Label, u32>, Invalid> {
+    Ok(counted(item, 1_000_000)?.into_iter().collect())
+}
+
+fn counted(item: &Item, most: u32) -> Result<Vec<(Label, u32)>, Invalid> {
+    let mut counts: Vec<(Label, u32)> = Vec::new();
+    for (name, count) in item.entries()? {
+        let label: Label = name.parse().map_err(|why| count.error(why))?;
+        if counts.iter().any(|(other, _)| *other == label) {
+            return Err(count.error("names match in any case, so this one is given twice"));
+        } else if counts.len() == Request::MAX_DEVICE_KINDS {
+            return Err(
+                count.error(format!("a node has at most {} kinds", Request::MAX_DEVICE_KINDS))
+            );
+        }
+        counts.push((label, count.number(0, most)?));
+    }
+    Ok(counts)
+}
+
+fn tags(item: &Item) -> Result<BTreeSet<Label>, Invalid> {
+    let tags: BTreeSet<_> = item.list()?.into_iter().collect();
+    (tags.len() <= MAX_TAGS)
+        .then_some(tags)
+        .ok_or_else(|| item.error(format!("use at most {MAX_TAGS} tags")))
+}

@@ -1,0 +1,113 @@
+//! The `[scheduler]`, `[account]`, `[user]` and `[qos]` tables.
+
+use super::table::{Item, Table};
+use crate::model::{Account, Gpus, Invalid, Label, Limits, Members, Name, QosClass, Settings};
+use crate::sched::PolicyKind;
+
+const MAX_CLASSES: usize = 64;
+
+/// Returns the policy, if the table names one.
+pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<PolicyKind>, Invalid> {
+    let table = item.table(&[
+        "policy",
+        "max_wait",
+        "kill_wait",
+        "assumed_time",
+        "default_time",
+        "max_time",
+        "default_mem_per_cpu",
+        "default_cpus_per_gpu",
+        "migration",
+        "move_cost",
+        "move_interval",
+        "max_chain",
+        "batch_window",
+        "fair_share_weight",
+        "fair_share_half_life",
+        "max_running_jobs_per_user",
+        "max_gpus_per_user",
+        "admins",
+    ])?;
+    table.set("max_wait", &mut settings.max_wait, Item::duration)?;
+    table.set("kill_wait", &mut settings.kill_wait, Item::duration)?;
+    table.set("assumed_time", &mut settings.assumed_time, Item::positive_duration)?;
+    settings.default_time = table.optional("default_time", Item::positive_duration)?;
+    settings.max_time = table.optional("max_time", Item::positive_duration)?;
+    if settings.max_time.is_some() && settings.default_time > settings.max_time {
+        return Err(table.require("default_time")?.error("it is over max_time: lower it"));
+    }
+    settings.default_mem_per_cpu = table.optional("default_mem_per_cpu", Item::parse)?;
+    settings.default_cpus_per_gpu = table.optional("default_cpus_per_gpu", Item::parse)?;
+    table.set("migration", &mut settings.migration, Item::flag)?;
+    table.set("move_cost", &mut settings.move_cost, Item::duration)?;
+    table.set("move_interval", &mut settings.move_interval, Item::duration)?;
+    table.set("max_chain", &mut settings.max_chain, |item| item.number(1, 32))?;
+    table.set("batch_window", &mut settings.batch_window, Item::duration)?;
+    table
+        .set("fair_share_weight", &mut settings.fair_share_weight, |item| item.number(0.0, 64.0))?;
+    table.set(
+        "fair_share_half_life",
+        &mut settings.fair_share_half_life,
+        Item::positive_duration,
+    )?;
+    let keys = ["max_running_jobs_per_user", "max_gpus_per_user"];
+    settings.user_limits = limits(&table, keys, Limits::default())?;
+    table.set("admins", &mut settings.admins, Item::list)?;
+    table.optional("policy", Item::parse)
+}
+
+const LIMIT_KEYS: [&str; 2] = ["max_running_jobs", "max_gpus"];
+
+fn limits(table: &Table, [jobs, gpus]: [&str; 2], default: Limits) -> Result<Limits, Invalid> {
+    let gpus = table.optional(gpus, |item| item.number(0.0, 1e9))?;
+    Ok(Limits {
+        jobs: table.optional(jobs, |item| item.number(1, u32::MAX))?.or(default.jobs),
+        gpus: gpus.map(|count: f64| Gpus((count * 1000.0).round() as u64)).or(default.gpus),
+    })
+}
+
+fn members(table: &Table) -> Result<Members, Invalid> {
+    let list = |key| table.optional(key, Item::list).map(Option::unwrap_or_default);
+    Ok(Members { users: list("users")?, groups: list("groups")? })
+}
+
+pub fn read_account(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+    let table = item.table(&["users", "groups", LIMIT_KEYS[0], LIMIT_KEYS[1]])?;
+    let account = Account {
+        members: members(&table)?,
+        limits: limits(&table, LIMIT_KEYS, Limits::default())?,
+    };
+    settings.accounts.insert(name.into(), account);
+    Ok(())
+}
+
+pub fn read_user(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+    let limits = limits(&item.table(&LIMIT_KEYS)?, LIMIT_KEYS, settings.user_limits)?;
+    settings.users.insert(name.into(), limits);
+    Ok(())
+}
+
+/// Changes a built-in class, or adds one that starts from silver's built-in values.
+pub fn read_class(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+    let keys =
+        ["weight", "deadline_factor", "decay", "prefer", "open", "users", "groups", "accounts"];
+    let table = item.table(&keys)?;
+    let name: Label = name.parse().map_err(|why| item.error(why))?;
+    let at = settings.find_class(&name).map_or(settings.classes.len(), |id| id.0.into());
+    if at == MAX_CLASSES {
+        return Err(item.error(format!("use at most {MAX_CLASSES} classes")));
+    } else if at == settings.classes.len() {
+        let silver = Settings::default().class(Settings::DEFAULT_CLASS).clone();
+        settings.classes.push(QosClass { name, ..silver });
+    }
+    let class = &mut settings.classes[at];
+    table.set("weight", &mut class.weight, |item| item.number(0.001, 1000.0))?;
+    table.set("deadline_factor", &mut class.deadline_factor, |item| item.number(1.0, 1000.0))?;
+    table.set("decay", &mut class.decay, Item::positive_duration)?;
+    table.set("prefer", &mut class.prefer, Item::parse)?;
+    class.members = members(&table)?;
+    table.set("accounts", &mut class.accounts, Item::list::<Name>)?;
+    // Naming who may use a class closes it to everyone else.
+    class.open &= ["users", "groups", "accounts"].iter().all(|key| table.get(key).is_none());
+    table.set("open", &mut class.open, Item::flag)
+}

@@ -1,0 +1,200 @@
+//! Reading TOML so that every error names its line and key.
+
+use std::ops::Range;
+use std::str::FromStr;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::model::{Invalid, Span, invalid, printable, quoted, suggestion};
+
+/// The file being read.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub path: &'a str,
+    pub text: &'a str,
+}
+
+/// A value, with where it stands.
+#[derive(Clone)]
+pub struct Item<'a> {
+    source: Source<'a>,
+    /// Dotted, from the root.
+    key: String,
+    span: Range<usize>,
+    value: &'a DeValue<'a>,
+}
+
+/// A table whose keys have been checked.
+pub struct Table<'a> {
+    item: Item<'a>,
+    entries: Vec<(&'a str, Item<'a>)>,
+}
+
+impl<'a> Source<'a> {
+    pub fn parse(self) -> Result<DeValue<'a>, Invalid> {
+        DeTable::parse(self.text).map(|table| DeValue::Table(table.into_inner())).map_err(|error| {
+            let at = error.span().map_or(0, |span| span.start);
+            let line = self.text.split('\n').nth(self.line(at) - 1).unwrap_or_default();
+            let why = printable(error.message());
+            invalid!("{}:{}: {why}, in {}", self.path, self.line(at), quoted(line.trim()))
+        })
+    }
+
+    pub fn root(self, value: &'a DeValue<'a>) -> Item<'a> {
+        Item { source: self, key: String::new(), span: 0..0, value }
+    }
+
+    fn line(self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+}
+
+impl<'a> Item<'a> {
+    pub fn error(&self, why: impl std::fmt::Display) -> Invalid {
+        invalid!(
+            "{}:{}: {}: {why}",
+            self.source.path,
+            self.source.line(self.span.start),
+            printable(&self.key)
+        )
+    }
+
+    fn child(&self, key: String, value: &'a Spanned<DeValue<'a>>) -> Self {
+        Self { source: self.source, key, span: value.span(), value: value.get_ref() }
+    }
+
+    /// The entries of a table whose keys are the user's to choose, in the file's order.
+    pub fn entries(&self) -> Result<Vec<(&'a str, Self)>, Invalid> {
+        let DeValue::Table(table) = self.value else { return Err(self.wrong_type("a table")) };
+        let dot = if self.key.is_empty() { "" } else { "." };
+        let mut entries: Vec<_> = table
+            .iter()
+            .map(|(key, value)| {
+                (&**key.get_ref(), self.child(format!("{}{dot}{}", self.key, key.get_ref()), value))
+            })
+            .collect();
+        entries.sort_by_key(|(_, item)| item.span.start);
+        Ok(entries)
+    }
+
+    pub fn table(&self, known: &[&str]) -> Result<Table<'a>, Invalid> {
+        let entries = self.entries()?;
+        match entries.iter().find(|(key, _)| !known.contains(key)) {
+            Some((key, item)) => {
+                Err(item.error(format!("unknown key; {}", suggestion(key, known.iter().copied()))))
+            }
+            None => Ok(Table { item: self.clone(), entries }),
+        }
+    }
+
+    /// The elements of an array. A single value stands for an array of one.
+    pub fn elements(&self) -> Vec<Self> {
+        match self.value {
+            DeValue::Array(array) => {
+                array.iter().map(|value| self.child(self.key.clone(), value)).collect()
+            }
+            _ => vec![self.clone()],
+        }
+    }
+
+    pub fn is_table(&self) -> bool {
+        matches!(self.value, DeValue::Table(_))
+    }
+
+    /// Reads a string or a number with `parse`.
+    pub fn read<T>(&self, parse: impl FnOnce(&str) -> Result<T, Invalid>) -> Result<T, Invalid> {
+        let parsed = match self.value {
+            DeValue::String(text) => parse(text),
+            DeValue::Integer(_) | DeValue::Float(_) => {
+                parse(&self.source.text[self.span.clone()].replace('_', ""))
+            }
+            _ => return Err(self.wrong_type("a string or a number")),
+        };
+        parsed.map_err(|why| self.error(why))
+    }
+
+    pub fn parse<T: FromStr<Err = Invalid>>(&self) -> Result<T, Invalid> {
+        self.read(str::parse)
+    }
+
+    pub fn list<T: FromStr<Err = Invalid>>(&self) -> Result<Vec<T>, Invalid> {
+        self.elements().iter().map(Self::parse).collect()
+    }
+
+    pub fn flag(&self) -> Result<bool, Invalid> {
+        match self.value {
+            DeValue::Boolean(flag) => Ok(*flag),
+            _ => Err(self.wrong_type("true or false")),
+        }
+    }
+
+    pub fn number<T>(&self, least: T, most: T) -> Result<T, Invalid>
+    where
+        T: FromStr + PartialOrd + std::fmt::Display,
+    {
+        self.read(|text| {
+            let number = text.parse().ok().filter(|number| (&least..=&most).contains(&number));
+            number
+                .ok_or_else(|| invalid!("{} is out of range: use {least} to {most}", quoted(text)))
+        })
+    }
+
+    /// A bare number would be minutes to one reader and seconds to another, so it is refused.
+    pub fn duration(&self) -> Result<Span, Invalid> {
+        self.read(|text| match text.trim().parse::<f64>() {
+            Ok(number) if number != 0.0 => {
+                Err(invalid!("{} needs a unit, as in \"{text}s\" or \"{text}m\"", quoted(text)))
+            }
+            _ => text.parse(),
+        })
+    }
+
+    pub fn positive_duration(&self) -> Result<Span, Invalid> {
+        Some(self.duration()?)
+            .filter(|&span| span > Span::ZERO)
+            .ok_or_else(|| self.error("use a duration above zero"))
+    }
+
+    fn wrong_type(&self, wanted: &str) -> Invalid {
+        self.error(format!("expected {wanted}, found {}", self.value.type_str()))
+    }
+}
+
+impl<'a> Table<'a> {
+    pub fn get(&self, key: &str) -> Option<&Item<'a>> {
+        self.entries.iter().find(|(name, _)| *name == key).map(|(_, item)| item)
+    }
+
+    pub fn require(&self, key: &str) -> Result<&Item<'a>, Invalid> {
+        self.get(key).ok_or_else(|| self.item.error(format!("add the missing key '{key}'")))
+    }
+
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Item<'a>) -> Result<T, Invalid>,
+    ) -> Result<Option<T>, Invalid> {
+        self.get(key).map(read).transpose()
+    }
+
+    /// Overwrites `setting` if the key is present.
+    pub fn set<T>(
+        &self,
+        key: &str,
+        setting: &mut T,
+        read: impl FnOnce(&Item<'a>) -> Result<T, Invalid>,
+    ) -> Result<(), Invalid> {
+        self.optional(key, read).map(|value| value.into_iter().for_each(|value| *setting = value))
+    }
+
+    /// The `[key.NAME]` tables.
+    pub fn named(&self, key: &str) -> Result<Vec<(&'a str, Item<'a>)>, Invalid> {
+        Ok(self.optional(key, Item::entries)?.unwrap_or_default())
+    }
+
+    /// The `[[key]]` tables.
+    pub fn repeated(&self, key: &str) -> Vec<Item<'a>> {
+        self.get(key).map(Item::elements).unwrap_or_default()
+    }
+}

@@ -1,0 +1,78 @@
+//! How the gRPC handlers reach the controller's thread.
+
+use std::sync::mpsc::{self, Sender};
+
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::Controller;
+use crate::store::StoreError;
+
+/// An answer that is held back until the batch is on disk.
+pub type Reply = Box<dyn FnOnce() + Send>;
+type Request = Box<dyn FnOnce(&mut Controller) -> Reply + Send>;
+
+pub enum Message {
+    /// Runs before the batch's pass.
+    Change(Request),
+    /// Runs after the batch's commit, so it shows nothing that could still be lost.
+    Read(Request),
+    Stop,
+}
+
+#[derive(Clone)]
+pub struct Handle(Sender<Message>);
+
+pub fn stopping() -> Status {
+    Status::unavailable("the controller is stopping")
+}
+
+impl Controller {
+    /// Runs on a thread of its own. The future ends when that does.
+    pub fn spawn(self) -> (Handle, tokio::task::JoinHandle<Result<(), StoreError>>) {
+        let (sender, mailbox) = mpsc::channel();
+        (Handle(sender), tokio::task::spawn_blocking(move || self.run(&mailbox)))
+    }
+}
+
+impl Handle {
+    /// Ends the thread once what was sent before is stored.
+    pub fn stop(&self) {
+        _ = self.0.send(Message::Stop);
+    }
+
+    pub(super) async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.ask(Message::Change, change).await
+    }
+
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.ask(Message::Read, read).await
+    }
+
+    /// A change that needs no answer.
+    pub(super) fn tell(&self, change: impl FnOnce(&mut Controller) + Send + 'static) {
+        _ = self.0.send(Message::Change(Box::new(|controller| {
+            change(controller);
+            Box::new(|| {})
+        })));
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        kind: fn(Request) -> Message,
+        work: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+    ) -> Result<T, Status> {
+        let (sender, answer) = oneshot::channel();
+        _ = self.0.send(kind(Box::new(|controller| {
+            let result = work(controller);
+            Box::new(|| _ = sender.send(result))
+        })));
+        answer.await.map_err(|_| stopping())?
+    }
+}

@@ -1,0 +1,119 @@
+//! From a client's submission to the engine's.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use tonic::Status;
+use uuid::Uuid;
+
+use super::Controller;
+use super::launch::pack;
+use crate::engine::Submission;
+use crate::model::{
+    Caller, Digest, Invalid, JobSpec, Program, Request, Span, Time, invalid, suggestion,
+};
+use crate::rpc::{check_program, proto};
+use crate::store::digest;
+
+/// A submission that has been checked, off the controller's thread.
+pub struct Checked {
+    token: Uuid,
+    submission: Submission,
+    deadline: Option<proto::When>,
+    begin: Option<proto::When>,
+    blobs: Vec<(Digest, Vec<u8>)>,
+}
+
+impl TryFrom<proto::SubmitRequest> for Checked {
+    type Error = Invalid;
+
+    fn try_from(request: proto::SubmitRequest) -> Result<Self, Invalid> {
+        let token = Uuid::from_slice(&request.token)
+            .map_err(|_| invalid!("the token is not a UUID: send 16 random bytes"))?;
+        let asked = request.program.unwrap_or_default();
+        check_program(&asked)?;
+        let mut blobs = Vec::new();
+        let mut keep = |bytes: Vec<u8>| {
+            let digest = digest(&bytes);
+            blobs.push((digest, bytes));
+            digest
+        };
+        let program = Program {
+            script: asked.script.map(&mut keep),
+            arguments: keep(pack(&asked.arguments)),
+            environment: keep(pack(&asked.environment)),
+            directory: asked.directory,
+            submit_directory: asked.submit_directory,
+            output: asked.output,
+            error: asked.error,
+            umask: asked.umask,
+            signal: asked.warning.map(TryInto::try_into).transpose()?,
+        };
+        let spec = JobSpec {
+            name: request.name.parse()?,
+            account: request.account.as_deref().map(str::parse).transpose()?,
+            qos: request.qos.as_deref().map(str::parse).transpose()?,
+            request: Arc::new(request.resources.unwrap_or_default().try_into()?),
+            limit: request
+                .time_limit_ms
+                .filter(|&limit| limit != 0)
+                .map(Span::checked)
+                .transpose()?,
+            movable: request.movable,
+            requeue: request.requeue,
+            program: Some(Box::new(program)),
+            ..JobSpec::default()
+        };
+        let submission = Submission {
+            spec,
+            hold: request.hold,
+            array: request.array.as_deref().map(str::parse).transpose()?,
+            dependency: request.dependency.as_deref().map(str::parse).transpose()?,
+        };
+        Ok(Self { token, submission, deadline: request.deadline, begin: request.begin, blobs })
+    }
+}
+
+impl Controller {
+    pub(super) fn submit(
+        &mut self,
+        caller: &Caller,
+        checked: Checked,
+    ) -> Result<proto::SubmitReply, Status> {
+        let Checked { token, mut submission, deadline, begin, blobs } = checked;
+        let warnings = self.unknown_preferences(&submission.spec.request);
+        let id = match self.store.submission(token) {
+            Some(id) => id,
+            None => {
+                let resolve = |when: Option<proto::When>| -> Result<Option<Time>, Invalid> {
+                    when.unwrap_or_default().resolve(self.engine.now())
+                };
+                (submission.spec.deadline, submission.spec.not_before) =
+                    (resolve(deadline)?, resolve(begin)?);
+                let id = self.engine.submit(caller, submission, &self.store)?;
+                self.store.put_submission(token, id);
+                blobs.iter().for_each(|(digest, bytes)| self.store.put_blob(*digest, bytes));
+                id
+            }
+        };
+        Ok(proto::SubmitReply { id: id.to_string(), warnings })
+    }
+
+    /// A preference for hardware that is not here is harmless, and usually a typo.
+    fn unknown_preferences(&self, request: &Request) -> Vec<String> {
+        let classes = self.engine.cluster().classes();
+        let unknown =
+            request.prefer.labels().filter(|label| !classes.iter().any(|class| class.has(label)));
+        let warn = |label: &crate::model::Label| {
+            let kinds = classes.iter().flat_map(|class| &class.groups).map(|group| &*group.kind);
+            let known: BTreeSet<_> = kinds
+                .chain(classes.iter().flat_map(|class| &class.tags).map(|tag| &**tag))
+                .collect();
+            format!(
+                "no node has the preferred GPU type or tag '{label}'; {}",
+                suggestion(label, known)
+            )
+        };
+        unknown.map(warn).collect()
+    }
+}

@@ -1,0 +1,200 @@
+//! Jobs and nodes as clients see them.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use tonic::Status;
+
+use super::launch::files;
+use super::{Controller, World};
+use crate::engine::{Refusal, WaitReason};
+use crate::model::{
+    self, Array, Caller, Gpus, Job, JobId, JobRef, Lease, NodeId, StopCause, format_tasks,
+};
+use crate::rpc::proto::{self, Amount};
+
+/// A listing takes the controller's thread for this many rows at a time.
+const PAGE: usize = 500;
+
+impl Controller {
+    pub(super) fn clock(&self) -> proto::Clock {
+        proto::Clock {
+            now_ms: self.engine.now().0,
+            is_virtual: matches!(self.world, World::Virtual { .. }),
+        }
+    }
+
+    pub(super) fn job_reply(
+        &self,
+        caller: &Caller,
+        target: JobRef,
+    ) -> Result<proto::JobReply, Status> {
+        let job = self.engine.find(target, &self.store).ok_or(Refusal::UnknownJob(target))?;
+        Ok(proto::JobReply { job: Some(self.job_view(caller, &job)), clock: Some(self.clock()) })
+    }
+
+    /// The jobs from `first` on, and where the next page starts if there is one.
+    pub(super) fn job_page(
+        &self,
+        caller: &Caller,
+        first: JobId,
+        all: bool,
+    ) -> (proto::JobPage, Option<JobId>) {
+        let mut jobs: Vec<_> =
+            self.engine.jobs_from(first).take(PAGE + 1).map(Cow::Borrowed).collect();
+        if all {
+            jobs.extend(self.store.history_from(first, PAGE + 1).into_iter().map(Cow::Owned));
+            jobs.sort_by_key(|job| job.id);
+        }
+        let next = jobs.get(PAGE).map(|job| job.id);
+        let jobs = jobs.iter().take(PAGE).map(|job| self.job_view(caller, job)).collect();
+        (proto::JobPage { jobs, clock: Some(self.clock()) }, next)
+    }
+
+    pub(super) fn node_page(&self, first: NodeId) -> (proto::NodePage, Option<NodeId>) {
+        let mut members = self.engine.cluster().members().skip_while(|&node| node < first);
+        let nodes = members.by_ref().take(PAGE).map(|node| self.node_view(node)).collect();
+        (proto::NodePage { nodes }, members.next())
+    }
+
+    fn job_view(&self, caller: &Caller, job: &Job) -> proto::Job {
+        let (spec, settings) = (&job.spec, self.engine.settings());
+        let waiting = self.engine.wait_reason(job);
+        let run = job.run.as_ref().filter(|run| run.ended.is_none() || job.ending.is_some());
+        let status = job.ending.as_ref().and_then(|ending| ending.status.as_ref());
+        let may_see_files = caller.admin || caller.user == spec.user;
+        proto::Job {
+            id: job.reference().to_string(),
+            number: job.task.is_none_or(|task| task.array != job.id).then_some(job.id.0),
+            name: spec.name.as_str().into(),
+            user: spec.user.as_str().into(),
+            account: spec.account.as_deref().map(String::from),
+            qos: spec
+                .qos
+                .as_ref()
+                .unwrap_or(&settings.class(settings.class_or_default(None)).name)
+                .to_string(),
+            state: proto::JobState::from(job.state()).into(),
+            reason: waiting.as_ref().map(WaitReason::to_string).or_else(|| self.other_reason(job)),
+            exit_code: status.and_then(|status| {
+                if let model::Status::Code(code) = status { Some(*code) } else { None }
+            }),
+            signal: status.and_then(|status| {
+                if let model::Status::Signal(number) = status { Some(*number) } else { None }
+            }),
+            resources: Some((&*spec.request).into()),
+            time_limit_ms: spec.limit.map(|limit| limit.0),
+            submitted_ms: job.submitted.0,
+            started_ms: run
+                .map(|run| run.started)
+                .or(job.first_start.filter(|_| job.array.is_some()))
+                .map(|time| time.0),
+            finished_ms: job.ending.as_ref().map(|ending| ending.at.0),
+            reserved_start_ms: if let Some(WaitReason::Reserved(Some(start))) = waiting {
+                Some(start.0)
+            } else {
+                None
+            },
+            leases: run
+                .iter()
+                .flat_map(|run| &run.allocation)
+                .map(|lease| self.lease_view(lease))
+                .collect(),
+            rank: run.map(|run| run.rank.0.into()),
+            trade: job.trade.as_ref().map(|trade| trade.to_string()),
+            restarts: job.attempts.saturating_sub(1),
+            moves: job.moves,
+            dependency: job.dependency.as_ref().map(|dependency| dependency.to_string()),
+            array: job.array.as_deref().map(array_view),
+            files: spec
+                .program
+                .as_ref()
+                .filter(|_| may_see_files)
+                .map(|program| files(job, program, &self.engine)),
+            movable: spec.movable,
+            deadline_ms: spec.deadline.map(|deadline| deadline.0),
+        }
+    }
+
+    /// For a job that is not waiting.
+    fn other_reason(&self, job: &Job) -> Option<String> {
+        if let Some(ending) = &job.ending {
+            return ending.reason.clone();
+        }
+        let node = job.head_node()?;
+        let stopping = job.running()?.stop.as_ref().map(|cause| match cause {
+            StopCause::Cancel { by } => format!("being cancelled by {by}"),
+            StopCause::Requeue => "being requeued".into(),
+            StopCause::Preempt => "being preempted".into(),
+            StopCause::Move => "moving to hardware that it prefers".into(),
+        });
+        let away = (!self.engine.is_up(node)).then(|| "its node's agent is not attached".into());
+        stopping.into_iter().chain(away).reduce(|first, second| format!("{first}; {second}"))
+    }
+
+    fn lease_view(&self, lease: &Lease) -> proto::Lease {
+        let share = |share: &model::GpuShare| proto::GpuShare {
+            index: share.card.into(),
+            r#type: share.kind.to_string(),
+            thousandths: share.thousandths.into(),
+        };
+        proto::Lease {
+            node: self.engine.cluster().node(lease.node).spec.name.as_str().into(),
+            millicores: lease.cores.0,
+            local_memory_mib: lease.local_memory.0,
+            pool_memory_mib: lease.pool_memory.0,
+            gpus: lease.gpus.iter().map(share).collect(),
+            devices: lease.devices.iter().map(|(name, count)| (name.to_string(), *count)).collect(),
+        }
+    }
+
+    fn node_view(&self, id: NodeId) -> proto::Node {
+        let (engine, node) = (&self.engine, self.engine.cluster().node(id));
+        let (spec, free) = (&node.spec, engine.books().node(id));
+        let mut gpus = BTreeMap::<String, Amount>::new();
+        for (card, &left) in spec.gpus.iter().zip(&free.cards) {
+            let amount = gpus.entry(card.kind.to_string()).or_default();
+            (amount.total, amount.free) =
+                (amount.total + Gpus::ONE.0, amount.free + u64::from(left));
+        }
+        let devices = spec.devices.iter().zip(&free.devices);
+        let state = match (engine.is_up(id), engine.is_changing(id)) {
+            (false, _) => proto::NodeState::Down,
+            (true, true) => proto::NodeState::Draining,
+            (true, false) => proto::NodeState::Up,
+        };
+        proto::Node {
+            name: spec.name.as_str().into(),
+            state: state.into(),
+            millicores: Some(Amount { total: spec.cores.0, free: free.cores.0 }),
+            memory_mib: Some(Amount { total: spec.memory.0, free: free.memory.0 }),
+            gpu_thousandths: gpus,
+            devices: devices
+                .map(|((name, &total), &free)| {
+                    (name.to_string(), Amount { total: total.into(), free: free.into() })
+                })
+                .collect(),
+            tags: spec.tags.iter().map(ToString::to_string).collect(),
+            pool: spec.pool.as_deref().map(String::from),
+            pool_memory_mib: node.pool.map(|pool| {
+                let size = engine.cluster().pool(pool).size;
+                Amount { total: size.0, free: (size - engine.books().pool_in_use(pool)).0 }
+            }),
+            owner: spec.owner.as_deref().map(String::from),
+            jobs: engine.jobs_on(id).map(|job| job.reference().to_string()).collect(),
+        }
+    }
+}
+
+fn array_view(array: &Array) -> proto::Array {
+    proto::Array {
+        all: format_tasks(&array.all),
+        pending: format_tasks(&array.pending),
+        dropped: format_tasks(&array.dropped),
+        started: format_tasks(&array.started),
+        completed: format_tasks(&array.succeeded),
+        failed: format_tasks(&array.failed),
+        cancelled: format_tasks(&(&array.cancelled | &array.dropped)),
+        throttle: array.throttle,
+    }
+}

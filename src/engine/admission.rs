@@ -1,0 +1,109 @@
+//! Accepting or refusing a submission.
+
+use std::sync::Arc;
+
+use super::{Archive, Engine, Refusal, Submission};
+use crate::model::{Array, Caller, Job, JobId, JobSpec, Name, Request, quoted, suggestion};
+
+impl Engine {
+    /// The job runs as the caller, whatever user its spec names.
+    pub fn submit(
+        &mut self,
+        caller: &Caller,
+        submission: Submission,
+        archive: &dyn Archive,
+    ) -> Result<JobId, Refusal> {
+        let Submission { mut spec, hold, array, dependency } = submission;
+        spec.request.validate().map_err(|why| Refusal::Invalid(why.0))?;
+        spec.user = caller.user.clone();
+        spec.account = self.account_for(caller, spec.account)?;
+        self.apply_class(caller, &mut spec)?;
+        self.apply_limits(&mut spec)?;
+
+        let mut job = Job::new(JobId(self.counters.jobs).next(), Arc::new(spec), self.now);
+        job.held = hold;
+        job.array = array.map(|spec| Box::new(Array::new(spec)));
+        job.dependency = dependency.map(Box::new);
+        self.resolve_dependency(&mut job, archive)?;
+
+        let entry = self.board.enter(&job);
+        if let Some(why) = self.board.never_fits(&entry) {
+            self.board.dismiss(&entry);
+            return Err(Refusal::NeverFits(why));
+        }
+        let id = self.new_id();
+        self.adopt(job, entry);
+        self.edit(id);
+        self.settle();
+        Ok(id)
+    }
+
+    /// The account asked for, or else the first that the caller belongs to.
+    fn account_for(&self, caller: &Caller, asked: Option<Name>) -> Result<Option<Name>, Refusal> {
+        let accounts = &self.settings.accounts;
+        let Some(name) = asked else {
+            let own = accounts.iter().find(|(_, account)| account.members.include(caller));
+            return Ok(own.map(|(name, _)| name.clone()));
+        };
+        match accounts.get(&name) {
+            Some(account) if !caller.admin && !account.members.include(caller) => {
+                Err(Refusal::Denied(format!(
+                    "{} is not a member of account {name}: choose another, or ask an administrator \
+                     to add you to [account.{name}]",
+                    caller.user
+                )))
+            }
+            _ => Ok(Some(name)),
+        }
+    }
+
+    fn apply_class(&self, caller: &Caller, spec: &mut JobSpec) -> Result<(), Refusal> {
+        if let Some(name) =
+            spec.qos.as_deref().filter(|name| self.settings.find_class(name).is_none())
+        {
+            let known = self.settings.classes.iter().map(|class| &*class.name);
+            let remedy = suggestion(name, known);
+            return Err(Refusal::Invalid(format!("{} is not a QoS class; {remedy}", quoted(name))));
+        }
+        let class = self.settings.class(self.settings.class_or_default(spec.qos.as_ref()));
+        let by_account =
+            spec.account.as_ref().is_some_and(|account| class.accounts.contains(account));
+        if !(class.open || caller.admin || by_account || class.members.include(caller)) {
+            return Err(Refusal::Denied(format!(
+                "{} may not use QoS {name}: choose another class, or ask an administrator to add \
+                 you or your account to [qos.{name}]",
+                caller.user,
+                name = class.name
+            )));
+        }
+        if spec.request.prefer.is_empty() && !class.prefer.is_empty() {
+            let prefer = class.prefer.clone();
+            spec.request = Arc::new(Request { prefer, ..Request::clone(&spec.request) });
+        }
+        Ok(())
+    }
+
+    fn apply_limits(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
+        let settings = &self.settings;
+        spec.limit = spec.limit.or(settings.default_time).or(settings.max_time);
+        if let (Some(limit), Some(most)) = (spec.limit, settings.max_time)
+            && limit > most
+        {
+            return Err(Refusal::Invalid(format!(
+                "a time limit of {limit} is over this cluster's max_time: ask for at most {most}"
+            )));
+        }
+        let user = Some(("user", &spec.user, settings.limits_of_user(&spec.user)));
+        let account =
+            spec.account.as_ref().map(|name| ("account", name, settings.limits_of_account(name)));
+        let gpus = spec.request.total_gpus();
+        for (kind, name, limits) in user.into_iter().chain(account) {
+            if let Some(most) = limits.gpus.filter(|&most| gpus > most) {
+                return Err(Refusal::NeverFits(format!(
+                    "it asks for {gpus} GPUs, and {kind} {name} may hold at most {most}"
+                )));
+            }
+        }
+        Ok(())
+    }
+}

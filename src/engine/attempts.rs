@@ -1,0 +1,186 @@
+//! An attempt's life: its launch, a request to stop, and its end.
+
+use nix::sys::signal::Signal;
+
+use super::{Effect, Engine};
+use crate::model::{
+    AttemptId, Exit, Interruption, Job, JobId, JobState, Run, Span, Status, StopCause, Time,
+};
+use crate::sched::End;
+
+impl Engine {
+    /// Launches each promised job whose leases, and whose own last attempt, are clear.
+    pub(super) fn launch_promised(&mut self) {
+        let mut promised = std::mem::take(&mut self.promised);
+        promised.retain(|&id| {
+            let Some(job) = self.job(id) else { return false };
+            let Some(leases) = &job.promised else { return false };
+            let nodes_up = leases.iter().all(|lease| self.is_up(lease.node));
+            let clear =
+                nodes_up && job.running().is_none() && self.leased.cover(self.cluster(), leases);
+            if clear {
+                self.launch(id);
+            }
+            !clear
+        });
+        self.promised = promised;
+        self.settle();
+    }
+
+    fn launch(&mut self, id: JobId) {
+        self.edit(id);
+        let Some(record) = self.jobs.get_mut(&id) else { return };
+        let (job, now) = (&mut record.job, self.now);
+        let (Some(allocation), Some(holder)) = (job.promised.take(), self.board.holder(id)) else {
+            return;
+        };
+        let Some(node) = allocation.first().map(|lease| lease.node) else { return };
+        let (rank, satisfaction) =
+            (self.board.worst_rank(&record.entry, &allocation), holder.satisfaction);
+        job.run = Some(Run {
+            allocation: *allocation,
+            started: now,
+            rank,
+            satisfaction,
+            stop: None,
+            off_board: false,
+            ended: None,
+        });
+        job.attempts += 1;
+        job.first_start.get_or_insert(now);
+        self.effects.push(Effect::Launch { attempt: job.attempt(), node, limit: job.limit_left() });
+
+        let task = job.task;
+        self.book_attempt(id);
+        task.into_iter().for_each(|task| self.task_started(task));
+        self.tell_watchers(id);
+    }
+
+    /// Enters a running attempt in the books, in its user's usage, and in the board's calendar.
+    pub(super) fn book_attempt(&mut self, id: JobId) {
+        let Some(record) = self.jobs.get_mut(&id) else { return };
+        let Some(run) = record.job.running() else { return };
+        self.leased.take(self.board.cluster(), &run.allocation);
+        self.nodes.attempt_began(id, &run.allocation);
+        record.charged = self.board.weigh(&run.allocation);
+        self.board.charge(&record.entry, self.now, record.charged);
+        if run.stop.is_none() {
+            let job = &record.job;
+            let rest = if job.moves > 0 { self.settings.move_interval } else { Span::ZERO };
+            let movable_from =
+                (job.spec.movable && self.settings.migration).then(|| run.started + rest);
+            self.board.retime(id, End::after(run.started, job.estimate_left()), movable_from);
+        }
+    }
+
+    /// Asks the job's attempt, if it has one, to stop. A user's wish overrides the scheduler's.
+    pub(super) fn stop(&mut self, id: JobId, cause: StopCause) {
+        let Some(job) = self.job(id) else { return };
+        let (attempt, Some(node)) = (job.attempt(), job.head_node()) else { return };
+        let Some(run) = self.edit(id).and_then(|record| record.job.run.as_mut()) else { return };
+        let warn = matches!(cause, StopCause::Move | StopCause::Preempt);
+        let overridden =
+            warn && matches!(run.stop, Some(StopCause::Cancel { .. } | StopCause::Requeue));
+        let news = run.stop.is_none() || !warn;
+        run.off_board |= warn;
+        if !overridden {
+            run.stop = Some(cause);
+        }
+        if news {
+            self.effects.push(Effect::Stop { attempt, node, warn });
+        }
+        if let Some(end) = self.board.holder(id).map(|holder| holder.end) {
+            self.board.retime(id, end, None);
+        }
+        self.stale.push_back(id);
+    }
+
+    /// An attempt and all its processes are gone. A repeated or stale report changes nothing.
+    pub fn exited(&mut self, attempt: AttemptId, exit: Exit) {
+        let id = attempt.job;
+        if !self.job(id).is_some_and(|job| job.attempt() == attempt && job.running().is_some()) {
+            return;
+        }
+        let Some((ran, at)) = self.close_attempt(id, exit.at) else { return };
+        let move_cost = self.settings.move_cost;
+        let Some(Job { run: Some(run), spec, spent, moves, eligible, .. }) =
+            self.jobs.get_mut(&id).map(|r| &mut r.job)
+        else {
+            return;
+        };
+        let lost = matches!(exit.status, Status::Lost(_));
+        // A job that ended by itself just before its signal has no checkpoint to restart from.
+        let obeyed = exit.interruption == Some(Interruption::Stop) || lost;
+        match run.stop.clone() {
+            Some(StopCause::Cancel { by }) if obeyed => {
+                self.finish(
+                    id,
+                    JobState::Cancelled,
+                    at,
+                    Some(exit.status),
+                    Some(format!("cancelled by {by}")),
+                );
+            }
+            Some(StopCause::Move) if obeyed => {
+                (*spent, *moves) = (*spent + ran - move_cost, *moves + 1);
+                self.counters.moves += 1;
+            }
+            Some(StopCause::Preempt) if obeyed => {
+                // Only a job that checkpoints keeps its progress. Any other needs its whole limit.
+                *spent = if spec.movable { *spent + ran } else { Span::ZERO };
+                self.counters.preemptions += 1;
+            }
+            Some(StopCause::Requeue) => (*spent, *eligible) = (Span::ZERO, None),
+            None if lost && spec.requeue => *spent = Span::ZERO,
+            _ => {
+                let (state, reason) = verdict(&exit, spec.limit);
+                self.finish(id, state, at, Some(exit.status), reason);
+            }
+        }
+        self.stale.push_back(id);
+        self.settle();
+        self.apply_deferred_nodes();
+        if self.policy.plans_on_each_release() {
+            self.pass();
+            self.request_pass(Span::ZERO);
+        }
+    }
+
+    /// Frees the attempt's leases. Returns how long it ran and when it ended.
+    fn close_attempt(&mut self, id: JobId, reported: Time) -> Option<(Span, Time)> {
+        self.edit(id);
+        let record = self.jobs.get_mut(&id)?;
+        let run = record.job.run.as_mut()?;
+        // The node's clock is not ours.
+        let at = reported.min(self.now).max(run.started);
+        let ran = at - run.started;
+        run.ended = Some(at);
+        record.job.ran += ran;
+        self.leased.give(self.board.cluster(), &run.allocation);
+        self.nodes.attempt_ended(id, &run.allocation);
+        self.board.charge(&record.entry, self.now, -std::mem::take(&mut record.charged));
+        self.policy.released(&record.entry, &run.allocation, ran);
+        if record.job.promised.is_none() {
+            self.release_on_board(id);
+        }
+        Some((ran, at))
+    }
+}
+
+/// The final state of a job whose attempt ended this way, and the reason to show.
+fn verdict(exit: &Exit, limit: Option<Span>) -> (JobState, Option<String>) {
+    let (state, reason) = match (&exit.status, exit.interruption) {
+        (_, Some(Interruption::TimeLimit)) => {
+            (JobState::Timeout, format!("reached its time limit of {}", limit.unwrap_or_default()))
+        }
+        (Status::Code(0), _) => return (JobState::Completed, None),
+        (Status::Code(code), _) => (JobState::Failed, format!("exited with status {code}")),
+        (Status::Signal(number), _) => match Signal::try_from(*number) {
+            Ok(signal) => (JobState::Failed, format!("killed by {signal}")),
+            Err(_) => (JobState::Failed, format!("killed by signal {number}")),
+        },
+        (Status::NotStarted(why), _) => (JobState::Failed, why.clone()),
+        (Status::Lost(why), _) => (JobState::NodeFail, why.clone()),
+    };
+    (state, Some(reason))
+}

@@ -1,0 +1,102 @@
+//! Running a pass and carrying out its plan.
+
+use std::sync::Arc;
+
+use super::{Effect, Engine};
+use crate::model::{
+    Allocation, JobId, Lease, StopCause, Trade, TradeKind, TradeStep, describe_gpus,
+};
+use crate::sched::{Exchange, Step};
+
+impl Engine {
+    pub(super) fn pass(&mut self) {
+        self.pass_due = None;
+        let next_id = JobId(self.counters.jobs).next();
+        let plan = self.board.plan(self.now, next_id, &mut *self.policy);
+        for &step in &plan.steps {
+            match step {
+                Step::Start { queued, job } => self.start(queued, job),
+                Step::Move(job) => {
+                    self.promise(job);
+                    self.stop(job, StopCause::Move);
+                }
+                Step::Evict(job) => self.evict(job),
+            }
+        }
+        plan.exchanges.into_iter().for_each(|exchange| self.record_trade(exchange));
+        self.reserved.clear();
+        self.reserved.extend(plan.reserved);
+        self.settle();
+        self.pass_due = self.pass_due.into_iter().chain(plan.wake).min();
+    }
+
+    fn start(&mut self, queued: JobId, job: JobId) {
+        if queued != job {
+            let first = self.job(queued).and_then(|array| self.pending_verdict(array).0.min());
+            let task = first.and_then(|index| self.split_task(queued, index));
+            debug_assert_eq!(task, Some(job), "the plan and the engine number tasks alike");
+        }
+        self.promise(job);
+    }
+
+    /// The job is to run on the leases that it holds on the board.
+    fn promise(&mut self, id: JobId) {
+        let allocation = self.board.holder(id).map(|holder| Box::new(holder.allocation.clone()));
+        if let Some(record) = self.edit(id) {
+            record.job.promised = allocation;
+            self.promised.push(id);
+            self.stale.push_back(id);
+        }
+    }
+
+    fn evict(&mut self, id: JobId) {
+        let Some(record) = self.edit(id) else { return };
+        record.job.promised = None;
+        self.stale.push_back(id);
+        self.stop(id, StopCause::Preempt);
+    }
+
+    /// Takes back leases that the job has not been launched on.
+    pub(super) fn revoke_promise(&mut self, id: JobId) {
+        if self.job(id).is_some_and(|job| job.promised.is_some()) {
+            self.edit(id).map(|record| record.job.promised.take());
+            self.release_on_board(id);
+            self.stale.push_back(id);
+        }
+    }
+
+    pub(super) fn release_on_board(&mut self, id: JobId) {
+        if self.board.release(id).is_some() {
+            self.request_pass(self.settings.batch_window);
+        }
+    }
+
+    fn record_trade(&mut self, exchange: Exchange) {
+        let step = |(id, from): &(JobId, Option<_>)| {
+            let to = self.describe(&self.board.holder(*id)?.allocation);
+            let from = from.as_ref().map(|from: &Allocation| self.describe(from));
+            Some(TradeStep { job: self.job(*id)?.reference(), from, to })
+        };
+        let steps = exchange.parties.iter().filter_map(step).collect();
+        match exchange.kind {
+            TradeKind::Cycle => self.counters.cycles += 1,
+            TradeKind::Chain => self.counters.chains += 1,
+        }
+        let number = self.counters.cycles + self.counters.chains;
+        let trade = Arc::new(Trade { number, kind: exchange.kind, steps });
+        for (id, _) in exchange.parties {
+            self.edit(id).map(|record| record.job.trade.replace(trade.clone()));
+        }
+        self.effects.push(Effect::Traded(trade));
+    }
+
+    /// Reads as `edge:1 on n1`, or as `n1` for leases with no GPUs.
+    pub fn describe(&self, leases: &[Lease]) -> String {
+        let nodes: Vec<_> =
+            leases.iter().map(|lease| &*self.cluster().node(lease.node).spec.name).collect();
+        match describe_gpus(leases) {
+            gpus if gpus.is_empty() => nodes.join(","),
+            gpus => format!("{gpus} on {}", nodes.join(",")),
+        }
+    }
+}

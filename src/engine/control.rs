@@ -1,0 +1,164 @@
+//! What owners and administrators do to jobs.
+
+use super::{Archive, Engine, Refusal};
+use crate::model::{Caller, Job, JobId, JobRef, JobState, Span, StopCause, TaskSet};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Cancel,
+    /// Keep a waiting job from starting.
+    Hold,
+    Release,
+    /// Run a job again from the start, whether it is running or has ended.
+    Requeue,
+}
+
+impl Engine {
+    /// An array's id stands for those of its tasks to which the action applies.
+    pub fn control(
+        &mut self,
+        caller: &Caller,
+        action: Action,
+        target: JobRef,
+        archive: &dyn Archive,
+    ) -> Result<(), Refusal> {
+        let job = self.find(target, archive).ok_or(Refusal::UnknownJob(target))?.into_owned();
+        if !caller.admin && caller.user != job.spec.user {
+            return Err(Refusal::Denied(format!(
+                "job {target} belongs to {}: only they or an administrator can change it",
+                job.spec.user
+            )));
+        }
+        check(action, &job)?;
+        match job.task {
+            _ if job.array.is_some() => self.apply_to_array(caller, action, job, archive),
+            Some(task) if task.array == job.id => {
+                if action == Action::Requeue {
+                    self.revive_dropped(task.array, &TaskSet::from([task.index]), archive);
+                } else if let Some(id) = self.split_task(task.array, task.index) {
+                    self.apply(caller, action, id);
+                }
+            }
+            _ if job.ending.is_some() => self.revive(job, archive),
+            _ => self.apply(caller, action, job.id),
+        }
+        self.settle();
+        Ok(())
+    }
+
+    /// Acts on a job that has a record and has not ended.
+    fn apply(&mut self, caller: &Caller, action: Action, id: JobId) {
+        let Some(job) = self.job(id).filter(|job| job.ending.is_none()) else { return };
+        let stop = job.running().map(|run| run.stop.clone());
+        match (action, stop) {
+            (Action::Cancel, None) => {
+                let reason = format!("cancelled by {}", caller.user);
+                self.finish(id, JobState::Cancelled, self.now, None, Some(reason));
+            }
+            (Action::Cancel | Action::Requeue, Some(Some(StopCause::Cancel { .. })))
+            | (Action::Requeue, None)
+            | (Action::Hold, Some(_)) => {}
+            (Action::Cancel, Some(_)) => {
+                self.revoke_promise(id);
+                self.stop(id, StopCause::Cancel { by: caller.user.clone() });
+            }
+            (Action::Requeue, Some(_)) => {
+                self.revoke_promise(id);
+                self.stop(id, StopCause::Requeue);
+            }
+            (Action::Hold, None) => {
+                self.revoke_promise(id);
+                self.set_held(id, true);
+            }
+            (Action::Release, _) => self.set_held(id, false),
+        }
+    }
+
+    fn set_held(&mut self, id: JobId, held: bool) {
+        if let Some(record) = self.edit(id) {
+            record.job.held = held;
+            self.stale.push_back(id);
+        }
+    }
+
+    fn apply_to_array(&mut self, caller: &Caller, action: Action, job: Job, archive: &dyn Archive) {
+        let (id, Some(array)) = (job.id, job.array) else { return };
+        let tasks = self.arrays.get(&id).into_iter().flat_map(|tasks| tasks.by_index.values());
+        for task in tasks.copied().collect::<Vec<_>>() {
+            self.apply(caller, action, task);
+        }
+        match action {
+            Action::Cancel => self.cancel_pending(id, &array.pending),
+            Action::Hold | Action::Release => self.set_held(id, action == Action::Hold),
+            Action::Requeue => {
+                self.revive_dropped(id, &array.dropped, archive);
+                for index in &array.succeeded | &array.failed | &array.cancelled {
+                    let task = self.find(JobRef { id, task: Some(index) }, archive);
+                    task.map(|task| task.into_owned())
+                        .into_iter()
+                        .for_each(|task| self.revive(task, archive));
+                }
+            }
+        }
+    }
+
+    fn revive_dropped(&mut self, id: JobId, tasks: &TaskSet, archive: &dyn Archive) {
+        self.revive_array(id, archive);
+        if let Some(array) = self.edit_array(id) {
+            array.dropped -= tasks;
+            array.pending |= tasks;
+        }
+        self.tell_watchers(id);
+    }
+
+    fn revive_array(&mut self, id: JobId, archive: &dyn Archive) {
+        if let Some(array) = self.find(id.into(), archive).filter(|array| array.ending.is_some()) {
+            self.revive(array.into_owned(), archive);
+        }
+    }
+
+    /// Brings a job that has ended back to the queue.
+    fn revive(&mut self, mut job: Job, archive: &dyn Archive) {
+        if let Some(task) = job.task {
+            self.revive_array(task.array, archive);
+            if let Some(array) = self.edit_array(task.array) {
+                array.forget_end(task.index);
+            }
+            self.tell_watchers(task.array);
+        }
+        (job.ending, job.eligible, job.spent) = (None, None, Span::ZERO);
+        // Its dependency was accepted once, and no job ever ceases to exist.
+        _ = self.resolve_dependency(&mut job, archive);
+        let id = job.id;
+        if let Some(ended) = self.jobs.remove(&id) {
+            self.board.dismiss(&ended.entry);
+        }
+        let entry = self.board.enter(&job);
+        self.adopt(job, entry);
+        self.edit(id);
+    }
+}
+
+/// Refuses an action that the job's state rules out. Repeating one is harmless.
+fn check(action: Action, job: &Job) -> Result<(), Refusal> {
+    let (id, state) = (job.reference(), job.state());
+    let cancelling =
+        job.running().is_some_and(|run| matches!(run.stop, Some(StopCause::Cancel { .. })));
+    let why = match (action, state) {
+        (Action::Requeue, JobState::Pending) => {
+            format!("job {id} is still waiting: there is nothing to requeue")
+        }
+        (Action::Requeue, _) if cancelling => {
+            format!("job {id} is being cancelled: requeue it once it has ended")
+        }
+        (Action::Requeue, _) => return Ok(()),
+        (Action::Hold, JobState::Running) if job.array.is_none() => {
+            format!("job {id} is already running: only a waiting job can be held")
+        }
+        (_, JobState::Pending | JobState::Running) => return Ok(()),
+        (_, ended) => {
+            format!("job {id} has already ended as {ended}: `ttctl requeue {id}` runs it again")
+        }
+    };
+    Err(Refusal::WrongState(why))
+}

@@ -1,0 +1,300 @@
+//! The life cycle of jobs, as a state machine that does no I/O and reads no clock.
+//!
+//! A driver works in batches. It sets the time with [`Engine::advance`], reports what has
+//! happened, and calls [`Engine::schedule`] once. It then stores [`Engine::take_changes`] and, only
+//! after that, carries out [`Engine::take_effects`]. It comes back by [`Engine::next_wake`].
+
+mod admission;
+mod arrays;
+mod attempts;
+mod commit;
+mod control;
+mod dependencies;
+#[cfg(test)]
+mod invariants;
+mod nodes;
+mod readiness;
+mod reasons;
+mod restore;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    ArraySpec, AttemptId, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId, NodeSpec,
+    Settings, Span, Time, Trade,
+};
+use crate::sched::{Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usage};
+pub use control::Action;
+pub use reasons::WaitReason;
+pub use restore::Snapshot;
+
+/// A request for a job or an array.
+#[derive(Debug, Clone, Default)]
+pub struct Submission {
+    pub spec: JobSpec,
+    pub hold: bool,
+    pub array: Option<ArraySpec>,
+    pub dependency: Option<Dependency>,
+}
+
+/// Why a request changed nothing. Each message gives the cause and the remedy.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("there is no job {0}: `ttctl queue --all` lists the jobs that exist")]
+    UnknownJob(JobRef),
+    #[error("{0}")]
+    Denied(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("this job could never run: {0}")]
+    NeverFits(String),
+    #[error("{0}")]
+    WrongState(String),
+}
+
+/// Something for the driver to do.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    /// Run the job's program on `node`, and end it after `limit`.
+    Launch {
+        attempt: AttemptId,
+        node: NodeId,
+        limit: Option<Span>,
+    },
+    /// End the attempt. With `warn`, it will be restarted and should get its own signal first.
+    Stop {
+        attempt: AttemptId,
+        node: NodeId,
+        warn: bool,
+    },
+    Traded(Arc<Trade>),
+}
+
+/// Something for the driver to store.
+#[derive(Debug)]
+pub enum Change<'a> {
+    /// A job that has ended is reported once, and then leaves the engine.
+    Job(&'a Job),
+    Node(NodeId, &'a NodeSpec, bool),
+    Usage(&'a Tenant, Usage),
+}
+
+/// Where the engine finds jobs that have left it.
+pub trait Archive {
+    fn job(&self, id: JobId) -> Option<Job>;
+    /// The id of a task that has a record of its own.
+    fn task(&self, array: JobId, index: u32) -> Option<JobId>;
+}
+
+/// For a driver that keeps no history.
+pub struct NoArchive;
+
+impl Archive for NoArchive {
+    fn job(&self, _: JobId) -> Option<Job> {
+        None
+    }
+
+    fn task(&self, _: JobId, _: u32) -> Option<JobId> {
+        None
+    }
+}
+
+/// Totals since the cluster began. They are stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counters {
+    /// The highest id given out.
+    pub jobs: u64,
+    pub cycles: u64,
+    pub chains: u64,
+    pub moves: u64,
+    pub preemptions: u64,
+}
+
+/// A job in the engine, with what is derived from it.
+struct Record {
+    job: Job,
+    entry: Entry,
+    /// The fraction of the cluster that its attempt is being charged for.
+    charged: f64,
+    /// When a timer will look at it again.
+    timer: Option<Time>,
+    changed: bool,
+}
+
+pub struct Engine {
+    settings: Arc<Settings>,
+    now: Time,
+    counters: Counters,
+    jobs: BTreeMap<JobId, Box<Record>>,
+
+    policy: Box<dyn Policy>,
+    board: Board,
+    /// What attempts hold at this moment. A launch must fit here as well as on the board.
+    leased: Books,
+    /// Jobs with a promise, in the order made.
+    promised: Vec<JobId>,
+    reserved: Vec<(JobId, Option<Time>)>,
+    pass_due: Option<Time>,
+
+    nodes: nodes::Nodes,
+    arrays: BTreeMap<JobId, arrays::Tasks>,
+    /// Pairs of a job and one that depends on it.
+    watchers: BTreeSet<(JobId, JobId)>,
+    /// The unfinished jobs of each user and name that some singleton has asked about.
+    namesakes: BTreeMap<(Name, Name), BTreeSet<JobId>>,
+    timers: BTreeSet<(Time, JobId)>,
+    /// Jobs to look at again. A list, since a failure may cascade down a long line of dependents.
+    stale: VecDeque<JobId>,
+
+    changed_jobs: Vec<JobId>,
+    effects: Vec<Effect>,
+}
+
+impl Engine {
+    pub fn new(settings: Arc<Settings>, policy: PolicyKind, now: Time) -> Self {
+        Self {
+            board: Board::new(settings.clone()),
+            settings,
+            now,
+            counters: Counters::default(),
+            jobs: BTreeMap::new(),
+            policy: policy.build(),
+            leased: Books::default(),
+            promised: Vec::new(),
+            reserved: Vec::new(),
+            pass_due: None,
+            nodes: nodes::Nodes::default(),
+            arrays: BTreeMap::new(),
+            watchers: BTreeSet::new(),
+            namesakes: BTreeMap::new(),
+            timers: BTreeSet::new(),
+            stale: VecDeque::new(),
+            changed_jobs: Vec::new(),
+            effects: Vec::new(),
+        }
+    }
+
+    /// Moves the clock forward, never back.
+    pub fn advance(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        while let Some(&(due, job)) = self.timers.first()
+            && due <= self.now
+        {
+            self.timers.pop_first();
+            self.stale.push_back(job);
+        }
+        self.settle();
+    }
+
+    /// Runs a pass if one is due, and launches every job whose leases are free.
+    pub fn schedule(&mut self) {
+        if self.pass_due.is_some_and(|due| due <= self.now) {
+            self.pass();
+        }
+        self.launch_promised();
+    }
+
+    /// When the engine next has something to do without being told anything.
+    pub fn next_wake(&self) -> Option<Time> {
+        self.timers.first().map(|&(due, _)| due).into_iter().chain(self.pass_due).min()
+    }
+
+    pub fn take_effects(&mut self) -> std::vec::Drain<'_, Effect> {
+        self.effects.drain(..)
+    }
+
+    /// Reports what has changed since the last call.
+    pub fn take_changes(&mut self, mut store: impl FnMut(Change)) {
+        for node in self.nodes.take_changed() {
+            let node_now = self.board.cluster().node(node);
+            store(Change::Node(node, &node_now.spec, node_now.retired));
+        }
+        let mut changed = std::mem::take(&mut self.changed_jobs);
+        for id in changed.drain(..) {
+            let Some(record) = self.jobs.get_mut(&id) else { continue };
+            record.changed = false;
+            record.job.array.iter_mut().for_each(|array| array.compact());
+            store(Change::Job(&record.job));
+            if record.job.run.is_some() {
+                self.board
+                    .usage_of(&record.entry)
+                    .for_each(|(who, usage)| store(Change::Usage(who, usage)));
+            }
+            if record.job.ending.is_some() {
+                self.evict_record(id);
+            }
+        }
+        self.changed_jobs = changed;
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        self.board.cluster()
+    }
+
+    /// What running attempts leave free.
+    pub fn books(&self) -> &Books {
+        &self.leased
+    }
+
+    pub fn job(&self, id: JobId) -> Option<&Job> {
+        self.jobs.get(&id).map(|record| &record.job)
+    }
+
+    /// The jobs in memory from `first` on, by id.
+    pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Job> {
+        self.jobs.range(first..).map(|(_, record)| &record.job)
+    }
+
+    /// The job's record, marked as changed.
+    fn edit(&mut self, id: JobId) -> Option<&mut Record> {
+        let record = self.jobs.get_mut(&id)?;
+        if !std::mem::replace(&mut record.changed, true) {
+            self.changed_jobs.push(id);
+        }
+        Some(record)
+    }
+
+    fn new_id(&mut self) -> JobId {
+        self.counters.jobs += 1;
+        JobId(self.counters.jobs)
+    }
+
+    fn request_pass(&mut self, after: Span) {
+        let due = self.now + after;
+        self.pass_due = Some(self.pass_due.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    /// Takes a job in and indexes it. It waits in no queue until it is next looked at.
+    fn adopt(&mut self, job: Job, entry: Entry) {
+        let id = job.id;
+        self.index_task(&job);
+        self.index_dependencies(&job);
+        self.jobs
+            .insert(id, Box::new(Record { job, entry, charged: 0.0, timer: None, changed: false }));
+        self.stale.push_back(id);
+    }
+
+    fn evict_record(&mut self, id: JobId) {
+        if let Some(record) = self.jobs.remove(&id) {
+            self.unindex_task(&record.job);
+            self.board.dismiss(&record.entry);
+        }
+    }
+}

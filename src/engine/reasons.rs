@@ -1,0 +1,81 @@
+//! Why a job waits. Worked out when someone asks, so that a pass pays nothing for it.
+
+use std::fmt;
+
+use super::Engine;
+use crate::model::{Job, TaskSet, Time};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum WaitReason {
+    Held,
+    Dependency(String),
+    NotBefore,
+    /// Its array already runs this many tasks.
+    Throttled(u32),
+    /// A limit of its user or account.
+    Limit(String),
+    /// The cluster has shrunk since it was submitted.
+    NeverFits(String),
+    /// Its leases are promised, and their last holders are winding down.
+    Handover,
+    /// It is next on its hardware, and starts by this time if that is known.
+    Reserved(Option<Time>),
+    Resources,
+    /// It would fit, but others go first.
+    Priority,
+}
+
+impl Engine {
+    /// Absent if the job is not waiting. For an array, the reason of its tasks with no record.
+    pub fn wait_reason(&self, job: &Job) -> Option<WaitReason> {
+        let record =
+            self.jobs.get(&job.id).filter(|_| job.ending.is_none() && job.running().is_none())?;
+        let tasks = match &job.array {
+            Some(array) if array.pending.is_empty() => return None,
+            Some(array) => array.pending.clone(),
+            None => TaskSet::from([job.task.map_or(0, |task| task.index)]),
+        };
+        let unmet = job.dependency.as_ref().filter(|d| d.verdict(&tasks, self.now).0.is_empty());
+        let array = self.job(job.reference().id).and_then(|parent| parent.array.as_ref());
+        let throttle = array.and_then(|array| array.throttle);
+        let reserved = self.reserved.iter().find(|(id, _)| *id == job.id);
+        Some(if job.promised.is_some() {
+            WaitReason::Handover
+        } else if job.held {
+            WaitReason::Held
+        } else if let Some(dependency) = unmet {
+            WaitReason::Dependency(dependency.to_string())
+        } else if self.is_deferred(job) {
+            WaitReason::NotBefore
+        } else if let Some(most) = throttle.filter(|_| self.board.queued_count(job.id).is_none()) {
+            WaitReason::Throttled(most)
+        } else if let Some(why) = self.board.never_fits(&record.entry) {
+            WaitReason::NeverFits(why)
+        } else if let Some(limit) = self.board.limit_reached(&record.entry) {
+            WaitReason::Limit(limit)
+        } else if let Some(&(_, start)) = reserved {
+            WaitReason::Reserved(start)
+        } else if self.board.fits_now(record.entry.shape) {
+            WaitReason::Priority
+        } else {
+            WaitReason::Resources
+        })
+    }
+}
+
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Held => write!(f, "held"),
+            Self::Dependency(dependency) => write!(f, "dependency: {dependency}"),
+            Self::NotBefore => write!(f, "not yet eligible"),
+            Self::Throttled(most) => write!(f, "its array runs at most {most} at once"),
+            Self::Limit(limit) => write!(f, "limit: {limit}"),
+            Self::NeverFits(why) => write!(f, "no longer fits the cluster: {why}"),
+            Self::Handover => write!(f, "its resources are being handed over"),
+            Self::Reserved(_) => write!(f, "waiting for resources, with a reservation"),
+            Self::Resources => write!(f, "waiting for resources"),
+            Self::Priority => write!(f, "other jobs have priority"),
+        }
+    }
+}

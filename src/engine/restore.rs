@@ -1,0 +1,69 @@
+//! Rebuilding the engine from what was stored.
+
+use std::sync::Arc;
+
+use super::{Counters, Engine};
+use crate::model::{Invalid, Job, JobId, NodeSpec, Settings, Time, invalid};
+use crate::sched::{End, PolicyKind, Tenant, Usage};
+
+/// The latest of every [`super::Change`], less the jobs that have ended.
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    pub counters: Counters,
+    /// By id, each with whether it is retired.
+    pub nodes: Vec<(NodeSpec, bool)>,
+    /// By id.
+    pub jobs: Vec<Job>,
+    pub usage: Vec<(Tenant, Usage)>,
+}
+
+impl Engine {
+    /// Every node starts down, and every attempt is taken to be running still.
+    pub fn restore(
+        settings: Arc<Settings>,
+        policy: PolicyKind,
+        now: Time,
+        snapshot: Snapshot,
+    ) -> Result<Self, Invalid> {
+        let mut engine = Self::new(settings, policy, now);
+        engine.counters = snapshot.counters;
+        for (spec, retired) in snapshot.nodes {
+            engine.define(spec, retired);
+        }
+        engine.nodes.take_changed();
+        for (tenant, usage) in snapshot.usage {
+            engine.board.restore_usage(now, tenant, usage);
+        }
+        for job in snapshot.jobs {
+            let (id, entry) = (job.id, engine.board.enter(&job));
+            engine.adopt(job, entry);
+            engine
+                .restore_leases(id)
+                .ok_or_else(|| invalid!("job {id} holds leases that its nodes do not have free"))?;
+        }
+        engine.settle();
+        Ok(engine)
+    }
+
+    fn restore_leases(&mut self, id: JobId) -> Option<()> {
+        let record = self.jobs.get(&id)?;
+        let (job, cluster) = (&record.job, self.board.cluster());
+        let run = job.running();
+        if run.is_some_and(|run| !self.leased.nodes_cover(cluster, &run.allocation)) {
+            return None;
+        }
+        let (leases, since) = match (&job.promised, run) {
+            (Some(leases), _) => (Some(&**leases), self.now),
+            (None, Some(run)) if !run.off_board => (Some(&run.allocation), run.started),
+            _ => (None, self.now),
+        };
+        if let Some(leases) = leases {
+            self.board.books().nodes_cover(cluster, leases).then_some(())?;
+            let end = End::after(since, job.estimate_left());
+            self.board.hold(self.board.holder_for(record.entry, leases.clone(), since, end));
+        }
+        self.promised.extend(job.promised.is_some().then_some(id));
+        self.book_attempt(id);
+        Some(())
+    }
+}

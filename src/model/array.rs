@@ -1,0 +1,162 @@
+//! Job arrays. An array stays one record, and a task gets its own only when it needs one.
+
+use std::fmt::Write;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Invalid, JobState, invalid, quoted};
+
+/// A set of task indices.
+pub type TaskSet = roaring::RoaringBitmap;
+
+const MAX_TASKS: u64 = 1_000_000;
+const MAX_INDEX: u32 = 10_000_000;
+
+/// `--array`: `0-15:4`, `1,3,7`, `1-100%5`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ArraySpec {
+    pub tasks: TaskSet,
+    /// The most tasks that run at once.
+    pub throttle: Option<u32>,
+}
+
+/// An array's progress.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Array {
+    pub all: TaskSet,
+    pub throttle: Option<u32>,
+    /// Waiting, with no record of their own.
+    pub pending: TaskSet,
+    /// Cancelled before they had a record of their own.
+    pub dropped: TaskSet,
+    pub started: TaskSet,
+    /// How the tasks with records ended.
+    pub succeeded: TaskSet,
+    pub cancelled: TaskSet,
+    pub failed: TaskSet,
+}
+
+impl Array {
+    pub fn new(spec: ArraySpec) -> Self {
+        Self {
+            all: spec.tasks.clone(),
+            pending: spec.tasks,
+            throttle: spec.throttle,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_done(&self) -> bool {
+        let ended = [&self.succeeded, &self.failed, &self.cancelled, &self.dropped];
+        ended.iter().map(|set| set.len()).sum::<u64>() == self.all.len()
+    }
+
+    /// The tasks that ended without completing.
+    pub fn unsuccessful(&self) -> TaskSet {
+        &self.failed | &self.cancelled | &self.dropped
+    }
+
+    pub fn record_end(&mut self, index: u32, state: JobState) {
+        match state {
+            JobState::Completed => self.succeeded.insert(index),
+            JobState::Cancelled => self.cancelled.insert(index),
+            _ => self.failed.insert(index),
+        };
+    }
+
+    /// A task that had ended is to run again.
+    pub fn forget_end(&mut self, index: u32) {
+        for set in [&mut self.succeeded, &mut self.cancelled, &mut self.failed] {
+            set.remove(index);
+        }
+    }
+
+    /// Run-length encodes the sets, which keeps the stored record small.
+    pub fn compact(&mut self) {
+        let Self { pending, dropped, cancelled, started, succeeded, failed, .. } = self;
+        for set in [pending, dropped, cancelled, started, succeeded, failed] {
+            set.optimize();
+        }
+    }
+}
+
+impl FromStr for ArraySpec {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let refuse = |why: &str| invalid!("{} is not an array: {why}", quoted(text));
+        let malformed =
+            || refuse("use indices and rising ranges, as in 1,3,7 or 0-15:4 or 1-100%5");
+        let number = |digits: &str| digits.trim().parse::<u32>().map_err(|_| malformed());
+
+        let body = text.trim().trim_start_matches('[').trim_end_matches(']');
+        let (ranges, throttle) = body.split_once('%').unwrap_or((body, "0"));
+        let (mut tasks, mut named) = (TaskSet::new(), 0);
+        for part in ranges.split(',') {
+            let (range, step) = part.split_once(':').unwrap_or((part, "1"));
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            let (first, last, step) = (number(first)?, number(last)?, number(step)?);
+            if first > last || step == 0 {
+                return Err(malformed());
+            }
+            named += u64::from((last - first) / step) + 1;
+            if named > MAX_TASKS || last > MAX_INDEX {
+                return Err(refuse(&format!(
+                    "use at most {MAX_TASKS} tasks, with indices up to {MAX_INDEX}"
+                )));
+            }
+            if step == 1 {
+                tasks.insert_range(first..=last);
+            } else {
+                tasks.extend((first..=last).step_by(step as usize));
+            }
+        }
+        tasks.optimize();
+        Ok(Self { tasks, throttle: Some(number(throttle)?).filter(|&most| most > 0) })
+    }
+}
+
+/// Writes a set the way `--array` reads it.
+pub fn format_tasks(tasks: &TaskSet) -> String {
+    let mut text = String::new();
+    let mut indices = tasks.iter().peekable();
+    while let Some(first) = indices.next() {
+        // A stepped range is worth writing from three terms on.
+        let step = indices.peek().map(|next| next - first);
+        let step = step.filter(|&step| step == 1 || tasks.contains(first + 2 * step));
+        let mut last = first;
+        while let Some(next) = indices.next_if(|&next| Some(next - last) == step) {
+            last = next;
+        }
+        text.push_str(if text.is_empty() { "" } else { "," });
+        let _ = match step {
+            _ if last == first => write!(text, "{first}"),
+            Some(step) if step > 1 => write!(text, "{first}-{last}:{step}"),
+            _ => write!(text, "{first}-{last}"),
+        };
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_lists_steps_and_a_throttle_are_read() {
+        let spec: ArraySpec = "7,0-9:4,20-22,7%2".parse().unwrap();
+        assert_eq!(spec.tasks.iter().collect::<Vec<_>>(), [0, 4, 7, 8, 20, 21, 22]);
+        assert_eq!(spec.throttle, Some(2));
+        for bad in ["", "5-1", "1-5:0", "-1", "a", "1-3%x", "0-1000000", "0-4000000000:9999"] {
+            assert!(bad.parse::<ArraySpec>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_set_is_written_as_it_is_read() {
+        for text in ["5", "1-3,7,10-12", "0-999998:2", "1,3", "1,4-5"] {
+            assert_eq!(format_tasks(&text.parse::<ArraySpec>().unwrap().tasks), text);
+        }
+    }
+}

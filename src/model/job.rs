@@ -1,0 +1,260 @@
+//! A job's record.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Allocation, Array, AttemptId, Dependency, JobId, JobRef, Label, Name, NodeId, Program, Rank,
+    Request, Satisfaction, Span, Time,
+};
+
+/// What was submitted. The tasks of an array share one.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub name: Name,
+    pub user: Name,
+    pub account: Option<Name>,
+    /// Absent for the default class.
+    pub qos: Option<Label>,
+    pub request: Arc<Request>,
+    pub limit: Option<Span>,
+    /// What the scheduler plans with in place of the limit. Only a replay knows it.
+    pub estimate: Option<Span>,
+    pub deadline: Option<Time>,
+    pub not_before: Option<Time>,
+    /// It checkpoints on its signal, so it may be moved to hardware that it prefers.
+    pub movable: bool,
+    /// Run it again if its node fails.
+    pub requeue: bool,
+    /// Absent in a replay.
+    pub program: Option<Box<Program>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum JobState {
+    Pending,
+    Running,
+    Completed,
+    Failed,
+    Cancelled,
+    Timeout,
+    NodeFail,
+}
+
+/// How an attempt's main process ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Code(i32),
+    Signal(i32),
+    /// It never ran, for this reason.
+    NotStarted(String),
+    /// Nobody saw it end, for this reason.
+    Lost(String),
+}
+
+/// Why the supervisor signalled an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Interruption {
+    TimeLimit,
+    /// The controller asked.
+    Stop,
+}
+
+/// A node's report that an attempt and all its descendants are gone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub status: Status,
+    pub interruption: Option<Interruption>,
+    pub at: Time,
+}
+
+/// Why the controller asked an attempt to stop, which decides what becomes of the job.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum StopCause {
+    Cancel { by: Name },
+    Requeue,
+    Preempt,
+    Move,
+}
+
+/// An attempt: the current one, or the last.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub allocation: Allocation,
+    pub started: Time,
+    /// The worst rank among its units.
+    pub rank: Rank,
+    pub satisfaction: Satisfaction,
+    pub stop: Option<StopCause>,
+    /// The scheduler has already given its leases to whoever comes next.
+    pub off_board: bool,
+    /// The job's leases are held until this is set.
+    pub ended: Option<Time>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    pub state: JobState,
+    pub at: Time,
+    pub status: Option<Status>,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskOf {
+    pub array: JobId,
+    pub index: u32,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TradeKind {
+    /// Jobs exchanged what they held or had first claim on.
+    Cycle,
+    /// A free resource set off a line of handovers.
+    Chain,
+}
+
+/// One job's part in a trade.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TradeStep {
+    pub job: JobRef,
+    /// What it gave up, if anything.
+    pub from: Option<String>,
+    pub to: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trade {
+    pub number: u64,
+    pub kind: TradeKind,
+    pub steps: Vec<TradeStep>,
+}
+
+/// A job, an array, or a task that has left its array.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    pub spec: Arc<JobSpec>,
+    pub submitted: Time,
+    pub task: Option<TaskOf>,
+    pub array: Option<Box<Array>>,
+    pub dependency: Option<Box<Dependency>>,
+    pub held: bool,
+    /// Since when nothing but the scheduler has kept it waiting.
+    pub eligible: Option<Time>,
+    /// Leases that are its own as soon as their last holders have gone.
+    pub promised: Option<Box<Allocation>>,
+    pub run: Option<Run>,
+    pub attempts: u32,
+    pub first_start: Option<Time>,
+    /// Time run in attempts that have ended.
+    pub ran: Span,
+    /// How much of its limit earlier attempts used, less the cost of its moves.
+    pub spent: Span,
+    pub moves: u32,
+    /// The last trade that it took part in.
+    pub trade: Option<Arc<Trade>>,
+    pub ending: Option<Ending>,
+}
+
+impl Job {
+    pub fn new(id: JobId, spec: Arc<JobSpec>, submitted: Time) -> Self {
+        Self {
+            id,
+            spec,
+            submitted,
+            task: None,
+            array: None,
+            dependency: None,
+            held: false,
+            eligible: None,
+            promised: None,
+            run: None,
+            attempts: 0,
+            first_start: None,
+            ran: Span::ZERO,
+            spent: Span::ZERO,
+            moves: 0,
+            trade: None,
+            ending: None,
+        }
+    }
+
+    /// How users name it.
+    pub fn reference(&self) -> JobRef {
+        self.task.map_or(self.id.into(), |task| JobRef { id: task.array, task: Some(task.index) })
+    }
+
+    /// The attempt that holds leases now.
+    pub fn running(&self) -> Option<&Run> {
+        self.run.as_ref().filter(|run| run.ended.is_none())
+    }
+
+    /// The latest attempt.
+    pub fn attempt(&self) -> AttemptId {
+        AttemptId { job: self.id, number: self.attempts }
+    }
+
+    /// Where its script is running.
+    pub fn head_node(&self) -> Option<NodeId> {
+        Some(self.running()?.allocation.first()?.node)
+    }
+
+    /// The limit of the current or next attempt.
+    pub fn limit_left(&self) -> Option<Span> {
+        self.spec.limit.map(|limit| self.less_spent(limit))
+    }
+
+    /// How long the scheduler expects the current or next attempt to take, at most.
+    pub fn estimate_left(&self) -> Option<Span> {
+        let whole = [self.spec.estimate, self.spec.limit].into_iter().flatten().min();
+        whole.map(|whole| self.less_spent(whole))
+    }
+
+    fn less_spent(&self, whole: Span) -> Span {
+        (whole - self.spent).max(Span::ZERO)
+    }
+
+    pub fn state(&self) -> JobState {
+        match (&self.ending, &self.array) {
+            (Some(ending), _) => ending.state,
+            (None, Some(array)) if !array.started.is_empty() => JobState::Running,
+            _ if self.running().is_some() => JobState::Running,
+            _ => JobState::Pending,
+        }
+    }
+}
+
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Pending => "PENDING",
+            Self::Running => "RUNNING",
+            Self::Completed => "COMPLETED",
+            Self::Failed => "FAILED",
+            Self::Cancelled => "CANCELLED",
+            Self::Timeout => "TIMEOUT",
+            Self::NodeFail => "NODE_FAIL",
+        })
+    }
+}
+
+impl fmt::Display for Trade {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            TradeKind::Cycle => "cycle",
+            TradeKind::Chain => "chain",
+        };
+        write!(f, "{kind} {}", self.number)?;
+        for (at, TradeStep { job, from, to }) in self.steps.iter().enumerate() {
+            write!(f, "{} job {job} ", if at == 0 { ':' } else { ';' })?;
+            match from {
+                Some(from) => write!(f, "gave up {from} for {to}")?,
+                None => write!(f, "got {to}")?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+//! What a job holds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::{Cores, Gpus, Label, Memory, NodeId};
+
+/// All or part of one card.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuShare {
+    /// Index into the node's cards.
+    pub card: u16,
+    pub thousandths: u16,
+    /// Kept here so that history still reads true after the node has changed.
+    pub kind: Label,
+}
+
+/// Exactly what a job holds on one node.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    pub node: NodeId,
+    pub cores: Cores,
+    pub local_memory: Memory,
+    pub pool_memory: Memory,
+    pub gpus: Vec<GpuShare>,
+    pub devices: Vec<(Label, u32)>,
+}
+
+/// A job's leases, one per node, granted all together. Its script runs on the first.
+pub type Allocation = SmallVec<[Lease; 1]>;
+
+impl GpuShare {
+    pub fn amount(&self) -> Gpus {
+        Gpus(self.thousandths.into())
+    }
+}
+
+impl Lease {
+    pub fn gpu_total(&self) -> Gpus {
+        self.gpus.iter().map(GpuShare::amount).sum()
+    }
+}
+
+/// How much of each GPU type the leases hold.
+fn gpus_by_type(leases: &[Lease]) -> BTreeMap<&Label, Gpus> {
+    let mut totals = BTreeMap::new();
+    for share in leases.iter().flat_map(|lease| &lease.gpus) {
+        *totals.entry(&share.kind).or_default() += share.amount();
+    }
+    totals
+}
+
+/// Reads as `cloud:1+edge:2` or `t4:0.46`.
+pub fn describe_gpus(leases: &[Lease]) -> String {
+    let parts: Vec<_> =
+        gpus_by_type(leases).iter().map(|(kind, n)| format!("{kind}:{n}")).collect();
+    parts.join("+")
+}

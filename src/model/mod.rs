@@ -1,0 +1,39 @@
+//! The vocabulary: quantities, requests, nodes, leases, jobs and settings. No behaviour beyond
+//! parsing and arithmetic lives here.
+//!
+//! Types that derive `Serialize` are stored. Their field and variant names are the on-disk format,
+//! so a new field needs `#[serde(default)]` and a renamed one needs `#[serde(rename)]`.
+
+mod array;
+mod dependency;
+mod hostlist;
+mod ids;
+mod job;
+mod lease;
+mod node;
+mod program;
+mod ranking;
+mod request;
+mod settings;
+mod text;
+mod time;
+mod units;
+
+pub use array::{Array, ArraySpec, TaskSet, format_tasks};
+pub use dependency::{Condition, Dependency, Progress, Trigger};
+pub use hostlist::expand_hosts;
+pub use ids::{AttemptId, JobId, JobRef, NodeId};
+pub use job::{
+    Ending, Exit, Interruption, Job, JobSpec, JobState, Run, Status, StopCause, TaskOf, Trade,
+    TradeKind, TradeStep,
+};
+pub use lease::{Allocation, GpuShare, Lease, describe_gpus};
+pub use node::{Gpu, MAX_NODES, NodeDecl, NodeSpec};
+pub use program::{Digest, Program, SignalSpec};
+pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
+pub use request::{Request, parse_device, parse_gpu_request};
+pub use settings::{Account, Caller, Limits, Members, QosClass, QosId, Settings};
+pub(crate) use text::invalid;
+pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
+pub use time::{Span, Time};
+pub use units::{Cores, Gpus, Memory, scale_decimal};

@@ -1,0 +1,93 @@
+//! What a job asks for.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Ranking, invalid, quoted};
+
+/// The resources that a job wants. Amounts are per node.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Request {
+    pub nodes: u32,
+    pub tasks_per_node: u32,
+    /// If absent: a core per task, or the GPUs' share of the node's cores.
+    pub cores: Option<Cores>,
+    /// If absent: the cores' share of the node's memory.
+    pub memory: Option<Memory>,
+    pub gpus: Gpus,
+    pub gpu_type: Option<Label>,
+    /// Whether the GPUs may be of several types.
+    pub mix_gpus: bool,
+    pub devices: BTreeMap<Label, u32>,
+    pub constraint: Constraint,
+    pub prefer: Ranking,
+    /// Whether memory may come from the node's pool.
+    pub pool_memory: bool,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            nodes: 1,
+            tasks_per_node: 1,
+            cores: None,
+            memory: None,
+            gpus: Gpus::ZERO,
+            gpu_type: None,
+            mix_gpus: false,
+            devices: BTreeMap::new(),
+            constraint: Constraint::default(),
+            prefer: Ranking::default(),
+            pool_memory: true,
+        }
+    }
+}
+
+impl Request {
+    const MAX_TASKS_PER_NODE: u32 = 65_536;
+    pub const MAX_DEVICE_KINDS: usize = 32;
+
+    /// Refuses what makes no sense on any cluster.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        if !(1..=MAX_NODES).contains(&(self.nodes as usize)) {
+            return Err(invalid!("a job cannot have {} nodes: use 1 to {MAX_NODES}", self.nodes));
+        }
+        if !(1..=Self::MAX_TASKS_PER_NODE).contains(&self.tasks_per_node) {
+            let (tasks, most) = (self.tasks_per_node, Self::MAX_TASKS_PER_NODE);
+            return Err(invalid!("a job cannot have {tasks} tasks per node: use 1 to {most}"));
+        }
+        if self.gpus > Gpus::ONE && Gpus::whole(self.gpus.cards()) != self.gpus {
+            return Err(invalid!(
+                "{} GPUs would split a share over cards: ask for whole GPUs, or for less than one",
+                self.gpus
+            ));
+        }
+        if self.devices.len() > Self::MAX_DEVICE_KINDS {
+            return Err(invalid!("ask for at most {} kinds of device", Self::MAX_DEVICE_KINDS));
+        }
+        Ok(())
+    }
+
+    /// The GPUs of all its nodes.
+    pub fn total_gpus(&self) -> Gpus {
+        self.gpus * self.nodes
+    }
+}
+
+/// Reads `[TYPE:]N`.
+pub fn parse_gpu_request(text: &str) -> Result<(Option<Label>, Gpus), Invalid> {
+    match text.rsplit_once(':') {
+        Some((kind, count)) => Ok((Some(kind.parse()?), count.parse()?)),
+        None => Ok((None, text.parse()?)),
+    }
+}
+
+/// Reads `NAME[:N]`.
+pub fn parse_device(text: &str) -> Result<(Label, u32), Invalid> {
+    let (name, count) = text.split_once(':').unwrap_or((text, "1"));
+    match count.trim().parse() {
+        Ok(count) if count > 0 => Ok((name.parse()?, count)),
+        _ => Err(invalid!("{} is not a device request: use NAME:N, as in sdr:1", quoted(text))),
+    }
+}

@@ -1,0 +1,168 @@
+//! The administrator's choices, and who is asking.
+
+use std::collections::BTreeMap;
+
+use super::{Cores, Gpus, Label, Memory, Name, Ranking, Satisfaction, Span};
+
+/// Who makes a request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Caller {
+    pub user: Name,
+    pub groups: Vec<Name>,
+    pub admin: bool,
+}
+
+/// Users, named one by one or by Unix group.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Members {
+    pub users: Vec<Name>,
+    pub groups: Vec<Name>,
+}
+
+impl Members {
+    pub fn include(&self, caller: &Caller) -> bool {
+        self.users.contains(&caller.user) || caller.groups.iter().any(|g| self.groups.contains(g))
+    }
+}
+
+/// The most that a user or an account may run at once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub jobs: Option<u32>,
+    pub gpus: Option<Gpus>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Account {
+    pub members: Members,
+    pub limits: Limits,
+}
+
+/// A class's place in [`Settings::classes`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct QosId(pub u8);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct QosClass {
+    pub name: Label,
+    pub weight: f64,
+    /// A job's deadline is this many times its limit after it became eligible.
+    pub deadline_factor: f64,
+    /// Lateness over which utility falls to 1/e.
+    pub decay: Span,
+    /// The ranking of jobs that give none.
+    pub prefer: Ranking,
+    /// Whether everyone may use it. If not: administrators, `members` and `accounts`.
+    pub open: bool,
+    pub members: Members,
+    pub accounts: Vec<Name>,
+}
+
+impl QosClass {
+    /// Equations 2 and 3 of the TTCC paper.
+    pub fn utility(&self, late: Span, satisfaction: Satisfaction) -> f64 {
+        let decay = libm::exp(-late.max(Span::ZERO).seconds() / self.decay.seconds());
+        self.weight * decay * satisfaction.as_f64()
+    }
+}
+
+/// The cluster file, less its nodes. `docs/cluster-file.md` explains each setting.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Settings {
+    pub max_wait: Span,
+    pub kill_wait: Span,
+    pub assumed_time: Span,
+    pub default_time: Option<Span>,
+    pub max_time: Option<Span>,
+    pub default_mem_per_cpu: Option<Memory>,
+    pub default_cpus_per_gpu: Option<Cores>,
+    pub migration: bool,
+    pub move_cost: Span,
+    pub move_interval: Span,
+    pub max_chain: usize,
+    pub batch_window: Span,
+    pub fair_share_weight: f64,
+    pub fair_share_half_life: Span,
+    pub admins: Vec<Name>,
+    /// Gold, silver and bronze, then any others.
+    pub classes: Vec<QosClass>,
+    pub accounts: BTreeMap<Name, Account>,
+    /// For every user who is not in `users`.
+    pub user_limits: Limits,
+    pub users: BTreeMap<Name, Limits>,
+    pub pools: BTreeMap<Name, Memory>,
+}
+
+impl Settings {
+    pub const DEFAULT_CLASS: QosId = QosId(1);
+
+    pub fn class(&self, id: QosId) -> &QosClass {
+        &self.classes[usize::from(id.0)]
+    }
+
+    pub fn find_class(&self, name: &str) -> Option<QosId> {
+        self.classes.iter().position(|class| &*class.name == name).map(|at| QosId(at as u8))
+    }
+
+    /// The class called `name`, or the default if the cluster file no longer has it.
+    pub fn class_or_default(&self, name: Option<&Label>) -> QosId {
+        name.and_then(|name| self.find_class(name)).unwrap_or(Self::DEFAULT_CLASS)
+    }
+
+    /// Whether a caller's Unix groups can matter.
+    pub fn names_groups(&self) -> bool {
+        let of_accounts = self.accounts.values().map(|account| &account.members);
+        let mut members = of_accounts.chain(self.classes.iter().map(|class| &class.members));
+        members.any(|members| !members.groups.is_empty())
+    }
+
+    pub fn limits_of_user(&self, user: &str) -> Limits {
+        self.users.get(user).copied().unwrap_or(self.user_limits)
+    }
+
+    pub fn limits_of_account(&self, account: &str) -> Limits {
+        self.accounts.get(account).map(|account| account.limits).unwrap_or_default()
+    }
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        // Table I of the TTCC paper.
+        let class = |name, weight, deadline_factor, decay_minutes| QosClass {
+            name: Label::literal(name),
+            weight,
+            deadline_factor,
+            decay: Span::minutes(decay_minutes),
+            prefer: Ranking::default(),
+            open: name != "gold",
+            members: Members::default(),
+            accounts: Vec::new(),
+        };
+        Self {
+            max_wait: Span::hours(24),
+            kill_wait: Span::secs(30),
+            assumed_time: Span::hours(1),
+            default_time: None,
+            max_time: None,
+            default_mem_per_cpu: None,
+            default_cpus_per_gpu: None,
+            migration: true,
+            move_cost: Span::minutes(1),
+            move_interval: Span::minutes(10),
+            max_chain: 4,
+            batch_window: Span::ZERO,
+            fair_share_weight: 6.0,
+            fair_share_half_life: Span::hours(24),
+            admins: Vec::new(),
+            classes: vec![
+                class("gold", 3.0, 1.0, 60),
+                class("silver", 2.0, 1.5, 90),
+                class("bronze", 1.0, 3.0, 180),
+            ],
+            accounts: BTreeMap::new(),
+            user_limits: Limits::default(),
+            users: BTreeMap::new(),
+            pools: BTreeMap::new(),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Stands in for the users and the agents: submits the trace's jobs, and ends each attempt when
+//! its work is done. Only this file knows how long a job really takes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+
+use super::{Estimates, Report, Scenario};
+use crate::controller::VirtualWorld;
+use crate::engine::{Effect, Engine, NoArchive, Submission};
+use crate::model::{
+    AttemptId, Caller, Exit, Interruption, Job, JobId, JobSpec, Name, Span, Status, StopCause, Time,
+};
+use crate::sched::PolicyKind;
+use crate::stats::{Finished, Outcome, Summary};
+use crate::trace::TraceJob;
+
+const SIGTERM: i32 = nix::sys::signal::Signal::SIGTERM as i32;
+/// Rejections beyond this many distinct reasons are counted together.
+const MAX_REASONS: usize = 8;
+
+/// The work of one job of the engine.
+#[derive(Clone, Copy)]
+struct Work {
+    /// Its place in the trace. Absent for a job submitted by hand to a served replay.
+    row: Option<u32>,
+    /// Absent until it is launched.
+    left: Option<Span>,
+    outruns_limit: bool,
+}
+
+const UNSTARTED: Work = Work { row: None, left: None, outruns_limit: false };
+
+#[derive(Clone)]
+pub struct World {
+    scenario: Scenario,
+    keep_leases: bool,
+    /// Rows still to be submitted, the next one last.
+    arrivals: Vec<u32>,
+    /// When each attempt ends, and whether that is because it was told to.
+    exits: BinaryHeap<Reverse<(Time, AttemptId, bool)>>,
+    /// By job id.
+    work: Vec<Work>,
+    outcomes: Vec<Outcome>,
+    rejections: BTreeMap<String, u64>,
+    done: u64,
+    /// Whose jobs they are if the trace does not say.
+    nobody: Name,
+}
+
+impl World {
+    pub fn new(scenario: Scenario, keep_leases: bool) -> Self {
+        let jobs = &scenario.trace.jobs;
+        let mut arrivals: Vec<_> = (0..jobs.len() as u32).collect();
+        arrivals.sort_by_key(|&row| jobs[row as usize].submit);
+        arrivals.reverse();
+        Self {
+            keep_leases,
+            arrivals,
+            exits: BinaryHeap::new(),
+            work: Vec::with_capacity(jobs.len() + 1),
+            outcomes: vec![Outcome::Open; jobs.len()],
+            rejections: BTreeMap::new(),
+            done: 0,
+            nobody: "trace".into(),
+            scenario,
+        }
+    }
+
+    /// How many of the trace's jobs have ended or been rejected.
+    pub fn done(&self) -> u64 {
+        self.done
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.done == self.scenario.trace.jobs.len() as u64
+    }
+
+    pub fn report(self, policy: PolicyKind, engine: &Engine) -> Report {
+        let Scenario { trace, nodes, .. } = &self.scenario;
+        Report {
+            summary: Summary::of(policy.name(), trace, &self.outcomes, nodes, engine.counters()),
+            outcomes: self.outcomes,
+            rejections: self.rejections,
+            node_names: nodes.iter().map(|node| node.name.clone()).collect(),
+        }
+    }
+
+    fn row(&self, row: u32) -> &TraceJob {
+        &self.scenario.trace.jobs[row as usize]
+    }
+
+    fn work(&mut self, job: JobId) -> &mut Work {
+        let at = job.0 as usize;
+        self.work.resize(self.work.len().max(at + 1), UNSTARTED);
+        &mut self.work[at]
+    }
+
+    fn submit(&mut self, row: u32, engine: &mut Engine) {
+        let job = self.row(row);
+        let user = job.user.as_ref().unwrap_or(&self.nobody).clone();
+        let caller = Caller { user: user.clone(), groups: Vec::new(), admin: true };
+        let spec = JobSpec {
+            name: job.id.clone(),
+            user,
+            account: job.account.clone(),
+            qos: job.qos.clone(),
+            request: job.request.clone(),
+            limit: job.limit,
+            estimate: (self.scenario.estimates == Estimates::Exact).then_some(job.runtime),
+            deadline: job.deadline,
+            not_before: job.eligible,
+            movable: job.movable,
+            requeue: false,
+            program: None,
+        };
+        let submission = Submission { spec, hold: false, array: None, dependency: None };
+        match engine.submit(&caller, submission, &NoArchive) {
+            Ok(id) => self.work(id).row = Some(row),
+            Err(refusal) => {
+                let reason = refusal.to_string();
+                let listed =
+                    self.rejections.len() < MAX_REASONS || self.rejections.contains_key(&reason);
+                *self
+                    .rejections
+                    .entry(if listed { reason } else { "various other reasons".into() })
+                    .or_default() += 1;
+                self.outcomes[row as usize] = Outcome::Rejected;
+                self.done += 1;
+            }
+        }
+    }
+
+    fn launch(&mut self, attempt: AttemptId, limit: Option<Span>, now: Time) {
+        let mut work = *self.work(attempt.job);
+        if work.left.is_none() {
+            // A job with no row has no runtime, so it takes all the time that it asked for.
+            let asked = limit.unwrap_or(self.scenario.settings.assumed_time);
+            let runtime = work.row.map_or(asked, |row| self.row(row).runtime);
+            work.outruns_limit = limit.is_some_and(|limit| runtime > limit);
+            work.left = Some(if work.outruns_limit { asked } else { runtime });
+            *self.work(attempt.job) = work;
+        }
+        self.exits.push(Reverse((now + work.left.unwrap_or_default(), attempt, false)));
+    }
+
+    /// A stop takes no time. A preempted job keeps its progress for free, as in the TTCC paper; a
+    /// moved one keeps it at the cost of a move.
+    fn stop(&mut self, attempt: AttemptId, engine: &Engine) {
+        let Some(run) = engine.job(attempt.job).and_then(Job::running) else { return };
+        let (ran, cost) = (engine.now() - run.started, engine.settings().move_cost);
+        let work = self.work(attempt.job);
+        work.left = match run.stop {
+            Some(StopCause::Move) => work.left.map(|left| left - ran + cost),
+            Some(StopCause::Preempt) => work.left.map(|left| left - ran),
+            _ => None,
+        };
+        self.exits.push(Reverse((engine.now(), attempt, true)));
+    }
+
+    fn utility(&self, job: &Job, row: &TraceJob, finish: Time) -> f64 {
+        let settings = &self.scenario.settings;
+        let class = settings.class(settings.class_or_default(row.qos.as_ref()));
+        let allowed = row.limit.unwrap_or(row.runtime).scaled(class.deadline_factor);
+        let deadline =
+            row.deadline.unwrap_or(row.eligible.unwrap_or(row.submit).max(row.submit) + allowed);
+        job.run.as_ref().map_or(0.0, |run| class.utility(finish - deadline, run.satisfaction))
+    }
+}
+
+impl VirtualWorld for World {
+    fn next_event(&self) -> Option<Time> {
+        let arrival = self.arrivals.last().map(|&row| self.row(row).submit);
+        self.exits.peek().map(|exit| exit.0.0).into_iter().chain(arrival).min()
+    }
+
+    /// Completions come before arrivals.
+    fn feed(&mut self, engine: &mut Engine) {
+        while let Some(&Reverse((at, attempt, stopped))) = self.exits.peek()
+            && at <= engine.now()
+        {
+            self.exits.pop();
+            let timed_out = self.work(attempt.job).outruns_limit.then_some(Interruption::TimeLimit);
+            let interruption = if stopped { Some(Interruption::Stop) } else { timed_out };
+            let status =
+                if interruption.is_some() { Status::Signal(SIGTERM) } else { Status::Code(0) };
+            engine.exited(attempt, Exit { status, interruption, at });
+        }
+        while let Some(&row) = self.arrivals.last()
+            && self.row(row).submit <= engine.now()
+        {
+            self.arrivals.pop();
+            self.submit(row, engine);
+        }
+    }
+
+    fn observe(&mut self, job: &Job) {
+        let Some(ending) = &job.ending else { return };
+        let work = self.work(job.id);
+        work.left = None;
+        let Some(row) = work.row else { return };
+        let finished = Finished {
+            state: ending.state,
+            start: job.first_start,
+            finish: ending.at,
+            worked: job.ran.min(self.row(row).runtime),
+            utility: self.utility(job, self.row(row), ending.at),
+            leases: job
+                .run
+                .as_ref()
+                .filter(|_| self.keep_leases)
+                .map(|run| Box::new(run.allocation.clone())),
+        };
+        let before = std::mem::replace(&mut self.outcomes[row as usize], Outcome::Ended(finished));
+        self.done += u64::from(before == Outcome::Open);
+    }
+
+    fn carry_out(&mut self, effect: &Effect, engine: &Engine) {
+        match *effect {
+            Effect::Launch { attempt, limit, .. } => self.launch(attempt, limit, engine.now()),
+            Effect::Stop { attempt, .. } => self.stop(attempt, engine),
+            Effect::Traded(ref trade) => tracing::debug!("at {}s, {trade}", engine.now().seconds()),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! `--jobs-out`: one CSV row for each job of a trace.
+
+use std::borrow::Cow;
+use std::io::Write;
+
+use crate::model::{Lease, Memory, Time, describe_gpus, printable};
+use crate::replay::Report;
+use crate::stats::Outcome;
+use crate::trace::Trace;
+
+const HEADER: [&str; 10] = [
+    "job_id",
+    "state",
+    "submit",
+    "start",
+    "finish",
+    "nodes",
+    "gpus",
+    "local_memory",
+    "pool_memory",
+    "utility",
+];
+
+pub fn write_jobs(trace: &Trace, report: &Report, out: impl Write) -> csv::Result<()> {
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(HEADER)?;
+    let time = |time: Time| format!("{:.3}", time.seconds());
+    for (job, outcome) in trace.jobs.iter().zip(&report.outcomes) {
+        let mut row = HEADER.map(|_| String::new());
+        row[0] = inert(&job.id).into();
+        match outcome {
+            Outcome::Open => (row[1], row[2]) = ("PENDING".into(), time(job.submit)),
+            Outcome::Rejected => row[1] = "REJECTED".into(),
+            Outcome::Ended(ended) => {
+                let leases: &[Lease] = ended.leases.as_deref().map_or(&[], |leases| leases);
+                let nodes: Vec<_> =
+                    leases.iter().map(|lease| &*report.node_names[lease.node.index()]).collect();
+                let total = |part: fn(&Lease) -> Memory| {
+                    leases.iter().map(part).sum::<Memory>().0.to_string()
+                };
+                row = [
+                    inert(&job.id).into(),
+                    ended.state.to_string(),
+                    time(job.submit),
+                    ended.start.map(time).unwrap_or_default(),
+                    time(ended.finish),
+                    nodes.join("+"),
+                    describe_gpus(leases),
+                    total(|lease| lease.local_memory),
+                    total(|lease| lease.pool_memory),
+                    format!("{:.6}", ended.utility),
+                ];
+            }
+        }
+        writer.write_record(&row)?;
+    }
+    Ok(writer.flush()?)
+}
+
+/// Text that a spreadsheet will not take for a formula, nor a terminal for a command.
+fn inert(text: &str) -> Cow<'_, str> {
+    let formula = text.starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
+    if formula { format!("'{}", printable(text)).into() } else { printable(text) }
+}

@@ -1,0 +1,163 @@
+//! The one client, which every command uses.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use tokio::net::UnixStream;
+use tonic::transport::Channel;
+use tonic::{Code, Response, Status, Streaming};
+
+use super::dial;
+use super::proto::{self, scheduler_client::SchedulerClient};
+use crate::config::{paths, shown};
+use crate::model::{JobRef, Span, printable};
+
+/// How long a request that is safe to repeat waits for a controller that went away under it.
+const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_EVERY: Duration = Duration::from_millis(100);
+const MAX_REPLY_BYTES: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error(
+        "no controller is running at {0}: start one with `ttccd`, or name its socket with \
+         --server or TTCC_SERVER"
+    )]
+    NoController(String),
+    #[error(
+        "cannot connect to {0}: {1}; check --server and TTCC_SERVER, and the socket's permissions"
+    )]
+    Unreachable(String, io::Error),
+    #[error(
+        "the controller at {0} went away before it answered: start `ttccd` again, then check `ttctl queue --all`"
+    )]
+    Interrupted(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+type Stub = SchedulerClient<Channel>;
+
+pub struct Client {
+    stub: Stub,
+    socket: PathBuf,
+}
+
+/// Whether the status comes from the connection, and not from the controller.
+fn is_interruption(status: &Status) -> bool {
+    matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal)
+}
+
+async fn open(socket: &Path) -> io::Result<Stub> {
+    let channel = dial(UnixStream::connect(socket).await?).await?;
+    Ok(SchedulerClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
+}
+
+impl Client {
+    /// Connects to `socket`, or else to the first of the default sockets that answers.
+    pub async fn connect(socket: Option<&Path>) -> Result<Self, ClientError> {
+        let sockets = socket.map_or_else(paths::sockets, |socket| vec![socket.into()]);
+        for socket in &sockets {
+            match open(socket).await {
+                Ok(stub) => return Ok(Self { stub, socket: socket.clone() }),
+                Err(why)
+                    if matches!(
+                        why.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                    ) => {}
+                Err(why) => return Err(ClientError::Unreachable(shown(socket), why)),
+            }
+        }
+        let tried: Vec<_> = sockets.iter().map(|socket| shown(socket)).collect();
+        Err(ClientError::NoController(tried.join(" or ")))
+    }
+
+    pub async fn submit(
+        &mut self,
+        mut request: proto::SubmitRequest,
+    ) -> Result<proto::SubmitReply, ClientError> {
+        request.token = uuid::Uuid::new_v4().into();
+        self.repeat(async |stub| stub.submit(request.clone()).await).await
+    }
+
+    pub async fn job(&mut self, id: JobRef) -> Result<proto::JobReply, ClientError> {
+        self.repeat(async |stub| stub.get_job(proto::GetJobRequest { id: id.to_string() }).await)
+            .await
+    }
+
+    /// The job, once it has ended.
+    pub async fn wait(&mut self, id: JobRef) -> Result<proto::JobReply, ClientError> {
+        self.repeat(async |stub| stub.wait_job(proto::GetJobRequest { id: id.to_string() }).await)
+            .await
+    }
+
+    pub async fn control(&mut self, id: JobRef, action: proto::Action) -> Result<(), ClientError> {
+        let request = proto::ControlJobRequest { id: id.to_string(), action: action.into() };
+        let reply = self.stub.control_job(request).await;
+        self.answer(reply).map(drop)
+    }
+
+    pub async fn jobs(&mut self, all: bool) -> Result<proto::JobPage, ClientError> {
+        let reply = self.stub.list_jobs(proto::ListJobsRequest { all }).await;
+        let pages = self.collect(reply).await?;
+        let clock = pages.last().and_then(|page| page.clock);
+        Ok(proto::JobPage { jobs: pages.into_iter().flat_map(|page| page.jobs).collect(), clock })
+    }
+
+    pub async fn nodes(&mut self) -> Result<Vec<proto::Node>, ClientError> {
+        let reply = self.stub.list_nodes(proto::ListNodesRequest {}).await;
+        Ok(self.collect(reply).await?.into_iter().flat_map(|page| page.nodes).collect())
+    }
+
+    pub async fn advance_clock(&mut self, by: Span) -> Result<proto::Clock, ClientError> {
+        let reply = self.stub.advance_clock(proto::AdvanceClockRequest { by_ms: by.0 }).await;
+        Ok(self.answer(reply)?.clock.unwrap_or_default())
+    }
+
+    /// Makes a call that is safe to repeat, across restarts of the controller.
+    async fn repeat<T>(
+        &mut self,
+        mut call: impl AsyncFnMut(&mut Stub) -> Result<Response<T>, Status>,
+    ) -> Result<T, ClientError> {
+        let mut give_up = None;
+        loop {
+            let began = Instant::now();
+            let reply = call(&mut self.stub).await;
+            if !reply.as_ref().is_err_and(is_interruption) {
+                return self.answer(reply);
+            }
+            // A call that stood for a while had a controller, and a new outage gets new patience.
+            give_up = give_up.filter(|_| began.elapsed() < Duration::from_secs(1));
+            if Instant::now() > *give_up.get_or_insert_with(|| Instant::now() + PATIENCE) {
+                return self.answer(reply);
+            }
+            tokio::time::sleep(RETRY_EVERY).await;
+            if let Ok(stub) = open(&self.socket).await {
+                self.stub = stub;
+            }
+        }
+    }
+
+    async fn collect<T>(
+        &self,
+        reply: Result<Response<Streaming<T>>, Status>,
+    ) -> Result<Vec<T>, ClientError> {
+        let (mut stream, mut pages) = (self.answer(reply)?, Vec::new());
+        while let Some(page) = stream.message().await.map_err(|status| self.error(&status))? {
+            pages.push(page);
+        }
+        Ok(pages)
+    }
+
+    fn answer<T>(&self, reply: Result<Response<T>, Status>) -> Result<T, ClientError> {
+        reply.map(Response::into_inner).map_err(|status| self.error(&status))
+    }
+
+    fn error(&self, status: &Status) -> ClientError {
+        match is_interruption(status) {
+            true => ClientError::Interrupted(shown(&self.socket)),
+            false => ClientError::Refused(printable(status.message()).into()),
+        }
+    }
+}

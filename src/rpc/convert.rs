@@ -1,0 +1,258 @@
+//! Between messages and the model. Whatever comes off the wire is checked here.
+
+use tonic::Code;
+
+use super::proto::{self, exited};
+use crate::engine::{Action, Refusal};
+use crate::model::{
+    AttemptId, Cores, Exit, Gpu, Gpus, Interruption, Invalid, JobId, JobState, Memory, NodeSpec,
+    Request, SignalSpec, Span, Status, Time, invalid, quoted,
+};
+
+pub const MAX_SCRIPT_MIB: u64 = 4;
+const MAX_LIST_MIB: usize = 1;
+const MAX_PATH_BYTES: usize = 4096;
+/// An agent's reason for a failure is cut to this many characters.
+const MAX_REASON_CHARS: usize = 1000;
+
+impl From<Invalid> for tonic::Status {
+    fn from(why: Invalid) -> Self {
+        Self::invalid_argument(why.0)
+    }
+}
+
+impl From<Refusal> for tonic::Status {
+    fn from(refusal: Refusal) -> Self {
+        let code = match refusal {
+            Refusal::UnknownJob(_) => Code::NotFound,
+            Refusal::Denied(_) => Code::PermissionDenied,
+            Refusal::Invalid(_) => Code::InvalidArgument,
+            Refusal::NeverFits(_) | Refusal::WrongState(_) => Code::FailedPrecondition,
+        };
+        Self::new(code, refusal.to_string())
+    }
+}
+
+fn at_most<T: PartialOrd + std::fmt::Display>(amount: T, most: T, of: &str) -> Result<T, Invalid> {
+    match amount <= most {
+        true => Ok(amount),
+        false => Err(invalid!("{amount} {of} is over the limit: use at most {most}")),
+    }
+}
+
+impl From<&Request> for proto::Resources {
+    fn from(request: &Request) -> Self {
+        Self {
+            nodes: request.nodes,
+            tasks_per_node: request.tasks_per_node,
+            millicores: request.cores.map(|cores| cores.0),
+            memory_mib: request.memory.map(|memory| memory.0),
+            gpu_thousandths: request.gpus.0,
+            gpu_type: request.gpu_type.as_deref().map(String::from),
+            mix_gpus: request.mix_gpus,
+            devices: request.devices.iter().map(|(name, &n)| (name.to_string(), n)).collect(),
+            constraint: request.constraint.to_string(),
+            prefer: request.prefer.to_string(),
+            local_memory_only: !request.pool_memory,
+        }
+    }
+}
+
+impl TryFrom<proto::Resources> for Request {
+    type Error = Invalid;
+
+    fn try_from(asked: proto::Resources) -> Result<Self, Invalid> {
+        let cores = asked.millicores.map(|n| at_most(Cores(n), Cores::MAX, "cores"));
+        let memory = asked.memory_mib.map(|n| at_most(Memory(n), Memory::MAX, "of memory"));
+        let devices = asked.devices.iter().filter(|&(_, &count)| count > 0);
+        Ok(Self {
+            nodes: asked.nodes.max(1),
+            tasks_per_node: asked.tasks_per_node.max(1),
+            cores: cores.transpose()?,
+            memory: memory.transpose()?,
+            gpus: at_most(Gpus(asked.gpu_thousandths), Gpus::MAX, "GPUs")?,
+            gpu_type: asked.gpu_type.as_deref().map(str::parse).transpose()?,
+            mix_gpus: asked.mix_gpus,
+            devices: devices
+                .map(|(name, &n)| Ok((name.parse()?, n)))
+                .collect::<Result<_, Invalid>>()?,
+            constraint: asked.constraint.parse()?,
+            prefer: asked.prefer.parse()?,
+            pool_memory: !asked.local_memory_only,
+        })
+    }
+}
+
+/// Refuses a program that is over a limit or that no process could be given.
+pub fn check_program(program: &proto::Program) -> Result<(), Invalid> {
+    match &program.script {
+        Some(script) if script.len() as u64 > MAX_SCRIPT_MIB << 20 => {
+            return Err(invalid!(
+                "the script is over the limit of {MAX_SCRIPT_MIB} MiB: keep its data in other files"
+            ));
+        }
+        None if program.arguments.is_empty() => {
+            return Err(invalid!("there is nothing to run: give a script or a command"));
+        }
+        _ => {}
+    }
+    for (what, list) in [("command", &program.arguments), ("environment", &program.environment)] {
+        if list.iter().map(|item| item.len() + 1).sum::<usize>() > MAX_LIST_MIB << 20 {
+            return Err(invalid!("the {what} is over the limit of {MAX_LIST_MIB} MiB: shorten it"));
+        } else if list.iter().any(|item| item.contains(&0)) {
+            return Err(invalid!(
+                "the {what} holds a NUL byte, which no process can take: remove it"
+            ));
+        }
+    }
+    let directories = [&program.directory, &program.submit_directory];
+    for path in directories.into_iter().chain(&program.output).chain(&program.error) {
+        if path.len() > MAX_PATH_BYTES || path.contains('\0') {
+            let path = quoted(path);
+            return Err(invalid!(
+                "{path} is not a path: use at most {MAX_PATH_BYTES} bytes and no NUL"
+            ));
+        }
+    }
+    match program.directory.starts_with('/') {
+        true => Ok(()),
+        false => Err(invalid!("{} is not absolute: start it with /", quoted(&program.directory))),
+    }
+}
+
+impl From<SignalSpec> for proto::Warning {
+    fn from(spec: SignalSpec) -> Self {
+        Self { signal: spec.number, lead_ms: spec.lead.0, script_only: spec.script_only }
+    }
+}
+
+impl TryFrom<proto::Warning> for SignalSpec {
+    type Error = Invalid;
+
+    fn try_from(warning: proto::Warning) -> Result<Self, Invalid> {
+        let known: Self = warning.signal.to_string().parse()?;
+        Ok(Self {
+            lead: Span::checked(warning.lead_ms)?,
+            script_only: warning.script_only,
+            ..known
+        })
+    }
+}
+
+impl proto::When {
+    pub fn resolve(self, now: Time) -> Result<Option<Time>, Invalid> {
+        Ok(match self.when {
+            Some(proto::when::When::AtMs(at)) => {
+                Some(Time(at).clamp(now - Span::MAX, now + Span::MAX))
+            }
+            Some(proto::when::When::AfterMs(after)) => Some(now + Span::checked(after)?),
+            None => None,
+        })
+    }
+}
+
+impl From<JobState> for proto::JobState {
+    fn from(state: JobState) -> Self {
+        match state {
+            JobState::Pending => Self::Pending,
+            JobState::Running => Self::Running,
+            JobState::Completed => Self::Completed,
+            JobState::Failed => Self::Failed,
+            JobState::Cancelled => Self::Cancelled,
+            JobState::Timeout => Self::Timeout,
+            JobState::NodeFail => Self::NodeFail,
+        }
+    }
+}
+
+impl proto::Job {
+    /// As users see it: `PENDING`.
+    pub fn state_name(&self) -> &'static str {
+        self.state().as_str_name().trim_start_matches("JOB_STATE_")
+    }
+
+    pub fn has_ended(&self) -> bool {
+        !matches!(self.state(), proto::JobState::Pending | proto::JobState::Running)
+    }
+}
+
+impl TryFrom<proto::Action> for Action {
+    type Error = Invalid;
+
+    fn try_from(action: proto::Action) -> Result<Self, Invalid> {
+        match action {
+            proto::Action::Cancel => Ok(Self::Cancel),
+            proto::Action::Hold => Ok(Self::Hold),
+            proto::Action::Release => Ok(Self::Release),
+            proto::Action::Requeue => Ok(Self::Requeue),
+            proto::Action::Unspecified => {
+                Err(invalid!("this controller does not know that action: upgrade ttccd"))
+            }
+        }
+    }
+}
+
+impl From<AttemptId> for proto::Attempt {
+    fn from(attempt: AttemptId) -> Self {
+        Self { job: attempt.job.0, number: attempt.number }
+    }
+}
+
+/// An absent attempt is that of job 0, which never exists.
+impl From<Option<proto::Attempt>> for AttemptId {
+    fn from(attempt: Option<proto::Attempt>) -> Self {
+        let proto::Attempt { job, number } = attempt.unwrap_or_default();
+        Self { job: JobId(job), number }
+    }
+}
+
+pub fn exited(attempt: AttemptId, exit: Exit) -> proto::Exited {
+    let interruption = match exit.interruption {
+        Some(Interruption::TimeLimit) => proto::Interruption::TimeLimit,
+        Some(Interruption::Stop) => proto::Interruption::Stop,
+        None => proto::Interruption::Unspecified,
+    };
+    proto::Exited {
+        attempt: Some(attempt.into()),
+        status: Some(match exit.status {
+            Status::Code(code) => exited::Status::Code(code),
+            Status::Signal(number) => exited::Status::Signal(number),
+            Status::NotStarted(why) => exited::Status::NotStarted(why),
+            Status::Lost(why) => exited::Status::Lost(why),
+        }),
+        interruption: interruption.into(),
+        at_ms: exit.at.0,
+    }
+}
+
+pub fn read_exited(exited: proto::Exited) -> (AttemptId, Exit) {
+    let interruption = match exited.interruption() {
+        proto::Interruption::TimeLimit => Some(Interruption::TimeLimit),
+        proto::Interruption::Stop => Some(Interruption::Stop),
+        proto::Interruption::Unspecified => None,
+    };
+    let short = |why: String| why.chars().take(MAX_REASON_CHARS).collect();
+    let status = match exited.status {
+        Some(exited::Status::Code(code)) => Status::Code(code),
+        Some(exited::Status::Signal(number)) => Status::Signal(number),
+        Some(exited::Status::NotStarted(why)) => Status::NotStarted(short(why)),
+        Some(exited::Status::Lost(why)) => Status::Lost(short(why)),
+        None => Status::Lost("its node did not say how it ended".into()),
+    };
+    (exited.attempt.into(), Exit { status, interruption, at: Time(exited.at_ms) })
+}
+
+impl TryFrom<proto::Inventory> for NodeSpec {
+    type Error = Invalid;
+
+    fn try_from(inventory: proto::Inventory) -> Result<Self, Invalid> {
+        at_most(Gpus::whole(inventory.gpus.len() as u64), Gpus::MAX, "GPUs")?;
+        let card = |card: proto::Card| Ok(Gpu { kind: card.r#type.parse()?, uuid: card.uuid });
+        Ok(Self {
+            cores: at_most(Cores(inventory.millicores), Cores::MAX, "cores")?,
+            memory: at_most(Memory(inventory.memory_mib), Memory::MAX, "of memory")?,
+            gpus: inventory.gpus.into_iter().map(card).collect::<Result<_, Invalid>>()?,
+            ..Self::default()
+        })
+    }
+}

@@ -1,0 +1,303 @@
+//! The cluster as the scheduler sees it: who waits, who holds what, and what is free.
+//!
+//! The board runs ahead of the nodes. A job that has been told to move or yield is already off its
+//! old leases here, while the engine still counts them as held.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::books::Books;
+use super::capacity::{Amounts, Capacity};
+use super::cluster::Cluster;
+use super::draft::{Draft, Memo, Plan};
+use super::holders::{End, Holder, Holders};
+use super::place::fits;
+use super::policy::Policy;
+use super::shape::{Shape, ShapeId, Shapes};
+use super::shortage;
+use super::tenants::{Tenant, TenantId, Tenants, Usage};
+use crate::model::{
+    Allocation, Job, JobId, Lease, NodeId, NodeSpec, QosId, Rank, Request, Settings, Span, Time,
+};
+
+/// All that a policy knows of a job. Its true runtime is not here.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Entry {
+    pub id: JobId,
+    pub shape: ShapeId,
+    pub user: TenantId,
+    pub account: Option<TenantId>,
+    pub qos: QosId,
+    pub submitted: Time,
+    pub eligible: Time,
+    /// Absent for a job with no limit.
+    pub estimate: Option<Span>,
+    /// The estimate, or the assumed length.
+    pub length: Span,
+    /// Never tighter than its class's own.
+    pub deadline: Time,
+}
+
+impl Entry {
+    pub fn tenants(&self) -> impl Iterator<Item = TenantId> + use<> {
+        std::iter::once(self.user).chain(self.account)
+    }
+
+    /// Its place in order of submission.
+    pub fn arrival(&self) -> (Time, JobId) {
+        (self.submitted, self.id)
+    }
+}
+
+/// A job in the queue. An array is one of these, with a count of the tasks that may start.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Queued {
+    pub entry: Entry,
+    pub count: u64,
+    pub is_array: bool,
+}
+
+pub struct Board {
+    pub(super) settings: Arc<Settings>,
+    pub(super) cluster: Cluster,
+    pub(super) shapes: Shapes,
+    pub(super) capacity: Capacity,
+    pub(super) holders: Holders,
+    pub(super) tenants: Tenants,
+    pub(super) queued: FxHashMap<JobId, Queued>,
+    pub(super) memo: Memo,
+    /// The sum over the nodes that are not retired.
+    pub(super) size: Amounts,
+    pub(super) has_owners: bool,
+}
+
+impl Board {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            cluster: Cluster::new(&settings.pools),
+            shapes: Shapes::default(),
+            capacity: Capacity::default(),
+            holders: Holders::default(),
+            tenants: Tenants::new(settings.fair_share_half_life),
+            queued: FxHashMap::default(),
+            memo: Memo::default(),
+            size: Amounts::default(),
+            has_owners: false,
+            settings,
+        }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn books(&self) -> &Books {
+        self.capacity.books()
+    }
+
+    pub fn holder(&self, job: JobId) -> Option<&Holder> {
+        self.holders.get(job)
+    }
+
+    pub fn holders_on(&self, node: NodeId) -> impl Iterator<Item = &Holder> {
+        self.holders.on(node)
+    }
+
+    /// Adds or redefines a node, closed. Nothing may hold a lease on it.
+    pub fn define_node(&mut self, spec: NodeSpec, retired: bool) -> NodeId {
+        let counted = |cluster: &Cluster, node: NodeId| {
+            let class = cluster.class_of(node);
+            let all = Amounts { cores: class.cores, memory: class.memory, gpus: class.gpus() };
+            all.times(u32::from(!cluster.node(node).retired))
+        };
+        if let Some(old) = self.cluster.find(&spec.name) {
+            self.size = self.size.zip(counted(&self.cluster, old), u64::saturating_sub);
+        }
+        self.has_owners |= spec.owner.is_some();
+        let node = self.cluster.define(spec, retired);
+        self.size = self.size.zip(counted(&self.cluster, node), u64::saturating_add);
+        self.capacity.reset(&self.cluster, node);
+        self.shapes.rematch(&self.cluster, &self.settings);
+        self.memo.forget();
+        node
+    }
+
+    pub fn set_open(&mut self, node: NodeId, open: bool) {
+        self.cluster.set_open(node, open);
+        self.capacity.reindex(&self.cluster, node);
+        self.memo.forget();
+    }
+
+    /// Describes a job to the scheduler. Every entry made is given back through [`Self::dismiss`].
+    pub fn enter(&mut self, job: &Job) -> Entry {
+        let (spec, settings) = (&job.spec, &*self.settings);
+        let shape = self.shapes.acquire(&spec.request, &self.cluster, settings);
+        self.memo.forget_shape(shape);
+        let account = spec.account.clone().map(Tenant::Account);
+        let mut entry = Entry {
+            id: job.id,
+            shape,
+            user: self.tenants.id(Tenant::User(spec.user.clone()), settings),
+            account: account.map(|account| self.tenants.id(account, settings)),
+            qos: settings.class_or_default(spec.qos.as_ref()),
+            submitted: job.submitted,
+            eligible: job.submitted,
+            estimate: None,
+            length: Span::ZERO,
+            deadline: job.submitted,
+        };
+        self.update(&mut entry, job);
+        entry
+    }
+
+    /// Brings the parts of an entry that change over a job's life up to date.
+    pub fn update(&self, entry: &mut Entry, job: &Job) {
+        let assumed = self.settings.assumed_time;
+        entry.eligible = job.eligible.unwrap_or(job.submitted);
+        entry.estimate = job.estimate_left();
+        entry.length = entry.estimate.unwrap_or(assumed);
+        let asked = job.spec.limit.or(job.spec.estimate).unwrap_or(assumed);
+        let earliest =
+            entry.eligible + asked.scaled(self.settings.class(entry.qos).deadline_factor);
+        entry.deadline = job.spec.deadline.map_or(earliest, |deadline| deadline.max(earliest));
+    }
+
+    pub fn dismiss(&mut self, entry: &Entry) {
+        self.shapes.release(entry.shape);
+    }
+
+    /// Why the job could not run even if every known node were up and idle.
+    pub fn never_fits(&self, entry: &Entry) -> Option<String> {
+        let shape = self.shape(entry);
+        (!shape.possible).then(|| shortage::explain(&self.cluster, shape, &self.settings))
+    }
+
+    pub fn fits_now(&self, shape: ShapeId) -> bool {
+        let shape = self.shapes.get(shape);
+        fits(
+            &self.cluster,
+            self.books(),
+            shape,
+            self.capacity.nodes_with(&self.cluster, shape.least),
+        )
+    }
+
+    /// The limit of its user or account that keeps the job from starting.
+    pub fn limit_reached(&self, entry: &Entry) -> Option<String> {
+        self.tenant_at_limit(entry).map(|tenant| self.tenants.describe_limit(tenant))
+    }
+
+    pub(super) fn tenant_at_limit(&self, entry: &Entry) -> Option<TenantId> {
+        let gpus = self.request(entry).total_gpus();
+        entry.tenants().find(|&tenant| !self.tenants.may_add(tenant, gpus))
+    }
+
+    /// Sets how many times the job may start: 0 or 1, or more for an array.
+    pub fn set_queued(
+        &mut self,
+        entry: &Entry,
+        count: u64,
+        is_array: bool,
+        policy: &mut dyn Policy,
+    ) {
+        if let Some(old) = self.queued.get_mut(&entry.id) {
+            if count > 0 && old.count > 0 {
+                old.count = count;
+                return;
+            }
+            policy.dequeue(&old.entry);
+            self.queued.remove(&entry.id);
+        }
+        if count > 0 {
+            self.queued.insert(entry.id, Queued { entry: *entry, count, is_array });
+            policy.enqueue(entry);
+        }
+    }
+
+    /// How many more times the job may start. Zero only between a pass and its commit.
+    pub fn queued_count(&self, job: JobId) -> Option<u64> {
+        self.queued.get(&job).map(|queued| queued.count)
+    }
+
+    /// Runs one pass. Tasks that leave their array take their ids from `next_id` on.
+    pub fn plan(&mut self, now: Time, next_id: JobId, policy: &mut dyn Policy) -> Plan {
+        let mut draft = Draft::new(self, now, next_id);
+        policy.plan(&mut draft);
+        draft.finish()
+    }
+
+    /// A holder that cannot be moved.
+    pub fn holder_for(
+        &self,
+        entry: Entry,
+        allocation: Allocation,
+        since: Time,
+        end: End,
+    ) -> Box<Holder> {
+        let satisfaction = self.shape(&entry).satisfaction(&self.cluster, &allocation);
+        Box::new(Holder { entry, allocation, satisfaction, since, end, movable_from: None })
+    }
+
+    /// The caller has checked that the leases are free.
+    pub fn hold(&mut self, holder: Box<Holder>) {
+        self.capacity.take(&self.cluster, &holder.allocation);
+        let gpus = self.request(&holder.entry).total_gpus();
+        holder.entry.tenants().for_each(|tenant| self.tenants.count_in(tenant, gpus));
+        self.holders.insert(holder);
+    }
+
+    pub fn release(&mut self, job: JobId) -> Option<Box<Holder>> {
+        let holder = self.holders.remove(job)?;
+        self.capacity.give(&self.cluster, &holder.allocation);
+        let gpus = self.request(&holder.entry).total_gpus();
+        holder.entry.tenants().for_each(|tenant| self.tenants.count_out(tenant, gpus));
+        self.memo.forget();
+        Some(holder)
+    }
+
+    /// Corrects when a holder will end, and from when it may move.
+    pub fn retime(&mut self, job: JobId, end: End, movable_from: Option<Time>) {
+        let Some(holder) = self.holders.get(job) else { return };
+        let could_gain = || holder.satisfaction < self.shape(&holder.entry).best_satisfaction();
+        let movable_from = movable_from.filter(|_| could_gain());
+        if (holder.end, holder.movable_from) != (end, movable_from)
+            && let Some(mut holder) = self.holders.remove(job)
+        {
+            (holder.end, holder.movable_from) = (end, movable_from);
+            self.holders.insert(holder);
+        }
+    }
+
+    /// The rank of the worst unit in the leases.
+    pub fn worst_rank(&self, entry: &Entry, leases: &[Lease]) -> Rank {
+        self.shape(entry).unit_ranks(&self.cluster, leases).into_iter().max().unwrap_or(Rank::FIRST)
+    }
+
+    /// The fraction of the cluster that the leases count for in fair share.
+    pub fn weigh(&self, leases: &[Lease]) -> f64 {
+        Amounts::of(leases).dominant_share(self.size)
+    }
+
+    /// From `now`, the job's user and account use the fraction `by` more of the cluster.
+    pub fn charge(&mut self, entry: &Entry, now: Time, by: f64) {
+        entry.tenants().for_each(|tenant| self.tenants.charge(tenant, now, by));
+    }
+
+    pub fn usage_of(&self, entry: &Entry) -> impl Iterator<Item = (&Tenant, Usage)> + use<'_> {
+        entry.tenants().map(|tenant| self.tenants.usage(tenant))
+    }
+
+    pub fn restore_usage(&mut self, now: Time, tenant: Tenant, usage: Usage) {
+        let id = self.tenants.id(tenant, &self.settings);
+        self.tenants.restore(id, now, usage);
+    }
+
+    pub(super) fn shape(&self, entry: &Entry) -> &Shape {
+        self.shapes.get(entry.shape)
+    }
+
+    pub(super) fn request(&self, entry: &Entry) -> &Request {
+        &self.shape(entry).request
+    }
+}

@@ -1,0 +1,164 @@
+//! The nodes and pools, with identical nodes grouped in classes so that a request is matched
+//! against each kind of hardware once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, NodeSpec};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PoolId(pub usize);
+
+/// The cards of one type on a node.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Group {
+    pub kind: Label,
+    pub cards: Vec<u16>,
+}
+
+/// Hardware that several nodes may have in common.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub cores: Cores,
+    pub memory: Memory,
+    pub pool_size: Memory,
+    pub groups: Vec<Group>,
+    /// Index into `groups`, by card.
+    pub group_of: Vec<usize>,
+    pub devices: Vec<(Label, u32)>,
+    pub tags: BTreeSet<Label>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub spec: NodeSpec,
+    /// Index into [`Cluster::classes`].
+    pub class: usize,
+    pub pool: Option<PoolId>,
+    /// Takes new work.
+    pub open: bool,
+    /// No longer part of the cluster.
+    pub retired: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Pool {
+    pub name: Name,
+    pub size: Memory,
+    pub nodes: Vec<NodeId>,
+}
+
+#[derive(Debug, Default)]
+pub struct Cluster {
+    nodes: Vec<Node>,
+    by_name: BTreeMap<Name, NodeId>,
+    classes: Vec<Class>,
+    class_index: BTreeMap<Class, usize>,
+    pools: Vec<Pool>,
+}
+
+impl Class {
+    fn of(spec: &NodeSpec, pool_size: Memory) -> Self {
+        let mut groups: Vec<Group> = Vec::new();
+        let mut group_of = Vec::new();
+        for (card, gpu) in spec.gpus.iter().enumerate() {
+            let at = groups.iter().position(|group| group.kind == gpu.kind).unwrap_or_else(|| {
+                groups.push(Group { kind: gpu.kind.clone(), cards: Vec::new() });
+                groups.len() - 1
+            });
+            groups[at].cards.push(card as u16);
+            group_of.push(at);
+        }
+        let devices = spec.devices.iter().map(|(name, &count)| (name.clone(), count)).collect();
+        let (cores, memory, tags) = (spec.cores, spec.memory, spec.tags.clone());
+        Self { cores, memory, pool_size, groups, group_of, devices, tags }
+    }
+
+    pub fn gpus(&self) -> Gpus {
+        Gpus::whole(self.group_of.len() as u64)
+    }
+
+    pub fn device_index(&self, name: &Label) -> Option<usize> {
+        self.devices.iter().position(|(device, _)| device == name)
+    }
+
+    /// Whether `label` is one of its tags or GPU types.
+    pub fn has(&self, label: &Label) -> bool {
+        self.tags.contains(label) || self.groups.iter().any(|group| group.kind == *label)
+    }
+}
+
+impl Cluster {
+    pub fn new(pools: &BTreeMap<Name, Memory>) -> Self {
+        let pool = |(name, &size): (&Name, _)| Pool { name: name.clone(), size, nodes: Vec::new() };
+        Self { pools: pools.iter().map(pool).collect(), ..Self::default() }
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    pub fn find(&self, name: &str) -> Option<NodeId> {
+        self.by_name.get(name).copied()
+    }
+
+    /// How many ids have been given out.
+    pub fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The nodes that are not retired.
+    pub fn members(&self) -> impl Iterator<Item = NodeId> + Clone {
+        (0..self.nodes.len() as u32).map(NodeId).filter(|&id| !self.node(id).retired)
+    }
+
+    pub fn classes(&self) -> &[Class] {
+        &self.classes
+    }
+
+    pub fn class_of(&self, id: NodeId) -> &Class {
+        &self.classes[self.node(id).class]
+    }
+
+    pub fn pools(&self) -> &[Pool] {
+        &self.pools
+    }
+
+    pub fn pool(&self, id: PoolId) -> &Pool {
+        &self.pools[id.0]
+    }
+
+    /// Adds a node, or replaces the one of the same name.
+    pub(super) fn define(&mut self, spec: NodeSpec, retired: bool) -> NodeId {
+        let fresh = NodeId(self.nodes.len() as u32);
+        let id = *self.by_name.entry(spec.name.clone()).or_insert(fresh);
+        if let Some(pool) = self.nodes.get(id.index()).and_then(|old| old.pool) {
+            self.pools[pool.0].nodes.retain(|&member| member != id);
+        }
+        let pool = spec.pool.as_ref().map(|name| self.join_pool(name, id));
+        let class = Class::of(&spec, pool.map_or(Memory::ZERO, |pool| self.pool(pool).size));
+        let class = *self.class_index.entry(class).or_insert_with_key(|class| {
+            self.classes.push(class.clone());
+            self.classes.len() - 1
+        });
+        let node = Node { spec, class, pool, open: false, retired };
+        match self.nodes.get_mut(id.index()) {
+            Some(old) => *old = node,
+            None => self.nodes.push(node),
+        }
+        id
+    }
+
+    pub(super) fn set_open(&mut self, id: NodeId, open: bool) {
+        self.nodes[id.index()].open = open;
+    }
+
+    /// A stored node may name a pool that the cluster file has dropped. That pool is empty.
+    fn join_pool(&mut self, name: &Name, node: NodeId) -> PoolId {
+        let at = self.pools.iter().position(|pool| pool.name == *name).unwrap_or_else(|| {
+            self.pools.push(Pool { name: name.clone(), size: Memory::ZERO, nodes: Vec::new() });
+            self.pools.len() - 1
+        });
+        self.pools[at].nodes.push(node);
+        PoolId(at)
+    }
+}

@@ -1,0 +1,326 @@
+//! A pass in progress: the steps that a policy may take, each checked against capacity.
+
+use smallvec::SmallVec;
+
+use super::board::{Board, Entry, Queued};
+use super::holders::{End, Holder};
+use super::place::{Packing, Search};
+use super::reservation::Reservation;
+use super::shape::ShapeId;
+use crate::model::{Allocation, JobId, Lease, Rank, Time, TradeKind};
+
+/// One decision. The leases that go with it are those that the job holds on the board.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// `job` differs from `queued` when it is the next task of that array.
+    Start {
+        queued: JobId,
+        job: JobId,
+    },
+    Move(JobId),
+    Evict(JobId),
+}
+
+/// The jobs of one cycle or chain, each with the leases that it gave up or gave way on.
+#[derive(Debug, Clone)]
+pub struct Exchange {
+    pub kind: TradeKind,
+    pub parties: Vec<(JobId, Option<Allocation>)>,
+}
+
+/// What a pass decided.
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: SmallVec<[Step; 4]>,
+    pub exchanges: Vec<Exchange>,
+    /// The jobs that hold a reservation, and when each will start if that is known.
+    pub reserved: SmallVec<[(JobId, Option<Time>); 2]>,
+    /// When the policy wants a pass even if nothing else happens.
+    pub wake: Option<Time>,
+}
+
+/// What is known not to fit. Taking resources cannot falsify it; anything else clears it.
+#[derive(Debug, Default)]
+pub(super) struct Memo {
+    epoch: u64,
+    shapes: Vec<Misses>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Misses {
+    /// The epoch in which there was no room.
+    no_room: Option<u64>,
+    /// The epoch and pass in which it was unsafe if it ended after the given time.
+    unsafe_after: Option<(u64, Time)>,
+}
+
+impl Memo {
+    pub fn forget(&mut self) {
+        self.epoch += 1;
+    }
+
+    pub fn forget_shape(&mut self, shape: ShapeId) {
+        self.shapes.resize(self.shapes.len().max(shape.index() + 1), Misses::default());
+        self.shapes[shape.index()] = Misses::default();
+    }
+}
+
+/// How to take a step back.
+enum Undo {
+    Start { queued: JobId, next_id: JobId },
+    Hold(JobId),
+    Release(Box<Holder>),
+}
+
+/// A point in a draft to which it can return.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    undo: usize,
+    steps: usize,
+    exchanges: usize,
+}
+
+pub struct Draft<'a> {
+    board: &'a mut Board,
+    now: Time,
+    next_id: JobId,
+    reservations: SmallVec<[Reservation; 1]>,
+    undo: SmallVec<[Undo; 8]>,
+    plan: Plan,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn new(board: &'a mut Board, now: Time, next_id: JobId) -> Self {
+        let (reservations, undo) = Default::default();
+        Self { board, now, next_id, reservations, undo, plan: Plan::default() }
+    }
+
+    pub(super) fn finish(mut self) -> Plan {
+        if !self.reservations.is_empty() {
+            // What was unsafe was so only under this pass's reservations.
+            self.board.memo.forget();
+        }
+        self.plan
+            .reserved
+            .extend(self.reservations.iter().map(|held| (held.entry.id, held.start())));
+        self.plan
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    pub fn board(&self) -> &Board {
+        self.board
+    }
+
+    /// Whether the job, or a task of the array, is still in the queue.
+    pub fn is_waiting(&self, entry: &Entry) -> bool {
+        self.board.queued.get(&entry.id).is_some_and(|queued| queued.count > 0)
+    }
+
+    /// Whether its limits, and the cluster's size, let a job like this start. One that they do not
+    /// is passed over, and blocks nobody.
+    pub fn is_allowed(&self, entry: &Entry) -> bool {
+        self.board.shape(entry).possible && self.board.tenant_at_limit(entry).is_none()
+    }
+
+    /// Whether only resources keep the job from starting.
+    pub fn is_ready(&self, entry: &Entry) -> bool {
+        self.is_waiting(entry) && self.is_allowed(entry)
+    }
+
+    /// Whether there is room for the shape now, reservations aside.
+    pub fn has_room(&mut self, shape: ShapeId) -> bool {
+        let epoch = Some(self.board.memo.epoch);
+        if self.board.memo.shapes[shape.index()].no_room == epoch {
+            return false;
+        }
+        let room = self.board.fits_now(shape);
+        if !room {
+            self.board.memo.shapes[shape.index()].no_room = epoch;
+        }
+        room
+    }
+
+    /// When the job would end if it started now.
+    pub fn end_of(&self, entry: &Entry) -> End {
+        End::after(self.now, entry.estimate)
+    }
+
+    /// A quick test that is false only if the job certainly cannot start.
+    pub fn might_start(&mut self, entry: &Entry) -> bool {
+        let Memo { epoch, shapes } = &self.board.memo;
+        let known_unsafe = shapes[entry.shape.index()]
+            .unsafe_after
+            .is_some_and(|(when, after)| when == *epoch && self.end_of(entry).latest() > after);
+        !known_unsafe && self.has_room(entry.shape)
+    }
+
+    /// The best free leases, no unit of them worse than `worst`, that `accept` allows and that
+    /// delay no reservation if held until `end`.
+    pub fn place_if(
+        &self,
+        entry: &Entry,
+        packing: Packing,
+        worst: Rank,
+        end: End,
+        mut accept: impl FnMut(&[Lease]) -> bool,
+    ) -> Option<Allocation> {
+        let board = self.board();
+        let search = Search {
+            cluster: &board.cluster,
+            capacity: &board.capacity,
+            shape: board.shape(entry),
+            account: entry.account.map(|account| board.tenants.name(account)),
+            packing,
+            worst,
+        };
+        let others = || self.reservations.iter().filter(|held| held.entry.id != entry.id);
+        search.run(|leases| others().all(|held| held.allows(board, leases, end)) && accept(leases))
+    }
+
+    /// The best free leases on which the job could start now without delaying a reservation.
+    pub fn place(&mut self, entry: &Entry, packing: Packing) -> Option<Allocation> {
+        if !self.might_start(entry) {
+            return None;
+        }
+        let end = self.end_of(entry);
+        let found = self.place_if(entry, packing, Rank::ANY, end, |_| true);
+        if found.is_none() {
+            let crossed =
+                self.reservations.iter().map(|held| held.at).filter(|&at| at < end.latest());
+            let memo = &mut self.board.memo;
+            memo.shapes[entry.shape.index()].unsafe_after =
+                crossed.max().map(|at| (memo.epoch, at));
+        }
+        found
+    }
+
+    /// Starts the job, or the next task of the array, and returns its id. Does nothing if it is
+    /// not ready or the leases are not free.
+    pub fn start(&mut self, entry: &Entry, allocation: Allocation) -> Option<JobId> {
+        if !self.is_allowed(entry) || !self.board.books().cover(&self.board.cluster, &allocation) {
+            return None;
+        }
+        let queued = self.board.queued.get_mut(&entry.id).filter(|queued| queued.count > 0)?;
+        queued.count -= 1;
+        self.undo.push(Undo::Start { queued: entry.id, next_id: self.next_id });
+        let mut job = entry.id;
+        if queued.is_array {
+            (job, self.next_id) = (self.next_id, self.next_id.next());
+        }
+        self.plan.steps.push(Step::Start { queued: entry.id, job });
+        let started = Entry { id: job, ..*entry };
+        self.board.hold(self.board.holder_for(started, allocation, self.now, self.end_of(entry)));
+        self.undo.push(Undo::Hold(job));
+        Some(job)
+    }
+
+    /// Starts the job, or as many tasks of the array as can be placed. Returns whether it is left
+    /// blocked: ready, but without a place.
+    pub fn start_all(&mut self, entry: &Entry, packing: Packing) -> bool {
+        while self.is_ready(entry) {
+            if self.place(entry, packing).and_then(|leases| self.start(entry, leases)).is_none() {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Protects the job's earliest start from every later step. Returns whether it has one.
+    pub fn reserve(&mut self, entry: &Entry) -> bool {
+        let found = Reservation::earliest(self.board, entry, self.now);
+        found.map(|reservation| self.reservations.push(reservation)).is_some()
+    }
+
+    pub fn unreserve(&mut self, job: JobId) {
+        if let Some(at) = self.reservations.iter().position(|held| held.entry.id == job) {
+            self.reservations.remove(at);
+            self.board.memo.forget();
+        }
+    }
+
+    pub fn reservations(&self) -> &[Reservation] {
+        &self.reservations
+    }
+
+    /// Reports a start that the policy protects by its own means.
+    pub fn announce(&mut self, job: JobId, start: Option<Time>) {
+        self.plan.reserved.push((job, start));
+    }
+
+    /// Sends a holder back to the queue and returns its entry, which the policy must enqueue.
+    /// This cannot be undone.
+    pub fn evict(&mut self, job: JobId) -> Option<Entry> {
+        let entry = self.board.release(job)?.entry;
+        self.board.queued.insert(job, Queued { entry, count: 1, is_array: false });
+        self.plan.steps.push(Step::Evict(job));
+        Some(entry)
+    }
+
+    /// Takes a holder off the board. The policy must [`put`](Self::put) it back or undo this.
+    pub fn lift(&mut self, job: JobId) -> Option<Holder> {
+        let holder = self.board.release(job)?;
+        let copy = (*holder).clone();
+        self.undo.push(Undo::Release(holder));
+        Some(copy)
+    }
+
+    /// Puts a lifted holder on `allocation`, if that is free.
+    pub fn put(&mut self, lifted: &Holder, allocation: Allocation, end: End) -> bool {
+        let free = self.board.books().cover(&self.board.cluster, &allocation);
+        if free {
+            self.board.hold(self.board.holder_for(lifted.entry, allocation, lifted.since, end));
+            self.undo.push(Undo::Hold(lifted.entry.id));
+        }
+        free
+    }
+
+    /// Puts a lifted holder back as it was, if that is free and delays no reservation.
+    pub fn put_back(&mut self, lifted: Holder) -> bool {
+        if !self.board.books().cover(&self.board.cluster, &lifted.allocation) {
+            return false;
+        }
+        self.undo.push(Undo::Hold(lifted.entry.id));
+        self.board.hold(Box::new(lifted));
+        self.reservations.iter().all(|held| held.holds(self.board))
+    }
+
+    /// Records that a running job restarts on the leases that it was put on.
+    pub fn note_move(&mut self, job: JobId) {
+        self.plan.steps.push(Step::Move(job));
+    }
+
+    pub fn note_exchange(&mut self, exchange: Exchange) {
+        self.plan.exchanges.push(exchange);
+    }
+
+    pub fn wake_at(&mut self, time: Time) {
+        self.plan.wake = Some(self.plan.wake.map_or(time, |wake| wake.min(time)));
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark {
+            undo: self.undo.len(),
+            steps: self.plan.steps.len(),
+            exchanges: self.plan.exchanges.len(),
+        }
+    }
+
+    /// Takes back every start, lift and put since `mark`.
+    pub fn undo_to(&mut self, mark: Mark) {
+        self.plan.steps.truncate(mark.steps);
+        self.plan.exchanges.truncate(mark.exchanges);
+        for undo in self.undo.drain(mark.undo..).rev() {
+            match undo {
+                Undo::Start { queued, next_id } => {
+                    self.next_id = next_id;
+                    self.board.queued.entry(queued).and_modify(|queued| queued.count += 1);
+                }
+                Undo::Hold(job) => drop(self.board.release(job)),
+                Undo::Release(holder) => self.board.hold(holder),
+            }
+        }
+    }
+}

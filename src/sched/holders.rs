@@ -1,0 +1,111 @@
+//! The jobs that hold resources on the board, indexed by when they will give them back.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use super::board::Entry;
+use crate::model::{Allocation, JobId, NodeId, Satisfaction, Span, Time};
+
+/// When a job will be gone at the latest.
+///
+/// Jobs with no limit sort after all others, oldest first. That order never changes, so the set
+/// of jobs that a reservation waits for can only shrink.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    At(Time),
+    Unknown { started: Time },
+}
+
+impl End {
+    pub fn after(start: Time, length: Option<Span>) -> Self {
+        length.map_or(Self::Unknown { started: start }, |length| Self::At(start + length))
+    }
+
+    /// As a time, in which an unknown end is never.
+    pub fn latest(self) -> Time {
+        match self {
+            Self::At(time) => time,
+            Self::Unknown { .. } => Time::MAX,
+        }
+    }
+}
+
+/// A place in the order in which holders end.
+pub type Position = (End, JobId);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Holder {
+    pub entry: Entry,
+    pub allocation: Allocation,
+    pub satisfaction: Satisfaction,
+    pub since: Time,
+    pub end: End,
+    /// From when it may be moved. Absent if it may not, or has nothing to gain.
+    pub movable_from: Option<Time>,
+}
+
+#[derive(Debug, Default)]
+pub struct Holders {
+    by_job: FxHashMap<JobId, Box<Holder>>,
+    by_end: BTreeSet<Position>,
+    /// Sorted.
+    by_node: Vec<Vec<Position>>,
+    movers: BTreeSet<JobId>,
+}
+
+impl Holders {
+    pub fn get(&self, job: JobId) -> Option<&Holder> {
+        self.by_job.get(&job).map(Box::as_ref)
+    }
+
+    /// All of them, the first to end first.
+    pub fn iter(&self) -> impl Iterator<Item = &Holder> {
+        self.by_end.iter().filter_map(|&(_, job)| self.get(job))
+    }
+
+    /// Those on one node, the first to end first.
+    pub fn on(&self, node: NodeId) -> impl Iterator<Item = &Holder> {
+        self.on_through(node, (End::Unknown { started: Time::MAX }, JobId::MAX))
+    }
+
+    pub fn on_through(&self, node: NodeId, last: Position) -> impl Iterator<Item = &Holder> {
+        let positions = self.by_node.get(node.index()).into_iter().flatten();
+        positions.take_while(move |&&at| at <= last).filter_map(|&(_, job)| self.get(job))
+    }
+
+    /// Those that would gain from a move, oldest job first.
+    pub fn movers(&self) -> impl Iterator<Item = &Holder> {
+        self.movers.iter().filter_map(|&job| self.get(job))
+    }
+
+    pub fn insert(&mut self, holder: Box<Holder>) {
+        let (job, position) = (holder.entry.id, (holder.end, holder.entry.id));
+        self.by_end.insert(position);
+        for lease in &holder.allocation {
+            if self.by_node.len() <= lease.node.index() {
+                self.by_node.resize(lease.node.index() + 1, Vec::new());
+            }
+            let list = &mut self.by_node[lease.node.index()];
+            list.insert(list.partition_point(|&other| other < position), position);
+        }
+        if holder.movable_from.is_some() {
+            self.movers.insert(job);
+        }
+        self.by_job.insert(job, holder);
+    }
+
+    pub fn remove(&mut self, job: JobId) -> Option<Box<Holder>> {
+        let holder = self.by_job.remove(&job)?;
+        let position = (holder.end, job);
+        self.by_end.remove(&position);
+        for lease in &holder.allocation {
+            let list = &mut self.by_node[lease.node.index()];
+            if let Ok(at) = list.binary_search(&position) {
+                list.remove(at);
+            }
+        }
+        self.movers.remove(&job);
+        Some(holder)
+    }
+}

@@ -1,0 +1,43 @@
+//! `fcfs` and `sjf`: one order, and nobody passes a job that does not fit.
+
+use std::collections::BTreeMap;
+
+use super::Policy;
+use crate::model::{JobId, Span, Time};
+use crate::sched::board::Entry;
+use crate::sched::draft::Draft;
+use crate::sched::place::Packing;
+
+pub struct Strict {
+    /// What comes before order of submission.
+    rank: fn(&Entry) -> Span,
+    queue: BTreeMap<(Span, (Time, JobId)), Entry>,
+}
+
+impl Strict {
+    pub fn by_arrival() -> Self {
+        Self { rank: |_| Span::ZERO, queue: BTreeMap::new() }
+    }
+
+    pub fn by_length() -> Self {
+        Self { rank: |entry| entry.length, queue: BTreeMap::new() }
+    }
+}
+
+impl Policy for Strict {
+    fn enqueue(&mut self, entry: &Entry) {
+        self.queue.insert(((self.rank)(entry), entry.arrival()), *entry);
+    }
+
+    fn dequeue(&mut self, entry: &Entry) {
+        self.queue.remove(&((self.rank)(entry), entry.arrival()));
+    }
+
+    fn plan(&mut self, draft: &mut Draft) {
+        for entry in self.queue.values() {
+            if draft.start_all(entry, Packing::FirstFit) {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Chains: making room for one job by reseating others, none of whom loses by it.
+//!
+//! A job placed in this pass gives way for a bundle that is as good. A running job moves only for
+//! a better one. The search is for the smallest such trade, of up to `max_chain` jobs.
+
+use super::cycles::overlap;
+use super::market::{Market, in_reach};
+use crate::model::{Allocation, JobId, Rank, Satisfaction, TradeKind};
+use crate::sched::board::Entry;
+use crate::sched::draft::Exchange;
+use crate::sched::holders::Holder;
+use crate::sched::place::Packing;
+
+/// Only this many of the jobs last placed are asked to give way.
+const RECENT: usize = 32;
+
+/// A job in need of leases.
+struct Seeker {
+    entry: Entry,
+    worst: Rank,
+    least: Satisfaction,
+    /// What it was lifted from. Absent for a waiting job.
+    lifted: Option<Holder>,
+    /// Whether new leases mean a restart.
+    running: bool,
+}
+
+/// A trade under construction. The first `seated.len()` seekers have their leases.
+struct Chain {
+    seekers: Vec<Seeker>,
+    seated: Vec<JobId>,
+    /// Who may be asked, and whether each is running.
+    others: Vec<(JobId, bool)>,
+    most: usize,
+    /// Whether `most` stopped the search, so that a longer chain is worth looking for.
+    cut_short: bool,
+}
+
+impl Market<'_, '_> {
+    pub(super) fn anyone_can_give_way(&self) -> bool {
+        self.effort > 0 && self.flexible().next().is_some()
+    }
+
+    /// The jobs just placed that could do as well elsewhere.
+    fn flexible(&self) -> impl Iterator<Item = JobId> {
+        let board = self.draft.board();
+        let flexible = move |job: &JobId| {
+            board.holder(*job).is_some_and(|holder| {
+                let shape = board.shape(&holder.entry);
+                let has_ties =
+                    |groups: &[(usize, Rank)]| groups.windows(2).any(|pair| pair[0].1 == pair[1].1);
+                board.cluster.len() > 1
+                    || shape.request.gpus.is_share()
+                    || shape.fits.iter().flatten().any(|fit| has_ties(&fit.groups))
+                    || (self.unsettled && holder.satisfaction < shape.best_satisfaction())
+            })
+        };
+        let chains_allowed = board.settings.max_chain > 1;
+        self.placed
+            .iter()
+            .rev()
+            .take(RECENT * usize::from(chains_allowed))
+            .copied()
+            .filter(flexible)
+    }
+
+    /// Starts a waiting job on a bundle no worse than `worst`, if others can make room.
+    pub(super) fn start_by_chain(&mut self, entry: &Entry, worst: Rank, with_moves: bool) -> bool {
+        let least = Satisfaction::default();
+        let seeker = Seeker { entry: *entry, worst, least, lifted: None, running: false };
+        (with_moves || (self.anyone_can_give_way() && in_reach(self.draft, entry)))
+            && self.search(seeker, with_moves)
+    }
+
+    /// Makes the trades that the turns left open. Returns whether there were any, in which case
+    /// every waiting job has another turn.
+    pub fn improve(&mut self) -> bool {
+        if !self.unsettled {
+            return false;
+        }
+        let placed = self.placed.iter().rev().take(RECENT).rev().map(|&job| (job, false));
+        let jobs: Vec<_> = placed.chain(self.stayers.iter().map(|&job| (job, true))).collect();
+        let mut traded = false;
+        for (job, running) in jobs {
+            traded |=
+                (!running || self.stayers.contains(&job)) && self.better_by_chain(job, running);
+        }
+        self.line.restart();
+        while !traded && let Some(entry) = self.next_in_line() {
+            if in_reach(self.draft, &entry) && self.start_by_chain(&entry, Rank::ANY, true) {
+                self.draft.unreserve(entry.id);
+                self.line.started(&entry, self.queue, self.draft);
+                self.line.restart();
+                traded = true;
+            }
+        }
+        traded
+    }
+
+    fn better_by_chain(&mut self, job: JobId, running: bool) -> bool {
+        let board = self.draft.board();
+        let could_gain =
+            |holder: &Holder| holder.satisfaction < board.shape(&holder.entry).best_satisfaction();
+        if !board.holder(job).is_some_and(could_gain) {
+            return false;
+        }
+        let mark = self.draft.mark();
+        let found =
+            self.lift_seeker(job, running, true).is_some_and(|seeker| self.search(seeker, true));
+        if !found {
+            self.draft.undo_to(mark);
+        }
+        found
+    }
+
+    fn lift_seeker(&mut self, job: JobId, running: bool, must_gain: bool) -> Option<Seeker> {
+        let holder = self.draft.lift(job)?;
+        let least = Satisfaction(holder.satisfaction.0 + u32::from(must_gain));
+        let shape = self.draft.board().shape(&holder.entry);
+        let good_enough = |&rank: &Rank| shape.is_blended() || Satisfaction::of([rank]) >= least;
+        let worst = shape.levels().filter(good_enough).last().unwrap_or(Rank(0));
+        Some(Seeker { entry: holder.entry, worst, least, lifted: Some(holder), running })
+    }
+
+    fn search(&mut self, first: Seeker, with_moves: bool) -> bool {
+        let mut others: Vec<_> = self.flexible().map(|job| (job, false)).collect();
+        others.extend(self.stayers.iter().filter(|_| with_moves).map(|&job| (job, true)));
+        let mut chain =
+            Chain { seekers: vec![first], seated: Vec::new(), others, most: 0, cut_short: true };
+        while std::mem::take(&mut chain.cut_short)
+            && chain.most < self.draft.board().settings.max_chain
+        {
+            chain.most += 1;
+            if self.seat_next(&mut chain, 0) {
+                self.record(chain);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Seats the next seeker and all after it, lifting `others[from..]` as needed. On failure the
+    /// draft and the chain are as they were.
+    fn seat_next(&mut self, chain: &mut Chain, from: usize) -> bool {
+        let Some(seeker) = chain.seekers.get(chain.seated.len()) else { return true };
+        let (entry, worst, mark) = (seeker.entry, seeker.worst, self.draft.mark());
+        if let Some(job) = self.seat(seeker) {
+            chain.seated.push(job);
+            if self.seat_next(chain, 0) {
+                return true;
+            }
+            chain.seated.pop();
+            self.draft.undo_to(mark);
+            return false;
+        }
+        if chain.seekers.len() == chain.most {
+            chain.cut_short = true;
+            return false;
+        }
+        for at in from..chain.others.len() {
+            let (job, running) = chain.others[at];
+            let asked = chain.seekers.iter().any(|seeker| seeker.entry.id == job);
+            if self.effort == 0 || asked || !self.is_in_the_way(job, &entry, worst) {
+                continue;
+            }
+            self.effort -= 1;
+            let Some(next) = self.lift_seeker(job, running, running) else { continue };
+            chain.seekers.push(next);
+            if self.seat_next(chain, at + 1) {
+                return true;
+            }
+            chain.seekers.pop();
+            self.draft.undo_to(mark);
+        }
+        false
+    }
+
+    fn seat(&mut self, seeker: &Seeker) -> Option<JobId> {
+        let Seeker { entry, worst, least, lifted, running } = seeker;
+        let end = match lifted {
+            Some(holder) if *running => self.end_after_move(holder),
+            Some(holder) => holder.end,
+            None => self.draft.end_of(entry),
+        };
+        let board = self.draft.board();
+        let leases = self.draft.place_if(entry, Packing::Preferred, *worst, end, |_| true)?;
+        if board.shape(entry).satisfaction(&board.cluster, &leases) < *least {
+            return None;
+        }
+        match lifted {
+            Some(holder) => self.draft.put(holder, leases, end).then_some(entry.id),
+            None => self.draft.start(entry, leases),
+        }
+    }
+
+    fn record(&mut self, chain: Chain) {
+        let board = self.draft.board();
+        let took_from = |job: &JobId, old: &Allocation| {
+            let new = board.holder(*job).into_iter().flat_map(|holder| &holder.allocation);
+            new.into_iter().any(|lease| old.iter().any(|held| overlap(held, lease)))
+        };
+        let given_up = chain.seekers[0].lifted.as_ref().map(|holder| &holder.allocation);
+        let closed =
+            given_up.is_some_and(|old| chain.seated[1..].iter().any(|job| took_from(job, old)));
+
+        let mut parties = Vec::new();
+        let is_trade = chain.seekers.len() > 1 || chain.seekers[0].running;
+        for (seeker, job) in chain.seekers.into_iter().zip(chain.seated).rev() {
+            if seeker.running {
+                self.draft.note_move(job);
+                self.stayers.retain(|&stayer| stayer != job);
+            }
+            if seeker.running || seeker.lifted.is_none() {
+                self.placed.push(job);
+            }
+            parties.push((job, seeker.lifted.map(|holder| holder.allocation)));
+        }
+        self.unsettled = true;
+        if is_trade {
+            let kind = if closed { TradeKind::Cycle } else { TradeKind::Chain };
+            self.draft.note_exchange(Exchange { kind, parties });
+        }
+    }
+}

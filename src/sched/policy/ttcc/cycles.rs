@@ -1,0 +1,216 @@
+//! Top trading cycles, run as "you request my house, I get your turn" (Abdulkadiroğlu and Sönmez,
+//! 1999).
+//!
+//! A job points to its best bundle. If that points to someone else, a running job that may move or
+//! a waiting job of the node's owner, that job takes the turn first. A running job's leases count
+//! as free during its turn. When a later job takes them the cycle has closed, and each job in it
+//! gets what it pointed to as the turns unwind.
+
+use super::market::{Market, account, owner};
+use crate::model::{Allocation, Gpus, JobId, Lease, Rank, Satisfaction, TradeKind};
+use crate::sched::board::Entry;
+use crate::sched::draft::Exchange;
+use crate::sched::holders::{End, Holder};
+use crate::sched::place::Packing;
+
+pub(super) struct Turn {
+    entry: Entry,
+    /// What a running job stands to give up.
+    holding: Option<Allocation>,
+    /// If it is part of a closed cycle, the depth of that cycle's first turn.
+    cycle: Option<usize>,
+    /// The jobs that have traded on the way to its bundle.
+    parties: Vec<(JobId, Option<Allocation>)>,
+}
+
+impl Market<'_, '_> {
+    /// Returns whether the job started.
+    pub(super) fn waiting_turn(&mut self, entry: &Entry) -> bool {
+        self.turns.push(Turn { entry: *entry, holding: None, cycle: None, parties: Vec::new() });
+        let end = self.draft.end_of(entry);
+        for rank in self.draft.board().shape(entry).levels() {
+            if let Some(leases) = self.point(entry, rank, end, Satisfaction::default()) {
+                let job = self.draft.start(entry, leases);
+                self.placed.extend(job);
+                self.end_turn(job);
+                return job.is_some();
+            }
+            let nested_in_a_move = self.turns.iter().any(|turn| turn.holding.is_some());
+            if !nested_in_a_move && self.start_by_chain(entry, rank, false) {
+                self.end_turn(None);
+                return true;
+            }
+        }
+        self.end_turn(None);
+        false
+    }
+
+    /// Gives a turn to each running job that has not had one.
+    pub fn offer_moves(&mut self) {
+        while let Some(&job) = self.movers.first() {
+            self.moving_turn(job);
+        }
+    }
+
+    fn moving_turn(&mut self, job: JobId) {
+        self.movers.retain(|&mover| mover != job);
+        let (mark, movers) = (self.draft.mark(), self.movers.clone());
+        let (placed, stayers) = (self.placed.len(), self.stayers.len());
+        let cycles: Vec<_> = self.turns.iter().map(|turn| turn.cycle).collect();
+        let Some(old) = self.draft.lift(job) else { return };
+        let holding = Some(old.allocation.clone());
+        self.turns.push(Turn { entry: old.entry, holding, cycle: None, parties: Vec::new() });
+
+        if self.move_up(&old) {
+            self.draft.note_move(job);
+            self.placed.push(job);
+            return self.end_turn(Some(job));
+        }
+        if self.draft.put_back(old) {
+            self.end_turn(None);
+        } else {
+            // Others built on its leaving, as can happen with gangs. None of that stands.
+            self.draft.undo_to(mark);
+            self.turns.pop();
+            self.turns.iter_mut().zip(cycles).for_each(|(turn, cycle)| turn.cycle = cycle);
+            self.movers = movers;
+            self.placed.truncate(placed);
+            self.stayers.truncate(stayers);
+        }
+        self.stayers.push(job);
+    }
+
+    fn move_up(&mut self, old: &Holder) -> bool {
+        let shape = self.draft.board().shape(&old.entry);
+        let blended = shape.is_blended();
+        let better =
+            shape.levels().filter(|&rank| blended || Satisfaction::of([rank]) > old.satisfaction);
+        let (end, least) = (self.end_after_move(old), Satisfaction(old.satisfaction.0 + 1));
+        let found = better.into_iter().find_map(|rank| self.point(&old.entry, rank, end, least));
+        found.is_some_and(|leases| self.draft.put(old, leases, end))
+    }
+
+    /// The job's best bundle down to `worst`, once those it points to have had their turns.
+    fn point(
+        &mut self,
+        entry: &Entry,
+        worst: Rank,
+        end: End,
+        least: Satisfaction,
+    ) -> Option<Allocation> {
+        loop {
+            let board = self.draft.board();
+            let found = self
+                .draft
+                .place_if(entry, Packing::Preferred, worst, end, |leases| self.may_enter(leases));
+            let found = found
+                .filter(|leases| board.shape(entry).satisfaction(&board.cluster, leases) >= least);
+            let Some(leases) = found else {
+                let room_for_one_more = self.turns.len() < board.settings.max_chain;
+                let mover = self.movers.iter().find(|&&job| self.is_in_the_way(job, entry, worst));
+                self.moving_turn(*mover.filter(|_| room_for_one_more)?);
+                continue;
+            };
+            if let Some(first) = self.closes_cycle(&leases) {
+                self.turns[first..].iter_mut().for_each(|turn| {
+                    turn.cycle = Some(turn.cycle.map_or(first, |at| at.min(first)))
+                });
+                return Some(leases);
+            }
+            let Some(claimant) = self.take_claimant(&leases) else { return Some(leases) };
+            self.unsettled = true;
+            if !self.serve(&claimant) {
+                self.block(&claimant);
+            }
+        }
+    }
+
+    /// Whether `job`'s leaving could help `entry` to a bundle no worse than `worst`.
+    pub(super) fn is_in_the_way(&self, job: JobId, entry: &Entry, worst: Rank) -> bool {
+        let board = self.draft.board();
+        let (cluster, shape) = (&board.cluster, board.shape(entry));
+        let helps = |lease: &Lease| {
+            let Some(fit) = &shape.fits[cluster.node(lease.node).class] else { return false };
+            let (class, free) = (cluster.class_of(lease.node), board.books().node(lease.node));
+            let wanted = |card: u16| {
+                fit.rank_of(class.group_of[usize::from(card)]).is_some_and(|rank| rank <= worst)
+            };
+            let short_of_the_rest = free.cores < fit.cores
+                || free.memory < fit.memory
+                || fit.devices.iter().any(|&(at, count)| free.devices[at] < count);
+            // A reservation may be all that keeps a job of cores alone off a node with room.
+            let cores_alone = shape.request.gpus == Gpus::ZERO;
+            fit.rank <= worst
+                && (short_of_the_rest
+                    || cores_alone
+                    || lease.gpus.iter().any(|share| wanted(share.card)))
+        };
+        board.holder(job).is_some_and(|holder| holder.allocation.iter().any(helps))
+    }
+
+    /// The earliest turn whose holding, or whose account's node, the current job would take.
+    fn closes_cycle(&self, leases: &[Lease]) -> Option<usize> {
+        let (current, earlier) = self.turns.split_last()?;
+        let gives = |turn: &Turn, lease: &Lease| match &turn.holding {
+            Some(holding) => holding.iter().any(|held| overlap(held, lease)),
+            None => {
+                let owned = account(self.draft, &turn.entry)
+                    .is_some_and(|name| owner(self.draft, lease) == Some(name));
+                owned && turn.entry.account != current.entry.account
+            }
+        };
+        earlier.iter().position(|turn| leases.iter().any(|lease| gives(turn, lease)))
+    }
+
+    /// Whether `claimant` has first claim on one of the leases, over the job whose turn it is.
+    fn has_claim(&self, claimant: &Entry, leases: &[Lease]) -> bool {
+        let theirs = account(self.draft, claimant);
+        let current = self.turns.last().filter(|turn| turn.cycle.is_none());
+        theirs.is_some()
+            && current.is_some_and(|turn| turn.entry.account != claimant.account)
+            && leases.iter().any(|lease| owner(self.draft, lease) == theirs)
+    }
+
+    /// A running job does not move onto a node whose owner is still to choose, except in a cycle.
+    fn may_enter(&self, leases: &[Lease]) -> bool {
+        let moving = self.turns.last().is_some_and(|turn| turn.holding.is_some());
+        let claimed = || self.line.ahead().any(|claimant| self.has_claim(claimant, leases));
+        !(moving && self.owners_first && claimed()) || self.closes_cycle(leases).is_some()
+    }
+
+    fn take_claimant(&mut self, leases: &[Lease]) -> Option<Entry> {
+        if !self.owners_first || self.turns.iter().any(|turn| turn.holding.is_some()) {
+            return None;
+        }
+        let mut line = std::mem::take(&mut self.line);
+        let claimant = line.pop_if(self.draft, |claimant| self.has_claim(claimant, leases));
+        self.line = line;
+        claimant
+    }
+
+    /// Ends the current turn, in which `placed` got new leases. Its trade is recorded, or handed to
+    /// the turn that it goes on into.
+    fn end_turn(&mut self, placed: Option<JobId>) {
+        let Some(mut turn) = self.turns.pop() else { return };
+        let traded = turn.holding.is_some() || turn.cycle.is_some() || !turn.parties.is_empty();
+        let moved = placed.is_some() && turn.holding.is_some();
+        turn.parties.extend(placed.filter(|_| traded).map(|job| (job, turn.holding)));
+        let depth = self.turns.len();
+        let goes_on = placed.is_some() && turn.cycle.map_or(moved, |first| first < depth);
+        match self.turns.last_mut() {
+            Some(previous) if goes_on => previous.parties.append(&mut turn.parties),
+            _ if turn.parties.iter().any(|party| party.1.is_some()) || turn.parties.len() > 1 => {
+                let closed = placed.is_some() && turn.cycle.is_some();
+                let kind = if closed { TradeKind::Cycle } else { TradeKind::Chain };
+                self.draft.note_exchange(Exchange { kind, parties: turn.parties });
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Whether two leases name the same card or, for want of cards, the same node.
+pub(super) fn overlap(a: &Lease, b: &Lease) -> bool {
+    let same_card = a.gpus.iter().any(|share| b.gpus.iter().any(|other| other.card == share.card));
+    a.node == b.node && (same_card || a.gpus.is_empty() || b.gpus.is_empty())
+}

@@ -1,0 +1,75 @@
+//! The `max_wait` guard, which guarantees every job a start.
+//!
+//! Overdue jobs go first in rounds. In a round each user's oldest overdue job has one turn, and so
+//! does the most urgent job: a backlog of overdue work cannot shut out a newcomer.
+
+use std::collections::BTreeSet;
+
+use super::market::Market;
+use crate::sched::board::Entry;
+use crate::sched::draft::Draft;
+use crate::sched::tenants::TenantId;
+
+#[derive(Default)]
+pub struct Guard {
+    /// Overdue jobs that hold a reservation. Nobody can take it from them.
+    guarded: Vec<(Entry, Turn)>,
+    /// The users who have had their turn in this round.
+    served: BTreeSet<TenantId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    User,
+    MostUrgent,
+}
+
+fn is_overdue(entry: &Entry, draft: &Draft) -> bool {
+    draft.now() - entry.eligible > draft.board().settings.max_wait
+}
+
+impl Guard {
+    pub fn forget(&mut self, entry: &Entry) {
+        self.guarded.retain(|(guarded, _)| guarded.id != entry.id);
+    }
+
+    pub fn serve_overdue(&mut self, market: &mut Market) {
+        for (entry, turn) in std::mem::take(&mut self.guarded) {
+            self.serve(&entry, turn, market);
+        }
+        let oldest = market.queue.buckets().map(|(oldest, _)| *oldest);
+        let mut overdue: Vec<_> = oldest.filter(|entry| is_overdue(entry, market.draft)).collect();
+        overdue.sort_unstable_by_key(|entry| (entry.eligible, entry.id));
+        for entry in overdue {
+            let behind =
+                market.draft.reservations().iter().any(|held| market.competes(held, &entry));
+            if !behind && !self.served.contains(&entry.user) {
+                self.serve(&entry, Turn::User, market);
+            }
+        }
+    }
+
+    fn serve(&mut self, entry: &Entry, turn: Turn, market: &mut Market) {
+        if !market.draft.is_ready(entry) {
+            return;
+        }
+        match (market.serve_first(entry), turn) {
+            (true, Turn::User) => drop(self.served.insert(entry.user)),
+            (true, Turn::MostUrgent) => self.urgent_job_started(),
+            (false, _) => self.guarded.extend(market.reserve(entry).then_some((*entry, turn))),
+        }
+    }
+
+    /// Ends the round, unless one of its jobs still waits for its turn to come good.
+    pub fn urgent_job_started(&mut self) {
+        if self.guarded.is_empty() {
+            self.served.clear();
+        }
+    }
+
+    pub fn urgent_job_reserved(&mut self, entry: &Entry, draft: &Draft) {
+        if is_overdue(entry, draft) {
+            self.guarded.push((*entry, Turn::MostUrgent));
+        }
+    }
+}

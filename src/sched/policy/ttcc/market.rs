@@ -1,0 +1,186 @@
+//! The state of one `ttcc` pass, and the turn of a waiting job.
+
+use super::cycles::Turn;
+use super::line::Line;
+use super::queue::Queue;
+use crate::model::{JobId, Lease, Name, Rank};
+use crate::sched::board::Entry;
+use crate::sched::draft::Draft;
+use crate::sched::holders::{End, Holder};
+use crate::sched::place::Packing;
+use crate::sched::reservation::Reservation;
+
+/// The most running jobs that one pass considers moving.
+const MAX_MOVERS: usize = 256;
+/// How many times one pass may lift a job in search of a chain.
+const EFFORT: usize = 2000;
+
+pub struct Market<'a, 'b> {
+    pub draft: &'a mut Draft<'b>,
+    pub queue: &'a mut Queue,
+    pub(super) line: Line,
+    /// Running jobs that may move and have not yet had their turn.
+    pub(super) movers: Vec<JobId>,
+    /// Running jobs that may move and, so far, stay.
+    pub(super) stayers: Vec<JobId>,
+    /// Jobs given leases in this pass. Nothing is launched yet, so they can be rearranged for free.
+    pub(super) placed: Vec<JobId>,
+    /// The turns in progress: each job waits on the next.
+    pub(super) turns: Vec<Turn>,
+    pub(super) effort: usize,
+    /// Whether jobs chose out of order, which may have left gains on the table.
+    pub(super) unsettled: bool,
+    /// Whether owners' jobs go first on their nodes. An overdue job overrides that.
+    pub(super) owners_first: bool,
+}
+
+impl<'a, 'b> Market<'a, 'b> {
+    /// Absent if nothing could start or move.
+    pub fn open(draft: &'a mut Draft<'b>, queue: &'a mut Queue) -> Option<Self> {
+        let movers = movers(draft);
+        if movers.is_empty() && !queue.buckets().any(|(oldest, _)| draft.has_room(oldest.shape)) {
+            return None;
+        }
+        let viable =
+            |draft: &mut Draft, entry: &Entry| !movers.is_empty() || in_reach(draft, entry);
+        Some(Self {
+            line: Line::form(queue, draft, viable),
+            unsettled: !movers.is_empty(),
+            owners_first: draft.board().has_owners,
+            draft,
+            queue,
+            movers,
+            stayers: Vec::new(),
+            placed: Vec::new(),
+            turns: Vec::new(),
+            effort: EFFORT,
+        })
+    }
+
+    pub fn next_in_line(&mut self) -> Option<Entry> {
+        self.line.pop(self.draft)
+    }
+
+    /// Gives a waiting job its turn. Returns whether it, or one task of it, started.
+    pub fn serve(&mut self, entry: &Entry) -> bool {
+        let may_trade = self.owners_first || !self.movers.is_empty() || self.anyone_can_give_way();
+        let started = if may_trade {
+            (!self.movers.is_empty() || in_reach(self.draft, entry)) && self.waiting_turn(entry)
+        } else {
+            let found = self.draft.place(entry, Packing::Preferred);
+            let job = found.and_then(|leases| self.draft.start(entry, leases));
+            self.placed.extend(job);
+            job.is_some()
+        };
+        if started {
+            self.draft.unreserve(entry.id);
+            self.line.started(entry, self.queue, self.draft);
+        }
+        started
+    }
+
+    /// Gives a job its turn ahead of the nodes' owners.
+    pub fn serve_first(&mut self, entry: &Entry) -> bool {
+        let owners_first = std::mem::replace(&mut self.owners_first, false);
+        let started = self.serve(entry);
+        self.owners_first = owners_first;
+        started
+    }
+
+    /// A job could not be placed. It gets a reservation unless one that it competes with stands.
+    pub fn block(&mut self, entry: &Entry) -> bool {
+        if self.is_behind_reservation(entry) {
+            return false;
+        }
+        self.serve_owners_at_home();
+        self.reserve(entry)
+    }
+
+    pub fn reserve(&mut self, entry: &Entry) -> bool {
+        !self.is_behind_reservation(entry) && self.draft.reserve(entry)
+    }
+
+    fn is_behind_reservation(&self, entry: &Entry) -> bool {
+        self.draft.reservations().iter().any(|held| self.competes(held, entry))
+    }
+
+    pub fn competes(&self, held: &Reservation, entry: &Entry) -> bool {
+        let board = self.draft.board();
+        board.shape(&held.entry).footprint & board.shape(entry).footprint != 0
+    }
+
+    /// Serves the rest of the line, around the reservations.
+    pub fn backfill(&mut self) {
+        let board = self.draft.board();
+        let reserved = self.draft.reservations().iter();
+        let reserved = reserved.fold(0, |bits, held| bits | board.shape(&held.entry).footprint);
+        let draft = &mut *self.draft;
+        self.line.keep(|entry| {
+            in_reach(draft, entry) || draft.board().shape(entry).footprint & reserved == 0
+        });
+        while let Some(entry) = self.next_in_line() {
+            if !self.serve(&entry) {
+                self.block(&entry);
+            }
+        }
+    }
+
+    /// Lets owners' jobs that fit on their own nodes start before a reservation can cover those.
+    fn serve_owners_at_home(&mut self) {
+        while self.owners_first && self.turns.is_empty() {
+            let draft = &*self.draft;
+            let fits_at_home = |entry: &Entry| {
+                let Some(account) = self::account(draft, entry) else { return false };
+                let own = |leases: &[Lease]| {
+                    leases.iter().all(|lease| owner(draft, lease) == Some(account))
+                };
+                draft
+                    .place_if(entry, Packing::FirstFit, Rank::ANY, draft.end_of(entry), own)
+                    .is_some()
+            };
+            let Some(entry) = self.line.pop_if(draft, fits_at_home) else { return };
+            self.unsettled = true;
+            self.serve(&entry);
+        }
+    }
+
+    /// When a running job would end if it moved now.
+    pub(super) fn end_after_move(&self, holder: &Holder) -> End {
+        match holder.end {
+            End::At(end) => End::At(end + self.draft.board().settings.move_cost),
+            End::Unknown { .. } => End::Unknown { started: self.draft.now() },
+        }
+    }
+}
+
+pub(super) fn account<'d>(draft: &'d Draft, entry: &Entry) -> Option<&'d Name> {
+    entry.account.map(|account| draft.board().tenants.name(account))
+}
+
+pub(super) fn owner<'d>(draft: &'d Draft, lease: &Lease) -> Option<&'d Name> {
+    draft.board().cluster.node(lease.node).spec.owner.as_ref()
+}
+
+/// Whether enough is free in all for the job. Rearranging other jobs cannot add to that.
+pub(super) fn in_reach(draft: &Draft, entry: &Entry) -> bool {
+    let shape = draft.board().shape(entry);
+    draft.board().capacity.total_free().covers(shape.least.times(shape.request.nodes))
+}
+
+/// The running jobs that may move now. A move must leave a job more time than it costs.
+fn movers(draft: &mut Draft) -> Vec<JobId> {
+    let (board, now) = (draft.board(), draft.now());
+    let worthwhile = |holder: &&Holder| holder.end.latest() > now + board.settings.move_cost;
+    let times = board.holders.movers().filter(worthwhile);
+    let times = times.filter_map(|holder| Some((holder.movable_from?, holder.entry.id)));
+    let (mut ready, mut next) = (Vec::new(), None);
+    for (from, job) in times {
+        if from > now {
+            next = Some(from.min(next.unwrap_or(from)));
+        } else if ready.len() < MAX_MOVERS {
+            ready.push(job);
+        }
+    }
+    next.into_iter().for_each(|time| draft.wake_at(time));
+    ready
+}

@@ -1,0 +1,59 @@
+//! `ttcc`: order by urgency, trade in cycles and chains, then backfill. `docs/scheduling.md`
+//! describes the pass and what it promises.
+
+mod chains;
+mod cycles;
+mod guard;
+mod line;
+mod market;
+mod queue;
+mod urgency;
+
+use super::Policy;
+use crate::sched::board::Entry;
+use crate::sched::draft::Draft;
+use guard::Guard;
+use market::Market;
+use queue::Queue;
+
+#[derive(Default)]
+pub struct Ttcc {
+    queue: Queue,
+    guard: Guard,
+}
+
+impl Policy for Ttcc {
+    fn enqueue(&mut self, entry: &Entry) {
+        self.queue.insert(entry);
+    }
+
+    fn dequeue(&mut self, entry: &Entry) {
+        self.queue.remove(entry);
+        self.guard.forget(entry);
+    }
+
+    fn plan(&mut self, draft: &mut Draft) {
+        let Some(mut market) = Market::open(draft, &mut self.queue) else { return };
+        self.guard.serve_overdue(&mut market);
+
+        // Cycles: jobs take their turns by urgency, until one is blocked and holds a reservation.
+        while let Some(entry) = market.next_in_line() {
+            if market.serve(&entry) {
+                self.guard.urgent_job_started();
+            } else if market.block(&entry) {
+                self.guard.urgent_job_reserved(&entry, market.draft);
+                break;
+            } else if market.draft.reservations().iter().any(|held| market.competes(held, &entry)) {
+                break;
+            }
+        }
+
+        // Chains from what is still free, then backfill. A trade may make room for a job that has
+        // had its turn, so repeat until there is none.
+        market.offer_moves();
+        market.backfill();
+        while market.improve() {
+            market.backfill();
+        }
+    }
+}

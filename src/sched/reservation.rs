@@ -1,0 +1,167 @@
+//! EASY reservations: the earliest moment at which a blocked job will fit, and what may start
+//! before it without delaying it.
+//!
+//! A reservation names no cards. It holds for as long as the job would still fit somewhere then.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+
+use super::board::{Board, Entry};
+use super::books::{Free, Room, pool_use};
+use super::cluster::PoolId;
+use super::holders::{End, Position};
+use super::place::{fits, hosts};
+use crate::model::{JobId, Lease, Memory, NodeId, Time};
+
+#[derive(Debug, Clone)]
+pub struct Reservation {
+    pub entry: Entry,
+    /// A job that ends by this time cannot delay it. If it waits for a job with no limit, this
+    /// is a horizon, `assumed_time` from now, which bounds what backfill can cost it.
+    pub at: Time,
+    /// The last holder that it waits for.
+    through: Position,
+    /// The nodes that will have room for one of its leases then. Sorted.
+    hosts: SmallVec<[NodeId; 4]>,
+}
+
+impl Reservation {
+    /// Absent if the job would not fit even when every holder has gone, as when nodes are down.
+    pub fn earliest(board: &Board, entry: &Entry, now: Time) -> Option<Self> {
+        let (cluster, shape) = (&board.cluster, board.shape(entry));
+        let mut future = Draining { board, nodes: BTreeMap::new(), freed: BTreeMap::new() };
+        let roomy = board.capacity.nodes_with(cluster, shape.least);
+        let mut found = Self {
+            entry: *entry,
+            at: now,
+            through: (End::At(now), JobId::MAX),
+            hosts: roomy.filter(|&node| hosts(cluster, &future, shape, node)).collect(),
+        };
+        let mut holders = board.holders.iter().peekable();
+        loop {
+            while let Some(holder) = holders.next_if(|h| (h.end, h.entry.id) <= found.through) {
+                for lease in &holder.allocation {
+                    for &node in future.release(entry, lease) {
+                        if let Err(at) = found.hosts.binary_search(&node)
+                            && cluster.node(node).open
+                            && hosts(cluster, &future, shape, node)
+                        {
+                            found.hosts.insert(at, node);
+                        }
+                    }
+                }
+            }
+            let enough = found.hosts.len() >= shape.request.nodes as usize;
+            if enough && fits(cluster, &future, shape, found.hosts.iter().copied()) {
+                return Some(found);
+            }
+            let next = holders.peek()?;
+            (found.at, found.through) = match next.end {
+                End::At(time) => (time, (next.end, JobId::MAX)),
+                End::Unknown { .. } => {
+                    (now + board.settings.assumed_time, (next.end, next.entry.id))
+                }
+            };
+        }
+    }
+
+    /// When the job will start at the latest, if that is known.
+    pub fn start(&self) -> Option<Time> {
+        matches!(self.through.0, End::At(_)).then_some(self.at)
+    }
+
+    /// Whether the job still fits at its time.
+    pub fn holds(&self, board: &Board) -> bool {
+        self.holds_beside(board, &[])
+    }
+
+    /// Whether `leases`, held until `end`, cannot delay the job.
+    pub fn allows(&self, board: &Board, leases: &[Lease], end: End) -> bool {
+        let matters = |lease: &Lease| {
+            lease.pool_memory > Memory::ZERO || self.hosts.binary_search(&lease.node).is_ok()
+        };
+        end.latest() <= self.at || !leases.iter().any(matters) || self.holds_beside(board, leases)
+    }
+
+    fn holds_beside(&self, board: &Board, extra: &[Lease]) -> bool {
+        let then = Then { board, through: self.through, extra };
+        fits(&board.cluster, &then, board.shape(&self.entry), self.hosts.iter().copied())
+    }
+}
+
+/// The board as its holders leave, one by one.
+struct Draining<'a> {
+    board: &'a Board,
+    nodes: BTreeMap<NodeId, Free>,
+    freed: BTreeMap<PoolId, Memory>,
+}
+
+impl<'a> Draining<'a> {
+    /// Returns the nodes on which `waiter` may now fit.
+    fn release(&mut self, waiter: &Entry, lease: &'a Lease) -> &'a [NodeId] {
+        let (board, cluster) = (self.board, &self.board.cluster);
+        let node = cluster.node(lease.node);
+        let usable = board.shape(waiter).fits[node.class].is_some();
+        if usable {
+            let free = self
+                .nodes
+                .entry(lease.node)
+                .or_insert_with(|| board.books().node(lease.node).clone());
+            free.give(cluster.class_of(lease.node), lease);
+        }
+        match node.pool.filter(|_| lease.pool_memory > Memory::ZERO) {
+            Some(pool) => {
+                *self.freed.entry(pool).or_default() += lease.pool_memory;
+                &cluster.pool(pool).nodes
+            }
+            None if usable => std::slice::from_ref(&lease.node),
+            None => &[],
+        }
+    }
+}
+
+impl Room for Draining<'_> {
+    fn free(&self, node: NodeId) -> Cow<'_, Free> {
+        Cow::Borrowed(self.nodes.get(&node).unwrap_or_else(|| self.board.books().node(node)))
+    }
+
+    fn pool_used(&self, pool: PoolId) -> Memory {
+        self.board.books().pool_used(pool) - self.freed.get(&pool).copied().unwrap_or_default()
+    }
+}
+
+/// The board once the holders up to `through` have left, with `extra` leases taken.
+struct Then<'a> {
+    board: &'a Board,
+    through: Position,
+    extra: &'a [Lease],
+}
+
+impl Then<'_> {
+    fn gone_from(&self, node: NodeId) -> impl Iterator<Item = &Lease> {
+        let holders = self.board.holders.on_through(node, self.through);
+        holders.filter_map(move |holder| holder.allocation.iter().find(|lease| lease.node == node))
+    }
+}
+
+impl Room for Then<'_> {
+    fn free(&self, node: NodeId) -> Cow<'_, Free> {
+        let class = self.board.cluster.class_of(node);
+        let mut free = self.board.books().node(node).clone();
+        self.extra
+            .iter()
+            .filter(|lease| lease.node == node)
+            .for_each(|lease| free.take(class, lease));
+        self.gone_from(node).for_each(|lease| free.give(class, lease));
+        Cow::Owned(free)
+    }
+
+    fn pool_used(&self, pool: PoolId) -> Memory {
+        let cluster = &self.board.cluster;
+        let gone = cluster.pool(pool).nodes.iter().flat_map(|&node| self.gone_from(node));
+        let used = self.board.books().pool_used(pool) + pool_use(cluster, pool, self.extra);
+        used - gone.map(|lease| lease.pool_memory).sum()
+    }
+}

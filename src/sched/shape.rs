@@ -1,0 +1,292 @@
+//! Requests, matched against the cluster once and shared by all the jobs that make them.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::books::Vacant;
+use super::capacity::Amounts;
+use super::cluster::{Class, Cluster};
+use super::place::fits;
+use crate::model::{Cores, Gpus, Label, Lease, Memory, Rank, Request, Satisfaction, Settings};
+
+/// Unused shapes are kept, since the same request usually comes again, until there are this many.
+const SPARE_SHAPES: usize = 4096;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShapeId(u32);
+
+impl ShapeId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What a request comes to on one class of node.
+#[derive(Debug, Clone)]
+pub struct Fit {
+    pub cores: Cores,
+    pub memory: Memory,
+    /// Index into the class's devices, and how many.
+    pub devices: SmallVec<[(usize, u32); 1]>,
+    /// The groups of cards that it may use, best first.
+    pub groups: SmallVec<[(usize, Rank); 2]>,
+    /// The best rank that it can get there.
+    pub rank: Rank,
+}
+
+#[derive(Debug)]
+pub struct Shape {
+    pub request: Arc<Request>,
+    /// By class; absent where it could never run.
+    pub fits: Vec<Option<Fit>>,
+    /// What a node must have free, whatever its class.
+    pub least: Amounts,
+    /// The ranks that it can get, best first.
+    pub ranks: SmallVec<[Rank; 4]>,
+    /// The GPU types to try in turn when its nodes must agree on one; else a single `None`.
+    pub kinds: Vec<Option<Label>>,
+    /// A bit per class and GPU type that it can use. Shapes with no bit in common do not compete.
+    pub footprint: u128,
+    /// Whether it would fit if every known node were up and idle.
+    pub possible: bool,
+}
+
+/// The cores and memory that `request` takes on a node of `class`, defaults filled in.
+pub fn cores_and_memory(request: &Request, class: &Class, settings: &Settings) -> (Cores, Memory) {
+    let part = |whole: u64, part: u64, of: u64| {
+        let exact = u128::from(whole) * u128::from(part) / u128::from(of.max(1));
+        u64::try_from(exact).unwrap_or(u64::MAX)
+    };
+    let per_task = Cores::ONE * request.tasks_per_node;
+    let cores = request.cores.unwrap_or_else(|| {
+        if request.gpus == Gpus::ZERO {
+            return per_task;
+        }
+        let share = match settings.default_cpus_per_gpu {
+            Some(per_gpu) => part(per_gpu.0, request.gpus.0, Gpus::ONE.0),
+            None => part(class.cores.0, request.gpus.0, class.gpus().0),
+        };
+        let share =
+            if share > Cores::ONE.0 { Cores::whole(share / Cores::ONE.0) } else { Cores(share) };
+        if request.tasks_per_node > 1 { share.max(per_task) } else { share }
+    });
+    let memory = request.memory.unwrap_or_else(|| match settings.default_mem_per_cpu {
+        Some(per_core) => Memory(part(per_core.0, cores.0, Cores::ONE.0)),
+        None => Memory(part(class.memory.0, cores.0, class.cores.0)).min(class.memory),
+    });
+    (cores, memory)
+}
+
+/// The groups of `class` whose cards `request` may use, best first.
+pub fn allowed_groups(request: &Request, class: &Class) -> SmallVec<[(usize, Rank); 2]> {
+    let mut groups = SmallVec::new();
+    for (at, group) in class.groups.iter().enumerate() {
+        let has = |label: &Label| *label == group.kind || class.tags.contains(label);
+        let wanted = request.gpu_type.as_ref().is_none_or(|kind| *kind == group.kind);
+        if wanted && request.constraint.allows(has) {
+            groups.push((at, request.prefer.rank(has)));
+        }
+    }
+    groups.sort_by_key(|&(_, rank)| rank);
+    groups
+}
+
+impl Fit {
+    fn new(request: &Request, class: &Class, settings: &Settings) -> Option<Self> {
+        let (cores, memory) = cores_and_memory(request, class, settings);
+        let pooled = if request.pool_memory { class.pool_size } else { Memory::ZERO };
+        if cores > class.cores || memory > class.memory + pooled {
+            return None;
+        }
+        let device = |(name, &count): (&Label, &u32)| {
+            class
+                .device_index(name)
+                .filter(|&at| class.devices[at].1 >= count)
+                .map(|at| (at, count))
+        };
+        let devices = request.devices.iter().map(device).collect::<Option<_>>()?;
+        if request.gpus == Gpus::ZERO {
+            let rank = request.prefer.rank(|label| class.has(label));
+            let fit = Self { cores, memory, devices, groups: SmallVec::new(), rank };
+            return request.constraint.allows(|label| class.has(label)).then_some(fit);
+        }
+        let mut groups = allowed_groups(request, class);
+        let cards = |at: usize| class.groups[at].cards.len() as u64;
+        groups.retain(|&mut (at, _)| request.mix_gpus || cards(at) >= request.gpus.cards());
+        let rank = groups.first()?.1;
+        let enough = groups.iter().map(|&(at, _)| cards(at)).sum::<u64>() >= request.gpus.cards();
+        enough.then_some(Self { cores, memory, devices, groups, rank })
+    }
+
+    /// The rank of a card in `group`, if it may use one.
+    pub fn rank_of(&self, group: usize) -> Option<Rank> {
+        self.groups.iter().find(|&&(at, _)| at == group).map(|&(_, rank)| rank)
+    }
+}
+
+impl Shape {
+    pub fn new(request: Arc<Request>, cluster: &Cluster, settings: &Settings) -> Self {
+        let classes = cluster.classes();
+        let by_class: Vec<_> =
+            classes.iter().map(|class| Fit::new(&request, class, settings)).collect();
+        let mut least: Option<Amounts> = None;
+        let (mut ranks, mut kinds, mut footprint) =
+            (SmallVec::<[Rank; 4]>::new(), Vec::new(), 0u128);
+        let mut first_bit = 0;
+        for (class, fit) in classes.iter().zip(&by_class) {
+            let bits = class.groups.len().max(1);
+            if let Some(fit) = fit {
+                let pooled = if request.pool_memory { class.pool_size } else { Memory::ZERO };
+                let need =
+                    Amounts { cores: fit.cores, memory: fit.memory - pooled, gpus: request.gpus };
+                least = Some(least.map_or(need, |least| least.zip(need, u64::min)));
+                ranks.push(fit.rank);
+                ranks.extend(fit.groups.iter().map(|&(_, rank)| rank));
+                kinds.extend(fit.groups.iter().map(|&(at, rank)| (rank, &class.groups[at].kind)));
+                for at in (0..bits).filter(|&at| fit.groups.is_empty() || fit.rank_of(at).is_some())
+                {
+                    footprint |= 1 << ((first_bit + at) % 128);
+                }
+            }
+            first_bit += bits;
+        }
+        ranks.sort_unstable();
+        ranks.dedup();
+        let must_agree = request.nodes > 1 && request.gpus > Gpus::ZERO && !request.mix_gpus;
+        let kinds = if must_agree { best_first(kinds) } else { vec![None] };
+        let least = least.unwrap_or_default();
+        let mut shape =
+            Self { request, fits: by_class, least, ranks, kinds, footprint, possible: false };
+        shape.possible = fits(cluster, &Vacant(cluster), &shape, cluster.members());
+        shape
+    }
+
+    pub fn best_rank(&self) -> Rank {
+        self.ranks.first().copied().unwrap_or(Rank::FIRST)
+    }
+
+    /// Whether one bundle may hold units of several ranks.
+    pub fn is_blended(&self) -> bool {
+        self.request.nodes > 1 || (self.request.mix_gpus && self.request.gpus > Gpus::ONE)
+    }
+
+    /// The worst rank to allow at each try, best first. A blended bundle is judged by its mean and
+    /// not by its worst unit, so after its first choice it considers everything at once.
+    pub fn levels(&self) -> impl Iterator<Item = Rank> + use<> {
+        let (ranks, blended) = (SmallVec::<[Rank; 4]>::from_slice(&self.ranks), self.is_blended());
+        let last = ranks.len().saturating_sub(1);
+        let kept = move |&(at, _): &(usize, Rank)| !blended || at == 0 || at == last;
+        ranks.into_iter().enumerate().filter(kept).map(|(_, rank)| rank)
+    }
+
+    /// No bundle in this cluster suits it better.
+    pub fn best_satisfaction(&self) -> Satisfaction {
+        Satisfaction::of([self.best_rank()])
+    }
+
+    /// The rank of each GPU in the leases, or of each node if there are no GPUs.
+    pub fn unit_ranks(&self, cluster: &Cluster, leases: &[Lease]) -> SmallVec<[Rank; 16]> {
+        let mut ranks = SmallVec::new();
+        for lease in leases {
+            let (node, class) = (cluster.node(lease.node), cluster.class_of(lease.node));
+            let Some(fit) = &self.fits[node.class] else { continue };
+            if lease.gpus.is_empty() {
+                ranks.push(fit.rank);
+            }
+            let groups = lease.gpus.iter().map(|share| class.group_of[usize::from(share.card)]);
+            ranks.extend(groups.filter_map(|group| fit.rank_of(group)));
+        }
+        ranks
+    }
+
+    pub fn satisfaction(&self, cluster: &Cluster, leases: &[Lease]) -> Satisfaction {
+        Satisfaction::of(self.unit_ranks(cluster, leases))
+    }
+}
+
+fn best_first(mut ranked: Vec<(Rank, &Label)>) -> Vec<Option<Label>> {
+    ranked.sort();
+    let mut kinds = Vec::new();
+    for kind in ranked.into_iter().map(|(_, kind)| Some(kind.clone())) {
+        if !kinds.contains(&kind) {
+            kinds.push(kind);
+        }
+    }
+    kinds
+}
+
+/// The shapes in use, each with a count of its jobs.
+#[derive(Debug, Default)]
+pub struct Shapes {
+    slots: Vec<(Shape, usize)>,
+    by_request: FxHashMap<Arc<Request>, ShapeId>,
+    /// Slots whose count reached zero. It may have risen since.
+    unused: Vec<ShapeId>,
+    listed: Vec<bool>,
+}
+
+impl Shapes {
+    pub fn get(&self, id: ShapeId) -> &Shape {
+        &self.slots[id.index()].0
+    }
+
+    /// Counts one more job of this request.
+    pub fn acquire(
+        &mut self,
+        request: &Arc<Request>,
+        cluster: &Cluster,
+        settings: &Settings,
+    ) -> ShapeId {
+        let id = match self.by_request.get(request) {
+            Some(&id) => id,
+            None => self.add(Shape::new(request.clone(), cluster, settings)),
+        };
+        self.slots[id.index()].1 += 1;
+        id
+    }
+
+    pub fn release(&mut self, id: ShapeId) {
+        self.slots[id.index()].1 -= 1;
+        if self.slots[id.index()].1 == 0 && !std::mem::replace(&mut self.listed[id.index()], true) {
+            self.unused.push(id);
+        }
+    }
+
+    /// Matches every shape again, after the cluster has changed.
+    pub fn rematch(&mut self, cluster: &Cluster, settings: &Settings) {
+        for (shape, _) in &mut self.slots {
+            *shape = Shape::new(shape.request.clone(), cluster, settings);
+        }
+    }
+
+    fn add(&mut self, shape: Shape) -> ShapeId {
+        let request = shape.request.clone();
+        let id = match self.recycle() {
+            Some(id) => {
+                let old = std::mem::replace(&mut self.slots[id.index()].0, shape);
+                self.by_request.remove(&old.request);
+                id
+            }
+            None => {
+                self.slots.push((shape, 0));
+                self.listed.push(false);
+                ShapeId(self.slots.len() as u32 - 1)
+            }
+        };
+        self.by_request.insert(request, id);
+        id
+    }
+
+    fn recycle(&mut self) -> Option<ShapeId> {
+        while self.unused.len() > SPARE_SHAPES {
+            let id = self.unused.pop()?;
+            self.listed[id.index()] = false;
+            if self.slots[id.index()].1 == 0 {
+                return Some(id);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,150 @@
+//! The metrics of a replay. `docs/replay.md` defines each.
+
+use serde::Serialize;
+
+use crate::engine::Counters;
+use crate::model::{Allocation, Gpus, JobState, NodeSpec, Span, Time};
+use crate::trace::Trace;
+
+/// The floor on a job's runtime in bounded slowdown, as in the TTCC authors' simulator.
+const SLOWDOWN_FLOOR: Span = Span::secs(300);
+
+/// What became of one job of a trace.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub enum Outcome {
+    /// It has not ended.
+    #[default]
+    Open,
+    /// Refused at submission.
+    Rejected,
+    Ended(Finished),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Finished {
+    pub state: JobState,
+    /// The first start. Absent for a job cancelled before it had one.
+    pub start: Option<Time>,
+    pub finish: Time,
+    /// Time spent on its own work, and not on moves.
+    pub worked: Span,
+    pub utility: f64,
+    /// What its last attempt held, if the replay was asked to keep that.
+    pub leases: Option<Box<Allocation>>,
+}
+
+/// How one policy did on one trace. Times are in seconds. Nothing in it varies from run to run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The policy's name.
+    pub policy: String,
+    /// Jobs replayed.
+    pub jobs: u64,
+    /// Jobs that the cluster refused, nearly always because they could never fit.
+    pub rejected: u64,
+    /// Rows of the trace that describe no job to replay.
+    pub skipped: u64,
+    /// Jobs that outran their limit.
+    pub timed_out: u64,
+    /// The fraction of GPU time used if the trace asks for GPUs, else of core time.
+    pub utilization: f64,
+    /// The mean of class weight × timeliness × satisfaction with the hardware.
+    pub mean_utility: f64,
+    /// The 95th percentile of bounded slowdown.
+    pub bsld_p95: f64,
+    /// The 99th percentile of bounded slowdown.
+    pub bsld_p99: f64,
+    /// From submission to first start.
+    pub mean_wait: f64,
+    /// The longest wait.
+    pub max_wait: f64,
+    /// From submission to finish.
+    pub mean_completion: f64,
+    /// From the first submission to the last finish.
+    pub makespan: f64,
+    /// Trades in which jobs exchanged resources.
+    pub cycles: u64,
+    /// Trades that a free resource set off.
+    pub chains: u64,
+    /// Restarts of a running job on hardware that it prefers.
+    pub moves: u64,
+    /// Running jobs sent back to the queue.
+    pub preemptions: u64,
+}
+
+impl Summary {
+    pub(crate) fn of(
+        policy: &str,
+        trace: &Trace,
+        outcomes: &[Outcome],
+        nodes: &[NodeSpec],
+        counters: Counters,
+    ) -> Self {
+        let Counters { cycles, chains, moves, preemptions, .. } = counters;
+        let (policy, skipped) = (policy.into(), trace.skipped_total());
+        let mut summary =
+            Self { policy, skipped, cycles, chains, moves, preemptions, ..Self::default() };
+        let by_gpus = trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO);
+        let (mut first, mut last, mut used) = (Time::MAX, Time::MIN, 0.0);
+        let mut slowdowns = Vec::with_capacity(outcomes.len());
+        for (job, outcome) in trace.jobs.iter().zip(outcomes) {
+            summary.rejected += u64::from(*outcome == Outcome::Rejected);
+            let Outcome::Ended(ended @ Finished { start: Some(start), .. }) = outcome else {
+                continue;
+            };
+            let (wait, completion) =
+                ((*start - job.submit).seconds(), (ended.finish - job.submit).seconds());
+            summary.jobs += 1;
+            summary.timed_out += u64::from(ended.state == JobState::Timeout);
+            summary.mean_utility += ended.utility;
+            summary.mean_wait += wait;
+            summary.max_wait = summary.max_wait.max(wait);
+            summary.mean_completion += completion;
+            slowdowns.push(completion / ended.worked.max(SLOWDOWN_FLOOR).seconds());
+            let each = if by_gpus {
+                job.request.gpus.as_f64()
+            } else {
+                job.request.cores.unwrap_or_default().as_f64()
+            };
+            used += each * f64::from(job.request.nodes) * ended.worked.seconds();
+            (first, last) = (first.min(job.submit), last.max(ended.finish));
+        }
+        for total in
+            [&mut summary.mean_utility, &mut summary.mean_wait, &mut summary.mean_completion]
+        {
+            *total /= summary.jobs.max(1) as f64;
+        }
+        summary.makespan = (last - first).max(Span::ZERO).seconds();
+        let size =
+            |node: &NodeSpec| if by_gpus { node.gpus.len() as f64 } else { node.cores.as_f64() };
+        let available = nodes.iter().map(size).sum::<f64>() * summary.makespan;
+        summary.utilization = if available > 0.0 { used / available } else { 0.0 };
+        (summary.bsld_p95, summary.bsld_p99) =
+            (quantile(&mut slowdowns, 0.95), quantile(&mut slowdowns, 0.99));
+        summary
+    }
+}
+
+/// Interpolates linearly between the two nearest values. Zero if there are none.
+pub fn quantile(values: &mut [f64], fraction: f64) -> f64 {
+    let Some(last) = values.len().checked_sub(1) else { return 0.0 };
+    let position = fraction * last as f64;
+    let (_, &mut below, above) = values.select_nth_unstable_by(position as usize, f64::total_cmp);
+    let above = above.iter().copied().min_by(f64::total_cmp).unwrap_or(below);
+    below + (above - below) * position.fract()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quantiles_interpolate() {
+        let mut values = [40.0, 10.0, 30.0, 20.0, 50.0];
+        assert_eq!(
+            [0.0, 0.5, 0.875, 1.0].map(|p| quantile(&mut values, p)),
+            [10.0, 30.0, 45.0, 50.0]
+        );
+    }
+}

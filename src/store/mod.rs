@@ -1,0 +1,238 @@
+//! The controller's durable state. `docs/architecture.md` gives the format.
+
+mod backend;
+mod disk;
+mod lock;
+mod records;
+#[cfg(test)]
+mod tests;
+
+use std::cell::OnceCell;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use uuid::Uuid;
+
+use crate::engine::{Archive, Change, Counters, Snapshot};
+use crate::model::{Digest, Job, JobId, NodeId, NodeSpec, Time};
+use crate::sched::Tenant;
+pub use lock::DirLock;
+use records::Records;
+
+/// Raised whenever an older release could misread what this one writes.
+const FORMAT: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{0}; check the disk's free space and permissions, then start ttccd again")]
+    Io(#[from] std::io::Error),
+    #[error("it is damaged ({0}); restore it from a backup, or move it aside to start empty")]
+    Damaged(String),
+    #[error("it has format {0} and this ttccd reads up to format {FORMAT}: use a newer ttccd")]
+    Newer(u32),
+}
+
+/// A key's first byte. `c` belongs to [`records`].
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Table {
+    Active = b'a',
+    Blob = b'b',
+    History = b'h',
+    AgentIdentity = b'i',
+    Meta = b'm',
+    Node = b'n',
+    Usage = b's',
+    Task = b't',
+    Submission = b'u',
+    Format = b'v',
+}
+
+impl Table {
+    fn key(self, rest: impl AsRef<[u8]>) -> Vec<u8> {
+        [&[self as u8], rest.as_ref()].concat()
+    }
+
+    fn job_key(self, id: JobId) -> Vec<u8> {
+        self.key(id.0.to_be_bytes())
+    }
+}
+
+fn task_key(array: JobId, index: u32) -> Vec<u8> {
+    Table::Task.key([&array.0.to_be_bytes()[..], &index.to_be_bytes()].concat())
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Meta {
+    counters: Counters,
+    time: Time,
+}
+
+#[derive(Serialize, Deserialize)]
+struct NodeRecord {
+    spec: NodeSpec,
+    retired: bool,
+}
+
+/// Reads and writes report no errors. The first one is kept and fails the next [`Self::commit`],
+/// which the controller makes before it answers anyone: no answer rests on a failed read.
+pub struct Store {
+    records: Records,
+    fault: OnceCell<StoreError>,
+}
+
+impl Store {
+    /// The caller holds a [`DirLock`] on `state_dir`.
+    pub fn open(state_dir: &Path) -> Result<Self, StoreError> {
+        Self::over(Box::new(disk::Sled::open(&state_dir.join("store"))?))
+    }
+
+    pub fn in_memory() -> Result<Self, StoreError> {
+        Self::over(Box::<backend::InMemory>::default())
+    }
+
+    fn over(backend: Box<dyn backend::Backend>) -> Result<Self, StoreError> {
+        let mut store = Self { records: Records::new(backend), fault: OnceCell::new() };
+        match store.get(&Table::Format.key([])) {
+            Some(format) if format > FORMAT => return Err(StoreError::Newer(format)),
+            Some(_) => {}
+            None => store.put(Table::Format.key([]), &FORMAT),
+        }
+        store.check().map(|()| store)
+    }
+
+    /// What the engine needs in order to go on, and the time of the last commit.
+    pub fn load(&mut self) -> Result<(Snapshot, Time), StoreError> {
+        let meta: Meta = self.get(&Table::Meta.key([])).unwrap_or_default();
+        let nodes = self.scan::<NodeRecord>(&Table::Node.key([]), usize::MAX);
+        let snapshot = Snapshot {
+            counters: meta.counters,
+            nodes: nodes.into_iter().map(|node| (node.spec, node.retired)).collect(),
+            jobs: self.scan(&Table::Active.key([]), usize::MAX),
+            usage: self.scan(&Table::Usage.key([]), usize::MAX),
+        };
+        self.check().map(|()| (snapshot, meta.time))
+    }
+
+    pub fn record(&mut self, change: &Change) {
+        match *change {
+            Change::Job(job) => {
+                let (from, to) = match job.ending {
+                    Some(_) => (Table::Active, Table::History),
+                    None => (Table::History, Table::Active),
+                };
+                let deleted = self.records.delete(&from.job_key(job.id));
+                self.note(deleted);
+                self.put(to.job_key(job.id), job);
+                job.task
+                    .into_iter()
+                    .for_each(|task| self.put(task_key(task.array, task.index), &job.id));
+            }
+            Change::Node(id, spec, retired) => {
+                self.put(
+                    Table::Node.key(id.0.to_be_bytes()),
+                    &NodeRecord { spec: spec.clone(), retired },
+                );
+            }
+            Change::Usage(tenant, usage) => {
+                let key = match tenant {
+                    Tenant::User(name) => format!("u{}", &**name),
+                    Tenant::Account(name) => format!("a{}", &**name),
+                };
+                self.put(Table::Usage.key(key), &(tenant, usage));
+            }
+        }
+    }
+
+    /// Makes every write since the last commit durable, all or none.
+    pub fn commit(&mut self, counters: Counters, time: Time) -> Result<(), StoreError> {
+        if self.records.has_pending() {
+            self.put(Table::Meta.key([]), &Meta { counters, time });
+            self.check()?;
+            self.records.commit()?;
+        }
+        self.check()
+    }
+
+    /// Up to `most` jobs that have ended, by id, from `first` on.
+    pub fn history_from(&self, first: JobId, most: usize) -> Vec<Job> {
+        self.scan(&Table::History.job_key(first), most)
+    }
+
+    pub fn put_blob(&mut self, digest: Digest, bytes: &[u8]) {
+        let key = Table::Blob.key(digest.0);
+        if self.note(self.records.contains(&key)) == Some(false) {
+            let written = self.records.put(key, bytes);
+            self.note(written);
+        }
+    }
+
+    pub fn blob(&self, wanted: Digest) -> Option<Vec<u8>> {
+        let bytes = self.note(self.records.get(&Table::Blob.key(wanted.0)))?;
+        let missing = || StoreError::Damaged("a job's script or environment is missing".into());
+        self.note(bytes.filter(|bytes| digest(bytes) == wanted).ok_or_else(missing))
+    }
+
+    /// The job that an earlier submission with this token made.
+    pub fn submission(&self, token: Uuid) -> Option<JobId> {
+        self.get(&Table::Submission.key(token))
+    }
+
+    pub fn put_submission(&mut self, token: Uuid, job: JobId) {
+        self.put(Table::Submission.key(token), &job);
+    }
+
+    /// Which agent state directory the node's attempts were sent to.
+    pub fn agent_identity(&self, node: NodeId) -> Option<String> {
+        self.get(&Table::AgentIdentity.key(node.0.to_be_bytes()))
+    }
+
+    pub fn put_agent_identity(&mut self, node: NodeId, identity: &str) {
+        self.put(Table::AgentIdentity.key(node.0.to_be_bytes()), &identity);
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Option<T> {
+        self.note(decode(&self.note(self.records.get(key))??))
+    }
+
+    fn scan<T: DeserializeOwned>(&self, first: &[u8], most: usize) -> Vec<T> {
+        let values = self.note(self.records.scan(first, most)).unwrap_or_default();
+        values.into_iter().filter_map(|bytes| self.note(decode(&bytes))).collect()
+    }
+
+    fn put(&mut self, key: Vec<u8>, value: &impl Serialize) {
+        let mut bytes = Vec::with_capacity(1024);
+        let encoded = ciborium::into_writer(value, &mut bytes).map_err(std::io::Error::other);
+        let written = encoded.map_err(StoreError::Io).and_then(|()| self.records.put(key, &bytes));
+        self.note(written);
+    }
+
+    fn note<T>(&self, result: Result<T, StoreError>) -> Option<T> {
+        result.map_err(|error| self.fault.set(error)).ok()
+    }
+
+    fn check(&mut self) -> Result<(), StoreError> {
+        self.fault.take().map_or(Ok(()), Err)
+    }
+}
+
+/// The name under which `bytes` are stored as a blob.
+pub fn digest(bytes: &[u8]) -> Digest {
+    Digest(Sha256::digest(bytes).into())
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
+    ciborium::from_reader(bytes).map_err(|why| StoreError::Damaged(why.to_string()))
+}
+
+impl Archive for Store {
+    fn job(&self, id: JobId) -> Option<Job> {
+        self.get(&Table::History.job_key(id))
+    }
+
+    fn task(&self, array: JobId, index: u32) -> Option<JobId> {
+        self.get(&task_key(array, index))
+    }
+}

@@ -1,0 +1,62 @@
+//! Virtual machines: Azure's `vmtable.csv` of 2017 and 2019, and Bede's five-column digest of it.
+
+use super::rows::{Layout, Row};
+use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use crate::model::{Cores, Invalid, Memory, Request};
+
+pub(super) const BEDE: Format =
+    Format { name: "Bede's five columns", recognise: recognise_bede, parse };
+pub(super) const VMTABLE: Format =
+    Format { name: "Azure vmtable", recognise: recognise_vmtable, parse };
+
+const BEDE_COLUMNS: &[&str] = &["job_id", "start", "end", "core", "memory"];
+const VMTABLE_COLUMNS: &[&str] = &[
+    "job_id",
+    "subscription",
+    "deployment",
+    "start",
+    "end",
+    "max_cpu",
+    "avg_cpu",
+    "p95_cpu",
+    "category",
+    "core",
+    "memory",
+];
+
+fn recognise_bede(cells: &[String], first: bool) -> Recognised {
+    // Under a header that we do not know, five numbers could be anything.
+    if first && cells.len() == BEDE_COLUMNS.len() && cells.iter().all(|cell| cell::is_number(cell))
+    {
+        return Some(Ok(Layout::positional(BEDE_COLUMNS)));
+    }
+    let layout =
+        Layout::from_header(cells, BEDE_COLUMNS, &[("cores", "core"), ("id", "job_id")]).ok()?;
+    let native = cells.iter().any(|cell| cell == "runtime");
+    (!native && BEDE_COLUMNS[1..].iter().all(|name| layout.has(name))).then_some(Ok(layout))
+}
+
+fn recognise_vmtable(cells: &[String], _first: bool) -> Recognised {
+    let [vm, _, _, created, deleted, _, _, _, category, cores, memory] = cells else { return None };
+    let numbers =
+        [created, deleted, cores, memory].map(|cell| cell::is_number(cell.trim_start_matches('>')));
+    let named = !vm.is_empty() && !category.is_empty() && !cell::is_number(category);
+    (named && numbers == [true; 4]).then(|| Ok(Layout::positional(VMTABLE_COLUMNS)))
+}
+
+/// 2019's open-ended buckets are read as Microsoft's own notebooks read them.
+fn parse(row: &Row) -> Result<Parsed, Invalid> {
+    let cores: Cores =
+        row.required("core", |text| if text == ">24" { "30" } else { text }.parse())?;
+    let gib = |text: &str| Memory::parse_in(if text == ">64" { "70" } else { text }, Memory::GIB);
+    let request = Request {
+        cores: Some(cores),
+        memory: Some(row.required("memory", gib)?),
+        ..blank_request()
+    };
+    let submit = row.required("start", cell::time)?;
+    let runtime =
+        cell::lifetime(submit, row.required("end", cell::time)?).map_err(|why| row.error(why))?;
+    let id = row.text("job_id", str::parse)?.unwrap_or_default();
+    Ok(Parsed::Job(TraceJob { id, submit, runtime, ..TraceJob::default() }, request))
+}

@@ -1,0 +1,86 @@
+//! A trace's bytes: unzipped, transcoded from UTF-16, and with a bound on the length of a line.
+
+use std::io::{self, Cursor, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use crate::config::decode;
+use crate::model::{Invalid, invalid};
+
+const PREVIEW_BYTES: u64 = 256 << 10;
+const MAX_ROW_KIB: usize = 512;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+
+pub struct Input {
+    pub name: String,
+    /// The first lines, from which the format is recognised.
+    pub preview: String,
+    /// Everything, the preview included.
+    pub bytes: Bounded,
+}
+
+/// Fails if too much is read between two calls to [`Self::next_row`].
+pub struct Bounded {
+    inner: Box<dyn Read>,
+    since_row: usize,
+}
+
+/// The first `count` bytes, and a reader that starts over.
+fn peek(mut reader: impl Read + 'static, count: u64) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
+    let mut head = Vec::new();
+    reader.by_ref().take(count).read_to_end(&mut head)?;
+    Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
+}
+
+impl Input {
+    pub fn open(name: &str, reader: impl Read + 'static) -> Result<Self, Invalid> {
+        let open = || {
+            let (magic, reader) = peek(reader, 2)?;
+            let plain =
+                if magic == GZIP_MAGIC { Box::new(MultiGzDecoder::new(reader)) } else { reader };
+            let text =
+                DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+            peek(text, PREVIEW_BYTES)
+        };
+        let (head, inner) = open().map_err(|why| read_error(name, &why))?;
+        Ok(Self {
+            name: name.into(),
+            preview: decode(&head).into(),
+            bytes: Bounded { inner, since_row: 0 },
+        })
+    }
+}
+
+/// Lines that end in LF, CRLF or CR.
+pub fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.split('\r'))
+}
+
+pub fn read_error(place: &str, why: &io::Error) -> Invalid {
+    match why.kind() {
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::InvalidInput => {
+            invalid!(
+                "{place}: the gzip data is cut short or damaged ({why}); download the file again"
+            )
+        }
+        _ => invalid!("{place}: cannot read the trace: {why}"),
+    }
+}
+
+impl Bounded {
+    pub fn next_row(&mut self) {
+        self.since_row = 0;
+    }
+}
+
+impl Read for Bounded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.since_row > MAX_ROW_KIB << 10 {
+            return Err(io::Error::other(format!(
+                "a row is longer than {MAX_ROW_KIB} KiB; look for a quote that is never closed"
+            )));
+        }
+        self.inner.read(buffer).inspect(|count| self.since_row += count)
+    }
+}

@@ -1,0 +1,82 @@
+//! Our own CSV. `docs/replay.md` lists its columns.
+
+use std::collections::BTreeMap;
+
+use super::rows::{Layout, Row};
+use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use crate::model::{Invalid, Label, Request, invalid, parse_device, parse_gpu_request};
+
+pub(super) const FORMAT: Format = Format { name: "native CSV", recognise, parse };
+
+const COLUMNS: &[&str] = &[
+    "submit",
+    "runtime",
+    "job_id",
+    "time_limit",
+    "cores",
+    "memory",
+    "gpus",
+    "nodes",
+    "qos",
+    "deadline",
+    "prefer",
+    "constraint",
+    "user",
+    "account",
+    "movable",
+    "devices",
+    "pool_mem",
+    "mix_gpus",
+    "eligible",
+];
+
+fn recognise(cells: &[String], _first: bool) -> Recognised {
+    let known = cells.iter().filter(|cell| COLUMNS.contains(&cell.as_str())).count();
+    let complete =
+        |layout: Layout| match ["submit", "runtime"].into_iter().find(|name| !layout.has(name)) {
+            Some(name) => Err(invalid!(
+                "the header has no column '{name}': a trace needs submit and runtime, in seconds"
+            )),
+            None => Ok(layout),
+        };
+    let aliases =
+        [("cpus", "cores"), ("mem", "memory"), ("id", "job_id"), ("timelimit", "time_limit")];
+    (known >= 2).then(|| Layout::from_header(cells, COLUMNS, &aliases).and_then(complete))
+}
+
+fn parse(row: &Row) -> Result<Parsed, Invalid> {
+    let (gpu_type, gpus) = row.number("gpus", parse_gpu_request)?.unwrap_or_default();
+    let blank = blank_request();
+    let request = Request {
+        nodes: row.number("nodes", cell::count)?.unwrap_or(blank.nodes),
+        cores: row.number("cores", str::parse)?.or(blank.cores),
+        memory: row.number("memory", str::parse)?.or(blank.memory),
+        gpus,
+        gpu_type,
+        mix_gpus: row.text("mix_gpus", cell::flag)?.unwrap_or(blank.mix_gpus),
+        devices: row.text("devices", devices)?.unwrap_or_default(),
+        constraint: row.text("constraint", str::parse)?.unwrap_or_default(),
+        prefer: row.text("prefer", str::parse)?.unwrap_or_default(),
+        pool_memory: row.text("pool_mem", cell::flag)?.unwrap_or(blank.pool_memory),
+        ..blank
+    };
+    let job = TraceJob {
+        id: row.text("job_id", str::parse)?.unwrap_or_default(),
+        submit: row.required("submit", cell::time)?,
+        runtime: row.required("runtime", cell::duration)?,
+        limit: row.number("time_limit", cell::limit)?.flatten(),
+        eligible: row.number("eligible", cell::time)?,
+        deadline: row.number("deadline", cell::time)?,
+        user: row.text("user", str::parse)?,
+        account: row.text("account", str::parse)?,
+        qos: row.text("qos", str::parse)?,
+        movable: row.text("movable", cell::flag)?.unwrap_or(false),
+        ..TraceJob::default()
+    };
+    Ok(Parsed::Job(job, request))
+}
+
+/// `sdr:1+fpga:2`.
+fn devices(text: &str) -> Result<BTreeMap<Label, u32>, Invalid> {
+    text.split(['+', ',']).map(parse_device).collect()
+}

@@ -1,0 +1,231 @@
+//! Delimited text as people save it: any delimiter, a title above the header, blank rows, padding.
+
+use csv::{ByteRecord, ReaderBuilder};
+
+use super::input::{Input, lines, read_error};
+use super::{Format, MAX_TITLE_LINES};
+use crate::config::decode;
+use crate::model::{Invalid, invalid, printable, quoted};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// Where a format's columns stand in one file.
+pub struct Layout {
+    names: &'static [&'static str],
+    /// By the column's place in `names`.
+    cells: Vec<Option<usize>>,
+    width: usize,
+    /// The header's cells, if there is one.
+    header: Option<Vec<String>>,
+    pub ignored: Vec<String>,
+}
+
+/// How the rows are written, and how many records come before the first.
+#[derive(Clone, Copy)]
+pub struct Start {
+    delimiter: u8,
+    skip: usize,
+}
+
+/// A header cell in the spelling that formats use: `Time Limit` is `time_limit`.
+fn normalise(cell: &str) -> String {
+    cell.trim().trim_start_matches(['#', '\u{feff}']).trim().to_lowercase().replace([' ', '-'], "_")
+}
+
+impl Layout {
+    /// Finds `names` in a header. `aliases` gives other spellings, each with the name it stands for.
+    pub fn from_header(
+        header: &[String],
+        names: &'static [&'static str],
+        aliases: &[(&str, &str)],
+    ) -> Result<Self, Invalid> {
+        let mut layout = Self::positional(names);
+        (layout.cells, layout.width) = (vec![None; names.len()], header.len());
+        for (at, cell) in header.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
+            let name = aliases
+                .iter()
+                .find(|(alias, _)| alias == cell)
+                .map_or(cell.as_str(), |alias| alias.1);
+            match names.iter().position(|known| *known == name) {
+                Some(column) if layout.cells[column].replace(at).is_some() => {
+                    return Err(invalid!("the column {} is given twice: remove one", quoted(name)));
+                }
+                Some(_) => {}
+                None => layout.ignored.push(printable(cell).into()),
+            }
+        }
+        Ok(Self { header: Some(header.to_vec()), ..layout })
+    }
+
+    /// For a file with no header.
+    pub fn positional(names: &'static [&'static str]) -> Self {
+        let cells = (0..names.len()).map(Some).collect();
+        Self { names, cells, width: names.len(), header: None, ignored: Vec::new() }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.cell_of(name).is_some()
+    }
+
+    fn cell_of(&self, name: &str) -> Option<usize> {
+        self.cells[self.names.iter().position(|known| *known == name)?]
+    }
+
+    fn is_header(&self, record: &ByteRecord) -> bool {
+        let same = |(cell, name): (&[u8], &String)| normalise(&decode(cell)) == *name;
+        // Checking the first byte spares every other row the decoding.
+        let might_be =
+            record.get(0).is_some_and(|cell| !cell.first().is_some_and(u8::is_ascii_digit));
+        self.header.as_ref().is_some_and(|header| might_be && record.iter().zip(header).all(same))
+    }
+}
+
+fn reader<R: std::io::Read>(delimiter: u8, bytes: R) -> csv::Reader<R> {
+    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes)
+}
+
+/// Finds the first line that some format knows, as a header or as a row.
+pub fn recognise<'f>(
+    input: &Input,
+    formats: &'f [Format],
+) -> Result<(&'f Format, Start, Layout), Invalid> {
+    let mut readers =
+        DELIMITERS.map(|delimiter| (delimiter, reader(delimiter, input.preview.as_bytes())));
+    let mut record = ByteRecord::new();
+    for skip in 0..MAX_TITLE_LINES {
+        for (delimiter, reader) in &mut readers {
+            if !reader.read_byte_record(&mut record).unwrap_or(false) {
+                continue;
+            }
+            let cells: Vec<_> =
+                record.iter().map(|cell| normalise(unquote(&decode(cell)))).collect();
+            for format in formats {
+                let Some(layout) = (format.recognise)(&cells, skip == 0) else { continue };
+                let layout =
+                    layout.map_err(|why| invalid!("{}:{}: {why}", input.name, line_of(&record)))?;
+                let skip = skip + usize::from(layout.header.is_some());
+                return Ok((format, Start { delimiter: *delimiter, skip }, layout));
+            }
+        }
+    }
+    let first = lines(&input.preview).find(|line| !line.trim().is_empty());
+    let found =
+        first.map_or("it is empty".into(), |line| format!("it starts with {}", quoted(line)));
+    Err(invalid!(
+        "{} is not a trace that ttccd knows: {found}. Use CSV with the columns submit and runtime, \
+         Bede's five columns, Azure's vmtable.csv, Alibaba's pod list, or SWF",
+        input.name
+    ))
+}
+
+/// Trims a cell, and drops quotes that padding hid from the CSV reader.
+fn unquote(cell: &str) -> &str {
+    let cell = cell.trim();
+    cell.strip_prefix('"').and_then(|cell| cell.strip_suffix('"')).map_or(cell, str::trim)
+}
+
+fn line_of(record: &ByteRecord) -> u64 {
+    record.position().map_or(0, csv::Position::line)
+}
+
+/// Visits each row that is not blank, a comment or a repeat of the header.
+pub fn read(
+    input: Input,
+    start: Start,
+    layout: &Layout,
+    mut visit: impl FnMut(&Row) -> Result<(), Invalid>,
+) -> Result<(), Invalid> {
+    let crlf = input.preview.contains("\r\n");
+    let mut reader = reader(start.delimiter, input.bytes);
+    let (mut record, mut skip) = (ByteRecord::new(), start.skip);
+    loop {
+        reader.get_mut().next_row();
+        let line = reader.position().line();
+        match reader.read_byte_record(&mut record).map_err(csv::Error::into_kind) {
+            Ok(true) => {}
+            Ok(false) => return Ok(()),
+            Err(csv::ErrorKind::Io(why)) => {
+                return Err(read_error(&format!("{}:{line}", input.name), &why));
+            }
+            Err(other) => {
+                return Err(invalid!("{}:{line}: cannot read the row: {other:?}", input.name));
+            }
+        }
+        // The reader has passed the row's LF, unless a CR came first or the file ends there.
+        let line = reader.position().line().saturating_sub(u64::from(!crlf)).max(line);
+        let used = (0..record.len())
+            .rfind(|&at| !record[at].trim_ascii().is_empty())
+            .map_or(0, |at| at + 1);
+        let comment = used == 1 && record[0].starts_with(b"#");
+        if skip > 0 || used == 0 || comment || layout.is_header(&record) {
+            skip = skip.saturating_sub(1);
+            continue;
+        }
+        let row = Row {
+            file: &input.name,
+            line,
+            record: &record,
+            layout,
+            decimal_comma: start.delimiter != b',',
+        };
+        if used > layout.width {
+            let width = layout.width;
+            return Err(row.error(format!(
+                "it has {used} cells, not {width}: quote any cell that holds the delimiter"
+            )));
+        }
+        visit(&row)?;
+    }
+}
+
+pub struct Row<'a> {
+    file: &'a str,
+    line: u64,
+    record: &'a ByteRecord,
+    layout: &'a Layout,
+    decimal_comma: bool,
+}
+
+impl Row<'_> {
+    pub fn error(&self, why: impl std::fmt::Display) -> Invalid {
+        invalid!("{}:{}: {why}", self.file, self.line)
+    }
+
+    /// Reads a cell. An empty or missing one is absent.
+    pub fn text<T>(
+        &self,
+        column: &str,
+        parse: impl FnOnce(&str) -> Result<T, Invalid>,
+    ) -> Result<Option<T>, Invalid> {
+        let cell = self.layout.cell_of(column).and_then(|at| self.record.get(at)).map(decode);
+        match cell.as_deref().map(unquote) {
+            None | Some("") => Ok(None),
+            Some(text) => {
+                parse(text).map(Some).map_err(|why| self.error(format!("column {column}: {why}")))
+            }
+        }
+    }
+
+    /// Reads a cell that may have a decimal comma, if commas do not delimit.
+    pub fn number<T>(
+        &self,
+        column: &str,
+        parse: impl FnOnce(&str) -> Result<T, Invalid>,
+    ) -> Result<Option<T>, Invalid> {
+        self.text(column, |text| {
+            match self.decimal_comma && text.contains(',') && !text.contains('.') {
+                true => parse(&text.replace(',', ".")),
+                false => parse(text),
+            }
+        })
+    }
+
+    pub fn required<T>(
+        &self,
+        column: &str,
+        parse: impl FnOnce(&str) -> Result<T, Invalid>,
+    ) -> Result<T, Invalid> {
+        self.number(column, parse)?
+            .ok_or_else(|| self.error(format!("column {column} is empty: give it a value")))
+    }
+}

@@ -1,0 +1,125 @@
+//! A cluster for a trace that comes without one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Trace;
+use crate::model::{
+    Cores, Gpu, Gpus, Invalid, Label, MAX_NODES, Memory, NodeSpec, Request, invalid,
+};
+
+/// Bede's machine.
+const MACHINE_CORES: Cores = Cores(192_000);
+
+/// The nodes, and a sentence that says how they were chosen.
+///
+/// Bede's rule: enough machines for the peak in cores, sharing the memory that suffices for
+/// `percentile` percent of the time. GPUs and devices cover their peaks. A machine is never too
+/// small for the largest job.
+pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, String), Invalid> {
+    if let Some(cores) = trace.processors {
+        let node = NodeSpec { name: "machine".into(), cores, ..NodeSpec::default() };
+        return Ok((vec![node], format!("one pool of {cores} cores, as the trace's header says")));
+    }
+    let requests = trace.requests();
+    let largest =
+        |amount: &dyn Fn(&Request) -> u64| requests.iter().map(|&r| amount(r)).max().unwrap_or(0);
+    let cores_of = |request: &Request| request.cores.unwrap_or_default().0;
+    let memory_of = |request: &Request| request.memory.unwrap_or_default().0;
+
+    let cores = MACHINE_CORES.max(Cores(largest(&cores_of)));
+    let peak_cores = demand(trace, &cores_of, 100.0);
+    let machines = peak_cores.div_ceil(cores.0).max(largest(&|request| request.nodes.into()));
+    let even_share = Memory(demand(trace, &memory_of, percentile).div_ceil(machines));
+    let memory = Memory(even_share.0.max(largest(&memory_of)).next_multiple_of(Memory::GIB.0));
+    let per_machine = |amount: &dyn Fn(&Request) -> u64| match largest(amount) {
+        0 => 0,
+        most => demand(trace, amount, 100.0).div_ceil(machines).max(most),
+    };
+    let gpus = cards(&requests, per_machine(&|request| request.gpus.cards()));
+    if machines > MAX_NODES as u64 || gpus.values().sum::<u64>() > Gpus::MAX.cards() {
+        return Err(invalid!(
+            "this trace would need a larger cluster than ttccd supports: describe one with --config"
+        ));
+    }
+    let names: BTreeSet<_> = requests.iter().flat_map(|request| request.devices.keys()).collect();
+    let device = |name: &Label| {
+        let count =
+            per_machine(&|request| request.devices.get(name).map_or(0, |&count| count.into()));
+        (name.clone(), u32::try_from(count).unwrap_or(u32::MAX))
+    };
+    let card = |(kind, &count): (&Label, &u64)| {
+        vec![Gpu { kind: kind.clone(), uuid: None }; count as usize]
+    };
+    let required = requests
+        .iter()
+        .filter(|request| request.gpus == Gpus::ZERO)
+        .flat_map(|r| r.constraint.labels());
+    let like = NodeSpec {
+        cores,
+        memory,
+        gpus: gpus.iter().flat_map(card).collect(),
+        devices: names.into_iter().map(device).collect(),
+        tags: required.filter(|label| !gpus.contains_key(*label)).cloned().collect(),
+        ..NodeSpec::default()
+    };
+
+    let plural = if machines == 1 { "" } else { "s" };
+    let mut words =
+        format!("{machines} machine{plural} of {cores} cores and {} GiB", memory.0 / Memory::GIB.0);
+    if !gpus.is_empty() {
+        let kinds: Vec<_> = gpus.iter().map(|(kind, count)| format!("{kind}:{count}")).collect();
+        words += &format!(", with GPUs {}", kinds.join("+"));
+    }
+    words += &match largest(&memory_of) > even_share.0 {
+        true => ", by Bede's rule (memory raised to fit the largest job)".into(),
+        false => format!(", by Bede's rule (memory at percentile {percentile})"),
+    };
+    let node = |number| NodeSpec { name: format!("m{number}").as_str().into(), ..like.clone() };
+    Ok(((1..=machines).map(node).collect(), words))
+}
+
+/// Spreads at least `total` cards over the types that the trace names.
+fn cards(requests: &[&Request], total: u64) -> BTreeMap<Label, u64> {
+    let mut kinds = BTreeMap::new();
+    let with_gpus = || requests.iter().filter(|request| request.gpus > Gpus::ZERO);
+    for request in with_gpus() {
+        for label in request.prefer.labels() {
+            kinds.entry(label.clone()).or_insert(0);
+        }
+        for label in request.gpu_type.iter().chain(request.constraint.labels()) {
+            let count = kinds.entry(label.clone()).or_insert(0);
+            *count = request.gpus.cards().max(*count);
+        }
+    }
+    if kinds.is_empty() && total > 0 {
+        kinds.insert(Label::literal("gpu"), 0);
+    }
+    let unmixed =
+        with_gpus().filter(|request| !request.mix_gpus).map(|request| request.gpus.cards());
+    let least = total.div_ceil(kinds.len().max(1) as u64).max(unmixed.max().unwrap_or(0));
+    kinds.values_mut().for_each(|count| *count = least.max(*count));
+    kinds
+}
+
+/// The total demand that is not exceeded for `percentile` percent of the trace's time, if every
+/// job started when submitted.
+fn demand(trace: &Trace, per_node: &dyn Fn(&Request) -> u64, percentile: f64) -> u64 {
+    let mut changes = BTreeMap::new();
+    for job in &trace.jobs {
+        let amount = i128::from(per_node(&job.request)) * i128::from(job.request.nodes);
+        *changes.entry(job.submit).or_insert(0) += amount;
+        *changes.entry(job.submit + job.runtime).or_insert(0) -= amount;
+    }
+    let (mut levels, mut level) = (Vec::new(), 0);
+    for ((&from, change), &to) in changes.iter().zip(changes.keys().skip(1)) {
+        level += change;
+        levels.push((level, (to - from).0));
+    }
+    levels.sort_unstable();
+    let mut left = levels.iter().map(|&(_, span)| span).sum::<i64>() as f64 * (percentile / 100.0);
+    let reached = levels.iter().find(|&&(_, span)| {
+        left -= span as f64;
+        left <= 0.0
+    });
+    reached.or(levels.last()).map_or(0, |&(level, _)| u64::try_from(level).unwrap_or(u64::MAX))
+}

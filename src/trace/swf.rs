@@ -1,0 +1,92 @@
+//! The Standard Workload Format of the Parallel Workloads Archive.
+
+use std::io::{BufRead, BufReader};
+
+use super::input::{Input, lines, read_error};
+use super::{Builder, Parsed, TraceJob, blank_request, cell};
+use crate::config::decode;
+use crate::model::{Cores, Invalid, Request, invalid};
+
+const FIELDS: usize = 18;
+
+pub(super) fn recognise(preview: &str) -> bool {
+    let mut rows =
+        lines(preview).map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(';'));
+    let all_numbers =
+        |line: &str| line.split_whitespace().all(|field| field.parse::<f64>().is_ok());
+    rows.next().is_some_and(|line| line.split_whitespace().count() == FIELDS && all_numbers(line))
+}
+
+pub(super) fn read(input: Input, builder: &mut Builder) -> Result<(), Invalid> {
+    builder.trace.format = "SWF";
+    let ending = if input.preview.contains('\n') { b'\n' } else { b'\r' };
+    let (mut reader, mut bytes) = (BufReader::new(input.bytes), Vec::new());
+    let (mut processors, mut nodes) = (None, None);
+    for number in 1u64.. {
+        bytes.clear();
+        reader.get_mut().next_row();
+        let place = || format!("{}:{number}", input.name);
+        if reader.read_until(ending, &mut bytes).map_err(|why| read_error(&place(), &why))? == 0 {
+            break;
+        }
+        let line = decode(&bytes);
+        match line.trim().strip_prefix(';') {
+            Some(comment) => {
+                processors = processors.or(header_count(comment, "MaxProcs"));
+                nodes = nodes.or(header_count(comment, "MaxNodes"));
+            }
+            None if line.trim().is_empty() => {}
+            None => parse(&line)
+                .and_then(|parsed| builder.add(parsed))
+                .map_err(|why| invalid!("{}: {why}", place()))?,
+        }
+    }
+    builder.trace.processors = processors.or(nodes);
+    Ok(())
+}
+
+fn header_count(comment: &str, label: &str) -> Option<Cores> {
+    let (_, value) =
+        comment.split_once(':').filter(|(name, _)| name.trim().eq_ignore_ascii_case(label))?;
+    value.split_whitespace().next()?.parse().ok().filter(|&count| count > Cores::ZERO)
+}
+
+/// Reads the field with the format's own `number`. It is absent if negative, which means unknown.
+fn field<T>(
+    fields: &[&str],
+    number: usize,
+    parse: impl FnOnce(&str) -> Result<T, Invalid>,
+) -> Result<Option<T>, Invalid> {
+    let text =
+        Some(fields[number - 1]).filter(|text| !text.parse::<f64>().is_ok_and(|value| value < 0.0));
+    text.map(parse).transpose().map_err(|why| invalid!("field {number}: {why}"))
+}
+
+fn parse(line: &str) -> Result<Parsed, Invalid> {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    if fields.len() != FIELDS {
+        return Err(invalid!(
+            "it has {} fields and SWF has {FIELDS}: correct or remove the line",
+            fields.len()
+        ));
+    }
+    let size = |number| {
+        field(&fields, number, str::parse).map(|size| size.filter(|&size| size > Cores::ZERO))
+    };
+    let Some(submit) = field(&fields, 2, cell::time)? else {
+        return Ok(Parsed::Skipped("no submit time"));
+    };
+    let Some(runtime) = field(&fields, 4, cell::duration)? else {
+        return Ok(Parsed::Skipped("no runtime"));
+    };
+    let Some(cores) = size(8)?.or(size(5)?) else { return Ok(Parsed::Skipped("no processors")) };
+    let job = TraceJob {
+        id: field(&fields, 1, str::parse)?.unwrap_or_default(),
+        submit,
+        runtime,
+        limit: field(&fields, 9, cell::limit)?.flatten(),
+        user: field(&fields, 12, str::parse)?,
+        ..TraceJob::default()
+    };
+    Ok(Parsed::Job(job, Request { cores: Some(cores), ..blank_request() }))
+}
