@@ -100,6 +100,10 @@ impl Settings {
         &self.classes[usize::from(id.0)]
     }
 
+    pub fn class_ids(&self) -> impl Iterator<Item = QosId> {
+        (0..self.classes.len() as u8).map(QosId)
+    }
+
     pub fn find_class(&self, name: &str) -> Option<QosId> {
         self.classes.iter().position(|class| &*class.name == name).map(|at| QosId(at as u8))
     }

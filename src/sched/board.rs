@@ -70,6 +70,8 @@ pub struct Board {
     /// The sum over the nodes that are not retired.
     pub(super) size: Amounts,
     pub(super) has_owners: bool,
+    /// How many jobs have been started.
+    pub(super) starts: u64,
 }
 
 impl Board {
@@ -84,6 +86,7 @@ impl Board {
             memo: Memo::default(),
             size: Amounts::default(),
             has_owners: false,
+            starts: 0,
             settings,
         }
     }
@@ -236,7 +239,15 @@ impl Board {
         end: End,
     ) -> Box<Holder> {
         let satisfaction = self.shape(&entry).satisfaction(&self.cluster, &allocation);
-        Box::new(Holder { entry, allocation, satisfaction, since, end, movable_from: None })
+        Box::new(Holder {
+            entry,
+            allocation,
+            satisfaction,
+            since,
+            serial: 0,
+            end,
+            movable_from: None,
+        })
     }
 
     /// The caller has checked that the leases are free.
@@ -291,6 +302,11 @@ impl Board {
     pub fn restore_usage(&mut self, now: Time, tenant: Tenant, usage: Usage) {
         let id = self.tenants.id(tenant, &self.settings);
         self.tenants.restore(id, now, usage);
+    }
+
+    /// Rises by one at every release, and at any other change that could make room.
+    pub(super) fn changes(&self) -> u64 {
+        self.memo.epoch()
     }
 
     pub(super) fn shape(&self, entry: &Entry) -> &Shape {

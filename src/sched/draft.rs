@@ -59,6 +59,10 @@ impl Memo {
         self.epoch += 1;
     }
 
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
     pub fn forget_shape(&mut self, shape: ShapeId) {
         self.shapes.resize(self.shapes.len().max(shape.index() + 1), Misses::default());
         self.shapes[shape.index()] = Misses::default();
@@ -143,6 +147,10 @@ impl<'a> Draft<'a> {
         room
     }
 
+    pub fn has_room_for_any<'e>(&mut self, mut entries: impl Iterator<Item = &'e Entry>) -> bool {
+        entries.any(|entry| self.has_room(entry.shape))
+    }
+
     /// When the job would end if it started now.
     pub fn end_of(&self, entry: &Entry) -> End {
         End::after(self.now, entry.estimate)
@@ -212,7 +220,10 @@ impl<'a> Draft<'a> {
         }
         self.plan.steps.push(Step::Start { queued: entry.id, job });
         let started = Entry { id: job, ..*entry };
-        self.board.hold(self.board.holder_for(started, allocation, self.now, self.end_of(entry)));
+        let mut holder = self.board.holder_for(started, allocation, self.now, self.end_of(entry));
+        self.board.starts += 1;
+        holder.serial = self.board.starts;
+        self.board.hold(holder);
         self.undo.push(Undo::Hold(job));
         Some(job)
     }

@@ -40,6 +40,8 @@ pub struct Holder {
     pub allocation: Allocation,
     pub satisfaction: Satisfaction,
     pub since: Time,
+    /// Orders the jobs that started at one instant.
+    pub serial: u64,
     pub end: End,
     /// From when it may be moved. Absent if it may not, or has nothing to gain.
     pub movable_from: Option<Time>,
@@ -60,7 +62,7 @@ impl Holders {
     }
 
     /// All of them, the first to end first.
-    pub fn iter(&self) -> impl Iterator<Item = &Holder> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Holder> {
         self.by_end.iter().filter_map(|&(_, job)| self.get(job))
     }
 

@@ -163,6 +163,11 @@ impl Shape {
         shape
     }
 
+    /// What the cluster must have free, over all its nodes.
+    pub fn least_in_all(&self) -> Amounts {
+        self.least.times(self.request.nodes)
+    }
+
     pub fn best_rank(&self) -> Rank {
         self.ranks.first().copied().unwrap_or(Rank::FIRST)
     }

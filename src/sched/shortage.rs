@@ -34,7 +34,7 @@ pub fn explain(cluster: &Cluster, shape: &Shape, settings: &Settings) -> String 
         let counts: Vec<u32> = (1..request.nodes).collect();
         let most = counts
             .partition_point(|&n| fits(cluster, &Vacant(cluster), &fewer(n), cluster.members()));
-        return format!("it asks for {} nodes, and the most that fit it is {most}", request.nodes);
+        return format!("it asks for {} nodes, and the most that fits is {most}", request.nodes);
     }
     let eligible = classes.into_iter().filter(|class| matches_labels(request, class));
     let table: Vec<_> = eligible.map(|class| demands(request, class, settings)).collect();

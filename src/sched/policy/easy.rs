@@ -26,7 +26,7 @@ impl Policy for Easy {
         let mut queue = self.queue.values();
         // A head whose nodes are down has no start to protect, and the next job takes its place.
         while let Some(head) = queue.find(|entry| draft.start_all(entry, Packing::FirstFit)) {
-            if !queue.clone().any(|entry| draft.has_room(entry.shape)) || draft.reserve(head) {
+            if !draft.has_room_for_any(queue.clone()) || draft.reserve(head) {
                 break;
             }
         }

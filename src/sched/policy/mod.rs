@@ -1,6 +1,9 @@
 //! The policies. A new one is a file here and a line in [`POLICIES`].
 
+mod conservative;
 mod easy;
+mod paper;
+mod qos;
 mod strict;
 mod ttcc;
 
@@ -48,6 +51,10 @@ const POLICIES: &[PolicyKind] = &[
     kind("fcfs", || Box::new(strict::Strict::by_arrival())),
     kind("sjf", || Box::new(strict::Strict::by_length())),
     kind("easy", || Box::<easy::Easy>::default()),
+    kind("conservative", || Box::<conservative::Conservative>::default()),
+    kind("qos-preempt", || Box::<qos::Preempt>::default()),
+    kind("qos-share", || Box::<qos::Share>::default()),
+    kind("ttcc-paper", || Box::<paper::Paper>::default()),
 ];
 
 impl PolicyKind {

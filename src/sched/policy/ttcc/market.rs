@@ -163,8 +163,7 @@ pub(super) fn owner<'d>(draft: &'d Draft, lease: &Lease) -> Option<&'d Name> {
 
 /// Whether enough is free in all for the job. Rearranging other jobs cannot add to that.
 pub(super) fn in_reach(draft: &Draft, entry: &Entry) -> bool {
-    let shape = draft.board().shape(entry);
-    draft.board().capacity.total_free().covers(shape.least.times(shape.request.nodes))
+    draft.board().capacity.total_free().covers(draft.board().shape(entry).least_in_all())
 }
 
 /// The running jobs that may move now. A move must leave a job more time than it costs.

@@ -1,0 +1,50 @@
+//! `qos-share`: the class that has used least for its weight goes first.
+
+use std::collections::BTreeMap;
+
+use smallvec::SmallVec;
+
+use super::ClassQueues;
+use crate::model::{Gpus, Lease, QosId, Span};
+use crate::sched::board::Entry;
+use crate::sched::capacity::Amounts;
+use crate::sched::draft::Draft;
+use crate::sched::place::Packing;
+use crate::sched::policy::Policy;
+
+#[derive(Default)]
+pub struct Share {
+    queues: ClassQueues,
+    /// GPU-hours and core-hours, charged when an attempt ends.
+    used: BTreeMap<QosId, (f64, f64)>,
+}
+
+impl Policy for Share {
+    fn enqueue(&mut self, entry: &Entry) {
+        self.queues.push(entry);
+    }
+
+    fn dequeue(&mut self, entry: &Entry) {
+        self.queues.remove(entry);
+    }
+
+    fn released(&mut self, entry: &Entry, leases: &[Lease], ran: Span) {
+        let (held, used) = (Amounts::of(leases), self.used.entry(entry.qos).or_default());
+        used.0 += held.gpus.as_f64() * ran.as_hours();
+        used.1 += held.cores.as_f64() * ran.as_hours();
+    }
+
+    fn plan(&mut self, draft: &mut Draft) {
+        let (settings, by_gpus) = (&draft.board().settings, draft.board().size.gpus > Gpus::ZERO);
+        let mut classes: SmallVec<[_; 4]> = settings.class_ids().collect();
+        // Ties go by name, as in the paper's simulator.
+        classes.sort_by_key(|id| {
+            let ((gpus, cores), class) =
+                (self.used.get(id).copied().unwrap_or_default(), settings.class(*id));
+            ((if by_gpus { gpus } else { cores } / class.weight).to_bits(), &class.name)
+        });
+        for class in classes {
+            self.queues.of(class).any(|head| draft.start_all(head, Packing::FirstFit));
+        }
+    }
+}
