@@ -1,0 +1,306 @@
+//! A private cluster in a temporary directory, and ways to wait for it.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const TTCCD: &str = env!("CARGO_BIN_EXE_ttccd");
+pub const TTAGENT: &str = env!("CARGO_BIN_EXE_ttagent");
+pub const TTCTL: &str = env!("CARGO_BIN_EXE_ttctl");
+
+/// Only a test that has failed waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The same for one command, which may be a long replay.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(600);
+
+/// Runs until the file `$0` exists. It gives up when its directory goes, or after two minutes.
+const GATE: &str = r#"echo "start $TTCC_RESTART_COUNT on $TTCC_GPUS"; n=0
+until [ -e "$0" ]; do [ -d "$PWD" ] && [ $((n += 1)) -lt 2400 ] || exit 99; sleep 0.05; done"#;
+
+pub const ONE_GPU: &str = r#"
+[scheduler]
+kill_wait = "1s"
+[[node]]
+name = "n1"
+cores = 4
+memory = "8G"
+gpus = { t4 = 1 }
+"#;
+
+/// A file of the repository.
+pub fn repo(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn is_alive(pid: i32) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
+    stat.is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+pub fn signal(pid: i32, signal: Signal) {
+    kill(Pid::from_raw(pid), signal).unwrap();
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+pub fn run(command: &mut Command) -> Ran {
+    let mut files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
+    let (mut child, start) = (Daemon(command.spawn().unwrap()), Instant::now());
+    let status = loop {
+        if let Some(status) = child.0.try_wait().unwrap() {
+            break status;
+        }
+        assert!(start.elapsed() < COMMAND_PATIENCE, "{command:?} hangs");
+        std::thread::sleep(Duration::from_millis(2));
+    };
+    let [out, err] = files.each_mut().map(|file| {
+        let mut text = String::new();
+        file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+        text
+    });
+    Ran { code: status.code(), out, err }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:?}");
+        self.out
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// It exited with `code`, printed no result, and its message has all of `words`.
+    #[track_caller]
+    pub fn fails(self, code: i32, words: &[&str]) {
+        assert_eq!((self.code, &*self.out), (Some(code), ""), "{self:?}");
+        for word in words {
+            assert!(self.err.contains(word), "{word:?} is not in: {}", self.err);
+        }
+    }
+}
+
+/// A process that does not outlive its test.
+pub struct Daemon(Child);
+
+impl Daemon {
+    /// Sends `how`, and returns its exit code once it has gone.
+    pub fn stop(mut self, how: Signal) -> Option<i32> {
+        signal(self.0.id() as i32, how);
+        until("the daemon exits", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+/// The rows of a CSV file, by column name.
+pub fn read_rows(bytes: impl Read) -> Vec<BTreeMap<String, String>> {
+    csv::Reader::from_reader(bytes).deserialize().map(Result::unwrap).collect()
+}
+
+pub struct Lab {
+    controller: Option<Daemon>,
+    arguments: Vec<String>,
+    dir: TempDir,
+}
+
+impl Lab {
+    /// A directory with no controller in it.
+    pub fn empty() -> Self {
+        // A socket's path must be short, which one under $TMPDIR may not be.
+        let dir = tempfile::Builder::new().prefix("ttcc-test").tempdir_in("/tmp").unwrap();
+        Self { controller: None, arguments: Vec::new(), dir }
+    }
+
+    /// A controller with an agent for each node of `config`.
+    pub fn simulate(config: &str) -> Self {
+        Self::with(config, &["--simulate"])
+    }
+
+    pub fn with(config: &str, arguments: &[&str]) -> Self {
+        let mut lab = Self::empty();
+        lab.write("cluster.toml", config);
+        lab.launch(&[&["--config", "cluster.toml"], arguments].concat());
+        lab
+    }
+
+    pub fn launch(&mut self, arguments: &[&str]) {
+        self.arguments = arguments.iter().map(|&word| word.into()).collect();
+        self.start();
+    }
+
+    /// Starts the controller as it was last started, and waits for it and its own agents.
+    pub fn start(&mut self) {
+        let mut command = self.ttccd();
+        self.controller = Some(self.spawn(command.args(&self.arguments)));
+        let has_agents = !self.arguments.iter().any(|word| word == "--no-agent");
+        until("the controller is up", || {
+            let nodes = self.ctl(&["nodes", "--json"]);
+            let all_up = |out: &str| out.contains("\"UP\"") && !out.contains("\"DOWN\"");
+            nodes.code == Some(0) && (!has_agents || all_up(&nodes.out))
+        });
+    }
+
+    pub fn stop(&mut self, how: Signal) -> Option<i32> {
+        self.controller.take().unwrap().stop(how)
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.dir.path()).stdin(Stdio::null());
+        command.env("TTCC_SERVER", self.path("ttccd.sock"));
+        command
+    }
+
+    pub fn ttccd(&self) -> Command {
+        let mut command = self.command(TTCCD);
+        command.args(["--state-dir", "state", "--socket"]).arg(self.path("ttccd.sock"));
+        command
+    }
+
+    /// Starts a daemon. What it logs is shown if the test fails.
+    pub fn spawn(&self, command: &mut Command) -> Daemon {
+        let append = |name| File::options().create(true).append(true).open(self.path(name));
+        command.stdout(append("stdout").unwrap()).stderr(append("log").unwrap());
+        Daemon(command.spawn().unwrap())
+    }
+
+    pub fn replay(&self, arguments: &[&str]) -> Ran {
+        run(self.command(TTCCD).arg("--virtual-clock").args(arguments))
+    }
+
+    pub fn ctl(&self, arguments: &[&str]) -> Ran {
+        run(self.command(TTCTL).args(arguments))
+    }
+
+    /// `options` are split at spaces. Returns the job's id.
+    #[track_caller]
+    pub fn submit(&self, options: &str, command: &[&str]) -> String {
+        self.try_submit(options, command).ok().trim().into()
+    }
+
+    pub fn try_submit(&self, options: &str, command: &[&str]) -> Ran {
+        let options: Vec<_> = options.split_whitespace().collect();
+        self.ctl(&[&["submit"], &options[..], &["--"], command].concat())
+    }
+
+    #[track_caller]
+    pub fn sh(&self, options: &str, script: &str) -> String {
+        self.submit(options, &["sh", "-c", script])
+    }
+
+    /// Submits a job that runs until [`Self::open`] is called on `gate`.
+    #[track_caller]
+    pub fn gated(&self, options: &str, gate: &str) -> String {
+        self.gated_after("", options, gate)
+    }
+
+    #[track_caller]
+    pub fn gated_after(&self, prelude: &str, options: &str, gate: &str) -> String {
+        self.submit(options, &["sh", "-c", &format!("{prelude}\n{GATE}"), gate])
+    }
+
+    pub fn open(&self, gate: &str) {
+        self.write(gate, "");
+    }
+
+    #[track_caller]
+    pub fn job(&self, id: &str) -> Value {
+        self.ctl(&["show", id, "--json"]).json()
+    }
+
+    #[track_caller]
+    pub fn state(&self, id: &str) -> String {
+        self.job(id)["state"].as_str().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn reason(&self, id: &str) -> String {
+        self.job(id)["reason"].as_str().unwrap_or_default().into()
+    }
+
+    /// Waits for the job to be in `state`, and returns it.
+    #[track_caller]
+    pub fn reach(&self, id: &str, state: &str) -> Value {
+        until(&format!("job {id} is {state}"), || self.state(id) == state);
+        self.job(id)
+    }
+
+    /// Waits for the job's default output file to have `text`.
+    #[track_caller]
+    pub fn says(&self, id: &str, text: &str) {
+        until(&format!("job {id} prints {text:?}"), || self.output(id).contains(text));
+    }
+
+    pub fn output(&self, id: &str) -> String {
+        self.read(&format!("ttcc-{id}.out"))
+    }
+
+    pub fn nodes(&self) -> Value {
+        self.ctl(&["nodes", "--json"]).json()
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub fn rows(&self, name: &str) -> Vec<BTreeMap<String, String>> {
+        read_rows(File::open(self.path(name)).unwrap())
+    }
+
+    /// Waits for a job to write a process id to the file.
+    pub fn pid(&self, name: &str) -> i32 {
+        until(&format!("{name} is written"), || self.read(name).ends_with('\n'));
+        self.read(name).trim().parse().unwrap()
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the daemons' log:\n{}", self.read("log"));
+        }
+    }
+}

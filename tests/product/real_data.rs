@@ -1,0 +1,133 @@
+//! Public traces, against schedules and figures from other simulators. `docs/replay.md` says what
+//! the directory `$TTCC_DATA` holds.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+
+use flate2::read::GzDecoder;
+use serde_json::Value;
+
+use crate::harness::{Lab, read_rows};
+
+fn data(name: &str) -> String {
+    let dir = std::env::var("TTCC_DATA").expect("set TTCC_DATA to the directory of real traces");
+    let dir = std::fs::canonicalize(&dir).unwrap_or_else(|why| panic!("TTCC_DATA={dir}: {why}"));
+    dir.join(name).to_str().unwrap().into()
+}
+
+fn number(row: &BTreeMap<String, String>, column: &str) -> f64 {
+    row[column].parse().unwrap()
+}
+
+fn metric(summary: &Value, key: &str) -> f64 {
+    summary[key].as_f64().unwrap()
+}
+
+#[track_caller]
+fn assert_within(measured: f64, expected: f64, fraction: f64) {
+    assert!((measured / expected - 1.0).abs() <= fraction, "{measured} is not near {expected}");
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn kth_matches_the_reference_waits_and_ttcc_beats_easy() {
+    let (lab, trace) = (Lab::empty(), data("swf/KTH-SP2.swf.gz"));
+    let policies = "fcfs,easy,conservative,ttcc";
+    let all =
+        lab.replay(&["--trace", &trace, "--policy", policies, "--jobs-out", "j.csv", "--json"]);
+    let all = all.json();
+    let reference =
+        read_rows(GzDecoder::new(File::open(data("swf/KTH-SP2-waits.csv.gz")).unwrap()));
+
+    let fcfs = lab.rows("j.fcfs.csv");
+    assert_eq!((fcfs.len(), reference.len()), (28_481, 28_481));
+    for (ours, theirs) in fcfs.iter().zip(&reference) {
+        let wait = number(ours, "start") - number(ours, "submit");
+        assert_eq!((&ours["job_id"], wait), (&theirs["job_id"], number(theirs, "fcfs")));
+    }
+    let mean = |policy| reference.iter().map(|row| number(row, policy)).sum::<f64>() / 28_481.0;
+    assert_within(metric(&all[1], "mean_wait"), mean("easy"), 0.005);
+    assert_within(metric(&all[2], "mean_wait"), mean("conservative"), 0.05);
+    for key in ["mean_wait", "bsld_p99"] {
+        assert!(metric(&all[3], key) < metric(&all[1], key), "{key}");
+    }
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn azure_gets_bedes_cluster_and_waits() {
+    let trace = data("azure/azure17-derived.csv.gz");
+    let ran = Lab::empty().replay(&["--trace", &trace, "--policy", "ttcc,fcfs,sjf", "--json"]);
+    assert!(ran.err.contains("332 machines") && ran.err.contains("450 GiB"), "{}", ran.err);
+    let all = ran.json();
+    assert_eq!((&all[0]["jobs"], &all[0]["rejected"]), (&669_435.into(), &0.into()));
+    assert_within(metric(&all[1], "mean_wait"), 1216.6, 0.01);
+    assert_within(metric(&all[2], "mean_wait"), 413.6, 0.01);
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn alibaba_replays_the_pods_that_ran_and_ttcc_keeps_up_with_easy() {
+    let (trace, config) =
+        (data("alibaba/openb_pod_list_default.csv"), data("alibaba/contended.toml"));
+    let options = ["--trace", &trace, "--config", &config, "--policy", "ttcc,easy", "--json"];
+    let ran = Lab::empty().replay(&options);
+    assert!(ran.err.contains("897 rows"), "{}", ran.err);
+    let all = ran.json();
+    assert_eq!((&all[0]["jobs"], &all[0]["skipped"]), (&7255.into(), &897.into()));
+    for key in ["mean_wait", "bsld_p99"] {
+        assert!(metric(&all[0], key) <= 1.05 * metric(&all[1], key), "{key}");
+    }
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn azures_raw_table_is_read() {
+    let summary =
+        Lab::empty().replay(&["--trace", &data("azure/vmtable-10-rows.csv.gz"), "--json"]);
+    let summary = summary.json();
+    assert!(metric(&summary, "jobs") > 0.0);
+    assert_eq!(metric(&summary, "jobs") + metric(&summary, "skipped"), 10.0);
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn the_ttcc_papers_policies_match_the_authors_simulator_job_by_job() {
+    let workloads = [
+        "small-light",
+        "small-medium",
+        "small-heavy",
+        "medium-medium",
+        "medium-heavy",
+        "large-medium",
+    ];
+    for workload in workloads {
+        let file = |name| data(&format!("ttcc-paper/{workload}/{name}"));
+        let [schedules, metrics] =
+            ["schedules.csv", "metrics.csv"].map(|name| read_rows(File::open(file(name)).unwrap()));
+        let config = data(&format!("ttcc-paper/{}.toml", workload.split('-').next().unwrap()));
+        for policy in ["fcfs", "qos-preempt", "qos-share", "ttcc-paper"] {
+            let (lab, trace) = (Lab::empty(), file("trace.csv"));
+            let inputs = ["--trace", &trace, "--config", &config, "--policy", policy];
+            let rest = ["--estimates", "exact", "--jobs-out", "j.csv", "--json"];
+            let summary = lab.replay(&[&inputs[..], &rest].concat()).json();
+
+            let times = |row: &BTreeMap<String, String>| {
+                [&row["job_id"], &row["start"], &row["finish"]].map(String::clone)
+            };
+            let ours = lab.rows("j.csv").into_iter().map(|row| {
+                let edge = row["gpus"].split('+').find_map(|part| part.strip_prefix("edge:"));
+                (times(&row), edge.unwrap_or("0").to_owned())
+            });
+            let theirs = schedules.iter().filter(|row| row["policy"] == policy);
+            let theirs: Vec<_> = theirs.map(|row| (times(row), row["edge_gpus"].clone())).collect();
+            assert_eq!(ours.len(), theirs.len());
+            ours.zip(theirs).for_each(|(a, b)| assert_eq!(a, b, "{workload} under {policy}"));
+
+            let expected = metrics.iter().find(|row| row["policy"] == policy).unwrap();
+            for key in ["utilization", "mean_utility", "bsld_p95", "bsld_p99"] {
+                assert_within(metric(&summary, key), number(expected, key), 1e-4);
+            }
+        }
+    }
+}
