@@ -11,6 +11,7 @@ mod cli;
 mod config;
 mod controller;
 mod engine;
+mod experiment;
 mod model;
 mod replay;
 mod report;

@@ -1,5 +1,6 @@
 //! The daemons' command lines and wiring.
 
+mod experiment;
 mod live;
 mod node;
 mod replay;
@@ -9,7 +10,8 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, ValueEnum};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -33,7 +35,8 @@ use crate::sched::PolicyKind;
   ttccd
   ttccd --config examples/lab.toml --simulate
   ttccd --virtual-clock --trace examples/traces/lab-day.csv --config examples/lab.toml --policy ttcc,easy
-  ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv"
+  ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv
+  ttccd --virtual-clock --experiment ttcc --seeds 100 --out results"
 )]
 struct Ttccd {
     /// The cluster file
@@ -54,6 +57,8 @@ struct Ttccd {
     live: live::Options,
     #[command(flatten)]
     replay: replay::Options,
+    #[command(flatten)]
+    experiment: experiment::Options,
 }
 
 fn policy_help() -> String {
@@ -96,21 +101,30 @@ impl Leases {
 /// The controller.
 pub fn ttccd() -> ExitCode {
     supervisor::run_if_asked().unwrap_or_else(|| {
-        let Ttccd { config, state_dir, socket, policy, verbose, live, replay } = Ttccd::parse();
-        if policy.len() > 1 && !replay.compares_policies() {
-            let why = "a controller runs one policy: name one, or compare them with --virtual-clock and no --serve";
-            <Ttccd as clap::CommandFactory>::command().error(clap::error::ErrorKind::TooManyValues, why).exit();
+        let options = Ttccd::parse();
+        if options.policy.len() > 1 && !options.replay.compares_policies() {
+            let why = "a controller runs one policy: name one, or compare them with \
+                       --virtual-clock and no --serve";
+            Ttccd::command().error(ErrorKind::TooManyValues, why).exit();
         }
-        run("ttccd", verbose, || {
-            let file = config.as_deref().map(ClusterFile::load).transpose()?.unwrap_or_default();
-            let policies = if policy.is_empty() { vec![file.policy.unwrap_or_default()] } else { policy };
-            let socket = socket.unwrap_or_else(|| paths::sockets().remove(0));
-            match replay.virtual_clock {
-                true => replay.run(file, &policies, &socket),
-                false => block_on(live.run(file, policies[0], &state_dir.unwrap_or_else(paths::state_dir), &socket)),
-            }
-        })
+        run("ttccd", options.verbose, || options.run())
     })
+}
+
+impl Ttccd {
+    fn run(self) -> Result<(), Invalid> {
+        let Self { config, state_dir, socket, mut policy, live, replay, experiment, .. } = self;
+        let file = config.as_deref().map(ClusterFile::load).transpose()?.unwrap_or_default();
+        if experiment.experiment.is_some() {
+            return experiment.run(file, policy, replay.json);
+        }
+        policy.extend(policy.is_empty().then(|| file.policy.unwrap_or_default()));
+        let socket = socket.unwrap_or_else(|| paths::sockets().remove(0));
+        if replay.virtual_clock {
+            return replay.run(file, &policy, &socket);
+        }
+        block_on(live.run(file, policy[0], &state_dir.unwrap_or_else(paths::state_dir), &socket))
+    }
 }
 
 /// The node agent.
@@ -165,7 +179,6 @@ fn told_to_stop() -> Result<impl Future<Output = ()>, Invalid> {
 
 #[test]
 fn the_command_lines_are_consistent() {
-    use clap::CommandFactory;
     Ttccd::command().debug_assert();
     node::Ttagent::command().debug_assert();
 }

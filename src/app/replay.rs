@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use rayon::prelude::*;
 
 use super::server::Server;
@@ -14,7 +14,9 @@ use crate::controller::{Controller, VirtualWorld};
 use crate::engine::{Effect, Engine};
 use crate::model::{Invalid, Job, Time, invalid, quoted};
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Report, Scenario, World};
-use crate::report::{comparison, describe_run, print, print_json, remark, write_jobs};
+use crate::report::{
+    comparison, describe_run, print, print_json, progress_bar, remark, write_jobs,
+};
 use crate::rpc::Listener;
 use crate::sched::PolicyKind;
 use crate::store::Store;
@@ -24,11 +26,11 @@ use crate::trace::Trace;
 #[group(skip)]
 #[command(next_help_heading = "Virtual clock")]
 pub struct Options {
-    /// Replay a trace in place of running jobs
-    #[arg(long, requires = "trace")]
+    /// Replay a trace, or run an experiment, in place of running jobs
+    #[arg(long, requires = "input")]
     pub virtual_clock: bool,
     /// Native CSV, Bede's five columns, Azure's vmtable, Alibaba's pod list or SWF, gzipped or not; - for standard input
-    #[arg(long, value_name = "FILE", requires = "virtual_clock")]
+    #[arg(long, value_name = "FILE", group = "input", requires = "virtual_clock")]
     trace: Option<PathBuf>,
     /// What the scheduler is told of how long jobs take [default: limit]
     #[arg(long, value_name = "KIND", value_enum, requires = "virtual_clock")]
@@ -41,7 +43,7 @@ pub struct Options {
     jobs_out: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long, requires = "virtual_clock")]
-    json: bool,
+    pub json: bool,
     /// Stay up, paused, for ttctl and `ttctl clock advance`
     #[arg(long, requires = "virtual_clock")]
     serve: bool,
@@ -131,9 +133,8 @@ fn unwritable(path: &Path, why: impl std::fmt::Display) -> Invalid {
 
 impl Run {
     fn replay(&self, policies: &[PolicyKind]) -> Result<(), Invalid> {
-        let style = ProgressStyle::with_template("replaying {wide_bar} {percent}%, {eta} left");
-        let bar = ProgressBar::new((self.scenario.trace.jobs.len() * policies.len()) as u64);
-        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let bar =
+            progress_bar("replaying", (self.scenario.trace.jobs.len() * policies.len()) as u64);
         let run = |&policy: &PolicyKind| {
             self.scenario.run(policy, !self.jobs_out.is_empty(), |jobs| bar.inc(jobs))
         };

@@ -18,7 +18,8 @@ pub use world::World;
 pub const DEFAULT_MEMORY_PERCENTILE: f64 = 85.0;
 
 /// What the scheduler is told of how long jobs take.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Estimates {
     /// The time limit, as in real life; runtimes if the trace has no limits at all
     #[default]

@@ -1,10 +1,13 @@
 //! The metrics of a replay. `docs/replay.md` defines each.
 
+mod pool;
+
 use serde::Serialize;
 
 use crate::engine::Counters;
 use crate::model::{Allocation, Gpus, JobState, NodeSpec, Span, Time};
 use crate::trace::Trace;
+pub use pool::{Tails, margin, mean};
 
 /// The floor on a job's runtime in bounded slowdown, as in the TTCC authors' simulator.
 const SLOWDOWN_FLOOR: Span = Span::secs(300);

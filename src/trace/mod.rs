@@ -5,6 +5,7 @@ mod azure;
 mod cell;
 mod input;
 mod native;
+mod random;
 mod rows;
 mod sizing;
 mod swf;
@@ -21,6 +22,7 @@ use rustc_hash::FxHashSet;
 use crate::config::shown;
 use crate::model::{Cores, Invalid, Label, Memory, Name, Request, Span, Time, invalid};
 use input::Input;
+pub use random::Random;
 use rows::{Layout, Row};
 pub use sizing::size_cluster;
 

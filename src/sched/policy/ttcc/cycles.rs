@@ -171,11 +171,15 @@ impl Market<'_, '_> {
             && leases.iter().any(|lease| owner(self.draft, lease) == theirs)
     }
 
-    /// A running job does not move onto a node whose owner is still to choose, except in a cycle.
+    /// A cycle has at most `max_chain` jobs. Outside one, a running job does not move onto a node
+    /// whose owner is still to choose.
     fn may_enter(&self, leases: &[Lease]) -> bool {
+        if let Some(first) = self.closes_cycle(leases) {
+            return self.turns.len() - first <= self.draft.board().settings.max_chain;
+        }
         let moving = self.turns.last().is_some_and(|turn| turn.holding.is_some());
         let claimed = || self.line.ahead().any(|claimant| self.has_claim(claimant, leases));
-        !(moving && self.owners_first && claimed()) || self.closes_cycle(leases).is_some()
+        !(moving && self.owners_first && claimed())
     }
 
     fn take_claimant(&mut self, leases: &[Lease]) -> Option<Entry> {

@@ -1,0 +1,49 @@
+//! The papers' studies, run on the virtual clock.
+
+pub mod ttcc;
+
+use rayon::prelude::*;
+
+use crate::replay::Scenario;
+use crate::sched::PolicyKind;
+use crate::stats::{Summary, Tails};
+
+/// Consecutive seeds.
+#[derive(Debug, Clone, Copy)]
+pub struct Seeds {
+    pub first: u64,
+    pub count: u32,
+}
+
+/// Told as each seed of each scenario ends, from any thread.
+pub type Progress<'a> = &'a (dyn Fn() + Sync);
+
+/// Runs `rivals(seed)` for every seed, on all cores. Returns each rival's results in order of seed,
+/// so that the number of cores cannot change a digit of their sum.
+fn compare(
+    seeds: Seeds,
+    progress: Progress,
+    rivals: impl Fn(u64) -> Vec<(Scenario, PolicyKind)> + Sync,
+) -> Vec<Vec<Summary>> {
+    let run = |(scenario, policy): (Scenario, PolicyKind)| scenario.run(policy, false, |_| {});
+    let by_seed = (0..seeds.count).into_par_iter().map(|offset| {
+        let rivals = rivals(seeds.first.wrapping_add(offset.into()));
+        let summaries: Vec<_> = rivals.into_iter().map(|rival| run(rival).summary).collect();
+        progress();
+        summaries
+    });
+    transpose(by_seed.collect())
+}
+
+fn transpose<T>(rows: Vec<Vec<T>>) -> Vec<Vec<T>> {
+    let mut columns: Vec<Vec<T>> = Vec::new();
+    for row in rows {
+        columns.resize_with(row.len(), Vec::new);
+        columns.iter_mut().zip(row).for_each(|(column, cell)| column.push(cell));
+    }
+    columns
+}
+
+fn pool_seeds(runs: &[Summary]) -> Summary {
+    Summary::pooled(runs, Tails::Median)
+}
