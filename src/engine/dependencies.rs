@@ -150,7 +150,7 @@ impl Engine {
         }
         self.watchers.extend(targets(job).map(|target| (target.id, job.id)));
         if is_singleton(job) && !self.namesakes.contains_key(&name_key(job)) {
-            let others = self.jobs.values().map(|record| &record.job).filter(|other| {
+            let others = self.jobs_from(JobId::FIRST).filter(|other| {
                 other.ending.is_none()
                     && other.spec.name == job.spec.name
                     && other.spec.user == job.spec.user

@@ -12,6 +12,7 @@ mod control;
 mod dependencies;
 #[cfg(test)]
 mod invariants;
+mod jobs;
 mod nodes;
 mod readiness;
 mod reasons;
@@ -130,7 +131,7 @@ pub struct Engine {
     settings: Arc<Settings>,
     now: Time,
     counters: Counters,
-    jobs: BTreeMap<JobId, Box<Record>>,
+    jobs: jobs::Jobs,
 
     policy: Box<dyn Policy>,
     board: Board,
@@ -162,7 +163,7 @@ impl Engine {
             settings,
             now,
             counters: Counters::default(),
-            jobs: BTreeMap::new(),
+            jobs: jobs::Jobs::default(),
             policy: policy.build(),
             leased: Books::default(),
             promised: Vec::new(),
@@ -259,7 +260,7 @@ impl Engine {
 
     /// The jobs in memory from `first` on, by id.
     pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Job> {
-        self.jobs.range(first..).map(|(_, record)| &record.job)
+        self.jobs.from(first).map(|record| &record.job)
     }
 
     /// The job's record, marked as changed.
@@ -286,8 +287,13 @@ impl Engine {
         let id = job.id;
         self.index_task(&job);
         self.index_dependencies(&job);
-        self.jobs
-            .insert(id, Box::new(Record { job, entry, charged: 0.0, timer: None, changed: false }));
+        self.jobs.insert(Box::new(Record {
+            job,
+            entry,
+            charged: 0.0,
+            timer: None,
+            changed: false,
+        }));
         self.stale.push_back(id);
     }
 

@@ -14,6 +14,8 @@ pub const WHOLE_CARD: u16 = Gpus::ONE.0 as u16;
 pub struct Free {
     pub cores: Cores,
     pub memory: Memory,
+    /// The sum of `cards`.
+    pub gpus: Gpus,
     /// Thousandths, by card.
     pub cards: SmallVec<[u16; 8]>,
     /// Cards that nobody has a share of, by group.
@@ -44,14 +46,11 @@ impl Free {
         Self {
             cores: class.cores,
             memory: class.memory,
+            gpus: class.gpus(),
             cards: SmallVec::from_elem(WHOLE_CARD, class.group_of.len()),
             idle: class.groups.iter().map(|group| group.cards.len() as u16).collect(),
             devices: class.devices.iter().map(|&(_, count)| count).collect(),
         }
-    }
-
-    pub fn gpus(&self) -> Gpus {
-        Gpus(self.cards.iter().map(|&free| u64::from(free)).sum())
     }
 
     pub fn idle_cards(&self) -> u64 {
@@ -73,10 +72,12 @@ impl Free {
     pub fn take(&mut self, class: &Class, lease: &Lease) {
         self.cores -= lease.cores;
         self.memory -= lease.local_memory;
+        let (cards, idle) = (&mut *self.cards, &mut *self.idle);
         for share in &lease.gpus {
             let card = usize::from(share.card);
-            self.idle[class.group_of[card]] -= u16::from(self.cards[card] == WHOLE_CARD);
-            self.cards[card] = self.cards[card].saturating_sub(share.thousandths);
+            idle[class.group_of[card]] -= u16::from(cards[card] == WHOLE_CARD);
+            cards[card] = cards[card].saturating_sub(share.thousandths);
+            self.gpus -= share.amount();
         }
         self.adjust_devices(class, lease, u32::saturating_sub);
     }
@@ -84,10 +85,12 @@ impl Free {
     pub fn give(&mut self, class: &Class, lease: &Lease) {
         self.cores += lease.cores;
         self.memory += lease.local_memory;
+        let (cards, idle) = (&mut *self.cards, &mut *self.idle);
         for share in &lease.gpus {
             let card = usize::from(share.card);
-            self.cards[card] += share.thousandths;
-            self.idle[class.group_of[card]] += u16::from(self.cards[card] == WHOLE_CARD);
+            cards[card] += share.thousandths;
+            idle[class.group_of[card]] += u16::from(cards[card] == WHOLE_CARD);
+            self.gpus += share.amount();
         }
         self.adjust_devices(class, lease, u32::saturating_add);
     }

@@ -46,7 +46,7 @@ impl Amounts {
     }
 
     fn free_on(free: &Free) -> Self {
-        Self { cores: free.cores, memory: free.memory, gpus: free.gpus() }
+        Self { cores: free.cores, memory: free.memory, gpus: free.gpus }
     }
 }
 

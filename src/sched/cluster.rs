@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::footprint::Footprint;
 use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, NodeSpec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,6 +54,9 @@ pub struct Cluster {
     by_name: BTreeMap<Name, NodeId>,
     classes: Vec<Class>,
     class_index: BTreeMap<Class, usize>,
+    /// By class: where its bits begin in a [`Footprint`].
+    first_bits: Vec<usize>,
+    bits: usize,
     pools: Vec<Pool>,
 }
 
@@ -119,6 +123,11 @@ impl Cluster {
         &self.classes[self.node(id).class]
     }
 
+    /// A class with no GPUs counts as having one group.
+    pub fn footprint(&self, class: usize, group: usize) -> Footprint {
+        Footprint::nth(self.first_bits[class] + group)
+    }
+
     pub fn pools(&self) -> &[Pool] {
         &self.pools
     }
@@ -138,6 +147,8 @@ impl Cluster {
         let class = Class::of(&spec, pool.map_or(Memory::ZERO, |pool| self.pool(pool).size));
         let class = *self.class_index.entry(class).or_insert_with_key(|class| {
             self.classes.push(class.clone());
+            self.first_bits.push(self.bits);
+            self.bits += class.groups.len().max(1);
             self.classes.len() - 1
         });
         let node = Node { spec, class, pool, open: false, retired };

@@ -82,6 +82,7 @@ pub struct Mark {
     undo: usize,
     steps: usize,
     exchanges: usize,
+    reservations: usize,
 }
 
 pub struct Draft<'a> {
@@ -173,18 +174,25 @@ impl<'a> Draft<'a> {
         packing: Packing,
         worst: Rank,
         end: End,
+        accept: impl FnMut(&[Lease]) -> bool,
+    ) -> Option<Allocation> {
+        self.run(&self.search(entry, packing, worst), end, accept)
+    }
+
+    fn search<'s>(&'s self, entry: &'s Entry, packing: Packing, worst: Rank) -> Search<'s> {
+        let (board, now) = (self.board(), self.now);
+        Search { board, entry, shape: board.shape(entry), now, packing, worst, every_split: true }
+    }
+
+    fn run(
+        &self,
+        search: &Search,
+        end: End,
         mut accept: impl FnMut(&[Lease]) -> bool,
     ) -> Option<Allocation> {
-        let board = self.board();
-        let search = Search {
-            cluster: &board.cluster,
-            capacity: &board.capacity,
-            shape: board.shape(entry),
-            account: entry.account.map(|account| board.tenants.name(account)),
-            packing,
-            worst,
-        };
-        let others = || self.reservations.iter().filter(|held| held.entry.id != entry.id);
+        let Search { board, entry, .. } = *search;
+        let binds = |held: &&Reservation| held.entry.id != entry.id && self.is_waiting(&held.entry);
+        let others = || self.reservations.iter().filter(binds);
         search.run(|leases| others().all(|held| held.allows(board, leases, end)) && accept(leases))
     }
 
@@ -194,7 +202,11 @@ impl<'a> Draft<'a> {
             return None;
         }
         let end = self.end_of(entry);
-        let found = self.place_if(entry, packing, Rank::ANY, end, |_| true);
+        // Which types of card the job leaves is all one to a reserved job that takes any mix.
+        let every_split =
+            self.reservations.iter().any(|held| !self.board.shape(&held.entry).takes_any_card);
+        let search = Search { every_split, ..self.search(entry, packing, Rank::ANY) };
+        let found = self.run(&search, end, |_| true);
         if found.is_none() {
             let crossed =
                 self.reservations.iter().map(|held| held.at).filter(|&at| at < end.latest());
@@ -274,6 +286,7 @@ impl<'a> Draft<'a> {
     pub fn lift(&mut self, job: JobId) -> Option<Holder> {
         let holder = self.board.release(job)?;
         let copy = (*holder).clone();
+        self.reservations.iter_mut().for_each(|held| held.widen(self.board, &copy.allocation));
         self.undo.push(Undo::Release(holder));
         Some(copy)
     }
@@ -316,11 +329,17 @@ impl<'a> Draft<'a> {
             undo: self.undo.len(),
             steps: self.plan.steps.len(),
             exchanges: self.plan.exchanges.len(),
+            reservations: self.reservations.len(),
         }
     }
 
-    /// Takes back every start, lift and put since `mark`.
+    pub fn has_moves_since(&self, mark: Mark) -> bool {
+        self.plan.steps[mark.steps..].iter().any(|step| matches!(step, Step::Move(_)))
+    }
+
+    /// Takes back every start, lift, put and reservation since `mark`.
     pub fn undo_to(&mut self, mark: Mark) {
+        self.reservations.truncate(mark.reservations);
         self.plan.steps.truncate(mark.steps);
         self.plan.exchanges.truncate(mark.exchanges);
         for undo in self.undo.drain(mark.undo..).rev() {

@@ -76,6 +76,10 @@ impl Holders {
         positions.take_while(move |&&at| at <= last).filter_map(|&(_, job)| self.get(job))
     }
 
+    pub fn last_end_on(&self, node: NodeId) -> Option<End> {
+        Some(self.by_node.get(node.index())?.last()?.0)
+    }
+
     /// Those that would gain from a move, oldest job first.
     pub fn movers(&self) -> impl Iterator<Item = &Holder> {
         self.movers.iter().filter_map(|&job| self.get(job))

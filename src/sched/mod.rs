@@ -9,13 +9,16 @@ mod books;
 mod capacity;
 mod cluster;
 mod draft;
+mod footprint;
 mod holders;
 mod place;
 mod policy;
 mod reservation;
 mod shape;
 mod shortage;
+mod site;
 mod tenants;
+mod waste;
 
 pub use board::{Board, Entry};
 pub use books::Books;

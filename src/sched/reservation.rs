@@ -23,7 +23,7 @@ pub struct Reservation {
     pub at: Time,
     /// The last holder that it waits for.
     through: Position,
-    /// The nodes that will have room for one of its leases then. Sorted.
+    /// Every node that may have room for one of its leases then. Sorted.
     hosts: SmallVec<[NodeId; 4]>,
 }
 
@@ -72,6 +72,17 @@ impl Reservation {
         matches!(self.through.0, End::At(_)).then_some(self.at)
     }
 
+    /// A holder has been lifted from `leases`, which may open other nodes to the job.
+    pub fn widen(&mut self, board: &Board, leases: &[Lease]) {
+        for &node in leases.iter().flat_map(|lease| affected(board, lease)) {
+            if let Err(at) = self.hosts.binary_search(&node)
+                && board.cluster.node(node).open
+            {
+                self.hosts.insert(at, node);
+            }
+        }
+    }
+
     /// Whether the job still fits at its time.
     pub fn holds(&self, board: &Board) -> bool {
         self.holds_beside(board, &[])
@@ -89,6 +100,12 @@ impl Reservation {
         let then = Then { board, through: self.through, extra };
         fits(&board.cluster, &then, board.shape(&self.entry), self.hosts.iter().copied())
     }
+}
+
+/// The nodes that have more room once the lease is gone.
+fn affected<'a>(board: &'a Board, lease: &'a Lease) -> &'a [NodeId] {
+    let pool = board.cluster.node(lease.node).pool.filter(|_| lease.pool_memory > Memory::ZERO);
+    pool.map_or(std::slice::from_ref(&lease.node), |pool| &board.cluster.pool(pool).nodes)
 }
 
 /// The board as its holders leave, one by one.
@@ -111,14 +128,10 @@ impl<'a> Draining<'a> {
                 .or_insert_with(|| board.books().node(lease.node).clone());
             free.give(cluster.class_of(lease.node), lease);
         }
-        match node.pool.filter(|_| lease.pool_memory > Memory::ZERO) {
-            Some(pool) => {
-                *self.freed.entry(pool).or_default() += lease.pool_memory;
-                &cluster.pool(pool).nodes
-            }
-            None if usable => std::slice::from_ref(&lease.node),
-            None => &[],
+        if let Some(pool) = node.pool.filter(|_| lease.pool_memory > Memory::ZERO) {
+            *self.freed.entry(pool).or_default() += lease.pool_memory;
         }
+        affected(board, lease)
     }
 }
 

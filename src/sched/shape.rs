@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::books::Vacant;
 use super::capacity::Amounts;
 use super::cluster::{Class, Cluster};
+use super::footprint::Footprint;
 use super::place::fits;
 use crate::model::{Cores, Gpus, Label, Lease, Memory, Rank, Request, Satisfaction, Settings};
 
@@ -47,8 +48,10 @@ pub struct Shape {
     pub ranks: SmallVec<[Rank; 4]>,
     /// The GPU types to try in turn when its nodes must agree on one; else a single `None`.
     pub kinds: Vec<Option<Label>>,
-    /// A bit per class and GPU type that it can use. Shapes with no bit in common do not compete.
-    pub footprint: u128,
+    /// The hardware that it can use. Shapes with none in common do not compete.
+    pub footprint: Footprint,
+    /// Whether all the cards of each node that it fits serve it, in any mix.
+    pub takes_any_card: bool,
     /// Whether it would fit if every known node were up and idle.
     pub possible: bool,
 }
@@ -133,9 +136,8 @@ impl Shape {
             classes.iter().map(|class| Fit::new(&request, class, settings)).collect();
         let mut least: Option<Amounts> = None;
         let (mut ranks, mut kinds, mut footprint) =
-            (SmallVec::<[Rank; 4]>::new(), Vec::new(), 0u128);
-        let mut first_bit = 0;
-        for (class, fit) in classes.iter().zip(&by_class) {
+            (SmallVec::<[Rank; 4]>::new(), Vec::new(), Footprint::NONE);
+        for (index, (class, fit)) in classes.iter().zip(&by_class).enumerate() {
             let bits = class.groups.len().max(1);
             if let Some(fit) = fit {
                 let pooled = if request.pool_memory { class.pool_size } else { Memory::ZERO };
@@ -147,18 +149,30 @@ impl Shape {
                 kinds.extend(fit.groups.iter().map(|&(at, rank)| (rank, &class.groups[at].kind)));
                 for at in (0..bits).filter(|&at| fit.groups.is_empty() || fit.rank_of(at).is_some())
                 {
-                    footprint |= 1 << ((first_bit + at) % 128);
+                    footprint |= cluster.footprint(index, at);
                 }
             }
-            first_bit += bits;
         }
         ranks.sort_unstable();
         ranks.dedup();
         let must_agree = request.nodes > 1 && request.gpus > Gpus::ZERO && !request.mix_gpus;
         let kinds = if must_agree { best_first(kinds) } else { vec![None] };
         let least = least.unwrap_or_default();
-        let mut shape =
-            Self { request, fits: by_class, least, ranks, kinds, footprint, possible: false };
+        let uses_all = |(class, fit): (&Class, &Option<Fit>)| {
+            fit.as_ref().is_none_or(|fit| fit.groups.len() == class.groups.len())
+        };
+        let mixes = request.mix_gpus && !request.gpus.is_share();
+        let takes_any_card = mixes && classes.iter().zip(&by_class).all(uses_all);
+        let mut shape = Self {
+            request,
+            fits: by_class,
+            least,
+            ranks,
+            kinds,
+            footprint,
+            takes_any_card,
+            possible: false,
+        };
         shape.possible = fits(cluster, &Vacant(cluster), &shape, cluster.members());
         shape
     }

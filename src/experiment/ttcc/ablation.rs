@@ -11,7 +11,9 @@ use crate::replay::Scenario;
 use crate::sched::PolicyKind;
 use crate::stats::{Summary, Tails, margin, mean};
 
-const MODES: [(&str, fn(&mut Settings)); 3] = [
+type Mode = (&'static str, fn(&mut Settings));
+
+const MODES: [Mode; 3] = [
     ("no trading", |settings| (settings.max_chain, settings.migration) = (1, false)),
     ("waiting-only", |settings| settings.migration = false),
     ("migration", |settings| settings.migration = true),
@@ -52,7 +54,7 @@ pub fn run(
     let runs = transpose(scenarios.map(run).collect());
     let utility =
         |mode: &[Vec<Summary>], seed: usize| mean(mode, |scenario| scenario[seed].mean_utility);
-    let row = |((mode, _), of_mode): (&(&'static str, _), &Vec<Vec<Summary>>)| {
+    let row = |((mode, _), of_mode): (&Mode, &Vec<Vec<Summary>>)| {
         let gain = |seed| utility(of_mode, seed) - utility(&runs[0], seed);
         let gains: Vec<_> = (0..seeds.count as usize).map(gain).collect();
         let pooled: Vec<_> = of_mode.iter().map(|scenario| pool_seeds(scenario)).collect();

@@ -115,7 +115,7 @@ impl Study {
     }
 
     pub fn run(&self, progress: Progress) -> Result<Results, Invalid> {
-        let (policies, workloads) = (self.policies()?, Workload::papers()?);
+        let (policies, workloads) = (self.policies()?, Workload::PAPERS);
         let settings = Arc::new(Settings { migration: false, ..self.settings.clone() });
         let (mut by_scenario, mut scenarios) = (Vec::new(), Vec::new());
         for (workload, load) in workloads.iter().flat_map(|at| LOADS.map(|load| (at, load))) {
@@ -126,7 +126,7 @@ impl Study {
                 policies.iter().map(rival).collect()
             });
             let pooled: Vec<_> = runs.iter().map(|runs| pool_seeds(runs)).collect();
-            let cell = |summary| Cell { gpus: workload.gpus, load: load.offered, summary };
+            let cell = |summary| Cell { gpus: workload.gpus(), load: load.offered, summary };
             scenarios.extend(pooled.iter().cloned().map(cell));
             by_scenario.push(pooled);
         }
@@ -139,7 +139,7 @@ impl Study {
 
         let few = self.ablation_seeds();
         let mut ablation = ablation::run("paper", &workloads, few, &self.settings, progress);
-        ablation.extend(ablation::run("rich", &[Workload::rich()?], few, &self.settings, progress));
+        ablation.extend(ablation::run("rich", &[Workload::Rich], few, &self.settings, progress));
         Ok(Results {
             seed: self.seeds.first,
             seeds: self.seeds.count,

@@ -1,5 +1,6 @@
 //! The paper's workload (its Table I), and a richer one in which there is more to trade.
 
+use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::model::{Gpu, Gpus, Invalid, Label, Name, NodeSpec, Request, Settings, Span, Time};
@@ -45,14 +46,12 @@ pub const LOADS: [Load; 3] = [
 ];
 
 /// A cluster, and the kinds of job that come to it.
-pub struct Workload {
-    pub gpus: usize,
-    nodes: Arc<[NodeSpec]>,
-    /// Each with its probability. Their times are drawn later.
-    kinds: Vec<(TraceJob, f64)>,
-    /// Each is one user and an account, and all are equally busy. The paper has none.
-    labs: Vec<Name>,
-    stream: u64,
+#[derive(Clone, Copy)]
+pub enum Workload {
+    /// One pool of this many GPUs, half edge and half cloud, in which a gang may mix.
+    Paper(usize),
+    /// Eight nodes of four GPUs in four types, with tied rankings, constraints and owners.
+    Rich,
 }
 
 fn node(name: &str, cards: impl Iterator<Item = &'static str>, owner: Option<Name>) -> NodeSpec {
@@ -60,85 +59,83 @@ fn node(name: &str, cards: impl Iterator<Item = &'static str>, owner: Option<Nam
     NodeSpec { name: name.into(), gpus, owner, ..NodeSpec::default() }
 }
 
-fn kind(class: &'static str, request: Request) -> TraceJob {
-    TraceJob { qos: Some(Label::literal(class)), request: Arc::new(request), ..TraceJob::default() }
+fn literal<T: FromStr<Err = Invalid>>(text: &'static str) -> T {
+    text.parse().expect("a constant of this file")
 }
 
 impl Workload {
-    /// The paper's clusters. Each is one pool, half edge and half cloud, in which a gang may mix.
-    pub fn papers() -> Result<Vec<Self>, Invalid> {
-        let sizes = [(8, SMALL_DEMAND), (32, LARGE_DEMAND), (64, LARGE_DEMAND)];
-        sizes.into_iter().map(|(gpus, demand)| Self::paper(gpus, demand)).collect()
+    pub const PAPERS: [Self; 3] = [Self::Paper(8), Self::Paper(32), Self::Paper(64)];
+
+    pub fn gpus(self) -> usize {
+        match self {
+            Self::Paper(gpus) => gpus,
+            Self::Rich => 2 * 4 * TYPES.len(),
+        }
     }
 
-    fn paper(gpus: usize, demand: &[(u64, f64)]) -> Result<Self, Invalid> {
+    fn nodes(self) -> Arc<[NodeSpec]> {
+        let Self::Paper(gpus) = self else {
+            let pair = |kind| {
+                let (cards, lab) = (std::iter::repeat_n(kind, 4), format!("{kind}-lab"));
+                [node(&lab, cards.clone(), Some(lab[..].into())), node(kind, cards, None)]
+            };
+            return TYPES.into_iter().flat_map(pair).collect();
+        };
+        let cards = (0..gpus).map(|card| if card < gpus / 2 { "edge" } else { "cloud" });
+        [node("testbed", cards, None)].into()
+    }
+
+    /// Each with its probability. Their times are drawn later.
+    fn kinds(self) -> Vec<(TraceJob, f64)> {
+        let demand = if matches!(self, Self::Paper(9..)) { LARGE_DEMAND } else { SMALL_DEMAND };
         let mut kinds = Vec::new();
         for (class, of_class, prefer) in CLASSES {
-            for &(count, of_count) in demand {
-                let request = Request {
-                    gpus: Gpus::whole(count),
-                    prefer: prefer.parse()?,
-                    ..blank_request()
-                };
-                kinds.push((kind(class, request), of_class * of_count));
+            let tastes =
+                if matches!(self, Self::Rich) { &TASTES[..] } else { &[(prefer, "", 1.0)] };
+            for &(prefer, constraint, of_taste) in tastes {
+                let (prefer, constraint) = (literal(prefer), literal(constraint));
+                let taste = Request { prefer, constraint, ..blank_request() };
+                kinds.extend(demand.iter().map(|&(count, of_count)| {
+                    let request = Arc::new(Request { gpus: Gpus::whole(count), ..taste.clone() });
+                    let (id, qos) = (class.into(), Some(literal(class)));
+                    let job = TraceJob { id, qos, request, movable: true, ..TraceJob::default() };
+                    (job, of_class * of_taste * of_count)
+                }));
             }
         }
-        let cards = (0..gpus).map(|card| if card < gpus / 2 { "edge" } else { "cloud" });
-        let nodes = [node("testbed", cards, None)].into();
-        Ok(Self { gpus, nodes, kinds, labs: Vec::new(), stream: gpus as u64 })
+        kinds
     }
 
-    /// Eight nodes of four GPUs in four types, with tied rankings, constraints and owners.
-    pub fn rich() -> Result<Self, Invalid> {
-        let mut kinds = Vec::new();
-        for (class, of_class, _) in CLASSES {
-            for &(count, of_count) in SMALL_DEMAND {
-                for (prefer, constraint, of_taste) in TASTES {
-                    let request = Request {
-                        gpus: Gpus::whole(count),
-                        prefer: prefer.parse()?,
-                        constraint: constraint.parse()?,
-                        ..blank_request()
-                    };
-                    kinds.push((kind(class, request), of_class * of_count * of_taste));
-                }
-            }
-        }
-        let labs = TYPES.map(|kind| Name::from(&*format!("{kind}-lab")));
-        let pair = |(kind, lab): (&'static str, &Name)| {
-            let cards = || std::iter::repeat_n(kind, 4);
-            [node(lab, cards(), Some(lab.clone())), node(kind, cards(), None)]
-        };
-        let nodes = TYPES.into_iter().zip(&labs).flat_map(pair).collect();
-        Ok(Self { gpus: 32, nodes, kinds, labs: labs.into(), stream: 0 })
-    }
-
-    /// One run's jobs, all of which may be moved if `settings` allow.
-    pub fn scenario(&self, load: Load, seed: u64, settings: &Arc<Settings>) -> Scenario {
-        let mut random = Random::new(seed, self.stream << 8 | load.jobs_per_gpu as u64);
-        let mean_gap = MEAN_WORK / (load.offered * self.gpus as f64);
+    /// One run's jobs, all of which may be moved if `settings` allow. Runs share no reference count,
+    /// since threads would contend for it.
+    pub fn scenario(self, load: Load, seed: u64, settings: &Arc<Settings>) -> Scenario {
+        let (nodes, kinds, count) = (self.nodes(), self.kinds(), self.gpus() * load.jobs_per_gpu);
+        // Each lab is one user and an account, and all are equally busy.
+        let labs: Vec<_> = nodes.iter().filter_map(|node| node.owner.clone()).collect();
+        let mut random =
+            Random::new(seed, (self.gpus() << 16 | nodes.len() << 8 | load.jobs_per_gpu) as u64);
+        let mean_gap = MEAN_WORK / (load.offered * self.gpus() as f64);
         let (hours, mut submit) = (|hours| Span::hours(1).scaled(hours), Time::default());
         let job = |_| {
             submit = submit + hours(random.exponential(mean_gap));
-            let kind = &self.kinds[random.pick(self.kinds.iter().map(|kind| kind.1))].0;
+            let kind = &kinds[random.pick(kinds.iter().map(|kind| kind.1))].0;
             let limit = hours(random.exponential(MEAN_LIMIT_HOURS)).max(Span(1));
             let (chance, least, most) = EARLY;
             let used = if random.chance(chance) { random.between(least, most) } else { 1.0 };
-            let lab = self.labs.get(random.pick(self.labs.iter().map(|_| 1.0))).cloned();
+            let lab = labs.get(random.pick(labs.iter().map(|_| 1.0))).cloned();
             TraceJob {
                 submit,
                 runtime: limit.scaled(used),
                 limit: Some(limit),
                 user: lab.clone(),
                 account: lab,
-                movable: true,
                 ..kind.clone()
             }
         };
-        let jobs = (0..self.gpus * load.jobs_per_gpu).map(job).collect();
+        let jobs = (0..count).map(job).collect();
         Scenario {
             trace: Arc::new(Trace { jobs, ..Trace::default() }),
-            nodes: self.nodes.clone(),
+            nodes,
             settings: settings.clone(),
             estimates: Estimates::Limit,
         }
@@ -147,7 +144,7 @@ impl Workload {
 
 #[test]
 fn the_small_clusters_jobs_offer_the_nominal_load() {
-    let (workload, settings) = (&Workload::papers().unwrap()[0], Arc::default());
+    let (workload, settings) = (Workload::Paper(8), Arc::default());
     let (mut work, mut span) = (0.0, 0.0);
     for seed in 0..400 {
         let jobs = &workload.scenario(LOADS[1], seed, &settings).trace.jobs;

@@ -5,14 +5,17 @@
 
 use super::cycles::overlap;
 use super::market::{Market, in_reach};
+use super::prospects::{can_reach_a_free_gpu, keep_hopeful};
 use crate::model::{Allocation, JobId, Rank, Satisfaction, TradeKind};
 use crate::sched::board::Entry;
 use crate::sched::draft::Exchange;
-use crate::sched::holders::Holder;
+use crate::sched::holders::{End, Holder};
 use crate::sched::place::Packing;
 
 /// Only this many of the jobs last placed are asked to give way.
 const RECENT: usize = 32;
+/// How many bundles a job tries for the sake of the rest of its chain.
+const SEATS: usize = 8;
 
 /// A job in need of leases.
 struct Seeker {
@@ -32,6 +35,8 @@ struct Chain {
     /// Who may be asked, and whether each is running.
     others: Vec<(JobId, bool)>,
     most: usize,
+    /// The search ends when the pass's effort is down to this.
+    floor: usize,
     /// Whether `most` stopped the search, so that a longer chain is worth looking for.
     cut_short: bool,
 }
@@ -65,11 +70,16 @@ impl Market<'_, '_> {
     }
 
     /// Starts a waiting job on a bundle no worse than `worst`, if others can make room.
-    pub(super) fn start_by_chain(&mut self, entry: &Entry, worst: Rank, with_moves: bool) -> bool {
+    pub(super) fn start_by_chain(
+        &mut self,
+        entry: &Entry,
+        worst: Rank,
+        with_moves: bool,
+    ) -> Option<JobId> {
         let least = Satisfaction::default();
         let seeker = Seeker { entry: *entry, worst, least, lifted: None, running: false };
-        (with_moves || (self.anyone_can_give_way() && in_reach(self.draft, entry)))
-            && self.search(seeker, with_moves)
+        let hopeful = with_moves || (self.anyone_can_give_way() && in_reach(self.draft, entry));
+        hopeful.then(|| self.search(seeker, with_moves))?
     }
 
     /// Makes the trades that the turns left open. Returns whether there were any, in which case
@@ -78,16 +88,20 @@ impl Market<'_, '_> {
         if !self.unsettled {
             return false;
         }
+        keep_hopeful(&mut self.stayers, &self.placed, self.draft.board());
         let placed = self.placed.iter().rev().take(RECENT).rev().map(|&job| (job, false));
-        let jobs: Vec<_> = placed.chain(self.stayers.iter().map(|&job| (job, true))).collect();
+        let jobs: Vec<_> =
+            placed.chain(self.stayers.iter().map(|stayer| (stayer.job, true))).collect();
         let mut traded = false;
         for (job, running) in jobs {
-            traded |=
-                (!running || self.stayers.contains(&job)) && self.better_by_chain(job, running);
+            traded |= (!running || self.stayers.iter().any(|stayer| stayer.job == job))
+                && self.better_by_chain(job, running);
         }
         self.line.restart();
         while !traded && let Some(entry) = self.next_in_line() {
-            if in_reach(self.draft, &entry) && self.start_by_chain(&entry, Rank::ANY, true) {
+            if in_reach(self.draft, &entry)
+                && self.start_by_chain(&entry, Rank::ANY, true).is_some()
+            {
                 self.draft.unreserve(entry.id);
                 self.line.started(&entry, self.queue, self.draft);
                 self.line.restart();
@@ -105,8 +119,10 @@ impl Market<'_, '_> {
             return false;
         }
         let mark = self.draft.mark();
-        let found =
-            self.lift_seeker(job, running, true).is_some_and(|seeker| self.search(seeker, true));
+        let found = self
+            .lift_seeker(job, running, true)
+            .and_then(|seeker| self.search(seeker, true))
+            .is_some();
         if !found {
             self.draft.undo_to(mark);
         }
@@ -122,21 +138,34 @@ impl Market<'_, '_> {
         Some(Seeker { entry: holder.entry, worst, least, lifted: Some(holder), running })
     }
 
-    fn search(&mut self, first: Seeker, with_moves: bool) -> bool {
+    /// Returns the id under which `first` is seated.
+    fn search(&mut self, first: Seeker, with_moves: bool) -> Option<JobId> {
         let mut others: Vec<_> = self.flexible().map(|job| (job, false)).collect();
-        others.extend(self.stayers.iter().filter(|_| with_moves).map(|&job| (job, true)));
-        let mut chain =
-            Chain { seekers: vec![first], seated: Vec::new(), others, most: 0, cut_short: true };
+        others.extend(self.stayers.iter().filter(|_| with_moves).map(|stayer| (stayer.job, true)));
+        if !can_reach_a_free_gpu(&first.entry, first.worst, &others, self.draft.board()) {
+            return None;
+        }
+        // One hopeless search must not use up the pass.
+        let floor = self.effort - self.effort.div_ceil(4);
+        let mut chain = Chain {
+            seekers: vec![first],
+            seated: Vec::new(),
+            others,
+            most: 0,
+            floor,
+            cut_short: true,
+        };
         while std::mem::take(&mut chain.cut_short)
             && chain.most < self.draft.board().settings.max_chain
         {
             chain.most += 1;
             if self.seat_next(&mut chain, 0) {
+                let job = chain.seated[0];
                 self.record(chain);
-                return true;
+                return Some(job);
             }
         }
-        false
+        None
     }
 
     /// Seats the next seeker and all after it, lifting `others[from..]` as needed. On failure the
@@ -144,14 +173,20 @@ impl Market<'_, '_> {
     fn seat_next(&mut self, chain: &mut Chain, from: usize) -> bool {
         let Some(seeker) = chain.seekers.get(chain.seated.len()) else { return true };
         let (entry, worst, mark) = (seeker.entry, seeker.worst, self.draft.mark());
-        if let Some(job) = self.seat(seeker) {
+        // Which of its seats a job takes matters only to those who come after it.
+        let most = if chain.seated.len() + 1 < chain.seekers.len() { SEATS } else { 1 };
+        for leases in self.seats(seeker, most) {
+            let Some(job) = self.seat(&chain.seekers[chain.seated.len()], leases) else { continue };
             chain.seated.push(job);
             if self.seat_next(chain, 0) {
                 return true;
             }
             chain.seated.pop();
             self.draft.undo_to(mark);
-            return false;
+            self.effort = self.effort.saturating_sub(1);
+            if self.effort <= chain.floor {
+                return false;
+            }
         }
         if chain.seekers.len() == chain.most {
             chain.cut_short = true;
@@ -160,7 +195,9 @@ impl Market<'_, '_> {
         for at in from..chain.others.len() {
             let (job, running) = chain.others[at];
             let asked = chain.seekers.iter().any(|seeker| seeker.entry.id == job);
-            if self.effort == 0 || asked || !self.is_in_the_way(job, &entry, worst) {
+            let helps =
+                || self.is_in_the_way(job, &entry, worst) || self.pins_reservation(job, &entry);
+            if self.effort <= chain.floor || asked || !helps() {
                 continue;
             }
             self.effort -= 1;
@@ -175,21 +212,46 @@ impl Market<'_, '_> {
         false
     }
 
-    fn seat(&mut self, seeker: &Seeker) -> Option<JobId> {
-        let Seeker { entry, worst, least, lifted, running } = seeker;
-        let end = match lifted {
-            Some(holder) if *running => self.end_after_move(holder),
-            Some(holder) => holder.end,
-            None => self.draft.end_of(entry),
-        };
+    /// Whether `job` may be what confines a reserved job to the hardware that `entry` wants.
+    fn pins_reservation(&self, job: JobId, entry: &Entry) -> bool {
         let board = self.draft.board();
-        let leases = self.draft.place_if(entry, Packing::Preferred, *worst, end, |_| true)?;
-        if board.shape(entry).satisfaction(&board.cluster, &leases) < *least {
-            return None;
+        let outlasts = |at| board.holder(job).is_some_and(|holder| holder.end.latest() > at);
+        let mut reservations =
+            self.draft.reservations().iter().filter(|held| held.entry.id != entry.id);
+        reservations
+            .any(|held| outlasts(held.at) && self.is_in_the_way(job, &held.entry, Rank::ANY))
+            && board.fits_now(entry.shape)
+    }
+
+    fn end_of(&self, seeker: &Seeker) -> End {
+        match &seeker.lifted {
+            Some(holder) if seeker.running => self.end_after_move(holder),
+            Some(holder) => holder.end,
+            None => self.draft.end_of(&seeker.entry),
         }
-        match lifted {
-            Some(holder) => self.draft.put(holder, leases, end).then_some(entry.id),
-            None => self.draft.start(entry, leases),
+    }
+
+    /// The best `most` free bundles that are good enough for the job.
+    fn seats(&self, seeker: &Seeker, most: usize) -> Vec<Allocation> {
+        let (board, mut seats) = (self.draft.board(), Vec::<Allocation>::new());
+        let (shape, end) = (board.shape(&seeker.entry), self.end_of(seeker));
+        self.draft.place_if(&seeker.entry, Packing::Preferred, seeker.worst, end, |leases| {
+            if leases.len() < shape.request.nodes as usize {
+                return true;
+            }
+            let good = shape.satisfaction(&board.cluster, leases) >= seeker.least;
+            if good && !seats.iter().any(|seat| seat[..] == *leases) {
+                seats.push(leases.into());
+            }
+            seats.len() == most
+        });
+        seats
+    }
+
+    fn seat(&mut self, seeker: &Seeker, leases: Allocation) -> Option<JobId> {
+        match &seeker.lifted {
+            Some(old) => self.draft.put(old, leases, self.end_of(seeker)).then_some(old.entry.id),
+            None => self.draft.start(&seeker.entry, leases),
         }
     }
 
@@ -208,7 +270,7 @@ impl Market<'_, '_> {
         for (seeker, job) in chain.seekers.into_iter().zip(chain.seated).rev() {
             if seeker.running {
                 self.draft.note_move(job);
-                self.stayers.retain(|&stayer| stayer != job);
+                self.stayers.retain(|stayer| stayer.job != job);
             }
             if seeker.running || seeker.lifted.is_none() {
                 self.placed.push(job);

@@ -7,12 +7,15 @@
 //! gets what it pointed to as the turns unwind.
 
 use super::market::{Market, account, owner};
+use super::prospects::Mover;
 use crate::model::{Allocation, Gpus, JobId, Lease, Rank, Satisfaction, TradeKind};
 use crate::sched::board::Entry;
 use crate::sched::draft::Exchange;
 use crate::sched::holders::{End, Holder};
 use crate::sched::place::Packing;
+use crate::sched::tenants::TenantId;
 
+#[derive(Clone)]
 pub(super) struct Turn {
     entry: Entry,
     /// What a running job stands to give up.
@@ -23,40 +26,77 @@ pub(super) struct Turn {
     parties: Vec<(JobId, Option<Allocation>)>,
 }
 
+impl Turn {
+    /// The account whose first claim the job can use. Only a waiting job has one.
+    fn claim(&self) -> Option<TenantId> {
+        self.entry.account.filter(|_| self.holding.is_none())
+    }
+}
+
 impl Market<'_, '_> {
     /// Returns whether the job started.
+    ///
+    /// With gangs, running jobs that move on its account may take what it would have had, now or
+    /// by a reservation. It then has its turn again, and points to none of them.
     pub(super) fn waiting_turn(&mut self, entry: &Entry) -> bool {
+        if self.movers.is_empty() {
+            return self.choose(entry, false).is_some();
+        }
+        let (before, end) = (self.checkpoint(), self.draft.end_of(entry));
+        let alone = self.draft.place_if(entry, Packing::Preferred, Rank::ANY, end, |_| true);
+        let board = self.draft.board();
+        let alone = alone.map(|leases| board.shape(entry).satisfaction(&board.cluster, &leases));
+        let got = self
+            .choose(entry, true)
+            .and_then(|job| Some(self.draft.board().holder(job)?.satisfaction));
+        let harmed = got < alone || (got.is_none() && !self.is_behind_reservation(entry));
+        // An owner that goes first is within its rights.
+        if !harmed
+            || self.claimants.len() > before.claimants
+            || !self.draft.has_moves_since(before.mark)
+        {
+            return got.is_some();
+        }
+        self.roll_back(before);
+        self.choose(entry, false).is_some()
+    }
+
+    fn choose(&mut self, entry: &Entry, asks_movers: bool) -> Option<JobId> {
         self.turns.push(Turn { entry: *entry, holding: None, cycle: None, parties: Vec::new() });
         let end = self.draft.end_of(entry);
         for rank in self.draft.board().shape(entry).levels() {
-            if let Some(leases) = self.point(entry, rank, end, Satisfaction::default()) {
+            if let Some(leases) = self.point(entry, rank, end, Satisfaction::default(), asks_movers)
+            {
                 let job = self.draft.start(entry, leases);
                 self.placed.extend(job);
+                // Between its first choice and its last, a blend may yet gain by a chain.
+                let shape = self.draft.board().shape(entry);
+                self.unsettled |= shape.is_blended() && rank > shape.best_rank();
                 self.end_turn(job);
-                return job.is_some();
+                return job;
             }
-            let nested_in_a_move = self.turns.iter().any(|turn| turn.holding.is_some());
-            if !nested_in_a_move && self.start_by_chain(entry, rank, false) {
+            if !self.is_mid_move()
+                && let Some(job) = self.start_by_chain(entry, rank, false)
+            {
                 self.end_turn(None);
-                return true;
+                return Some(job);
             }
         }
         self.end_turn(None);
-        false
+        None
     }
 
     /// Gives a turn to each running job that has not had one.
     pub fn offer_moves(&mut self) {
-        while let Some(&job) = self.movers.first() {
-            self.moving_turn(job);
+        while let Some(&mover) = self.movers.first() {
+            self.moving_turn(mover);
         }
     }
 
-    fn moving_turn(&mut self, job: JobId) {
-        self.movers.retain(|&mover| mover != job);
-        let (mark, movers) = (self.draft.mark(), self.movers.clone());
-        let (placed, stayers) = (self.placed.len(), self.stayers.len());
-        let cycles: Vec<_> = self.turns.iter().map(|turn| turn.cycle).collect();
+    fn moving_turn(&mut self, mover: Mover) {
+        let job = mover.job;
+        self.movers.retain(|other| other.job != job);
+        let before = self.checkpoint();
         let Some(old) = self.draft.lift(job) else { return };
         let holding = Some(old.allocation.clone());
         self.turns.push(Turn { entry: old.entry, holding, cycle: None, parties: Vec::new() });
@@ -70,14 +110,9 @@ impl Market<'_, '_> {
             self.end_turn(None);
         } else {
             // Others built on its leaving, as can happen with gangs. None of that stands.
-            self.draft.undo_to(mark);
-            self.turns.pop();
-            self.turns.iter_mut().zip(cycles).for_each(|(turn, cycle)| turn.cycle = cycle);
-            self.movers = movers;
-            self.placed.truncate(placed);
-            self.stayers.truncate(stayers);
+            self.roll_back(before);
         }
-        self.stayers.push(job);
+        self.stayers.push(mover);
     }
 
     fn move_up(&mut self, old: &Holder) -> bool {
@@ -86,7 +121,8 @@ impl Market<'_, '_> {
         let better =
             shape.levels().filter(|&rank| blended || Satisfaction::of([rank]) > old.satisfaction);
         let (end, least) = (self.end_after_move(old), Satisfaction(old.satisfaction.0 + 1));
-        let found = better.into_iter().find_map(|rank| self.point(&old.entry, rank, end, least));
+        let found =
+            better.into_iter().find_map(|rank| self.point(&old.entry, rank, end, least, true));
         found.is_some_and(|leases| self.draft.put(old, leases, end))
     }
 
@@ -97,6 +133,7 @@ impl Market<'_, '_> {
         worst: Rank,
         end: End,
         least: Satisfaction,
+        asks_movers: bool,
     ) -> Option<Allocation> {
         loop {
             let board = self.draft.board();
@@ -106,9 +143,11 @@ impl Market<'_, '_> {
             let found = found
                 .filter(|leases| board.shape(entry).satisfaction(&board.cluster, leases) >= least);
             let Some(leases) = found else {
-                let room_for_one_more = self.turns.len() < board.settings.max_chain;
-                let mover = self.movers.iter().find(|&&job| self.is_in_the_way(job, entry, worst));
-                self.moving_turn(*mover.filter(|_| room_for_one_more)?);
+                let room_for_one_more = asks_movers && self.turns.len() < board.settings.max_chain;
+                let mut movers = self.movers.iter().take_while(|_| room_for_one_more);
+                self.moving_turn(
+                    *movers.find(|mover| self.is_in_the_way(mover.job, entry, worst))?,
+                );
                 continue;
             };
             if let Some(first) = self.closes_cycle(&leases) {
@@ -119,7 +158,8 @@ impl Market<'_, '_> {
             }
             let Some(claimant) = self.take_claimant(&leases) else { return Some(leases) };
             self.unsettled = true;
-            if !self.serve(&claimant) {
+            self.claimants.push(claimant);
+            if !self.serve(&claimant) && !self.is_mid_move() {
                 self.block(&claimant);
             }
         }
@@ -156,7 +196,7 @@ impl Market<'_, '_> {
             None => {
                 let owned = account(self.draft, &turn.entry)
                     .is_some_and(|name| owner(self.draft, lease) == Some(name));
-                owned && turn.entry.account != current.entry.account
+                owned && turn.entry.account != current.claim()
             }
         };
         earlier.iter().position(|turn| leases.iter().any(|lease| gives(turn, lease)))
@@ -167,29 +207,33 @@ impl Market<'_, '_> {
         let theirs = account(self.draft, claimant);
         let current = self.turns.last().filter(|turn| turn.cycle.is_none());
         theirs.is_some()
-            && current.is_some_and(|turn| turn.entry.account != claimant.account)
+            && current.is_some_and(|turn| turn.claim() != claimant.account)
             && leases.iter().any(|lease| owner(self.draft, lease) == theirs)
     }
 
-    /// A cycle has at most `max_chain` jobs. Outside one, a running job does not move onto a node
-    /// whose owner is still to choose.
+    /// A cycle has at most `max_chain` jobs.
     fn may_enter(&self, leases: &[Lease]) -> bool {
-        if let Some(first) = self.closes_cycle(leases) {
-            return self.turns.len() - first <= self.draft.board().settings.max_chain;
-        }
-        let moving = self.turns.last().is_some_and(|turn| turn.holding.is_some());
-        let claimed = || self.line.ahead().any(|claimant| self.has_claim(claimant, leases));
-        !(moving && self.owners_first && claimed())
+        let most = self.draft.board().settings.max_chain;
+        self.turns.len() <= most
+            || self.closes_cycle(leases).is_none_or(|first| self.turns.len() - first <= most)
     }
 
+    /// A job that holds a reservation has had its turn.
     fn take_claimant(&mut self, leases: &[Lease]) -> Option<Entry> {
-        if !self.owners_first || self.turns.iter().any(|turn| turn.holding.is_some()) {
+        if !self.owners_first {
             return None;
         }
         let mut line = std::mem::take(&mut self.line);
-        let claimant = line.pop_if(self.draft, |claimant| self.has_claim(claimant, leases));
+        let reserved = |job| self.draft.reservations().iter().any(|held| held.entry.id == job);
+        let claims = |entry: &Entry| self.has_claim(entry, leases) && !reserved(entry.id);
+        let claimant = line.pop_if(self.draft, claims);
         self.line = line;
         claimant
+    }
+
+    /// Whether a running job is off the board, for a move that may yet be undone.
+    fn is_mid_move(&self) -> bool {
+        self.turns.iter().any(|turn| turn.holding.is_some())
     }
 
     /// Ends the current turn, in which `placed` got new leases. Its trade is recorded, or handed to

@@ -41,9 +41,7 @@ impl Guard {
         let mut overdue: Vec<_> = oldest.filter(|entry| is_overdue(entry, market.draft)).collect();
         overdue.sort_unstable_by_key(|entry| (entry.eligible, entry.id));
         for entry in overdue {
-            let behind =
-                market.draft.reservations().iter().any(|held| market.competes(held, &entry));
-            if !behind && !self.served.contains(&entry.user) {
+            if !market.is_behind_reservation(&entry) && !self.served.contains(&entry.user) {
                 self.serve(&entry, Turn::User, market);
             }
         }
@@ -67,9 +65,13 @@ impl Guard {
         }
     }
 
-    pub fn urgent_job_reserved(&mut self, entry: &Entry, draft: &Draft) {
-        if is_overdue(entry, draft) {
-            self.guarded.push((*entry, Turn::MostUrgent));
+    /// At the end of a pass, takes on the overdue jobs that came by a reservation in their turn.
+    pub fn adopt_reservations(&mut self, draft: &Draft) {
+        for entry in draft.reservations().iter().map(|held| held.entry) {
+            if is_overdue(&entry, draft) && !self.guarded.iter().any(|(old, _)| old.id == entry.id)
+            {
+                self.guarded.push((entry, Turn::MostUrgent));
+            }
         }
     }
 }

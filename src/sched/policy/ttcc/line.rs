@@ -123,11 +123,6 @@ impl Line {
         Some(self.entries[first.2])
     }
 
-    /// The jobs that have not had their turn, in no order.
-    pub fn ahead(&self) -> impl Iterator<Item = &Entry> {
-        self.tickets.iter().map(|ticket| &self.entries[ticket.2])
-    }
-
     /// Ends the turn of every job that is not `kept`.
     pub fn keep(&mut self, mut kept: impl FnMut(&Entry) -> bool) {
         self.tickets.retain(|ticket| {
@@ -135,6 +130,11 @@ impl Line {
             self.passed.extend((!keep).then_some(ticket));
             keep
         });
+    }
+
+    /// Gives one job its turn back.
+    pub fn recall(&mut self, job: JobId) {
+        self.tickets.extend(self.passed.extract_if(.., |ticket| self.entries[ticket.2].id == job));
     }
 
     /// Gives every job another turn.

@@ -2,29 +2,30 @@
 
 use super::cycles::Turn;
 use super::line::Line;
+use super::prospects::{self, Mover};
 use super::queue::Queue;
 use crate::model::{JobId, Lease, Name, Rank};
 use crate::sched::board::Entry;
-use crate::sched::draft::Draft;
+use crate::sched::draft::{Draft, Mark};
 use crate::sched::holders::{End, Holder};
 use crate::sched::place::Packing;
 use crate::sched::reservation::Reservation;
 
-/// The most running jobs that one pass considers moving.
-const MAX_MOVERS: usize = 256;
 /// How many times one pass may lift a job in search of a chain.
-const EFFORT: usize = 2000;
+const EFFORT: usize = 4000;
 
 pub struct Market<'a, 'b> {
     pub draft: &'a mut Draft<'b>,
     pub queue: &'a mut Queue,
     pub(super) line: Line,
     /// Running jobs that may move and have not yet had their turn.
-    pub(super) movers: Vec<JobId>,
+    pub(super) movers: Vec<Mover>,
     /// Running jobs that may move and, so far, stay.
-    pub(super) stayers: Vec<JobId>,
+    pub(super) stayers: Vec<Mover>,
     /// Jobs given leases in this pass. Nothing is launched yet, so they can be rearranged for free.
     pub(super) placed: Vec<JobId>,
+    /// Owners' jobs that have gone out of turn. One whose start is undone goes back in the queue.
+    pub(super) claimants: Vec<Entry>,
     /// The turns in progress: each job waits on the next.
     pub(super) turns: Vec<Turn>,
     pub(super) effort: usize,
@@ -34,10 +35,20 @@ pub struct Market<'a, 'b> {
     pub(super) owners_first: bool,
 }
 
+/// A state of the market to which it can return.
+pub(super) struct Checkpoint {
+    pub mark: Mark,
+    movers: Vec<Mover>,
+    stayers: Vec<Mover>,
+    turns: Vec<Turn>,
+    placed: usize,
+    pub claimants: usize,
+}
+
 impl<'a, 'b> Market<'a, 'b> {
     /// Absent if nothing could start or move.
     pub fn open(draft: &'a mut Draft<'b>, queue: &'a mut Queue) -> Option<Self> {
-        let movers = movers(draft);
+        let movers = prospects::movers(draft);
         if movers.is_empty() && !queue.buckets().any(|(oldest, _)| draft.has_room(oldest.shape)) {
             return None;
         }
@@ -52,9 +63,31 @@ impl<'a, 'b> Market<'a, 'b> {
             movers,
             stayers: Vec::new(),
             placed: Vec::new(),
+            claimants: Vec::new(),
             turns: Vec::new(),
             effort: EFFORT,
         })
+    }
+
+    pub(super) fn checkpoint(&self) -> Checkpoint {
+        Checkpoint {
+            mark: self.draft.mark(),
+            movers: self.movers.clone(),
+            stayers: self.stayers.clone(),
+            turns: self.turns.clone(),
+            placed: self.placed.len(),
+            claimants: self.claimants.len(),
+        }
+    }
+
+    pub(super) fn roll_back(&mut self, to: Checkpoint) {
+        self.draft.undo_to(to.mark);
+        (self.movers, self.stayers, self.turns) = (to.movers, to.stayers, to.turns);
+        self.placed.truncate(to.placed);
+        for entry in self.claimants.drain(to.claimants..) {
+            self.queue.insert(&entry);
+            self.line.recall(entry.id);
+        }
     }
 
     pub fn next_in_line(&mut self) -> Option<Entry> {
@@ -100,23 +133,23 @@ impl<'a, 'b> Market<'a, 'b> {
         !self.is_behind_reservation(entry) && self.draft.reserve(entry)
     }
 
-    fn is_behind_reservation(&self, entry: &Entry) -> bool {
+    pub fn is_behind_reservation(&self, entry: &Entry) -> bool {
         self.draft.reservations().iter().any(|held| self.competes(held, entry))
     }
 
-    pub fn competes(&self, held: &Reservation, entry: &Entry) -> bool {
+    fn competes(&self, held: &Reservation, entry: &Entry) -> bool {
         let board = self.draft.board();
-        board.shape(&held.entry).footprint & board.shape(entry).footprint != 0
+        board.shape(&held.entry).footprint.meets(board.shape(entry).footprint)
     }
 
     /// Serves the rest of the line, around the reservations.
     pub fn backfill(&mut self) {
         let board = self.draft.board();
         let reserved = self.draft.reservations().iter();
-        let reserved = reserved.fold(0, |bits, held| bits | board.shape(&held.entry).footprint);
+        let reserved = reserved.map(|held| board.shape(&held.entry).footprint).collect();
         let draft = &mut *self.draft;
         self.line.keep(|entry| {
-            in_reach(draft, entry) || draft.board().shape(entry).footprint & reserved == 0
+            in_reach(draft, entry) || !draft.board().shape(entry).footprint.meets(reserved)
         });
         while let Some(entry) = self.next_in_line() {
             if !self.serve(&entry) {
@@ -164,22 +197,4 @@ pub(super) fn owner<'d>(draft: &'d Draft, lease: &Lease) -> Option<&'d Name> {
 /// Whether enough is free in all for the job. Rearranging other jobs cannot add to that.
 pub(super) fn in_reach(draft: &Draft, entry: &Entry) -> bool {
     draft.board().capacity.total_free().covers(draft.board().shape(entry).least_in_all())
-}
-
-/// The running jobs that may move now. A move must leave a job more time than it costs.
-fn movers(draft: &mut Draft) -> Vec<JobId> {
-    let (board, now) = (draft.board(), draft.now());
-    let worthwhile = |holder: &&Holder| holder.end.latest() > now + board.settings.move_cost;
-    let times = board.holders.movers().filter(worthwhile);
-    let times = times.filter_map(|holder| Some((holder.movable_from?, holder.entry.id)));
-    let (mut ready, mut next) = (Vec::new(), None);
-    for (from, job) in times {
-        if from > now {
-            next = Some(from.min(next.unwrap_or(from)));
-        } else if ready.len() < MAX_MOVERS {
-            ready.push(job);
-        }
-    }
-    next.into_iter().for_each(|time| draft.wake_at(time));
-    ready
 }

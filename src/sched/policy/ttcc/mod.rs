@@ -6,7 +6,10 @@ mod cycles;
 mod guard;
 mod line;
 mod market;
+mod prospects;
 mod queue;
+#[cfg(test)]
+mod tests;
 mod urgency;
 
 use super::Policy;
@@ -33,6 +36,7 @@ impl Policy for Ttcc {
     }
 
     fn plan(&mut self, draft: &mut Draft) {
+        let start = draft.mark();
         let Some(mut market) = Market::open(draft, &mut self.queue) else { return };
         self.guard.serve_overdue(&mut market);
 
@@ -40,10 +44,7 @@ impl Policy for Ttcc {
         while let Some(entry) = market.next_in_line() {
             if market.serve(&entry) {
                 self.guard.urgent_job_started();
-            } else if market.block(&entry) {
-                self.guard.urgent_job_reserved(&entry, market.draft);
-                break;
-            } else if market.draft.reservations().iter().any(|held| market.competes(held, &entry)) {
+            } else if market.block(&entry) || market.is_behind_reservation(&entry) {
                 break;
             }
         }
@@ -54,6 +55,11 @@ impl Policy for Ttcc {
         market.backfill();
         while market.improve() {
             market.backfill();
+        }
+        self.guard.adopt_reservations(draft);
+        // A move may have brought a reservation forward.
+        if draft.has_moves_since(start) && !draft.reservations().is_empty() {
+            draft.wake_at(draft.now());
         }
     }
 }

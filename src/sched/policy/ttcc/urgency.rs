@@ -1,52 +1,41 @@
-//! The order in which resources rank waiting jobs.
+//! The order in which resources rank waiting jobs. `docs/scheduling.md` gives the formula, and how
+//! its constants were chosen.
 
 use crate::model::Time;
 use crate::sched::board::{Board, Entry};
 use crate::sched::capacity::Amounts;
 
-pub fn knob(i: usize, default: f64) -> f64 {
-    static K: std::sync::OnceLock<Vec<Option<f64>>> = std::sync::OnceLock::new();
-    K.get_or_init(|| {
-        (0..16).map(|i| std::env::var(format!("K{i}")).ok().and_then(|v| v.parse().ok())).collect()
-    })[i]
-        .unwrap_or(default)
-}
+/// A job that can wait this many hours and still meet its deadline has 1/e as much at stake.
+const SLACK_HOURS: f64 = 4.0;
+/// Jobs shorter than this count alike, as in bounded slowdown.
+const SHORTEST_HOURS: f64 = 1.0 / 12.0;
+const SLOWDOWN_WEIGHT: f64 = 0.03;
 
 /// What the jobs of one user, account, class and shape have in common. Times are in hours.
 pub struct Urgency {
     now: Time,
-    /// Class weight per unit of size.
+    /// Class weight, discounted for size.
     value: f64,
-    size: f64,
-    decay: f64,
+    /// A job that will be this late has 1/e as much at stake.
+    lateness: f64,
     fair_share: f64,
 }
 
 impl Urgency {
     pub fn of_jobs_like(entry: &Entry, board: &Board, now: Time, fair_share: f64) -> Self {
         let class = board.settings.class(entry.qos);
-        let size = size(entry, board);
-        Self {
-            now,
-            value: class.weight / size,
-            size: libm::pow(size, knob(5, 0.0)),
-            decay: class.decay.as_hours(),
-            fair_share,
-        }
+        let value = class.weight / size(entry, board).sqrt();
+        Self { now, value, lateness: 2.0 * class.decay.as_hours(), fair_share }
     }
 
     pub fn of(&self, entry: &Entry) -> f64 {
-        let length = entry.length.as_hours();
         let late = (self.now + entry.length - entry.deadline).as_hours();
-        let horizon = if late > 0.0 {
-            self.decay * knob(6, 1.0)
-        } else {
-            knob(0, 4.0) + knob(7, 0.0) * length
-        };
-        let at_stake = self.value * libm::exp(-late.abs() / horizon) / length.max(knob(1, 0.05));
-        let waited = (self.now - entry.eligible).as_hours();
-        let slowdown = (waited + length) / length.max(knob(2, 1.0 / 12.0));
-        (at_stake + knob(3, 0.03) * slowdown / self.size) * self.fair_share
+        let horizon = if late > 0.0 { self.lateness } else { SLACK_HOURS };
+        let length = entry.length.as_hours().max(SHORTEST_HOURS);
+        let cost = length * length.sqrt().sqrt();
+        let at_stake = self.value * libm::exp(-late.abs() / horizon) / cost;
+        let slowdown = (self.now - entry.eligible + entry.length).as_hours() / length;
+        (at_stake + SLOWDOWN_WEIGHT * slowdown) * self.fair_share
     }
 }
 

@@ -1,0 +1,125 @@
+//! Whatever happens, under any policy: nothing is over-leased, and no job is lost.
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use super::strategies::{job, node, nodes, settings};
+use super::{Rig, admin};
+use crate::engine::{Action, Archive, Submission};
+use crate::model::{JobId, JobSpec, NodeId, NodeSpec, Span, Status};
+use crate::sched::PolicyKind;
+
+#[derive(Debug, Clone)]
+enum Event {
+    Submit(JobSpec, Option<&'static str>, Option<(&'static str, Index)>),
+    Exit(Index, Status),
+    Control(Index, Action),
+    Pass(i64),
+    SetUp(Index, bool),
+    Redeclare(Index, NodeSpec),
+    Restart,
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let array = prop::option::weighted(0.2, select(&["0-2", "1-4%2"][..]));
+    let kinds = &["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"][..];
+    let dependency = prop::option::weighted(0.2, (select(kinds), any::<Index>()));
+    let statuses = vec![Status::Code(0), Status::Code(0), Status::Code(1), Status::Lost("".into())];
+    let actions = &[Action::Cancel, Action::Hold, Action::Release, Action::Requeue][..];
+    prop_oneof![
+        10 => (job(0.7), array, dependency).prop_map(|(a, b, c)| Event::Submit(a, b, c)),
+        6 => (any::<Index>(), select(statuses)).prop_map(|(a, b)| Event::Exit(a, b)),
+        3 => (any::<Index>(), select(actions)).prop_map(|(a, b)| Event::Control(a, b)),
+        3 => (0..30i64).prop_map(Event::Pass),
+        1 => (any::<Index>(), any::<bool>()).prop_map(|(a, b)| Event::SetUp(a, b)),
+        1 => (any::<Index>(), node()).prop_map(|(a, b)| Event::Redeclare(a, b)),
+        1 => Just(Event::Restart),
+    ]
+}
+
+impl Rig {
+    fn apply(&mut self, event: Event) {
+        let (jobs, nodes) = (self.engine.counters().jobs as usize, self.engine.cluster().len());
+        let job = |at: Index| JobId(at.index(jobs.max(1)) as u64 + 1);
+        let node = |at: Index| NodeId(at.index(nodes) as u32);
+        match event {
+            Event::Submit(spec, array, dependency) => {
+                let dependency = dependency.map(|(kind, at)| match kind {
+                    "singleton" => kind.parse().unwrap(),
+                    _ => format!("{kind}:{}", job(at)).parse().unwrap(),
+                });
+                let (caller, array) = (admin(&spec.user), array.map(|text| text.parse().unwrap()));
+                let submission = Submission { spec, hold: false, array, dependency };
+                _ = self.engine.submit(&caller, submission, &self.store);
+            }
+            Event::Exit(at, status) => {
+                let picked = self.running.keys().nth(at.index(self.running.len().max(1))).copied();
+                picked.into_iter().for_each(|attempt| self.exit(attempt, status.clone()));
+            }
+            Event::Control(at, action) => {
+                _ = self.engine.control(&admin("root"), action, job(at).into(), &self.store);
+            }
+            Event::Pass(minutes) => self.engine.advance(self.engine.now() + Span::minutes(minutes)),
+            Event::SetUp(at, up) => self.engine.set_up(node(at), up),
+            Event::Redeclare(at, spec) => {
+                let name = self.engine.cluster().node(node(at)).spec.name.clone();
+                self.engine.declare_node(NodeSpec { name, ..spec });
+            }
+            Event::Restart => self.restart(),
+        }
+    }
+
+    /// Brings every node up, releases every job, and lets everything run to its end.
+    fn drain(&mut self) {
+        for _ in 0..1000 {
+            self.all_up();
+            for id in (1..=self.engine.counters().jobs).map(JobId) {
+                _ = self.engine.control(&admin("root"), Action::Release, id.into(), &self.store);
+            }
+            self.step();
+            if let Some(&attempt) = self.running.keys().next() {
+                self.exit(attempt, Status::Code(0));
+            } else if let Some(wake) = self.engine.next_wake() {
+                self.engine.advance(wake);
+            } else if let Some(id) = self.too_big() {
+                self.engine
+                    .control(&admin("root"), Action::Cancel, id.into(), &self.store)
+                    .unwrap();
+            } else {
+                return;
+            }
+        }
+        panic!("the engine never comes to rest");
+    }
+
+    /// A job that no longer fits, since its node has shrunk.
+    fn too_big(&self) -> Option<JobId> {
+        let mut records = self.engine.jobs.from(JobId::FIRST);
+        let too_big = records.find(|record| self.engine.board.never_fits(&record.entry).is_some());
+        too_big.map(|record| record.job.id)
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(1500))]
+
+    #[test]
+    fn nothing_is_ever_over_leased_and_every_job_ends(
+        policy in prop_oneof![Just(PolicyKind::default()), select(PolicyKind::all().collect::<Vec<_>>())],
+        settings in settings(),
+        nodes in nodes(),
+        events in prop::collection::vec((event(), prop::bool::weighted(0.7)), 1..60),
+    ) {
+        let mut rig = Rig::new(settings, policy, nodes);
+        for (event, ends_batch) in events {
+            rig.apply(event);
+            if ends_batch {
+                rig.step();
+            }
+        }
+        rig.drain();
+        for id in (1..=rig.engine.counters().jobs).map(JobId) {
+            prop_assert!(rig.store.job(id).is_some(), "job {id} is {:?}", rig.engine.job(id));
+        }
+    }
+}

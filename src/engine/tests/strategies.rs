@@ -1,0 +1,94 @@
+//! Random clusters and jobs, using every kind of resource.
+
+use proptest::prelude::*;
+use proptest::{collection, option, sample};
+
+use crate::model::{
+    Cores, Gpu, Gpus, JobSpec, Label, Memory, Name, NodeSpec, Request, Settings, Span,
+};
+
+const POOL: &str = "pod";
+
+fn kind() -> impl Strategy<Value = Label> {
+    sample::select(&["a", "b", "c"][..]).prop_map(Label::literal)
+}
+
+fn account() -> impl Strategy<Value = Option<Name>> {
+    option::weighted(0.3, sample::select(&["x", "y"][..]).prop_map(Name::from))
+}
+
+pub fn settings() -> impl Strategy<Value = Settings> {
+    (0..3i64, 1..=4usize, sample::select(&[0, 20, 1440][..])).prop_map(|(cost, max_chain, wait)| {
+        Settings {
+            move_cost: Span::minutes(cost),
+            move_interval: Span::minutes(cost),
+            max_chain,
+            max_wait: Span::minutes(wait),
+            pools: [(POOL.into(), Memory(6))].into(),
+            ..Settings::default()
+        }
+    })
+}
+
+/// It has no name yet.
+pub fn node() -> impl Strategy<Value = NodeSpec> {
+    let parts =
+        (2..=8u64, 4..=8u64, collection::vec(kind(), 0..=4), 0..=2u32, any::<bool>(), account());
+    parts.prop_map(|(cores, memory, kinds, radios, pooled, owner)| NodeSpec {
+        cores: Cores::whole(cores),
+        memory: Memory(memory),
+        gpus: kinds.into_iter().map(|kind| Gpu { kind, uuid: None }).collect(),
+        devices: (radios > 0).then(|| (Label::literal("sdr"), radios)).into_iter().collect(),
+        pool: pooled.then(|| POOL.into()),
+        owner,
+        ..NodeSpec::default()
+    })
+}
+
+pub fn nodes() -> impl Strategy<Value = Vec<NodeSpec>> {
+    collection::vec(node(), 1..=4).prop_map(|nodes| {
+        let named = |(at, node): (usize, _)| NodeSpec { name: at.to_string()[..].into(), ..node };
+        nodes.into_iter().enumerate().map(named).collect()
+    })
+}
+
+fn request() -> impl Strategy<Value = Request> {
+    let gpus = sample::select(&[0, 0, 300, 500, 1000, 1000, 1000, 2000, 3000][..]);
+    let prefer = sample::select(&["", "a,b,c", "c,b", "b=c,a", "b"][..]);
+    let size =
+        (sample::select(&[1, 1, 1, 2][..]), option::of(1..=3u64), option::of(1..=9u64), gpus);
+    let rest = (option::weighted(0.15, kind()), prop::bool::weighted(0.15), any::<[bool; 2]>());
+    (size, prefer, rest).prop_map(|(size, prefer, (gpu_type, radio, [mix_gpus, pool_memory]))| {
+        let (nodes, cores, memory, gpus) = size;
+        Request {
+            nodes,
+            cores: cores.map(Cores::whole),
+            memory: memory.map(Memory),
+            gpus: Gpus(gpus),
+            gpu_type: gpu_type.filter(|_| gpus > 0),
+            mix_gpus,
+            devices: radio.then(|| (Label::literal("sdr"), 1)).into_iter().collect(),
+            prefer: prefer.parse().unwrap(),
+            pool_memory,
+            ..Request::default()
+        }
+    })
+}
+
+/// `limited` is the chance that it has a time limit.
+pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
+    let who = (sample::select(&["ann", "bo"][..]), account());
+    let qos = sample::select(&["gold", "silver", "bronze"][..]);
+    (request(), who, qos, (0.0..1.0, 1..=60i64), any::<[bool; 2]>()).prop_map(
+        move |(request, (user, account), qos, (draw, minutes), [movable, requeue])| JobSpec {
+            user: user.into(),
+            account,
+            qos: Some(Label::literal(qos)),
+            request: request.into(),
+            limit: (draw < limited).then(|| Span::minutes(minutes)),
+            movable,
+            requeue,
+            ..JobSpec::default()
+        },
+    )
+}

@@ -1,0 +1,139 @@
+//! Quick tests, on types of GPU alone, that rule out trades before any search for them.
+
+use crate::model::{Gpus, JobId, Rank, Time};
+use crate::sched::board::{Board, Entry};
+use crate::sched::capacity::Amounts;
+use crate::sched::draft::Draft;
+use crate::sched::footprint::Footprint;
+use crate::sched::holders::Holder;
+
+const MAX_MOVERS: usize = 256;
+
+/// What a running job would trade.
+#[derive(Clone, Copy)]
+pub struct Mover {
+    pub job: JobId,
+    /// It gains only by taking some of this.
+    pub wants: Footprint,
+    /// What it could hold less of without losing.
+    pub offers: Footprint,
+}
+
+/// The running jobs that may move now, and for which something better is free or on offer.
+pub fn movers(draft: &mut Draft) -> Vec<Mover> {
+    let (board, now) = (draft.board(), draft.now());
+    // A move must leave a job more time than it costs.
+    let worthwhile = |holder: &&Holder| holder.end.latest() > now + board.settings.move_cost;
+    let (mut movers, mut next) = (Vec::new(), Time::MAX);
+    for holder in board.holders.movers().filter(worthwhile) {
+        match holder.movable_from {
+            Some(from) if from > now => next = next.min(from),
+            _ => movers.push(Mover::of(holder, board)),
+        }
+    }
+    keep_hopeful(&mut movers, &[], board);
+    movers.truncate(MAX_MOVERS);
+    if next < Time::MAX {
+        draft.wake_at(next);
+    }
+    movers
+}
+
+/// Drops the movers that want nothing that is free, or offered by one another or by `placed`.
+pub fn keep_hopeful(movers: &mut Vec<Mover>, placed: &[JobId], board: &Board) {
+    if movers.is_empty() {
+        return;
+    }
+    let placed = placed.iter().filter_map(|&job| board.holder(job));
+    let rest: Footprint =
+        free(board).chain(placed.map(|held| Mover::of(held, board).offers)).collect();
+    // Dropping a job withdraws its offer, which may drop others.
+    let mut count = usize::MAX;
+    while std::mem::replace(&mut count, movers.len()) > count {
+        let supply = rest | movers.iter().map(|mover| mover.offers).collect();
+        movers.retain(|mover| mover.wants.meets(supply));
+    }
+}
+
+/// False if the job could get no GPUs down to `worst` however `others` were reseated: all those
+/// types are full, and so is every type that their holders would take in exchange. Each of
+/// `others` comes with whether it must gain.
+pub fn can_reach_a_free_gpu(
+    entry: &Entry,
+    worst: Rank,
+    others: &[(JobId, bool)],
+    board: &Board,
+) -> bool {
+    if board.request(entry).gpus == Gpus::ZERO {
+        return true;
+    }
+    let down_to =
+        |entry, worst| usable(entry, board).filter(|at| at.1 <= worst).map(|at| at.0).collect();
+    let exchange = |&(job, must_gain): &(JobId, bool)| {
+        let holder = board.holder(job)?;
+        let worst = match board.shape(&holder.entry).is_blended() {
+            true => Rank::ANY,
+            false => {
+                Rank(board.worst_rank(&holder.entry, &holder.allocation).0 - u8::from(must_gain))
+            }
+        };
+        Some((held(holder, board).map(|at| at.0).collect(), down_to(holder.entry, worst)))
+    };
+    let exchanges: Vec<(Footprint, Footprint)> = others.iter().filter_map(exchange).collect();
+    let (mut reach, mut before): (Footprint, _) = (down_to(*entry, worst), Footprint::NONE);
+    while std::mem::replace(&mut before, reach) != reach {
+        reach |= exchanges.iter().filter(|(has, _)| has.meets(reach)).map(|at| at.1).collect();
+    }
+    free(board).any(|kind| kind.meets(reach))
+}
+
+/// Each type that the job may use, and its rank.
+fn usable(entry: Entry, board: &Board) -> impl Iterator<Item = (Footprint, Rank)> + Clone {
+    board.shape(&entry).fits.iter().enumerate().flat_map(move |(class, fit)| {
+        let groups = fit.iter().flat_map(|fit| &fit.groups);
+        groups.map(move |&(group, rank)| (board.cluster.footprint(class, group), rank))
+    })
+}
+
+/// The type and rank of each card that the job holds.
+fn held(holder: &Holder, board: &Board) -> impl Iterator<Item = (Footprint, Option<Rank>)> {
+    let (cluster, shape) = (&board.cluster, board.shape(&holder.entry));
+    holder.allocation.iter().flat_map(move |lease| {
+        lease.gpus.iter().map(move |share| {
+            let class = cluster.node(lease.node).class;
+            let group = cluster.class_of(lease.node).group_of[usize::from(share.card)];
+            let rank = shape.fits[class].as_ref().and_then(|fit| fit.rank_of(group));
+            (cluster.footprint(class, group), rank)
+        })
+    })
+}
+
+/// The GPU types of which any part of a card is free.
+fn free(board: &Board) -> impl Iterator<Item = Footprint> {
+    let (cluster, some) = (&board.cluster, Amounts { gpus: Gpus(1), ..Amounts::default() });
+    let on_node = move |node| {
+        let cards = board.books().node(node).cards.iter().zip(&cluster.class_of(node).group_of);
+        let groups = cards.filter(|&(&free, _)| free > 0).map(|(_, &group)| group);
+        groups.map(move |group| cluster.footprint(cluster.node(node).class, group))
+    };
+    board.capacity.nodes_with(cluster, some).flat_map(on_node)
+}
+
+impl Mover {
+    fn of(holder: &Holder, board: &Board) -> Self {
+        let (shape, job) = (board.shape(&holder.entry), holder.entry.id);
+        if shape.request.gpus == Gpus::ZERO {
+            // Its cores may be what another job lacks anywhere.
+            return Self { job, wants: Footprint::ALL, offers: Footprint::ALL };
+        }
+        let usable = usable(holder.entry, board);
+        let better_than = |limit: Rank| usable.clone().filter(move |&(_, rank)| rank < limit);
+        let worst = board.worst_rank(&holder.entry, &holder.allocation);
+        // With one type above all the rest, to hold less of that type is to lose.
+        let keeps_its_best = shape.ranks.len() == 2 && better_than(shape.ranks[1]).count() == 1;
+        let spare =
+            held(holder, board).filter(|at| !keeps_its_best || at.1 != Some(shape.best_rank()));
+        let offers = spare.map(|(kind, _)| kind).collect();
+        Self { job, wants: better_than(worst).map(|(bit, _)| bit).collect(), offers }
+    }
+}

@@ -1,0 +1,209 @@
+//! One node as one job sees it: whether it has room, how well it suits, and which cards to take.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use super::books::{Free, WHOLE_CARD};
+use super::cluster::{Class, Cluster};
+use super::shape::{Fit, Shape};
+use crate::model::{GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, Satisfaction};
+
+/// The most ways of splitting a gang over a node's GPU types that are tried.
+const MAX_SPLITS: usize = 64;
+
+type Cards = SmallVec<[u16; 8]>;
+/// How many cards to take from each group.
+type Split = SmallVec<[(usize, Rank, usize); 3]>;
+
+/// Which cards a search may use.
+#[derive(Clone, Copy)]
+pub struct Filter<'a> {
+    pub worst: Rank,
+    pub kind: Option<&'a Label>,
+}
+
+pub struct Site<'a> {
+    shape: &'a Shape,
+    class: &'a Class,
+    pub fit: &'a Fit,
+    free: &'a Free,
+    filter: Filter<'a>,
+}
+
+impl<'a> Site<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        shape: &'a Shape,
+        node: NodeId,
+        free: &'a Free,
+        filter: Filter<'a>,
+    ) -> Option<Self> {
+        let fit = shape.fits[cluster.node(node).class].as_ref()?;
+        Some(Self { shape, class: cluster.class_of(node), fit, free, filter })
+    }
+
+    fn groups(&self) -> impl Iterator<Item = (usize, Rank)> {
+        let Filter { worst, kind } = self.filter;
+        let wanted = move |at: usize| kind.is_none_or(|kind| *kind == self.class.groups[at].kind);
+        self.fit.groups.iter().copied().filter(move |&(at, rank)| rank <= worst && wanted(at))
+    }
+
+    /// The memory that must come from the pool.
+    pub fn spill(&self) -> Memory {
+        self.fit.memory - self.free.memory
+    }
+
+    /// Whether one lease fits, the pool aside.
+    pub fn has_room(&self) -> bool {
+        self.free.cores >= self.fit.cores
+            && (self.shape.request.pool_memory || self.spill() == Memory::ZERO)
+            && self.fit.devices.iter().all(|&(at, count)| self.free.devices[at] >= count)
+            && self.has_gpus()
+    }
+
+    fn has_gpus(&self) -> bool {
+        let request = &self.shape.request;
+        let mut idle = self.groups().map(|(at, _)| u64::from(self.free.idle[at]));
+        match request.gpus {
+            Gpus::ZERO => self.fit.rank <= self.filter.worst,
+            share if share.is_share() => self.cards_for_share().next().is_some(),
+            whole if request.mix_gpus => idle.sum::<u64>() >= whole.cards(),
+            whole => idle.any(|idle| idle >= whole.cards()),
+        }
+    }
+
+    /// The rank, free thousandths and index of each card that has room for the job's share.
+    fn cards_for_share(&self) -> impl Iterator<Item = (Rank, u16, u16)> {
+        let cards = move |(at, rank): (usize, Rank)| {
+            let cards = self.class.groups[at].cards.iter();
+            cards.map(move |&card| (rank, self.free.cards[usize::from(card)], card))
+        };
+        self.groups()
+            .flat_map(cards)
+            .filter(|&(_, free, _)| u64::from(free) >= self.shape.request.gpus.0)
+    }
+
+    /// Orders nodes for best fit; less is better.
+    pub fn score(&self, foreign: bool, waste: u64) -> impl Ord + Copy + use<> {
+        let request = &self.shape.request;
+        let (satisfaction, card_left) = match request.gpus {
+            Gpus::ZERO => (Satisfaction::of([self.fit.rank]), 0),
+            share if share.is_share() => {
+                let (rank, free, _) = self.cards_for_share().min().unwrap_or((Rank::ANY, 0, 0));
+                (Satisfaction::of([rank]), free)
+            }
+            whole => {
+                let count = whole.cards() as usize;
+                let idle = self.groups().map(|(at, rank)| (usize::from(self.free.idle[at]), rank));
+                let usable = idle.filter(|&(idle, _)| request.mix_gpus || idle >= count);
+                let ranks = usable.flat_map(|(idle, rank)| std::iter::repeat_n(rank, idle));
+                (Satisfaction::of(ranks.take(count)), 0)
+            }
+        };
+        // Cores and memory left over, each as a fraction of the node. Squares favour a node that
+        // is left even, on which neither is stranded by lack of the other.
+        let left =
+            |free: u64, taken: u64, all: u64| free.saturating_sub(taken) as f32 / all.max(1) as f32;
+        let cores = left(self.free.cores.0, self.fit.cores.0, self.class.cores.0);
+        let memory = left(self.free.memory.0, self.fit.memory.0, self.class.memory.0);
+        let slack = ((cores * cores + memory * memory) * 1e6) as u32;
+        let fullness = (card_left, waste, self.free.idle_cards(), slack);
+        (Reverse(satisfaction), self.spill(), foreign, fullness)
+    }
+
+    /// Offers each distinct choice of cards, best first, until `take` accepts one. Without
+    /// `every_split`, a mixed gang is offered only its best.
+    pub fn offer_cards(&self, every_split: bool, mut take: impl FnMut(&[u16]) -> bool) -> bool {
+        let request = &self.shape.request;
+        if request.gpus == Gpus::ZERO {
+            return take(&[]);
+        }
+        if request.gpus.is_share() {
+            let mut cards: SmallVec<[_; 8]> = self.cards_for_share().collect();
+            cards.sort_unstable();
+            // Idle cards of one type are interchangeable.
+            let group = |card: u16| self.class.group_of[usize::from(card)];
+            cards.dedup_by(|b, a| {
+                a.1 == WHOLE_CARD && b.1 == WHOLE_CARD && group(a.2) == group(b.2)
+            });
+            return cards.iter().any(|&(_, _, card)| take(&[card]));
+        }
+        let count = request.gpus.cards() as usize;
+        let mut take_split = |split: &[_]| take(&self.cards_of(split));
+        if !request.mix_gpus {
+            let mut roomy = self.groups().filter(|&(at, _)| self.idle(at) >= count);
+            return roomy.any(|(at, rank)| take_split(&[(at, rank, count)]));
+        }
+        let (mut best, mut left) = (Split::new(), count);
+        for (at, rank) in self.groups() {
+            best.push((at, rank, left.min(self.idle(at))));
+            left = left.saturating_sub(self.idle(at));
+        }
+        take_split(&best)
+            || (every_split && self.other_splits(&best).iter().any(|split| take_split(split)))
+    }
+
+    fn idle(&self, group: usize) -> usize {
+        self.free.idle[group].into()
+    }
+
+    /// The other ways to take as many cards as `best` does, best first.
+    fn other_splits(&self, best: &Split) -> Vec<Split> {
+        let (mut splits, mut split) = (Vec::new(), best.clone());
+        // Counts down: the last group that can passes one card on, and those after it refill.
+        while splits.len() < MAX_SPLITS {
+            let (mut taken, mut room) = (0, 0);
+            let Some(giver) = split.iter().rposition(|&(at, _, count)| {
+                let can_give = count > 0 && room > taken;
+                if !can_give {
+                    (taken, room) = (taken + count, room + self.idle(at));
+                }
+                can_give
+            }) else {
+                break;
+            };
+            split[giver].2 -= 1;
+            taken += 1;
+            for (at, _, count) in &mut split[giver + 1..] {
+                *count = taken.min(self.idle(*at));
+                taken -= *count;
+            }
+            splits.push(split.clone());
+        }
+        splits.sort_by_cached_key(|split| {
+            let ranks = split.iter().flat_map(|&(_, rank, count)| std::iter::repeat_n(rank, count));
+            Reverse(Satisfaction::of(ranks))
+        });
+        splits
+    }
+
+    fn cards_of(&self, split: &[(usize, Rank, usize)]) -> Cards {
+        let (mut cards, free) = (Cards::new(), &*self.free.cards);
+        for &(at, _, count) in split {
+            let of_group = self.class.groups[at].cards.iter();
+            let idle = of_group.filter(|&&card| free[usize::from(card)] == WHOLE_CARD);
+            idle.take(count).for_each(|&card| cards.push(card));
+        }
+        cards.sort_unstable();
+        cards
+    }
+
+    pub fn lease(&self, node: NodeId, cards: &[u16]) -> Lease {
+        let thousandths = self.shape.request.gpus.min(Gpus::ONE).0 as u16;
+        let kind =
+            |card: u16| self.class.groups[self.class.group_of[usize::from(card)]].kind.clone();
+        let device = |&(at, count): &(usize, u32)| (self.class.devices[at].0.clone(), count);
+        Lease {
+            node,
+            cores: self.fit.cores,
+            local_memory: self.fit.memory - self.spill(),
+            pool_memory: self.spill(),
+            gpus: cards
+                .iter()
+                .map(|&card| GpuShare { card, thousandths, kind: kind(card) })
+                .collect(),
+            devices: self.fit.devices.iter().map(device).collect(),
+        }
+    }
+}
