@@ -27,7 +27,14 @@ trap clean_up EXIT
 trap 'exit 1' INT TERM
 
 say() { printf '\n# %s\n' "$*"; }
-show() { echo "\$ $*" && "$@"; }
+show() {
+    printf '$'
+    for word; do
+        case $word in *' '*) printf " '%s'" "$word" ;; *) printf ' %s' "$word" ;; esac
+    done
+    echo
+    "$@"
+}
 await() {
     tries=0
     until "$@" >/dev/null 2>&1; do

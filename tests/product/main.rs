@@ -3,6 +3,7 @@
 mod agents;
 mod arrays;
 mod durability;
+mod experiment;
 mod harness;
 mod jobs;
 mod real_data;
