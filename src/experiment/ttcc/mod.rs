@@ -1,5 +1,5 @@
 //! Table II of Stavropoulos and Korakis, "Preference-Aware Scheduling for 6G Testbeds Using Matching
-//! Theory", with our `ttcc` beside it. `docs/experiments.md` gives the method.
+//! Theory", with our `ttcc` beside it. `docs/results.md` gives the method.
 
 mod ablation;
 mod figures;
