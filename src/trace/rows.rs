@@ -97,8 +97,9 @@ pub fn recognise<'f>(
             if !reader.read_byte_record(&mut record).unwrap_or(false) {
                 continue;
             }
-            let cells: Vec<_> =
+            let mut cells: Vec<_> =
                 record.iter().map(|cell| normalise(unquote(&decode(cell)))).collect();
+            cells.pop_if(|last| last.is_empty());
             for format in formats {
                 let Some(layout) = (format.recognise)(&cells, skip == 0) else { continue };
                 let layout =
@@ -128,6 +129,26 @@ fn line_of(record: &ByteRecord) -> u64 {
     record.position().map_or(0, csv::Position::line)
 }
 
+/// For a number with `mark` in it, whether the mark could be a thousands separator.
+fn could_group(text: &str, mark: char) -> Option<bool> {
+    let digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let (whole, rest) = text.split_once(mark).filter(|(a, b)| digits(a) && digits(b))?;
+    Some(whole.len() <= 3 && !whole.starts_with('0') && rest.len() == 3)
+}
+
+/// The marks that files with this delimiter use both ways, and that no early number shows to be
+/// this file's decimal mark.
+fn doubtful_marks(delimiter: u8, preview: &str) -> Vec<char> {
+    let marks: &[char] = match delimiter {
+        b',' => &[],
+        b';' => &[',', '.'],
+        _ => &[','],
+    };
+    let cells = || preview.split([delimiter.into(), '\n', '\r']).map(unquote);
+    let is_decimal = |mark| cells().any(|cell| could_group(cell, mark) == Some(false));
+    marks.iter().copied().filter(|&mark| !is_decimal(mark)).collect()
+}
+
 /// Visits each row that is not blank, a comment or a repeat of the header.
 pub fn read(
     input: Input,
@@ -136,6 +157,7 @@ pub fn read(
     mut visit: impl FnMut(&Row) -> Result<(), Invalid>,
 ) -> Result<(), Invalid> {
     let crlf = input.preview.contains("\r\n");
+    let doubtful = doubtful_marks(start.delimiter, &input.preview);
     let mut reader = reader(start.delimiter, input.bytes);
     let (mut record, mut skip) = (ByteRecord::new(), start.skip);
     loop {
@@ -167,6 +189,7 @@ pub fn read(
             record: &record,
             layout,
             decimal_comma: start.delimiter != b',',
+            doubtful: &doubtful,
         };
         if used > layout.width {
             let width = layout.width;
@@ -184,6 +207,7 @@ pub struct Row<'a> {
     record: &'a ByteRecord,
     layout: &'a Layout,
     decimal_comma: bool,
+    doubtful: &'a [char],
 }
 
 impl Row<'_> {
@@ -213,6 +237,13 @@ impl Row<'_> {
         parse: impl FnOnce(&str) -> Result<T, Invalid>,
     ) -> Result<Option<T>, Invalid> {
         self.text(column, |text| {
+            if self.doubtful.iter().any(|&mark| could_group(text, mark) == Some(true)) {
+                return Err(invalid!(
+                    "{} could be a decimal or have a thousands separator: save the file with \
+                     commas between cells, and numbers as in 1596.5",
+                    quoted(text)
+                ));
+            }
             match self.decimal_comma && text.contains(',') && !text.contains('.') {
                 true => parse(&text.replace(',', ".")),
                 false => parse(text),

@@ -49,6 +49,14 @@ fn each_format_gives_its_own_units() {
 }
 
 #[test]
+fn a_decimal_mark_is_learnt_from_the_numbers_that_leave_no_doubt() {
+    for text in ["submit;runtime\n0,5;1,596\n", "submit;runtime\n0.5;1.596\n"] {
+        assert_eq!(numbers(text), [(500, 1596, 0, 0, 0)]);
+    }
+    assert_eq!(numbers(&VMTABLE.replace('\r', ",")), numbers(VMTABLE));
+}
+
+#[test]
 fn what_is_not_a_number_is_kept_too() {
     let (native, alibaba, swf) =
         (read(NATIVE).unwrap(), read(ALIBABA).unwrap(), read(SWF).unwrap());
@@ -80,6 +88,7 @@ fn an_error_names_the_line_and_the_cause() {
     for (text, words) in [
         ("submit,runtime\n0,1\n0,-5\n", ["t:3", "runtime"]),
         ("submit,runtime\nNaN,1\n", ["t:2", "submit"]),
+        ("submit;runtime\n0;1.596\n", ["t:2", "thousands separator"]),
         ("submit,cores\n0,1\n", ["runtime", "header"]),
         ("submit,runtime\n", ["no jobs", "add a row"]),
         ("1,900,300,2,3.5\n", ["t:1", "before"]),
