@@ -10,15 +10,15 @@ step=$(cat "$checkpoint" 2>/dev/null || echo 0)
 save() {
     # Renaming means that a checkpoint is never half written.
     echo "$step" >"$checkpoint.new" && mv "$checkpoint.new" "$checkpoint"
-    echo "saved at step $step"
-    exit 0
 }
-trap save USR1
+# The signal also comes ahead of a time limit, where a status of 0 would pass for success.
+trap 'save; echo "saved at step $step"; exit 75' USR1
 
 echo "restart $TTCC_RESTART_COUNT: from step $step on $TTCC_GPUS"
 while [ "$step" -lt "$steps" ]; do
     sleep 0.1 # the work
     step=$((step + 1))
 done
-rm -f "$checkpoint"
+# A job that ends just as it is being moved is still restarted, and must find nothing left to do.
+save
 echo "finished step $step"

@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::{AttemptId, Exit, Interruption, Status, Time};
+use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{Launch, Manner};
 
 #[derive(Debug, Clone)]
@@ -15,6 +16,18 @@ pub enum Event {
     Forget(AttemptId),
     /// The attempt's supervisor is gone.
     Ended(AttemptId, Exit),
+}
+
+impl Event {
+    /// Absent for an order that does not change what is on record.
+    pub fn of(order: Order) -> Option<Self> {
+        match order {
+            Order::Launch(launch) => Some(Self::Launch(launch.attempt.into(), Box::new(launch))),
+            Order::Stop(stop) => Some(Self::Stop(stop.attempt.into(), stop.manner())),
+            Order::Forget(attempt) => Some(Self::Forget(Some(attempt).into())),
+            Order::Welcome(_) | Order::Retime(_) | Order::Open(_) => None,
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -82,7 +95,7 @@ impl Machine {
             // Its launch was lost.
             None => {
                 let status = Status::NotStarted("it was stopped before it reached its node".into());
-                let exit = Exit { status, interruption: Some(Interruption::Stop), at: now };
+                let exit = Exit::new(status, Some(Interruption::Stop), now);
                 self.handle(now, Event::Ended(id, exit))
             }
         }
@@ -95,7 +108,7 @@ mod tests {
     use crate::model::JobId;
 
     const ID: AttemptId = AttemptId { job: JobId(7), number: 1 };
-    const EXIT: Exit = Exit { status: Status::Code(0), interruption: None, at: Time(5) };
+    const EXIT: Exit = Exit::new(Status::Code(0), None, Time(5));
 
     fn run(machine: &mut Machine, events: impl IntoIterator<Item = Event>) -> Vec<Action> {
         events.into_iter().flat_map(|event| machine.handle(Time(0), event)).collect()

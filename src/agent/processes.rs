@@ -6,6 +6,8 @@ use std::fs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use crate::model::Memory;
+
 /// Each process, with its parent.
 fn all() -> impl Iterator<Item = (Pid, Pid)> {
     fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| {
@@ -30,6 +32,31 @@ pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
         next += 1;
     }
     found.split_off(roots.len())
+}
+
+/// The memory that the processes hold, file cache aside. Pages that they share are counted once only
+/// if the sum is over `exact_above`, since that is slow.
+pub fn memory(processes: &[Pid], exact_above: Memory) -> Memory {
+    let sum = |file: &str, keys: [&str; 2]| {
+        let kib = |pid: &Pid| {
+            let text = String::from_utf8_lossy(
+                &fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default(),
+            )
+            .into_owned();
+            let lines = text
+                .lines()
+                .filter_map(|line| line.split_once(':'))
+                .filter(|(key, _)| keys.contains(key));
+            lines
+                .filter_map(|(_, value)| value.trim_end_matches("kB").trim().parse::<u64>().ok())
+                .sum::<u64>()
+        };
+        Memory(processes.iter().map(kib).sum::<u64>() >> 10)
+    };
+    match sum("status", ["RssAnon", "RssShmem"]) {
+        rough if rough > exact_above => sum("smaps_rollup", ["Pss_Anon", "Pss_Shmem"]),
+        rough => rough,
+    }
 }
 
 /// Kills the processes that have `marker` in their environment, and their descendants. Returns

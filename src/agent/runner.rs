@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,25 +13,50 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::fence::cgroup::Cgroup;
+use super::gpus::Sample;
 use super::spool::{AttemptDir, Spool};
-use super::{now, processes, supervisor};
+use super::supervisor::{Order, Scratch};
+use super::{Host, now, processes, supervisor};
 use crate::config::shown;
-use crate::model::{AttemptId, Exit, Invalid, Status, invalid};
-use crate::rpc::proto::{Launch, Manner};
+use crate::model::{AttemptId, Exit, Invalid, Span, Status, Used, invalid};
+use crate::rpc::proto::{Fence, Launch};
 
 /// A variable in each job's environment by which its processes are found if its supervisor dies.
 const MARKER: &str = "TTCC_ATTEMPT";
 
 pub struct Runner {
     spool: Spool,
-    server: PathBuf,
+    host: Arc<Host>,
     controls: BTreeMap<AttemptId, Arc<pipe::Sender>>,
+    holdings: BTreeMap<AttemptId, Holding>,
     ended: UnboundedSender<(AttemptId, Exit)>,
 }
 
+/// What an attempt holds of this machine, and what has been seen of its cards.
+struct Holding {
+    fence: Fence,
+    cards: Vec<String>,
+    used: Used,
+}
+
+impl From<Launch> for Holding {
+    fn from(launch: Launch) -> Self {
+        Self {
+            fence: launch.fence.unwrap_or_default(),
+            cards: launch.card_uuids,
+            used: Used::default(),
+        }
+    }
+}
+
 impl Runner {
-    pub fn new(spool: Spool, server: PathBuf, ended: UnboundedSender<(AttemptId, Exit)>) -> Self {
-        Self { spool, server, controls: BTreeMap::new(), ended }
+    pub fn new(spool: Spool, host: Arc<Host>, ended: UnboundedSender<(AttemptId, Exit)>) -> Self {
+        Self { spool, host, controls: BTreeMap::new(), holdings: BTreeMap::new(), ended }
+    }
+
+    pub fn dir(&self, attempt: AttemptId) -> AttemptDir {
+        self.spool.dir(attempt)
     }
 
     pub fn identity(&self) -> &str {
@@ -50,6 +74,7 @@ impl Runner {
                     return dir.remove();
                 }
                 recovered.push(attempt);
+                self.holdings.extend(dir.launch().ok().map(|launch| (attempt, launch.into())));
                 self.watch(attempt, control)
             });
             outcome.map_err(|why| {
@@ -61,20 +86,59 @@ impl Runner {
 
     pub fn start(&mut self, attempt: AttemptId, mut launch: Launch) {
         launch.environment.push(self.marker(attempt));
-        launch.environment.push([b"TTCC_SERVER=", self.server.as_os_str().as_bytes()].concat());
-        if let Err(why) = self.spawn(attempt, &launch) {
-            self.controls.remove(&attempt);
-            let status =
-                Status::NotStarted(format!("its node could not start a supervisor: {why}"));
-            _ = self.ended.send((attempt, Exit { status, interruption: None, at: now() }));
+        launch
+            .environment
+            .push([b"TTCC_SERVER=", self.host.socket.as_os_str().as_bytes()].concat());
+        let others: Vec<_> = self.holdings.values().map(|holding| &holding.fence).collect();
+        let name = format!("{attempt}-{}", self.identity());
+        let planned = self.host.fencing.plan(&mut launch, &name, &self.host.gpus.cards, &others);
+        let spawn = |()| {
+            self.spawn(attempt, &launch).map_err(|why| format!("cannot start a supervisor: {why}"))
+        };
+        match planned.and_then(spawn) {
+            Ok(()) => drop(self.holdings.insert(attempt, launch.into())),
+            Err(why) => {
+                self.controls.remove(&attempt);
+                _ = self.ended.send((attempt, Exit::new(Status::Refused(why), None, now())));
+            }
         }
     }
 
-    pub fn stop(&self, attempt: AttemptId, manner: Manner) {
+    pub fn tell(&self, attempt: AttemptId, order: Order) {
         // The write fails only if the supervisor has gone, which `watch` reports.
         if let Some(control) = self.controls.get(&attempt) {
-            _ = nix::unistd::write(control, &[manner as u8]);
+            _ = nix::unistd::write(control, &order.encode());
         }
+    }
+
+    /// Credits each attempt with what its cards did over the last `period`. Returns the cards that
+    /// compute though nobody holds them.
+    pub fn account(&mut self, samples: Vec<Sample>, period: Span) -> Vec<String> {
+        for Holding { cards, used, .. } in
+            self.holdings.values_mut().filter(|held| !held.cards.is_empty())
+        {
+            let own = samples.iter().filter(|sample| cards.contains(&sample.uuid));
+            let busy = period.scaled(own.clone().map(|sample| sample.load).sum());
+            let memory = own.map(|sample| sample.memory).sum();
+            *used = used.and(Used {
+                gpu: Some(busy),
+                peak_gpu_memory: Some(memory),
+                ..Used::default()
+            });
+        }
+        let held =
+            |uuid: &String| self.holdings.values().any(|holding| holding.cards.contains(uuid));
+        samples
+            .into_iter()
+            .filter(|sample| sample.computing && !held(&sample.uuid))
+            .map(|sample| sample.uuid)
+            .collect()
+    }
+
+    /// Frees what the attempt held, and adds the use of its cards to its exit.
+    pub fn release(&mut self, attempt: AttemptId, exit: Exit) -> Exit {
+        let sampled = self.holdings.remove(&attempt).map(|holding| holding.used);
+        Exit { used: exit.used.map(|used| used.and(sampled.unwrap_or_default())), ..exit }
     }
 
     pub fn remove(&mut self, attempt: AttemptId) {
@@ -124,7 +188,10 @@ impl Runner {
             }
             let exit = match dir.exit() {
                 Some(exit) => exit,
-                None => clear_up(&dir, &marker).await,
+                None => match tokio::task::spawn_blocking(move || clear_up(&dir, &marker)).await {
+                    Ok(exit) => exit,
+                    Err(_) => return,
+                },
             };
             _ = ended.send((attempt, exit));
         });
@@ -136,11 +203,17 @@ fn watchable(control: File) -> io::Result<Arc<pipe::Sender>> {
 }
 
 /// Ends what a supervisor that died left running, since its leases are about to go to others.
-async fn clear_up(dir: &AttemptDir, marker: &[u8]) -> Exit {
-    while processes::kill_marked(marker) {
-        tokio::time::sleep(Duration::from_millis(50)).await;
+fn clear_up(dir: &AttemptDir, marker: &[u8]) -> Exit {
+    let launch = dir.launch().unwrap_or_default();
+    let cgroup = Cgroup::of(&launch);
+    while processes::kill_marked(marker) | cgroup.as_ref().is_some_and(Cgroup::clear) {
+        std::thread::sleep(Duration::from_millis(50));
     }
-    dir.scratch().into_iter().for_each(|scratch| supervisor::remove_scratch(&scratch));
+    drop(dir.scratch().map(Scratch));
     let status = Status::Lost("its supervisor was killed, or its node restarted".into());
-    Exit { status, interruption: None, at: now() }
+    let epilog = launch.epilog.as_deref().filter(|_| dir.has_started());
+    Exit {
+        fault: supervisor::run_hook("epilog", epilog, &launch).err(),
+        ..Exit::new(status, None, now())
+    }
 }

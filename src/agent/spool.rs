@@ -50,7 +50,8 @@ impl Spool {
                 Some(identity) => identity,
                 None => {
                     let fresh = Uuid::new_v4().to_string();
-                    fs::write(&path, &fresh).map(|()| fresh)?
+                    fs::write(&path, &fresh)?;
+                    File::open(&path)?.sync_all().map(|()| fresh)?
                 }
             };
             fs::DirBuilder::new().recursive(true).mode(0o700).create(&attempts)?;
@@ -106,9 +107,9 @@ impl AttemptDir {
 
     /// Records, through a power cut, that the attempt may have run. Fails if it already has.
     /// `scratch` is a directory to delete once it has ended.
-    pub fn mark_started(&self, scratch: Option<&Path>) -> io::Result<()> {
+    pub fn mark_started(&self, scratch: &Path) -> io::Result<()> {
         let mut marker = File::create_new(self.0.join("started"))?;
-        marker.write_all(scratch.map_or(&[], |path| path.as_os_str().as_bytes()))?;
+        marker.write_all(scratch.as_os_str().as_bytes())?;
         self.0.ancestors().take(2).try_for_each(|dir| File::open(dir)?.sync_all())
     }
 

@@ -22,7 +22,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", group = "input", requires = "virtual_clock")]
     #[arg(conflicts_with_all = ["estimates", "memory_percentile", "jobs_out", "serve"])]
     pub experiment: Option<Experiment>,
-    /// Runs of each scenario, up to 100000 [default: 1000]
+    /// Runs of each scenario, up to 100000; the ablation makes a twentieth as many [default: 1000]
     #[arg(long, value_name = "N", requires = "experiment", conflicts_with = "trace")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     seeds: Option<u32>,

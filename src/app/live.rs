@@ -4,18 +4,20 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use super::server::Server;
-use super::{Leases, told_to_stop};
-use crate::agent::{Agent, detect, has_attempts, host_name};
+use super::told_to_stop;
+use crate::agent::{Agent, Host, Leases, Route, Spool, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
-use crate::controller::{Clock, Controller, Roster};
+use crate::controller::{Clock, Controller, Door, Roster};
 use crate::engine::Engine;
-use crate::model::{Cores, Invalid, Memory, Name, NodeDecl, invalid};
-use crate::rpc::{Listener, proto};
+use crate::model::{Invalid, Name, NodeDecl, Span, invalid, quoted};
+use crate::report::print;
+use crate::rpc::{Acceptor, Listener, StoredAuthority};
 use crate::sched::PolicyKind;
-use crate::store::{DirLock, Store};
+use crate::store::{self, DirLock, Store};
 
 #[derive(clap::Args)]
 #[group(id = "live", conflicts_with = "virtual_clock")]
@@ -29,6 +31,12 @@ pub struct Options {
     /// How far leases go beyond bookkeeping [default: auto]
     #[arg(long, value_name = "MODE", value_enum)]
     leases: Option<Leases>,
+    /// Let other machines join over TLS, as in 0.0.0.0:7717, and print the command for each
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Fill an empty state directory from a file that `ttctl backup` wrote, and start
+    #[arg(long, value_name = "FILE")]
+    restore: Option<PathBuf>,
 }
 
 impl Options {
@@ -45,11 +53,14 @@ impl Options {
                 "--simulate needs nodes: add a [[node]] to the cluster file, as in examples/lab.toml"
             ));
         }
-        if !self.no_agent {
-            self.leases.unwrap_or_default().announce()?;
+        if self.simulate && self.leases == Some(Leases::Enforce) {
+            return Err(invalid!(
+                "simulated nodes cannot enforce leases: leave out --simulate or --leases"
+            ));
         }
         let _lock = DirLock::acquire(state_dir, "ttccd")?;
         Listener::prepare(socket)?;
+        self.restore.iter().try_for_each(|backup| store::restore(backup, state_dir))?;
 
         let unreadable = |why: &dyn std::fmt::Display| {
             invalid!("cannot open the state in {}: {why}", shown(state_dir))
@@ -68,7 +79,19 @@ impl Options {
         let agents_dir = state_dir.join("agents");
         let (roster, embedded) = self.roster(file.nodes, &agents_dir);
         let agents = self.open_agents(embedded, &agents_dir, socket)?;
-        let server = Server::start(Controller::live(engine, store, clock, roster), settings);
+        let (door, entrance) = match &self.listen {
+            Some(address) => Some(open_door(address, &mut store).await?).unzip(),
+            None => (None, None),
+        };
+        let invitation = door.as_ref().map(|door| door.token(Span::hours(1)));
+        let server = Server::start(Controller::live(engine, store, roster, door), settings);
+        if let Some(((acceptor, listener), invitation)) = entrance.zip(invitation) {
+            tokio::spawn(acceptor.run(listener, server.connections.clone()));
+            tracing::info!(
+                "other machines can join within an hour by running this, and later with `ttctl token`:"
+            );
+            print(format_args!("{}\n", invitation.command()))?;
+        }
         let mut running = attach(agents, &server).await?;
         let stop = async {
             tokio::select! {
@@ -76,7 +99,7 @@ impl Options {
                     tracing::info!("stopping; running jobs go on, and are taken up at the next start");
                     Ok(())
                 }
-                Some(_) = running.join_next() => Err(invalid!("an embedded agent failed; its jobs go on: start ttccd again")),
+                Some(failed) = running.join_next() => Err(failed.unwrap_or_else(|_| invalid!("an embedded agent failed; its jobs go on: start ttccd again"))),
             }
         };
         server.listen(socket, stop).await
@@ -86,7 +109,7 @@ impl Options {
     fn roster(&self, mut declared: Vec<NodeDecl>, agents_dir: &Path) -> (Roster, Vec<Name>) {
         let (open, host) = (declared.is_empty(), host_name());
         if self.no_agent {
-            return (Roster { declared, open, leaving: BTreeSet::new() }, Vec::new());
+            return (Roster::new(declared, open, BTreeSet::new()), Vec::new());
         }
         if !self.simulate && !declared.iter().any(|node| node.name == host) {
             if !open {
@@ -108,7 +131,7 @@ impl Options {
         embedded.extend(
             leaving.iter().filter(|name| has_attempts(&agents_dir.join(name.as_str()))).cloned(),
         );
-        (Roster { declared, open, leaving }, embedded)
+        (Roster::new(declared, open, leaving), embedded)
     }
 
     fn open_agents(
@@ -120,36 +143,57 @@ impl Options {
         if names.is_empty() {
             return Ok(Vec::new());
         }
-        let inventory = match detect() {
-            here if self.simulate => proto::Inventory { gpus: Vec::new(), ..here },
-            here => {
-                let (cores, memory, gpus) =
-                    (Cores(here.millicores), Memory(here.memory_mib), here.gpus.len());
-                tracing::info!("this machine has {cores} cores, {memory} for jobs and {gpus} GPUs");
-                here
-            }
-        };
-        let server = std::path::absolute(socket).unwrap_or_else(|_| PathBuf::from(socket));
+        let host = Arc::new(match self.simulate {
+            true => Host::simulated(socket),
+            false => Host::detect(self.leases.unwrap_or_default(), socket)?,
+        });
         let open = |name: Name| {
-            Agent::open(name.clone(), inventory.clone(), &dir.join(name.as_str()), server.clone())
+            Agent::open(name.clone(), host.clone(), Spool::open(&dir.join(name.as_str()))?)
         };
         names.into_iter().map(open).collect()
     }
 }
 
+/// Binds the port, and makes the certificate authority if there is none yet.
+async fn open_door(
+    address: &str,
+    store: &mut Store,
+) -> Result<(Door, (Acceptor, TcpListener)), Invalid> {
+    let unusable = |why| {
+        invalid!(
+            "cannot listen on {}: {why}; use ADDRESS:PORT, as in 0.0.0.0:7717",
+            quoted(address)
+        )
+    };
+    let listener = TcpListener::bind(address).await.map_err(unusable)?;
+    let bound = listener.local_addr().map_err(unusable)?;
+    let address = if bound.ip().is_unspecified() {
+        format!("{}:{}", host_name(), bound.port())
+    } else {
+        bound.to_string()
+    };
+    let stored = store.authority().map_or_else(StoredAuthority::generate, Ok)?;
+    store
+        .put_authority(&stored)
+        .map_err(|why| invalid!("cannot store the certificate authority: {why}"))?;
+    let authority = stored.open()?;
+    let acceptor = Acceptor::new(&authority)?;
+    Ok((Door { authority, address }, (acceptor, listener)))
+}
+
 /// Returns once every agent is attached, so that the first client finds its nodes up.
-async fn attach(agents: Vec<Agent>, server: &Server) -> Result<JoinSet<()>, Invalid> {
+async fn attach(agents: Vec<Agent>, server: &Server) -> Result<JoinSet<Invalid>, Invalid> {
     let failed = |why: &dyn std::fmt::Display| invalid!("cannot start an embedded agent: {why}");
-    let channel = server.connect().await.map_err(|why| failed(&why))?;
+    let route = Route::Embedded(server.connect().await.map_err(|why| failed(&why))?);
     let mut attaching = JoinSet::new();
     for mut agent in agents {
-        let channel = channel.clone();
-        attaching.spawn(async move { agent.attach(channel).await.map(|session| (agent, session)) });
+        let route = route.clone();
+        attaching.spawn(async move { agent.attach(&route).await.map(|session| (agent, session)) });
     }
     let mut running = JoinSet::new();
     for attached in attaching.join_all().await {
-        let (mut agent, session) = attached.map_err(|status| failed(&status.message()))?;
-        running.spawn(async move { agent.serve(session).await });
+        let (agent, session) = attached.map_err(|status| failed(&status.message()))?;
+        running.spawn(agent.run(route.clone(), Some(session)));
     }
     Ok(running)
 }

@@ -11,11 +11,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, ValueEnum};
+use clap::{CommandFactory, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::agent::supervisor;
+use crate::agent::run_helper;
 use crate::config::{ClusterFile, paths};
 use crate::model::{Invalid, invalid};
 use crate::report::remark;
@@ -33,6 +33,7 @@ use crate::sched::PolicyKind;
     version,
     after_help = "Examples:
   ttccd
+  ttccd --listen 0.0.0.0:7717
   ttccd --config examples/lab.toml --simulate
   ttccd --virtual-clock --trace examples/traces/lab-day.csv --config examples/lab.toml --policy ttcc,easy
   ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv
@@ -70,37 +71,9 @@ fn policy_help() -> String {
     )
 }
 
-/// How far leases go beyond bookkeeping.
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-enum Leases {
-    /// Enforce what can be enforced, and say what
-    #[default]
-    Auto,
-    /// Refuse to start unless every lease can be enforced
-    Enforce,
-    /// Only keep the books
-    Simulate,
-}
-
-impl Leases {
-    fn announce(self) -> Result<(), Invalid> {
-        let state = "leases are booked and jobs are told theirs, but nothing fences a job in";
-        match self {
-            Self::Enforce => {
-                return Err(invalid!(
-                    "this version cannot enforce leases: use --leases auto, with which {state}"
-                ));
-            }
-            Self::Auto => tracing::info!("{state}"),
-            Self::Simulate => {}
-        }
-        Ok(())
-    }
-}
-
 /// The controller.
 pub fn ttccd() -> ExitCode {
-    supervisor::run_if_asked().unwrap_or_else(|| {
+    run_helper().unwrap_or_else(|| {
         let options = Ttccd::parse();
         if options.policy.len() > 1 && !options.replay.compares_policies() {
             let why = "a controller runs one policy: name one, or compare them with \
@@ -129,7 +102,7 @@ impl Ttccd {
 
 /// The node agent.
 pub fn ttagent() -> ExitCode {
-    supervisor::run_if_asked().unwrap_or_else(|| {
+    run_helper().unwrap_or_else(|| {
         let options = node::Ttagent::parse();
         run("ttagent", false, || block_on(options.run()))
     })

@@ -1,58 +1,127 @@
 //! `ttagent`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Leases, told_to_stop};
-use crate::agent::{Agent, detect, host_name};
-use crate::config::paths;
-use crate::model::{Invalid, Name, expand_hosts, invalid};
-use crate::rpc::socket_path;
+use super::told_to_stop;
+use crate::agent::{Agent, Host, Leases, Remote, Route, Spool, host_name, proxy};
+use crate::config::{paths, shown};
+use crate::model::{Invalid, Name, invalid, one_host};
+use crate::rpc::{Listener, Token, socket_path};
 
 /// The ttcc node agent
 ///
-/// It runs the controller's jobs on this machine. Jobs keep running while it is stopped, and it
-/// takes them up again when it comes back.
+/// It runs the controller's jobs on this machine, and lets ttctl work here. Jobs keep running while
+/// it is stopped, and it takes them up again when it comes back.
 #[derive(clap::Parser)]
 #[command(
     name = "ttagent",
     version,
-    after_help = "Example:
-  ttccd --no-agent &
-  ttagent --controller /run/ttcc/ttccd.sock"
+    args_override_self = true,
+    after_help = "Examples:
+  ttagent --controller head:7717 --token TOKEN     # as `ttctl token` prints it
+  ttagent --controller head:7717                   # once it has joined
+  ttagent --controller head:7717 --token TOKEN --submit-only"
 )]
 pub struct Ttagent {
-    /// The controller's socket
-    #[arg(long, value_name = "ADDR", value_parser = socket_path)]
-    controller: PathBuf,
+    /// HOST:PORT, or the socket of a controller on this machine
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    controller: Address,
+    /// From `ttctl token`; needed only to join
+    #[arg(long, env = "TTCC_TOKEN", hide_env_values = true)]
+    token: Option<Token>,
     /// The node's name, as the cluster file has it [default: the host name]
-    #[arg(long, value_name = "NODE", value_parser = one_node)]
+    #[arg(long, value_name = "NODE", value_parser = one_host)]
     name: Option<Name>,
-    /// Where running jobs are recorded [default: ttagent/NODE in ttccd's default directory]
+    /// Where its certificate and running jobs are recorded [default: ttagent/NODE in ttccd's default directory]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// The socket for ttctl [default: where ttctl looks; or ttagent.sock in --state-dir, if that is given]
+    #[arg(long, value_name = "PATH", value_parser = socket_path)]
+    socket: Option<PathBuf>,
     /// How far leases go beyond bookkeeping
     #[arg(long, value_name = "MODE", value_enum, default_value_t)]
     leases: Leases,
+    /// Run no jobs: this is a login node
+    #[arg(long, conflicts_with = "leases")]
+    submit_only: bool,
 }
 
-fn one_node(text: &str) -> Result<Name, Invalid> {
-    let [name] = expand_hosts(text)?
-        .try_into()
-        .map_err(|_| invalid!("an agent serves one node: name one"))?;
-    Ok(name)
+#[derive(Clone)]
+enum Address {
+    Socket(PathBuf),
+    Network(String),
+}
+
+fn address(text: &str) -> Result<Address, Invalid> {
+    let bare = text.strip_prefix("https://").unwrap_or(text);
+    match bare.rsplit_once(':').map(|(_, port)| port.parse::<u16>()) {
+        Some(Ok(_)) if !bare.contains('/') => Ok(Address::Network(bare.into())),
+        _ if text.contains('/') || text.ends_with(".sock") || Path::new(text).exists() => {
+            socket_path(text).map(Address::Socket)
+        }
+        _ => Err(invalid!("use HOST:PORT as given to `ttccd --listen`, or a socket's path")),
+    }
 }
 
 impl Ttagent {
     pub async fn run(self) -> Result<(), Invalid> {
         let stop = told_to_stop()?;
-        self.leases.announce()?;
-        let name = self.name.unwrap_or_else(host_name);
-        let dir = self.state_dir.unwrap_or_else(|| paths::state_dir().join("ttagent").join(&*name));
-        let server = std::path::absolute(&self.controller).unwrap_or(self.controller.clone());
-        let agent = Agent::open(name, detect(), &dir, server)?;
         tokio::select! {
-            refusal = agent.run(&self.controller) => Err(refusal),
+            refusal = self.serve() => refusal,
             () = stop => Ok(()),
         }
+    }
+
+    async fn serve(self) -> Result<(), Invalid> {
+        let name = self.name.clone().unwrap_or_else(host_name);
+        let dir = self
+            .state_dir
+            .clone()
+            .unwrap_or_else(|| paths::state_dir().join("ttagent").join(&*name));
+        let spool = Spool::open(&dir)?;
+        let socket = match &self.controller {
+            Address::Socket(_) if self.submit_only || self.socket.is_some() => {
+                return Err(invalid!(
+                    "ttctl can use the controller's own socket here: leave out --socket and --submit-only"
+                ));
+            }
+            Address::Socket(socket) => socket.clone(),
+            Address::Network(_) => self.own_socket(&dir)?,
+        };
+        let host = (!self.submit_only).then(|| Host::detect(self.leases, &socket)).transpose()?;
+        // A login node has no agent to hold the spool, whose lock covers the certificate too.
+        let (agent, _spool) = match host {
+            Some(host) => (Some(Agent::open(name.clone(), host.into(), spool)?), None),
+            None => (None, Some(spool)),
+        };
+        let work = async |route| match agent {
+            Some(agent) => Err(agent.run(route, None).await),
+            None => std::future::pending().await,
+        };
+        let Address::Network(address) = self.controller else {
+            return work(Route::Socket(socket)).await;
+        };
+
+        let remote = Arc::new(Remote::open(address, name, &dir, self.token).await?);
+        let (route, listener) = (Route::Tls(remote.clone()), Listener::bind(&socket)?);
+        tracing::info!("ttctl can use {}", shown(&socket));
+        tokio::select! {
+            refusal = work(route.clone()) => refusal,
+            refusal = remote.keep_renewed() => Err(refusal),
+            never = proxy::serve(listener, route.clone()) => match never {},
+        }
+    }
+
+    /// A controller on this machine may have the usual one.
+    fn own_socket(&self, dir: &Path) -> Result<PathBuf, Invalid> {
+        let usual = || {
+            paths::sockets()
+                .into_iter()
+                .next()
+                .filter(|path| self.state_dir.is_none() && Listener::prepare(path).is_ok())
+        };
+        let socket = self.socket.clone().or_else(usual).unwrap_or_else(|| dir.join("ttagent.sock"));
+        Listener::prepare(&socket).map(|()| socket)
     }
 }

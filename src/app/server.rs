@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -12,13 +11,13 @@ use tonic::transport::Channel;
 use crate::config::shown;
 use crate::controller::{self, Controller, Handle};
 use crate::model::{Invalid, Settings, invalid};
-use crate::rpc::{Listener, dial};
+use crate::rpc::{Connection, Listener, dial};
 use crate::store::StoreError;
 
 pub struct Server {
     controller: Handle,
     thread: JoinHandle<Result<(), StoreError>>,
-    connections: mpsc::Sender<UnixStream>,
+    pub connections: mpsc::Sender<Connection>,
 }
 
 impl Server {
@@ -32,7 +31,10 @@ impl Server {
     /// A connection from within this process, which works before the socket is open.
     pub async fn connect(&self) -> std::io::Result<Channel> {
         let (ours, theirs) = UnixStream::pair()?;
-        self.connections.send(theirs).await.map_err(std::io::Error::other)?;
+        self.connections
+            .send(Connection::local(theirs)?)
+            .await
+            .map_err(|_| std::io::ErrorKind::NotConnected)?;
         dial(ours).await
     }
 
@@ -46,19 +48,8 @@ impl Server {
         let is_default = crate::config::paths::sockets().iter().any(|default| default == socket);
         let hint = if is_default { "" } else { "; point TTCC_SERVER at it" };
         tracing::info!("listening on {}{hint}", shown(socket));
-        let accept = async {
-            loop {
-                match listener.accept().await {
-                    Ok(stream) => _ = self.connections.send(stream).await,
-                    Err(why) => {
-                        tracing::warn!("cannot accept a connection: {why}");
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
-                }
-            }
-        };
         let (stopped, ended) = tokio::select! {
-            never = accept => never,
+            never = listener.run(&self.connections) => match never {},
             ended = &mut self.thread => (Ok(()), ended),
             stopped = stop => {
                 self.controller.stop();

@@ -101,17 +101,26 @@ pub async fn wait(mut client: Client, ids: &[JobRef], as_json: bool) -> Result<(
         .ok_or(Failure::Reported)
 }
 
-/// One refusal does not keep the other jobs from their turn. JSON lists the ids that were accepted.
 pub async fn control(
     mut client: Client,
     action: Action,
     ids: &[JobRef],
     as_json: bool,
 ) -> Result<(), Failure> {
+    apply_to_each(ids, "id", as_json, async |&id| client.control(id, action).await).await
+}
+
+/// One refusal does not keep the others from their turn. JSON lists, under `key`, those accepted.
+pub async fn apply_to_each<T: ToString>(
+    targets: &[T],
+    key: &str,
+    as_json: bool,
+    mut apply: impl AsyncFnMut(&T) -> Result<(), ClientError>,
+) -> Result<(), Failure> {
     let mut accepted = Vec::new();
-    for &id in ids {
-        match client.control(id, action).await {
-            Ok(()) => accepted.push(serde_json::json!({ "id": id.to_string() })),
+    for target in targets {
+        match apply(target).await {
+            Ok(()) => accepted.push(serde_json::json!({ key: target.to_string() })),
             Err(ClientError::Refused(why)) => remark(format_args!("ttctl: {why}")),
             Err(other) => return Err(other.into()),
         }
@@ -119,5 +128,5 @@ pub async fn control(
     if as_json {
         print_json(&accepted)?;
     }
-    (accepted.len() == ids.len()).then_some(()).ok_or(Failure::Reported)
+    (accepted.len() == targets.len()).then_some(()).ok_or(Failure::Reported)
 }

@@ -7,9 +7,18 @@ use std::time::Duration;
 use super::{Failure, text};
 use crate::model::{Invalid, JobRef, invalid, printable};
 use crate::report::{print, remark, write_out};
-use crate::rpc::{Client, proto};
+use crate::rpc::Client;
+use crate::rpc::proto::{self, frame::Frame, target::What};
 
-const POLL_EVERY: Duration = Duration::from_millis(200);
+const POLL_EVERY: Duration = Duration::from_millis(300);
+
+#[derive(PartialEq)]
+enum Copied {
+    All,
+    NoFile,
+    /// Nobody is reading any more.
+    Unwanted,
+}
 
 /// Print what a job has written
 #[derive(clap::Args)]
@@ -48,37 +57,79 @@ impl Logs {
             let job = client.job(id).await?.job.unwrap_or_default();
             let files = job.files.as_ref().ok_or_else(|| {
                 invalid!(
-                    "job {id} has no output for you: it belongs to {}, or comes from a trace",
+                    "job {id} has no output for you: it belongs to {}, or is interactive or replayed",
                     printable(&job.user)
                 )
             })?;
             let path = if self.stderr { &files.error } else { &files.output };
             let (last, started) =
                 (!self.follow || job.has_ended(), job.started_ms.is_some() || job.restarts > 0);
-            match File::open(path) {
+            let copied = match started {
+                true => self.copy(client, id, path, &mut printed).await?,
                 // The file would be an earlier job's.
-                _ if !started && last => remark(not_started(&job)),
-                _ if !started => {}
-                Ok(file) if !copy_from(&file, &mut printed)? => return Ok(()),
-                Ok(_) => {}
-                // Its supervisor has yet to create the file.
-                Err(why) if why.kind() == io::ErrorKind::NotFound && !job.has_ended() => {}
-                Err(why) => {
-                    let remedy = job.reason.as_ref().map_or("look on its node".into(), |reason| {
-                        format!("the job's reason: {reason}")
-                    });
+                false => {
+                    last.then(|| remark(not_started(&job)));
+                    Copied::All
+                }
+            };
+            match copied {
+                Copied::Unwanted => return Ok(()),
+                // While it runs, its supervisor may have yet to create the file.
+                Copied::NoFile if job.has_ended() => {
+                    let reason =
+                        job.reason.as_ref().map_or("it has been moved or deleted".into(), |why| {
+                            format!("the job's reason: {why}")
+                        });
                     return Err(invalid!(
-                        "cannot read {}: {why}; {}",
+                        "there is no file {}; {}",
                         printable(path),
-                        printable(&remedy)
+                        printable(&reason)
                     )
                     .into());
                 }
+                Copied::NoFile | Copied::All => {}
             }
             if last {
                 return Ok(());
             }
             tokio::time::sleep(POLL_EVERY).await;
+        }
+    }
+
+    /// Prints the file from `printed` on, as its node has it. If that cannot be asked, the file
+    /// system may be a shared one.
+    async fn copy(
+        &self,
+        client: &mut Client,
+        id: JobRef,
+        path: &str,
+        printed: &mut u64,
+    ) -> Result<Copied, Failure> {
+        let what = What::Log(proto::ReadLog { error: self.stderr, offset: *printed });
+        let mut tunnel = match client.connect_to(id, what).await {
+            Ok(tunnel) => tunnel,
+            Err(why) => {
+                let file = File::open(path)
+                    .ok()
+                    .filter(|file| file.metadata().is_ok_and(|found| found.is_file()));
+                let mut file = file.ok_or(why)?;
+                return Ok(show(|out| {
+                    file.seek(SeekFrom::Start(*printed))?;
+                    io::copy(&mut file, out).map(|count| *printed += count)
+                })?);
+            }
+        };
+        loop {
+            match client.frame(&mut tunnel.from_job).await? {
+                Frame::Data(bytes) if show(|out| out.write_all(&bytes))? == Copied::Unwanted => {
+                    return Ok(Copied::Unwanted);
+                }
+                Frame::Data(bytes) => *printed += bytes.len() as u64,
+                Frame::Exit(status) => {
+                    return Ok(if status == 0 { Copied::All } else { Copied::NoFile });
+                }
+                _ => {}
+            }
         }
     }
 }
@@ -91,13 +142,8 @@ fn not_started(job: &proto::Job) -> String {
     )
 }
 
-/// Prints the file from `printed` on. Returns whether anyone is still reading.
-fn copy_from(mut file: &File, printed: &mut u64) -> Result<bool, Invalid> {
-    let mut read = false;
-    write_out(|out| {
-        file.seek(SeekFrom::Start(*printed))?;
-        *printed += io::copy(&mut file, out)?;
-        out.flush().map(|()| read = true)
-    })?;
-    Ok(read)
+fn show(write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<Copied, Invalid> {
+    let mut copied = Copied::Unwanted;
+    write_out(|out| write(out).and_then(|()| out.flush()).map(|()| copied = Copied::All))?;
+    Ok(copied)
 }

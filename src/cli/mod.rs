@@ -1,11 +1,13 @@
 //! `ttctl`.
 
+mod backup;
 mod directives;
 mod jobs;
 mod json;
 mod logs;
 mod nodes;
 mod options;
+mod run;
 mod submit;
 mod text;
 
@@ -14,9 +16,9 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::model::{Invalid, JobRef, Span, Time};
+use crate::model::{Invalid, JobRef, Label, Span, Time};
 use crate::report::{print, print_json, remark};
-use crate::rpc::proto::Action;
+use crate::rpc::proto::{Action, NodeAction, UpdateJobRequest};
 use crate::rpc::{Client, ClientError, socket_path};
 pub use submit::submission;
 
@@ -35,7 +37,7 @@ struct Cli {
     /// The controller's socket [default: your own controller's, then the system's]
     #[arg(long, global = true, env = "TTCC_SERVER", value_name = "SOCKET", value_parser = socket_path)]
     server: Option<PathBuf>,
-    /// Print results as JSON
+    /// Print results as JSON; a job's own output stays as it is
     #[arg(long, global = true)]
     json: bool,
     #[command(subcommand)]
@@ -52,6 +54,7 @@ struct Ids {
 #[derive(Subcommand)]
 enum Command {
     Submit(Box<submit::Submit>),
+    Run(Box<run::Run>),
     /// List the jobs that wait or run
     #[command(after_help = "Examples:\n  ttctl queue\n  ttctl queue --all --json")]
     Queue {
@@ -84,6 +87,48 @@ enum Command {
     /// Run jobs again from the start, whether they are running or have ended
     #[command(after_help = "Example:\n  ttctl requeue 12")]
     Requeue(Ids),
+    /// Change a job's time limit or class
+    #[command(
+        after_help = "Examples:\n  ttctl update 12 --time 8h\n  ttctl update 12 --qos bronze"
+    )]
+    Update {
+        /// 12, or 12_3 for a task; an array's id stands for all its tasks
+        id: JobRef,
+        /// From its start; only an administrator can raise it for a running job
+        #[arg(long, short, value_name = "DURATION", value_parser = options::parse_limit, required_unless_present = "qos")]
+        time: Option<options::Limit>,
+        /// gold, silver, bronze or a class from the cluster file
+        #[arg(long, short, value_name = "CLASS")]
+        qos: Option<Label>,
+    },
+    /// Give nodes no new work; their jobs go on
+    #[command(after_help = "Example:\n  ttctl drain 'gpu[01-04]' --reason 'new drivers'")]
+    Drain {
+        #[command(flatten)]
+        nodes: nodes::Names,
+        /// Shown by `ttctl nodes`
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// Let drained nodes take work again
+    #[command(after_help = "Example:\n  ttctl resume gpu01")]
+    Resume(nodes::Names),
+    /// Revoke nodes' certificates; a node that is down loses its jobs at once
+    #[command(after_help = "Example:\n  ttctl remove gpu01")]
+    Remove(nodes::Names),
+    /// Print the command with which another machine joins
+    #[command(after_help = "Example:\n  ssh gpu01 \"sudo $(ttctl token)\"")]
+    Token {
+        /// How long it can be used, by any number of machines; up to 7d
+        #[arg(long, value_name = "DURATION", default_value = "1h")]
+        ttl: Span,
+    },
+    /// Save the controller's whole state, for `ttccd --restore`
+    #[command(after_help = "Example:\n  ttctl backup ttcc.backup")]
+    Backup {
+        /// It holds every job's script and environment, and the cluster's key
+        file: PathBuf,
+    },
     /// Drive a controller started with --virtual-clock --serve
     #[command(subcommand, after_help = "Example:\n  ttctl clock advance 2h")]
     Clock(Clock),
@@ -108,6 +153,9 @@ enum Failure {
     Invalid(#[from] Invalid),
     #[error(transparent)]
     Client(#[from] ClientError),
+    /// A command in a job ended with this status, which becomes ours.
+    #[error("")]
+    Status(u8),
     /// Each cause has been printed.
     #[error("")]
     Reported,
@@ -120,6 +168,7 @@ pub fn ttctl() -> ExitCode {
     let runtime = runtime.map_err(|why| Failure::Invalid(Invalid(format!("cannot start: {why}"))));
     match runtime.and_then(|runtime| runtime.block_on(run(cli))) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(Failure::Status(status)) => status.into(),
         Err(Failure::Reported) => ExitCode::FAILURE,
         Err(failure) => {
             remark(format_args!("ttctl: {failure}"));
@@ -160,6 +209,37 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         Command::Requeue(Ids { ids }) => {
             jobs::control(connect().await?, Action::Requeue, &ids, json).await
         }
+        Command::Run(run) => run.run(connect()).await,
+        Command::Update { id, time, qos } => {
+            let time_limit_ms = time.map(|limit| limit.0.unwrap_or_default().0);
+            let request = UpdateJobRequest {
+                id: id.to_string(),
+                time_limit_ms,
+                qos: qos.as_deref().map(String::from),
+            };
+            let mut client = connect().await?;
+            client.update(request).await?;
+            if json { jobs::show(client, id, json).await } else { Ok(()) }
+        }
+        Command::Drain { nodes, reason } => {
+            nodes.control(connect().await?, NodeAction::Drain, reason, json).await
+        }
+        Command::Resume(nodes) => {
+            nodes.control(connect().await?, NodeAction::Resume, None, json).await
+        }
+        Command::Remove(nodes) => {
+            nodes.control(connect().await?, NodeAction::Remove, None, json).await
+        }
+        Command::Token { ttl } => {
+            let reply = connect().await?.token(ttl).await?;
+            match json {
+                true => Ok(print_json(
+                    &serde_json::json!({ "token": reply.token, "address": reply.address }),
+                )?),
+                false => Ok(print(format_args!("{}\n", reply.command()))?),
+            }
+        }
+        Command::Backup { file } => backup::save(connect().await?, &file).await,
         Command::Clock(Clock::Advance { duration }) => {
             let now = Time(connect().await?.advance_clock(duration).await?.now_ms).seconds();
             match json {

@@ -1,14 +1,17 @@
-//! `ttctl nodes`.
+//! The commands that list and change nodes.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::Failure;
+use super::jobs::apply_to_each;
 use super::json::Decimal;
 use super::text::shortened;
-use crate::model::{Cores, Gpus, Invalid, Memory};
+use crate::model::{Cores, Gpus, Invalid, Memory, Name, expand_hosts};
 use crate::report::{Table, print, print_json};
-use crate::rpc::proto::{Amount, Node};
+use crate::rpc::Client;
+use crate::rpc::proto::{Amount, ControlNodeRequest, Node, NodeAction, NodeState};
 
 /// A node in `--json`. These keys are a promise. Memory is MiB.
 #[derive(Serialize)]
@@ -29,6 +32,37 @@ struct Json<'a> {
     free_pool_memory: Option<u64>,
     owner: Option<&'a str>,
     jobs: &'a [String],
+    reason: Option<&'a str>,
+    enforces: &'a [String],
+    foreign_gpus: &'a [u32],
+}
+
+#[derive(clap::Args)]
+pub struct Names {
+    /// Names, or ranges as in 'gpu[01-04]'
+    #[arg(required = true, value_name = "NODE", value_parser = expand_hosts)]
+    names: Vec<Vec<Name>>,
+}
+
+impl Names {
+    pub(super) async fn control(
+        self,
+        mut client: Client,
+        action: NodeAction,
+        reason: Option<String>,
+        as_json: bool,
+    ) -> Result<(), Failure> {
+        let reason = reason.unwrap_or_default();
+        let request = |name: &Name| ControlNodeRequest {
+            name: name.to_string(),
+            action: action.into(),
+            reason: reason.clone(),
+        };
+        apply_to_each(&self.names.concat(), "name", as_json, async |name| {
+            client.control_node(request(name)).await
+        })
+        .await
+    }
 }
 
 fn state(node: &Node) -> &'static str {
@@ -59,6 +93,9 @@ fn json(node: &Node) -> Json<'_> {
         free_pool_memory: node.pool_memory_mib.map(|amount| amount.free),
         owner: node.owner.as_deref(),
         jobs: &node.jobs,
+        reason: node.reason.as_deref(),
+        enforces: &node.enforces,
+        foreign_gpus: &node.foreign_gpus,
     }
 }
 
@@ -96,6 +133,15 @@ pub fn list(nodes: &[Node], as_json: bool) -> Result<(), Invalid> {
         ("TAGS", |node| node.tags.join(",")),
         ("OWNER", |node| node.owner.clone().unwrap_or_default()),
         ("JOBS", |node| shortened(&node.jobs.join(","))),
+        ("ENFORCES", |node| match node.enforces.join(",") {
+            none if none.is_empty() && node.state() != NodeState::Down => "nothing".into(),
+            some => some,
+        }),
+        ("NOTE", |node| {
+            let foreign =
+                node.foreign_gpus.iter().map(|card| format!("GPU {card} is in use outside ttcc"));
+            node.reason.iter().cloned().chain(foreign).collect::<Vec<_>>().join("; ")
+        }),
     ];
     columns.retain(|(_, cell)| nodes.is_empty() || nodes.iter().any(|node| !cell(node).is_empty()));
     let mut table = Table::new(columns.iter().map(|(title, _)| title));

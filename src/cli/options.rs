@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long, value_name = "SIZE", help_heading = "Resources, per node")]
     pub mem: Option<Memory>,
     /// As in 2, a100:1, or 0.5 for half a card
-    #[arg(long, short = 'G', alias = "gpus-per-node", value_name = "[TYPE:]N", value_parser = parse_gpu_request, help_heading = "Resources, per node")]
+    #[arg(long, short = 'G', visible_alias = "gpus-per-node", value_name = "[TYPE:]N", value_parser = parse_gpu_request, help_heading = "Resources, per node")]
     pub gpus: Option<(Option<Label>, Gpus)>,
     /// Slurm's spelling of --gpus
     #[arg(long, value_name = "gpu[:TYPE][:N]", value_parser = parse_gres, help_heading = "Resources, per node", overrides_with = "gpus")]
@@ -163,6 +163,7 @@ impl Options {
             constraint: self.constraint.clone().unwrap_or_default(),
             prefer: self.prefer.clone().unwrap_or_default(),
             pool_memory: self.pool_mem != Some(PoolMemory::Never),
+            shunned: Vec::new(),
         };
         // Nothing would bound how many such jobs run at once.
         if request.cores == Some(Cores::ZERO) {
@@ -181,7 +182,7 @@ fn checked<T: std::str::FromStr<Err = Invalid>>(text: &str) -> Result<String, In
     text.parse::<T>().map(|_| text.into())
 }
 
-fn parse_limit(text: &str) -> Result<Limit, Invalid> {
+pub fn parse_limit(text: &str) -> Result<Limit, Invalid> {
     Span::parse_limit(text, Span::minutes(1)).map(Limit)
 }
 

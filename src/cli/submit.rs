@@ -45,8 +45,16 @@ pub fn submission(arguments: &[OsString]) -> Result<proto::SubmitRequest, Invali
 impl Submit {
     /// `line` is the whole command line, which alone shows whether a `--` came first.
     pub(super) fn request(self, line: &[OsString]) -> Result<proto::SubmitRequest, Failure> {
-        let Self { options, mut words } = self;
+        let Self { options, words } = self;
         let is_command = line.iter().rev().nth(words.len()).is_some_and(|word| word == "--");
+        Self::of(options, words, is_command)
+    }
+
+    pub(super) fn of(
+        options: Options,
+        mut words: Vec<OsString>,
+        is_command: bool,
+    ) -> Result<proto::SubmitRequest, Failure> {
         let (here, first) = (current_directory()?, PathBuf::from(&words[0]));
         let script = if is_command { None } else { read_script(&first)? };
         let options = match &script {
@@ -76,6 +84,7 @@ impl Submit {
             output: options.output.clone(),
             error: options.error.clone(),
             umask: umask(),
+            interactive: false,
             warning: options.signal.map(Into::into),
         };
         check_program(&program)?;

@@ -121,10 +121,12 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("Time limit", job.time_limit_ms.map(|limit| Span(limit).to_string())),
         ("Deadline", time(job.deadline_ms)),
         ("Submitted", time(Some(job.submitted_ms))),
+        ("Not before", time(job.begin_ms)),
         ("Starts by", time(job.reserved_start_ms)),
         ("Started", time(job.started_ms)),
         ("Finished", time(job.finished_ms)),
         ("Ran for", ran(job, clock).map(|ran| ran.to_string())),
+        ("Used", job.used.map(used)),
         ("Restarts", counted(job.restarts)),
         ("Moves", counted(job.moves)),
         ("Directory", files.map(|files| files.directory.clone())),
@@ -174,6 +176,18 @@ fn progress(array: &proto::Array) -> String {
         .filter(|(_, set)| !set.is_empty())
         .map(|(word, set)| format!("{word} {set}"));
     joined([array.all.clone()].into_iter().chain(ended), "; ")
+}
+
+fn used(used: proto::Used) -> String {
+    let gpu = used.gpu_ms.zip(used.peak_gpu_memory_mib);
+    let gpu =
+        gpu.map(|(busy, peak)| format!("; {} of GPU, {} at its peak", Span(busy), Memory(peak)));
+    format!(
+        "{} of CPU, {} at its peak{}",
+        Span(used.cpu_ms),
+        Memory(used.peak_memory_mib),
+        gpu.unwrap_or_default()
+    )
 }
 
 fn cores(millicores: u64) -> String {

@@ -37,6 +37,7 @@ impl ClusterFile {
         let document = source.parse()?;
         let root = source.root(&document).table(&[
             "scheduler",
+            "hooks",
             "account",
             "user",
             "qos",
@@ -46,6 +47,7 @@ impl ClusterFile {
         let mut settings = Settings::default();
         let policy =
             root.optional("scheduler", |item| settings::read_scheduler(item, &mut settings))?;
+        root.optional("hooks", |item| settings::read_hooks(item, &mut settings.hooks))?;
         for (name, item) in root.named("account")? {
             settings::read_account(name, &item, &mut settings)?;
         }

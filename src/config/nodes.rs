@@ -10,6 +10,7 @@ use crate::model::{
 
 /// The most cards in the whole file.
 const MAX_CARDS: usize = 2_000_000;
+const MAX_DEVICE_FILES: u32 = 64;
 const MAX_TAGS: usize = 64;
 
 pub fn read_pools(items: &[Item]) -> Result<BTreeMap<Name, Memory>, Invalid> {
@@ -46,6 +47,7 @@ pub fn read_nodes(
             memory: table.optional("memory", Item::parse)?,
             gpus: table.optional("gpus", gpus)?,
             devices: table.optional("devices", devices)?.unwrap_or_default(),
+            device_files: table.optional("devices", device_files)?.unwrap_or_default(),
             tags: table.optional("tags", tags)?.unwrap_or_default(),
             pool: table.optional("pool", |item| item.read(known_pool))?,
             owner: table.optional("owner", Item::parse)?,
@@ -72,7 +74,7 @@ pub fn read_nodes(
 fn gpus(item: &Item) -> Result<Vec<Label>, Invalid> {
     let most = Gpus::MAX.cards() as u32;
     let counts = match item.is_table() {
-        true => counted(item, most)?,
+        true => counted(item, most, false)?,
         false => vec![(Label::literal("gpu"), item.number(0, most)?)],
     };
     if counts.iter().map(|(_, count)| count).sum::<u32>() > most {
@@ -82,10 +84,20 @@ fn gpus(item: &Item) -> Result<Vec<Label>, Invalid> {
 }
 
 fn devices(item: &Item) -> Result<BTreeMap<Label, u32>, Invalid> {
-    Ok(counted(item, 1_000_000)?.into_iter().collect())
+    Ok(counted(item, 1_000_000, true)?.into_iter().collect())
 }
 
-fn counted(item: &Item, most: u32) -> Result<Vec<(Label, u32)>, Invalid> {
+/// In `{ sdr = ["/dev/ttyUSB0"], fpga = 2 }`, the devices that are listed by file.
+fn device_files(item: &Item) -> Result<BTreeMap<Label, Vec<String>>, Invalid> {
+    let listed = item.entries()?.into_iter().filter(|(_, files)| files.is_array());
+    let read = |(name, files): (&str, Item)| {
+        let paths = files.elements().iter().map(Item::absolute_path).collect::<Result<_, _>>()?;
+        Ok((name.parse()?, paths))
+    };
+    listed.map(read).collect()
+}
+
+fn counted(item: &Item, most: u32, may_list: bool) -> Result<Vec<(Label, u32)>, Invalid> {
     let mut counts: Vec<(Label, u32)> = Vec::new();
     for (name, count) in item.entries()? {
         let label: Label = name.parse().map_err(|why| count.error(why))?;
@@ -96,7 +108,11 @@ fn counted(item: &Item, most: u32) -> Result<Vec<(Label, u32)>, Invalid> {
                 count.error(format!("a node has at most {} kinds", Request::MAX_DEVICE_KINDS))
             );
         }
-        counts.push((label, count.number(0, most)?));
+        let listed = Some(count.elements().len() as u32).filter(|_| may_list && count.is_array());
+        if listed > Some(MAX_DEVICE_FILES) {
+            return Err(count.error(format!("list at most {MAX_DEVICE_FILES} files")));
+        }
+        counts.push((label, listed.map_or_else(|| count.number(0, most), Ok)?));
     }
     Ok(counts)
 }

@@ -1,7 +1,10 @@
-//! The `[scheduler]`, `[account]`, `[user]` and `[qos]` tables.
+//! The `[scheduler]`, `[hooks]`, `[account]`, `[user]` and `[qos]` tables.
 
 use super::table::{Item, Table};
-use crate::model::{Account, Gpus, Invalid, Label, Limits, Members, Name, QosClass, Settings};
+use crate::model::{
+    Account, Gpus, Hooks, Invalid, Label, Limits, MAX_NODES, MAX_TASKS, Members, Name, QosClass,
+    Settings, expand_hosts,
+};
 use crate::sched::PolicyKind;
 
 const MAX_CLASSES: usize = 64;
@@ -27,6 +30,12 @@ pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<Pol
         "max_running_jobs_per_user",
         "max_gpus_per_user",
         "admins",
+        "trusted_nodes",
+        "node_timeout",
+        "max_retries",
+        "max_array_size",
+        "max_jobs_per_user",
+        "max_processes",
     ])?;
     table.set("max_wait", &mut settings.max_wait, Item::duration)?;
     table.set("kill_wait", &mut settings.kill_wait, Item::duration)?;
@@ -53,7 +62,31 @@ pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<Pol
     let keys = ["max_running_jobs_per_user", "max_gpus_per_user"];
     settings.user_limits = limits(&table, keys, Limits::default())?;
     table.set("admins", &mut settings.admins, Item::list)?;
+    for hosts in table.repeated("trusted_nodes") {
+        settings.trusted_nodes.extend(hosts.read(expand_hosts)?);
+        if settings.trusted_nodes.len() > MAX_NODES {
+            return Err(hosts.error(format!("name at most {MAX_NODES} nodes")));
+        }
+    }
+    table.set("node_timeout", &mut settings.node_timeout, Item::at_least_a_second)?;
+    table.set("max_retries", &mut settings.max_retries, |item| item.number(0, 1000))?;
+    table.set("max_array_size", &mut settings.max_array_size, |item| item.number(1, MAX_TASKS))?;
+    table.set("max_jobs_per_user", &mut settings.max_jobs_per_user, |item| {
+        item.number(1, u32::MAX)
+    })?;
+    table.set("max_processes", &mut settings.max_processes, |item| item.number(1, 1 << 22))?;
     table.optional("policy", Item::parse)
+}
+
+pub fn read_hooks(item: &Item, hooks: &mut Hooks) -> Result<(), Invalid> {
+    let table =
+        item.table(&["prolog", "epilog", "health", "job_end", "health_interval", "timeout"])?;
+    hooks.prolog = table.optional("prolog", Item::absolute_path)?;
+    hooks.epilog = table.optional("epilog", Item::absolute_path)?;
+    hooks.health = table.optional("health", Item::absolute_path)?;
+    hooks.job_end = table.optional("job_end", Item::absolute_path)?;
+    table.set("health_interval", &mut hooks.health_interval, Item::at_least_a_second)?;
+    table.set("timeout", &mut hooks.timeout, Item::at_least_a_second)
 }
 
 const LIMIT_KEYS: [&str; 2] = ["max_running_jobs", "max_gpus"];

@@ -98,6 +98,10 @@ impl<'a> Item<'a> {
         }
     }
 
+    pub fn is_array(&self) -> bool {
+        matches!(self.value, DeValue::Array(_))
+    }
+
     pub fn is_table(&self) -> bool {
         matches!(self.value, DeValue::Table(_))
     }
@@ -154,6 +158,22 @@ impl<'a> Item<'a> {
         Some(self.duration()?)
             .filter(|&span| span > Span::ZERO)
             .ok_or_else(|| self.error("use a duration above zero"))
+    }
+
+    pub fn at_least_a_second(&self) -> Result<Span, Invalid> {
+        Some(self.duration()?)
+            .filter(|&span| span >= Span::secs(1))
+            .ok_or_else(|| self.error("use a duration of 1s or more"))
+    }
+
+    pub fn absolute_path(&self) -> Result<String, Invalid> {
+        self.read(|text| match text.starts_with('/') && text.len() < 4096 && !text.contains('\0') {
+            true => Ok(text.into()),
+            false => Err(invalid!(
+                "{} is not a path: start it with /, and use under 4096 bytes",
+                quoted(text)
+            )),
+        })
     }
 
     fn wrong_type(&self, wanted: &str) -> Invalid {

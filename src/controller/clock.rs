@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use crate::model::{Span, Time};
 
-/// Wall time at start-up, carried forward by the monotonic clock: setting the date neither ends
-/// a job early nor breaks a reservation.
+/// The time at start-up, carried forward by the monotonic clock: setting the date neither ends a
+/// job early nor breaks a reservation.
 #[derive(Clone, Copy)]
 pub struct Clock {
     origin: Time,
@@ -13,9 +13,9 @@ pub struct Clock {
 }
 
 impl Clock {
-    /// Never reads earlier than `last_stored`.
-    pub fn start(last_stored: Time) -> Self {
-        Self { origin: last_stored.max(jiff::Timestamp::now().into()), began: Instant::now() }
+    /// Starts from the date, but never reads earlier than `last`.
+    pub fn start(last: Time) -> Self {
+        Self { origin: last.max(jiff::Timestamp::now().into()), began: Instant::now() }
     }
 
     pub fn now(&self) -> Time {

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::views::lease_view;
 use crate::engine::Engine;
-use crate::model::{Cores, Digest, Job, Lease, Program, Span, describe_gpus};
+use crate::model::{Cores, Digest, Job, Lease, NodeDecl, Program, Span, describe_gpus};
 use crate::rpc::proto;
 use crate::store::Store;
 
@@ -26,6 +27,7 @@ fn unpack(digest: Digest, store: &Store) -> Option<Vec<Vec<u8>>> {
 pub fn launch(
     job: &Job,
     limit: Option<Span>,
+    node: Option<&NodeDecl>,
     engine: &Engine,
     store: &Store,
 ) -> Option<proto::Launch> {
@@ -41,6 +43,13 @@ pub fn launch(
     let ours = variables(job, program, engine)?;
     environment.extend(ours.into_iter().map(|(name, value)| format!("{name}={value}").into()));
     let proto::Files { directory, output, error } = files(job, program, engine);
+    let (lease, settings) = (job.running()?.allocation.first()?, engine.settings());
+    let cards = &engine.cluster().node(lease.node).spec.gpus;
+    let uuids =
+        lease.gpus.iter().filter_map(|share| cards.get(usize::from(share.card))?.uuid.clone());
+    let device_files = node.iter().flat_map(|node| &node.device_files).flat_map(|(name, paths)| {
+        paths.iter().map(|path| proto::DeviceFile { name: name.to_string(), path: path.clone() })
+    });
     Some(proto::Launch {
         attempt: Some(job.attempt().into()),
         user: job.spec.user.as_str().into(),
@@ -55,10 +64,20 @@ pub fn launch(
         error,
         umask: program.umask,
         time_limit_ms: limit.map(|limit| limit.0),
-        kill_wait_ms: engine.settings().kill_wait.0,
+        kill_wait_ms: settings.kill_wait.0,
         warning_signal: program.signal.map(|signal| signal.number),
         warning_lead_ms: program.signal.map_or(0, |signal| signal.lead.0),
         warn_script_only: program.signal.is_some_and(|signal| signal.script_only),
+        append: job.restarts() > 0,
+        interactive: program.interactive,
+        lease: Some(lease_view(lease, engine)),
+        card_uuids: uuids.collect(),
+        device_files: device_files.collect(),
+        max_processes: settings.max_processes,
+        prolog: settings.hooks.prolog.clone(),
+        epilog: settings.hooks.epilog.clone(),
+        hook_timeout_ms: settings.hooks.timeout.0,
+        fence: None,
     })
 }
 
@@ -69,8 +88,7 @@ fn variables(job: &Job, program: &Program, engine: &Engine) -> Option<Vec<(&'sta
         (leases.first()?, leases.iter().map(node_name).collect::<Vec<_>>().join(","));
     let cards: Vec<_> = head.gpus.iter().map(|share| share.card.to_string()).collect();
     let cores = head.cores.0.div_ceil(Cores::ONE.0).max(1);
-    let (tasks, restarts) =
-        (u64::from(spec.request.tasks_per_node), job.attempts.saturating_sub(1));
+    let (tasks, restarts) = (u64::from(spec.request.tasks_per_node), job.restarts());
     let class = engine.settings().class(engine.settings().class_or_default(spec.qos.as_ref()));
     let mut variables = vec![
         ("PWD", program.directory.clone()),

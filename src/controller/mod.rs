@@ -5,13 +5,17 @@ mod agents;
 mod clock;
 mod launch;
 mod mailbox;
+mod membership;
+mod notify;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod submit;
 mod views;
 mod waiters;
 
+use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Duration;
 
 use crate::engine::{Change, Effect, Engine};
 use crate::model::{Job, Span, Time};
@@ -21,6 +25,9 @@ pub use agents::Roster;
 pub use clock::Clock;
 pub use mailbox::Handle;
 use mailbox::Message;
+pub use membership::Door;
+use membership::Membership;
+use notify::Notifier;
 pub use service::serve;
 use waiters::Waiters;
 
@@ -45,7 +52,7 @@ pub trait VirtualWorld: Send {
 }
 
 enum World {
-    Live { clock: Clock, agents: Agents },
+    Live(Agents),
     Virtual { world: Box<dyn VirtualWorld>, until: Time },
 }
 
@@ -54,58 +61,80 @@ pub struct Controller {
     store: Store,
     world: World,
     waiters: Waiters,
+    membership: Membership,
+    notifier: Notifier,
 }
 
 impl Controller {
-    pub fn live(mut engine: Engine, store: Store, clock: Clock, roster: Roster) -> Self {
-        let agents = Agents::new(roster, &mut engine);
-        Self { engine, store, world: World::Live { clock, agents }, waiters: Waiters::default() }
+    pub fn live(mut engine: Engine, store: Store, roster: Roster, door: Option<Door>) -> Self {
+        Self {
+            world: World::Live(Agents::new(roster, &mut engine, &store)),
+            waiters: Waiters::default(),
+            membership: Membership::new(door, &store),
+            notifier: Notifier::new(&engine.settings().hooks),
+            engine,
+            store,
+        }
     }
 
     /// Paused at the engine's time.
     pub fn simulated(engine: Engine, store: Store, world: Box<dyn VirtualWorld>) -> Self {
-        let world = World::Virtual { world, until: engine.now() };
-        Self { engine, store, world, waiters: Waiters::default() }
+        let (world, (waiters, membership, notifier)) =
+            (World::Virtual { world, until: engine.now() }, Default::default());
+        Self { engine, store, world, waiters, membership, notifier }
     }
 
     /// Serves until told to stop. A storage error ends it at once, with nothing acknowledged that
     /// is not on disk.
     fn run(mut self, mailbox: &Receiver<Message>) -> Result<(), StoreError> {
-        let mut first = None;
+        let (clock, mut first) = (Clock::start(self.engine.now()), None);
         loop {
-            if let World::Live { clock, .. } = &self.world {
-                self.engine.advance(clock.now());
+            let messages = first.into_iter().chain(mailbox.try_iter().take(MAX_BATCH));
+            if self.batch(clock.now(), messages)?.is_break() {
+                return Ok(());
             }
-            let (mut replies, mut reads, mut stop) = (Vec::new(), Vec::new(), false);
-            for message in first.into_iter().chain(mailbox.try_iter().take(MAX_BATCH)) {
-                match message {
-                    Message::Change(change) => replies.push(change(&mut self)),
-                    Message::Read(read) => reads.push(read),
-                    Message::Stop => stop = true,
-                }
-            }
-            self.catch_up()?;
-            replies.extend(reads.into_iter().map(|read| read(&mut self)));
-            replies.extend(self.answer_waiters());
-            // This writes nothing, and fails if one of those reads did.
-            self.commit()?;
-            replies.into_iter().for_each(|reply| reply());
-            first =
-                match mailbox.recv_timeout(if stop { Duration::ZERO } else { self.time_to_wake() })
-                {
-                    _ if stop => return Ok(()),
-                    Ok(message) => Some(message),
-                    Err(RecvTimeoutError::Timeout) => None,
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                };
+            let wait = self.next_wake().map_or(Span::MAX, |wake| wake - clock.now());
+            first = match mailbox.recv_timeout(wait.into()) {
+                Ok(message) => Some(message),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
         }
     }
 
-    fn time_to_wake(&self) -> Duration {
-        match (&self.world, self.engine.next_wake()) {
-            (World::Live { clock, .. }, Some(wake)) => (wake - clock.now()).into(),
-            _ => Span::MAX.into(),
+    /// A virtual clock ignores `now`.
+    fn batch(
+        &mut self,
+        now: Time,
+        messages: impl Iterator<Item = Message>,
+    ) -> Result<ControlFlow<()>, StoreError> {
+        if let World::Live(_) = self.world {
+            self.engine.advance(now);
         }
+        let (mut replies, mut reads, mut flow) =
+            (Vec::new(), Vec::new(), ControlFlow::Continue(()));
+        for message in messages {
+            match message {
+                Message::Change(change) => replies.push(change(self)),
+                Message::Read(read) => reads.push(read),
+                Message::Stop => flow = ControlFlow::Break(()),
+            }
+        }
+        if let World::Live(agents) = &mut self.world {
+            agents.check(&mut self.engine);
+        }
+        self.catch_up()?;
+        replies.extend(reads.into_iter().map(|read| read(self)));
+        replies.extend(self.answer_waiters());
+        // This writes nothing, and fails if one of those reads did.
+        self.commit()?;
+        replies.into_iter().for_each(|reply| reply());
+        Ok(flow)
+    }
+
+    fn next_wake(&self) -> Option<Time> {
+        let World::Live(agents) = &self.world else { return None };
+        Some(agents.next_check(&self.engine).min(self.engine.next_wake().unwrap_or(Time::MAX)))
     }
 
     /// Takes one step and, under a virtual clock, every further one up to the time asked for.
@@ -126,20 +155,20 @@ impl Controller {
     }
 
     fn step(&mut self) -> Result<(), StoreError> {
-        let Self { engine, store, world, waiters } = self;
+        let Self { engine, store, world, waiters, notifier, .. } = self;
         engine.schedule();
         engine.take_changes(|change| {
             store.record(&change);
             let Change::Job(job) = change else { return };
             waiters.note(job);
             match world {
-                World::Live { .. } => log_end(job),
+                World::Live(_) => notifier.note(job),
                 World::Virtual { world, .. } => world.observe(job),
             }
         });
         for effect in engine.take_effects().collect::<Vec<_>>() {
             match world {
-                World::Live { agents, .. } => agents.carry_out(&effect, engine, store),
+                World::Live(agents) => agents.carry_out(&effect, engine, store),
                 World::Virtual { world, .. } => world.carry_out(&effect, engine),
             }
         }
@@ -149,17 +178,10 @@ impl Controller {
     /// Orders for agents wait for this, so none is sent before what it rests on is on disk.
     fn commit(&mut self) -> Result<(), StoreError> {
         self.store.commit(self.engine.counters(), self.engine.now())?;
-        if let World::Live { agents, .. } = &mut self.world {
+        if let World::Live(agents) = &mut self.world {
             agents.send_orders();
+            self.notifier.send();
         }
         Ok(())
-    }
-}
-
-fn log_end(job: &Job) {
-    if let Some(ending) = &job.ending {
-        let reason = ending.reason.as_deref().map(crate::model::printable);
-        let reason = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
-        tracing::info!("job {} ended as {}{reason}", job.reference(), ending.state);
     }
 }

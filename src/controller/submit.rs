@@ -13,7 +13,7 @@ use crate::model::{
     Caller, Digest, Invalid, JobSpec, Program, Request, Span, Time, invalid, suggestion,
 };
 use crate::rpc::{check_program, proto};
-use crate::store::digest;
+use crate::store::{RESERVE_MIB, digest};
 
 /// A submission that has been checked, off the controller's thread.
 pub struct Checked {
@@ -47,6 +47,7 @@ impl TryFrom<proto::SubmitRequest> for Checked {
             output: asked.output,
             error: asked.error,
             umask: asked.umask,
+            interactive: asked.interactive,
             signal: asked.warning.map(TryInto::try_into).transpose()?,
         };
         let spec = JobSpec {
@@ -64,6 +65,11 @@ impl TryFrom<proto::SubmitRequest> for Checked {
             program: Some(Box::new(program)),
             ..JobSpec::default()
         };
+        if asked.interactive && (request.array.is_some() || request.movable || request.requeue) {
+            return Err(invalid!(
+                "an interactive job runs once: leave out --array, --movable and --requeue"
+            ));
+        }
         let submission = Submission {
             spec,
             hold: request.hold,
@@ -84,6 +90,12 @@ impl Controller {
         let warnings = self.unknown_preferences(&submission.spec.request);
         let id = match self.store.submission(token) {
             Some(id) => id,
+            None if self.store.is_nearly_full() => {
+                return Err(Status::resource_exhausted(format!(
+                    "the controller's disk has less than {RESERVE_MIB} MiB free, so it takes no new jobs: \
+                     ask an administrator to make room"
+                )));
+            }
             None => {
                 let resolve = |when: Option<proto::When>| -> Result<Option<Time>, Invalid> {
                     when.unwrap_or_default().resolve(self.engine.now())

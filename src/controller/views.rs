@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::launch::files;
 use super::{Controller, World};
-use crate::engine::{Refusal, WaitReason};
+use crate::engine::{Engine, Refusal, WaitReason};
 use crate::model::{
     self, Array, Caller, Gpus, Job, JobId, JobRef, Lease, NodeId, StopCause, format_tasks,
 };
@@ -98,21 +98,23 @@ impl Controller {
             leases: run
                 .iter()
                 .flat_map(|run| &run.allocation)
-                .map(|lease| self.lease_view(lease))
+                .map(|lease| lease_view(lease, &self.engine))
                 .collect(),
             rank: run.map(|run| run.rank.0.into()),
             trade: job.trade.as_ref().map(|trade| trade.to_string()),
-            restarts: job.attempts.saturating_sub(1),
+            restarts: job.restarts(),
             moves: job.moves,
             dependency: job.dependency.as_ref().map(|dependency| dependency.to_string()),
             array: job.array.as_deref().map(array_view),
             files: spec
                 .program
                 .as_ref()
-                .filter(|_| may_see_files)
+                .filter(|program| may_see_files && !program.interactive)
                 .map(|program| files(job, program, &self.engine)),
             movable: spec.movable,
             deadline_ms: spec.deadline.map(|deadline| deadline.0),
+            used: job.used.map(Into::into),
+            begin_ms: spec.not_before.map(|time| time.0),
         }
     }
 
@@ -126,26 +128,11 @@ impl Controller {
             StopCause::Cancel { by } => format!("being cancelled by {by}"),
             StopCause::Requeue => "being requeued".into(),
             StopCause::Preempt => "being preempted".into(),
+            StopCause::NodeFail(why) => format!("being stopped, since {why}"),
             StopCause::Move => "moving to hardware that it prefers".into(),
         });
-        let away = (!self.engine.is_up(node)).then(|| "its node's agent is not attached".into());
+        let away = (!self.engine.is_up(node)).then(|| "its node is down".into());
         stopping.into_iter().chain(away).reduce(|first, second| format!("{first}; {second}"))
-    }
-
-    fn lease_view(&self, lease: &Lease) -> proto::Lease {
-        let share = |share: &model::GpuShare| proto::GpuShare {
-            index: share.card.into(),
-            r#type: share.kind.to_string(),
-            thousandths: share.thousandths.into(),
-        };
-        proto::Lease {
-            node: self.engine.cluster().node(lease.node).spec.name.as_str().into(),
-            millicores: lease.cores.0,
-            local_memory_mib: lease.local_memory.0,
-            pool_memory_mib: lease.pool_memory.0,
-            gpus: lease.gpus.iter().map(share).collect(),
-            devices: lease.devices.iter().map(|(name, count)| (name.to_string(), *count)).collect(),
-        }
     }
 
     fn node_view(&self, id: NodeId) -> proto::Node {
@@ -158,11 +145,22 @@ impl Controller {
                 (amount.total + Gpus::ONE.0, amount.free + u64::from(left));
         }
         let devices = spec.devices.iter().zip(&free.devices);
-        let state = match (engine.is_up(id), engine.is_changing(id)) {
-            (false, _) => proto::NodeState::Down,
-            (true, true) => proto::NodeState::Draining,
-            (true, false) => proto::NodeState::Up,
+        let agents = if let World::Live(agents) = &self.world { Some(agents) } else { None };
+        let absence = agents.filter(|_| !engine.is_up(id)).map(|agents| agents.absence(id));
+        let changing = engine.is_changing(id).then_some("it changes once its jobs have ended");
+        let reasons: Vec<_> =
+            [absence, engine.drained(id), changing].into_iter().flatten().collect();
+        let state = match (engine.is_up(id), reasons.is_empty(), engine.jobs_on(id).next()) {
+            (false, ..) => proto::NodeState::Down,
+            (true, true, _) => proto::NodeState::Up,
+            (true, false, Some(_)) => proto::NodeState::Draining,
+            (true, false, None) => proto::NodeState::Drained,
         };
+        let foreign = engine.withheld(id);
+        for share in foreign {
+            gpus.entry(share.kind.to_string())
+                .and_modify(|amount| amount.free = amount.free.saturating_sub(Gpus::ONE.0));
+        }
         proto::Node {
             name: spec.name.as_str().into(),
             state: state.into(),
@@ -182,6 +180,9 @@ impl Controller {
             }),
             owner: spec.owner.as_deref().map(String::from),
             jobs: engine.jobs_on(id).map(|job| job.reference().to_string()).collect(),
+            reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
+            enforces: agents.map(|agents| agents.enforces(id).to_vec()).unwrap_or_default(),
+            foreign_gpus: foreign.iter().map(|share| share.card.into()).collect(),
         }
     }
 }
@@ -196,5 +197,21 @@ fn array_view(array: &Array) -> proto::Array {
         failed: format_tasks(&array.failed),
         cancelled: format_tasks(&(&array.cancelled | &array.dropped)),
         throttle: array.throttle,
+    }
+}
+
+pub(super) fn lease_view(lease: &Lease, engine: &Engine) -> proto::Lease {
+    let share = |share: &model::GpuShare| proto::GpuShare {
+        index: share.card.into(),
+        r#type: share.kind.to_string(),
+        thousandths: share.thousandths.into(),
+    };
+    proto::Lease {
+        node: engine.cluster().node(lease.node).spec.name.as_str().into(),
+        millicores: lease.cores.0,
+        local_memory_mib: lease.local_memory.0,
+        pool_memory_mib: lease.pool_memory.0,
+        gpus: lease.gpus.iter().map(share).collect(),
+        devices: lease.devices.iter().map(|(name, count)| (name.to_string(), *count)).collect(),
     }
 }

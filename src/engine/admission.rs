@@ -20,6 +20,14 @@ impl Engine {
         self.apply_class(caller, &mut spec)?;
         self.apply_limits(&mut spec)?;
 
+        let (tasks, most) =
+            (array.as_ref().map_or(1, |array| array.tasks.len()), self.settings.max_array_size);
+        if tasks > most {
+            return Err(Refusal::Invalid(format!(
+                "an array of {tasks} tasks is over this cluster's max_array_size: split it into arrays of {most}"
+            )));
+        }
+
         let mut job = Job::new(JobId(self.counters.jobs).next(), Arc::new(spec), self.now);
         job.held = hold;
         job.array = array.map(|spec| Box::new(Array::new(spec)));
@@ -27,9 +35,21 @@ impl Engine {
         self.resolve_dependency(&mut job, archive)?;
 
         let entry = self.board.enter(&job);
-        if let Some(why) = self.board.never_fits(&entry) {
+        // A trace with no users is all one user's, so the limit is for real jobs only.
+        let most = self.settings.max_jobs_per_user;
+        let too_many = job.spec.program.is_some() && self.board.entries_of_user(&entry) > most;
+        let too_many = too_many.then(|| {
+            Refusal::WrongState(format!(
+                "{} has {most} unfinished jobs, which is this cluster's max_jobs_per_user: wait for some \
+                 to end, or use an array",
+                caller.user
+            ))
+        });
+        if let Some(refusal) =
+            too_many.or_else(|| self.board.never_fits(&entry).map(Refusal::NeverFits))
+        {
             self.board.dismiss(&entry);
-            return Err(Refusal::NeverFits(why));
+            return Err(refusal);
         }
         let id = self.new_id();
         self.adopt(job, entry);
@@ -57,7 +77,7 @@ impl Engine {
         }
     }
 
-    fn apply_class(&self, caller: &Caller, spec: &mut JobSpec) -> Result<(), Refusal> {
+    pub(super) fn apply_class(&self, caller: &Caller, spec: &mut JobSpec) -> Result<(), Refusal> {
         if let Some(name) =
             spec.qos.as_deref().filter(|name| self.settings.find_class(name).is_none())
         {
@@ -83,7 +103,7 @@ impl Engine {
         Ok(())
     }
 
-    fn apply_limits(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
+    pub(super) fn apply_limits(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
         let settings = &self.settings;
         spec.limit = spec.limit.or(settings.default_time).or(settings.max_time);
         if let (Some(limit), Some(most)) = (spec.limit, settings.max_time)

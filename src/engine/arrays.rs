@@ -22,6 +22,7 @@ fn task_of(parent: &Job, index: u32, id: JobId) -> Job {
         task: Some(TaskOf { array: parent.id, index }),
         dependency: parent.dependency.clone(),
         held: parent.held,
+        held_by_admin: parent.held_by_admin,
         eligible: parent.eligible,
         ..Job::new(id, parent.spec.clone(), parent.submitted)
     }

@@ -1,10 +1,13 @@
 //! An attempt's life: its launch, a request to stop, and its end.
 
+use std::sync::Arc;
+
 use nix::sys::signal::Signal;
 
 use super::{Effect, Engine};
 use crate::model::{
-    AttemptId, Exit, Interruption, Job, JobId, JobState, Run, Span, Status, StopCause, Time,
+    AttemptId, Exit, Interruption, Job, JobId, JobState, Run, Settings, Span, Status, StopCause,
+    Time, Used,
 };
 use crate::sched::End;
 
@@ -64,8 +67,13 @@ impl Engine {
         self.nodes.attempt_began(id, &run.allocation);
         record.charged = self.board.weigh(&run.allocation);
         self.board.charge(&record.entry, self.now, record.charged);
-        if run.stop.is_none() {
-            let job = &record.job;
+        self.enter_in_calendar(id);
+    }
+
+    /// Tells the board when a running attempt will end, and from when it may move.
+    pub(super) fn enter_in_calendar(&mut self, id: JobId) {
+        let Some(job) = self.job(id) else { return };
+        if let Some(run) = job.running().filter(|run| run.stop.is_none()) {
             let rest = if job.moves > 0 { self.settings.move_interval } else { Span::ZERO };
             let movable_from =
                 (job.spec.movable && self.settings.migration).then(|| run.started + rest);
@@ -79,8 +87,11 @@ impl Engine {
         let (attempt, Some(node)) = (job.attempt(), job.head_node()) else { return };
         let Some(run) = self.edit(id).and_then(|record| record.job.run.as_mut()) else { return };
         let warn = matches!(cause, StopCause::Move | StopCause::Preempt);
-        let overridden =
-            warn && matches!(run.stop, Some(StopCause::Cancel { .. } | StopCause::Requeue));
+        let overridden = warn
+            && matches!(
+                run.stop,
+                Some(StopCause::Cancel { .. } | StopCause::Requeue | StopCause::NodeFail(_))
+            );
         let news = run.stop.is_none() || !warn;
         run.off_board |= warn;
         if !overridden {
@@ -102,41 +113,7 @@ impl Engine {
             return;
         }
         let Some((ran, at)) = self.close_attempt(id, exit.at) else { return };
-        let move_cost = self.settings.move_cost;
-        let Some(Job { run: Some(run), spec, spent, moves, eligible, .. }) =
-            self.jobs.get_mut(&id).map(|r| &mut r.job)
-        else {
-            return;
-        };
-        let lost = matches!(exit.status, Status::Lost(_));
-        // A job that ended by itself just before its signal has no checkpoint to restart from.
-        let obeyed = exit.interruption == Some(Interruption::Stop) || lost;
-        match run.stop.clone() {
-            Some(StopCause::Cancel { by }) if obeyed => {
-                self.finish(
-                    id,
-                    JobState::Cancelled,
-                    at,
-                    Some(exit.status),
-                    Some(format!("cancelled by {by}")),
-                );
-            }
-            Some(StopCause::Move) if obeyed => {
-                (*spent, *moves) = (*spent + ran - move_cost, *moves + 1);
-                self.counters.moves += 1;
-            }
-            Some(StopCause::Preempt) if obeyed => {
-                // Only a job that checkpoints keeps its progress. Any other needs its whole limit.
-                *spent = if spec.movable { *spent + ran } else { Span::ZERO };
-                self.counters.preemptions += 1;
-            }
-            Some(StopCause::Requeue) => (*spent, *eligible) = (Span::ZERO, None),
-            None if lost && spec.requeue => *spent = Span::ZERO,
-            _ => {
-                let (state, reason) = verdict(&exit, spec.limit);
-                self.finish(id, state, at, Some(exit.status), reason);
-            }
-        }
+        self.decide(id, exit, ran, at);
         self.stale.push_back(id);
         self.settle();
         self.apply_deferred_nodes();
@@ -144,6 +121,63 @@ impl Engine {
             self.pass();
             self.request_pass(Span::ZERO);
         }
+    }
+
+    /// Ends the job, or readies it for another attempt, now that one is over.
+    fn decide(&mut self, id: JobId, exit: Exit, ran: Span, at: Time) {
+        let Settings { move_cost, max_retries, .. } = *self.settings;
+        let Some(job) = self.jobs.get_mut(&id).map(|record| &mut record.job) else { return };
+        job.used = job.used.into_iter().chain(exit.used).reduce(Used::and);
+        // A job that ended by itself just before its signal has no checkpoint to restart from.
+        let obeyed =
+            exit.interruption == Some(Interruption::Stop) || matches!(exit.status, Status::Lost(_));
+        let refused = matches!(exit.status, Status::Refused(_) | Status::Unwelcome(_));
+        let stop = job
+            .run
+            .as_ref()
+            .and_then(|run| run.stop.clone())
+            .filter(|cause| obeyed || refused || *cause == StopCause::Requeue);
+        let (state, reason) = match (stop, &exit.status) {
+            (Some(StopCause::Cancel { by }), _) => {
+                (JobState::Cancelled, Some(format!("cancelled by {by}")))
+            }
+            (_, Status::Refused(_) | Status::Unwelcome(_)) => {
+                job.refusals += 1;
+                job.first_start.take_if(|_| job.refusals == job.attempts);
+                match &exit.status {
+                    Status::Unwelcome(why) if !self.shun_last_node(id) => {
+                        (JobState::Failed, Some(why.clone()))
+                    }
+                    _ => return,
+                }
+            }
+            (Some(StopCause::Move), _) => {
+                (job.spent, job.moves) = (job.spent + ran - move_cost, job.moves + 1);
+                return self.counters.moves += 1;
+            }
+            (Some(StopCause::Preempt), _) => {
+                // Only a job that checkpoints keeps its progress. Any other needs its whole limit.
+                job.spent = if job.spec.movable { job.spent + ran } else { Span::ZERO };
+                return self.counters.preemptions += 1;
+            }
+            (Some(StopCause::Requeue), _) => return (job.spent, job.eligible) = (Span::ZERO, None),
+            (Some(StopCause::NodeFail(_)), _) | (None, Status::Lost(_))
+                if job.spec.requeue && job.retries < max_retries =>
+            {
+                return (job.spent, job.retries) = (Span::ZERO, job.retries + 1);
+            }
+            (Some(StopCause::NodeFail(why)), _) => (JobState::NodeFail, Some(why)),
+            (None, _) => verdict(&exit, job),
+        };
+        self.finish(id, state, at, Some(exit.status), reason);
+    }
+
+    /// Keeps the job off the node of its last attempt. Returns whether it could still run.
+    fn shun_last_node(&mut self, id: JobId) -> bool {
+        let node = self.job(id).and_then(|job| Some(job.run.as_ref()?.allocation.first()?.node));
+        self.revoke_promise(id);
+        self.respecify(id, |spec| Arc::make_mut(&mut spec.request).shunned.extend(node));
+        self.jobs.get(&id).is_some_and(|record| self.board.never_fits(&record.entry).is_none())
     }
 
     /// Frees the attempt's leases. Returns how long it ran and when it ended.
@@ -168,10 +202,20 @@ impl Engine {
 }
 
 /// The final state of a job whose attempt ended this way, and the reason to show.
-fn verdict(exit: &Exit, limit: Option<Span>) -> (JobState, Option<String>) {
+fn verdict(exit: &Exit, job: &Job) -> (JobState, Option<String>) {
     let (state, reason) = match (&exit.status, exit.interruption) {
-        (_, Some(Interruption::TimeLimit)) => {
-            (JobState::Timeout, format!("reached its time limit of {}", limit.unwrap_or_default()))
+        (_, Some(Interruption::TimeLimit)) => (
+            JobState::Timeout,
+            format!("reached its time limit of {}", job.spec.limit.unwrap_or_default()),
+        ),
+        (_, Some(Interruption::OutOfMemory)) => {
+            let lease = job.run.as_ref().and_then(|run| run.allocation.first());
+            let most =
+                lease.map(|lease| lease.local_memory + lease.pool_memory).unwrap_or_default();
+            (
+                JobState::OutOfMemory,
+                format!("used more than its {most} of memory: ask for more with --mem"),
+            )
         }
         (Status::Code(0), _) => return (JobState::Completed, None),
         (Status::Code(code), _) => (JobState::Failed, format!("exited with status {code}")),
@@ -179,7 +223,9 @@ fn verdict(exit: &Exit, limit: Option<Span>) -> (JobState, Option<String>) {
             Ok(signal) => (JobState::Failed, format!("killed by {signal}")),
             Err(_) => (JobState::Failed, format!("killed by signal {number}")),
         },
-        (Status::NotStarted(why), _) => (JobState::Failed, why.clone()),
+        (Status::NotStarted(why) | Status::Refused(why) | Status::Unwelcome(why), _) => {
+            (JobState::Failed, why.clone())
+        }
         (Status::Lost(why), _) => (JobState::NodeFail, why.clone()),
     };
     (state, Some(reason))

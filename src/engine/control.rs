@@ -1,5 +1,7 @@
 //! What owners and administrators do to jobs.
 
+use std::sync::Arc;
+
 use super::{Archive, Engine, Refusal};
 use crate::model::{Caller, Job, JobId, JobRef, JobState, Span, StopCause, TaskSet};
 
@@ -22,14 +24,13 @@ impl Engine {
         target: JobRef,
         archive: &dyn Archive,
     ) -> Result<(), Refusal> {
-        let job = self.find(target, archive).ok_or(Refusal::UnknownJob(target))?.into_owned();
-        if !caller.admin && caller.user != job.spec.user {
+        let job = self.own_job(caller, target, archive)?;
+        check(action, &job)?;
+        if action == Action::Release && job.held_by_admin && !caller.admin {
             return Err(Refusal::Denied(format!(
-                "job {target} belongs to {}: only they or an administrator can change it",
-                job.spec.user
+                "job {target} is held by an administrator: ask one to release it"
             )));
         }
-        check(action, &job)?;
         match job.task {
             _ if job.array.is_some() => self.apply_to_array(caller, action, job, archive),
             Some(task) if task.array == job.id => {
@@ -44,6 +45,23 @@ impl Engine {
         }
         self.settle();
         Ok(())
+    }
+
+    /// The job, if the caller is its owner or an administrator.
+    pub fn own_job(
+        &self,
+        caller: &Caller,
+        target: JobRef,
+        archive: &dyn Archive,
+    ) -> Result<Job, Refusal> {
+        let job = self.find(target, archive).ok_or(Refusal::UnknownJob(target))?;
+        if !caller.admin && caller.user != job.spec.user {
+            return Err(Refusal::Denied(format!(
+                "job {target} belongs to {}: only they or an administrator can do that",
+                job.spec.user
+            )));
+        }
+        Ok(job.into_owned())
     }
 
     /// Acts on a job that has a record and has not ended.
@@ -68,15 +86,18 @@ impl Engine {
             }
             (Action::Hold, None) => {
                 self.revoke_promise(id);
-                self.set_held(id, true);
+                self.set_held(caller, id, true);
             }
-            (Action::Release, _) => self.set_held(id, false),
+            (Action::Release, _) => self.set_held(caller, id, false),
         }
     }
 
-    fn set_held(&mut self, id: JobId, held: bool) {
-        if let Some(record) = self.edit(id) {
+    fn set_held(&mut self, caller: &Caller, id: JobId, held: bool) {
+        if let Some(record) =
+            self.edit(id).filter(|record| caller.admin || !record.job.held_by_admin)
+        {
             record.job.held = held;
+            record.job.held_by_admin = held && caller.user != record.job.spec.user;
             self.stale.push_back(id);
         }
     }
@@ -89,7 +110,7 @@ impl Engine {
         }
         match action {
             Action::Cancel => self.cancel_pending(id, &array.pending),
-            Action::Hold | Action::Release => self.set_held(id, action == Action::Hold),
+            Action::Hold | Action::Release => self.set_held(caller, id, action == Action::Hold),
             Action::Requeue => {
                 self.revive_dropped(id, &array.dropped, archive);
                 for index in &array.succeeded | &array.failed | &array.cancelled {
@@ -126,7 +147,10 @@ impl Engine {
             }
             self.tell_watchers(task.array);
         }
-        (job.ending, job.eligible, job.spent) = (None, None, Span::ZERO);
+        (job.ending, job.eligible, job.spent, job.retries) = (None, None, Span::ZERO, 0);
+        if !job.spec.request.shunned.is_empty() {
+            Arc::make_mut(&mut Arc::make_mut(&mut job.spec).request).shunned.clear();
+        }
         // Its dependency was accepted once, and no job ever ceases to exist.
         _ = self.resolve_dependency(&mut job, archive);
         let id = job.id;
@@ -150,6 +174,11 @@ fn check(action: Action, job: &Job) -> Result<(), Refusal> {
         }
         (Action::Requeue, _) if cancelling => {
             format!("job {id} is being cancelled: requeue it once it has ended")
+        }
+        (Action::Requeue, _)
+            if job.spec.program.as_ref().is_some_and(|program| program.interactive) =>
+        {
+            format!("job {id} is interactive: start another with `ttctl run`")
         }
         (Action::Requeue, _) => return Ok(()),
         (Action::Hold, JobState::Running) if job.array.is_none() => {

@@ -19,6 +19,7 @@ mod reasons;
 mod restore;
 #[cfg(test)]
 mod tests;
+mod update;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -33,6 +34,7 @@ use crate::sched::{Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usa
 pub use control::Action;
 pub use reasons::WaitReason;
 pub use restore::Snapshot;
+pub use update::Update;
 
 /// A request for a job or an array.
 #[derive(Debug, Clone, Default)]
@@ -72,6 +74,12 @@ pub enum Effect {
         attempt: AttemptId,
         node: NodeId,
         warn: bool,
+    },
+    /// The attempt's time limit, counted from its start, has changed.
+    Retime {
+        attempt: AttemptId,
+        node: NodeId,
+        limit: Option<Span>,
     },
     Traded(Arc<Trade>),
 }

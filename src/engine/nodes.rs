@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engine;
-use crate::model::{Job, JobId, Lease, NodeId, NodeSpec, Span};
+use crate::model::{Exit, GpuShare, Job, JobId, Lease, NodeId, NodeSpec, Span, Status, StopCause};
 
 #[derive(Default)]
 pub(super) struct Nodes {
@@ -17,6 +17,8 @@ pub(super) struct Nodes {
 #[derive(Default)]
 struct State {
     up: bool,
+    /// Why it takes no new work.
+    drained: Option<String>,
     /// The jobs whose attempts hold a lease on it.
     attempts: BTreeSet<JobId>,
 }
@@ -63,6 +65,50 @@ impl Engine {
         self.nodes.states[node.index()].up
     }
 
+    /// With a reason, the node takes no new work. With none, it does again.
+    pub fn set_drained(&mut self, node: NodeId, reason: Option<String>) {
+        self.nodes.states[node.index()].drained = reason;
+        self.update_open(node);
+    }
+
+    pub fn drained(&self, node: NodeId) -> Option<&str> {
+        self.nodes.states[node.index()].drained.as_deref()
+    }
+
+    /// Leases none of these cards, on which something else is running, until told otherwise.
+    pub fn withhold(&mut self, node: NodeId, cards: &[u16]) {
+        if self.board.withhold(node, cards) {
+            self.request_pass(Span::ZERO);
+        }
+    }
+
+    pub fn withheld(&self, node: NodeId) -> &[GpuShare] {
+        self.board.withheld(node)
+    }
+
+    /// Gives up on every attempt that holds a lease on the node. One whose script runs elsewhere
+    /// is stopped first.
+    pub fn fail_node(&mut self, node: NodeId, why: &str) {
+        let reason = format!("node {} {why}", self.cluster().node(node).spec.name);
+        let attempts: Vec<_> =
+            self.jobs_on(node).map(|job| (job.attempt(), job.head_node())).collect();
+        for (attempt, head) in attempts {
+            if head == Some(node) {
+                self.exited(attempt, Exit::new(Status::Lost(reason.clone()), None, self.now));
+            } else {
+                self.fail_attempt(attempt.job, reason.clone());
+            }
+        }
+    }
+
+    /// Stops the job, of which a node other than the first has failed.
+    pub fn fail_attempt(&mut self, job: JobId, reason: String) {
+        if self.job(job).and_then(Job::running).is_some_and(|run| run.stop.is_none()) {
+            self.stop(job, StopCause::NodeFail(reason));
+            self.settle();
+        }
+    }
+
     /// Whether the node waits for its jobs to end so that it can be changed or retired.
     pub fn is_changing(&self, node: NodeId) -> bool {
         self.nodes.deferred.contains_key(&node)
@@ -103,8 +149,10 @@ impl Engine {
     }
 
     fn update_open(&mut self, node: NodeId) {
-        let open =
-            self.is_up(node) && !self.is_changing(node) && !self.cluster().node(node).retired;
+        let open = self.is_up(node)
+            && self.drained(node).is_none()
+            && !self.is_changing(node)
+            && !self.cluster().node(node).retired;
         self.board.set_open(node, open);
         if !open {
             let holders: Vec<_> =

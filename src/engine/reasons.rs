@@ -21,6 +21,7 @@ pub enum WaitReason {
     /// It is next on its hardware, and starts by this time if that is known.
     Reserved(Option<Time>),
     Resources,
+    NodesAway,
     /// It would fit, but others go first.
     Priority,
 }
@@ -57,6 +58,8 @@ impl Engine {
             WaitReason::Reserved(start)
         } else if self.board.fits_now(record.entry.shape) {
             WaitReason::Priority
+        } else if !self.board.fits_open_nodes(&record.entry) {
+            WaitReason::NodesAway
         } else {
             WaitReason::Resources
         })
@@ -75,6 +78,7 @@ impl fmt::Display for WaitReason {
             Self::Handover => write!(f, "its resources are being handed over"),
             Self::Reserved(_) => write!(f, "waiting for resources, with a reservation"),
             Self::Resources => write!(f, "waiting for resources"),
+            Self::NodesAway => write!(f, "the nodes that it fits are down or drained"),
             Self::Priority => write!(f, "other jobs have priority"),
         }
     }

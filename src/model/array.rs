@@ -10,7 +10,7 @@ use super::{Invalid, JobState, invalid, quoted};
 /// A set of task indices.
 pub type TaskSet = roaring::RoaringBitmap;
 
-const MAX_TASKS: u64 = 1_000_000;
+pub const MAX_TASKS: u64 = 1_000_000;
 const MAX_INDEX: u32 = 10_000_000;
 
 /// `--array`: `0-15:4`, `1,3,7`, `1-100%5`.

@@ -49,6 +49,13 @@ fn expand_ranges(ranges: &str, most: usize) -> Result<Vec<String>, String> {
     Ok(numbers)
 }
 
+pub fn one_host(text: &str) -> Result<Name, Invalid> {
+    let [name] = expand_hosts(text)?
+        .try_into()
+        .map_err(|_| invalid!("an agent serves one node: name one"))?;
+    Ok(name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allocation, Array, AttemptId, Dependency, JobId, JobRef, Label, Name, NodeId, Program, Rank,
-    Request, Satisfaction, Span, Time,
+    Allocation, Array, AttemptId, Dependency, JobId, JobRef, Label, Memory, Name, NodeId, Program,
+    Rank, Request, Satisfaction, Span, Time,
 };
 
 /// What was submitted. The tasks of an array share one.
@@ -41,6 +41,7 @@ pub enum JobState {
     Cancelled,
     Timeout,
     NodeFail,
+    OutOfMemory,
 }
 
 /// How an attempt's main process ended.
@@ -52,6 +53,10 @@ pub enum Status {
     NotStarted(String),
     /// Nobody saw it end, for this reason.
     Lost(String),
+    /// It never ran, through a fault of the node. It is tried again, and that does not count.
+    Refused(String),
+    /// It never ran, since the node cannot run its user's jobs. It is tried on another.
+    Unwelcome(String),
 }
 
 /// Why the supervisor signalled an attempt.
@@ -60,6 +65,7 @@ pub enum Interruption {
     TimeLimit,
     /// The controller asked.
     Stop,
+    OutOfMemory,
 }
 
 /// A node's report that an attempt and all its descendants are gone.
@@ -68,15 +74,50 @@ pub struct Exit {
     pub status: Status,
     pub interruption: Option<Interruption>,
     pub at: Time,
+    pub used: Option<Used>,
+    /// Why the node should take no more work, as when a hook has failed.
+    pub fault: Option<String>,
+}
+
+impl Exit {
+    pub const fn new(status: Status, interruption: Option<Interruption>, at: Time) -> Self {
+        Self { status, interruption, at, used: None, fault: None }
+    }
+}
+
+/// What a job's processes really took, on its first node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Used {
+    pub cpu: Span,
+    pub peak_memory: Memory,
+    /// How long its cards were busy, in all. Absent if they were never sampled.
+    pub gpu: Option<Span>,
+    pub peak_gpu_memory: Option<Memory>,
+}
+
+impl Used {
+    /// Over this attempt and a `later` one.
+    pub fn and(self, later: Self) -> Self {
+        Self {
+            cpu: self.cpu + later.cpu,
+            peak_memory: self.peak_memory.max(later.peak_memory),
+            gpu: self.gpu.into_iter().chain(later.gpu).reduce(|a, b| a + b),
+            peak_gpu_memory: self.peak_gpu_memory.max(later.peak_gpu_memory),
+        }
+    }
 }
 
 /// Why the controller asked an attempt to stop, which decides what becomes of the job.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum StopCause {
-    Cancel { by: Name },
+    Cancel {
+        by: Name,
+    },
     Requeue,
     Preempt,
     Move,
+    /// Another of its nodes has failed, for this reason.
+    NodeFail(String),
 }
 
 /// An attempt: the current one, or the last.
@@ -142,6 +183,8 @@ pub struct Job {
     pub array: Option<Box<Array>>,
     pub dependency: Option<Box<Dependency>>,
     pub held: bool,
+    /// Its owner may not release it.
+    pub held_by_admin: bool,
     /// Since when nothing but the scheduler has kept it waiting.
     pub eligible: Option<Time>,
     /// Leases that are its own as soon as their last holders have gone.
@@ -154,6 +197,11 @@ pub struct Job {
     /// How much of its limit earlier attempts used, less the cost of its moves.
     pub spent: Span,
     pub moves: u32,
+    /// Attempts that a node refused, and that therefore never ran.
+    pub refusals: u32,
+    /// Times that it has been run again after a node's failure.
+    pub retries: u32,
+    pub used: Option<Used>,
     /// The last trade that it took part in.
     pub trade: Option<Arc<Trade>>,
     pub ending: Option<Ending>,
@@ -169,6 +217,7 @@ impl Job {
             array: None,
             dependency: None,
             held: false,
+            held_by_admin: false,
             eligible: None,
             promised: None,
             run: None,
@@ -177,6 +226,9 @@ impl Job {
             ran: Span::ZERO,
             spent: Span::ZERO,
             moves: 0,
+            refusals: 0,
+            retries: 0,
+            used: None,
             trade: None,
             ending: None,
         }
@@ -195,6 +247,11 @@ impl Job {
     /// The latest attempt.
     pub fn attempt(&self) -> AttemptId {
         AttemptId { job: self.id, number: self.attempts }
+    }
+
+    /// How many times it has been run before its latest attempt.
+    pub fn restarts(&self) -> u32 {
+        self.attempts.saturating_sub(self.refusals).saturating_sub(1)
     }
 
     /// Where its script is running.
@@ -237,6 +294,7 @@ impl fmt::Display for JobState {
             Self::Cancelled => "CANCELLED",
             Self::Timeout => "TIMEOUT",
             Self::NodeFail => "NODE_FAIL",
+            Self::OutOfMemory => "OUT_OF_MEMORY",
         })
     }
 }

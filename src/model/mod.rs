@@ -19,20 +19,20 @@ mod text;
 mod time;
 mod units;
 
-pub use array::{Array, ArraySpec, TaskSet, format_tasks};
+pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
 pub use dependency::{Condition, Dependency, Progress, Trigger};
-pub use hostlist::expand_hosts;
+pub use hostlist::{expand_hosts, one_host};
 pub use ids::{AttemptId, JobId, JobRef, NodeId};
 pub use job::{
     Ending, Exit, Interruption, Job, JobSpec, JobState, Run, Status, StopCause, TaskOf, Trade,
-    TradeKind, TradeStep,
+    TradeKind, TradeStep, Used,
 };
 pub use lease::{Allocation, GpuShare, Lease, describe_gpus};
 pub use node::{Gpu, MAX_NODES, NodeDecl, NodeSpec};
 pub use program::{Digest, Program, SignalSpec};
 pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
-pub use settings::{Account, Caller, Limits, Members, QosClass, QosId, Settings};
+pub use settings::{Account, Caller, Hooks, Limits, Members, QosClass, QosId, Settings};
 pub(crate) use text::invalid;
 pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
 pub use time::{Span, Time};

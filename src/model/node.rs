@@ -40,6 +40,8 @@ pub struct NodeDecl {
     /// The type of each card.
     pub gpus: Option<Vec<Label>>,
     pub devices: BTreeMap<Label, u32>,
+    /// The file in `/dev` of each one, for the devices that have them.
+    pub device_files: BTreeMap<Label, Vec<String>>,
     pub tags: BTreeSet<Label>,
     pub pool: Option<Name>,
     pub owner: Option<Name>,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Invalid, Span, invalid, quoted};
 
 /// The SHA-256 of a script, an argument list or an environment, each of which is stored once.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Digest(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
@@ -25,6 +25,8 @@ pub struct Program {
     pub error: Option<String>,
     pub umask: u32,
     pub signal: Option<SignalSpec>,
+    /// It waits for `ttctl run` to attach, and has no files.
+    pub interactive: bool,
 }
 
 /// `--signal [B:]SIG[@SECONDS]`: a job's warning that it is about to lose its lease.

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Ranking, invalid, quoted};
+use super::{
+    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, NodeId, Ranking, invalid, quoted,
+};
 
 /// The resources that a job wants. Amounts are per node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,6 +26,9 @@ pub struct Request {
     pub prefer: Ranking,
     /// Whether memory may come from the node's pool.
     pub pool_memory: bool,
+    /// Nodes that have turned its user away.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shunned: Vec<NodeId>,
 }
 
 impl Default for Request {
@@ -40,6 +45,7 @@ impl Default for Request {
             constraint: Constraint::default(),
             prefer: Ranking::default(),
             pool_memory: true,
+            shunned: Vec::new(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cores, Gpus, Label, Memory, Name, Ranking, Satisfaction, Span};
+use super::{Cores, Gpus, Label, MAX_TASKS, Memory, Name, Ranking, Satisfaction, Span};
 
 /// Who makes a request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,6 +66,17 @@ impl QosClass {
     }
 }
 
+/// The administrator's programs, by absolute path.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Hooks {
+    pub prolog: Option<String>,
+    pub epilog: Option<String>,
+    pub health: Option<String>,
+    pub job_end: Option<String>,
+    pub health_interval: Span,
+    pub timeout: Span,
+}
+
 /// The cluster file, less its nodes. `docs/cluster-file.md` explains each setting.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -84,6 +95,14 @@ pub struct Settings {
     pub fair_share_weight: f64,
     pub fair_share_half_life: Span,
     pub admins: Vec<Name>,
+    /// Nodes whose agents may vouch for an administrator.
+    pub trusted_nodes: Vec<Name>,
+    pub node_timeout: Span,
+    pub max_retries: u32,
+    pub max_array_size: u64,
+    pub max_jobs_per_user: u32,
+    pub max_processes: u32,
+    pub hooks: Hooks,
     /// Gold, silver and bronze, then any others.
     pub classes: Vec<QosClass>,
     pub accounts: BTreeMap<Name, Account>,
@@ -158,6 +177,20 @@ impl Default for Settings {
             fair_share_weight: 6.0,
             fair_share_half_life: Span::hours(24),
             admins: Vec::new(),
+            trusted_nodes: Vec::new(),
+            node_timeout: Span::minutes(5),
+            max_retries: 5,
+            max_array_size: MAX_TASKS,
+            max_jobs_per_user: 1_000_000,
+            max_processes: 32_768,
+            hooks: Hooks {
+                prolog: None,
+                epilog: None,
+                health: None,
+                job_end: None,
+                health_interval: Span::minutes(5),
+                timeout: Span::minutes(1),
+            },
             classes: vec![
                 class("gold", 3.0, 1.0, 60),
                 class("silver", 2.0, 1.5, 90),

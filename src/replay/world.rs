@@ -183,7 +183,7 @@ impl VirtualWorld for World {
             let interruption = if stopped { Some(Interruption::Stop) } else { timed_out };
             let status =
                 if interruption.is_some() { Status::Signal(SIGTERM) } else { Status::Code(0) };
-            engine.exited(attempt, Exit { status, interruption, at });
+            engine.exited(attempt, Exit::new(status, interruption, at));
         }
         while let Some(&row) = self.arrivals.last()
             && self.row(row).submit <= engine.now()
@@ -218,6 +218,8 @@ impl VirtualWorld for World {
         match *effect {
             Effect::Launch { attempt, limit, .. } => self.launch(attempt, limit, engine.now()),
             Effect::Stop { attempt, .. } => self.stop(attempt, engine),
+            // A job of a trace keeps the end that it was launched with.
+            Effect::Retime { .. } => {}
             Effect::Traded(ref trade) => tracing::debug!("at {}s, {trade}", engine.now().seconds()),
         }
     }

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
 use super::dial;
-use super::proto::{self, scheduler_client::SchedulerClient};
+use super::proto::{self, frame::Frame, scheduler_client::SchedulerClient};
 use crate::config::{paths, shown};
 use crate::model::{JobRef, Span, printable};
 
@@ -42,6 +44,11 @@ type Stub = SchedulerClient<Channel>;
 pub struct Client {
     stub: Stub,
     socket: PathBuf,
+}
+
+pub struct Tunnel {
+    pub to_job: mpsc::Sender<proto::Frame>,
+    pub from_job: Streaming<proto::Frame>,
 }
 
 /// Whether the status comes from the connection, and not from the controller.
@@ -96,6 +103,58 @@ impl Client {
         let request = proto::ControlJobRequest { id: id.to_string(), action: action.into() };
         let reply = self.stub.control_job(request).await;
         self.answer(reply).map(drop)
+    }
+
+    pub async fn update(&mut self, request: proto::UpdateJobRequest) -> Result<(), ClientError> {
+        self.repeat(async |stub| stub.update_job(request.clone()).await).await.map(drop)
+    }
+
+    pub async fn control_node(
+        &mut self,
+        request: proto::ControlNodeRequest,
+    ) -> Result<(), ClientError> {
+        let reply = self.stub.control_node(request).await;
+        self.answer(reply).map(drop)
+    }
+
+    pub async fn token(&mut self, valid: Span) -> Result<proto::CreateTokenReply, ClientError> {
+        let reply = self.stub.create_token(proto::CreateTokenRequest { valid_ms: valid.0 }).await;
+        self.answer(reply)
+    }
+
+    pub async fn backup(&mut self) -> Result<Streaming<proto::Frame>, ClientError> {
+        let reply = self.stub.backup(proto::BackupRequest {}).await;
+        self.answer(reply)
+    }
+
+    /// Opens a connection to a job on its node.
+    pub async fn connect_to(
+        &mut self,
+        id: JobRef,
+        what: proto::target::What,
+    ) -> Result<Tunnel, ClientError> {
+        let target = proto::Target { id: id.to_string(), what: Some(what) };
+        let (to_job, frames) = mpsc::channel(4);
+        _ = to_job.try_send(Frame::Target(target).into());
+        let reply = self.stub.connect(ReceiverStream::new(frames)).await;
+        Ok(Tunnel { to_job, from_job: self.answer(reply)? })
+    }
+
+    /// The next frame of a stream that is not over until its exit status has come.
+    pub async fn frame(&self, stream: &mut Streaming<proto::Frame>) -> Result<Frame, ClientError> {
+        loop {
+            match stream.message().await.map_err(|status| self.error(&status))? {
+                Some(proto::Frame { frame: Some(Frame::Failure(why)) }) => {
+                    return Err(ClientError::Refused(printable(&why).into()));
+                }
+                Some(proto::Frame { frame: Some(frame) }) => return Ok(frame),
+                Some(_) => {}
+                None => {
+                    let why = "the connection to the job's node broke: check `ttctl nodes`";
+                    return Err(ClientError::Refused(why.into()));
+                }
+            }
+        }
     }
 
     pub async fn jobs(&mut self, all: bool) -> Result<proto::JobPage, ClientError> {

@@ -6,13 +6,12 @@ use super::proto::{self, exited};
 use crate::engine::{Action, Refusal};
 use crate::model::{
     AttemptId, Cores, Exit, Gpu, Gpus, Interruption, Invalid, JobId, JobState, Memory, NodeSpec,
-    Request, SignalSpec, Span, Status, Time, invalid, quoted,
+    Request, SignalSpec, Span, Status, Time, Used, invalid, quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
 const MAX_LIST_MIB: usize = 1;
 const MAX_PATH_BYTES: usize = 4096;
-/// An agent's reason for a failure is cut to this many characters.
 const MAX_REASON_CHARS: usize = 1000;
 
 impl From<Invalid> for tonic::Status {
@@ -79,6 +78,7 @@ impl TryFrom<proto::Resources> for Request {
             constraint: asked.constraint.parse()?,
             prefer: asked.prefer.parse()?,
             pool_memory: !asked.local_memory_only,
+            shunned: Vec::new(),
         })
     }
 }
@@ -161,6 +161,7 @@ impl From<JobState> for proto::JobState {
             JobState::Cancelled => Self::Cancelled,
             JobState::Timeout => Self::Timeout,
             JobState::NodeFail => Self::NodeFail,
+            JobState::OutOfMemory => Self::OutOfMemory,
         }
     }
 }
@@ -210,6 +211,7 @@ pub fn exited(attempt: AttemptId, exit: Exit) -> proto::Exited {
     let interruption = match exit.interruption {
         Some(Interruption::TimeLimit) => proto::Interruption::TimeLimit,
         Some(Interruption::Stop) => proto::Interruption::Stop,
+        Some(Interruption::OutOfMemory) => proto::Interruption::OutOfMemory,
         None => proto::Interruption::Unspecified,
     };
     proto::Exited {
@@ -219,9 +221,13 @@ pub fn exited(attempt: AttemptId, exit: Exit) -> proto::Exited {
             Status::Signal(number) => exited::Status::Signal(number),
             Status::NotStarted(why) => exited::Status::NotStarted(why),
             Status::Lost(why) => exited::Status::Lost(why),
+            Status::Refused(why) => exited::Status::Refused(why),
+            Status::Unwelcome(why) => exited::Status::Unwelcome(why),
         }),
         interruption: interruption.into(),
         at_ms: exit.at.0,
+        used: exit.used.map(Into::into),
+        fault: exit.fault,
     }
 }
 
@@ -229,17 +235,60 @@ pub fn read_exited(exited: proto::Exited) -> (AttemptId, Exit) {
     let interruption = match exited.interruption() {
         proto::Interruption::TimeLimit => Some(Interruption::TimeLimit),
         proto::Interruption::Stop => Some(Interruption::Stop),
+        proto::Interruption::OutOfMemory => Some(Interruption::OutOfMemory),
         proto::Interruption::Unspecified => None,
     };
-    let short = |why: String| why.chars().take(MAX_REASON_CHARS).collect();
     let status = match exited.status {
         Some(exited::Status::Code(code)) => Status::Code(code),
         Some(exited::Status::Signal(number)) => Status::Signal(number),
         Some(exited::Status::NotStarted(why)) => Status::NotStarted(short(why)),
         Some(exited::Status::Lost(why)) => Status::Lost(short(why)),
+        Some(exited::Status::Refused(why)) => Status::Refused(short(why)),
+        Some(exited::Status::Unwelcome(why)) => Status::Unwelcome(short(why)),
         None => Status::Lost("its node did not say how it ended".into()),
     };
-    (exited.attempt.into(), Exit { status, interruption, at: Time(exited.at_ms) })
+    let (used, fault) = (exited.used.map(Into::into), exited.fault.map(short));
+    (exited.attempt.into(), Exit { status, interruption, at: Time(exited.at_ms), used, fault })
+}
+
+/// A reason that comes off the wire, cut to a length that is fit to store.
+pub fn short(why: String) -> String {
+    why.chars().take(MAX_REASON_CHARS).collect()
+}
+
+impl From<Used> for proto::Used {
+    fn from(used: Used) -> Self {
+        Self {
+            cpu_ms: used.cpu.0,
+            peak_memory_mib: used.peak_memory.0,
+            gpu_ms: used.gpu.map(|busy| busy.0),
+            peak_gpu_memory_mib: used.peak_gpu_memory.map(|peak| peak.0),
+        }
+    }
+}
+
+impl From<proto::Used> for Used {
+    fn from(used: proto::Used) -> Self {
+        Self {
+            cpu: Span(used.cpu_ms.max(0)),
+            peak_memory: Memory(used.peak_memory_mib),
+            gpu: used.gpu_ms.map(|busy| Span(busy.max(0))),
+            peak_gpu_memory: used.peak_gpu_memory_mib.map(Memory),
+        }
+    }
+}
+
+impl proto::CreateTokenReply {
+    /// What to run on a node that is to join.
+    pub fn command(&self) -> String {
+        format!("ttagent --controller {} --token {}", self.address, self.token)
+    }
+}
+
+impl From<proto::frame::Frame> for proto::Frame {
+    fn from(frame: proto::frame::Frame) -> Self {
+        Self { frame: Some(frame) }
+    }
 }
 
 impl TryFrom<proto::Inventory> for NodeSpec {

@@ -1,14 +1,22 @@
 //! gRPC: the generated messages, their conversions, who is calling, and the client.
 
+mod authority;
 mod client;
+mod connection;
 mod convert;
 mod identity;
 mod socket;
+mod tls;
+mod token;
 
-pub use client::{Client, ClientError};
-pub use convert::{MAX_SCRIPT_MIB, check_program, exited, read_exited};
-pub use identity::{caller, user_name};
-pub use socket::{Listener, dial, socket_path};
+pub use authority::{Authority, Fingerprint, StoredAuthority, new_key};
+pub use client::{Client, ClientError, Tunnel};
+pub use connection::{Connection, Peer, dial};
+pub use convert::{MAX_SCRIPT_MIB, check_program, exited, read_exited, short};
+pub use identity::{CALLER_HEADER, local_caller, named_caller, user_name};
+pub use socket::{Listener, socket_path};
+pub use tls::{Acceptor, Credentials, TlsError, connect_tls};
+pub use token::Token;
 
 /// No message is larger. A submission's own limits add up to less.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -1,15 +1,17 @@
-//! The controller's Unix socket, from both ends.
+//! The Unix socket on which a daemon meets its local users.
 
+use std::convert::Infallible;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use hyper_util::rt::TokioIo;
 use nix::unistd::Uid;
-use tokio::net::{UnixListener, UnixStream};
-use tonic::transport::{Channel, Endpoint};
+use tokio::net::UnixListener;
+use tokio::sync::mpsc::Sender;
 
+use super::Connection;
 use crate::config::{paths, shown};
 use crate::model::{Invalid, invalid};
 
@@ -23,20 +25,6 @@ pub fn socket_path(text: &str) -> Result<PathBuf, Invalid> {
         1..=MAX_PATH_BYTES => Ok(path.into()),
         _ => Err(invalid!("a socket's path has 1 to {MAX_PATH_BYTES} bytes: choose another")),
     }
-}
-
-/// A channel over one connection. It does not reconnect: its user decides what is safe to repeat.
-pub async fn dial(stream: UnixStream) -> io::Result<Channel> {
-    let mut stream = Some(stream);
-    let connector = tower::service_fn(move |_| {
-        std::future::ready(
-            stream.take().map(TokioIo::new).ok_or(io::Error::from(io::ErrorKind::NotConnected)),
-        )
-    });
-    Endpoint::from_static("http://ttccd")
-        .connect_with_connector(connector)
-        .await
-        .map_err(io::Error::other)
 }
 
 /// A bound socket, whose file goes when it does.
@@ -56,7 +44,7 @@ impl Listener {
             return Err(unusable(path, "something that is not a socket is there"));
         }
         match std::os::unix::net::UnixStream::connect(path) {
-            Ok(_) => Err(unusable(path, "another controller is listening there")),
+            Ok(_) => Err(unusable(path, "another daemon is listening there")),
             Err(why) if why.kind() != io::ErrorKind::ConnectionRefused => Err(unusable(path, why)),
             Err(_) => fs::remove_file(path).map_err(|why| unusable(path, why)),
         }
@@ -73,8 +61,17 @@ impl Listener {
         Ok(bound)
     }
 
-    pub async fn accept(&self) -> io::Result<UnixStream> {
-        self.listener.accept().await.map(|(stream, _)| stream)
+    /// Hands each connection to `serve`, for ever.
+    pub async fn run(&self, serve: &Sender<Connection>) -> Infallible {
+        loop {
+            match self.listener.accept().await.and_then(|(stream, _)| Connection::local(stream)) {
+                Ok(connection) => _ = serve.send(connection).await,
+                Err(why) => {
+                    tracing::warn!("cannot accept a connection: {why}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
     }
 }
 

@@ -3,11 +3,12 @@
 //! The board runs ahead of the nodes. A job that has been told to move or yield is already off its
 //! old leases here, while the engine still counts them as held.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::books::Books;
+use super::books::{Books, Vacant, WHOLE_CARD};
 use super::capacity::{Amounts, Capacity};
 use super::cluster::Cluster;
 use super::draft::{Draft, Memo, Plan};
@@ -18,7 +19,8 @@ use super::shape::{Shape, ShapeId, Shapes};
 use super::shortage;
 use super::tenants::{Tenant, TenantId, Tenants, Usage};
 use crate::model::{
-    Allocation, Job, JobId, Lease, NodeId, NodeSpec, QosId, Rank, Request, Settings, Span, Time,
+    Allocation, GpuShare, Job, JobId, Lease, NodeId, NodeSpec, QosId, Rank, Request, Settings,
+    Span, Time,
 };
 
 /// All that a policy knows of a job. Its true runtime is not here.
@@ -70,6 +72,8 @@ pub struct Board {
     /// The sum over the nodes that are not retired.
     pub(super) size: Amounts,
     pub(super) has_owners: bool,
+    /// Cards that are kept from jobs, as if leased to one that never ends.
+    pub(super) withheld: BTreeMap<NodeId, Lease>,
     /// How many jobs have been started.
     pub(super) starts: u64,
 }
@@ -86,6 +90,7 @@ impl Board {
             memo: Memo::default(),
             size: Amounts::default(),
             has_owners: false,
+            withheld: BTreeMap::new(),
             starts: 0,
             settings,
         }
@@ -120,6 +125,7 @@ impl Board {
         self.has_owners |= spec.owner.is_some();
         let node = self.cluster.define(spec, retired);
         self.size = self.size.zip(counted(&self.cluster, node), u64::saturating_add);
+        self.withheld.remove(&node);
         self.capacity.reset(&self.cluster, node);
         self.shapes.rematch(&self.cluster, &self.settings);
         self.memo.forget();
@@ -130,6 +136,45 @@ impl Board {
         self.cluster.set_open(node, open);
         self.capacity.reindex(&self.cluster, node);
         self.memo.forget();
+    }
+
+    /// Keeps those of `cards` that are idle from jobs, and frees any others that were being kept.
+    /// Returns whether that changes anything.
+    pub fn withhold(&mut self, node: NodeId, cards: &[u16]) -> bool {
+        let before = self.withheld.remove(&node);
+        self.capacity.give(&self.cluster, before.as_slice());
+        let (spec, free) = (&self.cluster.node(node).spec, &self.books().node(node).cards);
+        let idle = (0..)
+            .zip(&spec.gpus)
+            .zip(free)
+            .filter(|&((card, _), &free)| free == WHOLE_CARD && cards.contains(&card));
+        let gpus: Vec<_> = idle
+            .map(|((card, gpu), _)| GpuShare {
+                card,
+                thousandths: WHOLE_CARD,
+                kind: gpu.kind.clone(),
+            })
+            .collect();
+        let (cores, local_memory, pool_memory, devices) = Default::default();
+        let after = (!gpus.is_empty()).then_some(Lease {
+            node,
+            cores,
+            local_memory,
+            pool_memory,
+            gpus,
+            devices,
+        });
+        self.capacity.take(&self.cluster, after.as_slice());
+        let changed = before != after;
+        self.withheld.extend(after.map(|lease| (node, lease)));
+        if changed {
+            self.memo.forget();
+        }
+        changed
+    }
+
+    pub fn withheld(&self, node: NodeId) -> &[GpuShare] {
+        self.withheld.get(&node).map_or(&[], |lease| &lease.gpus)
     }
 
     /// Describes a job to the scheduler. Every entry made is given back through [`Self::dismiss`].
@@ -150,6 +195,7 @@ impl Board {
             length: Span::ZERO,
             deadline: job.submitted,
         };
+        *self.tenants.entered(entry.user) += 1;
         self.update(&mut entry, job);
         entry
     }
@@ -168,6 +214,12 @@ impl Board {
 
     pub fn dismiss(&mut self, entry: &Entry) {
         self.shapes.release(entry.shape);
+        *self.tenants.entered(entry.user) -= 1;
+    }
+
+    /// How many entries the job's user has.
+    pub fn entries_of_user(&mut self, entry: &Entry) -> u32 {
+        *self.tenants.entered(entry.user)
     }
 
     /// Why the job could not run even if every known node were up and idle.
@@ -184,6 +236,12 @@ impl Board {
             shape,
             self.capacity.nodes_with(&self.cluster, shape.least),
         )
+    }
+
+    /// Whether it would fit if the nodes that take work were idle.
+    pub fn fits_open_nodes(&self, entry: &Entry) -> bool {
+        let open = self.cluster.members().filter(|&node| self.cluster.node(node).open);
+        fits(&self.cluster, &Vacant(&self.cluster), self.shape(entry), open)
     }
 
     /// The limit of its user or account that keeps the job from starting.

@@ -25,6 +25,10 @@ pub fn explain(cluster: &Cluster, shape: &Shape, settings: &Settings) -> String 
                 file"
             .into();
     }
+    if !request.shunned.is_empty() {
+        return "the nodes that could hold it cannot run its user's jobs: ask an administrator"
+            .into();
+    }
     if let Some(cause) = unmatched_label(&classes, request) {
         return cause;
     }

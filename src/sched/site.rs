@@ -39,7 +39,9 @@ impl<'a> Site<'a> {
         free: &'a Free,
         filter: Filter<'a>,
     ) -> Option<Self> {
-        let fit = shape.fits[cluster.node(node).class].as_ref()?;
+        let fit = shape.fits[cluster.node(node).class]
+            .as_ref()
+            .filter(|_| !shape.request.shunned.contains(&node))?;
         Some(Self { shape, class: cluster.class_of(node), fit, free, filter })
     }
 

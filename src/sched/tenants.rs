@@ -48,6 +48,8 @@ impl Usage {
 struct Record {
     tenant: Tenant,
     limits: Limits,
+    /// Its unfinished jobs, of which an array's waiting tasks are one.
+    entered: u32,
     jobs: u32,
     gpus: Gpus,
     usage: Usage,
@@ -73,7 +75,14 @@ impl Tenants {
                 Tenant::Account(name) => settings.limits_of_account(name),
             };
             let (tenant, usage) = (tenant.clone(), Usage::default());
-            self.records.push(Record { tenant, limits, jobs: 0, gpus: Gpus::ZERO, usage });
+            self.records.push(Record {
+                tenant,
+                limits,
+                entered: 0,
+                jobs: 0,
+                gpus: Gpus::ZERO,
+                usage,
+            });
             TenantId(self.records.len() as u32 - 1)
         })
     }
@@ -104,6 +113,10 @@ impl Tenants {
                 format!("{who} holds {gpus} GPUs of its limit of {}", most.unwrap_or_default())
             }
         }
+    }
+
+    pub fn entered(&mut self, id: TenantId) -> &mut u32 {
+        &mut self.records[id.0 as usize].entered
     }
 
     pub fn count_in(&mut self, id: TenantId, gpus: Gpus) {

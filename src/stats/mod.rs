@@ -44,7 +44,7 @@ pub struct Summary {
     pub policy: String,
     /// Jobs replayed.
     pub jobs: u64,
-    /// Jobs that the cluster refused, nearly always because they could never fit.
+    /// Jobs that the cluster refused, as when they could never fit.
     pub rejected: u64,
     /// Rows of the trace that describe no job to replay.
     pub skipped: u64,

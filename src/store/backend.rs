@@ -19,10 +19,14 @@ pub trait Backend: Send {
 
     /// Applies all of the batch or none, and returns once it would survive a power cut.
     fn commit(&mut self, batch: Batch) -> Result<(), StoreError>;
+
+    fn free_bytes(&self) -> u64 {
+        u64::MAX
+    }
 }
 
 /// For a virtual cluster, which has nothing to keep.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct InMemory(BTreeMap<Vec<u8>, Vec<u8>>);
 
 impl Backend for InMemory {

@@ -1,7 +1,7 @@
 //! The sled backend, with what sled 0.34 needs in order to be durable.
 
 use std::fs::{self, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
 use std::time::Duration;
 
@@ -9,12 +9,18 @@ use super::StoreError;
 use super::backend::{Backend, Batch, Pair};
 
 const CACHE_BYTES: u64 = 16 << 20;
+/// Sorts before every table.
+const COMMITS: &[u8] = b"#";
 const OPEN_ATTEMPTS: u32 = 50;
 
 pub struct Sled {
     db: sled::Db,
     /// sled's log. Its `flush` only starts writeback, so we sync this file ourselves.
     log: File,
+    commits: u64,
+    /// A copy of that count, written once a commit is synced. sled takes damage to its log for a
+    /// write that was cut short, and drops all that follows without a word.
+    witness: File,
 }
 
 impl Sled {
@@ -28,6 +34,7 @@ impl Sled {
                 fs::remove_file(path)?;
             }
         }
+        let witnessed = fs::read(dir.join("commits")).unwrap_or_default();
         let config = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES);
         let mut attempts = 1..OPEN_ATTEMPTS;
         let db = loop {
@@ -44,7 +51,14 @@ impl Sled {
         let log = File::open(dir.join("db"))?;
         // Makes the directory entries, and sled's other files, durable once and for all.
         nix::unistd::syncfs(&log).map_err(std::io::Error::from)?;
-        Ok(Self { db, log })
+        let count = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_be_bytes);
+        let commits = db.get(COMMITS)?.map_or(0, |bytes| count(&bytes));
+        if let Some(missing @ 1..) = count(&witnessed).checked_sub(commits) {
+            return Err(StoreError::Truncated(missing));
+        }
+        let witness =
+            File::options().write(true).create(true).truncate(false).open(dir.join("commits"))?;
+        Ok(Self { db, log, commits, witness })
     }
 }
 
@@ -66,9 +80,17 @@ impl Backend for Sled {
                 None => writes.remove(key),
             }
         }
+        self.commits += 1;
+        writes.insert(COMMITS, &self.commits.to_be_bytes());
         self.db.apply_batch(writes)?;
         self.db.flush()?;
-        Ok(self.log.sync_data()?)
+        self.log.sync_data()?;
+        Ok(self.witness.write_all_at(&self.commits.to_be_bytes(), 0)?)
+    }
+
+    fn free_bytes(&self) -> u64 {
+        let disk = nix::sys::statvfs::fstatvfs(&self.log);
+        disk.map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()))
     }
 }
 

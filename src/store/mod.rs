@@ -1,6 +1,7 @@
 //! The controller's durable state. `docs/architecture.md` gives the format.
 
-mod backend;
+pub mod backend;
+mod backup;
 mod disk;
 mod lock;
 mod records;
@@ -16,20 +17,29 @@ use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
 
 use crate::engine::{Archive, Change, Counters, Snapshot};
-use crate::model::{Digest, Job, JobId, NodeId, NodeSpec, Time};
+use crate::model::{Digest, Job, JobId, Name, NodeId, NodeSpec, Time};
 use crate::sched::Tenant;
+pub use backup::restore;
 pub use lock::DirLock;
 use records::Records;
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 1;
 
+/// With less free than this, no job is accepted.
+pub const RESERVE_MIB: u64 = 32;
+
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("{0}; check the disk's free space and permissions, then start ttccd again")]
     Io(#[from] std::io::Error),
-    #[error("it is damaged ({0}); restore it from a backup, or move it aside to start empty")]
+    #[error("it is damaged ({0}); move it aside, and start empty or from a backup with --restore")]
     Damaged(String),
+    #[error(
+        "its last {0} commits are missing, so jobs may have been lost; move it aside and start from a \
+         backup with --restore, or delete store/commits to go on without them"
+    )]
+    Truncated(u64),
     #[error("it has format {0} and this ttccd reads up to format {FORMAT}: use a newer ttccd")]
     Newer(u32),
 }
@@ -41,13 +51,15 @@ enum Table {
     Active = b'a',
     Blob = b'b',
     History = b'h',
-    AgentIdentity = b'i',
+    Standing = b'i',
+    Member = b'k',
     Meta = b'm',
     Node = b'n',
     Usage = b's',
     Task = b't',
     Submission = b'u',
     Format = b'v',
+    Authority = b'x',
 }
 
 impl Table {
@@ -76,6 +88,25 @@ struct NodeRecord {
     retired: bool,
 }
 
+/// What the controller knows of a node beside its hardware.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    /// Which agent state directory the node's attempts were sent to.
+    pub agent: Option<String>,
+    pub boot: String,
+    /// Why it takes no new work.
+    pub drained: Option<String>,
+}
+
+/// A node that has joined over TLS.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub node: Name,
+    pub key: Digest,
+    /// If its agent is not root, the one user that it may speak for.
+    pub only_user: Option<Name>,
+}
+
 /// Reads and writes report no errors. The first one is kept and fails the next [`Self::commit`],
 /// which the controller makes before it answers anyone: no answer rests on a failed read.
 pub struct Store {
@@ -93,7 +124,7 @@ impl Store {
         Self::over(Box::<backend::InMemory>::default())
     }
 
-    fn over(backend: Box<dyn backend::Backend>) -> Result<Self, StoreError> {
+    pub fn over(backend: Box<dyn backend::Backend>) -> Result<Self, StoreError> {
         let mut store = Self { records: Records::new(backend), fault: OnceCell::new() };
         match store.get(&Table::Format.key([])) {
             Some(format) if format > FORMAT => return Err(StoreError::Newer(format)),
@@ -184,13 +215,42 @@ impl Store {
         self.put(Table::Submission.key(token), &job);
     }
 
-    /// Which agent state directory the node's attempts were sent to.
-    pub fn agent_identity(&self, node: NodeId) -> Option<String> {
-        self.get(&Table::AgentIdentity.key(node.0.to_be_bytes()))
+    pub fn standing(&self, node: NodeId) -> Standing {
+        self.get(&Table::Standing.key(node.0.to_be_bytes())).unwrap_or_default()
     }
 
-    pub fn put_agent_identity(&mut self, node: NodeId, identity: &str) {
-        self.put(Table::AgentIdentity.key(node.0.to_be_bytes()), &identity);
+    pub fn put_standing(&mut self, node: NodeId, standing: &Standing) {
+        self.put(Table::Standing.key(node.0.to_be_bytes()), standing);
+    }
+
+    pub fn members(&self) -> Vec<Member> {
+        self.scan(&Table::Member.key([]), usize::MAX)
+    }
+
+    pub fn put_member(&mut self, member: &Member) {
+        self.put(Table::Member.key(&*member.node), member);
+    }
+
+    pub fn remove_member(&mut self, node: &Name) {
+        let deleted = self.records.delete(&Table::Member.key(&**node));
+        self.note(deleted);
+    }
+
+    /// The certificate authority's key and certificate.
+    pub fn authority<T: DeserializeOwned>(&self) -> Option<T> {
+        self.get(&Table::Authority.key([]))
+    }
+
+    /// Commits at once, since tokens may be printed before the controller has made any commit.
+    pub fn put_authority(&mut self, authority: &impl Serialize) -> Result<(), StoreError> {
+        self.put(Table::Authority.key([]), authority);
+        self.check()?;
+        self.records.commit()
+    }
+
+    /// Whether there is so little disk left that it must be kept for the jobs that exist.
+    pub fn is_nearly_full(&self) -> bool {
+        self.records.backend().free_bytes() < RESERVE_MIB << 20
     }
 
     fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Option<T> {

@@ -30,6 +30,10 @@ impl Records {
         Self { backend, pending: Batch::new() }
     }
 
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.backend
+    }
+
     fn raw(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         self.pending.get(key).cloned().map_or_else(|| self.backend.get(key), Ok)
     }

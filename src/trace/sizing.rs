@@ -9,6 +9,8 @@ use crate::model::{
 
 /// Bede's machine.
 const MACHINE_CORES: Cores = Cores(192_000);
+/// Each takes a pass over the trace.
+const MAX_SIZED_TYPES: usize = 64;
 
 /// The nodes, and a sentence that says how they were chosen.
 ///
@@ -35,7 +37,7 @@ pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, St
         0 => 0,
         most => demand(trace, amount, 100.0).div_ceil(machines).max(most),
     };
-    let gpus = cards(&requests, per_machine(&|request| request.gpus.cards()));
+    let gpus = cards(&requests, &per_machine);
     if machines > MAX_NODES as u64 || gpus.values().sum::<u64>() > Gpus::MAX.cards() {
         return Err(invalid!(
             "this trace would need a larger cluster than ttccd supports: describe one with --config"
@@ -78,8 +80,16 @@ pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, St
     Ok(((1..=machines).map(node).collect(), words))
 }
 
-/// Spreads at least `total` cards over the types that the trace names.
-fn cards(requests: &[&Request], total: u64) -> BTreeMap<Label, u64> {
+/// Each type that jobs require covers their peak, and the peak of all is spread over the types that
+/// the trace names.
+fn cards(
+    requests: &[&Request],
+    per_machine: &impl Fn(&dyn Fn(&Request) -> u64) -> u64,
+) -> BTreeMap<Label, u64> {
+    fn required(request: &Request) -> Option<&Label> {
+        request.gpu_type.iter().chain(request.constraint.labels()).next()
+    }
+    let total = per_machine(&|request| request.gpus.cards());
     let mut kinds = BTreeMap::new();
     let with_gpus = || requests.iter().filter(|request| request.gpus > Gpus::ZERO);
     for request in with_gpus() {
@@ -90,6 +100,11 @@ fn cards(requests: &[&Request], total: u64) -> BTreeMap<Label, u64> {
             let count = kinds.entry(label.clone()).or_insert(0);
             *count = request.gpus.cards().max(*count);
         }
+    }
+    for (kind, count) in kinds.iter_mut().take(MAX_SIZED_TYPES) {
+        let cards =
+            |request: &Request| request.gpus.cards() * u64::from(required(request) == Some(kind));
+        *count = per_machine(&cards).max(*count);
     }
     if kinds.is_empty() && total > 0 {
         kinds.insert(Label::literal("gpu"), 0);

@@ -107,6 +107,13 @@ fn a_sized_cluster_holds_the_largest_job() {
     assert!(Gpus::whole(node.gpus.len() as u64) >= Gpus::whole(16));
 }
 
+#[test]
+fn a_sized_cluster_covers_the_peak_of_each_type_that_is_required() {
+    let trace =
+        read("submit,runtime,gpus\n0,9,a100:1\n0,9,a100:1\n0,9,a100:1\n0,9,t4:1\n").unwrap();
+    assert!(size_cluster(&trace, 85.0).unwrap().1.contains("a100:3+t4:2"));
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded(2000))]
 

@@ -1,18 +1,11 @@
-//! Agents in processes of their own, and jobs of other users.
-
-use std::fs::{Permissions, set_permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::process::CommandExt;
+//! Agents in processes of their own, on the controller's machine.
 
 use nix::sys::signal::Signal::SIGKILL;
-use nix::unistd::{User, geteuid};
 
-use crate::harness::{Daemon, Lab, ONE_GPU, TTAGENT, TTCTL, run, until};
+use crate::harness::{Daemon, Lab, ONE_GPU, until};
 
 fn start_agent(lab: &Lab) -> Daemon {
-    let mut command = lab.command(TTAGENT);
-    command.args(["--name", "n1", "--state-dir", "agent", "--controller"]);
-    lab.spawn(command.arg(lab.path("ttccd.sock")))
+    lab.spawn(&mut lab.ttagent("n1"))
 }
 
 #[test]
@@ -64,29 +57,15 @@ fn simulate_gives_each_of_many_nodes_an_agent() {
 }
 
 #[test]
-#[ignore = "needs root"]
-fn as_root_a_job_runs_as_its_submitter_who_controls_no_other() {
-    assert!(geteuid().is_root(), "run this test as root");
-    let (lab, nobody) = (Lab::simulate(ONE_GPU), User::from_name("nobody").unwrap().unwrap());
-    set_permissions(lab.path("."), Permissions::from_mode(0o1777)).unwrap();
-    // The build directory may be closed to other users.
-    std::fs::copy(TTCTL, lab.path("ttctl")).unwrap();
-    let theirs = |arguments: &str| {
-        let mut command = lab.command(lab.path("ttctl").to_str().unwrap());
-        run(command.uid(nobody.uid.as_raw()).gid(nobody.gid.as_raw()).args(arguments.split(' ')))
-    };
-
-    theirs("submit -- id -u").ok();
-    assert_eq!(lab.reach("1", "COMPLETED")["user"], "nobody");
-    assert_eq!(lab.output("1"), format!("{}\n", nobody.uid));
-    assert_eq!(lab.path("ttcc-1.out").metadata().unwrap().uid(), nobody.uid.as_raw());
-
-    lab.write("roots", "untouched");
-    theirs("submit --output roots -- true").ok();
-    lab.reach("2", "FAILED");
-    assert_eq!(lab.read("roots"), "untouched");
-
-    lab.sh("--hold", "true");
-    theirs("cancel 3").fails(1, &["belongs to root"]);
-    theirs("submit --qos gold -- true").fails(1, &["may not use QoS gold"]);
+fn an_agent_that_has_lost_its_records_is_drained_since_its_jobs_may_live_on() {
+    let lab = Lab::with(ONE_GPU, &["--no-agent"]);
+    let (agent, id) = (start_agent(&lab), lab.gated("", "go"));
+    lab.says(&id, "start");
+    agent.stop(SIGKILL);
+    lab.node_reaches("n1", "DOWN");
+    let _agent = lab.spawn(lab.ttagent("n1").args(["--state-dir", "elsewhere"]));
+    lab.reach(&id, "NODE_FAIL");
+    assert!(
+        lab.node_reaches("n1", "DRAINED")["reason"].as_str().unwrap().contains("state directory")
+    );
 }

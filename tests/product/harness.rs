@@ -69,7 +69,7 @@ pub struct Ran {
 pub fn run(command: &mut Command) -> Ran {
     let mut files = [(); 2].map(|()| tempfile::tempfile().unwrap());
     command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap());
-    let (mut child, start) = (Daemon(command.spawn().unwrap()), Instant::now());
+    let (mut child, start) = (Daemon::start(command), Instant::now());
     let status = loop {
         if let Some(status) = child.0.try_wait().unwrap() {
             break status;
@@ -111,11 +111,23 @@ impl Ran {
 pub struct Daemon(Child);
 
 impl Daemon {
-    /// Sends `how`, and returns its exit code once it has gone.
-    pub fn stop(mut self, how: Signal) -> Option<i32> {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.spawn().unwrap())
+    }
+
+    pub fn signal(&self, how: Signal) {
         signal(self.0.id() as i32, how);
+    }
+
+    /// Returns its exit code once it has gone.
+    pub fn wait(mut self) -> Option<i32> {
         until("the daemon exits", || self.0.try_wait().unwrap().is_some());
         self.0.wait().unwrap().code()
+    }
+
+    pub fn stop(self, how: Signal) -> Option<i32> {
+        self.signal(how);
+        self.wait()
     }
 }
 
@@ -134,6 +146,8 @@ pub fn read_rows(bytes: impl Read) -> Vec<BTreeMap<String, String>> {
 pub struct Lab {
     controller: Option<Daemon>,
     arguments: Vec<String>,
+    /// What agents dial.
+    address: String,
     dir: TempDir,
 }
 
@@ -142,7 +156,8 @@ impl Lab {
     pub fn empty() -> Self {
         // A socket's path must be short, which one under $TMPDIR may not be.
         let dir = tempfile::Builder::new().prefix("ttcc-test").tempdir_in("/tmp").unwrap();
-        Self { controller: None, arguments: Vec::new(), dir }
+        let address = dir.path().join("ttccd.sock").to_str().unwrap().into();
+        Self { controller: None, arguments: Vec::new(), address, dir }
     }
 
     /// A controller with an agent for each node of `config`.
@@ -157,6 +172,49 @@ impl Lab {
         lab
     }
 
+    /// A controller with no agents, on a port of its own that it keeps when restarted.
+    pub fn listening(config: &str) -> Self {
+        let mut lab = Self::with(config, &["--no-agent", "--listen", "127.0.0.1:0"]);
+        lab.address = lab.read("stdout").split(' ').nth(2).unwrap().into();
+        *lab.arguments.last_mut().unwrap() = lab.address.clone();
+        lab
+    }
+
+    pub fn token(&self, ttl: &str) -> String {
+        self.ctl(&["token", "--json", "--ttl", ttl]).json()["token"].as_str().unwrap().into()
+    }
+
+    /// Its state is in the directory `name`. Later options override these.
+    pub fn ttagent(&self, name: &str) -> Command {
+        let mut command = self.command(TTAGENT);
+        command.args(["--controller", &self.address, "--name", name, "--state-dir", name]);
+        command
+    }
+
+    pub fn join(&self, name: &str, more: &[&str]) -> Daemon {
+        self.spawn(self.ttagent(name).args(["--token", &self.token("1h")]).args(more))
+    }
+
+    /// Waits for the node to be in `state`, and returns it.
+    #[track_caller]
+    pub fn node_reaches(&self, name: &str, state: &str) -> Value {
+        let mut found = None;
+        until(&format!("node {name} is {state}"), || {
+            let is_it = |node: &&Value| node["name"] == name && node["state"] == state;
+            found = self.nodes().as_array().unwrap().iter().find(is_it).cloned();
+            found.is_some()
+        });
+        found.unwrap()
+    }
+
+    /// Writes an executable shell script, and returns its path.
+    pub fn program(&self, name: &str, body: &str) -> String {
+        // By another process: a file that we held open for writing during a fork could not be run.
+        let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0"; chmod +x "$0""#;
+        run(self.command("sh").args(["-c", write, name, body])).ok();
+        self.path(name).to_str().unwrap().into()
+    }
+
     pub fn launch(&mut self, arguments: &[&str]) {
         self.arguments = arguments.iter().map(|&word| word.into()).collect();
         self.start();
@@ -169,7 +227,7 @@ impl Lab {
         let has_agents = !self.arguments.iter().any(|word| word == "--no-agent");
         until("the controller is up", || {
             let nodes = self.ctl(&["nodes", "--json"]);
-            let all_up = |out: &str| out.contains("\"UP\"") && !out.contains("\"DOWN\"");
+            let all_up = |out: &str| out.contains("state") && !out.contains("\"DOWN\"");
             nodes.code == Some(0) && (!has_agents || all_up(&nodes.out))
         });
     }
@@ -195,7 +253,7 @@ impl Lab {
     pub fn spawn(&self, command: &mut Command) -> Daemon {
         let append = |name| File::options().create(true).append(true).open(self.path(name));
         command.stdout(append("stdout").unwrap()).stderr(append("log").unwrap());
-        Daemon(command.spawn().unwrap())
+        Daemon::start(command)
     }
 
     pub fn replay(&self, arguments: &[&str]) -> Ran {

@@ -14,6 +14,7 @@ pub enum Rung {
 }
 
 pub struct Ladder {
+    limit: Option<Span>,
     /// Absent for a job that asked for no warning.
     lead: Option<Span>,
     kill_wait: Span,
@@ -32,20 +33,38 @@ fn no_later_than(time: &mut Option<Span>, latest: Span) {
 
 impl Ladder {
     pub fn new(limit: Option<Span>, lead: Option<Span>, kill_wait: Span) -> Self {
-        // A signal at the very start would kill the job before it could set a handler.
-        let warn = |(limit, lead): (Span, Span)| {
-            if lead < limit { limit - lead } else { limit.scaled(0.5) }
-        };
-        Self {
+        let mut ladder = Self {
+            limit: None,
             lead,
             kill_wait,
-            warn_at: limit.zip(lead).map(warn),
-            terminate_at: limit,
+            warn_at: None,
+            terminate_at: None,
             kill_at: None,
             in_grace: false,
             main_ended: false,
             interruption: None,
+        };
+        ladder.retime(Span::ZERO, limit);
+        ladder
+    }
+
+    /// It is too late once the job is being ended.
+    pub fn retime(&mut self, now: Span, limit: Option<Span>) {
+        if limit == self.limit || self.interruption.is_some() || self.main_ended {
+            return;
         }
+        // A signal at the very start would kill the job before it could set a handler.
+        let warn = |(limit, lead): (Span, Span)| {
+            if lead < limit { limit - lead } else { limit.scaled(0.5) }
+        };
+        let warned = self.limit.is_some() && self.warn_at.is_none();
+        self.warn_at = limit.zip(self.lead).map(warn).filter(|&at| at > now || !warned);
+        (self.limit, self.terminate_at) = (limit, limit);
+    }
+
+    pub fn run_out_of_memory(&mut self, now: Span) {
+        self.interrupt(Interruption::OutOfMemory);
+        no_later_than(&mut self.kill_at, now);
     }
 
     /// Why the main process was signalled, if it was.

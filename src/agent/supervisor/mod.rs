@@ -1,55 +1,81 @@
-//! The supervisor: one process for each attempt, which needs neither daemon. It runs the job,
-//! keeps its time limit, ends every descendant, and leaves the exit status on disk.
+//! The supervisor: one process for each attempt, which needs neither daemon. It fences the job, runs
+//! it between its hooks, ends every descendant, and leaves the exit status on disk.
 
 mod child;
-mod fork;
 mod ladder;
+mod meter;
+mod scratch;
+mod watch;
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::AsFd;
-use std::path::PathBuf;
-use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::io;
+use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::prctl;
-use nix::sys::signal::{SigSet, Signal, kill};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{Pid, getpid, setsid};
+use nix::unistd::setsid;
 
+use super::fence::cgroup::Cgroup;
 use super::spool::AttemptDir;
-use super::{now, processes};
-use crate::model::{Exit, Interruption, Span, Status};
+use super::user::Identity;
+use super::{entrance, hook, now, sys};
+use crate::model::{Exit, Span, Status};
 use crate::rpc::proto::{Launch, Manner};
-use child::Child;
-pub use child::remove_scratch;
-use ladder::{Ladder, Rung};
+use child::Job;
+pub use scratch::Scratch;
+use watch::Watch;
 
 /// A daemon run under this name is a supervisor. `pkill ttccd` does not match it.
 pub const NAME: &str = "ttcc-supervisor";
 
-/// Supervises an attempt, if that is what this process was started for. Call it before any thread
-/// exists.
-pub fn run_if_asked() -> Option<ExitCode> {
-    let mut arguments = std::env::args_os();
-    let dir = arguments.next().filter(|name| name == NAME).and(arguments.next())?;
-    Some(if run(&AttemptDir(PathBuf::from(dir))).is_ok() {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+/// What hooks are told of a job. Its user can set none of these.
+const FOR_HOOKS: [&str; 6] = [
+    "TTCC_JOB_ID",
+    "TTCC_NODE",
+    "TTCC_GPUS",
+    "TTCC_DEVICES",
+    "TTCC_RESTART_COUNT",
+    "CUDA_VISIBLE_DEVICES",
+];
+
+/// What an agent tells a supervisor. On the pipe it is a byte and a number.
+#[derive(Clone, Copy)]
+pub enum Order {
+    Stop(Manner),
+    Retime(Option<Span>),
 }
 
-fn run(dir: &AttemptDir) -> io::Result<()> {
+impl Order {
+    const BYTES: usize = 9;
+
+    pub fn encode(self) -> Vec<u8> {
+        let (kind, number) = match self {
+            Self::Stop(manner) => (b's', manner as i64),
+            Self::Retime(limit) => (b't', limit.map_or(-1, |limit| limit.0)),
+        };
+        [&[kind][..], &number.to_be_bytes()].concat()
+    }
+
+    /// Absent for an order from a newer agent.
+    fn decode([kind, number @ ..]: [u8; Self::BYTES]) -> Option<Self> {
+        match (kind, i64::from_be_bytes(number)) {
+            (b's', manner) => {
+                Some(Self::Stop(Manner::try_from(manner as i32).unwrap_or(Manner::Terminate)))
+            }
+            (b't', limit) => Some(Self::Retime((limit >= 0).then_some(Span(limit)))),
+            _ => None,
+        }
+    }
+}
+
+/// The supervisor's own `main`. No thread may exist yet.
+pub fn run(dir: &AttemptDir) -> io::Result<()> {
+    sys::disinherit()?;
+    setsid()?;
+    prctl::set_name(c"ttcc-supervisor")?;
     let launch = dir.launch()?;
-    let (status, interruption) = match Watch::begin(dir, &launch) {
-        Ok(watch) => watch.until_all_are_gone()?,
-        Err(why) => (Status::NotStarted(why.to_string()), None),
+    let exit = match Identity::of(&launch.user) {
+        Ok(user) => attempt(dir, &launch, user)?,
+        Err(why) => Exit::new(Status::Unwelcome(why.to_string()), None, now()),
     };
-    let exit = Exit { status, interruption, at: now() };
     // Nobody else knows how the job ended, so wait out a full disk.
     while dir.write_exit(launch.attempt.into(), exit.clone()).is_err() && dir.0.exists() {
         std::thread::sleep(Duration::from_secs(1));
@@ -57,135 +83,42 @@ fn run(dir: &AttemptDir) -> io::Result<()> {
     Ok(())
 }
 
-struct Watch {
-    child: Child,
-    began: Instant,
-    ladder: Ladder,
-    signals: SignalFd,
-    orders: File,
-    warning: Option<Signal>,
-    warn_script_only: bool,
-    /// How the main process ended, once it has.
-    status: Option<Status>,
-    /// Whether this process was told to terminate while the job ran.
-    shutting_down: bool,
+fn attempt(dir: &AttemptDir, launch: &Launch, user: Identity) -> io::Result<Exit> {
+    let refused = |why: String| Exit::new(Status::Refused(why), None, now());
+    let prepare = || -> io::Result<_> {
+        let scratch = Scratch::create(launch.script.as_deref(), &user)?;
+        dir.mark_started(&scratch.0)?;
+        Ok((scratch, entrance::open(dir)?))
+    };
+    let (scratch, entrance) = match prepare() {
+        Ok(prepared) => prepared,
+        Err(why) => {
+            return Ok(refused(format!("cannot write to its /tmp or state directory: {why}")));
+        }
+    };
+    if let Err(why) = run_hook("prolog", launch.prolog.as_deref(), launch) {
+        return Ok(Exit { fault: Some(why.clone()), ..refused(why) });
+    }
+    let cgroup = Cgroup::of(launch);
+    let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
+        Ok(()) => Watch::begin(Job { launch, user, scratch }, entrance)?.until_all_are_gone()?,
+        Err(why) => refused(format!("cannot make a cgroup: {why}")),
+    };
+    while cgroup.as_ref().is_some_and(Cgroup::clear) {
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(Exit { fault: run_hook("epilog", launch.epilog.as_deref(), launch).err(), ..exit })
 }
 
-impl Watch {
-    fn begin(dir: &AttemptDir, launch: &Launch) -> io::Result<Self> {
-        let watched =
-            SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
-        watched.thread_block()?;
-        fork::disinherit()?;
-        setsid()?;
-        prctl::set_name(c"ttcc-supervisor")?;
-        // Orphans come to us and not to init, so no descendant can slip away.
-        prctl::set_child_subreaper(true)?;
-        let warning = launch.warning_signal.and_then(|number| Signal::try_from(number).ok());
-        Ok(Self {
-            signals: SignalFd::with_flags(
-                &watched,
-                SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
-            )?,
-            orders: io::stdin().as_fd().try_clone_to_owned()?.into(),
-            ladder: Ladder::new(
-                launch.time_limit_ms.map(Span),
-                warning.map(|_| Span(launch.warning_lead_ms)),
-                Span(launch.kill_wait_ms),
-            ),
-            warning,
-            warn_script_only: launch.warn_script_only,
-            status: None,
-            shutting_down: false,
-            child: Child::spawn(dir, launch)?,
-            began: Instant::now(),
-        })
-    }
-
-    fn elapsed(&self) -> Span {
-        self.began.elapsed().into()
-    }
-
-    fn until_all_are_gone(mut self) -> io::Result<(Status, Option<Interruption>)> {
-        while self.reap() {
-            while let Some(rung) = self.ladder.take_due(self.elapsed()) {
-                self.signal(rung);
-            }
-            self.wait()?;
-        }
-        let status = match self.child.failure() {
-            Some(why) => Status::NotStarted(why),
-            None if self.shutting_down => {
-                Status::Lost("its supervisor was terminated, as when a node shuts down".into())
-            }
-            None => {
-                self.status.unwrap_or_else(|| Status::Lost("its exit status went missing".into()))
-            }
-        };
-        Ok((status, self.ladder.interruption()))
-    }
-
-    /// Collects the processes that have ended. Returns whether any are left.
-    fn reap(&mut self) -> bool {
-        loop {
-            let (pid, status) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-                Ok(WaitStatus::Exited(pid, code)) => (pid, Status::Code(code)),
-                Ok(WaitStatus::Signaled(pid, signal, _)) => (pid, Status::Signal(signal as i32)),
-                // nix reaps a process that a real-time signal ended, and then cannot name it.
-                Err(Errno::EINVAL) if kill(self.child.pid, None).is_err() => {
-                    (self.child.pid, Status::Signal(nix::libc::SIGRTMIN()))
-                }
-                Err(Errno::EINVAL | Errno::EINTR) => continue,
-                Ok(_) => return true,
-                Err(_) => return false,
-            };
-            if pid == self.child.pid && self.status.is_none() {
-                self.status = Some(status);
-                self.ladder.main_ended(self.elapsed());
-            }
-        }
-    }
-
-    fn signal(&self, rung: Rung) {
-        let signals = match rung {
-            Rung::Warn => self.warning.as_slice(),
-            // A stopped process acts on TERM only once it runs again.
-            Rung::Terminate => &[Signal::SIGTERM, Signal::SIGCONT],
-            Rung::Kill => &[Signal::SIGKILL],
-        };
-        let targets: Vec<Pid> = match rung {
-            Rung::Warn if self.warn_script_only => {
-                self.status.is_none().then_some(self.child.pid).into_iter().collect()
-            }
-            _ => processes::descendants(&[getpid()]),
-        };
-        for &signal in signals {
-            targets.iter().for_each(|&pid| _ = kill(pid, signal));
-        }
-    }
-
-    /// Sleeps until a process ends, an order comes, or the next signal is due.
-    fn wait(&mut self) -> io::Result<()> {
-        let timeout = self.ladder.next_due().map_or(PollTimeout::NONE, |due| {
-            PollTimeout::try_from(Duration::from(due - self.elapsed())).unwrap_or(PollTimeout::MAX)
-        });
-        let mut sources = [self.orders.as_fd(), self.signals.as_fd()]
-            .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        match poll(&mut sources, timeout) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(why) => return Err(why.into()),
-        }
-        let mut order = [0];
-        if sources[0].any() == Some(true) && self.orders.read(&mut order)? == 1 {
-            let manner = Manner::try_from(i32::from(order[0])).unwrap_or(Manner::Terminate);
-            self.ladder.stop(self.elapsed(), manner);
-        }
-        while let Some(signal) = self.signals.read_signal()? {
-            if signal.ssi_signo == Signal::SIGTERM as u32 {
-                self.shutting_down |= self.status.is_none();
-                self.ladder.stop(self.elapsed(), Manner::Terminate);
-            }
-        }
-        Ok(())
-    }
+pub(super) fn run_hook(kind: &str, path: Option<&str>, launch: &Launch) -> Result<(), String> {
+    let Some(path) = path else { return Ok(()) };
+    let value = |name: &'static str| {
+        let mut all = launch.environment.iter().rev();
+        let value =
+            all.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        Some((name, String::from_utf8_lossy(value).into()))
+    };
+    let variables =
+        FOR_HOOKS.into_iter().filter_map(value).chain([("TTCC_JOB_USER", launch.user.clone())]);
+    hook::run(kind, path, variables.collect(), Span(launch.hook_timeout_ms))
 }

@@ -5,7 +5,7 @@ use proptest::sample::{Index, select};
 
 use super::strategies::{job, node, nodes, settings};
 use super::{Rig, admin};
-use crate::engine::{Action, Archive, Submission};
+use crate::engine::{Action, Archive, Submission, Update};
 use crate::model::{JobId, JobSpec, NodeId, NodeSpec, Span, Status};
 use crate::sched::PolicyKind;
 
@@ -18,13 +18,23 @@ enum Event {
     SetUp(Index, bool),
     Redeclare(Index, NodeSpec),
     Restart,
+    Update(Index, i64, bool),
+    FailNode(Index),
+    Withhold(Index, u16),
 }
 
 fn event() -> impl Strategy<Value = Event> {
     let array = prop::option::weighted(0.2, select(&["0-2", "1-4%2"][..]));
     let kinds = &["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"][..];
     let dependency = prop::option::weighted(0.2, (select(kinds), any::<Index>()));
-    let statuses = vec![Status::Code(0), Status::Code(0), Status::Code(1), Status::Lost("".into())];
+    let statuses = vec![
+        Status::Code(0),
+        Status::Code(0),
+        Status::Code(1),
+        Status::Lost("".into()),
+        Status::Refused("".into()),
+        Status::Unwelcome("".into()),
+    ];
     let actions = &[Action::Cancel, Action::Hold, Action::Release, Action::Requeue][..];
     prop_oneof![
         10 => (job(0.7), array, dependency).prop_map(|(a, b, c)| Event::Submit(a, b, c)),
@@ -34,6 +44,9 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (any::<Index>(), any::<bool>()).prop_map(|(a, b)| Event::SetUp(a, b)),
         1 => (any::<Index>(), node()).prop_map(|(a, b)| Event::Redeclare(a, b)),
         1 => Just(Event::Restart),
+        2 => (any::<Index>(), 1..90i64, any::<bool>()).prop_map(|(a, b, c)| Event::Update(a, b, c)),
+        1 => any::<Index>().prop_map(Event::FailNode),
+        1 => (any::<Index>(), 0..4u16).prop_map(|(a, b)| Event::Withhold(a, b)),
     ]
 }
 
@@ -66,6 +79,19 @@ impl Rig {
                 self.engine.declare_node(NodeSpec { name, ..spec });
             }
             Event::Restart => self.restart(),
+            Event::Update(at, minutes, demote) => {
+                let qos = demote.then(|| "bronze".parse().unwrap());
+                let update = Update { limit: Some(Some(Span::minutes(minutes))), qos };
+                _ = self.engine.update(&admin("root"), job(at).into(), &update, &self.store);
+            }
+            Event::FailNode(at) => {
+                self.step();
+                let lost =
+                    self.engine.jobs_on(node(at)).filter(|job| job.head_node() == Some(node(at)));
+                lost.for_each(|job| _ = self.running.remove(&job.attempt()));
+                self.engine.fail_node(node(at), "failed");
+            }
+            Event::Withhold(at, card) => self.engine.withhold(node(at), &[card]),
         }
     }
 

@@ -59,7 +59,7 @@ impl Rig {
                 Effect::Stop { attempt, .. } => {
                     self.running.entry(attempt).and_modify(|(_, stopped)| *stopped = true);
                 }
-                Effect::Traded(_) => {}
+                Effect::Retime { .. } | Effect::Traded(_) => {}
             }
         }
     }
@@ -67,7 +67,7 @@ impl Rig {
     fn exit(&mut self, attempt: AttemptId, status: Status) {
         let (_, stopped) = self.running.remove(&attempt).unwrap();
         let interruption = stopped.then_some(Interruption::Stop);
-        self.engine.exited(attempt, Exit { status, interruption, at: self.engine.now() });
+        self.engine.exited(attempt, Exit::new(status, interruption, self.engine.now()));
     }
 
     /// Runs until `end`. Each attempt stops at once when told, and otherwise takes its whole limit.
@@ -100,6 +100,7 @@ impl Rig {
 
     fn all_up(&mut self) {
         for node in self.engine.cluster().members().collect::<Vec<_>>() {
+            self.engine.withhold(node, &[]);
             self.engine.set_up(node, true);
         }
     }

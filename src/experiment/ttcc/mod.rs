@@ -103,7 +103,7 @@ impl Study {
     }
 
     fn ablation_seeds(&self) -> Seeds {
-        let count = if self.only.is_empty() { self.seeds.count.div_ceil(20) } else { 0 };
+        let count = if self.only.is_empty() { self.seeds.count.div_ceil(20).max(2) } else { 0 };
         Seeds { count, ..self.seeds }
     }
 

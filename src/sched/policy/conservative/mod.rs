@@ -109,6 +109,9 @@ impl Conservative {
             };
             self.profile.take(&held(draft, &holder.allocation), now, now, end);
         }
+        for lease in board.withheld.values() {
+            self.profile.take(&[Demand::held(&board.cluster, lease)], now, now, now + Span::MAX);
+        }
         self.by_start.clear();
         let planned = std::mem::take(&mut self.planned);
         let stands = |old: &Planned| {

@@ -1,0 +1,160 @@
+//! cgroup v2: the agent's own subtree, and one cgroup in it for each attempt.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::unistd::Uid;
+
+use crate::model::{Memory, Span};
+use crate::rpc::proto::Launch;
+
+const MOUNT: &str = "/sys/fs/cgroup";
+/// Where the daemon and its supervisors live, since a cgroup with children can have no processes.
+const LEAF: &str = "ttcc-agent";
+const CONTROLLERS: [&str; 4] = ["cpuset", "cpu", "memory", "pids"];
+const PERIOD_MICROS: u64 = 100_000;
+
+/// The cgroup that is ours to divide.
+pub struct Home {
+    dir: PathBuf,
+    controllers: Vec<&'static str>,
+}
+
+/// This process's cgroup, if the machine has only cgroup v2.
+pub fn own() -> Option<PathBuf> {
+    let listed = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let dir = Path::new(MOUNT).join(listed.lines().find_map(|line| line.strip_prefix("0::/"))?);
+    dir.join("cgroup.controllers").exists().then_some(dir)
+}
+
+impl Home {
+    /// The error says why no cgroup is ours.
+    pub fn claim() -> Result<Self, String> {
+        let own = own().ok_or("this machine does not use cgroup v2")?;
+        let systemd = Path::new("/run/systemd/system").exists();
+        let marked = |name| rustix::fs::getxattr(&own, name, &mut [0u8; 8]).is_ok();
+        let delegated = !systemd
+            || !Uid::effective().is_root()
+            || ["trusted.delegate", "user.delegate"].into_iter().any(marked);
+        let alone = || {
+            fs::read_to_string(own.join("cgroup.procs")).is_ok_and(|all| all.lines().count() == 1)
+        };
+        let unusable = |why| format!("its cgroup {} cannot be divided ({why})", own.display());
+        let dir = if own.ends_with(LEAF) {
+            own.with_file_name("")
+        } else if !systemd && !own.join("cgroup.type").exists() {
+            // The root of a machine with no manager: there is nobody to delegate a part.
+            fs::create_dir_all(own.join("ttcc")).map_err(unusable)?;
+            own.join("ttcc")
+        } else if delegated && alone() {
+            fs::create_dir_all(own.join(LEAF)).map_err(unusable)?;
+            fs::write(own.join(LEAF).join("cgroup.procs"), "0").map_err(unusable)?;
+            own.clone()
+        } else {
+            return Err("it has no cgroup of its own".into());
+        };
+        let enable =
+            |name: &&str| fs::write(dir.join("cgroup.subtree_control"), format!("+{name}")).is_ok();
+        let controllers: Vec<_> = CONTROLLERS.into_iter().filter(enable).collect();
+        if controllers.is_empty() {
+            return Err("its cgroup has no controllers that it may use".into());
+        }
+        Ok(Self { dir, controllers })
+    }
+
+    pub fn has(&self, controller: &str) -> bool {
+        self.controllers.contains(&controller)
+    }
+
+    pub fn path_for(&self, name: &str) -> String {
+        self.dir.join(format!("job-{name}")).to_string_lossy().into()
+    }
+}
+
+/// All the memory that the launch's job may use.
+pub fn memory_of(launch: &Launch) -> Memory {
+    launch.lease.as_ref().map_or(Memory(1), |lease| {
+        Memory(lease.local_memory_mib.saturating_add(lease.pool_memory_mib).max(1))
+    })
+}
+
+/// An attempt's cgroup.
+pub struct Cgroup(PathBuf);
+
+impl Cgroup {
+    /// Absent if the attempt is to have none.
+    pub fn of(launch: &Launch) -> Option<Self> {
+        Some(Self(launch.fence.as_ref()?.cgroup.as_ref()?.into()))
+    }
+
+    /// Makes it, with every limit for which there is a controller.
+    pub fn create(&self, launch: &Launch) -> io::Result<()> {
+        let fence = launch.fence.clone().unwrap_or_default();
+        let millicores = launch.lease.as_ref().map_or(0, |lease| lease.millicores);
+        let cpus: Vec<_> = fence.cpus.keys().map(u32::to_string).collect();
+        // Whole cores need no quota, and one would only throttle them at the margins.
+        let quota = match millicores % 1000 {
+            0 if millicores > 0 => "max".into(),
+            _ => (millicores * (PERIOD_MICROS / 1000)).max(1000).to_string(),
+        };
+        fs::create_dir_all(&self.0)?;
+        let limits = [
+            ("cpuset.cpus", cpus.join(",")),
+            ("cpu.max", format!("{quota} {PERIOD_MICROS}")),
+            ("memory.max", format!("{}M", memory_of(launch).0)),
+            ("memory.swap.max", "0".into()),
+            ("memory.oom.group", "1".into()),
+            ("pids.max", launch.max_processes.to_string()),
+        ];
+        for (file, value) in limits.into_iter().filter(|(file, _)| self.0.join(file).exists()) {
+            fs::write(self.0.join(file), value)
+                .map_err(|why| io::Error::other(format!("{file}: {why}")))?;
+        }
+        if fence.denied.is_empty() {
+            Ok(())
+        } else {
+            super::devices::deny(&File::open(&self.0)?, &fence.denied)
+        }
+    }
+
+    /// Moves this process into it.
+    pub fn enter(&self) -> io::Result<()> {
+        fs::write(self.0.join("cgroup.procs"), "0")
+    }
+
+    pub fn limits_memory(&self) -> bool {
+        self.0.join("memory.max").exists()
+    }
+
+    /// The number in a file, or after `key` on one of its lines.
+    fn number(&self, file: &str, key: &str) -> Option<u64> {
+        let text = fs::read_to_string(self.0.join(file)).ok()?;
+        text.lines().find_map(|line| line.strip_prefix(key)?.trim().parse().ok())
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.number("memory.events", "oom_kill ") > Some(0)
+    }
+
+    pub fn cpu_time(&self) -> Option<Span> {
+        self.number("cpu.stat", "usage_usec ").map(|micros| Duration::from_micros(micros).into())
+    }
+
+    pub fn peak_memory(&self) -> Option<Memory> {
+        self.number("memory.peak", "").map(|bytes| Memory(bytes.div_ceil(1 << 20)))
+    }
+
+    pub fn kill(&self) {
+        _ = fs::write(self.0.join("cgroup.kill"), "1");
+    }
+
+    /// Kills what is left in it and removes it. Returns whether to try again.
+    pub fn clear(&self) -> bool {
+        self.kill();
+        let populated = self.number("cgroup.events", "populated ") == Some(1);
+        _ = fs::remove_dir(&self.0);
+        populated
+    }
+}

@@ -1,0 +1,81 @@
+//! Holding jobs to their leases: what this machine allows, and which CPUs and devices each gets.
+
+pub mod cgroup;
+mod devices;
+mod plan;
+
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+
+use crate::model::{Invalid, invalid};
+use cgroup::Home;
+
+/// How far leases go beyond bookkeeping.
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// Enforce what can be enforced, and say what
+    #[default]
+    Auto,
+    /// Refuse to start unless every lease can be enforced
+    Enforce,
+    /// Only keep the books
+    Simulate,
+}
+
+const EVERYTHING: [&str; 5] = ["cores", "cpu-quota", "memory", "processes", "devices"];
+
+/// The default enforces nothing.
+#[derive(Default)]
+pub struct Fencing {
+    home: Option<Home>,
+    filters_devices: bool,
+    /// The CPUs that this process may use.
+    cpus: Vec<u32>,
+}
+
+impl Fencing {
+    /// Call it once, before any job starts: it may move this process within its cgroup.
+    pub fn probe(mode: Mode) -> Result<Self, Invalid> {
+        if mode == Mode::Simulate {
+            return Ok(Self::default());
+        }
+        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
+        let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+        let (home, why_not) =
+            Home::claim().map_or_else(|why| (None, Some(why)), |home| (Some(home), None));
+        let filters_devices = home.is_some() && devices::can_filter();
+        let fencing = Self { home, filters_devices, cpus: cpus.map(|cpu| cpu as u32).collect() };
+
+        let enforces = fencing.enforces();
+        let missing: Vec<_> =
+            EVERYTHING.into_iter().filter(|what| !enforces.contains(what)).collect();
+        let (enforces, missing) = (enforces.join(", "), missing.join(", "));
+        let why = why_not.unwrap_or("that needs root and every cgroup controller".into());
+        let remedy = "run as root in a cgroup of its own, as under `systemd-run -p Delegate=yes`";
+        match mode {
+            _ if missing.is_empty() => tracing::info!("leases are enforced: {enforces}"),
+            Mode::Enforce => {
+                return Err(invalid!(
+                    "cannot enforce {missing}: {why}; {remedy}, or use --leases auto"
+                ));
+            }
+            _ => tracing::warn!(
+                "leases are held only by {enforces}, since {why}; for more, {remedy}"
+            ),
+        }
+        Ok(fencing)
+    }
+
+    /// What `ttctl nodes` shows.
+    pub fn enforces(&self) -> Vec<&'static str> {
+        let has = |controller| self.home.as_ref().is_some_and(|home| home.has(controller));
+        let all = [
+            Some(if has("cpuset") { "cores" } else { "affinity" }),
+            has("cpu").then_some("cpu-quota"),
+            Some(if has("memory") { "memory" } else { "memory-polling" }),
+            has("pids").then_some("processes"),
+            self.filters_devices.then_some("devices"),
+        ];
+        all.into_iter().flatten().filter(|_| !self.cpus.is_empty()).collect()
+    }
+}

@@ -1,0 +1,191 @@
+//! The way to the controller, and the certificate that another machine needs for it.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use nix::unistd::Uid;
+use tokio::net::UnixStream;
+use tonic::transport::Channel;
+use tonic::{Code, Status};
+
+use crate::config::shown;
+use crate::model::{Invalid, Name, invalid, printable};
+use crate::rpc::proto::{JoinRequest, agents_client::AgentsClient};
+use crate::rpc::{self, Credentials, TlsError, Token};
+
+const RENEW_EVERY: Duration = Duration::from_secs(24 * 3600);
+const RETRY_AFTER: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(2)];
+
+#[derive(Clone)]
+pub enum Route {
+    /// Within the controller's own process.
+    Embedded(Channel),
+    Socket(PathBuf),
+    Tls(Arc<Remote>),
+}
+
+pub struct Remote {
+    address: String,
+    node: Name,
+    file: PathBuf,
+    credentials: Mutex<Credentials>,
+}
+
+pub fn is_refusal(status: &Status) -> bool {
+    use Code::{
+        AlreadyExists, FailedPrecondition, InvalidArgument, PermissionDenied, Unauthenticated,
+    };
+    matches!(
+        status.code(),
+        InvalidArgument | PermissionDenied | AlreadyExists | FailedPrecondition | Unauthenticated
+    )
+}
+
+impl Route {
+    pub async fn connect(&self) -> Result<Channel, Status> {
+        match self {
+            Self::Embedded(channel) => Ok(channel.clone()),
+            Self::Socket(path) => async { rpc::dial(UnixStream::connect(path).await?).await }
+                .await
+                .map_err(|why| Status::unavailable(why.to_string())),
+            Self::Tls(remote) => remote.connect(&remote.credentials()).await,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Embedded(_) => "this process".into(),
+            Self::Socket(path) => shown(path),
+            Self::Tls(remote) => printable(&remote.address).into(),
+        }
+    }
+}
+
+/// Paces the attempts to reach a controller that is away, and says so once.
+#[derive(Default)]
+pub struct Patience(u32);
+
+impl Patience {
+    /// Waits before the next attempt, unless the controller has answered with a refusal.
+    pub async fn after(&mut self, status: &Status, address: &str) -> Result<(), Invalid> {
+        let why = printable(status.message());
+        if is_refusal(status) {
+            return Err(invalid!("cannot join the controller at {address}: {why}"));
+        } else if self.0 == 0 {
+            tracing::warn!(
+                "no controller at {address} ({why}); jobs keep running, and the agent keeps trying"
+            );
+        }
+        self.0 += 1;
+        tokio::time::sleep((RETRY_AFTER[0] * self.0.div_ceil(5)).min(RETRY_AFTER[1])).await;
+        Ok(())
+    }
+}
+
+impl Remote {
+    /// Joins if there is a token, and otherwise needs the certificate of an earlier join in `dir`.
+    /// A token that is no longer good is ignored if there is one, so it may stay in a unit file.
+    pub async fn open(
+        address: String,
+        node: Name,
+        dir: &Path,
+        token: Option<Token>,
+    ) -> Result<Self, Invalid> {
+        let file = dir.join("credentials");
+        let saved = fs::read(&file)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice::<Credentials>(&bytes).ok());
+        let joined = saved.as_ref().is_some_and(|saved| !saved.certificate.is_empty());
+        let credentials = match (saved, token) {
+            (Some(saved), _) if joined || token.is_some() => saved,
+            (_, Some(Token { pin, .. })) => {
+                let (private_key, public_key) = rpc::new_key()?;
+                Credentials { pin, private_key, public_key, certificate: Vec::new() }
+            }
+            _ => {
+                return Err(invalid!(
+                    "this node has not joined yet: run `ttctl token` on the controller, and add its --token"
+                ));
+            }
+        };
+        let remote = Self { address, node, file, credentials: Mutex::new(credentials.clone()) };
+        let Some(token) = token else { return Ok(remote) };
+        // Saved first, so that a join whose answer is lost can be repeated with the same key.
+        remote.save(credentials.clone()).map_err(|why| Invalid(why.message().into()))?;
+        let stranger = Credentials { pin: token.pin, certificate: Vec::new(), ..credentials };
+        let mut patience = Patience::default();
+        while let Err(status) = remote.obtain(stranger.clone(), token.to_string()).await {
+            match patience.after(&status, &remote.address).await {
+                Err(why) if joined => {
+                    return Ok(remote)
+                        .inspect(|_| tracing::info!("using the saved certificate; {why}"));
+                }
+                other => other?,
+            }
+        }
+        Ok(remote)
+    }
+
+    /// Renews the certificate now and then daily. Returns only if the controller refuses.
+    pub async fn keep_renewed(&self) -> Invalid {
+        loop {
+            // The agent's own attempts say that the controller is away.
+            let mut patience = Patience(1);
+            while let Err(status) = self.obtain(self.credentials(), String::new()).await {
+                if let Err(why) = patience.after(&status, &self.address).await {
+                    return why;
+                }
+            }
+            tokio::time::sleep(RENEW_EVERY).await;
+        }
+    }
+
+    fn credentials(&self) -> Credentials {
+        self.credentials.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn connect(&self, credentials: &Credentials) -> Result<Channel, Status> {
+        rpc::connect_tls(&self.address, credentials).await.map_err(|error| match error {
+            TlsError::Unreachable(why) => Status::unavailable(why.to_string()),
+            TlsError::Refused(why) => Status::unauthenticated(format!(
+                "{why}; check --controller, or join with a new --token"
+            )),
+        })
+    }
+
+    async fn obtain(&self, credentials: Credentials, token: String) -> Result<(), Status> {
+        let request = JoinRequest {
+            token,
+            node: self.node.as_str().into(),
+            public_key: credentials.public_key.clone(),
+            only_user: Some(Uid::effective())
+                .filter(|uid| !uid.is_root())
+                .map(|uid| rpc::user_name(uid).as_str().into()),
+        };
+        let reply = AgentsClient::new(self.connect(&credentials).await?).join(request).await?;
+        self.save(Credentials { certificate: reply.into_inner().certificate, ..credentials })
+    }
+
+    fn save(&self, credentials: Credentials) -> Result<(), Status> {
+        let write = || -> io::Result<()> {
+            let draft = self.file.with_extension("new");
+            let mut file =
+                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(&credentials)?)?;
+            file.sync_all()?;
+            fs::rename(draft, &self.file)
+        };
+        write().map_err(|why| {
+            Status::unavailable(format!(
+                "cannot write {}: {why}; check the disk",
+                shown(&self.file)
+            ))
+        })?;
+        *self.credentials.lock().unwrap_or_else(PoisonError::into_inner) = credentials;
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! What a job takes: by its cgroup if it has one, and otherwise by looking at its processes.
+
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use nix::unistd::getpid;
+
+use crate::agent::fence::cgroup::{Cgroup, memory_of};
+use crate::agent::processes;
+use crate::model::{Memory, Span, Used};
+use crate::rpc::proto::Launch;
+
+/// Looks grow rarer as a job ages, between these.
+const POLL_EVERY: [Span; 2] = [Span(200), Span::secs(3)];
+
+pub struct Meter {
+    cgroup: Option<Cgroup>,
+    /// The lease that polling holds it to, if the kernel does not.
+    most: Option<Memory>,
+    next_poll: Span,
+    peak: Memory,
+    /// What the prolog took.
+    cpu_before: Span,
+}
+
+/// The CPU time of the processes that we have collected, and the largest that any of them was.
+fn collected() -> (Span, Memory) {
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
+        |_| Default::default(),
+        |usage| {
+            let micros = (usage.user_time() + usage.system_time()).num_microseconds();
+            (
+                Duration::from_micros(micros as u64).into(),
+                Memory((usage.max_rss() as u64).div_ceil(1024)),
+            )
+        },
+    )
+}
+
+impl Meter {
+    pub fn new(launch: &Launch) -> Self {
+        let cgroup = Cgroup::of(launch);
+        let fenced = launch.fence.as_ref().is_some_and(|fence| !fence.cpus.is_empty());
+        let polled = fenced && !cgroup.as_ref().is_some_and(Cgroup::limits_memory);
+        let most = polled.then(|| memory_of(launch));
+        Self {
+            cgroup,
+            most,
+            next_poll: POLL_EVERY[0],
+            peak: Memory::ZERO,
+            cpu_before: collected().0,
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Span> {
+        self.most.map(|_| self.next_poll)
+    }
+
+    /// Whether a look that was due found the job over its lease.
+    pub fn is_over(&mut self, now: Span) -> bool {
+        let Some(most) = self.most.filter(|_| now >= self.next_poll) else { return false };
+        self.next_poll = now + now.scaled(0.1).clamp(POLL_EVERY[0], POLL_EVERY[1]);
+        let used = processes::memory(&processes::descendants(&[getpid()]), most);
+        self.peak = self.peak.max(used);
+        used > most
+    }
+
+    pub fn was_killed_for_memory(&self) -> bool {
+        self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory)
+    }
+
+    pub fn used(&self) -> Used {
+        let ((cpu, largest), cgroup) = (collected(), self.cgroup.as_ref());
+        Used {
+            cpu: cgroup.and_then(Cgroup::cpu_time).unwrap_or(cpu - self.cpu_before),
+            peak_memory: cgroup.and_then(Cgroup::peak_memory).unwrap_or(self.peak.max(largest)),
+            ..Used::default()
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! A supervisor's wait: for its job's processes, its agent's orders, and its clock.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, getpid};
+use rustix::process::{WaitOptions, wait};
+
+use super::Order;
+use super::child::{Child, Job};
+use super::ladder::{Ladder, Rung};
+use super::meter::Meter;
+use crate::agent::fence::cgroup::Cgroup;
+use crate::agent::{entrance, now, processes};
+use crate::model::{Exit, Interruption, Span, Status};
+use crate::rpc::proto::Manner;
+
+/// How long an interactive job holds its lease for a client that may have gone.
+const ATTACH_TIME: Span = Span::secs(30);
+const MAX_GUESTS: usize = 64;
+
+pub struct Watch<'a> {
+    job: Job<'a>,
+    main: Option<Child>,
+    /// The processes that clients are attached to, each with its connection to the agent.
+    guests: Vec<(Pid, UnixStream)>,
+    began: Instant,
+    ladder: Ladder,
+    meter: Meter,
+    signals: SignalFd,
+    orders: File,
+    entrance: UnixListener,
+    /// How the main process ended, once it has.
+    status: Option<Status>,
+    /// Whether this process was told to terminate while the job ran.
+    shutting_down: bool,
+}
+
+impl<'a> Watch<'a> {
+    pub fn begin(job: Job<'a>, entrance: UnixListener) -> io::Result<Self> {
+        let watched =
+            SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
+        watched.thread_block()?;
+        // Orphans come to us and not to init, so no descendant can slip away.
+        prctl::set_child_subreaper(true)?;
+        let launch = job.launch;
+        let lead = launch.warning_signal.map(|_| Span(launch.warning_lead_ms));
+        Ok(Self {
+            signals: SignalFd::with_flags(
+                &watched,
+                SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
+            )?,
+            orders: io::stdin().as_fd().try_clone_to_owned()?.into(),
+            ladder: Ladder::new(launch.time_limit_ms.map(Span), lead, Span(launch.kill_wait_ms)),
+            meter: Meter::new(launch),
+            main: None,
+            guests: Vec::new(),
+            began: Instant::now(),
+            status: None,
+            shutting_down: false,
+            job,
+            entrance,
+        })
+    }
+
+    fn elapsed(&self) -> Span {
+        self.began.elapsed().into()
+    }
+
+    pub fn until_all_are_gone(mut self) -> io::Result<Exit> {
+        if let Some(status) = self.start()? {
+            return Ok(Exit::new(status, self.ladder.interruption(), now()));
+        }
+        while self.reap() {
+            if self.meter.is_over(self.elapsed()) {
+                self.ladder.run_out_of_memory(self.elapsed());
+            }
+            while let Some(rung) = self.ladder.take_due(self.elapsed()) {
+                self.signal(rung);
+            }
+            self.wait(self.ladder.next_due().into_iter().chain(self.meter.next_due()).min())?;
+        }
+        SigSet::empty().thread_set_mask()?;
+        let status = match self.main.as_mut().and_then(Child::failure) {
+            Some(why) => Status::NotStarted(why),
+            None if self.shutting_down => {
+                Status::Lost("its supervisor was terminated, as when a node shuts down".into())
+            }
+            None => {
+                self.status.unwrap_or_else(|| Status::Lost("its exit status went missing".into()))
+            }
+        };
+        let killed = self.meter.was_killed_for_memory().then_some(Interruption::OutOfMemory);
+        Ok(Exit {
+            used: Some(self.meter.used()),
+            ..Exit::new(status, self.ladder.interruption().or(killed), now())
+        })
+    }
+
+    /// Starts the main process, or returns why it never will be.
+    fn start(&mut self) -> io::Result<Option<Status>> {
+        let never = |why: &str| Ok(Some(Status::NotStarted(why.into())));
+        let interactive = self.job.launch.interactive;
+        while self.main.is_none() {
+            // An order to stop may have come during the prolog.
+            while self.wait(Some(if interactive { ATTACH_TIME } else { Span::ZERO }))?
+                && !interactive
+            {}
+            if self.main.is_some() {
+                break;
+            } else if self.ladder.interruption().is_some() {
+                return never("it was stopped before it started");
+            } else if interactive && self.elapsed() >= ATTACH_TIME {
+                return never("nobody attached to it");
+            } else if !interactive {
+                match self.job.spawn(None) {
+                    Ok(main) => self.main = Some(main),
+                    Err(why) => {
+                        return Ok(Some(Status::Refused(format!("cannot start a process: {why}"))));
+                    }
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn main_pid(&self) -> Option<Pid> {
+        self.main.as_ref().filter(|_| self.status.is_none()).map(|main| main.pid)
+    }
+
+    /// Collects the processes that have ended. Returns whether any are left.
+    fn reap(&mut self) -> bool {
+        loop {
+            let (pid, ended) = match wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, ended))) => (Pid::from_raw(pid.as_raw_pid()), ended),
+                Ok(None) | Err(rustix::io::Errno::INTR) => return true,
+                Err(_) => return false,
+            };
+            let signal = ended.terminating_signal().unwrap_or(0);
+            for (_, mut agent) in self.guests.extract_if(.., |guest| guest.0 == pid) {
+                _ = agent.write_all(&ended.exit_status().unwrap_or(128 + signal).to_be_bytes());
+            }
+            if Some(pid) == self.main_pid() {
+                self.status =
+                    Some(ended.exit_status().map_or(Status::Signal(signal), Status::Code));
+                self.ladder.main_ended(self.elapsed());
+            }
+        }
+    }
+
+    fn signal(&self, rung: Rung) {
+        let launch = self.job.launch;
+        let warning = launch.warning_signal.and_then(|number| Signal::try_from(number).ok());
+        let signals = match rung {
+            Rung::Warn => warning.as_slice(),
+            // A stopped process acts on TERM only once it runs again.
+            Rung::Terminate => &[Signal::SIGTERM, Signal::SIGCONT],
+            Rung::Kill => &[Signal::SIGKILL],
+        };
+        let targets: Vec<Pid> = match rung {
+            Rung::Warn if launch.warn_script_only => self.main_pid().into_iter().collect(),
+            _ => processes::descendants(&[getpid()]),
+        };
+        for &signal in signals {
+            targets.iter().for_each(|&pid| _ = kill(pid, signal));
+        }
+        // The kernel can outrun a job that forks as fast as we list it.
+        Cgroup::of(launch).filter(|_| rung == Rung::Kill).inspect(Cgroup::kill);
+    }
+
+    /// Sleeps until something happens or it is `due`. Returns whether an order came.
+    fn wait(&mut self, due: Option<Span>) -> io::Result<bool> {
+        let timeout = due.map_or(PollTimeout::NONE, |due| {
+            PollTimeout::try_from(Duration::from(due - self.elapsed())).unwrap_or(PollTimeout::MAX)
+        });
+        let guests = self.guests.iter().map(|guest| guest.1.as_fd());
+        let sources = [self.orders.as_fd(), self.signals.as_fd(), self.entrance.as_fd()]
+            .into_iter()
+            .chain(guests);
+        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match poll(&mut sources, timeout) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(why) => return Err(why.into()),
+        }
+        let ready: Vec<_> = sources.iter().map(|source| source.any() == Some(true)).collect();
+
+        let (mut hung_up, main) = (ready[3..].iter(), self.main_pid());
+        for (pid, _) in
+            self.guests.extract_if(.., |_| hung_up.next() == Some(&true)).collect::<Vec<_>>()
+        {
+            _ = killpg(pid, Signal::SIGHUP);
+            if Some(pid) == main {
+                self.ladder.stop(self.elapsed(), Manner::Terminate);
+            }
+        }
+        let mut order = [0; Order::BYTES];
+        if ready[0] && self.orders.read(&mut order)? == order.len() {
+            match Order::decode(order) {
+                Some(Order::Stop(manner)) => self.ladder.stop(self.elapsed(), manner),
+                Some(Order::Retime(limit)) => self.ladder.retime(self.elapsed(), limit),
+                None => {}
+            }
+        }
+        while let Some(signal) = self.signals.read_signal()? {
+            if signal.ssi_signo == Signal::SIGTERM as u32 {
+                self.shutting_down |= self.status.is_none();
+                self.ladder.stop(self.elapsed(), Manner::Terminate);
+            }
+        }
+        if ready[2] && (self.main.is_some() || self.job.launch.interactive) {
+            // The agent sees the connection close, and tells its client.
+            _ = self.admit();
+        }
+        Ok(ready[0])
+    }
+
+    fn admit(&mut self) -> io::Result<()> {
+        let (agent, what, streams) = entrance::accept(&self.entrance)?;
+        let is_main = what.arguments.is_empty();
+        let open = self.status.is_none()
+            && self.ladder.interruption().is_none()
+            && self.guests.len() < MAX_GUESTS;
+        if open && is_main == self.main.is_none() {
+            let child = self.job.spawn(Some((what, streams)))?;
+            self.guests.push((child.pid, agent));
+            if is_main {
+                self.main = Some(child);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! All of the crate's `unsafe`: the system calls that no safe crate wraps as we need them.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::unistd::{ForkResult, Pid};
+
+/// For a supervisor, first thing. Sheds what the daemon inherited from whoever started it: open files, and ignored signals. A
+/// shell cannot trap a signal that it was born ignoring, and an ignored CHLD loses exit statuses.
+pub fn disinherit() -> io::Result<()> {
+    let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: the supervisor has no file of its own open yet, so nothing owns this one.
+        unsafe { nix::libc::close(fd) };
+    }
+    for each in Signal::iterator().filter(|&each| each != Signal::SIGPIPE) {
+        // SAFETY: the default action runs none of our code. KILL and STOP refuse, harmlessly.
+        _ = unsafe { signal(each, SigHandler::SigDfl) };
+    }
+    Ok(())
+}
+
+/// For a supervisor, which has one thread. Runs `child` in a new process, which exits with the code
+/// that it returns and drops nothing.
+pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
+    // SAFETY: with one thread no lock is held across the fork, so the child may run any code.
+    match unsafe { nix::unistd::fork() }? {
+        ForkResult::Parent { child } => Ok(child),
+        ForkResult::Child => std::process::exit(child()),
+    }
+}
+
+/// The kernel's `struct bpf_insn`.
+#[repr(C)]
+pub struct Instruction {
+    pub code: u8,
+    pub registers: u8,
+    pub offset: i16,
+    pub value: i32,
+}
+
+/// `attributes` are the leading fields of `union bpf_attr`; the kernel takes the rest as zero.
+fn bpf<T>(command: i32, attributes: &T) -> io::Result<i32> {
+    // SAFETY: the kernel reads `size_of::<T>()` bytes of a live value. Our two commands write
+    // nothing, and the pointers within are checked by the kernel and live for the call.
+    let result =
+        unsafe { nix::libc::syscall(nix::libc::SYS_bpf, command, attributes, size_of::<T>()) };
+    Ok(nix::errno::Errno::result(result)? as i32)
+}
+
+pub fn load_device_filter(program: &[Instruction]) -> io::Result<OwnedFd> {
+    const PROG_LOAD: i32 = 5;
+    const CGROUP_DEVICE: u32 = 15;
+    #[repr(C)]
+    struct Load(u32, u32, u64, u64);
+    let load =
+        Load(CGROUP_DEVICE, program.len() as u32, program.as_ptr() as u64, c"MIT".as_ptr() as u64);
+    let fd = bpf(PROG_LOAD, &load)?;
+    // SAFETY: the call has just opened this descriptor, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// It stays for as long as the cgroup does, beside the filters of those above.
+pub fn attach_device_filter(filter: BorrowedFd, cgroup: BorrowedFd) -> io::Result<()> {
+    const PROG_ATTACH: i32 = 8;
+    const CGROUP_DEVICE: i32 = 6;
+    const ALLOW_MULTI: i32 = 2;
+    bpf(PROG_ATTACH, &[cgroup.as_raw_fd(), filter.as_raw_fd(), CGROUP_DEVICE, ALLOW_MULTI])
+        .map(drop)
+}

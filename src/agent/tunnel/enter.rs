@@ -1,0 +1,145 @@
+//! Running a command in a job. The agent makes its terminal or pipes and carries their traffic. The
+//! supervisor starts it, so that it is fenced and ended as the rest of the job is.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::fs::OFlags;
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::watch;
+use tonic::Streaming;
+
+use super::{CHUNK_BYTES, ToClient};
+use crate::agent::entrance;
+use crate::agent::spool::AttemptDir;
+use crate::rpc::proto::{self, Enter, Terminal, frame::Frame};
+
+/// How long a supervisor that has just been started may take to open its entrance.
+const START_TIME: Duration = Duration::from_secs(10);
+/// After the command has ended, what it left behind may go on writing. This is more than a pipe holds.
+const LAST_CHUNKS: usize = 64;
+
+/// Our ends of the command's streams. A terminal has no separate one for errors.
+struct Ends {
+    input: Sender,
+    output: Receiver,
+    errors: Option<Receiver>,
+}
+
+fn resize(master: impl AsFd, size: &Terminal) {
+    _ = tcsetwinsize(
+        master,
+        Winsize {
+            ws_row: size.rows as u16,
+            ws_col: size.columns as u16,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        },
+    );
+}
+
+fn streams(terminal: Option<&Terminal>) -> io::Result<(Ends, [OwnedFd; 3])> {
+    let Some(size) = terminal else {
+        let ((stdin, input), (output, stdout), (errors, stderr)) =
+            (io::pipe()?, io::pipe()?, io::pipe()?);
+        let (input, output) =
+            (Sender::from_owned_fd(input.into())?, Receiver::from_owned_fd(output.into())?);
+        let ends = Ends { input, output, errors: Some(Receiver::from_owned_fd(errors.into())?) };
+        return Ok((ends, [stdin.into(), stdout.into(), stderr.into()]));
+    };
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = pty::openpt(flags)?;
+    pty::unlockpt(&master)?;
+    let slave = pty::ioctl_tiocgptpeer(&master, flags)?;
+    resize(&master, size);
+    // A terminal that does not block can be driven as a pipe is.
+    rustix::fs::fcntl_setfl(&master, OFlags::NONBLOCK)?;
+    let input = Sender::from_owned_fd_unchecked(master.try_clone()?)?;
+    let ends = Ends { input, output: Receiver::from_owned_fd_unchecked(master)?, errors: None };
+    Ok((ends, [slave.try_clone()?, slave.try_clone()?, slave]))
+}
+
+/// Returns the command's exit status.
+pub(super) async fn enter(
+    dir: &AttemptDir,
+    what: &Enter,
+    from_client: &mut Streaming<proto::Frame>,
+    to_client: &ToClient,
+) -> io::Result<i32> {
+    let gone = || io::Error::other("the job ended before the command did: see `ttctl show`");
+    let began = Instant::now();
+    let supervisor = loop {
+        match entrance::knock(dir) {
+            Ok(stream) => break stream,
+            Err(_) if dir.exit().is_some() || began.elapsed() > START_TIME => return Err(gone()),
+            Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
+        }
+    };
+    let ((Ends { input, output, errors }, theirs), request) =
+        (streams(what.terminal.as_ref())?, what.clone());
+    let supervisor = tokio::task::spawn_blocking(move || {
+        entrance::request(&supervisor, &request, theirs).map(|()| supervisor)
+    });
+    let supervisor = supervisor.await?.map_err(|_| gone())?;
+    supervisor.set_nonblocking(true)?;
+    let mut supervisor = UnixStream::from_std(supervisor)?;
+
+    let (ended, mut status) = (watch::Sender::new(false), Err(gone()));
+    let mut carriers = tokio::task::JoinSet::new();
+    carriers.spawn(carry(output, Frame::Data, to_client.clone(), ended.subscribe()));
+    errors.map(|errors| {
+        carriers.spawn(carry(errors, Frame::ErrorData, to_client.clone(), ended.subscribe()))
+    });
+    tokio::select! {
+        code = supervisor.read_i32() => status = code.or(status),
+        // Closing the connection to the supervisor hangs the command up.
+        () = feed(input, from_client) => return status,
+        () = to_client.closed() => return status,
+    }
+    ended.send_replace(true);
+    carriers.join_all().await;
+    status
+}
+
+/// Passes output on until its end or, once the command has `ended`, until none is waiting.
+async fn carry(
+    mut end: Receiver,
+    frame: fn(Vec<u8>) -> Frame,
+    to_client: ToClient,
+    mut ended: watch::Receiver<bool>,
+) {
+    let (mut chunk, mut last_chunks) = (vec![0; CHUNK_BYTES], 0..LAST_CHUNKS);
+    loop {
+        let count = tokio::select! {
+            biased;
+            _ = async { ended.wait_for(|&ended| ended).await.is_ok() } => {
+                last_chunks.next().and_then(|_| rustix::io::read(&end, &mut chunk[..]).ok())
+            }
+            count = end.read(&mut chunk) => count.ok(),
+        };
+        let Some(count @ 1..) = count else { return };
+        _ = to_client.send(frame(chunk[..count].into()).into()).await;
+    }
+}
+
+/// Passes input on until the client has gone.
+async fn feed(input: Sender, from_client: &mut Streaming<proto::Frame>) {
+    let mut input = Some(input);
+    while let Ok(Some(frame)) = from_client.message().await {
+        let Some(end) = &mut input else { continue };
+        let is_open = match frame.frame {
+            Some(Frame::Data(bytes)) => !bytes.is_empty() && end.write_all(&bytes).await.is_ok(),
+            Some(Frame::Resize(size)) => {
+                resize(end, &size);
+                true
+            }
+            _ => true,
+        };
+        input.take_if(|_| !is_open);
+    }
+}

@@ -1,0 +1,70 @@
+//! Reading a job's output as the job's user, which takes a process of its own.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::{ExitCode, Stdio};
+
+use tokio::io::AsyncReadExt;
+use tokio::process::Command;
+
+use super::{CHUNK_BYTES, ToClient};
+use crate::agent::user::Identity;
+use crate::model::printable;
+use crate::rpc::proto::{ReadFile, frame::Frame};
+
+/// A daemon run under this name is a reader.
+pub const NAME: &str = "ttcc-reader";
+const FAILED: u8 = 2;
+
+/// Returns 0, or 1 if there is no such file.
+pub(super) async fn read(user: &str, file: &ReadFile, to_client: &ToClient) -> io::Result<i32> {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(NAME).args([user, &file.path, &file.offset.to_string()]).kill_on_drop(true);
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    while let Some(output) = &mut child.stdout {
+        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        if output.read_buf(&mut chunk).await? == 0
+            || to_client.send(Frame::Data(chunk).into()).await.is_err()
+        {
+            child.stdout = None;
+        }
+    }
+    let ended = child.wait_with_output().await?;
+    ended.status.code().filter(|&code| code < FAILED.into()).ok_or_else(|| {
+        let why = String::from_utf8_lossy(&ended.stderr);
+        io::Error::other(format!(
+            "cannot read {} on its node: {}",
+            printable(&file.path),
+            why.trim()
+        ))
+    })
+}
+
+/// The reader's own `main`.
+pub fn run(arguments: &[OsString]) -> ExitCode {
+    let copy = || {
+        let [user, path, offset] = arguments else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
+        Identity::of(&user.to_string_lossy())?.assume()?;
+        // To open a pipe that nobody writes to would otherwise block.
+        let mut file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        file.seek(SeekFrom::Start(offset.to_string_lossy().parse().unwrap_or(0)))?;
+        io::copy(&mut file, &mut io::stdout().lock())?;
+        io::Write::flush(&mut io::stdout())
+    };
+    match copy() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(why) if why.kind() == io::ErrorKind::NotFound => ExitCode::FAILURE,
+        Err(why) => {
+            _ = io::Write::write_all(&mut io::stderr(), why.to_string().as_bytes());
+            FAILED.into()
+        }
+    }
+}

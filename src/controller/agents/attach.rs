@@ -1,0 +1,139 @@
+//! An agent's arrival, and making up for whatever either side missed while they were apart.
+
+use std::collections::BTreeSet;
+
+use tonic::Status;
+
+use super::{Agents, Attached, Link, Order, Orders, drain, withhold};
+use crate::engine::Engine;
+use crate::model::{self, AttemptId, Exit, Name, NodeId, NodeSpec, StopCause, one_host};
+use crate::rpc::proto::{self, Manner};
+use crate::store::{Standing, Store};
+
+const MAX_WORD_BYTES: usize = 64;
+const MAX_ENFORCES: usize = 16;
+
+impl Agents {
+    pub fn attach(
+        &mut self,
+        hello: proto::Hello,
+        only_user: Option<Name>,
+        orders: Orders,
+        engine: &mut Engine,
+        store: &mut Store,
+    ) -> Result<Link, Status> {
+        let node = self.admit(&hello, engine, store)?;
+        let (name, before) = (engine.cluster().node(node).spec.name.clone(), store.standing(node));
+        let (same_agent, same_boot) =
+            (before.agent.as_ref() == Some(&hello.identity), before.boot == hello.boot);
+        if !(same_agent && same_boot) {
+            let (agent, boot) = (Some(hello.identity), hello.boot);
+            store.put_standing(node, &Standing { agent, boot, ..before.clone() });
+        }
+
+        self.serial += 1;
+        let link = Link { node, serial: self.serial };
+        let (stale, enforces) = (BTreeSet::new(), hello.enforces);
+        self.attached
+            .insert(node, Attached { link, orders, stale, only_user, enforces, refusals: 0 });
+        self.send(node, Order::Welcome(welcome(engine)));
+
+        let known = hello.attempts.into_iter().map(|attempt| Some(attempt).into()).collect();
+        let lost = self.reconcile(node, known, same_agent, engine, store);
+        if !lost.is_empty() && same_boot && before.agent.is_some() {
+            let why = "its agent has a new state directory, so its old jobs may still be running: end them";
+            drain(node, why.into(), engine, store);
+        }
+        for attempt in lost {
+            let status = model::Status::Lost(format!("node {name} came back with no record of it"));
+            engine.exited(attempt, Exit::new(status, None, engine.now()));
+        }
+        if !same_boot {
+            let spanning = engine.jobs_on(node).filter(|job| job.head_node() != Some(node));
+            for job in spanning.map(|job| job.id).collect::<Vec<_>>() {
+                engine.fail_attempt(job, format!("node {name} restarted"));
+            }
+        }
+        withhold(node, &hello.busy_cards, engine);
+        self.heard_from(node, engine);
+        Ok(link)
+    }
+
+    fn admit(
+        &self,
+        hello: &proto::Hello,
+        engine: &mut Engine,
+        store: &Store,
+    ) -> Result<NodeId, Status> {
+        let name = one_host(&hello.node)?;
+        let mut words = [&hello.identity, &hello.boot].into_iter().chain(&hello.enforces);
+        if hello.enforces.len() > MAX_ENFORCES || words.any(|word| word.len() > MAX_WORD_BYTES) {
+            return Err(Status::invalid_argument("the Hello is malformed: upgrade ttccd"));
+        }
+        let detected = NodeSpec::try_from(hello.inventory.clone().unwrap_or_default())?;
+        let existing = engine.cluster().find(&name);
+        let is_taken = |node| {
+            engine.is_up(node) && store.standing(node).agent.as_ref() != Some(&hello.identity)
+        };
+        if existing.is_some_and(is_taken) {
+            return Err(Status::already_exists(format!(
+                "node {name} already has an agent: stop that one, start ttccd with --no-agent if \
+                 it is the embedded one, or choose another --name"
+            )));
+        }
+        match (self.roster.admit(&name), existing) {
+            (Some(declared), _) => Ok(engine.declare_node(declared.resolve(&detected))),
+            // It has left the cluster, and may stay until its last jobs have been reported.
+            (None, Some(node)) if engine.is_changing(node) || !hello.attempts.is_empty() => {
+                Ok(node)
+            }
+            (None, _) => Err(Status::failed_precondition(self.roster.refusal(&name))),
+        }
+    }
+
+    /// `known` are the attempts of which the agent has a record. Returns those that are lost.
+    fn reconcile(
+        &mut self,
+        node: NodeId,
+        mut known: BTreeSet<AttemptId>,
+        same_agent: bool,
+        engine: &Engine,
+        store: &Store,
+    ) -> Vec<AttemptId> {
+        let mut lost = Vec::new();
+        for job in engine.jobs_on(node).filter(|job| job.head_node() == Some(node)) {
+            let (attempt, Some(run)) = (job.attempt(), job.running()) else { continue };
+            match (known.remove(&attempt), &run.stop) {
+                (false, _) if !same_agent => lost.push(attempt),
+                (_, Some(StopCause::Move | StopCause::Preempt)) => {
+                    self.stop(node, attempt, Manner::Warn)
+                }
+                (_, Some(_)) => self.stop(node, attempt, Manner::Terminate),
+                (false, None) => self.launch(node, job, job.limit_left(), engine, store),
+                (true, None) => self.retime(node, attempt, job.limit_left()),
+            }
+        }
+        known.iter().for_each(|&stale| self.stop(node, stale, Manner::Kill));
+        self.attached.entry(node).and_modify(|attached| attached.stale = known);
+        lost
+    }
+
+    pub fn detach(&mut self, link: Link, engine: &mut Engine) {
+        if self.is_current(link) {
+            self.attached.remove(&link.node);
+            engine.set_up(link.node, false);
+            let name = &engine.cluster().node(link.node).spec.name;
+            tracing::warn!("node {name} is down: its agent has gone");
+        }
+    }
+}
+
+fn welcome(engine: &Engine) -> proto::Welcome {
+    let hooks = &engine.settings().hooks;
+    proto::Welcome {
+        heartbeat_ms: super::liveness::heartbeat(engine).0,
+        health_hook: hooks.health.clone(),
+        health_interval_ms: hooks.health_interval.0,
+        hook_timeout_ms: hooks.timeout.0,
+    }
+}

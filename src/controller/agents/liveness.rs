@@ -1,0 +1,72 @@
+//! Nodes that fall silent. One first gets no new work, and after `node_timeout` loses what it has.
+
+use super::Agents;
+use crate::engine::Engine;
+use crate::model::{Exit, NodeId, Span, Status, Time};
+
+const MAX_HEARTBEAT: Span = Span::secs(2);
+const MISSED_HEARTBEATS: f64 = 5.0;
+
+pub(super) fn heartbeat(engine: &Engine) -> Span {
+    engine.settings().node_timeout.scaled(0.1).min(MAX_HEARTBEAT)
+}
+
+impl Agents {
+    pub(super) fn heard_from(&mut self, node: NodeId, engine: &mut Engine) {
+        self.heard.insert(node, engine.now());
+        if !engine.is_up(node)
+            && self.attached.get(&node).is_some_and(|agent| agent.stale.is_empty())
+        {
+            tracing::debug!("node {} is up", engine.cluster().node(node).spec.name);
+            engine.set_up(node, true);
+        }
+    }
+
+    /// Why a node that is down is so.
+    pub fn absence(&self, node: NodeId) -> &'static str {
+        match self.attached.get(&node) {
+            None => "its agent is not attached",
+            Some(agent) if agent.stale.is_empty() => "its agent has fallen silent",
+            Some(_) => "it is ending jobs that were given up on",
+        }
+    }
+
+    pub fn next_check(&self, engine: &Engine) -> Time {
+        if self.bounced.is_empty() { self.last_check + heartbeat(engine) } else { engine.now() }
+    }
+
+    /// Call it once the reports that have arrived are in.
+    pub fn check(&mut self, engine: &mut Engine) {
+        let (now, beat) = (engine.now(), heartbeat(engine));
+        for attempt in self.bounced.drain(..) {
+            let why = "its node's agent is not root, and runs only its own user's jobs";
+            engine.exited(attempt, Exit::new(Status::Unwelcome(why.into()), None, now));
+        }
+        if now < self.last_check + beat {
+            return;
+        }
+        // If this check is late, it was the controller that was away.
+        let absent = now - std::mem::replace(&mut self.last_check, now) - beat;
+        self.heard.values_mut().for_each(|heard| *heard = (*heard + absent).min(now));
+
+        let timeout = engine.settings().node_timeout;
+        let silent = self.heard.iter().map(|(&node, &heard)| (node, now - heard));
+        let silent: Vec<_> = silent.filter(|at| at.1 > beat.scaled(MISSED_HEARTBEATS)).collect();
+        for (node, silence) in silent {
+            if silence > timeout {
+                self.give_up(node, &format!("was silent for over {timeout}"), engine);
+            } else if engine.is_up(node) {
+                tracing::warn!("node {} has fallen silent", engine.cluster().node(node).spec.name);
+                engine.set_up(node, false);
+            }
+        }
+    }
+
+    /// Ends the node's stream and fails its jobs. If it comes back, what is left of them is killed.
+    pub fn give_up(&mut self, node: NodeId, why: &str, engine: &mut Engine) {
+        self.heard.remove(&node);
+        self.attached.remove(&node);
+        engine.set_up(node, false);
+        engine.fail_node(node, why);
+    }
+}

@@ -1,0 +1,222 @@
+//! The controller's side of its agents: what each is told, and what it reports.
+
+mod attach;
+mod liveness;
+mod roster;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::sync::mpsc::UnboundedSender;
+use tonic::Status;
+
+use super::launch::launch;
+use crate::engine::{Effect, Engine};
+use crate::model::{self, AttemptId, Exit, Job, Name, NodeId, Span, StopCause, Time, printable};
+use crate::rpc::proto::agent_message::Message as Report;
+use crate::rpc::proto::controller_message::Message as Order;
+use crate::rpc::proto::{self, Manner};
+use crate::rpc::{read_exited, short};
+use crate::store::{Standing, Store};
+pub use roster::Roster;
+
+/// A node that refuses this many launches in a row is drained.
+const MAX_REFUSALS: u32 = 3;
+
+pub type Orders = UnboundedSender<Result<proto::ControllerMessage, Status>>;
+
+/// One stream from one agent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Link {
+    node: NodeId,
+    serial: u64,
+}
+
+struct Attached {
+    link: Link,
+    orders: Orders,
+    /// Attempts that we have given up on. The node takes no work until they are gone.
+    stale: BTreeSet<AttemptId>,
+    /// The one user whose jobs it may be shown, if there is such a limit.
+    only_user: Option<Name>,
+    enforces: Vec<String>,
+    refusals: u32,
+}
+
+pub struct Agents {
+    roster: Roster,
+    attached: BTreeMap<NodeId, Attached>,
+    serial: u64,
+    /// When each node that has not been given up on was last heard from.
+    heard: BTreeMap<NodeId, Time>,
+    last_check: Time,
+    /// Attempts that were not sent, and are to be tried elsewhere.
+    bounced: Vec<AttemptId>,
+    /// Held until the next commit.
+    outbox: Vec<(NodeId, Order)>,
+}
+
+/// With a reason, the node takes no new work until that is taken back. This is stored.
+pub fn set_drained(node: NodeId, reason: Option<String>, engine: &mut Engine, store: &mut Store) {
+    let name = &engine.cluster().node(node).spec.name;
+    match &reason {
+        Some(reason) => tracing::warn!("node {name} is drained: {}", printable(reason)),
+        None => tracing::info!("node {name} is resumed"),
+    }
+    store.put_standing(node, &Standing { drained: reason.clone(), ..store.standing(node) });
+    engine.set_drained(node, reason);
+}
+
+/// The first reason stands.
+fn drain(node: NodeId, fault: String, engine: &mut Engine, store: &mut Store) {
+    if engine.drained(node).is_none() {
+        set_drained(node, Some(short(fault)), engine, store);
+    }
+}
+
+impl Agents {
+    pub fn new(roster: Roster, engine: &mut Engine, store: &Store) -> Self {
+        roster.apply(engine);
+        let nodes = (0..engine.cluster().len() as u32).map(NodeId);
+        nodes.clone().for_each(|node| engine.set_drained(node, store.standing(node).drained));
+        Self {
+            roster,
+            attached: BTreeMap::new(),
+            serial: 0,
+            heard: nodes.map(|node| (node, engine.now())).collect(),
+            last_check: engine.now(),
+            bounced: Vec::new(),
+            outbox: Vec::new(),
+        }
+    }
+
+    pub fn roster(&self) -> &Roster {
+        &self.roster
+    }
+
+    pub fn enforces(&self, node: NodeId) -> &[String] {
+        self.attached.get(&node).map_or(&[], |attached| &attached.enforces)
+    }
+
+    pub fn report(&mut self, link: Link, report: Report, engine: &mut Engine, store: &mut Store) {
+        let node = link.node;
+        match report {
+            Report::Exited(exited) => {
+                let (attempt, exit) = read_exited(exited);
+                self.exited(node, attempt, exit, engine, store);
+            }
+            Report::Heartbeat(beat) if self.is_current(link) => {
+                withhold(node, &beat.busy_cards, engine);
+                beat.fault.into_iter().for_each(|fault| drain(node, fault, engine, store));
+            }
+            Report::Heartbeat(_) | Report::Hello(_) => {}
+        }
+        if self.is_current(link) {
+            self.heard_from(node, engine);
+        }
+    }
+
+    /// An agent speaks only for the attempts on its own node.
+    fn exited(
+        &mut self,
+        node: NodeId,
+        attempt: AttemptId,
+        exit: Exit,
+        engine: &mut Engine,
+        store: &mut Store,
+    ) {
+        let is_news = |job: &Job| job.attempt() == attempt && job.head_node() == Some(node);
+        let is_news = engine.job(attempt.job).is_some_and(is_news);
+        let mut fault = exit.fault.clone();
+        if let Some(attached) = self.attached.get_mut(&node) {
+            attached.stale.remove(&attempt);
+            match &exit.status {
+                _ if !is_news => {}
+                model::Status::Refused(why) if attached.refusals + 1 >= MAX_REFUSALS => {
+                    fault.get_or_insert(format!("it keeps refusing jobs: {why}"));
+                }
+                model::Status::Refused(_) => attached.refusals += 1,
+                _ => attached.refusals = 0,
+            }
+        }
+        if is_news {
+            fault.into_iter().for_each(|fault| drain(node, fault, engine, store));
+            engine.exited(attempt, exit);
+        }
+        self.send(node, Order::Forget(attempt.into()));
+    }
+
+    pub fn carry_out(&mut self, effect: &Effect, engine: &Engine, store: &Store) {
+        match *effect {
+            Effect::Launch { attempt, node, limit } => {
+                let Some(job) = engine.job(attempt.job) else { return };
+                let leases = job.running().map(|run| engine.describe(&run.allocation));
+                tracing::info!("job {} starts: {}", job.reference(), leases.unwrap_or_default());
+                self.launch(node, job, limit, engine, store);
+            }
+            Effect::Stop { attempt, node, warn } => {
+                let job = engine.job(attempt.job);
+                let stop = |job: &&Job| {
+                    job.running().is_some_and(|run| run.stop == Some(StopCause::Preempt))
+                };
+                job.filter(stop)
+                    .inspect(|job| tracing::info!("job {} is preempted", job.reference()));
+                self.stop(node, attempt, if warn { Manner::Warn } else { Manner::Terminate });
+            }
+            Effect::Retime { attempt, node, limit } => self.retime(node, attempt, limit),
+            Effect::Traded(ref trade) => tracing::info!("{trade}"),
+        }
+    }
+
+    pub fn send(&mut self, node: NodeId, order: Order) {
+        self.outbox.push((node, order));
+    }
+
+    /// An order for a node that is away is dropped. Reconciling makes up for it.
+    pub fn send_orders(&mut self) {
+        for (node, order) in self.outbox.drain(..) {
+            if let Some(attached) = self.attached.get(&node) {
+                _ = attached.orders.send(Ok(proto::ControllerMessage { message: Some(order) }));
+            }
+        }
+    }
+
+    fn is_current(&self, link: Link) -> bool {
+        self.attached.get(&link.node).is_some_and(|attached| attached.link == link)
+    }
+
+    fn launch(
+        &mut self,
+        node: NodeId,
+        job: &Job,
+        limit: Option<Span>,
+        engine: &Engine,
+        store: &Store,
+    ) {
+        let only_user = self.attached.get(&node).and_then(|attached| attached.only_user.as_ref());
+        if only_user.is_some_and(|user| *user != job.spec.user) {
+            return self.bounced.push(job.attempt());
+        }
+        let declared = self.roster.declared(&engine.cluster().node(node).spec.name);
+        let order = launch(job, limit, declared, engine, store);
+        self.outbox.extend(order.map(|launch| (node, Order::Launch(launch))));
+    }
+
+    fn stop(&mut self, node: NodeId, attempt: AttemptId, manner: Manner) {
+        self.send(
+            node,
+            Order::Stop(proto::Stop { attempt: Some(attempt.into()), manner: manner.into() }),
+        );
+    }
+
+    fn retime(&mut self, node: NodeId, attempt: AttemptId, limit: Option<Span>) {
+        let (attempt, time_limit_ms) = (Some(attempt.into()), limit.map(|limit| limit.0));
+        self.send(node, Order::Retime(proto::Retime { attempt, time_limit_ms }));
+    }
+}
+
+fn withhold(node: NodeId, uuids: &[String], engine: &mut Engine) {
+    let cards = (0..).zip(&engine.cluster().node(node).spec.gpus);
+    let busy =
+        cards.filter(|(_, card)| card.uuid.as_ref().is_some_and(|uuid| uuids.contains(uuid)));
+    engine.withhold(node, &busy.map(|(index, _)| index).collect::<Vec<_>>());
+}

@@ -1,0 +1,116 @@
+//! Who may make which call.
+
+use tonic::metadata::MetadataMap;
+use tonic::{Extensions, Request, Status};
+
+use super::Service;
+use crate::controller::mailbox::stopping;
+use crate::model::{Caller, Name, Settings};
+use crate::rpc::{CALLER_HEADER, Fingerprint, Peer, local_caller, named_caller};
+use crate::store::Member;
+
+pub(super) fn peer(extensions: &Extensions) -> Peer {
+    extensions.get().copied().unwrap_or(Peer::Stranger)
+}
+
+fn admin(caller: Caller, deed: &str) -> Result<Caller, Status> {
+    match caller {
+        Caller { admin: true, .. } => Ok(caller),
+        Caller { user, .. } => Err(Status::permission_denied(format!(
+            "only an administrator can {deed}: ask one, or to add {user} to scheduler.admins"
+        ))),
+    }
+}
+
+impl Service {
+    async fn member(&self, key: Fingerprint) -> Result<Member, Status> {
+        self.controller.read(move |controller| controller.membership.member(key)).await
+    }
+
+    async fn look_up(
+        &self,
+        find: impl FnOnce(&Settings) -> Caller + Send + 'static,
+    ) -> Result<Caller, Status> {
+        let settings = self.settings.clone();
+        tokio::task::spawn_blocking(move || find(&settings)).await.map_err(|_| stopping())
+    }
+
+    /// Who is said to call, and why that is not believed, if it is not.
+    async fn claim(
+        &self,
+        peer: Peer,
+        headers: &MetadataMap,
+    ) -> Result<(Caller, Option<Status>), Status> {
+        let Member { node, only_user, .. } = match peer {
+            Peer::Local(uid) => {
+                return Ok((
+                    self.look_up(move |settings| local_caller(uid, settings)).await?,
+                    None,
+                ));
+            }
+            Peer::Certified(key) => self.member(key).await?,
+            Peer::Stranger => {
+                return Err(Status::unauthenticated(
+                    "this call needs a node's certificate: join with ttagent --token",
+                ));
+            }
+        };
+        let named = headers
+            .get_bin(CALLER_HEADER)
+            .and_then(|name| String::from_utf8(name.to_bytes().ok()?.into()).ok());
+        let name: Name = named
+            .ok_or_else(|| {
+                Status::unauthenticated("the call names no user: use the agent's socket")
+            })?
+            .parse()?;
+        let caller = self.look_up(move |settings| named_caller(name, settings)).await?;
+        let (user, trusted) = (&caller.user, self.settings.trusted_nodes.contains(&node));
+        let doubt = match only_user {
+            Some(only) if only != *user => Some(format!(
+                "the agent of {node} is not root, and speaks only for {only}: use another node"
+            )),
+            _ if caller.admin && !trusted => Some(format!(
+                "{user} is an administrator, and node {node} may not vouch for one: use the \
+                 controller's machine, or add {node} to scheduler.trusted_nodes"
+            )),
+            _ => None,
+        };
+        Ok((caller, doubt.map(Status::permission_denied)))
+    }
+
+    pub(super) async fn open<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        let (headers, extensions, message) = request.into_parts();
+        match self.claim(peer(&extensions), &headers).await? {
+            (caller, None) => Ok((caller, message)),
+            (_, Some(doubt)) => Err(doubt),
+        }
+    }
+
+    /// For what every user may see. Someone who cannot be vouched for sees it as nobody.
+    pub(super) async fn open_to_read<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+        let (headers, extensions, message) = request.into_parts();
+        let (caller, doubt) = self.claim(peer(&extensions), &headers).await?;
+        let nobody = Caller { user: Name::default(), groups: Vec::new(), admin: false };
+        Ok((if doubt.is_some() { nobody } else { caller }, message))
+    }
+
+    pub(super) async fn open_as_admin<T>(
+        &self,
+        request: Request<T>,
+        deed: &str,
+    ) -> Result<(Caller, T), Status> {
+        let (caller, message) = self.open(request).await?;
+        Ok((admin(caller, deed)?, message))
+    }
+
+    /// Also returns the node that calls, unless it is an administrator's agent on this machine.
+    pub(super) async fn open_as_agent<T>(
+        &self,
+        request: Request<T>,
+    ) -> Result<(Option<Member>, T), Status> {
+        match peer(request.extensions()) {
+            Peer::Certified(key) => Ok((Some(self.member(key).await?), request.into_inner())),
+            _ => Ok((None, self.open_as_admin(request, "run an agent").await?.1)),
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! What clients call.
+
+use std::io::{Read, Seek};
+
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Answer, Pages, Service};
+use crate::controller::mailbox::stopping;
+use crate::controller::submit::Checked;
+use crate::controller::{Controller, World};
+use crate::engine::{Action, Update};
+use crate::model::{JobId, JobRef, NodeId, Span};
+use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
+
+impl Service {
+    /// Streams a listing as fast as the client reads it. Scheduling goes on between pages.
+    fn pages<Key: Send + 'static, Page: Send + 'static>(
+        &self,
+        first: Key,
+        page: impl Fn(&Controller, Key) -> (Page, Option<Key>) + Clone + Send + 'static,
+    ) -> Pages<Page> {
+        let (controller, (sender, receiver)) = (self.controller.clone(), mpsc::channel(2));
+        tokio::spawn(async move {
+            let mut next = Some(first);
+            while let Some(key) = next.take().filter(|_| !sender.is_closed()) {
+                let page = page.clone();
+                let read = controller.read(move |controller| Ok(page(controller, key))).await;
+                let read = read.map(|(page, after)| {
+                    next = after;
+                    page
+                });
+                _ = sender.send(read).await;
+            }
+        });
+        ReceiverStream::new(receiver)
+    }
+}
+
+#[tonic::async_trait]
+impl Scheduler for Service {
+    type ListJobsStream = Pages<proto::JobPage>;
+    type ConnectStream = Pages<proto::Frame>;
+    type BackupStream = Pages<proto::Frame>;
+    type ListNodesStream = Pages<proto::NodePage>;
+
+    async fn submit(&self, request: Request<proto::SubmitRequest>) -> Answer<proto::SubmitReply> {
+        let (caller, request) = self.open(request).await?;
+        let checked = Checked::try_from(request)?;
+        self.controller
+            .change(move |controller| controller.submit(&caller, checked))
+            .await
+            .map(Response::new)
+    }
+
+    async fn list_jobs(
+        &self,
+        request: Request<proto::ListJobsRequest>,
+    ) -> Answer<Self::ListJobsStream> {
+        let (caller, proto::ListJobsRequest { all }) = self.open_to_read(request).await?;
+        Ok(Response::new(self.pages(JobId::FIRST, move |controller, first| {
+            controller.job_page(&caller, first, all)
+        })))
+    }
+
+    async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
+        let (caller, request) = self.open_to_read(request).await?;
+        let target = request.id.parse()?;
+        self.controller
+            .read(move |controller| controller.job_reply(&caller, target))
+            .await
+            .map(Response::new)
+    }
+
+    async fn wait_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
+        let (caller, request) = self.open_to_read(request).await?;
+        let target: JobRef = request.id.parse()?;
+        loop {
+            let ended =
+                self.controller.read(move |controller| Ok(controller.waiters.add(target))).await?;
+            ended.await.map_err(|_| stopping())?;
+            let caller = caller.clone();
+            let reply = self
+                .controller
+                .read(move |controller| controller.job_reply(&caller, target))
+                .await?;
+            // It may have been requeued in between.
+            if reply.job.as_ref().is_some_and(proto::Job::has_ended) {
+                return Ok(Response::new(reply));
+            }
+        }
+    }
+
+    async fn control_job(
+        &self,
+        request: Request<proto::ControlJobRequest>,
+    ) -> Answer<proto::ControlJobReply> {
+        let (caller, request) = self.open(request).await?;
+        let (action, target) = (Action::try_from(request.action())?, request.id.parse()?);
+        let control = move |Controller { engine, store, .. }: &mut Controller| {
+            Ok(engine.control(&caller, action, target, store)?)
+        };
+        self.controller.change(control).await?;
+        Ok(Response::new(proto::ControlJobReply {}))
+    }
+
+    async fn update_job(
+        &self,
+        request: Request<proto::UpdateJobRequest>,
+    ) -> Answer<proto::ControlJobReply> {
+        let (caller, request) = self.open(request).await?;
+        let limit = request.time_limit_ms.map(Span::checked).transpose()?;
+        let update = Update {
+            limit: limit.map(|limit| Some(limit).filter(|&limit| limit > Span::ZERO)),
+            qos: request.qos.as_deref().map(str::parse).transpose()?,
+        };
+        let target = request.id.parse()?;
+        let change = move |Controller { engine, store, .. }: &mut Controller| {
+            Ok(engine.update(&caller, target, &update, store)?)
+        };
+        self.controller.change(change).await?;
+        Ok(Response::new(proto::ControlJobReply {}))
+    }
+
+    async fn connect(
+        &self,
+        request: Request<Streaming<proto::Frame>>,
+    ) -> Answer<Self::ConnectStream> {
+        let (caller, frames) = self.open(request).await?;
+        self.tunnel(caller, frames).await.map(Response::new)
+    }
+
+    async fn control_node(
+        &self,
+        request: Request<proto::ControlNodeRequest>,
+    ) -> Answer<proto::ControlNodeReply> {
+        let (caller, request) = self.open_as_admin(request, "change a node").await?;
+        self.controller
+            .change(move |controller| controller.control_node(&caller, &request))
+            .await?;
+        Ok(Response::new(proto::ControlNodeReply {}))
+    }
+
+    async fn create_token(
+        &self,
+        request: Request<proto::CreateTokenRequest>,
+    ) -> Answer<proto::CreateTokenReply> {
+        let valid = Span::checked(self.open_as_admin(request, "invite a node").await?.1.valid_ms)?;
+        self.controller
+            .read(move |controller| controller.membership.token(valid))
+            .await
+            .map(Response::new)
+    }
+
+    async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
+        self.open_as_admin(request, "make a backup").await?;
+        let failed = |why: &dyn std::fmt::Display| {
+            Status::aborted(format!("cannot stage the backup in the controller's TMPDIR: {why}"))
+        };
+        // A file in between, so that scheduling waits for a disk and never for the client.
+        let stage = move |controller: &mut Controller| {
+            let mut file = tempfile::tempfile().map_err(|why| failed(&why))?;
+            controller.store.back_up(&file).map_err(|why| failed(&why))?;
+            file.rewind().map(|()| file).map_err(|why| failed(&why))
+        };
+        let (file, (sender, frames)) = (self.controller.read(stage).await?, mpsc::channel(2));
+        tokio::task::spawn_blocking(move || {
+            let mut more = true;
+            while more {
+                let mut chunk = Vec::new();
+                let frame = match (&file).take(1 << 20).read_to_end(&mut chunk) {
+                    Ok(0) => Ok(Frame::Exit(0)),
+                    Ok(_) => Ok(Frame::Data(chunk)),
+                    Err(why) => Err(failed(&why)),
+                };
+                more = matches!(frame, Ok(Frame::Data(_)))
+                    & sender.blocking_send(frame.map(Into::into)).is_ok();
+            }
+        });
+        Ok(Response::new(frames.into()))
+    }
+
+    async fn list_nodes(
+        &self,
+        request: Request<proto::ListNodesRequest>,
+    ) -> Answer<Self::ListNodesStream> {
+        self.open_to_read(request).await?;
+        Ok(Response::new(self.pages(NodeId(0), Controller::node_page)))
+    }
+
+    async fn advance_clock(
+        &self,
+        request: Request<proto::AdvanceClockRequest>,
+    ) -> Answer<proto::AdvanceClockReply> {
+        let by = Span::checked(self.open_as_admin(request, "advance the clock").await?.1.by_ms)?;
+        let advance = move |controller: &mut Controller| match &mut controller.world {
+            World::Virtual { until, .. } => {
+                *until = *until + by;
+                Ok(proto::Clock { now_ms: until.0, is_virtual: true })
+            }
+            World::Live(_) => Err(Status::failed_precondition(
+                "this controller runs on the real clock: for one that can be advanced, start \
+                 `ttccd --virtual-clock --trace FILE --serve`",
+            )),
+        };
+        let clock = Some(self.controller.change(advance).await?);
+        Ok(Response::new(proto::AdvanceClockReply { clock }))
+    }
+}

@@ -1,0 +1,131 @@
+//! Joining a client to a job's node. Agents only ever dial out, so the node is sent a ticket and
+//! calls back with it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tonic::{Status, Streaming};
+use uuid::Uuid;
+
+use super::{Pages, Service};
+use crate::controller::launch::files;
+use crate::controller::{Controller, World};
+use crate::model::{Caller, JobRef};
+use crate::rpc::proto::controller_message::Message as Order;
+use crate::rpc::proto::{self, frame::Frame, open, target};
+
+const CALL_BACK_TIME: Duration = Duration::from_secs(20);
+
+/// An agent's frames, and the way to it.
+type Call = (Streaming<proto::Frame>, mpsc::Sender<Result<proto::Frame, Status>>);
+
+#[derive(Clone, Default)]
+pub(super) struct Tickets(Arc<Mutex<BTreeMap<Uuid, oneshot::Sender<Call>>>>);
+
+impl Tickets {
+    fn all(&self) -> std::sync::MutexGuard<'_, BTreeMap<Uuid, oneshot::Sender<Call>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn pump(mut from: Streaming<proto::Frame>, to: mpsc::Sender<Result<proto::Frame, Status>>) {
+    while let Ok(Some(frame)) = from.message().await
+        && to.send(Ok(frame)).await.is_ok()
+    {}
+}
+
+impl Service {
+    pub(super) async fn tunnel(
+        &self,
+        caller: Caller,
+        mut from_client: Streaming<proto::Frame>,
+    ) -> Result<Pages<proto::Frame>, Status> {
+        let first = from_client.message().await?.and_then(|frame| frame.frame);
+        let Some(Frame::Target(proto::Target { id, what: Some(what) })) = first else {
+            return Err(Status::invalid_argument(
+                "a connection's first frame is a Target: send one",
+            ));
+        };
+        let (target, ticket, (expected, call)) = (id.parse()?, Uuid::new_v4(), oneshot::channel());
+        self.tickets.all().retain(|_, expected| !expected.is_closed());
+        self.tickets.all().insert(ticket, expected);
+        self.controller
+            .change(move |controller| controller.invite(&caller, target, what, ticket))
+            .await?;
+        let Ok(Ok((from_agent, to_agent))) = tokio::time::timeout(CALL_BACK_TIME, call).await
+        else {
+            return Err(Status::aborted("the job's node does not answer: check `ttctl nodes`"));
+        };
+        let (to_client, frames) = mpsc::channel(4);
+        tokio::spawn(async move {
+            tokio::select! {
+                () = to_client.closed() => {}
+                () = pump(from_agent, to_client.clone()) => {}
+                // The client's last frame does not end the agent's.
+                () = async { pump(from_client, to_agent.clone()).await; std::future::pending().await } => {}
+            }
+        });
+        Ok(frames.into())
+    }
+
+    pub(super) async fn answer_ticket(
+        &self,
+        mut frames: Streaming<proto::Frame>,
+    ) -> Result<Pages<proto::Frame>, Status> {
+        let ticket = match frames.message().await?.and_then(|frame| frame.frame) {
+            Some(Frame::Ticket(ticket)) => Uuid::from_slice(&ticket).ok(),
+            _ => None,
+        };
+        let (expected, (to_agent, stream)) =
+            (ticket.and_then(|ticket| self.tickets.all().remove(&ticket)), mpsc::channel(4));
+        let taken = expected.and_then(|expected| expected.send((frames, to_agent)).ok());
+        taken
+            .map(|()| stream.into())
+            .ok_or_else(|| Status::not_found("nobody waits on that ticket"))
+    }
+}
+
+impl Controller {
+    fn invite(
+        &mut self,
+        caller: &Caller,
+        target: JobRef,
+        what: target::What,
+        ticket: Uuid,
+    ) -> Result<(), Status> {
+        let job = self.engine.own_job(caller, target, &self.store)?;
+        let refuse = |why: &str| Status::failed_precondition(format!("job {target} {why}"));
+        let (World::Live(agents), Some(program)) = (&mut self.world, &job.spec.program) else {
+            return Err(refuse("is part of a replay, and has no processes or files"));
+        };
+        let node = job.run.as_ref().and_then(|run| run.allocation.first()).map(|lease| lease.node);
+        let node =
+            node.ok_or_else(|| refuse("has not run on a node; for an array, name a task"))?;
+        let what = match what {
+            target::What::Log(_) if program.interactive => {
+                return Err(refuse("is interactive, and has no output file"));
+            }
+            target::What::Log(proto::ReadLog { error, offset }) => {
+                let files = files(&job, program, &self.engine);
+                open::What::Read(proto::ReadFile {
+                    path: if error { files.error } else { files.output },
+                    offset,
+                })
+            }
+            target::What::Enter(_) if job.running().is_none() => {
+                return Err(refuse("is not running: see `ttctl show`"));
+            }
+            target::What::Enter(enter) => open::What::Enter(enter),
+        };
+        if !self.engine.is_up(node) {
+            let name = &self.engine.cluster().node(node).spec.name;
+            return Err(Status::aborted(format!("node {name} is down: {}", agents.absence(node))));
+        }
+        let (ticket, user, attempt) =
+            (ticket.into(), job.spec.user.as_str().into(), Some(job.attempt().into()));
+        agents.send(node, Order::Open(proto::Open { ticket, user, what: Some(what), attempt }));
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! Mutual TLS between the controller and its agents.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore,
+    ServerConfig, SignatureScheme,
+};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::Sender;
+use tokio::time::timeout;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tonic::transport::Channel;
+
+use super::authority::{Authority, SERVER_NAME, failed, fingerprint};
+use super::connection::{Connection, Peer, dial_far};
+use super::token::{Pin, pin_of};
+use crate::model::Invalid;
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(20);
+/// The most connections at once that have shown no certificate, each for a short time.
+const MAX_STRANGERS: usize = 256;
+
+/// What a node needs in order to reach its controller.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    #[serde(with = "hex")]
+    pub pin: Pin,
+    #[serde(with = "hex")]
+    pub private_key: Vec<u8>,
+    #[serde(with = "hex")]
+    pub public_key: Vec<u8>,
+    /// Empty until it has joined.
+    #[serde(with = "hex")]
+    pub certificate: Vec<u8>,
+}
+
+pub enum TlsError {
+    /// Trying again may help.
+    Unreachable(io::Error),
+    Refused(&'static str),
+}
+
+pub struct Acceptor(TlsAcceptor);
+
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds in seconds anywhere"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
+fn roots(authority: &CertificateDer) -> Result<RootCertStore, rustls::Error> {
+    let mut roots = RootCertStore::empty();
+    roots.add(authority.clone().into_owned()).map(|()| roots)
+}
+
+impl Acceptor {
+    pub fn new(authority: &Authority) -> Result<Self, Invalid> {
+        let (certificate, key) = authority.server()?;
+        let roots = roots(&authority.certificate).map_err(failed)?;
+        let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), provider())
+            .allow_unauthenticated();
+        let chain = vec![certificate, authority.certificate.clone()];
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(failed)?
+            .with_client_cert_verifier(clients.build().map_err(failed)?)
+            .with_single_cert(chain, PrivatePkcs8KeyDer::from(key).into())
+            .map_err(failed)?;
+        config.alpn_protocols = vec![b"h2".into()];
+        Ok(Self(Arc::new(config).into()))
+    }
+
+    /// Hands each connection to `serve`, for ever.
+    pub async fn run(self, listener: TcpListener, serve: Sender<Connection>) -> Infallible {
+        let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
+        loop {
+            let (Ok(seat), Ok((stream, from))) =
+                (strangers.clone().acquire_owned().await, listener.accept().await)
+            else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let (acceptor, serve) = (self.0.clone(), serve.clone());
+            tokio::spawn(async move {
+                if let Ok(Err(why)) = timeout(HANDSHAKE_TIME, admit(acceptor, stream, serve)).await
+                {
+                    tracing::debug!("refused a connection from {from}: {why}");
+                }
+                drop(seat);
+            });
+        }
+    }
+}
+
+/// Returns at once for a node. For a stranger it carries the traffic, so that dropping the future
+/// ends the connection.
+async fn admit(
+    acceptor: TlsAcceptor,
+    stream: TcpStream,
+    serve: Sender<Connection>,
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+    let mut stream = acceptor.accept(stream).await?;
+    if let Some(key) =
+        stream.get_ref().1.peer_certificates().and_then(|chain| fingerprint(chain.first()?))
+    {
+        _ = serve.send(Connection { stream: Box::new(stream), peer: Peer::Certified(key) }).await;
+        return Ok(());
+    }
+    let (mut ours, theirs) = tokio::io::duplex(4096);
+    _ = serve.send(Connection { stream: Box::new(theirs), peer: Peer::Stranger }).await;
+    let (mut from, mut to) = tokio::io::split(&mut stream);
+    let (mut replies, mut requests) = tokio::io::split(&mut ours);
+    // A request to join is small.
+    let mut limited = tokio::io::AsyncReadExt::take(&mut from, 64 << 10);
+    tokio::select! {
+        ended = tokio::io::copy(&mut limited, &mut requests) => ended.map(drop),
+        ended = tokio::io::copy(&mut replies, &mut to) => ended.map(drop),
+    }
+}
+
+/// Trusts a server whose chain has the pinned authority in it, and leads to that.
+#[derive(Debug)]
+struct Pinned(Pin, WebPkiSupportedAlgorithms);
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let authority = chain.iter().find(|certificate| pin_of(certificate) == self.0);
+        let roots = roots(authority.ok_or(CertificateError::UnknownIssuer)?)?;
+        let leaf = ParsedCertificate::try_from(leaf)?;
+        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &[], now, self.1.all)?;
+        verify_server_name(&leaf, name).map(|()| ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        Err(rustls::PeerIncompatible::Tls12NotOffered.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.1)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.1.supported_schemes()
+    }
+}
+
+/// Connects to `HOST:PORT`, with a certificate if `credentials` have one.
+pub async fn connect_tls(address: &str, credentials: &Credentials) -> Result<Channel, TlsError> {
+    let pinned = Pinned(credentials.pin, provider().signature_verification_algorithms);
+    let config = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(|why| TlsError::Unreachable(io::Error::other(why)))?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(pinned));
+    let key = PrivatePkcs8KeyDer::from(credentials.private_key.clone()).into();
+    let mut config = match credentials.certificate.clone() {
+        none if none.is_empty() => config.with_no_client_auth(),
+        certificate => config
+            .with_client_auth_cert(vec![certificate.into()], key)
+            .map_err(|_| TlsError::Refused("this node's saved certificate is damaged"))?,
+    };
+    config.alpn_protocols = vec![b"h2".into()];
+    let connect = async {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let name = ServerName::try_from(SERVER_NAME).map_err(io::Error::other)?;
+        let mut stream =
+            BufReader::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?);
+        // The server speaks first, so this is where it says if it refuses our certificate.
+        stream.fill_buf().await?;
+        dial_far(stream).await
+    };
+    timeout(HANDSHAKE_TIME, connect).await.unwrap_or_else(|late| Err(late.into())).map_err(explain)
+}
+
+fn explain(error: io::Error) -> TlsError {
+    TlsError::Refused(match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            "its certificate is not from the authority that this node's token named"
+        }
+        Some(rustls::Error::AlertReceived(AlertDescription::CertificateExpired)) => {
+            "this node's certificate has expired"
+        }
+        Some(rustls::Error::AlertReceived(
+            AlertDescription::UnknownCA
+            | AlertDescription::BadCertificate
+            | AlertDescription::DecryptError,
+        )) => "this node's certificate is not from its authority",
+        _ => return TlsError::Unreachable(error),
+    })
+}

@@ -1,0 +1,99 @@
+//! The whole store as one file, whatever its backend.
+//!
+//! The file is gzip, which brings a checksum. In it are a line that names it, and then each key and
+//! value, both after a two-byte length.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+
+use super::backend::{Backend, Batch};
+use super::disk::Sled;
+use super::{Standing, Store, StoreError};
+use crate::config::shown;
+use crate::model::{Invalid, NodeId, invalid};
+
+const MAGIC: &[u8] = b"ttcc backup 1\n";
+const PAGE: usize = 4096;
+/// Ids given out after the backup was made are not in it, so a restored store leaves room for them.
+const SKIPPED_IDS: u64 = 1_000_000;
+
+impl Store {
+    /// Writes all that is committed.
+    pub fn back_up(&self, out: impl Write) -> Result<(), StoreError> {
+        let mut out = io::BufWriter::new(GzEncoder::new(out, flate2::Compression::fast()));
+        out.write_all(MAGIC)?;
+        let mut first = vec![b'a'];
+        loop {
+            let pairs = self.records.backend().scan(&first, &[u8::MAX], PAGE)?;
+            for bytes in pairs.iter().flat_map(|(key, value)| [key, value]) {
+                out.write_all(&(bytes.len() as u16).to_be_bytes())?;
+                out.write_all(bytes)?;
+            }
+            let Some((last, _)) = pairs.last() else { break };
+            first = [&last[..], &[0]].concat();
+        }
+        out.into_inner().map_err(io::Error::from)?.finish()?;
+        Ok(())
+    }
+}
+
+/// Makes a store from a backup. The caller holds the lock on `state_dir`.
+pub fn restore(backup: &Path, state_dir: &Path) -> Result<(), Invalid> {
+    let (draft, store) = (state_dir.join("restoring"), state_dir.join("store"));
+    let (from, to) = (shown(backup), shown(state_dir));
+    if store.exists() {
+        return Err(invalid!(
+            "{to} has a store already: leave --restore out, or move {} aside",
+            shown(&store)
+        ));
+    }
+    let mut file = File::open(backup)
+        .map(|file| BufReader::new(GzDecoder::new(file)))
+        .map_err(|why| invalid!("cannot read {from}: {why}; check --restore"))?;
+    _ = fs::remove_dir_all(&draft);
+    let built = build(&mut file, &draft).and_then(|()| Ok(fs::rename(&draft, &store)?));
+    _ = fs::remove_dir_all(&draft);
+    built.map_err(|why| match why {
+        StoreError::Damaged(why) => invalid!("{from} is not a whole backup ({why}): use another"),
+        other => invalid!("cannot restore {from} to {to}: {other}"),
+    })
+}
+
+fn build(file: &mut impl BufRead, dir: &Path) -> Result<(), StoreError> {
+    let damaged = |why: io::Error| StoreError::Damaged(why.to_string());
+    if take(file, MAGIC.len()).map_err(damaged)? != MAGIC {
+        return Err(StoreError::Damaged("`ttctl backup` did not write it".into()));
+    }
+    let (mut sled, mut batch) = (Sled::open(dir)?, Batch::new());
+    while !file.fill_buf().map_err(damaged)?.is_empty() {
+        batch.insert(field(file).map_err(damaged)?, Some(field(file).map_err(damaged)?));
+        if batch.len() == PAGE {
+            sled.commit(std::mem::take(&mut batch))?;
+        }
+    }
+    sled.commit(batch)?;
+
+    // An attempt that its node has forgotten since the backup has ended, and must not run again.
+    let mut store = Store::over(Box::new(sled))?;
+    let (mut snapshot, time) = store.load()?;
+    for node in (0..snapshot.nodes.len() as u32).map(NodeId) {
+        store.put_standing(node, &Standing { agent: None, ..store.standing(node) });
+    }
+    snapshot.counters.jobs += SKIPPED_IDS;
+    store.put(super::Table::Format.key([]), &super::FORMAT);
+    store.commit(snapshot.counters, time)
+}
+
+fn take(file: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; count];
+    file.read_exact(&mut bytes).map(|()| bytes)
+}
+
+fn field(file: &mut impl Read) -> io::Result<Vec<u8>> {
+    let length = take(file, 2)?;
+    take(file, u16::from_be_bytes([length[0], length[1]]).into())
+}

@@ -1,0 +1,193 @@
+//! Enforcement and power cuts. These make cgroups, devices and file systems, so `.ci/run` runs them
+//! in a throw-away guest.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::stat::{Mode, SFlag, makedev, mknod};
+use serde_json::json;
+
+use crate::harness::{Lab, ONE_GPU, TTAGENT, is_alive, run, signal, until};
+use crate::leases::{HOG, node_with_gpus};
+
+fn in_the_guest() {
+    assert!(Path::new("/.guest").exists(), "run this test through .ci/guest");
+}
+
+fn enforcing(config: &str) -> Lab {
+    in_the_guest();
+    Lab::with(&format!("[scheduler]\nkill_wait = '1s'\n{config}"), &["--leases", "enforce"])
+}
+
+fn shell(lab: &Lab, script: &str) {
+    run(lab.command("sh").args(["-ec", script])).ok();
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_job_is_killed_at_its_memory_limit_and_one_within_it_is_not() {
+    let lab = enforcing("");
+    assert_eq!(
+        lab.nodes()[0]["enforces"],
+        json!(["cores", "cpu-quota", "memory", "processes", "devices"])
+    );
+    let hog = lab.submit("--mem 32M", &["sh", "-c", HOG, "100"]);
+    assert_eq!(lab.reach(&hog, "OUT_OF_MEMORY")["peak_memory"], 32);
+    assert!(!lab.path("full").exists());
+    let modest = lab.sh("--mem 64M", "head -c 20M /dev/zero | tail -c 20M >/dev/null");
+    assert!((20..64).contains(&lab.reach(&modest, "COMPLETED")["peak_memory"].as_u64().unwrap()));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_job_cannot_leave_its_cores_exceed_its_quota_or_fork_without_end() {
+    let lab = enforcing("max_processes = 8");
+    let widen = "taskset -c 0-3 grep Cpus_allowed_list /proc/self/status | cut -f2";
+    let first = lab.gated_after(widen, "--cpus 2", "go");
+    lab.says(&first, "start");
+    let second = lab.sh("--cpus 1", widen);
+    lab.reach(&second, "COMPLETED");
+    assert_eq!((&*lab.output(&first), &*lab.output(&second)), ("0-1\nstart 0 on \n", "2\n"));
+    lab.open("go");
+
+    let own = "/sys/fs/cgroup$(cut -d: -f3 /proc/self/cgroup)";
+    let spin = format!(
+        "own={own}; cat $own/cpu.max; until grep -q 'nr_throttled [1-9]' $own/cpu.stat; do :; done"
+    );
+    let quota = lab.sh("--cpus 0.25 --time 1", &spin);
+    lab.reach(&quota, "COMPLETED");
+    assert_eq!(lab.output(&quota), "25000 100000\n");
+
+    let forks = lab.sh("", "for n in 1 2 3 4 5 6 7 8 9; do sleep 60 & done");
+    lab.reach(&forks, "FAILED");
+    assert!(lab.output(&forks).contains("fork"), "{}", lab.output(&forks));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_job_opens_only_the_cards_and_devices_that_it_has_leased() {
+    in_the_guest();
+    // Harmless devices under the names of ours: null, zero, full and urandom.
+    for (name, minor) in [("nvidia3", 5), ("nvidia4", 7), ("sdr0", 8), ("sdr1", 9)] {
+        mknod(&*format!("/dev/{name}"), SFlag::S_IFCHR, Mode::S_IRWXU, makedev(1, minor)).unwrap();
+    }
+    let lab = Lab::with(
+        "[[node]]\nname = 'n1'\ndevices = { sdr = ['/dev/sdr0', '/dev/sdr1'] }",
+        &["--no-agent"],
+    );
+    let _agent = node_with_gpus(&lab, "enforce");
+    let probe = "for name in nvidia3 nvidia4 sdr0 sdr1; do (: </dev/$name) 2>/dev/null && printf '%s ' $name; done
+                 echo \"[$CUDA_VISIBLE_DEVICES] [$TTCC_DEVICES]\"";
+    let holder = lab.gated_after(probe, "--device sdr:1", "go");
+    lab.says(&holder, "sdr0 [] [/dev/sdr0]\n");
+    // The T4 is the node's card 1, and this job's card 0.
+    lab.says(&lab.sh("--gpus t4:1 --device sdr:1", probe), "nvidia3 sdr1 [0] [/dev/sdr1]\n");
+    assert_eq!(
+        lab.ctl(&["run", "--job", &holder, "--", "sh", "-c", probe]).ok(),
+        "sdr0 [] [/dev/sdr0]\n"
+    );
+    lab.open("go");
+    lab.reach(&holder, "COMPLETED");
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_detached_child_dies_with_its_job_even_if_the_supervisor_dies_first() {
+    let lab = enforcing("");
+    for (name, state) in [("cancelled", "CANCELLED"), ("orphaned", "NODE_FAIL")] {
+        let escape = format!(
+            "echo $PPID >supervisor; cut -d: -f3 /proc/self/cgroup >cgroup
+             (setsid env -i sh -c 'trap \"\" TERM; echo $$ >{name}; exec sleep 120' &)"
+        );
+        let (id, child) = (lab.gated_after(&escape, "", "never"), lab.pid(name));
+        let cgroup = format!("/sys/fs/cgroup{}", lab.read("cgroup").trim());
+        assert!(cgroup.contains("/job-") && Path::new(&cgroup).exists());
+        match state {
+            "CANCELLED" => drop(lab.ctl(&["cancel", &id]).ok()),
+            _ => signal(lab.pid("supervisor"), SIGKILL),
+        }
+        lab.reach(&id, state);
+        assert!(!is_alive(child) && !Path::new(&cgroup).exists());
+    }
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn an_agent_works_only_inside_the_cgroup_that_it_was_given() {
+    in_the_guest();
+    let lab = Lab::with("", &["--no-agent"]);
+    fs::create_dir("/sys/fs/cgroup/delegated").unwrap();
+    let mut agent = lab.command("sh");
+    agent.args([
+        "-c",
+        "echo 0 >/sys/fs/cgroup/delegated/cgroup.procs; exec \"$0\" \"$@\"",
+        TTAGENT,
+    ]);
+    let _agent = lab.spawn(agent.args(lab.ttagent("n1").get_args()).args(["--leases", "enforce"]));
+    until("the node is up", || lab.nodes()[0]["state"] == "UP");
+    lab.says(&lab.sh("", "cat /proc/self/cgroup"), "0::/delegated/job-1.1-");
+}
+
+/// A controller whose state is on an ext4 file system of its own.
+fn on_a_disk(mib: u64) -> Lab {
+    in_the_guest();
+    let mut lab = Lab::empty();
+    File::create(lab.path("disk")).unwrap().set_len(mib << 20).unwrap();
+    shell(&lab, "mkdir state; mkfs.ext4 -q -m 0 disk; mount -o loop disk state");
+    lab.write("cluster.toml", ONE_GPU);
+    lab.launch(&["--config", "cluster.toml", "--simulate"]);
+    lab
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_power_cut_loses_no_acknowledged_job() {
+    let mut lab = on_a_disk(96);
+    let mut ids = Vec::new();
+    for round in 0..3 {
+        ids.extend((0..3).map(|_| lab.sh("--hold", "echo small")));
+        let filler = format!("# round {round}, {}\n", "x".repeat(100)).repeat(10_000);
+        lab.write("big.sh", format!("#!/bin/sh\n{filler}echo big\n"));
+        assert!(lab.read("big.sh").len() > 1 << 20);
+        let state = File::open(lab.path("state")).unwrap();
+        lab.write("state/canary", "never synced");
+        ids.push(lab.ctl(&["submit", "--hold", "big.sh"]).ok().trim().into());
+        cut_power(state);
+        lab.stop(SIGKILL);
+        shell(&lab, "umount state; mount -o loop disk state");
+        assert_eq!(lab.read("state/canary"), "", "the cut spared what was not synced");
+        lab.start();
+    }
+    for (at, id) in ids.iter().enumerate() {
+        lab.ctl(&["release", id]).ok();
+        lab.says(id, if at % 4 == 3 { "big" } else { "small" });
+    }
+}
+
+/// `EXT4_IOC_SHUTDOWN` with `EXT4_GOING_FLAGS_NOLOGFLUSH`: nothing more reaches the disk.
+fn cut_power(on: File) {
+    let script = "my $flag = pack('L', 2); ioctl(STDIN, 0x8004587D, $flag) or die $!";
+    run(Command::new("perl").args(["-e", script]).stdin(on)).ok();
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_full_disk_refuses_new_work_and_loses_nothing() {
+    let mut lab = on_a_disk(64);
+    let (held, running) = (lab.sh("--hold", "echo kept"), lab.gated("", "go"));
+    lab.says(&running, "start");
+    shell(&lab, "fallocate -l 40M state/filler");
+    lab.try_submit("", &["true"]).fails(1, &["disk", "takes no new jobs"]);
+
+    // With no room at all, the job's exit waits on its node until there is.
+    shell(&lab, "cat /dev/zero >state/rest || true");
+    lab.open("go");
+    lab.stop(SIGKILL);
+    shell(&lab, "rm state/filler state/rest");
+    lab.start();
+    lab.reach(&running, "COMPLETED");
+    lab.ctl(&["release", &held]).ok();
+    lab.says(&held, "kept");
+}
