@@ -155,6 +155,10 @@ impl Engine {
                 (job.spent, job.moves) = (job.spent + ran - move_cost, job.moves + 1);
                 return self.counters.moves += 1;
             }
+            (Some(StopCause::Preempt), _) if job.is_interactive() => {
+                self.counters.preemptions += 1;
+                (JobState::Cancelled, Some("preempted by a job of a higher class".into()))
+            }
             (Some(StopCause::Preempt), _) => {
                 // Only a job that checkpoints keeps its progress. Any other needs its whole limit.
                 job.spent = if job.spec.movable { job.spent + ran } else { Span::ZERO };

@@ -175,9 +175,7 @@ fn check(action: Action, job: &Job) -> Result<(), Refusal> {
         (Action::Requeue, _) if cancelling => {
             format!("job {id} is being cancelled: requeue it once it has ended")
         }
-        (Action::Requeue, _)
-            if job.spec.program.as_ref().is_some_and(|program| program.interactive) =>
-        {
+        (Action::Requeue, _) if job.is_interactive() => {
             format!("job {id} is interactive: start another with `ttctl run`")
         }
         (Action::Requeue, _) => return Ok(()),

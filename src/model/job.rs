@@ -249,6 +249,11 @@ impl Job {
         AttemptId { job: self.id, number: self.attempts }
     }
 
+    /// It has a client attached, so it cannot be run again.
+    pub fn is_interactive(&self) -> bool {
+        self.spec.program.as_ref().is_some_and(|program| program.interactive)
+    }
+
     /// How many times it has been run before its latest attempt.
     pub fn restarts(&self) -> u32 {
         self.attempts.saturating_sub(self.refusals).saturating_sub(1)

@@ -1,8 +1,8 @@
 //! Agents in processes of their own, on the controller's machine.
 
-use nix::sys::signal::Signal::SIGKILL;
+use nix::sys::signal::Signal::{SIGKILL, SIGTERM};
 
-use crate::harness::{Daemon, Lab, ONE_GPU, until};
+use crate::harness::{Daemon, Lab, ONE_GPU, TTAGENT, run, until};
 
 fn start_agent(lab: &Lab) -> Daemon {
     lab.spawn(&mut lab.ttagent("n1"))
@@ -47,6 +47,21 @@ fn an_agent_finds_the_controller_again() {
     lab.open("go");
     lab.start();
     lab.reach(&id, "COMPLETED");
+}
+
+#[test]
+fn an_agent_whose_file_has_been_replaced_still_starts_jobs_and_the_new_one_takes_them_up() {
+    let lab = Lab::with(ONE_GPU, &["--no-agent"]);
+    run(lab.command("cp").args([TTAGENT, "old"])).ok();
+    let old = lab.spawn(lab.command("./old").args(lab.ttagent("n1").get_args()));
+    lab.node_reaches("n1", "UP");
+    std::fs::remove_file(lab.path("old")).unwrap();
+    let id = lab.gated_after("trap 'exit 6' EXIT", "", "go");
+    lab.says(&id, "start");
+    old.stop(SIGTERM);
+    let _new = start_agent(&lab);
+    lab.open("go");
+    assert_eq!(lab.reach(&id, "FAILED")["exit_code"], 6);
 }
 
 #[test]

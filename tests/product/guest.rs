@@ -69,7 +69,7 @@ fn a_job_cannot_leave_its_cores_exceed_its_quota_or_fork_without_end() {
 #[ignore = "needs the guest"]
 fn a_job_opens_only_the_cards_and_devices_that_it_has_leased() {
     in_the_guest();
-    // Harmless devices under the names of ours: null, zero, full and urandom.
+    // Harmless devices under the names of ours: zero, full, random and urandom.
     for (name, minor) in [("nvidia3", 5), ("nvidia4", 7), ("sdr0", 8), ("sdr1", 9)] {
         mknod(&*format!("/dev/{name}"), SFlag::S_IFCHR, Mode::S_IRWXU, makedev(1, minor)).unwrap();
     }
@@ -152,12 +152,13 @@ fn a_power_cut_loses_no_acknowledged_job() {
         lab.write("big.sh", format!("#!/bin/sh\n{filler}echo big\n"));
         assert!(lab.read("big.sh").len() > 1 << 20);
         let state = File::open(lab.path("state")).unwrap();
-        lab.write("state/canary", "never synced");
+        let canary = format!("state/canary{round}");
+        lab.write(&canary, "never synced");
         ids.push(lab.ctl(&["submit", "--hold", "big.sh"]).ok().trim().into());
         cut_power(state);
         lab.stop(SIGKILL);
         shell(&lab, "umount state; mount -o loop disk state");
-        assert_eq!(lab.read("state/canary"), "", "the cut spared what was not synced");
+        assert_eq!(lab.read(&canary), "", "the cut spared what was not synced");
         lab.start();
     }
     for (at, id) in ids.iter().enumerate() {

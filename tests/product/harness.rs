@@ -236,6 +236,10 @@ impl Lab {
         self.controller.take().unwrap().stop(how)
     }
 
+    pub fn signal_controller(&self, how: Signal) {
+        self.controller.as_ref().unwrap().signal(how);
+    }
+
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.dir.path()).stdin(Stdio::null());

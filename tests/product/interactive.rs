@@ -71,6 +71,16 @@ fn a_job_does_not_outlast_its_client_whether_it_waits_or_runs() {
 }
 
 #[test]
+fn a_preempted_session_ends_and_is_not_run_again() {
+    let lab = Lab::with(ONE_GPU, &["--simulate", "--policy", "qos-preempt"]);
+    let options = "run --gpus 1 --qos bronze -- sh -c".split(' ');
+    let client = lab.spawn(lab.command(TTCTL).args(options).arg("echo $$ >pid; exec sleep 100"));
+    lab.pid("pid");
+    lab.sh("--gpus 1 --qos gold", "true");
+    assert_eq!((client.wait(), &*lab.state("1")), (Some(143), "CANCELLED"));
+}
+
+#[test]
 fn a_command_enters_a_running_job_and_ends_with_it() {
     let lab = Lab::simulate(ONE_GPU);
     let id = lab.gated_after("echo secret >$TMPDIR/note", "--gpus 1", "go");

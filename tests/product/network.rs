@@ -70,6 +70,19 @@ fn a_stopped_agent_stalls_nobody_and_its_jobs_fail_or_run_elsewhere() {
 }
 
 #[test]
+fn the_controllers_own_downtime_counts_against_no_node() {
+    let (lab, _agents) = three_nodes("node_timeout = '3s'");
+    let (id, timer) = (lab.gated("", "go"), lab.sh("", "touch began; sleep 4; touch elapsed"));
+    until("the timer runs", || lab.path("began").exists());
+    lab.signal_controller(SIGSTOP);
+    until("the timeout has passed", || lab.path("elapsed").exists());
+    lab.signal_controller(SIGCONT);
+    lab.reach(&timer, "COMPLETED");
+    lab.open("go");
+    lab.reach(&id, "COMPLETED");
+}
+
+#[test]
 fn the_failure_of_one_of_a_jobs_nodes_ends_it_on_the_rest() {
     let (lab, [_n1, _n2, n3]) = three_nodes("node_timeout = '4s'");
     let id = lab.gated_after("echo $$ >script", "--nodes 3", "never");
