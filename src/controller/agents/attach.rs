@@ -33,13 +33,15 @@ impl Agents {
 
         self.serial += 1;
         let link = Link { node, serial: self.serial };
-        let (stale, enforces) = (BTreeSet::new(), hello.enforces);
-        self.attached
-            .insert(node, Attached { link, orders, stale, only_user, enforces, refusals: 0 });
+        let ((stale, unsent), enforces) = (Default::default(), hello.enforces);
+        self.attached.insert(
+            node,
+            Attached { link, orders, stale, unsent, only_user, enforces, refusals: 0 },
+        );
         self.send(node, Order::Welcome(welcome(engine)));
 
         let known = hello.attempts.into_iter().map(|attempt| Some(attempt).into()).collect();
-        let lost = self.reconcile(node, known, same_agent, engine, store);
+        let lost = self.reconcile(node, known, same_agent, engine);
         if !lost.is_empty() && same_boot && before.agent.is_some() {
             let why = "its agent has a new state directory, so its old jobs may still be running: end them";
             drain(node, why.into(), engine, store);
@@ -55,7 +57,7 @@ impl Agents {
             }
         }
         withhold(node, &hello.busy_cards, engine);
-        self.heard_from(node, engine);
+        self.heard_from(node, engine, store);
         Ok(link)
     }
 
@@ -98,9 +100,8 @@ impl Agents {
         mut known: BTreeSet<AttemptId>,
         same_agent: bool,
         engine: &Engine,
-        store: &Store,
     ) -> Vec<AttemptId> {
-        let mut lost = Vec::new();
+        let (mut lost, mut unsent) = (Vec::new(), Vec::new());
         for job in engine.jobs_on(node).filter(|job| job.head_node() == Some(node)) {
             let (attempt, Some(run)) = (job.attempt(), job.running()) else { continue };
             match (known.remove(&attempt), &run.stop) {
@@ -109,12 +110,14 @@ impl Agents {
                     self.stop(node, attempt, Manner::Warn)
                 }
                 (_, Some(_)) => self.stop(node, attempt, Manner::Terminate),
-                (false, None) => self.launch(node, job, job.limit_left(), engine, store),
+                (false, None) => unsent.push(attempt),
                 (true, None) => self.retime(node, attempt, job.limit_left()),
             }
         }
         known.iter().for_each(|&stale| self.stop(node, stale, Manner::Kill));
-        self.attached.entry(node).and_modify(|attached| attached.stale = known);
+        self.attached
+            .entry(node)
+            .and_modify(|attached| (attached.stale, attached.unsent) = (known, unsent));
         lost
     }
 

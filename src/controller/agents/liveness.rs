@@ -2,7 +2,8 @@
 
 use super::Agents;
 use crate::engine::Engine;
-use crate::model::{Exit, NodeId, Span, Status, Time};
+use crate::model::{Exit, Job, NodeId, Span, Status, Time};
+use crate::store::Store;
 
 const MAX_HEARTBEAT: Span = Span::secs(2);
 const MISSED_HEARTBEATS: f64 = 5.0;
@@ -12,13 +13,20 @@ pub(super) fn heartbeat(engine: &Engine) -> Span {
 }
 
 impl Agents {
-    pub(super) fn heard_from(&mut self, node: NodeId, engine: &mut Engine) {
+    pub(super) fn heard_from(&mut self, node: NodeId, engine: &mut Engine, store: &Store) {
         self.heard.insert(node, engine.now());
-        if !engine.is_up(node)
-            && self.attached.get(&node).is_some_and(|agent| agent.stale.is_empty())
-        {
-            tracing::debug!("node {} is up", engine.cluster().node(node).spec.name);
-            engine.set_up(node, true);
+        let clear = self.attached.get_mut(&node).filter(|agent| agent.stale.is_empty());
+        let unsent = clear.map(|agent| std::mem::take(&mut agent.unsent));
+        if engine.is_up(node) != unsent.is_some() {
+            engine.set_up(node, unsent.is_some());
+        }
+        for attempt in unsent.into_iter().flatten() {
+            let wanted = |job: &&Job| {
+                job.attempt() == attempt && job.running().is_some_and(|run| run.stop.is_none())
+            };
+            if let Some(job) = engine.job(attempt.job).filter(wanted) {
+                self.launch(node, job, job.limit_left(), engine, store);
+            }
         }
     }
 

@@ -36,6 +36,8 @@ struct Attached {
     orders: Orders,
     /// Attempts that we have given up on. The node takes no work until they are gone.
     stale: BTreeSet<AttemptId>,
+    /// Launches that never arrived. They too wait for that, since they may need the same leases.
+    unsent: Vec<AttemptId>,
     /// The one user whose jobs it may be shown, if there is such a limit.
     only_user: Option<Name>,
     enforces: Vec<String>,
@@ -111,7 +113,7 @@ impl Agents {
             Report::Heartbeat(_) | Report::Hello(_) => {}
         }
         if self.is_current(link) {
-            self.heard_from(node, engine);
+            self.heard_from(node, engine, store);
         }
     }
 

@@ -376,7 +376,7 @@ impl Simulation {
 #[test]
 fn through_any_faults_no_job_is_lost_or_repeated_and_nothing_is_leased_twice() {
     let mut states = Vec::new();
-    for seed in 0..crate::testing::seeded(1000).cases {
+    for seed in 0..crate::testing::seeded(2000).cases {
         println!("seed {seed}");
         let mut simulation = Simulation::new(seed.into());
         simulation.start_controller();
