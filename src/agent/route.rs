@@ -31,6 +31,7 @@ pub enum Route {
 pub struct Remote {
     address: String,
     node: Name,
+    submit_only: bool,
     file: PathBuf,
     credentials: Mutex<Credentials>,
 }
@@ -92,6 +93,7 @@ impl Remote {
     pub async fn open(
         address: String,
         node: Name,
+        submit_only: bool,
         dir: &Path,
         token: Option<Token>,
     ) -> Result<Self, Invalid> {
@@ -112,7 +114,8 @@ impl Remote {
                 ));
             }
         };
-        let remote = Self { address, node, file, credentials: Mutex::new(credentials.clone()) };
+        let remote =
+            Self { address, node, submit_only, file, credentials: Mutex::new(credentials.clone()) };
         let Some(token) = token else { return Ok(remote) };
         // Saved first, so that a join whose answer is lost can be repeated with the same key.
         remote.save(credentials.clone()).map_err(|why| Invalid(why.message().into()))?;
@@ -160,6 +163,7 @@ impl Remote {
     async fn obtain(&self, credentials: Credentials, token: String) -> Result<(), Status> {
         let request = JoinRequest {
             token,
+            submit_only: self.submit_only,
             node: self.node.as_str().into(),
             public_key: credentials.public_key.clone(),
             only_user: Some(Uid::effective())

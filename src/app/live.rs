@@ -161,7 +161,7 @@ async fn open_door(
 ) -> Result<(Door, (Acceptor, TcpListener)), Invalid> {
     let unusable = |why| {
         invalid!(
-            "cannot listen on {}: {why}; use ADDRESS:PORT, as in 0.0.0.0:7717",
+            "cannot listen on {}: {why}; give --listen an address of this machine and a free port, as in 0.0.0.0:7717",
             quoted(address)
         )
     };

@@ -103,7 +103,8 @@ impl Ttagent {
             return work(Route::Socket(socket)).await;
         };
 
-        let remote = Arc::new(Remote::open(address, name, &dir, self.token).await?);
+        let remote =
+            Arc::new(Remote::open(address, name, self.submit_only, &dir, self.token).await?);
         let (route, listener) = (Route::Tls(remote.clone()), Listener::bind(&socket)?);
         tracing::info!("ttctl can use {}", shown(&socket));
         tokio::select! {

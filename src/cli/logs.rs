@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::{Failure, text};
 use crate::model::{Invalid, JobRef, invalid, printable};
 use crate::report::{print, remark, write_out};
-use crate::rpc::Client;
 use crate::rpc::proto::{self, frame::Frame, target::What};
+use crate::rpc::{Client, ClientError};
 
 const POLL_EVERY: Duration = Duration::from_millis(300);
 
@@ -42,12 +42,19 @@ impl Logs {
         if tasks.is_empty() {
             remark(not_started(&job));
         }
+        let mut outcome = Ok(());
         for index in tasks {
             let task = JobRef { task: Some(index), ..self.id };
             print(format_args!("==> {task} <==\n"))?;
-            self.one(&mut client, task).await?;
+            match self.one(&mut client, task).await {
+                Err(why @ (Failure::Invalid(_) | Failure::Client(ClientError::Refused(_)))) => {
+                    remark(format_args!("ttctl: {why}"));
+                    outcome = Err(Failure::Reported);
+                }
+                other => other?,
+            }
         }
-        Ok(())
+        outcome
     }
 
     async fn one(&self, client: &mut Client, id: JobRef) -> Result<(), Failure> {
@@ -55,12 +62,11 @@ impl Logs {
         loop {
             // Asked before reading, so that the last read has all that an ended job wrote.
             let job = client.job(id).await?.job.unwrap_or_default();
-            let files = job.files.as_ref().ok_or_else(|| {
-                invalid!(
-                    "job {id} has no output for you: it belongs to {}, or is interactive or replayed",
-                    printable(&job.user)
-                )
-            })?;
+            let Some(files) = &job.files else {
+                // The controller knows why there is none to see.
+                client.connect_to(id, What::Log(Default::default())).await?;
+                return Err(invalid!("job {id} has no output file").into());
+            };
             let path = if self.stderr { &files.error } else { &files.output };
             let (last, started) =
                 (!self.follow || job.has_ended(), job.started_ms.is_some() || job.restarts > 0);

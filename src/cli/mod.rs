@@ -91,14 +91,15 @@ enum Command {
     #[command(
         after_help = "Examples:\n  ttctl update 12 --time 8h\n  ttctl update 12 --qos bronze"
     )]
+    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
     Update {
         /// 12, or 12_3 for a task; an array's id stands for all its tasks
         id: JobRef,
-        /// From its start; only an administrator can raise it for a running job
-        #[arg(long, short, value_name = "DURATION", value_parser = options::parse_limit, required_unless_present = "qos")]
+        /// From its start, or 0 for none; only an administrator can raise it for a running job
+        #[arg(long, short, value_name = "DURATION", value_parser = options::parse_limit, group = "change")]
         time: Option<options::Limit>,
         /// gold, silver, bronze or a class from the cluster file
-        #[arg(long, short, value_name = "CLASS")]
+        #[arg(long, short, value_name = "CLASS", group = "change")]
         qos: Option<Label>,
     },
     /// Give nodes no new work; their jobs go on

@@ -40,8 +40,21 @@ struct Json<'a> {
 #[derive(clap::Args)]
 pub struct Names {
     /// Names, or ranges as in 'gpu[01-04]'
-    #[arg(required = true, value_name = "NODE", value_parser = expand_hosts)]
+    #[arg(required = true, value_name = "NODE", value_parser = list_of_hosts)]
     names: Vec<Vec<Name>>,
+}
+
+/// A comma separates names only outside brackets.
+fn list_of_hosts(text: &str) -> Result<Vec<Name>, Invalid> {
+    let (mut inside, mut names) = (false, Vec::new());
+    let ends_a_name = |letter| {
+        inside = letter == '[' || (inside && letter != ']');
+        letter == ',' && !inside
+    };
+    for part in text.split(ends_a_name) {
+        names.extend(expand_hosts(part)?);
+    }
+    Ok(names)
 }
 
 impl Names {

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::Sender;
 use super::Failure;
 use super::options::Options;
 use super::submit::Submit;
-use crate::model::{JobRef, invalid, printable};
+use crate::model::{Invalid, JobRef, invalid, printable};
 use crate::report::remark;
 use crate::rpc::proto::{self, Action, JobState, frame::Frame, target::What};
 use crate::rpc::{Client, ClientError, Tunnel};
@@ -22,7 +22,7 @@ const QUIET_TIME: Duration = Duration::from_millis(500);
 
 /// Run a command on the cluster, attached to this terminal, and exit as it does
 ///
-/// It waits its turn as any job does. It is ended if the connection breaks.
+/// It waits its turn as any job does. It is hung up if the connection breaks.
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
@@ -58,31 +58,54 @@ impl Run {
         let mut client = client.await?;
         if let Some(id) = job {
             let command = words.into_iter().map(OsString::into_vec).collect();
-            return or_interrupted(attach(&mut client, id, command)).await.and_then(exit_with);
+            return tokio::select! {
+                status = attach(&mut client, id, command) => exit_with(status?),
+                status = interrupted()? => exit_with(status),
+            };
         }
         let mut request = Submit::of(options, words, true)?;
         request.program.iter_mut().for_each(|program| program.interactive = true);
-        let id: JobRef = client.submit(request).await?.id.parse()?;
-        let status = or_interrupted(async {
-            wait_for_start(&mut client, id).await?;
-            attach(&mut client, id, Vec::new()).await
-        });
-        let status = status.await;
-        if status.is_err() {
-            _ = client.control(id, Action::Cancel).await;
-        }
-        if matches!(status, Ok(1..) | Err(Failure::Client(ClientError::Refused(_)))) {
-            let job = client.wait(id).await?.job.unwrap_or_default();
-            if job.exit_code.is_none() || job.state() != JobState::Failed {
-                remark(format_args!(
-                    "ttctl: job {id} ended as {}: {}",
-                    job.state_name(),
-                    printable(job.reason())
-                ));
+        let interrupted = interrupted()?;
+        let (id, mut canceller) = (client.submit(request).await?.id.parse()?, client.clone());
+        let mut session = std::pin::pin!(see_through(&mut client, id));
+        tokio::select! {
+            status = &mut session => exit_with(status?),
+            status = interrupted => {
+                // Staying attached gives the command its TERM and its time, as any job has them.
+                canceller.control(id, Action::Cancel).await?;
+                tokio::select! {
+                    _ = session => {}
+                    _ = self::interrupted()? => {}
+                }
+                exit_with(status)
             }
         }
-        exit_with(status?)
     }
+}
+
+/// Waits for the job's turn, attaches to it, and returns its exit status.
+async fn see_through(client: &mut Client, id: JobRef) -> Result<i32, Failure> {
+    let status = loop {
+        wait_for_start(client, id).await?;
+        match attach(client, id, Vec::new()).await {
+            // Its node did not take it. Another may, and otherwise the job will say why.
+            Err(Failure::Client(ClientError::Refused(_))) => {
+                tokio::time::sleep(Duration::from_millis(100)).await
+            }
+            other => break other?,
+        }
+    };
+    if status > 128 {
+        let job = client.wait(id).await?.job.unwrap_or_default();
+        if job.exit_code.is_none() || job.state() != JobState::Failed {
+            remark(format_args!("ttctl: {}", ended(&job)));
+        }
+    }
+    Ok(status)
+}
+
+fn ended(job: &proto::Job) -> String {
+    format!("job {} ended as {}: {}", job.id, job.state_name(), printable(job.reason()))
 }
 
 fn exit_with(status: i32) -> Result<(), Failure> {
@@ -93,16 +116,18 @@ fn listen(kind: SignalKind) -> Result<tokio::signal::unix::Signal, Failure> {
     Ok(signal(kind).map_err(|why| invalid!("cannot listen for signals: {why}"))?)
 }
 
-async fn or_interrupted(work: impl Future<Output = Result<i32, Failure>>) -> Result<i32, Failure> {
+/// Starts listening. The future gives the status of a process that the first signal had killed.
+fn interrupted() -> Result<impl Future<Output = i32>, Failure> {
     let [int, term, hup] =
         [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(listen);
     let (mut int, mut term, mut hup) = (int?, term?, hup?);
-    tokio::select! {
-        status = work => status,
-        _ = int.recv() => Err(Failure::Status(130)),
-        _ = term.recv() => Err(Failure::Status(143)),
-        _ = hup.recv() => Err(Failure::Status(129)),
-    }
+    Ok(async move {
+        tokio::select! {
+            _ = int.recv() => 130,
+            _ = term.recv() => 143,
+            _ = hup.recv() => 129,
+        }
+    })
 }
 
 async fn wait_for_start(client: &mut Client, id: JobRef) -> Result<(), Failure> {
@@ -110,12 +135,7 @@ async fn wait_for_start(client: &mut Client, id: JobRef) -> Result<(), Failure> 
     loop {
         let job = client.job(id).await?.job.unwrap_or_default();
         if job.has_ended() {
-            return Err(invalid!(
-                "job {id} ended as {}: {}",
-                job.state_name(),
-                printable(job.reason())
-            )
-            .into());
+            return Err(Invalid(ended(&job)).into());
         } else if job.state() == JobState::Running {
             return Ok(());
         } else if began.elapsed() > QUIET_TIME && said != job.reason {
@@ -129,9 +149,11 @@ async fn wait_for_start(client: &mut Client, id: JobRef) -> Result<(), Failure> 
     }
 }
 
-/// Absent unless both input and output are a terminal.
+/// Absent if any of the three streams is redirected.
 fn terminal() -> Option<proto::Terminal> {
-    let size = termios::tcgetwinsize(io::stdout()).ok().filter(|_| io::stdin().is_terminal())?;
+    let size = termios::tcgetwinsize(io::stdout())
+        .ok()
+        .filter(|_| io::stdin().is_terminal() && io::stderr().is_terminal())?;
     let kind = std::env::var("TERM").unwrap_or("dumb".into());
     Some(proto::Terminal { rows: size.ws_row.into(), columns: size.ws_col.into(), kind })
 }
@@ -159,9 +181,8 @@ async fn attach(client: &mut Client, id: JobRef, arguments: Vec<Vec<u8>>) -> Res
         (proto::Enter { arguments, terminal: terminal() }, listen(SignalKind::window_change())?);
     let has_terminal = enter.terminal.is_some();
     let Tunnel { to_job, mut from_job } = client.connect_to(id, What::Enter(enter)).await?;
-    let (_raw, input) = (has_terminal.then(RawMode::enter), to_job.clone());
-    // A read of standard input cannot be cancelled, so it gets a thread that nobody waits for.
-    std::thread::spawn(move || send_input(&input));
+    let (mut _raw, (grant, credits)) = (None, std::sync::mpsc::channel());
+    let mut input = Some((to_job.clone(), credits));
     loop {
         let frame = tokio::select! {
             frame = client.frame(&mut from_job) => frame?,
@@ -175,17 +196,30 @@ async fn attach(client: &mut Client, id: JobRef, arguments: Vec<Vec<u8>>) -> Res
                 io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())
             }
             Frame::ErrorData(bytes) => io::stderr().write_all(&bytes),
+            Frame::Credit(count) => {
+                if let Some((to_job, credits)) = input.take() {
+                    _raw = has_terminal.then(RawMode::enter);
+                    // A read of standard input cannot be cancelled, so nobody waits for its thread.
+                    std::thread::spawn(move || {
+                        send_input(&to_job, credits.into_iter().flat_map(|count| 0..count))
+                    });
+                }
+                grant.send(count).or(Ok(()))
+            }
             Frame::Exit(status) => return Ok(status),
             _ => Ok(()),
         };
-        // As a shell would report a command whose reader has gone.
-        written.map_err(|_| Failure::Status(141))?;
+        written.map_err(|why| match why.kind() {
+            // As a shell would report a command whose reader has gone.
+            io::ErrorKind::BrokenPipe => Failure::Status(141),
+            _ => invalid!("cannot write the output: {why}").into(),
+        })?;
     }
 }
 
-fn send_input(to_job: &Sender<proto::Frame>) {
+fn send_input(to_job: &Sender<proto::Frame>, credits: impl Iterator) {
     let mut buffer = vec![0; 64 << 10];
-    loop {
+    for _ in credits {
         let count = io::stdin().read(&mut buffer).unwrap_or(0);
         if to_job.blocking_send(Frame::Data(buffer[..count].into()).into()).is_err() || count == 0 {
             return;

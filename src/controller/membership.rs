@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tonic::Status;
 
 use super::agents::set_drained;
-use super::{Controller, World};
+use super::{Controller, Roster, World};
 use crate::model::{Caller, Name, Span, Time, one_host, quoted};
 use crate::rpc::proto::{self, NodeAction};
 use crate::rpc::{Authority, Fingerprint, short};
@@ -76,6 +76,7 @@ impl Membership {
         &mut self,
         request: proto::JoinRequest,
         key: Option<Fingerprint>,
+        roster: Option<&Roster>,
         store: &mut Store,
     ) -> Result<proto::JoinReply, Status> {
         let (authority, node) = (&self.door()?.authority, one_host(&request.node)?);
@@ -83,6 +84,12 @@ impl Membership {
             Some(key) => Some(self.member(key)?),
             None => authority.check(&request.token.parse()?, today()).map(|()| None)?,
         };
+        let must_be_listed = renewing.is_none() && !request.submit_only;
+        if let Some(roster) =
+            roster.filter(|roster| must_be_listed && roster.admit(&node).is_none())
+        {
+            return Err(Status::failed_precondition(roster.refusal(&node)));
+        }
         let (certificate, key) = authority.certify(&node, &request.public_key, today())?;
         let only_user = request.only_user.as_deref().map(str::parse).transpose()?;
         if let Some(other) = renewing
@@ -146,6 +153,11 @@ impl Controller {
                 key.and_then(|key| membership.members.remove(&key));
                 store.remove_member(&name);
                 let Some(node) = node else { return Ok(()) };
+                if engine.jobs_on(node).next().is_some() {
+                    let why =
+                        "it was removed with jobs on it, whose processes may live on: end them";
+                    set_drained(node, Some(why.into()), engine, store);
+                }
                 agents.give_up(node, "was removed", engine);
                 if agents.roster().declared(&name).is_none() {
                     engine.retire_node(node);

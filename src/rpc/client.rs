@@ -28,19 +28,26 @@ pub enum ClientError {
     )]
     NoController(String),
     #[error(
+        "{0} is a network address, and ttctl uses only sockets: run `ttagent --submit-only` on this machine"
+    )]
+    NotASocket(String),
+    #[error(
         "cannot connect to {0}: {1}; check --server and TTCC_SERVER, and the socket's permissions"
     )]
     Unreachable(String, io::Error),
     #[error(
-        "the controller at {0} went away before it answered: start `ttccd` again, then check `ttctl queue --all`"
+        "the controller behind {0} went away before it answered: see that `ttccd` runs, then check `ttctl queue --all`"
     )]
     Interrupted(String),
+    #[error("the connection to the job's node broke: check `ttctl nodes`")]
+    Broken,
     #[error("{0}")]
     Refused(String),
 }
 
 type Stub = SchedulerClient<Channel>;
 
+#[derive(Clone)]
 pub struct Client {
     stub: Stub,
     socket: PathBuf,
@@ -77,6 +84,10 @@ impl Client {
             }
         }
         let tried: Vec<_> = sockets.iter().map(|socket| shown(socket)).collect();
+        let port = tried[0].rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
+        if port.is_some() && !tried[0].contains('/') {
+            return Err(ClientError::NotASocket(tried[0].clone()));
+        }
         Err(ClientError::NoController(tried.join(" or ")))
     }
 
@@ -149,10 +160,7 @@ impl Client {
                 }
                 Some(proto::Frame { frame: Some(frame) }) => return Ok(frame),
                 Some(_) => {}
-                None => {
-                    let why = "the connection to the job's node broke: check `ttctl nodes`";
-                    return Err(ClientError::Refused(why.into()));
-                }
+                None => return Err(ClientError::Broken),
             }
         }
     }

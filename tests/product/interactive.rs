@@ -40,6 +40,7 @@ fn on_a_terminal_the_job_gets_one_of_the_same_size_and_ctrl_c() {
     command
         .args(["run", "--", "sh", "-c", script])
         .stdin(pty.slave.try_clone().unwrap())
+        .stderr(pty.slave.try_clone().unwrap())
         .stdout(pty.slave);
     let (client, mut terminal) = (Daemon::start(&mut command), File::from(pty.master));
     drop(command);
@@ -56,9 +57,12 @@ fn on_a_terminal_the_job_gets_one_of_the_same_size_and_ctrl_c() {
 fn a_job_does_not_outlast_its_client_whether_it_waits_or_runs() {
     let lab = Lab::simulate(ONE_GPU);
     let start = |script| {
-        lab.spawn(lab.command(TTCTL).args(["run", "--gpus", "1", "--", "sh", "-c", script]))
+        // Input that is never read must not hide the client's end.
+        let mut command = lab.command(TTCTL);
+        command.stdin(File::open("/dev/zero").unwrap());
+        lab.spawn(command.args(["run", "--gpus", "1", "--", "sh", "-c", script]))
     };
-    let running = start("echo $$ >pid; exec sleep 100");
+    let running = start("head -c 1M >/dev/null; echo $$ >pid; exec sleep 100");
     let (pid, waiting) = (lab.pid("pid"), start("true"));
     until("it says why it waits", || {
         lab.read("log").contains("ttctl: job 2: waiting for resources")
@@ -68,6 +72,16 @@ fn a_job_does_not_outlast_its_client_whether_it_waits_or_runs() {
     running.stop(SIGKILL);
     lab.reach("1", "FAILED");
     assert!(!is_alive(pid));
+}
+
+#[test]
+fn ctrl_c_without_a_terminal_gives_the_command_its_term() {
+    let lab = Lab::simulate(ONE_GPU);
+    let script = "trap 'echo saved; exit' TERM; echo $$ >pid; sleep 100 & wait";
+    let client = lab.spawn(lab.command(TTCTL).args(["run", "--", "sh", "-c", script]));
+    lab.pid("pid");
+    assert_eq!((client.stop(SIGINT), &*lab.read("stdout")), (Some(130), "saved\n"));
+    lab.reach("1", "CANCELLED");
 }
 
 #[test]

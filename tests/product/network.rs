@@ -51,7 +51,7 @@ fn a_stopped_agent_stalls_nobody_and_its_jobs_fail_or_run_elsewhere() {
     let again = lab.gated("--requeue", "go");
     let zombie = lab.pid("plain");
     lab.says(&again, "start 0");
-    lab.ctl(&["resume", "n[2-3]"]).ok();
+    lab.ctl(&["resume", "n1,n[2,3]"]).ok();
     agents[0].signal(SIGSTOP);
 
     let others = lab.sh("--array 1-20 --requeue", "true");
@@ -100,6 +100,8 @@ fn a_wrong_or_expired_token_and_a_foreign_certificate_are_refused_with_the_reaso
     let good = lab.token("1h");
     let forged = format!("{}{}", &good[..good.len() - 1], if good.ends_with('0') { 1 } else { 0 });
     run(&mut lab.ttagent("n1")).fails(1, &["has not joined", "ttctl token"]);
+    run(lab.ttagent("m1").args(["--token", &good])).fails(1, &["no node 'm1'"]);
+    lab.ctl(&["remove", "m1"]).fails(1, &["no node 'm1'"]);
     join("abc").fails(2, &["not a whole token"]);
     join(&forged).fails(1, &["not one that this controller gave out"]);
     join(&lab.token("0s")).fails(1, &["the token expired", "ttctl token"]);
@@ -139,6 +141,20 @@ fn a_certificate_is_for_one_node_is_renewed_and_dies_with_its_removal() {
     run(&mut lab.ttagent("n1")).fails(1, &["has been removed"]);
     let _agent = lab.spawn(lab.ttagent("n1").args(rival));
     lab.node_reaches("n1", "UP");
+}
+
+#[test]
+fn a_node_that_is_removed_with_jobs_on_it_comes_back_drained() {
+    let lab = Lab::listening(THREE_NODES);
+    let (agent, id) = (lab.join("n1", &[]), lab.gated("", "never"));
+    lab.says(&id, "start");
+    lab.ctl(&["remove", "n1"]).fails(1, &["is running jobs"]);
+    agent.stop(SIGKILL);
+    lab.node_reaches("n1", "DOWN");
+    lab.ctl(&["remove", "n1"]).ok();
+    assert_eq!(lab.state(&id), "NODE_FAIL");
+    let _agent = lab.join("n1", &["--state-dir", "fresh"]);
+    lab.node_reaches("n1", "DRAINED");
 }
 
 #[test]

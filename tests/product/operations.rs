@@ -57,6 +57,15 @@ fn a_failed_prolog_drains_its_node_and_the_job_runs_elsewhere_as_if_for_the_firs
 }
 
 #[test]
+fn an_interactive_job_follows_its_lease_past_a_failed_prolog_with_its_input_whole() {
+    let lab = with_hook("prolog", "sleep 0.3; [ $TTCC_NODE = n2 ]");
+    lab.write("input", "kept\n");
+    let mut command = lab.command(crate::harness::TTCTL);
+    command.args(["run", "--", "cat"]).stdin(File::open(lab.path("input")).unwrap());
+    assert_eq!(run(&mut command).ok(), "kept\n");
+}
+
+#[test]
 fn an_epilog_that_hangs_drains_its_node_and_the_job_keeps_its_result() {
     let lab = with_hook("epilog", "exec sleep 100");
     lab.reach(&lab.sh("", "true"), "COMPLETED");

@@ -223,13 +223,14 @@ impl<'a> Watch<'a> {
     }
 
     fn admit(&mut self) -> io::Result<()> {
-        let (agent, what, streams) = entrance::accept(&self.entrance)?;
+        let (mut agent, what, streams) = entrance::accept(&self.entrance)?;
         let is_main = what.arguments.is_empty();
         let open = self.status.is_none()
             && self.ladder.interruption().is_none()
             && self.guests.len() < MAX_GUESTS;
         if open && is_main == self.main.is_none() {
             let child = self.job.spawn(Some((what, streams)))?;
+            _ = agent.write_all(&[0]);
             self.guests.push((child.pid, agent));
             if is_main {
                 self.main = Some(child);

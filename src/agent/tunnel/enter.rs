@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 use rustix::pty::{self, OpenptFlags};
-use rustix::termios::{Winsize, tcsetwinsize};
+use rustix::termios::{Winsize, isatty, tcsetwinsize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tonic::Streaming;
 
 use super::{CHUNK_BYTES, ToClient};
@@ -23,6 +23,8 @@ use crate::rpc::proto::{self, Enter, Terminal, frame::Frame};
 const START_TIME: Duration = Duration::from_secs(10);
 /// After the command has ended, what it left behind may go on writing. This is more than a pipe holds.
 const LAST_CHUNKS: usize = 64;
+/// Frames of input that may be on their way.
+const CREDIT: u32 = 8;
 
 /// Our ends of the command's streams. A terminal has no separate one for errors.
 struct Ends {
@@ -88,6 +90,11 @@ pub(super) async fn enter(
     let supervisor = supervisor.await?.map_err(|_| gone())?;
     supervisor.set_nonblocking(true)?;
     let mut supervisor = UnixStream::from_std(supervisor)?;
+    tokio::select! {
+        started = supervisor.read_u8() => started.map_err(|_| gone())?,
+        // A prolog may take long, and the client sends nothing meanwhile unless it leaves.
+        _ = async { while let Ok(Some(_)) = from_client.message().await {} } => return Err(gone()),
+    };
 
     let (ended, mut status) = (watch::Sender::new(false), Err(gone()));
     let mut carriers = tokio::task::JoinSet::new();
@@ -98,8 +105,7 @@ pub(super) async fn enter(
     tokio::select! {
         code = supervisor.read_i32() => status = code.or(status),
         // Closing the connection to the supervisor hangs the command up.
-        () = feed(input, from_client) => return status,
-        () = to_client.closed() => return status,
+        () = feed(input, from_client, to_client) => return status,
     }
     ended.send_replace(true);
     carriers.join_all().await;
@@ -128,18 +134,33 @@ async fn carry(
 }
 
 /// Passes input on until the client has gone.
-async fn feed(input: Sender, from_client: &mut Streaming<proto::Frame>) {
-    let mut input = Some(input);
-    while let Ok(Some(frame)) = from_client.message().await {
-        let Some(end) = &mut input else { continue };
-        let is_open = match frame.frame {
-            Some(Frame::Data(bytes)) => !bytes.is_empty() && end.write_all(&bytes).await.is_ok(),
-            Some(Frame::Resize(size)) => {
-                resize(end, &size);
-                true
+async fn feed(mut input: Sender, from_client: &mut Streaming<proto::Frame>, to_client: &ToClient) {
+    let (master, (queue, mut queued)) = (
+        input.as_fd().try_clone_to_owned().ok().filter(|fd| isatty(fd)),
+        mpsc::channel(CREDIT as usize),
+    );
+    let receive = async {
+        while let Ok(Some(frame)) = from_client.message().await {
+            match (frame.frame, &master) {
+                (Some(Frame::Data(bytes)), _) => _ = queue.try_send(bytes),
+                (Some(Frame::Resize(size)), Some(master)) => resize(master, &size),
+                _ => {}
             }
-            _ => true,
-        };
-        input.take_if(|_| !is_open);
+        }
+    };
+    let write = async move {
+        let mut credit = CREDIT;
+        while to_client.send(Frame::Credit(credit).into()).await.is_ok()
+            && let Some(bytes) = queued.recv().await.filter(|bytes: &Vec<u8>| !bytes.is_empty())
+            && input.write_all(&bytes).await.is_ok()
+        {
+            credit = 1;
+        }
+        drop(input);
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = receive => {}
+        () = write => {}
     }
 }

@@ -23,8 +23,9 @@ impl Agents for Service {
         let key =
             if let Peer::Certified(key) = peer(request.extensions()) { Some(key) } else { None };
         let request = request.into_inner();
-        let join = move |Controller { membership, store, .. }: &mut Controller| {
-            membership.join(request, key, store)
+        let join = move |Controller { membership, store, world, .. }: &mut Controller| {
+            let roster = if let World::Live(agents) = world { Some(agents.roster()) } else { None };
+            membership.join(request, key, roster, store)
         };
         self.controller.change(join).await.map(Response::new)
     }

@@ -17,7 +17,7 @@ fn admin(caller: Caller, deed: &str) -> Result<Caller, Status> {
     match caller {
         Caller { admin: true, .. } => Ok(caller),
         Caller { user, .. } => Err(Status::permission_denied(format!(
-            "only an administrator can {deed}: ask one, or to add {user} to scheduler.admins"
+            "only an administrator can {deed}: ask one to do it, or to add {user} to scheduler.admins"
         ))),
     }
 }

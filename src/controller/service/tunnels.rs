@@ -16,7 +16,7 @@ use crate::model::{Caller, JobRef};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{self, frame::Frame, open, target};
 
-const CALL_BACK_TIME: Duration = Duration::from_secs(20);
+const CALL_BACK_TIME: Duration = Duration::from_secs(10);
 
 /// An agent's frames, and the way to it.
 type Call = (Streaming<proto::Frame>, mpsc::Sender<Result<proto::Frame, Status>>);
