@@ -218,9 +218,13 @@ impl Market<'_, '_> {
             || self.closes_cycle(leases).is_none_or(|first| self.turns.len() - first <= most)
     }
 
-    /// A job that holds a reservation has had its turn.
+    /// A job that holds a reservation has had its turn. Nobody has a claim on what a running job
+    /// gave up in exchange for the current turn.
     fn take_claimant(&mut self, leases: &[Lease]) -> Option<Entry> {
-        if !self.owners_first {
+        let parties = self.turns.last().into_iter().flat_map(|turn| &turn.parties);
+        let given_up = parties.filter_map(|party| party.1.as_ref()).flatten();
+        let traded_for = |lease| given_up.clone().any(|held| overlap(held, lease));
+        if !self.owners_first || leases.iter().all(traded_for) {
             return None;
         }
         let mut line = std::mem::take(&mut self.line);
