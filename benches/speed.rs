@@ -1,4 +1,4 @@
-//! Times the release build of `ttccd`: `TTCC_DATA=DIR cargo bench [-- azure|experiment]`.
+//! Times the release build of `ttccd`: `TTCC_DATA=DIR cargo bench [-- azure|experiment|bede]`.
 //!
 //! Seconds depend on the machine. The ratios, each from one run, are what to compare.
 
@@ -28,10 +28,20 @@ fn main() {
     if wanted("experiment") {
         against_fcfs("the TTCC experiment", &["--experiment", "ttcc"], 120);
     }
-    if wanted("azure") {
+    let azure = || {
         let data =
             std::env::var("TTCC_DATA").expect("set TTCC_DATA to the directory of real traces");
-        let trace = format!("{data}/azure/azure17-derived.csv.gz");
-        against_fcfs("Azure 2017 under ttcc", &["--trace", &trace], 30);
+        format!("{data}/azure/azure17-derived.csv.gz")
+    };
+    if wanted("azure") {
+        against_fcfs("Azure 2017 under ttcc", &["--trace", &azure()], 30);
+    }
+    if wanted("bede") {
+        let one = seconds(&["--trace", &azure(), "--policy", "fcfs"]);
+        let time = seconds(&["--experiment", "bede", "--trace", &azure()]);
+        println!(
+            "the Bede experiment: {time:.0} s (target 600 s on two cores), {:.0}x one fcfs replay",
+            time / one
+        );
     }
 }

@@ -25,6 +25,7 @@ pub fn detect(gpus: &Gpus) -> Inventory {
     Inventory {
         millicores: Cores::whole(cores as u64).0,
         memory_mib: (memory - Memory(memory.0 / 20).min(MAX_RESERVE)).0,
+        numa_nodes: super::numa::detect(),
         gpus: gpus.cards.iter().map(card).collect(),
     }
 }

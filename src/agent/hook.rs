@@ -28,6 +28,7 @@ pub fn run(
         let mut command = Command::new(path);
         command.env_clear().env("PATH", PATH).envs(variables).current_dir("/").process_group(0);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+        super::sys::unblock_signals(&mut command);
         let (mut child, began) = (command.spawn()?, Instant::now());
         let verdict = loop {
             match child.try_wait()? {

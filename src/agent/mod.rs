@@ -7,6 +7,7 @@ mod fence;
 mod gpus;
 pub mod hook;
 pub mod machine;
+mod numa;
 mod processes;
 pub mod proxy;
 mod route;
@@ -45,7 +46,7 @@ pub struct Host {
 impl Host {
     pub fn detect(leases: Leases, socket: &Path) -> Result<Self, Invalid> {
         let host = Self::with(gpus::Gpus::detect(), fence::Fencing::probe(leases)?, socket);
-        let Inventory { millicores, memory_mib, gpus } = &host.inventory;
+        let Inventory { millicores, memory_mib, gpus, .. } = &host.inventory;
         let (cores, memory, gpus) = (Cores(*millicores), Memory(*memory_mib), gpus.len());
         tracing::info!("this machine has {cores} cores, {memory} for jobs and {gpus} GPUs");
         Ok(host)

@@ -211,9 +211,6 @@ fn clear_up(dir: &AttemptDir, marker: &[u8]) -> Exit {
     }
     drop(dir.scratch().map(Scratch));
     let status = Status::Lost("its supervisor was killed, or its node restarted".into());
-    let epilog = launch.epilog.as_deref().filter(|_| dir.has_started());
-    Exit {
-        fault: supervisor::run_hook("epilog", epilog, &launch).err(),
-        ..Exit::new(status, None, now())
-    }
+    let fault = dir.has_started().then(|| supervisor::hooks::after(&launch, dir).err()).flatten();
+    Exit { fault, ..Exit::new(status, None, now()) }
 }

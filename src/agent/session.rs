@@ -15,7 +15,7 @@ use super::route::Patience;
 use super::runner::Runner;
 use super::supervisor::Order as ToSupervisor;
 use super::{Host, Route, Spool, detect, hook, now, tunnel};
-use crate::model::{AttemptId, Exit, Invalid, Name, Span};
+use crate::model::{AttemptId, Exit, Invalid, Memory, Name, Span};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::proto::agents_client::AgentsClient;
 use crate::rpc::proto::controller_message::Message as Order;
@@ -165,9 +165,16 @@ impl Agent {
 
     fn obey(&mut self, order: Order, channel: &Channel, reports: &Reports) {
         match order {
-            Order::Retime(retime) => self
-                .runner
-                .tell(retime.attempt.into(), ToSupervisor::Retime(retime.time_limit_ms.map(Span))),
+            Order::Amend(terms) => {
+                let tell = |order| self.runner.tell(terms.attempt.into(), order);
+                tell(ToSupervisor::Retime(terms.time_limit_ms.map(Span)));
+                terms
+                    .pool_memory_mib
+                    .map(Memory)
+                    .map(ToSupervisor::Pooled)
+                    .into_iter()
+                    .for_each(tell);
+            }
             Order::Open(open) => {
                 let dir = self.runner.dir(open.attempt.into());
                 tokio::spawn(tunnel::serve(channel.clone(), open, dir));

@@ -13,7 +13,7 @@ use prost::Message;
 use uuid::Uuid;
 
 use crate::config::shown;
-use crate::model::{AttemptId, Exit, Invalid, invalid};
+use crate::model::{AttemptId, Exit, Invalid, Memory, invalid};
 use crate::rpc::{self, proto};
 use crate::store::DirLock;
 
@@ -120,6 +120,16 @@ impl AttemptDir {
     pub fn scratch(&self) -> Option<PathBuf> {
         let bytes = fs::read(self.0.join("started")).ok().filter(|bytes| !bytes.is_empty())?;
         Some(std::ffi::OsString::from_vec(bytes).into())
+    }
+
+    /// What the attempt has been granted of its pool, and has not yet given back.
+    pub fn pooled(&self, launch: &proto::Launch) -> Memory {
+        let left = fs::read_to_string(self.0.join("pooled")).map(|text| text.parse().unwrap_or(0));
+        Memory(left.unwrap_or(launch.lease.as_ref().map_or(0, |lease| lease.pool_memory_mib)))
+    }
+
+    pub fn set_pooled(&self, left: Memory) -> io::Result<()> {
+        fs::write(self.0.join("pooled"), left.0.to_string())
     }
 
     pub fn write_exit(&self, attempt: AttemptId, exit: Exit) -> io::Result<()> {

@@ -4,12 +4,15 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
-use nix::sys::signal::{SigHandler, Signal, signal};
-use nix::unistd::{ForkResult, Pid};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
+use nix::unistd::{ForkResult, Pid, Uid};
 
-/// For a supervisor, first thing. Sheds what the daemon inherited from whoever started it: open files, and ignored signals. A
-/// shell cannot trap a signal that it was born ignoring, and an ignored CHLD loses exit statuses.
+/// For a supervisor, first thing. Sheds what the daemon inherited from whoever started it: open
+/// files, and ignored signals. A shell cannot trap a signal that it was born ignoring, and an
+/// ignored CHLD loses exit statuses.
 pub fn disinherit() -> io::Result<()> {
     let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
@@ -33,6 +36,40 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
         ForkResult::Parent { child } => Ok(child),
         ForkResult::Child => std::process::exit(child()),
     }
+}
+
+/// A child inherits the signals that a supervisor has blocked.
+pub fn unblock_signals(command: &mut Command) {
+    // SAFETY: setting the mask allocates nothing and takes no lock, so it may follow a fork.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+}
+
+/// Moves the process's pages at `addresses` to the node `to`, if one is given. Returns the node of
+/// each, or a negative error.
+pub fn move_pages(pid: Pid, addresses: &[usize], to: Option<u32>) -> io::Result<Vec<i32>> {
+    const MOVE_OWN: i32 = 2;
+    // Pages that a fork has left shared move only for root.
+    const MOVE_ALL: i32 = 4;
+    let flags = if Uid::effective().is_root() { MOVE_ALL } else { MOVE_OWN };
+    let targets = to.map(|node| vec![node as i32; addresses.len()]);
+    let targets = targets.as_ref().map_or(std::ptr::null(), Vec::as_ptr);
+    let mut places = vec![-1; addresses.len()];
+    let (count, pages, status) = (addresses.len(), addresses.as_ptr(), places.as_mut_ptr());
+    // SAFETY: each array has `count` elements and outlives the call. The addresses are the other
+    // process's, and the kernel checks them.
+    let result = unsafe {
+        nix::libc::syscall(
+            nix::libc::SYS_move_pages,
+            pid.as_raw(),
+            count,
+            pages,
+            targets,
+            status,
+            flags,
+        )
+    };
+    nix::errno::Errno::result(result)?;
+    Ok(places)
 }
 
 /// The kernel's `struct bpf_insn`.

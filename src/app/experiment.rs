@@ -2,62 +2,147 @@
 
 use std::path::{Path, PathBuf};
 
+use super::replay;
 use crate::config::{ClusterFile, shown};
-use crate::experiment::{Seeds, ttcc};
-use crate::model::{Invalid, invalid};
-use crate::report::{print, print_json, progress_bar, remark};
+use crate::experiment::{Findings, Seeds, bede, ttcc};
+use crate::model::{Invalid, Memory, Slowdown, invalid};
+use crate::replay::DEFAULT_MEMORY_PERCENTILE;
+use crate::report::{describe_trace, print, print_json, progress_bar, remark};
 use crate::sched::PolicyKind;
+use crate::trace::WAYS_TO_A_TRACE;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Experiment {
     /// The TTCC paper's Table II, our default policy beside it, and what trading buys
     Ttcc,
+    /// Bede's studies of pooled memory on a --trace, and the pods to choose for it
+    Bede,
 }
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Experiments")]
+#[command(next_help_heading = "Experiments", group = clap::ArgGroup::new("makes_files"))]
 pub struct Options {
-    /// Reproduce a paper's study; --policy keeps only those rows, and --config gives the settings
-    #[arg(long, value_name = "NAME", group = "input", requires = "virtual_clock")]
-    #[arg(conflicts_with_all = ["estimates", "memory_percentile", "jobs_out", "serve"])]
+    /// Reproduce a paper's study; --config gives the settings
+    #[arg(long, value_name = "NAME", groups = ["input", "makes_files"], requires = "virtual_clock")]
+    #[arg(conflicts_with_all = ["jobs_out", "serve", "placement"])]
     pub experiment: Option<Experiment>,
-    /// Runs of each scenario, up to 100000; the ablation makes a twentieth as many [default: 1000]
-    #[arg(long, value_name = "N", requires = "experiment", conflicts_with = "trace")]
+    /// Runs of each scenario, up to 100000 [default: 1000 for ttcc]
+    #[arg(long, value_name = "N", requires = "experiment")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
-    seeds: Option<u32>,
-    /// The first run's seed [default: 1]
-    #[arg(long, value_name = "N", requires = "experiment", conflicts_with = "trace")]
-    seed: Option<u64>,
-    /// Write the tables as CSV and the figures as SVG into this directory
-    #[arg(long, value_name = "DIR", requires = "experiment", conflicts_with = "trace")]
-    out: Option<PathBuf>,
+    pub seeds: Option<u32>,
+    /// The directory for an experiment's CSV tables and SVG figures, or the file for --generate
+    #[arg(long, value_name = "PATH", requires = "makes_files")]
+    pub out: Option<PathBuf>,
 }
 
 fn unwritable(path: &Path, why: std::io::Error) -> Invalid {
     invalid!("cannot write {}: {why}; choose another directory with --out", shown(path))
 }
 
+fn drop_nodes(file: &mut ClusterFile) {
+    if !std::mem::take(&mut file.nodes).is_empty() {
+        remark("ttccd: warning: the experiment has its own clusters; ignoring the file's nodes");
+    }
+    file.settings.pools.clear();
+}
+
 impl Options {
-    pub fn run(self, file: ClusterFile, only: Vec<PolicyKind>, json: bool) -> Result<(), Invalid> {
-        if !file.nodes.is_empty() {
-            remark(
-                "ttccd: warning: the experiment has its own clusters; ignoring the file's nodes",
-            );
+    /// What is wrong with the other options, for the experiment that is named.
+    pub fn misuse(&self, policies: &[PolicyKind], replay: &replay::Options) -> Option<String> {
+        let unused = match self.experiment? {
+            Experiment::Ttcc => vec![
+                ("--trace", replay.trace.is_some()),
+                ("--estimates", replay.estimates.is_some()),
+                ("--memory-percentile", replay.memory_percentile.is_some()),
+                ("--pod-size", replay.pods().is_some()),
+            ],
+            Experiment::Bede if replay.trace.is_none() => {
+                return Some(format!(
+                    "this experiment needs --trace FILE: use your own, or {WAYS_TO_A_TRACE}"
+                ));
+            }
+            Experiment::Bede => {
+                vec![("--seeds", self.seeds.is_some()), ("second --policy", policies.len() > 1)]
+            }
+        };
+        let (name, _) = unused.into_iter().find(|(_, given)| *given)?;
+        Some(format!("this experiment takes no {name}: leave it out"))
+    }
+
+    pub fn run(
+        &self,
+        experiment: Experiment,
+        file: ClusterFile,
+        policies: Vec<PolicyKind>,
+        replay: &replay::Options,
+    ) -> Result<(), Invalid> {
+        match experiment {
+            Experiment::Ttcc => self.ttcc(file, policies, replay),
+            Experiment::Bede => self.bede(file, &policies, replay),
         }
+    }
+
+    fn ttcc(
+        &self,
+        mut file: ClusterFile,
+        only: Vec<PolicyKind>,
+        replay: &replay::Options,
+    ) -> Result<(), Invalid> {
+        drop_nodes(&mut file);
+        let seeds = Seeds { first: file.settings.seed, count: self.seeds.unwrap_or(1000) };
+        let study = ttcc::Study { seeds, settings: file.settings, only };
+        self.conduct(study.steps(), "", replay.json, |progress| study.run(&|| progress(1)))
+    }
+
+    fn bede(
+        &self,
+        mut file: ClusterFile,
+        policies: &[PolicyKind],
+        replay: &replay::Options,
+    ) -> Result<(), Invalid> {
+        drop_nodes(&mut file);
+        file.settings.slowdown.get_or_insert(Slowdown::Mix);
+        let policy = policies.first().copied().or(file.policy).unwrap_or_default();
+        let (scenario, cluster) = replay.load(file)?;
+        if scenario.nodes.iter().all(|node| node.memory == Memory::ZERO) {
+            return Err(invalid!(
+                "no job of this trace asks for memory, so there is none to pool: use another trace"
+            ));
+        }
+        let heading = describe_trace(&scenario, &cluster).to_string();
+        let study = bede::Study {
+            scenario,
+            policy,
+            percentile: replay.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE),
+            pods: replay.pods().unwrap_or(bede::DEFAULT_PODS),
+        };
+        self.conduct(study.steps(), &heading, replay.json, |progress| study.run(progress))
+    }
+
+    /// Runs a study of this many `steps` behind a progress bar, and publishes what it finds.
+    fn conduct<T: Findings>(
+        &self,
+        steps: u64,
+        heading: &str,
+        json: bool,
+        study: impl FnOnce(&(dyn Fn(u64) + Sync)) -> Result<T, Invalid>,
+    ) -> Result<(), Invalid> {
         // Checked now, so that a long run is not wasted.
         if let Some(dir) = &self.out {
             let probe = std::fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir));
             probe.map_err(|why| unwritable(dir, why))?;
         }
-        let seeds = Seeds { first: self.seed.unwrap_or(1), count: self.seeds.unwrap_or(1000) };
-        let study = ttcc::Study { seeds, settings: file.settings, only };
-        let bar = progress_bar("running", study.steps());
-        let results = study.run(&|| bar.inc(1));
+        match heading {
+            "" => {}
+            _ if json => remark(heading.trim_end()),
+            _ => print(format_args!("{heading}\n"))?,
+        }
+        let bar = progress_bar("running", steps);
+        let results = study(&|steps| bar.inc(steps));
         bar.finish_and_clear();
 
         let results = results?;
-        if json { print_json(&results) } else { print(&results) }?;
         if let Some(dir) = &self.out {
             let files = results.files()?;
             for (path, text) in files.iter().map(|(name, text)| (dir.join(name), text)) {
@@ -65,6 +150,6 @@ impl Options {
             }
             remark(format_args!("wrote {} files to {}", files.len(), shown(dir)));
         }
-        Ok(())
+        if json { print_json(&results) } else { print(&results) }
     }
 }

@@ -1,6 +1,7 @@
 //! The daemons' command lines and wiring.
 
 mod experiment;
+mod generate;
 mod live;
 mod node;
 mod replay;
@@ -16,8 +17,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::run_helper;
-use crate::config::{ClusterFile, paths};
-use crate::model::{Invalid, invalid};
+use crate::config::{ClusterFile, MAX_SCALE, paths};
+use crate::model::{Invalid, Placement, Slowdown, invalid, quoted, scale_decimal};
 use crate::report::remark;
 use crate::rpc::socket_path;
 use crate::sched::PolicyKind;
@@ -37,7 +38,10 @@ use crate::sched::PolicyKind;
   ttccd --config examples/lab.toml --simulate
   ttccd --virtual-clock --trace examples/traces/lab-day.csv --config examples/lab.toml --policy ttcc,easy
   ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv
-  ttccd --virtual-clock --experiment ttcc --seeds 100 --out results"
+  ttccd --virtual-clock --experiment ttcc --seeds 100 --out results
+  ttccd --generate azure --jobs 50000 --out azure.csv
+  ttccd --virtual-clock --trace azure.csv --pod-size 16 --local-share 0.85 --slowdown mix
+  ttccd --virtual-clock --experiment bede --trace azure.csv --out results"
 )]
 struct Ttccd {
     /// The cluster file
@@ -51,6 +55,20 @@ struct Ttccd {
     socket: Option<PathBuf>,
     #[arg(long, value_name = "NAME", value_delimiter = ',', help = policy_help())]
     policy: Vec<PolicyKind>,
+    /// How the policies that are only an order of jobs choose a node: first-fit, local-first,
+    /// best-fit, epvm or epvm-far [default: first-fit]
+    #[arg(long, value_name = "RULE")]
+    placement: Option<Placement>,
+    /// What pooled memory does to jobs that do not say: the slowdown when wholly pooled, as in 1.2; a
+    /// curve's name; or mix [default: none]
+    #[arg(long, value_name = "MODEL")]
+    slowdown: Option<Slowdown>,
+    /// Multiply every slowdown's excess over 1 by this [default: 1]
+    #[arg(long, value_name = "FACTOR", value_parser = scale)]
+    slowdown_scale: Option<f64>,
+    /// For the draws of mix, a generated trace, or an experiment's first run [default: 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// Log more: in a replay, every trade
     #[arg(long, short)]
     verbose: bool,
@@ -60,6 +78,13 @@ struct Ttccd {
     replay: replay::Options,
     #[command(flatten)]
     experiment: experiment::Options,
+    #[command(flatten)]
+    generate: generate::Options,
+}
+
+fn scale(text: &str) -> Result<f64, Invalid> {
+    scale_decimal(text, 1.0, MAX_SCALE as u64)
+        .ok_or_else(|| invalid!("{} is not a scale factor: use 0 to {MAX_SCALE}", quoted(text)))
 }
 
 fn policy_help() -> String {
@@ -75,23 +100,72 @@ fn policy_help() -> String {
 pub fn ttccd() -> ExitCode {
     run_helper().unwrap_or_else(|| {
         let options = Ttccd::parse();
-        if options.policy.len() > 1 && !options.replay.compares_policies() {
-            let why = "a controller runs one policy: name one, or compare them with \
-                       --virtual-clock and no --serve";
-            Ttccd::command().error(ErrorKind::TooManyValues, why).exit();
+        if let Some(why) = options.misuse() {
+            Ttccd::command().error(ErrorKind::ArgumentConflict, why).exit();
         }
         run("ttccd", options.verbose, || options.run())
     })
 }
 
 impl Ttccd {
+    /// Bad usage that clap cannot express.
+    fn misuse(&self) -> Option<String> {
+        let Self { policy, replay, experiment, generate, .. } = self;
+        if policy.len() > 1 && !replay.compares_policies() {
+            let why = "a controller runs one policy: name one, or compare them with \
+                       --virtual-clock and no --serve";
+            return Some(why.into());
+        } else if experiment.experiment.is_some() {
+            return experiment.misuse(policy, replay);
+        }
+        let stray_out = experiment.out.is_some() && generate.generate.is_none();
+        let stray = [
+            (stray_out, "--out is for --experiment and --generate: a replay takes --jobs-out"),
+            (experiment.seeds.is_some(), "--seeds is for --experiment: a replay takes --seed"),
+        ];
+        stray.into_iter().find(|stray| stray.0).map(|stray| stray.1.into())
+    }
+
+    /// The cluster file, with what the command line overrides.
+    fn cluster_file(&self) -> Result<ClusterFile, Invalid> {
+        let mut file =
+            self.config.as_deref().map(ClusterFile::load).transpose()?.unwrap_or_default();
+        let settings = &mut file.settings;
+        settings.placement = self.placement.unwrap_or(settings.placement);
+        settings.slowdown = self.slowdown.clone().or(settings.slowdown.take());
+        settings.slowdown_scale = self.slowdown_scale.unwrap_or(settings.slowdown_scale);
+        settings.seed = self.seed.unwrap_or(settings.seed);
+        settings.curve(None, 0).map_err(|why| invalid!("--slowdown: {why}"))?;
+        Ok(file)
+    }
+
     fn run(self) -> Result<(), Invalid> {
-        let Self { config, state_dir, socket, mut policy, live, replay, experiment, .. } = self;
-        let file = config.as_deref().map(ClusterFile::load).transpose()?.unwrap_or_default();
-        if experiment.experiment.is_some() {
-            return experiment.run(file, policy, replay.json);
+        let file = self.cluster_file()?;
+        let Self {
+            state_dir,
+            socket,
+            mut policy,
+            placement,
+            live,
+            replay,
+            experiment,
+            generate,
+            ..
+        } = self;
+        if let Some((kind, out)) = generate.generate.zip(experiment.out.as_ref()) {
+            return generate.run(kind, file.settings.seed, out);
+        } else if let Some(name) = experiment.experiment {
+            return experiment.run(name, file, policy, &replay);
         }
         policy.extend(policy.is_empty().then(|| file.policy.unwrap_or_default()));
+        if placement.is_some() && !policy.iter().any(|policy| policy.takes_placement()) {
+            let orders = PolicyKind::all().filter(|policy| policy.takes_placement());
+            return Err(invalid!(
+                "{:?} chooses its own nodes: leave --placement out, or use it with --policy {}",
+                policy[0],
+                orders.map(PolicyKind::name).collect::<Vec<_>>().join(", ")
+            ));
+        }
         let socket = socket.unwrap_or_else(|| paths::sockets().remove(0));
         if replay.virtual_clock {
             return replay.run(file, &policy, &socket);

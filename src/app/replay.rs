@@ -12,8 +12,8 @@ use super::{block_on, told_to_stop};
 use crate::config::{ClusterFile, shown};
 use crate::controller::{Controller, VirtualWorld};
 use crate::engine::{Effect, Engine};
-use crate::model::{Invalid, Job, Time, invalid, quoted};
-use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Report, Scenario, World};
+use crate::model::{Invalid, Job, Time, invalid, quoted, scale_decimal};
+use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Report, Scenario, World};
 use crate::report::{
     comparison, describe_run, print, print_json, progress_bar, remark, write_jobs,
 };
@@ -24,6 +24,7 @@ use crate::trace::Trace;
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
+#[command(group = clap::ArgGroup::new("input").multiple(true))]
 #[command(next_help_heading = "Virtual clock")]
 pub struct Options {
     /// Replay a trace, or run an experiment, in place of running jobs
@@ -31,13 +32,20 @@ pub struct Options {
     pub virtual_clock: bool,
     /// Native CSV, Bede's five columns, Azure's vmtable, Alibaba's pod list or SWF, gzipped or not; - for standard input
     #[arg(long, value_name = "FILE", group = "input", requires = "virtual_clock")]
-    trace: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
     /// What the scheduler is told of how long jobs take [default: limit]
     #[arg(long, value_name = "KIND", value_enum, requires = "virtual_clock")]
-    estimates: Option<Estimates>,
+    pub estimates: Option<Estimates>,
     /// Without nodes from --config, size memory for this percentile of demand [default: 85]
     #[arg(long, value_name = "P", value_parser = percentile, requires = "virtual_clock")]
-    memory_percentile: Option<f64>,
+    pub memory_percentile: Option<f64>,
+    /// Group the machines in pods of this many, each sharing a memory pool
+    #[arg(long, value_name = "N", requires_all = ["virtual_clock", "local_share"])]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pod_size: Option<u32>,
+    /// The share of its memory that each machine keeps from the pool, as in 0.85
+    #[arg(long, value_name = "F", value_parser = share, requires = "pod_size")]
+    local_share: Option<f64>,
     /// Write a CSV row for each job; with several policies, to FILE with each one's name put in
     #[arg(long, value_name = "FILE", requires = "virtual_clock")]
     jobs_out: Option<PathBuf>,
@@ -54,6 +62,12 @@ fn percentile(text: &str) -> Result<f64, Invalid> {
     number.ok_or_else(|| invalid!("{} is not a percentile: use 1 to 100", quoted(text)))
 }
 
+fn share(text: &str) -> Result<f64, Invalid> {
+    let (number, scale) = text.strip_suffix('%').map_or((text, 1.0), |number| (number, 0.01));
+    scale_decimal(number, scale, 1)
+        .ok_or_else(|| invalid!("{} is not a share: use 0 to 1, as in 0.85 or 85%", quoted(text)))
+}
+
 /// A scenario, and where its results go.
 struct Run {
     options: Options,
@@ -68,27 +82,44 @@ impl Options {
         self.virtual_clock && !self.serve
     }
 
+    pub fn pods(&self) -> Option<Pods> {
+        Some(Pods { size: self.pod_size? as usize, local_share: self.local_share? })
+    }
+
+    /// The trace on its cluster, and a description of that.
+    pub fn load(&self, file: ClusterFile) -> Result<(Scenario, String), Invalid> {
+        let bar = ProgressBar::new_spinner().with_message("reading the trace");
+        bar.enable_steady_tick(std::time::Duration::from_millis(100));
+        let percentile = self.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE);
+        let loaded = Trace::load(self.trace.as_deref().unwrap_or("".as_ref())).and_then(|trace| {
+            Scenario::new(trace, file, percentile, self.estimates.unwrap_or_default())
+        });
+        bar.finish_and_clear();
+        let (scenario, cluster) = loaded?;
+        if !scenario.trace.ignored_columns.is_empty() {
+            let columns = scenario.trace.ignored_columns.join(", ");
+            remark(format_args!("ttccd: warning: ignoring the columns {columns}"));
+        }
+        Ok((scenario, cluster))
+    }
+
     pub fn run(
         self,
         file: ClusterFile,
         policies: &[PolicyKind],
         socket: &Path,
     ) -> Result<(), Invalid> {
-        let path = self.trace.clone().unwrap_or_default();
-        let jobs_out = self.jobs_files(policies, &path)?;
-        let bar = ProgressBar::new_spinner().with_message("reading the trace");
-        bar.enable_steady_tick(std::time::Duration::from_millis(100));
-        let percentile = self.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE);
-        let loaded = Trace::load(&path).and_then(|trace| {
-            Scenario::new(trace, file, percentile, self.estimates.unwrap_or_default())
-        });
-        bar.finish_and_clear();
-        let (scenario, cluster) = loaded?;
-        if !scenario.trace.ignored_columns.is_empty() {
-            remark(format_args!(
-                "ttccd: warning: ignoring the columns {}",
-                scenario.trace.ignored_columns.join(", ")
-            ));
+        let jobs_out = self.jobs_files(policies, self.trace.as_deref().unwrap_or("".as_ref()))?;
+        let (mut scenario, mut cluster) = self.load(file)?;
+        if let Some(pods) = self.pods() {
+            if !scenario.settings.pools.is_empty() {
+                return Err(invalid!(
+                    "the cluster file has pools already: remove them, or --pod-size"
+                ));
+            }
+            scenario = scenario.in_pods(pods);
+            cluster +=
+                &format!("; pods of {}, {}% local", pods.size, (100.0 * pods.local_share) as f32);
         }
         let run = Run { options: self, scenario, cluster, jobs_out };
         if run.options.serve {

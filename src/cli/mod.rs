@@ -8,6 +8,7 @@ mod logs;
 mod nodes;
 mod options;
 mod run;
+mod slowdown;
 mod submit;
 mod text;
 
@@ -130,6 +131,14 @@ enum Command {
         /// It holds every job's script and environment, and the cluster's key
         file: PathBuf,
     },
+    /// Fit a slowdown curve to measured runtimes, or show a built-in one
+    #[command(
+        after_help = "Examples:\n  ttctl slowdown 1=10m,0.75=10m40s,0.5=12m,0.25=15m\n  ttctl slowdown linpack"
+    )]
+    Slowdown {
+        /// Runtimes by the share of memory that was local, or any other value of --slowdown
+        model: String,
+    },
     /// Drive a controller started with --virtual-clock --serve
     #[command(subcommand, after_help = "Example:\n  ttctl clock advance 2h")]
     Clock(Clock),
@@ -241,6 +250,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             }
         }
         Command::Backup { file } => backup::save(connect().await?, &file).await,
+        Command::Slowdown { model } => slowdown::show(&model, json).map_err(Failure::Usage),
         Command::Clock(Clock::Advance { duration }) => {
             let now = Time(connect().await?.advance_clock(duration).await?.now_ms).seconds();
             match json {

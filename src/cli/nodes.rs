@@ -35,6 +35,8 @@ struct Json<'a> {
     reason: Option<&'a str>,
     enforces: &'a [String],
     foreign_gpus: &'a [u32],
+    far_nodes: &'a [u32],
+    note: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -109,7 +111,20 @@ fn json(node: &Node) -> Json<'_> {
         reason: node.reason.as_deref(),
         enforces: &node.enforces,
         foreign_gpus: &node.foreign_gpus,
+        far_nodes: &node.far_nodes,
+        note: Some(note(node)).filter(|note| !note.is_empty()),
     }
+}
+
+fn note(node: &Node) -> String {
+    let foreign = node.foreign_gpus.iter().map(|card| format!("GPU {card} is in use outside ttcc"));
+    let accounted = node.pool.is_some()
+        && node.state() != NodeState::Down
+        && !node.enforces.iter().any(|what| what == "pool");
+    let why =
+        if node.far_nodes.is_empty() { "no far memory node" } else { "far memory not fenced" };
+    let accounted = accounted.then(|| format!("pool only accounted: {why}"));
+    node.reason.iter().cloned().chain(foreign).chain(accounted).collect::<Vec<_>>().join("; ")
 }
 
 fn free_of<T: std::fmt::Display>(amount: Option<Amount>, unit: fn(u64) -> T) -> String {
@@ -150,11 +165,7 @@ pub fn list(nodes: &[Node], as_json: bool) -> Result<(), Invalid> {
             none if none.is_empty() && node.state() != NodeState::Down => "nothing".into(),
             some => some,
         }),
-        ("NOTE", |node| {
-            let foreign =
-                node.foreign_gpus.iter().map(|card| format!("GPU {card} is in use outside ttcc"));
-            node.reason.iter().cloned().chain(foreign).collect::<Vec<_>>().join("; ")
-        }),
+        ("NOTE", note),
     ];
     columns.retain(|(_, cell)| nodes.is_empty() || nodes.iter().any(|node| !cell(node).is_empty()));
     let mut table = Table::new(columns.iter().map(|(title, _)| title));

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 
 use crate::model::{
     ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, Label, Memory, Name, Ranking, Request,
-    SignalSpec, Span, Time, invalid, parse_device, parse_gpu_request, quoted,
+    SignalSpec, Slowdown, Span, Time, invalid, parse_device, parse_gpu_request, quoted,
 };
 use crate::rpc::proto::{When, when};
 
@@ -67,6 +67,10 @@ pub struct Options {
     /// Whether memory may come from the node's pool [default: allow]
     #[arg(long, value_name = "WHEN", ignore_case = true, help_heading = "Placement")]
     pub pool_mem: Option<PoolMemory>,
+    /// How much longer it runs on pooled memory: a number such as 1.2, a curve's name, or runtimes
+    /// by local share as in 1=10m,0.5=14m [default: the cluster's]
+    #[arg(long, value_name = "MODEL", value_parser = checked::<Slowdown>, help_heading = "Placement")]
+    pub slowdown: Option<String>,
 
     /// Time limit, as in 90s, 2h30m or 1-00:00:00; a bare number is minutes [default: none]
     #[arg(long, short = 't', value_name = "DURATION", value_parser = parse_limit, help_heading = "Scheduling")]
@@ -131,6 +135,7 @@ impl Options {
             constraint: self.constraint.or(base.constraint),
             mix_gpus: self.mix_gpus || base.mix_gpus,
             pool_mem: self.pool_mem.or(base.pool_mem),
+            slowdown: self.slowdown.or(base.slowdown),
             time: self.time.or(base.time),
             qos: self.qos.or(base.qos),
             deadline: self.deadline.or(base.deadline),

@@ -107,6 +107,7 @@ impl Submit {
             hold: options.hold,
             requeue: options.requeue,
             movable: options.movable,
+            slowdown: options.slowdown,
         })
     }
 }

@@ -47,6 +47,35 @@ fn gpus(job: &Job) -> String {
     }
 }
 
+/// What it holds, local and then pooled, or else what it asks for.
+fn memory(job: &Job) -> String {
+    let held = |part: fn(&proto::Lease) -> u64| Memory(job.leases.iter().map(part).sum());
+    let asked =
+        job.resources.as_ref().and_then(|asked| Some(Memory(asked.memory_mib?) * asked.nodes));
+    match (held(|lease| lease.local_memory_mib), held(|lease| lease.pool_memory_mib)) {
+        _ if job.leases.is_empty() => asked.map(|size| size.to_string()).unwrap_or_default(),
+        (local, Memory::ZERO) => local.to_string(),
+        (local, pooled) => format!("{local}+{pooled} pooled"),
+    }
+}
+
+fn slowdown(job: &Job) -> Option<String> {
+    let model = job.slowdown.as_ref().map(|model| match model.parse::<f64>() {
+        Ok(_) => format!("{model} if wholly pooled"),
+        Err(_) => model.clone(),
+    });
+    let now = job.stretch.filter(|&stretch| stretch > 1.0);
+    Some(model? + &now.map(|stretch| format!("; {stretch:.3} on its lease")).unwrap_or_default())
+}
+
+fn limit(job: &Job) -> Option<String> {
+    let asked = Span(job.time_limit_ms?);
+    Some(match job.attempt_limit_ms.map(Span).filter(|&limit| limit != asked) {
+        Some(limit) => format!("{asked}; {limit} for this attempt"),
+        None => asked.to_string(),
+    })
+}
+
 fn nodes(job: &Job) -> String {
     joined(job.leases.iter().map(|lease| lease.node.clone()), ",")
 }
@@ -57,14 +86,16 @@ fn ran(job: &Job, clock: Clock) -> Option<Span> {
 
 /// An array has a row for its pending tasks and, with `all`, one for those that were dropped.
 pub fn queue(jobs: &[Job], clock: Clock, all: bool) -> Table {
-    let mut table =
-        Table::new(["ID", "NAME", "USER", "STATE", "TIME", "LIMIT", "GPUS", "NODES", "REASON"]);
+    let mut table = Table::new([
+        "ID", "NAME", "USER", "STATE", "TIME", "LIMIT", "GPUS", "MEMORY", "NODES", "REASON",
+    ]);
     for job in jobs {
         let mut row = |id: &str, state: &str, ran: Option<Span>, reason: &str| {
             let span = |span: Option<Span>| span.map(|span| span.to_string()).unwrap_or_default();
-            let (ran, limit) = (span(ran), span(job.time_limit_ms.map(Span)));
+            let (ran, limit) =
+                (span(ran), span(job.attempt_limit_ms.or(job.time_limit_ms).map(Span)));
             let (name, gpus, nodes) = (shortened(&job.name), gpus(job), shortened(&nodes(job)));
-            let cells = [id, &name, &job.user, state, &ran, &limit, &gpus, &nodes];
+            let cells = [id, &name, &job.user, state, &ran, &limit, &gpus, &memory(job), &nodes];
             table.row(
                 cells
                     .map(|cell| if cell.is_empty() { "-" } else { cell })
@@ -118,7 +149,8 @@ pub fn details(job: &Job, clock: Clock) -> Table {
             job.rank.filter(|_| !asked.prefer.is_empty()).map(|rank| choice(rank, &asked.prefer)),
         ),
         ("Trade", job.trade.clone()),
-        ("Time limit", job.time_limit_ms.map(|limit| Span(limit).to_string())),
+        ("Slowdown", slowdown(job)),
+        ("Time limit", limit(job)),
         ("Deadline", time(job.deadline_ms)),
         ("Submitted", time(Some(job.submitted_ms))),
         ("Not before", time(job.begin_ms)),
@@ -127,6 +159,12 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("Finished", time(job.finished_ms)),
         ("Ran for", ran(job, clock).map(|ran| ran.to_string())),
         ("Used", job.used.map(used)),
+        (
+            "Overshoot",
+            job.used.and_then(|used| used.overshoot_mib).filter(|&mib| mib > 0).map(|mib| {
+                format!("up to {} on the wrong side of its lease, local or pooled", Memory(mib))
+            }),
+        ),
         ("Restarts", counted(job.restarts)),
         ("Moves", counted(job.moves)),
         ("Directory", files.map(|files| files.directory.clone())),
@@ -218,8 +256,11 @@ fn lease(lease: &proto::Lease) -> String {
         Gpus::ONE => format!("GPU {} ({})", share.index, share.r#type),
         part => format!("{part} of GPU {} ({})", share.index, share.r#type),
     });
-    let parts = [cores(lease.millicores), Memory(lease.local_memory_mib).to_string()]
-        .into_iter()
-        .chain(pooled);
+    let local = format!(
+        "{}{}",
+        Memory(lease.local_memory_mib),
+        if pooled.is_some() { " local" } else { "" }
+    );
+    let parts = [cores(lease.millicores), local].into_iter().chain(pooled);
     format!("{}: {}", lease.node, joined(parts.chain(cards).chain(devices(&lease.devices)), ", "))
 }

@@ -11,6 +11,7 @@ use std::path::Path;
 
 use crate::model::{Invalid, NodeDecl, Settings, invalid, printable};
 use crate::sched::PolicyKind;
+pub use settings::MAX_SCALE;
 use table::Source;
 
 const MAX_FILE_MIB: u64 = 16;
@@ -42,9 +43,13 @@ impl ClusterFile {
             "user",
             "qos",
             "pool",
+            "slowdowns",
             "node",
         ])?;
         let mut settings = Settings::default();
+        for (name, item) in root.named("slowdowns")? {
+            settings::read_curve(name, &item, &mut settings)?;
+        }
         let policy =
             root.optional("scheduler", |item| settings::read_scheduler(item, &mut settings))?;
         root.optional("hooks", |item| settings::read_hooks(item, &mut settings.hooks))?;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::table::Item;
 use crate::model::{
-    Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeDecl, Request, expand_hosts, invalid,
-    quoted, suggestion,
+    Gpus, Invalid, Label, MAX_NODES, MAX_NUMA_NODE, Memory, Name, NodeDecl, Request, expand_hosts,
+    invalid, quoted, suggestion,
 };
 
 /// The most cards in the whole file.
@@ -31,8 +31,17 @@ pub fn read_nodes(
 ) -> Result<Vec<NodeDecl>, Invalid> {
     let (mut nodes, mut seen, mut cards) = (Vec::new(), BTreeSet::new(), 0);
     for item in items {
-        let table =
-            item.table(&["name", "cores", "memory", "gpus", "devices", "tags", "pool", "owner"])?;
+        let table = item.table(&[
+            "name",
+            "cores",
+            "memory",
+            "gpus",
+            "devices",
+            "tags",
+            "pool",
+            "far_nodes",
+            "owner",
+        ])?;
         let known_pool = |name: &str| match pools.get_key_value(name) {
             Some((name, _)) => Ok(name.clone()),
             None => Err(invalid!(
@@ -50,8 +59,14 @@ pub fn read_nodes(
             device_files: table.optional("devices", device_files)?.unwrap_or_default(),
             tags: table.optional("tags", tags)?.unwrap_or_default(),
             pool: table.optional("pool", |item| item.read(known_pool))?,
+            far_nodes: table.optional("far_nodes", far_nodes)?,
             owner: table.optional("owner", Item::parse)?,
         };
+        if let Some(item) = table.get("far_nodes").filter(|_| like.pool.is_none()) {
+            return Err(
+                item.error("these hold a pool's memory: give the node a pool, or remove the key")
+            );
+        }
         let name = table.require("name")?;
         let names = name.read(expand_hosts)?;
         cards += names.len() * like.gpus.as_ref().map_or(0, Vec::len);
@@ -115,6 +130,11 @@ fn counted(item: &Item, most: u32, may_list: bool) -> Result<Vec<(Label, u32)>, 
         counts.push((label, listed.map_or_else(|| count.number(0, most), Ok)?));
     }
     Ok(counts)
+}
+
+fn far_nodes(item: &Item) -> Result<Vec<u32>, Invalid> {
+    let nodes = item.elements().into_iter().map(|node| node.number(0, MAX_NUMA_NODE));
+    Ok(nodes.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
 }
 
 fn tags(item: &Item) -> Result<BTreeSet<Label>, Invalid> {

@@ -1,13 +1,16 @@
-//! The `[scheduler]`, `[hooks]`, `[account]`, `[user]` and `[qos]` tables.
+//! The `[scheduler]`, `[hooks]`, `[slowdowns]`, `[account]`, `[user]` and `[qos]` tables.
 
 use super::table::{Item, Table};
 use crate::model::{
     Account, Gpus, Hooks, Invalid, Label, Limits, MAX_NODES, MAX_TASKS, Members, Name, QosClass,
-    Settings, expand_hosts,
+    Settings, Slowdown, expand_hosts,
 };
 use crate::sched::PolicyKind;
 
 const MAX_CLASSES: usize = 64;
+const MAX_CURVES: usize = 256;
+/// The largest scale factor for slowdowns.
+pub const MAX_SCALE: f64 = 100.0;
 
 /// Returns the policy, if the table names one.
 pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<PolicyKind>, Invalid> {
@@ -36,6 +39,10 @@ pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<Pol
         "max_array_size",
         "max_jobs_per_user",
         "max_processes",
+        "placement",
+        "slowdown",
+        "slowdown_scale",
+        "seed",
     ])?;
     table.set("max_wait", &mut settings.max_wait, Item::duration)?;
     table.set("kill_wait", &mut settings.kill_wait, Item::duration)?;
@@ -75,18 +82,48 @@ pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<Pol
         item.number(1, u32::MAX)
     })?;
     table.set("max_processes", &mut settings.max_processes, |item| item.number(1, 1 << 22))?;
+    table.set("placement", &mut settings.placement, Item::parse)?;
+    settings.slowdown = table.optional("slowdown", Item::parse)?;
+    table.optional("slowdown", |item| settings.curve(None, 0).map_err(|why| item.error(why)))?;
+    table
+        .set("slowdown_scale", &mut settings.slowdown_scale, |item| item.number(0.0, MAX_SCALE))?;
+    table.set("seed", &mut settings.seed, |item| item.number(0, u64::MAX))?;
     table.optional("policy", Item::parse)
 }
 
 pub fn read_hooks(item: &Item, hooks: &mut Hooks) -> Result<(), Invalid> {
-    let table =
-        item.table(&["prolog", "epilog", "health", "job_end", "health_interval", "timeout"])?;
+    let table = item.table(&[
+        "prolog",
+        "epilog",
+        "health",
+        "job_end",
+        "pool_grant",
+        "pool_release",
+        "health_interval",
+        "timeout",
+    ])?;
     hooks.prolog = table.optional("prolog", Item::absolute_path)?;
     hooks.epilog = table.optional("epilog", Item::absolute_path)?;
     hooks.health = table.optional("health", Item::absolute_path)?;
     hooks.job_end = table.optional("job_end", Item::absolute_path)?;
+    hooks.pool_grant = table.optional("pool_grant", Item::absolute_path)?;
+    hooks.pool_release = table.optional("pool_release", Item::absolute_path)?;
     table.set("health_interval", &mut hooks.health_interval, Item::at_least_a_second)?;
     table.set("timeout", &mut hooks.timeout, Item::at_least_a_second)
+}
+
+/// An entry of `[slowdowns]`.
+pub fn read_curve(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+    let Ok(Slowdown::Named(name)) = name.parse() else {
+        return Err(item.error("--slowdown could not name this curve: use a word other than mix"));
+    };
+    let Slowdown::Curve(curve) = item.parse()? else {
+        return Err(item.error("give a number, cubic:C0:C1:C2:C3, or runtimes as in 1=10m,0.5=14m"));
+    };
+    if settings.curves.insert(name, curve).is_some() || settings.curves.len() > MAX_CURVES {
+        return Err(item.error(format!("use at most {MAX_CURVES} curves, each with its own name")));
+    }
+    Ok(())
 }
 
 const LIMIT_KEYS: [&str; 2] = ["max_running_jobs", "max_gpus"];

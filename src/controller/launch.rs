@@ -77,6 +77,10 @@ pub fn launch(
         prolog: settings.hooks.prolog.clone(),
         epilog: settings.hooks.epilog.clone(),
         hook_timeout_ms: settings.hooks.timeout.0,
+        pool: engine.cluster().node(lease.node).spec.pool.as_deref().unwrap_or_default().into(),
+        pool_grant: settings.hooks.pool_grant.clone(),
+        pool_release: settings.hooks.pool_release.clone(),
+        far_nodes: Vec::new(),
         fence: None,
     })
 }
@@ -115,7 +119,7 @@ fn variables(job: &Job, program: &Program, engine: &Engine) -> Option<Vec<(&'sta
         ("SLURM_NTASKS", (tasks * leases.len() as u64).to_string()),
         ("SLURM_CPUS_ON_NODE", cores.to_string()),
         ("SLURM_CPUS_PER_TASK", (cores / tasks).max(1).to_string()),
-        ("SLURM_MEM_PER_NODE", (head.local_memory + head.pool_memory).0.to_string()),
+        ("SLURM_MEM_PER_NODE", head.memory().0.to_string()),
     ];
     variables.extend(
         spec.account.as_ref().map(|account| ("SLURM_JOB_ACCOUNT", account.as_str().into())),

@@ -75,6 +75,7 @@ impl TryFrom<proto::SubmitRequest> for Checked {
             hold: request.hold,
             array: request.array.as_deref().map(str::parse).transpose()?,
             dependency: request.dependency.as_deref().map(str::parse).transpose()?,
+            slowdown: request.slowdown.as_deref().map(str::parse).transpose()?,
         };
         Ok(Self { token, submission, deadline: request.deadline, begin: request.begin, blobs })
     }

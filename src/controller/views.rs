@@ -115,6 +115,9 @@ impl Controller {
             deadline_ms: spec.deadline.map(|deadline| deadline.0),
             used: job.used.map(Into::into),
             begin_ms: spec.not_before.map(|time| time.0),
+            slowdown: spec.slowdown.map(|curve| curve.to_string()),
+            stretch: run.map(|run| run.pace.stretch.factor()),
+            attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
         }
     }
 
@@ -182,6 +185,7 @@ impl Controller {
             jobs: engine.jobs_on(id).map(|job| job.reference().to_string()).collect(),
             reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
             enforces: agents.map(|agents| agents.enforces(id).to_vec()).unwrap_or_default(),
+            far_nodes: agents.map(|agents| agents.far_nodes(id).to_vec()).unwrap_or_default(),
             foreign_gpus: foreign.iter().map(|share| share.card.into()).collect(),
         }
     }

@@ -13,12 +13,16 @@ impl Engine {
         submission: Submission,
         archive: &dyn Archive,
     ) -> Result<JobId, Refusal> {
-        let Submission { mut spec, hold, array, dependency } = submission;
+        let Submission { mut spec, hold, array, dependency, slowdown } = submission;
         spec.request.validate().map_err(|why| Refusal::Invalid(why.0))?;
         spec.user = caller.user.clone();
         spec.account = self.account_for(caller, spec.account)?;
         self.apply_class(caller, &mut spec)?;
         self.apply_limits(&mut spec)?;
+        if spec.slowdown.is_none() {
+            let curve = self.settings.curve(slowdown.as_ref(), self.counters.jobs);
+            spec.slowdown = curve.map_err(|why| Refusal::Invalid(why.0))?;
+        }
 
         let (tasks, most) =
             (array.as_ref().map_or(1, |array| array.tasks.len()), self.settings.max_array_size);

@@ -6,8 +6,8 @@ use nix::sys::signal::Signal;
 
 use super::{Effect, Engine};
 use crate::model::{
-    AttemptId, Exit, Interruption, Job, JobId, JobState, Run, Settings, Span, Status, StopCause,
-    Time, Used,
+    AttemptId, Exit, Interruption, Job, JobId, JobState, Lease, Pace, Run, Settings, Span, Status,
+    StopCause, Time, Used,
 };
 use crate::sched::End;
 
@@ -41,6 +41,7 @@ impl Engine {
         let (rank, satisfaction) =
             (self.board.worst_rank(&record.entry, &allocation), holder.satisfaction);
         job.run = Some(Run {
+            pace: Pace::at(record.entry.stretch(&allocation)),
             allocation: *allocation,
             started: now,
             rank,
@@ -51,7 +52,11 @@ impl Engine {
         });
         job.attempts += 1;
         job.first_start.get_or_insert(now);
-        self.effects.push(Effect::Launch { attempt: job.attempt(), node, limit: job.limit_left() });
+        self.effects.push(Effect::Launch {
+            attempt: job.attempt(),
+            node,
+            limit: job.attempt_limit(),
+        });
 
         let task = job.task;
         self.book_attempt(id);
@@ -77,7 +82,8 @@ impl Engine {
             let rest = if job.moves > 0 { self.settings.move_interval } else { Span::ZERO };
             let movable_from =
                 (job.spec.movable && self.settings.migration).then(|| run.started + rest);
-            self.board.retime(id, End::after(run.started, job.estimate_left()), movable_from);
+            let length = job.estimate_left().map(|work| run.pace.time_for(work));
+            self.board.retime(id, End::after(run.started, length), movable_from, true);
         }
     }
 
@@ -101,7 +107,7 @@ impl Engine {
             self.effects.push(Effect::Stop { attempt, node, warn });
         }
         if let Some(end) = self.board.holder(id).map(|holder| holder.end) {
-            self.board.retime(id, end, None);
+            self.board.retime(id, end, None, false);
         }
         self.stale.push_back(id);
     }
@@ -127,6 +133,7 @@ impl Engine {
     fn decide(&mut self, id: JobId, exit: Exit, ran: Span, at: Time) {
         let Settings { move_cost, max_retries, .. } = *self.settings;
         let Some(job) = self.jobs.get_mut(&id).map(|record| &mut record.job) else { return };
+        let worked = job.run.as_ref().map_or(ran, |run| run.pace.work_in(ran));
         job.used = job.used.into_iter().chain(exit.used).reduce(Used::and);
         // A job that ended by itself just before its signal has no checkpoint to restart from.
         let obeyed =
@@ -152,7 +159,7 @@ impl Engine {
                 }
             }
             (Some(StopCause::Move), _) => {
-                (job.spent, job.moves) = (job.spent + ran - move_cost, job.moves + 1);
+                (job.spent, job.moves) = (job.spent + worked - move_cost, job.moves + 1);
                 return self.counters.moves += 1;
             }
             (Some(StopCause::Preempt), _) if job.is_interactive() => {
@@ -161,7 +168,7 @@ impl Engine {
             }
             (Some(StopCause::Preempt), _) => {
                 // Only a job that checkpoints keeps its progress. Any other needs its whole limit.
-                job.spent = if job.spec.movable { job.spent + ran } else { Span::ZERO };
+                job.spent = if job.spec.movable { job.spent + worked } else { Span::ZERO };
                 return self.counters.preemptions += 1;
             }
             (Some(StopCause::Requeue), _) => return (job.spent, job.eligible) = (Span::ZERO, None),
@@ -214,8 +221,7 @@ fn verdict(exit: &Exit, job: &Job) -> (JobState, Option<String>) {
         ),
         (_, Some(Interruption::OutOfMemory)) => {
             let lease = job.run.as_ref().and_then(|run| run.allocation.first());
-            let most =
-                lease.map(|lease| lease.local_memory + lease.pool_memory).unwrap_or_default();
+            let most = lease.map(Lease::memory).unwrap_or_default();
             (
                 JobState::OutOfMemory,
                 format!("used more than its {most} of memory: ask for more with --mem"),

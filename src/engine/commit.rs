@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Effect, Engine};
 use crate::model::{
-    Allocation, JobId, Lease, StopCause, Trade, TradeKind, TradeStep, describe_gpus,
+    Allocation, JobId, Lease, Memory, StopCause, Trade, TradeKind, TradeStep, describe_gpus,
 };
 use crate::sched::{Exchange, Step};
 
@@ -12,7 +12,7 @@ impl Engine {
     pub(super) fn pass(&mut self) {
         self.pass_due = None;
         let next_id = JobId(self.counters.jobs).next();
-        let plan = self.board.plan(self.now, next_id, &mut *self.policy);
+        let plan = self.board.plan(self.now, next_id, &self.leased, &mut *self.policy);
         for &step in &plan.steps {
             match step {
                 Step::Start { queued, job } => self.start(queued, job),
@@ -21,6 +21,7 @@ impl Engine {
                     self.stop(job, StopCause::Move);
                 }
                 Step::Evict(job) => self.evict(job),
+                Step::Promote(job) => drop(self.promote(job)),
             }
         }
         plan.exchanges.into_iter().for_each(|exchange| self.record_trade(exchange));
@@ -56,6 +57,34 @@ impl Engine {
         self.stop(id, StopCause::Preempt);
     }
 
+    /// Gives a running job the local memory that it now holds on the board.
+    fn promote(&mut self, id: JobId) -> Option<()> {
+        let new = self.board.holder(id)?.allocation.clone();
+        self.edit(id);
+        let record = self.jobs.get_mut(&id)?;
+        let run = record.job.run.as_mut().filter(|run| run.allocation != new)?;
+        let (was, stretch) = (run.pace.stretch, record.entry.stretch(&new));
+        run.pace = run.pace.changed(self.now - run.started, stretch);
+        let old = std::mem::replace(&mut run.allocation, new);
+        self.leased.give(self.board.cluster(), &old);
+        self.leased.take(self.board.cluster(), &run.allocation);
+
+        let split = |leases: &[Lease]| {
+            let part = |of: fn(&Lease) -> Memory| leases.iter().map(of).sum::<Memory>();
+            format!("{} local and {} pooled", part(|l| l.local_memory), part(|l| l.pool_memory))
+        };
+        let (from, to) = (Some(split(&old)), split(&run.allocation));
+        // Pages take time to move, so its limit allows for its old pace a while longer.
+        let moving = self.settings.move_cost;
+        record.job.spent = record.job.spent - (stretch.undo(moving) - was.undo(moving));
+        let (attempt, job) = (record.job.attempt(), record.job.reference());
+        self.enter_in_calendar(id);
+        self.effects.push(Effect::Amend(attempt));
+        self.counters.promotions += 1;
+        self.announce(TradeKind::Chain, vec![TradeStep { job, from, to }], [id]);
+        Some(())
+    }
+
     /// Takes back leases that the job has not been launched on.
     pub(super) fn revoke_promise(&mut self, id: JobId) {
         if self.job(id).is_some_and(|job| job.promised.is_some()) {
@@ -78,13 +107,22 @@ impl Engine {
             Some(TradeStep { job: self.job(*id)?.reference(), from, to })
         };
         let steps = exchange.parties.iter().filter_map(step).collect();
-        match exchange.kind {
+        self.announce(exchange.kind, steps, exchange.parties.iter().map(|party| party.0));
+    }
+
+    fn announce(
+        &mut self,
+        kind: TradeKind,
+        steps: Vec<TradeStep>,
+        jobs: impl IntoIterator<Item = JobId>,
+    ) {
+        match kind {
             TradeKind::Cycle => self.counters.cycles += 1,
             TradeKind::Chain => self.counters.chains += 1,
         }
         let number = self.counters.cycles + self.counters.chains;
-        let trade = Arc::new(Trade { number, kind: exchange.kind, steps });
-        for (id, _) in exchange.parties {
+        let trade = Arc::new(Trade { number, kind, steps });
+        for id in jobs {
             self.edit(id).map(|record| record.job.trade.replace(trade.clone()));
         }
         self.effects.push(Effect::Traded(trade));

@@ -21,6 +21,13 @@ impl Engine {
             let leases = running().flat_map(|(_, leases)| leases);
             let held: Cores = leases.filter(|lease| lease.node == node).map(|l| l.cores).sum();
             assert_eq!(self.books().node(node).cores + held, self.cluster().node(node).spec.cores);
+            let leases =
+                running().flat_map(|(_, leases)| leases).filter(|lease| lease.node == node);
+            let held: Memory = leases.map(|lease| lease.local_memory).sum();
+            assert_eq!(
+                self.books().node(node).memory + held,
+                self.cluster().node(node).spec.memory
+            );
         }
     }
 

@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     ArraySpec, AttemptId, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId, NodeSpec,
-    Settings, Span, Time, Trade,
+    Settings, Slowdown, Span, Time, Trade,
 };
 use crate::sched::{Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usage};
 pub use control::Action;
@@ -43,6 +43,8 @@ pub struct Submission {
     pub hold: bool,
     pub array: Option<ArraySpec>,
     pub dependency: Option<Dependency>,
+    /// For a spec that has no curve of its own.
+    pub slowdown: Option<Slowdown>,
 }
 
 /// Why a request changed nothing. Each message gives the cause and the remedy.
@@ -75,12 +77,8 @@ pub enum Effect {
         node: NodeId,
         warn: bool,
     },
-    /// The attempt's time limit, counted from its start, has changed.
-    Retime {
-        attempt: AttemptId,
-        node: NodeId,
-        limit: Option<Span>,
-    },
+    /// The attempt's time limit, or the local part of its memory, has changed.
+    Amend(AttemptId),
     Traded(Arc<Trade>),
 }
 
@@ -122,6 +120,8 @@ pub struct Counters {
     pub chains: u64,
     pub moves: u64,
     pub preemptions: u64,
+    #[serde(default)]
+    pub promotions: u64,
 }
 
 /// A job in the engine, with what is derived from it.
@@ -167,7 +167,7 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Arc<Settings>, policy: PolicyKind, now: Time) -> Self {
         Self {
-            board: Board::new(settings.clone()),
+            board: Board::new(settings.clone(), policy),
             settings,
             now,
             counters: Counters::default(),

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use super::Engine;
-use crate::model::{Job, TaskSet, Time};
+use crate::model::{Job, JobId, TaskSet, Time};
+use crate::sched::Lack;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum WaitReason {
@@ -20,7 +21,7 @@ pub enum WaitReason {
     Handover,
     /// It is next on its hardware, and starts by this time if that is known.
     Reserved(Option<Time>),
-    Resources,
+    Resources(Lack),
     NodesAway,
     /// It would fit, but others go first.
     Priority,
@@ -56,13 +57,18 @@ impl Engine {
             WaitReason::Limit(limit)
         } else if let Some(&(_, start)) = reserved {
             WaitReason::Reserved(start)
-        } else if self.board.fits_now(record.entry.shape) {
-            WaitReason::Priority
-        } else if !self.board.fits_open_nodes(&record.entry) {
-            WaitReason::NodesAway
         } else {
-            WaitReason::Resources
+            match self.board.lack(&record.entry) {
+                None => WaitReason::Priority,
+                Some(_) if !self.board.fits_open_nodes(&record.entry) => WaitReason::NodesAway,
+                Some(lack) => WaitReason::Resources(lack),
+            }
         })
+    }
+
+    /// What the job would lack if it were to start now.
+    pub fn lack(&self, job: JobId) -> Option<Lack> {
+        self.board.lack(&self.jobs.get(&job)?.entry)
     }
 }
 
@@ -77,7 +83,13 @@ impl fmt::Display for WaitReason {
             Self::NeverFits(why) => write!(f, "no longer fits the cluster: {why}"),
             Self::Handover => write!(f, "its resources are being handed over"),
             Self::Reserved(_) => write!(f, "waiting for resources, with a reservation"),
-            Self::Resources => write!(f, "waiting for resources"),
+            Self::Resources(lack) => f.write_str(match lack {
+                Lack::Gpus => "waiting for resources: GPUs",
+                Lack::Memory => "waiting for resources: memory",
+                Lack::Cores => "waiting for resources: cores",
+                Lack::Together => "waiting for resources",
+                Lack::LocalMemory => "waiting for resources: local memory",
+            }),
             Self::NodesAway => write!(f, "the nodes that it fits are down or drained"),
             Self::Priority => write!(f, "other jobs have priority"),
         }

@@ -59,7 +59,8 @@ impl Engine {
         };
         if let Some(leases) = leases {
             self.board.books().nodes_cover(cluster, leases).then_some(())?;
-            let end = End::after(since, job.estimate_left());
+            let stretch = record.entry.stretch(leases);
+            let end = End::after(since, job.estimate_left().map(|work| stretch.apply(work)));
             self.board.hold(self.board.holder_for(record.entry, leases.clone(), since, end));
         }
         self.promised.extend(job.promised.is_some().then_some(id));

@@ -57,13 +57,9 @@ impl Engine {
                 spec.qos = update.qos.clone().or(spec.qos.take());
             });
             self.enter_in_calendar(id);
-            let Some(job) = self.job(id).filter(|_| update.limit.is_some()) else { continue };
-            let (attempt, limit) = (job.attempt(), job.limit_left());
-            self.effects.extend(job.head_node().map(|node| Effect::Retime {
-                attempt,
-                node,
-                limit,
-            }));
+            let retimed =
+                self.job(id).filter(|job| update.limit.is_some() && job.running().is_some());
+            self.effects.extend(retimed.map(|job| Effect::Amend(job.attempt())));
         }
         self.request_pass(Span::ZERO);
         self.settle();

@@ -1,12 +1,24 @@
 //! The papers' studies, run on the virtual clock.
 
+pub mod bede;
+mod claims;
 pub mod ttcc;
 
-use rayon::prelude::*;
+use std::fmt::Display;
 
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::model::Invalid;
 use crate::replay::Scenario;
 use crate::sched::PolicyKind;
 use crate::stats::{Summary, Tails};
+
+/// An experiment's results: for a terminal, as JSON, and as files.
+pub trait Findings: Display + Serialize {
+    /// What `--out` writes: each file's name and text.
+    fn files(&self) -> Result<Vec<(&'static str, String)>, Invalid>;
+}
 
 /// Consecutive seeds.
 #[derive(Debug, Clone, Copy)]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allocation, Array, AttemptId, Dependency, JobId, JobRef, Label, Memory, Name, NodeId, Program,
-    Rank, Request, Satisfaction, Span, Time,
+    Allocation, Array, AttemptId, Curve, Dependency, JobId, JobRef, Label, Memory, Name, NodeId,
+    Pace, Program, Rank, Request, Satisfaction, Span, Time,
 };
 
 /// What was submitted. The tasks of an array share one.
@@ -28,6 +28,9 @@ pub struct JobSpec {
     pub movable: bool,
     /// Run it again if its node fails.
     pub requeue: bool,
+    /// What pooled memory does to it, before the cluster's scale factor. Absent if nobody knows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowdown: Option<Curve>,
     /// Absent in a replay.
     pub program: Option<Box<Program>>,
 }
@@ -93,6 +96,9 @@ pub struct Used {
     /// How long its cards were busy, in all. Absent if they were never sampled.
     pub gpu: Option<Span>,
     pub peak_gpu_memory: Option<Memory>,
+    /// The most that it held on one side, local or pooled, beyond that part of its lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overshoot: Option<Memory>,
 }
 
 impl Used {
@@ -103,6 +109,7 @@ impl Used {
             peak_memory: self.peak_memory.max(later.peak_memory),
             gpu: self.gpu.into_iter().chain(later.gpu).reduce(|a, b| a + b),
             peak_gpu_memory: self.peak_gpu_memory.max(later.peak_gpu_memory),
+            overshoot: self.overshoot.max(later.overshoot),
         }
     }
 }
@@ -128,6 +135,8 @@ pub struct Run {
     /// The worst rank among its units.
     pub rank: Rank,
     pub satisfaction: Satisfaction,
+    #[serde(default, skip_serializing_if = "Pace::is_full")]
+    pub pace: Pace,
     pub stop: Option<StopCause>,
     /// The scheduler has already given its leases to whoever comes next.
     pub off_board: bool,
@@ -264,12 +273,12 @@ impl Job {
         Some(self.running()?.allocation.first()?.node)
     }
 
-    /// The limit of the current or next attempt.
-    pub fn limit_left(&self) -> Option<Span> {
-        self.spec.limit.map(|limit| self.less_spent(limit))
+    /// The limit of the running attempt, stretched by its slowdown.
+    pub fn attempt_limit(&self) -> Option<Span> {
+        Some(self.running()?.pace.time_for(self.less_spent(self.spec.limit?)))
     }
 
-    /// How long the scheduler expects the current or next attempt to take, at most.
+    /// How long the scheduler expects the current or next attempt to take at full speed, at most.
     pub fn estimate_left(&self) -> Option<Span> {
         let whole = [self.spec.estimate, self.spec.limit].into_iter().flatten().min();
         whole.map(|whole| self.less_spent(whole))

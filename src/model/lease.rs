@@ -38,9 +38,24 @@ impl GpuShare {
 }
 
 impl Lease {
+    pub fn empty(node: NodeId) -> Self {
+        let (cores, local_memory, pool_memory, gpus, devices) = Default::default();
+        Self { node, cores, local_memory, pool_memory, gpus, devices }
+    }
+
     pub fn gpu_total(&self) -> Gpus {
         self.gpus.iter().map(GpuShare::amount).sum()
     }
+
+    pub fn memory(&self) -> Memory {
+        self.local_memory + self.pool_memory
+    }
+}
+
+/// The share of memory that is pooled, on the node where that is most. The others wait for that one.
+pub fn pooled_share(leases: &[Lease]) -> f64 {
+    let spilled = leases.iter().filter(|lease| lease.pool_memory > Memory::ZERO);
+    spilled.map(|lease| lease.pool_memory.0 as f64 / lease.memory().0 as f64).fold(0.0, f64::max)
 }
 
 /// How much of each GPU type the leases hold.

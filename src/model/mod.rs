@@ -5,21 +5,25 @@
 //! so a new field needs `#[serde(default)]` and a renamed one needs `#[serde(rename)]`.
 
 mod array;
+mod curve;
 mod dependency;
 mod hostlist;
 mod ids;
 mod job;
 mod lease;
 mod node;
+mod pace;
 mod program;
 mod ranking;
 mod request;
 mod settings;
+mod slowdown;
 mod text;
 mod time;
 mod units;
 
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
+pub use curve::Curve;
 pub use dependency::{Condition, Dependency, Progress, Trigger};
 pub use hostlist::{expand_hosts, one_host};
 pub use ids::{AttemptId, JobId, JobRef, NodeId};
@@ -27,12 +31,14 @@ pub use job::{
     Ending, Exit, Interruption, Job, JobSpec, JobState, Run, Status, StopCause, TaskOf, Trade,
     TradeKind, TradeStep, Used,
 };
-pub use lease::{Allocation, GpuShare, Lease, describe_gpus};
-pub use node::{Gpu, MAX_NODES, NodeDecl, NodeSpec};
+pub use lease::{Allocation, GpuShare, Lease, describe_gpus, pooled_share};
+pub use node::{Gpu, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeSpec};
+pub use pace::{Pace, Stretch};
 pub use program::{Digest, Program, SignalSpec};
 pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
-pub use settings::{Account, Caller, Hooks, Limits, Members, QosClass, QosId, Settings};
+pub use settings::{Account, Caller, Hooks, Limits, Members, Placement, QosClass, QosId, Settings};
+pub use slowdown::Slowdown;
 pub(crate) use text::invalid;
 pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
 pub use time::{Span, Time};

@@ -8,6 +8,8 @@ use super::{Cores, Label, Memory, Name};
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: usize = 100_000;
+/// The highest number that Linux gives a NUMA node.
+pub const MAX_NUMA_NODE: u32 = 1023;
 
 /// One card.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +46,8 @@ pub struct NodeDecl {
     pub device_files: BTreeMap<Label, Vec<String>>,
     pub tags: BTreeSet<Label>,
     pub pool: Option<Name>,
+    /// The NUMA nodes on which its pool's memory appears.
+    pub far_nodes: Option<Vec<u32>>,
     pub owner: Option<Name>,
 }
 

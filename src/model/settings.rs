@@ -1,8 +1,13 @@
 //! The administrator's choices, and who is asking.
 
 use std::collections::BTreeMap;
+use std::str::FromStr;
 
-use super::{Cores, Gpus, Label, MAX_TASKS, Memory, Name, Ranking, Satisfaction, Span};
+use super::slowdown::built_in;
+use super::{
+    Cores, Curve, Gpus, Invalid, Label, MAX_TASKS, Memory, Name, Ranking, Satisfaction, Slowdown,
+    Span, invalid, quoted, suggestion,
+};
 
 /// Who makes a request.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,8 +78,43 @@ pub struct Hooks {
     pub epilog: Option<String>,
     pub health: Option<String>,
     pub job_end: Option<String>,
+    pub pool_grant: Option<String>,
+    pub pool_release: Option<String>,
     pub health_interval: Span,
     pub timeout: Span,
+}
+
+/// How a policy that is only an order of jobs chooses a node. `docs/scheduling.md` explains each.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Placement {
+    #[default]
+    FirstFit,
+    LocalFirst,
+    BestFit,
+    Epvm,
+    EpvmFar,
+}
+
+impl Placement {
+    pub const ALL: [(&str, Self); 5] = [
+        ("first-fit", Self::FirstFit),
+        ("local-first", Self::LocalFirst),
+        ("best-fit", Self::BestFit),
+        ("epvm", Self::Epvm),
+        ("epvm-far", Self::EpvmFar),
+    ];
+}
+
+impl FromStr for Placement {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let found = Self::ALL.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
+        found.map(|found| found.1).ok_or_else(|| {
+            let remedy = suggestion(text, Self::ALL.map(|(name, _)| name));
+            invalid!("{} is not a placement; {remedy}", quoted(text))
+        })
+    }
 }
 
 /// The cluster file, less its nodes. `docs/cluster-file.md` explains each setting.
@@ -110,6 +150,13 @@ pub struct Settings {
     pub user_limits: Limits,
     pub users: BTreeMap<Name, Limits>,
     pub pools: BTreeMap<Name, Memory>,
+    pub placement: Placement,
+    /// For jobs that give none.
+    pub slowdown: Option<Slowdown>,
+    pub slowdown_scale: f64,
+    pub curves: BTreeMap<Label, Curve>,
+    /// For the draws of `mix`.
+    pub seed: u64,
 }
 
 impl Settings {
@@ -130,6 +177,23 @@ impl Settings {
     /// The class called `name`, or the default if the cluster file no longer has it.
     pub fn class_or_default(&self, name: Option<&Label>) -> QosId {
         name.and_then(|name| self.find_class(name)).unwrap_or(Self::DEFAULT_CLASS)
+    }
+
+    /// The curve of job `number`, which `asked` for a model or takes the cluster's.
+    pub fn curve(&self, asked: Option<&Slowdown>, number: u64) -> Result<Option<Curve>, Invalid> {
+        let resolve = |model: &Slowdown| match model {
+            Slowdown::Curve(curve) => Ok(*curve),
+            Slowdown::Mix => Ok(Slowdown::draw(self.seed, number)),
+            Slowdown::Named(name) => {
+                self.curves.get(name).copied().or_else(|| built_in(name)).ok_or_else(|| {
+                    let ours =
+                        Slowdown::built_in_names().chain(["mix"]).map(|name| -> &str { name });
+                    let known = self.curves.keys().map(|name| &**name).chain(ours);
+                    invalid!("no slowdown curve is named '{name}'; {}", suggestion(name, known))
+                })
+            }
+        };
+        asked.or(self.slowdown.as_ref()).map(resolve).transpose()
     }
 
     /// Whether a caller's Unix groups can matter.
@@ -188,6 +252,8 @@ impl Default for Settings {
                 epilog: None,
                 health: None,
                 job_end: None,
+                pool_grant: None,
+                pool_release: None,
                 health_interval: Span::minutes(5),
                 timeout: Span::minutes(1),
             },
@@ -200,6 +266,11 @@ impl Default for Settings {
             user_limits: Limits::default(),
             users: BTreeMap::new(),
             pools: BTreeMap::new(),
+            placement: Placement::default(),
+            slowdown: None,
+            slowdown_scale: 1.0,
+            curves: BTreeMap::new(),
+            seed: 1,
         }
     }
 }

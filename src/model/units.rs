@@ -172,6 +172,10 @@ impl Memory {
     pub const GIB: Self = Self(1 << 10);
     pub const MAX: Self = Self(1 << 40);
 
+    pub fn gib(self) -> f64 {
+        self.0 as f64 / Self::GIB.0 as f64
+    }
+
     /// Reads a size in which a bare number counts `bare`s. Rounds up to a MiB.
     pub fn parse_in(text: &str, bare: Self) -> Result<Self, Invalid> {
         let number = text.trim().trim_end_matches(char::is_alphabetic);

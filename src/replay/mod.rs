@@ -1,5 +1,6 @@
 //! The virtual clock: the engine, driven by a trace in place of users and agents.
 
+mod pods;
 mod world;
 
 use std::collections::BTreeMap;
@@ -8,10 +9,11 @@ use std::sync::Arc;
 use crate::config::ClusterFile;
 use crate::controller::VirtualWorld;
 use crate::engine::{Change, Engine};
-use crate::model::{Cores, Invalid, Memory, Name, NodeSpec, Settings, invalid};
+use crate::model::{Cores, Invalid, Job, Memory, Name, NodeSpec, Settings, Time, invalid};
 use crate::sched::PolicyKind;
 use crate::stats::{Outcome, Summary};
 use crate::trace::{Trace, size_cluster};
+pub use pods::Pods;
 pub use world::World;
 
 /// Bede's choice.
@@ -26,6 +28,15 @@ pub enum Estimates {
     Limit,
     /// The true runtime, which no real scheduler knows
     Exact,
+}
+
+/// Measures a replay as it goes.
+pub trait Probe {
+    /// A job's record has changed.
+    fn observe(&mut self, _job: &Job) {}
+
+    /// The engine stays as it is from its own time `until` this one.
+    fn hold(&mut self, engine: &Engine, until: Time);
 }
 
 /// A trace and a cluster to replay it on.
@@ -78,21 +89,30 @@ impl Scenario {
     }
 
     /// Replays the whole trace. `progress` is told now and then how many more jobs are done.
-    pub fn run(
+    pub fn run(&self, policy: PolicyKind, keep_leases: bool, progress: impl FnMut(u64)) -> Report {
+        self.run_with(policy, keep_leases, &mut [], progress)
+    }
+
+    pub fn run_with(
         &self,
         policy: PolicyKind,
         keep_leases: bool,
+        probes: &mut [&mut dyn Probe],
         mut progress: impl FnMut(u64),
     ) -> Report {
         let (mut engine, mut world) = (self.engine(policy), World::new(self.clone(), keep_leases));
         let (mut effects, mut reported) = (Vec::new(), 0);
         while let Some(now) = world.next_event().into_iter().chain(engine.next_wake()).min() {
+            if now > engine.now() {
+                probes.iter_mut().for_each(|probe| probe.hold(&engine, now));
+            }
             engine.advance(now);
             world.feed(&mut engine);
             engine.schedule();
             engine.take_changes(|change| {
                 if let Change::Job(job) = change {
                     world.observe(job);
+                    probes.iter_mut().for_each(|probe| probe.observe(job));
                 }
             });
             effects.extend(engine.take_effects());
@@ -102,6 +122,7 @@ impl Scenario {
                 reported = world.done();
             }
         }
+        progress(world.done() - reported);
         world.report(policy, &engine)
     }
 }

@@ -8,7 +8,8 @@ use super::{Estimates, Report, Scenario};
 use crate::controller::VirtualWorld;
 use crate::engine::{Effect, Engine, NoArchive, Submission};
 use crate::model::{
-    AttemptId, Caller, Exit, Interruption, Job, JobId, JobSpec, Name, Span, Status, StopCause, Time,
+    AttemptId, Caller, Exit, Interruption, Job, JobId, JobSpec, Name, Span, Status, StopCause,
+    Time, pooled_share,
 };
 use crate::sched::PolicyKind;
 use crate::stats::{Finished, Outcome, Summary};
@@ -23,12 +24,16 @@ const MAX_REASONS: usize = 8;
 struct Work {
     /// Its place in the trace. Absent for a job submitted by hand to a served replay.
     row: Option<u32>,
-    /// Absent until it is launched.
+    /// At full speed, from the start of its attempt. Absent until it is launched.
     left: Option<Span>,
+    /// When its attempt ends. An entry of `exits` for any other time has been overtaken.
+    ends: Time,
+    pooled: bool,
     outruns_limit: bool,
 }
 
-const UNSTARTED: Work = Work { row: None, left: None, outruns_limit: false };
+const UNSTARTED: Work =
+    Work { row: None, left: None, ends: Time::MIN, pooled: false, outruns_limit: false };
 
 #[derive(Clone)]
 pub struct World {
@@ -99,7 +104,11 @@ impl World {
         let job = self.row(row);
         let user = job.user.as_ref().unwrap_or(&self.nobody).clone();
         let caller = Caller { user: user.clone(), groups: Vec::new(), admin: true };
+        // A draw goes by the row, so it is the same whatever is rejected. The engine refuses an unknown name.
+        let slowdown = job.slowdown.as_deref();
+        let curve = self.scenario.settings.curve(slowdown, row.into()).ok().flatten();
         let spec = JobSpec {
+            slowdown: curve,
             name: job.id.clone(),
             user,
             account: job.account.clone(),
@@ -113,7 +122,7 @@ impl World {
             requeue: false,
             program: None,
         };
-        let submission = Submission { spec, hold: false, array: None, dependency: None };
+        let submission = Submission { spec, slowdown: slowdown.cloned(), ..Submission::default() };
         match engine.submit(&caller, submission, &NoArchive) {
             Ok(id) => self.work(id).row = Some(row),
             Err(refusal) => {
@@ -130,24 +139,38 @@ impl World {
         }
     }
 
-    fn launch(&mut self, attempt: AttemptId, limit: Option<Span>, now: Time) {
+    fn launch(&mut self, attempt: AttemptId, engine: &Engine) {
         let mut work = *self.work(attempt.job);
         if work.left.is_none() {
+            let limit = engine.job(attempt.job).and_then(|job| job.spec.limit);
             // A job with no row has no runtime, so it takes all the time that it asked for.
             let asked = limit.unwrap_or(self.scenario.settings.assumed_time);
             let runtime = work.row.map_or(asked, |row| self.row(row).runtime);
             work.outruns_limit = limit.is_some_and(|limit| runtime > limit);
             work.left = Some(if work.outruns_limit { asked } else { runtime });
-            *self.work(attempt.job) = work;
         }
-        self.exits.push(Reverse((now + work.left.unwrap_or_default(), attempt, false)));
+        *self.work(attempt.job) = Work { ends: Time::MIN, ..work };
+        self.expect_end(attempt, engine);
+    }
+
+    /// A job's work is what it was launched with, and its pace is the one that the engine predicts.
+    fn expect_end(&mut self, attempt: AttemptId, engine: &Engine) {
+        let Some(run) = engine.job(attempt.job).and_then(Job::running) else { return };
+        let work = self.work(attempt.job);
+        work.pooled |= pooled_share(&run.allocation) > 0.0;
+        let ends =
+            (run.started + run.pace.time_for(work.left.unwrap_or_default())).max(engine.now());
+        if std::mem::replace(&mut work.ends, ends) != ends {
+            self.exits.push(Reverse((ends, attempt, false)));
+        }
     }
 
     /// A stop takes no time. A preempted job keeps its progress for free, as in the TTCC paper; a
     /// moved one keeps it at the cost of a move.
     fn stop(&mut self, attempt: AttemptId, engine: &Engine) {
         let Some(run) = engine.job(attempt.job).and_then(Job::running) else { return };
-        let (ran, cost) = (engine.now() - run.started, engine.settings().move_cost);
+        let (ran, cost) =
+            (run.pace.work_in(engine.now() - run.started), engine.settings().move_cost);
         let work = self.work(attempt.job);
         work.left = match run.stop {
             Some(StopCause::Move) => work.left.map(|left| left - ran + cost),
@@ -179,6 +202,9 @@ impl VirtualWorld for World {
             && at <= engine.now()
         {
             self.exits.pop();
+            if !stopped && self.work(attempt.job).ends != at {
+                continue;
+            }
             let timed_out = self.work(attempt.job).outruns_limit.then_some(Interruption::TimeLimit);
             let interruption = if stopped { Some(Interruption::Stop) } else { timed_out };
             let status =
@@ -197,12 +223,13 @@ impl VirtualWorld for World {
         let Some(ending) = &job.ending else { return };
         let work = self.work(job.id);
         work.left = None;
-        let Some(row) = work.row else { return };
+        let (Some(row), pooled) = (work.row, work.pooled) else { return };
         let finished = Finished {
+            pooled,
             state: ending.state,
             start: job.first_start,
             finish: ending.at,
-            worked: job.ran.min(self.row(row).runtime),
+            worked: job.ran.min(self.row(row).runtime).min(job.spec.limit.unwrap_or(Span::MAX)),
             utility: self.utility(job, self.row(row), ending.at),
             leases: job
                 .run
@@ -216,10 +243,9 @@ impl VirtualWorld for World {
 
     fn carry_out(&mut self, effect: &Effect, engine: &Engine) {
         match *effect {
-            Effect::Launch { attempt, limit, .. } => self.launch(attempt, limit, engine.now()),
+            Effect::Launch { attempt, .. } => self.launch(attempt, engine),
             Effect::Stop { attempt, .. } => self.stop(attempt, engine),
-            // A job of a trace keeps the end that it was launched with.
-            Effect::Retime { .. } => {}
+            Effect::Amend(attempt) => self.expect_end(attempt, engine),
             Effect::Traded(ref trade) => tracing::debug!("at {}s, {trade}", engine.now().seconds()),
         }
     }

@@ -26,16 +26,20 @@ const COLOURS: [RGBColor; 8] = [
 #[derive(Clone, Copy, PartialEq)]
 pub enum Marks {
     Lines,
-    /// Side by side, around each of the first series' evenly spaced x values.
+    /// Side by side in each group.
     Bars,
     Points,
+    /// Lines with no points, for many values.
+    Curves,
 }
 
-pub struct Chart<'a> {
-    pub marks: Marks,
-    pub x_label: &'a str,
-    pub y_label: &'a str,
-    pub series: Vec<(&'a str, Vec<(f64, f64)>)>,
+pub struct Chart {
+    marks: Marks,
+    /// Of x, then of y.
+    labels: [String; 2],
+    /// If there are any, what x of 0, 1 and so on stand for.
+    groups: Vec<String>,
+    series: Vec<(String, Vec<(f64, f64)>)>,
 }
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -51,7 +55,7 @@ pub fn svg(title: &str, charts: &[Chart]) -> Result<String, Invalid> {
         for (chart, panel) in charts.iter().zip(panels.split_evenly((1, charts.len()))) {
             chart.draw(&panel)?;
         }
-        let names = charts.iter().take(1).flat_map(|chart| &chart.series).map(|series| series.0);
+        let names = charts.iter().take(1).flat_map(|chart| &chart.series).map(|series| &*series.0);
         for ((name, colour), y) in names.zip(COLOURS.iter().cycle()).zip((24..).step_by(24)) {
             legend.draw(&Rectangle::new([(0, y), (14, y + 14)], colour.filled()))?;
             legend.draw(&Text::new(name, (22, y), (FONT, 17)))?;
@@ -66,15 +70,47 @@ pub fn svg(title: &str, charts: &[Chart]) -> Result<String, Invalid> {
 /// From the least to the greatest, and `pad` of that more on each side.
 fn extent(values: impl Iterator<Item = f64> + Clone, pad: f64) -> Range<f64> {
     let (low, high) = (values.clone().fold(f64::MAX, f64::min), values.fold(f64::MIN, f64::max));
+    let (low, high) = if low <= high { (low, high) } else { (0.0, 1.0) };
     let pad = pad * if high > low { high - low } else { 1.0 };
     low - pad..high + pad
 }
 
-impl Chart<'_> {
+impl Chart {
+    pub fn new(
+        marks: Marks,
+        labels: [&str; 2],
+        series: impl IntoIterator<Item = (String, Vec<(f64, f64)>)>,
+    ) -> Self {
+        Self {
+            marks,
+            labels: labels.map(String::from),
+            groups: Vec::new(),
+            series: series.into_iter().collect(),
+        }
+    }
+
+    /// Each series has a value for each group.
+    pub fn of_groups(
+        marks: Marks,
+        labels: [&str; 2],
+        groups: impl Iterator<Item = String>,
+        series: impl IntoIterator<Item = (String, Vec<f64>)>,
+    ) -> Self {
+        let numbered =
+            |(name, values): (_, Vec<f64>)| (name, (0..).map(f64::from).zip(values).collect());
+        Self {
+            groups: groups.collect(),
+            ..Self::new(marks, labels, series.into_iter().map(numbered))
+        }
+    }
+
     fn draw(&self, area: &Area) -> Drawn {
         let points = self.series.iter().flat_map(|series| &series.1);
         let bars = self.marks == Marks::Bars;
-        let xs = extent(points.clone().map(|point| point.0), if bars { 0.25 } else { 0.06 });
+        let xs = match self.groups.len() {
+            0 => extent(points.clone().map(|point| point.0), 0.06),
+            groups => -0.5..groups as f64 - 0.5,
+        };
         let ys = extent(points.clone().map(|point| point.1).chain(bars.then_some(0.0)), 0.06);
         let groups = self.series.first().map_or(1, |series| series.1.len());
         let bar = 0.8 * (xs.end - xs.start) / (groups * self.series.len()) as f64;
@@ -82,12 +118,12 @@ impl Chart<'_> {
         let mut chart = ChartBuilder::on(area)
             .margin(16)
             .x_label_area_size(44)
-            .y_label_area_size(60)
+            .y_label_area_size(84)
             .build_cartesian_2d(xs, if bars { 0.0..ys.end } else { ys })?;
-        let has_data = |x: f64| points.clone().any(|point| (point.0 - x).abs() < 1e-9);
-        let x_text = |&x: &f64| match self.marks == Marks::Points || has_data(x) {
-            true => format!("{}", x as f32),
-            false => String::new(),
+        let x_text = |&x: &f64| match self.groups.get(x.round() as usize) {
+            Some(group) if (x - x.round()).abs() < 1e-9 && x > -0.25 => group.clone(),
+            _ if self.groups.is_empty() => format!("{}", x as f32),
+            _ => String::new(),
         };
         chart
             .configure_mesh()
@@ -96,8 +132,9 @@ impl Chart<'_> {
             .bold_line_style(RGBColor(225, 225, 225))
             .label_style((FONT, 16))
             .x_label_formatter(&x_text)
-            .x_desc(self.x_label)
-            .y_desc(self.y_label)
+            .x_labels(10.max(2 * self.groups.len()))
+            .x_desc(&self.labels[0])
+            .y_desc(&self.labels[1])
             .draw()?;
 
         for (at, ((_, points), colour)) in
@@ -111,6 +148,7 @@ impl Chart<'_> {
                 Marks::Points => {
                     chart.draw_series(points.map(|point| Circle::new(point, 7, ink)))?
                 }
+                Marks::Curves => chart.draw_series(LineSeries::new(points, ink.stroke_width(2)))?,
                 Marks::Lines => {
                     chart.draw_series(LineSeries::new(points, ink.stroke_width(2)).point_size(3))?
                 }

@@ -58,7 +58,7 @@ pub fn write_jobs(trace: &Trace, report: &Report, out: impl Write) -> csv::Resul
 }
 
 /// Text that a spreadsheet will not take for a formula, nor a terminal for a command.
-fn inert(text: &str) -> Cow<'_, str> {
+pub fn inert(text: &str) -> Cow<'_, str> {
     let formula = text.starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
     if formula { format!("'{}", printable(text)).into() } else { printable(text) }
 }

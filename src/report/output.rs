@@ -1,11 +1,17 @@
 //! Results to standard output, everything else to standard error. Neither panics on a closed pipe.
 
 use std::fmt::Display;
+use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 
+use crate::config::shown;
 use crate::model::{Invalid, invalid};
 
 /// A reader that has seen enough, as `head` has, is no failure.
@@ -17,6 +23,40 @@ pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result
         }
         _ => Ok(()),
     }
+}
+
+/// Writes a file whole or not at all, gzipped if its name ends in `.gz`. `-` is standard output.
+pub fn save(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Invalid> {
+    if path == Path::new("-") {
+        return write_out(write);
+    }
+    let fill = |file: &File| {
+        let mut out = BufWriter::new(file);
+        if path.extension().is_some_and(|extension| extension == "gz") {
+            let mut zipped = BufWriter::new(GzEncoder::new(&mut out, Compression::fast()));
+            write(&mut zipped)?;
+            zipped.into_inner()?.finish()?;
+        } else {
+            write(&mut out)?;
+        }
+        out.flush()
+    };
+    let save = || {
+        // A device, a pipe or a link is written through, and not replaced.
+        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            return fill(&File::create(path)?);
+        }
+        let dir = std::path::absolute(path)?.with_file_name("");
+        let draft =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
+        let draft = draft.map_err(|why| why.kind())?;
+        fill(draft.as_file())?;
+        Ok(draft.persist(path).map(drop)?)
+    };
+    save().map_err(|why| invalid!("cannot write {}: {why}; choose another file", shown(path)))
 }
 
 pub fn print(text: impl Display) -> Result<(), Invalid> {

@@ -1,7 +1,7 @@
 //! A replay's result, as text.
 
 use super::Table;
-use crate::model::Span;
+use crate::model::{Slowdown, Span};
 use crate::replay::{Estimates, Report, Scenario};
 use crate::stats::Summary;
 
@@ -13,24 +13,45 @@ pub fn thousands(number: u64) -> String {
     }
 }
 
-/// What was replayed, and what was left out and why.
-pub fn describe_run(scenario: &Scenario, cluster: &str, report: &Report) -> String {
-    let trace = &scenario.trace;
-    let mut table = Table::new([
-        "Trace".into(),
-        format!("{} jobs, {}", thousands(trace.jobs.len() as u64), trace.format),
-    ]);
+/// `1 job`, `2 jobs`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
+}
+
+/// What was read, what was left out and why, and what it runs on.
+pub fn describe_trace(scenario: &Scenario, cluster: &str) -> Table {
+    let (trace, settings) = (&scenario.trace, &scenario.settings);
+    let label = if trace.is_synthetic() { "synthetic " } else { "" };
+    let jobs = counted(trace.jobs.len() as u64, &format!("{label}job"));
+    let mut table = Table::new(["Trace".into(), format!("{jobs}, {}", trace.format)]);
     for (reason, &count) in &trace.skipped {
-        table.row(["Skipped".into(), format!("{} rows: {reason}", thousands(count))]);
-    }
-    for (reason, &count) in &report.rejections {
-        table.row(["Rejected".into(), format!("{}: {reason}", thousands(count))]);
+        table.row(["Skipped".into(), format!("{}: {reason}", counted(count, "row"))]);
     }
     table.row(["Cluster", cluster]);
     table.row(match scenario.estimates {
         Estimates::Limit => ["Estimates", "time limits"],
         Estimates::Exact => ["Estimates", "true runtimes"],
     });
+    let model = match &settings.slowdown {
+        Some(Slowdown::Mix) => format!("mix, with seed {}", settings.seed),
+        Some(model) => model.to_string(),
+        None if settings.pools.is_empty() => return table,
+        None => "none assumed; give one with --slowdown".into(),
+    };
+    let own = trace.jobs.iter().any(|job| job.slowdown.is_some());
+    let own = if own { "the trace's; otherwise " } else { "" };
+    let scale = Some(settings.slowdown_scale).filter(|&scale| scale != 1.0);
+    let scale = scale.map(|scale| format!("; scale factor {scale}")).unwrap_or_default();
+    table.row(["Slowdown".into(), format!("{own}{model}{scale}")]);
+    table
+}
+
+/// The same, with the jobs that the cluster refused.
+pub fn describe_run(scenario: &Scenario, cluster: &str, report: &Report) -> String {
+    let mut table = describe_trace(scenario, cluster);
+    for (reason, &count) in &report.rejections {
+        table.row(["Rejected".into(), format!("{}: {reason}", thousands(count))]);
+    }
     table.to_string()
 }
 
@@ -56,9 +77,16 @@ pub fn comparison(summaries: &[Summary]) -> String {
         ("moves", |s| thousands(s.moves)),
         ("preemptions", |s| thousands(s.preemptions)),
     ];
+    let pooled: [(&str, Cell); 3] = [
+        ("mean delay", |s| time(s.mean_delay)),
+        ("jobs on a pool", |s| thousands(s.pooled_jobs)),
+        ("handed local memory", |s| thousands(s.promotions)),
+    ];
+    let pooled =
+        pooled.into_iter().filter(|_| summaries.iter().any(|summary| summary.pooled_jobs > 0));
     let names = summaries.iter().map(|summary| summary.policy.as_str());
     let mut table = Table::new(["policy"].into_iter().chain(names)).numbers_from(1);
-    for (label, cell) in rows {
+    for (label, cell) in rows.into_iter().chain(pooled) {
         table.row([label.into()].into_iter().chain(summaries.iter().map(cell)));
     }
     table.to_string()

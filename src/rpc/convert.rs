@@ -263,6 +263,7 @@ impl From<Used> for proto::Used {
             peak_memory_mib: used.peak_memory.0,
             gpu_ms: used.gpu.map(|busy| busy.0),
             peak_gpu_memory_mib: used.peak_gpu_memory.map(|peak| peak.0),
+            overshoot_mib: used.overshoot.map(|most| most.0),
         }
     }
 }
@@ -274,6 +275,7 @@ impl From<proto::Used> for Used {
             peak_memory: Memory(used.peak_memory_mib),
             gpu: used.gpu_ms.map(|busy| Span(busy.max(0))),
             peak_gpu_memory: used.peak_gpu_memory_mib.map(Memory),
+            overshoot: used.overshoot_mib.map(Memory),
         }
     }
 }

@@ -10,55 +10,21 @@ use rustc_hash::FxHashMap;
 
 use super::books::{Books, Vacant, WHOLE_CARD};
 use super::capacity::{Amounts, Capacity};
-use super::cluster::Cluster;
-use super::draft::{Draft, Memo, Plan};
+use super::cluster::{Cluster, PoolId};
+use super::draft::{Draft, Plan};
+use super::entry::{Entry, Queued};
 use super::holders::{End, Holder, Holders};
-use super::place::fits;
-use super::policy::Policy;
+use super::memo::Memo;
+use super::place::{Packing, fits};
+use super::policy::{Policy, PolicyKind};
 use super::shape::{Shape, ShapeId, Shapes};
 use super::shortage;
+use super::spill::Spill;
 use super::tenants::{Tenant, TenantId, Tenants, Usage};
 use crate::model::{
-    Allocation, GpuShare, Job, JobId, Lease, NodeId, NodeSpec, QosId, Rank, Request, Settings,
+    Allocation, GpuShare, Job, JobId, Lease, Memory, NodeId, NodeSpec, Rank, Request, Settings,
     Span, Time,
 };
-
-/// All that a policy knows of a job. Its true runtime is not here.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Entry {
-    pub id: JobId,
-    pub shape: ShapeId,
-    pub user: TenantId,
-    pub account: Option<TenantId>,
-    pub qos: QosId,
-    pub submitted: Time,
-    pub eligible: Time,
-    /// Absent for a job with no limit.
-    pub estimate: Option<Span>,
-    /// The estimate, or the assumed length.
-    pub length: Span,
-    /// Never tighter than its class's own.
-    pub deadline: Time,
-}
-
-impl Entry {
-    pub fn tenants(&self) -> impl Iterator<Item = TenantId> + use<> {
-        std::iter::once(self.user).chain(self.account)
-    }
-
-    /// Its place in order of submission.
-    pub fn arrival(&self) -> (Time, JobId) {
-        (self.submitted, self.id)
-    }
-}
-
-/// A job in the queue. An array is one of these, with a count of the tasks that may start.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Queued {
-    pub entry: Entry,
-    pub count: u64,
-    pub is_array: bool,
-}
 
 pub struct Board {
     pub(super) settings: Arc<Settings>,
@@ -76,11 +42,18 @@ pub struct Board {
     pub(super) withheld: BTreeMap<NodeId, Lease>,
     /// How many jobs have been started.
     pub(super) starts: u64,
+    /// For policies that are only an order of jobs.
+    pub(super) packing: Packing,
+    /// What each new entry starts with.
+    spill: Spill,
 }
 
 impl Board {
-    pub fn new(settings: Arc<Settings>) -> Self {
+    pub fn new(settings: Arc<Settings>, policy: PolicyKind) -> Self {
+        let (packing, spill) = policy.placing(settings.placement);
         Self {
+            packing,
+            spill,
             cluster: Cluster::new(&settings.pools),
             shapes: Shapes::default(),
             capacity: Capacity::default(),
@@ -155,15 +128,7 @@ impl Board {
                 kind: gpu.kind.clone(),
             })
             .collect();
-        let (cores, local_memory, pool_memory, devices) = Default::default();
-        let after = (!gpus.is_empty()).then_some(Lease {
-            node,
-            cores,
-            local_memory,
-            pool_memory,
-            gpus,
-            devices,
-        });
+        let after = (!gpus.is_empty()).then(|| Lease { gpus, ..Lease::empty(node) });
         self.capacity.take(&self.cluster, after.as_slice());
         let changed = before != after;
         self.withheld.extend(after.map(|lease| (node, lease)));
@@ -194,6 +159,8 @@ impl Board {
             estimate: None,
             length: Span::ZERO,
             deadline: job.submitted,
+            curve: spec.slowdown.map(|curve| curve.scaled(settings.slowdown_scale)),
+            spill: self.spill,
         };
         *self.tenants.entered(entry.user) += 1;
         self.update(&mut entry, job);
@@ -228,20 +195,38 @@ impl Board {
         (!shape.possible).then(|| shortage::explain(&self.cluster, shape, &self.settings))
     }
 
-    pub fn fits_now(&self, shape: ShapeId) -> bool {
+    pub(super) fn fits_now(&self, shape: ShapeId, spill: Spill) -> bool {
         let shape = self.shapes.get(shape);
-        fits(
-            &self.cluster,
-            self.books(),
-            shape,
-            self.capacity.nodes_with(&self.cluster, shape.least),
-        )
+        let pooled = self.within_pools(shape.most_pooled(spill));
+        let roomy = self.capacity.nodes_with(&self.cluster, shape.least(pooled));
+        fits(&self.cluster, self.books(), shape, pooled, roomy)
+    }
+
+    /// As much of `pooled` as some pool has free.
+    pub(super) fn within_pools(&self, pooled: Memory) -> Memory {
+        let mut most = Memory::ZERO;
+        for pool in 0..self.cluster.pools().len() {
+            if most >= pooled {
+                break;
+            }
+            most = most.max(self.pool_free(PoolId(pool)));
+        }
+        most.min(pooled)
+    }
+
+    pub(super) fn pool_free(&self, pool: PoolId) -> Memory {
+        self.cluster.pool(pool).size - self.books().pool_in_use(pool)
+    }
+
+    pub(super) fn pool_free_on(&self, node: NodeId) -> Memory {
+        self.cluster.node(node).pool.map_or(Memory::ZERO, |pool| self.pool_free(pool))
     }
 
     /// Whether it would fit if the nodes that take work were idle.
     pub fn fits_open_nodes(&self, entry: &Entry) -> bool {
         let open = self.cluster.members().filter(|&node| self.cluster.node(node).open);
-        fits(&self.cluster, &Vacant(&self.cluster), self.shape(entry), open)
+        let shape = self.shape(entry);
+        fits(&self.cluster, &Vacant(&self.cluster), shape, shape.most_pooled(entry.spill), open)
     }
 
     /// The limit of its user or account that keeps the job from starting.
@@ -281,9 +266,16 @@ impl Board {
         self.queued.get(&job).map(|queued| queued.count)
     }
 
-    /// Runs one pass. Tasks that leave their array take their ids from `next_id` on.
-    pub fn plan(&mut self, now: Time, next_id: JobId, policy: &mut dyn Policy) -> Plan {
-        let mut draft = Draft::new(self, now, next_id);
+    /// Runs one pass. Tasks that leave their array take their ids from `next_id` on. `leased` is
+    /// what attempts leave free at this moment.
+    pub fn plan(
+        &mut self,
+        now: Time,
+        next_id: JobId,
+        leased: &Books,
+        policy: &mut dyn Policy,
+    ) -> Plan {
+        let mut draft = Draft::new(self, leased, now, next_id);
         policy.plan(&mut draft);
         draft.finish()
     }
@@ -305,6 +297,7 @@ impl Board {
             serial: 0,
             end,
             movable_from: None,
+            steady: false,
         })
     }
 
@@ -325,15 +318,18 @@ impl Board {
         Some(holder)
     }
 
-    /// Corrects when a holder will end, and from when it may move.
-    pub fn retime(&mut self, job: JobId, end: End, movable_from: Option<Time>) {
+    /// Corrects when a holder will end, from when it may move, and whether it is running undisturbed.
+    pub fn retime(&mut self, job: JobId, end: End, movable_from: Option<Time>, steady: bool) {
         let Some(holder) = self.holders.get(job) else { return };
         let could_gain = || holder.satisfaction < self.shape(&holder.entry).best_satisfaction();
         let movable_from = movable_from.filter(|_| could_gain());
-        if (holder.end, holder.movable_from) != (end, movable_from)
+        // Only a job on a pool needs the mark, and most others are then left as they are.
+        let steady =
+            steady && holder.allocation.iter().any(|lease| lease.pool_memory > Memory::ZERO);
+        if (holder.end, holder.movable_from, holder.steady) != (end, movable_from, steady)
             && let Some(mut holder) = self.holders.remove(job)
         {
-            (holder.end, holder.movable_from) = (end, movable_from);
+            (holder.end, holder.movable_from, holder.steady) = (end, movable_from, steady);
             self.holders.insert(holder);
         }
     }

@@ -167,6 +167,10 @@ impl Books {
         }
     }
 
+    pub fn pools_in_use(&self) -> &[Memory] {
+        &self.pools_used
+    }
+
     pub fn pool_in_use(&self, pool: PoolId) -> Memory {
         self.pools_used.get(pool.0).copied().unwrap_or_default()
     }

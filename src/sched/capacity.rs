@@ -4,6 +4,8 @@ use super::books::{Books, Free};
 use super::cluster::Cluster;
 use crate::model::{Cores, Gpus, Lease, Memory, NodeId};
 
+const SCANNED: usize = 16;
+
 /// Cores, memory and GPUs, whatever their type or place.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Amounts {
@@ -22,7 +24,7 @@ impl Amounts {
     }
 
     pub fn covers(self, other: Self) -> bool {
-        self.cores >= other.cores && self.memory >= other.memory && self.gpus >= other.gpus
+        (self.cores >= other.cores) & (self.memory >= other.memory) & (self.gpus >= other.gpus)
     }
 
     pub fn times(self, count: u32) -> Self {
@@ -45,7 +47,7 @@ impl Amounts {
         cores.max(share(self.memory.0, whole.memory.0)).max(share(self.gpus.0, whole.gpus.0))
     }
 
-    fn free_on(free: &Free) -> Self {
+    pub fn free_on(free: &Free) -> Self {
         Self { cores: free.cores, memory: free.memory, gpus: free.gpus }
     }
 }
@@ -113,25 +115,31 @@ impl Capacity {
         cluster: &Cluster,
         least: Amounts,
     ) -> impl Iterator<Item = NodeId> + Clone {
-        let leaves = self.leaves();
+        // Near the leaves a plain scan beats the tree, whose peaks are seldom all on one node.
+        let (leaves, width) = (self.leaves(), self.leaves().clamp(1, SCANNED));
         let mut at = usize::from(leaves > 0);
-        std::iter::from_fn(move || {
+        let blocks = std::iter::from_fn(move || {
             while at > 0 {
                 let (here, enough) = (at, self.peaks[at].covers(least));
-                if enough && here < leaves {
+                if enough && here * width < leaves {
                     at *= 2;
                     continue;
                 }
                 // Climb out of finished right subtrees, then step to the next one.
                 at >>= at.trailing_ones();
                 at += usize::from(at > 0);
-                if enough && here - leaves < cluster.len() {
-                    return Some(NodeId((here - leaves) as u32));
+                if enough {
+                    return Some(here * width - leaves);
                 }
             }
             None
-        })
-        .filter(|&node| cluster.node(node).open)
+        });
+        let free = &self.peaks[leaves..];
+        blocks
+            .flat_map(move |first| first..cluster.len().min(first + width))
+            .filter(move |&at| free[at].covers(least))
+            .map(|at| NodeId(at as u32))
+            .filter(|&node| cluster.node(node).open)
     }
 
     fn leaves(&self) -> usize {
@@ -151,7 +159,7 @@ mod tests {
 
         #[test]
         fn the_index_finds_what_a_plain_scan_finds(
-            nodes in prop::collection::vec((0..8u64, 0..8u64, any::<bool>()), 0..40),
+            nodes in prop::collection::vec((0..8u64, 0..8u64, any::<bool>()), 0..100),
             (cores, memory) in (0..8u64, 0..8u64),
         ) {
             let (mut cluster, mut capacity) = (Cluster::default(), Capacity::default());

@@ -1,13 +1,16 @@
 //! A pass in progress: the steps that a policy may take, each checked against capacity.
 
+use std::collections::BTreeMap;
+
 use smallvec::SmallVec;
 
-use super::board::{Board, Entry, Queued};
+use super::board::Board;
+use super::books::Books;
+use super::entry::{Entry, Queued};
 use super::holders::{End, Holder};
 use super::place::{Packing, Search};
 use super::reservation::Reservation;
-use super::shape::ShapeId;
-use crate::model::{Allocation, JobId, Lease, Rank, Time, TradeKind};
+use crate::model::{Allocation, JobId, Lease, Memory, NodeId, Rank, Time, TradeKind};
 
 /// One decision. The leases that go with it are those that the job holds on the board.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,6 +22,8 @@ pub enum Step {
     },
     Move(JobId),
     Evict(JobId),
+    /// A running job gets local memory in place of pooled, with no restart.
+    Promote(JobId),
 }
 
 /// The jobs of one cycle or chain, each with the leases that it gave up or gave way on.
@@ -39,36 +44,6 @@ pub struct Plan {
     pub wake: Option<Time>,
 }
 
-/// What is known not to fit. Taking resources cannot falsify it; anything else clears it.
-#[derive(Debug, Default)]
-pub(super) struct Memo {
-    epoch: u64,
-    shapes: Vec<Misses>,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-struct Misses {
-    /// The epoch in which there was no room.
-    no_room: Option<u64>,
-    /// The epoch and pass in which it was unsafe if it ended after the given time.
-    unsafe_after: Option<(u64, Time)>,
-}
-
-impl Memo {
-    pub fn forget(&mut self) {
-        self.epoch += 1;
-    }
-
-    pub fn epoch(&self) -> u64 {
-        self.epoch
-    }
-
-    pub fn forget_shape(&mut self, shape: ShapeId) {
-        self.shapes.resize(self.shapes.len().max(shape.index() + 1), Misses::default());
-        self.shapes[shape.index()] = Misses::default();
-    }
-}
-
 /// How to take a step back.
 enum Undo {
     Start { queued: JobId, next_id: JobId },
@@ -87,6 +62,9 @@ pub struct Mark {
 
 pub struct Draft<'a> {
     board: &'a mut Board,
+    leased: &'a Books,
+    /// The local memory that this pass has handed to running jobs, which `leased` does not show.
+    handed: BTreeMap<NodeId, Memory>,
     now: Time,
     next_id: JobId,
     reservations: SmallVec<[Reservation; 1]>,
@@ -95,9 +73,9 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(board: &'a mut Board, now: Time, next_id: JobId) -> Self {
-        let (reservations, undo) = Default::default();
-        Self { board, now, next_id, reservations, undo, plan: Plan::default() }
+    pub(super) fn new(board: &'a mut Board, leased: &'a Books, now: Time, next_id: JobId) -> Self {
+        let (handed, reservations, undo, plan) = Default::default();
+        Self { board, leased, handed, now, next_id, reservations, undo, plan }
     }
 
     pub(super) fn finish(mut self) -> Plan {
@@ -135,39 +113,46 @@ impl<'a> Draft<'a> {
         self.is_waiting(entry) && self.is_allowed(entry)
     }
 
-    /// Whether there is room for the shape now, reservations aside.
-    pub fn has_room(&mut self, shape: ShapeId) -> bool {
-        let epoch = Some(self.board.memo.epoch);
-        if self.board.memo.shapes[shape.index()].no_room == epoch {
+    /// Whether there is room for the job now, reservations aside.
+    pub fn has_room(&mut self, entry: &Entry) -> bool {
+        let pooled = self.board.shape(entry).most_pooled(entry.spill);
+        if self.board.memo.lacks_room(entry.shape, pooled) {
             return false;
         }
-        let room = self.board.fits_now(shape);
+        let room = self.board.fits_now(entry.shape, entry.spill);
         if !room {
-            self.board.memo.shapes[shape.index()].no_room = epoch;
+            self.board.memo.note_no_room(entry.shape, pooled);
         }
         room
     }
 
     pub fn has_room_for_any<'e>(&mut self, mut entries: impl Iterator<Item = &'e Entry>) -> bool {
-        entries.any(|entry| self.has_room(entry.shape))
+        entries.any(|entry| self.has_room(entry))
     }
 
-    /// When the job would end if it started now.
+    /// When the job would end if it started now and ran at full speed.
     pub fn end_of(&self, entry: &Entry) -> End {
         End::after(self.now, entry.estimate)
     }
 
+    /// When a holder would end if it went on at full speed.
+    pub fn unslowed_end(&self, holder: &Holder) -> End {
+        holder.end.map_left(self.now, |left| holder.entry.stretch(&holder.allocation).undo(left))
+    }
+
+    /// When a job that would `end` at full speed does on `leases`.
+    pub fn slowed_end(&self, entry: &Entry, leases: &[Lease], end: End) -> End {
+        end.map_left(self.now, |left| entry.stretch(leases).apply(left))
+    }
+
     /// A quick test that is false only if the job certainly cannot start.
     pub fn might_start(&mut self, entry: &Entry) -> bool {
-        let Memo { epoch, shapes } = &self.board.memo;
-        let known_unsafe = shapes[entry.shape.index()]
-            .unsafe_after
-            .is_some_and(|(when, after)| when == *epoch && self.end_of(entry).latest() > after);
-        !known_unsafe && self.has_room(entry.shape)
+        let (pooled, end) = (self.board.shape(entry).most_pooled(entry.spill), self.end_of(entry));
+        !self.board.memo.is_unsafe(entry.shape, pooled, end.latest()) && self.has_room(entry)
     }
 
     /// The best free leases, no unit of them worse than `worst`, that `accept` allows and that
-    /// delay no reservation if held until `end`.
+    /// delay no reservation, for a job that would `end` at full speed.
     pub fn place_if(
         &self,
         entry: &Entry,
@@ -193,7 +178,10 @@ impl<'a> Draft<'a> {
         let Search { board, entry, .. } = *search;
         let binds = |held: &&Reservation| held.entry.id != entry.id && self.is_waiting(&held.entry);
         let others = || self.reservations.iter().filter(binds);
-        search.run(|leases| others().all(|held| held.allows(board, leases, end)) && accept(leases))
+        search.run(|leases| {
+            others().all(|held| held.allows(board, leases, self.slowed_end(entry, leases, end)))
+                && accept(leases)
+        })
     }
 
     /// The best free leases on which the job could start now without delaying a reservation.
@@ -208,11 +196,15 @@ impl<'a> Draft<'a> {
         let search = Search { every_split, ..self.search(entry, packing, Rank::ANY) };
         let found = self.run(&search, end, |_| true);
         if found.is_none() {
-            let crossed =
-                self.reservations.iter().map(|held| held.at).filter(|&at| at < end.latest());
-            let memo = &mut self.board.memo;
-            memo.shapes[entry.shape.index()].unsafe_after =
-                crossed.max().map(|at| (memo.epoch, at));
+            // Pooled memory may be what would have made it cross a reservation.
+            let pooled = self.board.shape(entry).most_pooled(entry.spill);
+            let slowest =
+                entry.curve.filter(|_| pooled > Memory::ZERO).map(|curve| curve.excess(1.0));
+            let latest = end.map_left(self.now, |left| left.scaled(1.0 + slowest.unwrap_or(0.0)));
+            let crossed = self.reservations.iter().map(|held| held.at);
+            if let Some(after) = crossed.filter(|&at| at < latest.latest()).max() {
+                self.board.memo.note_unsafe(entry.shape, pooled, after);
+            }
         }
         found
     }
@@ -232,7 +224,8 @@ impl<'a> Draft<'a> {
         }
         self.plan.steps.push(Step::Start { queued: entry.id, job });
         let started = Entry { id: job, ..*entry };
-        let mut holder = self.board.holder_for(started, allocation, self.now, self.end_of(entry));
+        let end = self.slowed_end(entry, &allocation, self.end_of(entry));
+        let mut holder = self.board.holder_for(started, allocation, self.now, end);
         self.board.starts += 1;
         holder.serial = self.board.starts;
         self.board.hold(holder);
@@ -242,7 +235,8 @@ impl<'a> Draft<'a> {
 
     /// Starts the job, or as many tasks of the array as can be placed. Returns whether it is left
     /// blocked: ready, but without a place.
-    pub fn start_all(&mut self, entry: &Entry, packing: Packing) -> bool {
+    pub fn start_all(&mut self, entry: &Entry) -> bool {
+        let packing = self.board.packing;
         while self.is_ready(entry) {
             if self.place(entry, packing).and_then(|leases| self.start(entry, leases)).is_none() {
                 return true;
@@ -285,16 +279,19 @@ impl<'a> Draft<'a> {
     /// Takes a holder off the board. The policy must [`put`](Self::put) it back or undo this.
     pub fn lift(&mut self, job: JobId) -> Option<Holder> {
         let holder = self.board.release(job)?;
-        let copy = (*holder).clone();
+        let mut copy = (*holder).clone();
+        // It must not lose local memory by being reseated.
+        copy.entry.spill = copy.entry.spill.within(&copy.allocation);
         self.reservations.iter_mut().for_each(|held| held.widen(self.board, &copy.allocation));
         self.undo.push(Undo::Release(holder));
         Some(copy)
     }
 
-    /// Puts a lifted holder on `allocation`, if that is free.
+    /// Puts a lifted holder, which would `end` at full speed, on `allocation` if that is free.
     pub fn put(&mut self, lifted: &Holder, allocation: Allocation, end: End) -> bool {
         let free = self.board.books().cover(&self.board.cluster, &allocation);
         if free {
+            let end = self.slowed_end(&lifted.entry, &allocation, end);
             self.board.hold(self.board.holder_for(lifted.entry, allocation, lifted.since, end));
             self.undo.push(Undo::Hold(lifted.entry.id));
         }
@@ -309,6 +306,43 @@ impl<'a> Draft<'a> {
         self.undo.push(Undo::Hold(lifted.entry.id));
         self.board.hold(Box::new(lifted));
         self.reservations.iter().all(|held| held.holds(self.board))
+    }
+
+    /// The policy has no more use for the node's free local memory, until something ends there.
+    pub fn dismiss_eased(&mut self, node: NodeId) {
+        self.board.holders.eased.remove(&node);
+    }
+
+    /// The local memory on `node` that could be handed to a running job at once.
+    fn spare_memory(&self, node: NodeId) -> Memory {
+        let unheld =
+            self.leased.node(node).memory - self.handed.get(&node).copied().unwrap_or_default();
+        unheld.min(self.board.books().node(node).memory)
+    }
+
+    /// Turns `amount` of a steady job's pooled memory on `node` into local, if that is spare and
+    /// delays no reservation. Neither this nor any earlier step can then be undone.
+    pub fn promote(&mut self, job: JobId, node: NodeId, amount: Memory) -> Option<()> {
+        let holder = self.board.holder(job).filter(|holder| holder.steady)?;
+        let (before, end) = (holder.allocation.clone(), holder.end);
+        let at =
+            before.iter().position(|lease| lease.node == node && lease.pool_memory >= amount)?;
+        let taken = [Lease { local_memory: amount, ..Lease::empty(node) }];
+        let mut waiting = self.reservations.iter().filter(|held| self.is_waiting(&held.entry));
+        let safe = waiting.all(|held| held.allows(self.board, &taken, end));
+        if !safe || self.spare_memory(node) < amount {
+            return None;
+        }
+        let mut holder = self.board.release(job)?;
+        holder.allocation[at].local_memory += amount;
+        holder.allocation[at].pool_memory -= amount;
+        holder.movable_from = None;
+        self.board.hold(holder);
+        self.reservations.iter_mut().for_each(|held| held.widen(self.board, &before));
+        *self.handed.entry(node).or_default() += amount;
+        self.undo.clear();
+        self.plan.steps.push(Step::Promote(job));
+        Some(())
     }
 
     /// Records that a running job restarts on the leases that it was put on.

@@ -1,11 +1,12 @@
 //! The jobs that hold resources on the board, indexed by when they will give them back.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::board::Entry;
-use crate::model::{Allocation, JobId, NodeId, Satisfaction, Span, Time};
+use super::entry::Entry;
+use crate::model::{Allocation, JobId, Lease, Memory, NodeId, Satisfaction, Span, Time};
 
 /// When a job will be gone at the latest.
 ///
@@ -20,6 +21,14 @@ pub enum End {
 impl End {
     pub fn after(start: Time, length: Option<Span>) -> Self {
         length.map_or(Self::Unknown { started: start }, |length| Self::At(start + length))
+    }
+
+    /// With what is left of it at `now` passed through `change`.
+    pub fn map_left(self, now: Time, change: impl FnOnce(Span) -> Span) -> Self {
+        match self {
+            Self::At(end) if end > now => Self::At(now + change(end - now)),
+            other => other,
+        }
     }
 
     /// As a time, in which an unknown end is never.
@@ -45,6 +54,19 @@ pub struct Holder {
     pub end: End,
     /// From when it may be moved. Absent if it may not, or has nothing to gain.
     pub movable_from: Option<Time>,
+    /// It is running on pooled memory, and has not been told to stop.
+    pub steady: bool,
+}
+
+/// The bits of its excess when wholly pooled, for each MiB.
+type Slowed = (Reverse<u64>, JobId);
+
+impl Holder {
+    fn slowed_by(&self, lease: &Lease) -> Option<Slowed> {
+        let curve = self.entry.curve.filter(|_| self.steady && lease.pool_memory > Memory::ZERO)?;
+        let harm = curve.excess(1.0) / lease.memory().0 as f64;
+        (!self.entry.is_barely_hurt()).then(|| (Reverse(harm.to_bits()), self.entry.id))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -54,6 +76,10 @@ pub struct Holders {
     /// Sorted.
     by_node: Vec<Vec<Position>>,
     movers: BTreeSet<JobId>,
+    /// The steady jobs that pooled memory really slows, by node. The hardest hit for their size come first.
+    slowed: BTreeMap<NodeId, BTreeSet<Slowed>>,
+    /// Those of the nodes in `slowed` that may have local memory to offer them.
+    pub eased: BTreeSet<NodeId>,
 }
 
 impl Holders {
@@ -85,6 +111,11 @@ impl Holders {
         self.movers.iter().filter_map(|&job| self.get(job))
     }
 
+    /// The jobs on the node that pooled memory slows.
+    pub fn slowed_on(&self, node: NodeId) -> impl Iterator<Item = &Holder> {
+        self.slowed.get(&node).into_iter().flatten().filter_map(|slowed| self.get(slowed.1))
+    }
+
     pub fn insert(&mut self, holder: Box<Holder>) {
         let (job, position) = (holder.entry.id, (holder.end, holder.entry.id));
         self.by_end.insert(position);
@@ -94,6 +125,10 @@ impl Holders {
             }
             let list = &mut self.by_node[lease.node.index()];
             list.insert(list.partition_point(|&other| other < position), position);
+            if let Some(slowed) = holder.slowed_by(lease) {
+                self.slowed.entry(lease.node).or_default().insert(slowed);
+                self.eased.insert(lease.node);
+            }
         }
         if holder.movable_from.is_some() {
             self.movers.insert(job);
@@ -110,6 +145,14 @@ impl Holders {
             if let Ok(at) = list.binary_search(&position) {
                 list.remove(at);
             }
+            if let Some(slowed) = holder.slowed_by(lease)
+                && let Some(jobs) = self.slowed.get_mut(&lease.node)
+                && jobs.remove(&slowed)
+                && jobs.is_empty()
+            {
+                self.slowed.remove(&lease.node);
+            }
+            self.eased.extend(self.slowed.contains_key(&lease.node).then_some(lease.node));
         }
         self.movers.remove(&job);
         Some(holder)

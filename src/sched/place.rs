@@ -2,13 +2,14 @@
 
 use smallvec::SmallVec;
 
-use super::board::{Board, Entry};
+use super::board::Board;
 use super::books::{Room, pool_use};
 use super::cluster::{Cluster, PoolId};
+use super::entry::Entry;
+use super::score::Score;
 use super::shape::Shape;
 use super::site::{Filter, Site};
-use super::waste::waste;
-use crate::model::{Allocation, Lease, Memory, NodeId, Rank, Time};
+use crate::model::{Allocation, Lease, Memory, NodeId, Placement, Rank, Time};
 
 /// Best fit compares this many fitting nodes, so that its cost does not grow with the cluster.
 const BEST_FIT_WINDOW: usize = 32;
@@ -18,9 +19,28 @@ const BEST_FIT_WINDOW: usize = 32;
 pub enum Packing {
     /// The first, in the cluster file's order.
     FirstFit,
+    /// The first that needs no pool, or else the first.
+    LocalFirst,
+    /// One that needs the least from its pool, and is left fullest.
+    BestFit,
+    /// The least marginal cost, by the formula of Bede's EVPM-Far.
+    Epvm,
+    /// This one alone.
+    On(NodeId),
     /// The best ranked; of those, one that needs no pool, is nobody else's, wastes the least
     /// GPU time, and is left fullest.
     Preferred,
+}
+
+impl From<Placement> for Packing {
+    fn from(placement: Placement) -> Self {
+        match placement {
+            Placement::FirstFit => Self::FirstFit,
+            Placement::LocalFirst => Self::LocalFirst,
+            Placement::BestFit => Self::BestFit,
+            Placement::Epvm | Placement::EpvmFar => Self::Epvm,
+        }
+    }
 }
 
 /// Whether `node`'s pool has `spill` left beside what the job has `already` drawn from it.
@@ -35,12 +55,19 @@ fn pool_has(
     spill == Memory::ZERO || cluster.node(node).pool.is_some_and(has)
 }
 
-/// Whether one of the shape's leases fits on `node`.
-pub fn hosts(cluster: &Cluster, room: &impl Room, shape: &Shape, node: NodeId) -> bool {
+/// Whether one of the shape's leases fits on `node`, with at most `pooled` from its pool.
+pub fn hosts(
+    cluster: &Cluster,
+    room: &impl Room,
+    shape: &Shape,
+    pooled: Memory,
+    node: NodeId,
+) -> bool {
     let free = room.free(node);
-    Site::new(cluster, shape, node, &free, Filter { worst: Rank::ANY, kind: None }).is_some_and(
-        |site| site.has_room() && pool_has(cluster, room, node, site.spill(), |_| Memory::ZERO),
-    )
+    Site::new(cluster, shape, node, &free, Filter { worst: Rank::ANY, kind: None, pooled })
+        .is_some_and(|site| {
+            site.has_room() && pool_has(cluster, room, node, site.spill(), |_| Memory::ZERO)
+        })
 }
 
 /// Whether all of the shape's leases fit among `nodes`.
@@ -48,13 +75,14 @@ pub fn fits(
     cluster: &Cluster,
     room: &impl Room,
     shape: &Shape,
+    pooled: Memory,
     mut nodes: impl Iterator<Item = NodeId> + Clone,
 ) -> bool {
     if shape.request.nodes == 1 {
-        return nodes.any(|node| hosts(cluster, room, shape, node));
+        return nodes.any(|node| hosts(cluster, room, shape, pooled, node));
     }
     shape.kinds.iter().any(|kind| {
-        let filter = Filter { worst: Rank::ANY, kind: kind.as_ref() };
+        let filter = Filter { worst: Rank::ANY, kind: kind.as_ref(), pooled };
         let spill = |node: NodeId| {
             let free = room.free(node);
             Some(Site::new(cluster, shape, node, &free, filter).filter(Site::has_room)?.spill())
@@ -95,22 +123,29 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// The best allocation that `accept` allows. It is asked as each lease is added.
     pub fn run(&self, mut accept: impl FnMut(&[Lease]) -> bool) -> Option<Allocation> {
+        let (shape, spill) = (self.shape, self.entry.spill);
+        let most = self.board.within_pools(shape.most_pooled(spill));
+        let local_first =
+            matches!(self.packing, Packing::LocalFirst | Packing::BestFit | Packing::Preferred)
+                && most > Memory::ZERO
+                && !spill.first;
+        // The nodes that a job likes best may drain a pool that the rest of it needs.
+        let shares_pools = shape.request.nodes > 1 && most > Memory::ZERO;
         let mut within = |worst: Rank| {
-            let mut filters =
-                self.shape.kinds.iter().map(|kind| Filter { worst, kind: kind.as_ref() });
-            // The nodes that a job likes best may drain a pool that the rest of it needs.
-            let shares_pools =
-                self.shape.request.nodes > 1 && !self.board.cluster.pools().is_empty();
-            filters.find_map(|filter| {
-                let found = self.gather(filter, false, &mut accept);
-                found.or_else(|| shares_pools.then(|| self.gather(filter, true, &mut accept))?)
+            let mut tries = local_first.then_some(Memory::ZERO).into_iter().chain([most]);
+            tries.find_map(|pooled| {
+                shape.kinds.iter().find_map(|kind| {
+                    let filter = Filter { worst, kind: kind.as_ref(), pooled };
+                    let again = shares_pools && pooled > Memory::ZERO;
+                    let found = self.gather(filter, false, &mut accept);
+                    found.or_else(|| again.then(|| self.gather(filter, true, &mut accept))?)
+                })
             })
         };
-        if self.packing == Packing::FirstFit {
+        if self.packing != Packing::Preferred {
             return within(self.worst);
         }
-        let mut levels = self.shape.levels().take_while(|&rank| rank <= self.worst);
-        levels.find_map(within)
+        shape.levels().take_while(|&rank| rank <= self.worst).find_map(within)
     }
 
     fn site<'a>(&'a self, node: NodeId, filter: Filter<'a>) -> Option<Site<'a>> {
@@ -128,22 +163,32 @@ impl Search<'_> {
         let wanted = self.shape.request.nodes as usize;
         let window = match self.packing {
             _ if thrifty => usize::MAX,
-            Packing::FirstFit => 1,
+            Packing::FirstFit | Packing::LocalFirst => 1,
             Packing::Preferred if wanted == 1 => BEST_FIT_WINDOW,
-            Packing::Preferred => usize::MAX,
+            Packing::Preferred | Packing::BestFit | Packing::Epvm => usize::MAX,
+            Packing::On(node) => {
+                let mut leases = Allocation::new();
+                self.add_lease(node, filter, false, &mut leases, accept);
+                return (leases.len() == wanted).then_some(leases);
+            }
         };
-        let nodes = self.board.capacity.nodes_with(&self.board.cluster, self.shape.least);
-        let mut sites = nodes.filter_map(|node| Some((node, self.site(node, filter)?)));
+        let Board { cluster, capacity, .. } = self.board;
+        let nodes = capacity.nodes_with(cluster, self.shape.least(filter.pooled));
+        let mut sites = nodes.filter_map(|node| {
+            let site = self.site(node, filter)?;
+            Some((node, self.pooled(node, &site, filter, thrifty, &[])?, site))
+        });
         let mut leases = Allocation::new();
         let mut ranked = SmallVec::<[_; BEST_FIT_WINDOW]>::new();
         loop {
-            let compare = window > 1 && self.board.cluster.len() > 1;
-            let score = |node, site: Site| {
-                let spill = if thrifty { site.spill() } else { Memory::ZERO };
-                compare.then(|| (spill, self.score(node, &site)))
+            let compare = window > 1 && cluster.len() > 1;
+            let score = |(node, pooled, site): (NodeId, Memory, Site)| {
+                let mut score =
+                    if compare { self.score(node, &site, pooled) } else { Score::default() };
+                score.thrift = if thrifty { pooled } else { Memory::ZERO };
+                (score, node)
             };
-            ranked
-                .extend(sites.by_ref().take(window).map(|(node, site)| (score(node, site), node)));
+            ranked.extend(sites.by_ref().take(window).map(score));
             if ranked.is_empty() {
                 return None;
             }
@@ -154,7 +199,7 @@ impl Search<'_> {
             while let Some(last) = ranked.len().checked_sub(1) {
                 let best =
                     if wanted > 1 { last } else { (0..=last).min_by_key(|&at| ranked[at])? };
-                self.add_lease(ranked.swap_remove(best).1, filter, &mut leases, accept);
+                self.add_lease(ranked.swap_remove(best).1, filter, thrifty, &mut leases, accept);
                 if leases.len() == wanted {
                     return Some(leases);
                 }
@@ -162,30 +207,46 @@ impl Search<'_> {
         }
     }
 
+    /// What the job takes from the node's pool beside its other `leases`, if the pool has enough.
+    fn pooled(
+        &self,
+        node: NodeId,
+        site: &Site,
+        filter: Filter,
+        thrifty: bool,
+        leases: &[Lease],
+    ) -> Option<Memory> {
+        let first = self.entry.spill.first && !thrifty;
+        if site.spill() == Memory::ZERO && !first {
+            return Some(Memory::ZERO);
+        }
+        let cluster = &self.board.cluster;
+        let left = |pool| self.board.pool_free(pool) - pool_use(cluster, pool, leases);
+        let left = cluster.node(node).pool.map_or(Memory::ZERO, left);
+        let wanted = if first { site.fit.memory.min(filter.pooled) } else { site.spill() };
+        (site.spill() <= left).then_some(wanted.min(left))
+    }
+
     fn add_lease(
         &self,
         node: NodeId,
         filter: Filter,
+        thrifty: bool,
         leases: &mut Allocation,
         accept: &mut impl FnMut(&[Lease]) -> bool,
     ) {
         let Some(site) = self.site(node, filter) else { return };
-        let already = |pool| pool_use(&self.board.cluster, pool, leases);
-        if pool_has(&self.board.cluster, self.board.capacity.books(), node, site.spill(), already) {
+        let Some(wanted) = self.pooled(node, &site, filter, thrifty, leases) else { return };
+        // A job that is refused the pool may yet be allowed local memory.
+        let mut amounts =
+            std::iter::once(wanted).chain((wanted > site.spill()).then(|| site.spill()));
+        amounts.any(|pooled| {
             site.offer_cards(self.every_split, |cards| {
-                leases.push(site.lease(node, cards));
+                leases.push(site.lease(node, cards, pooled));
                 let accepted = accept(leases);
                 leases.truncate(leases.len() - usize::from(!accepted));
                 accepted
-            });
-        }
-    }
-
-    fn score(&self, node: NodeId, site: &Site) -> impl Ord + Copy + use<> {
-        let (board, entry) = (self.board, self.entry);
-        let account = entry.account.map(|account| board.tenants.name(account));
-        let owner = board.cluster.node(node).spec.owner.as_ref();
-        let waste = waste(board, node, site.fit, self.shape.request.gpus, self.now, entry.length);
-        site.score(owner.is_some() && owner != account, waste)
+            })
+        });
     }
 }

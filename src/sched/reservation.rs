@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::board::{Board, Entry};
+use super::board::Board;
 use super::books::{Free, Room, pool_use};
 use super::cluster::PoolId;
+use super::entry::Entry;
 use super::holders::{End, Position};
 use super::place::{fits, hosts};
 use crate::model::{JobId, Lease, Memory, NodeId, Time};
@@ -32,12 +33,13 @@ impl Reservation {
     pub fn earliest(board: &Board, entry: &Entry, now: Time) -> Option<Self> {
         let (cluster, shape) = (&board.cluster, board.shape(entry));
         let mut future = Draining { board, nodes: BTreeMap::new(), freed: BTreeMap::new() };
-        let roomy = board.capacity.nodes_with(cluster, shape.least);
+        let pooled = shape.most_pooled(entry.spill);
+        let roomy = board.capacity.nodes_with(cluster, shape.least(pooled));
         let mut found = Self {
             entry: *entry,
             at: now,
             through: (End::At(now), JobId::MAX),
-            hosts: roomy.filter(|&node| hosts(cluster, &future, shape, node)).collect(),
+            hosts: roomy.filter(|&node| hosts(cluster, &future, shape, pooled, node)).collect(),
         };
         let mut holders = board.holders.iter().peekable();
         loop {
@@ -46,7 +48,7 @@ impl Reservation {
                     for &node in future.release(entry, lease) {
                         if let Err(at) = found.hosts.binary_search(&node)
                             && cluster.node(node).open
-                            && hosts(cluster, &future, shape, node)
+                            && hosts(cluster, &future, shape, pooled, node)
                         {
                             found.hosts.insert(at, node);
                         }
@@ -54,7 +56,7 @@ impl Reservation {
                 }
             }
             let enough = found.hosts.len() >= shape.request.nodes as usize;
-            if enough && fits(cluster, &future, shape, found.hosts.iter().copied()) {
+            if enough && fits(cluster, &future, shape, pooled, found.hosts.iter().copied()) {
                 return Some(found);
             }
             let next = holders.peek()?;
@@ -90,15 +92,24 @@ impl Reservation {
 
     /// Whether `leases`, held until `end`, cannot delay the job.
     pub fn allows(&self, board: &Board, leases: &[Lease], end: End) -> bool {
+        let may_spill = board.shape(&self.entry).most_pooled(self.entry.spill) > Memory::ZERO;
         let matters = |lease: &Lease| {
-            lease.pool_memory > Memory::ZERO || self.hosts.binary_search(&lease.node).is_ok()
+            (may_spill && lease.pool_memory > Memory::ZERO)
+                || self.hosts.binary_search(&lease.node).is_ok()
         };
         end.latest() <= self.at || !leases.iter().any(matters) || self.holds_beside(board, leases)
     }
 
     fn holds_beside(&self, board: &Board, extra: &[Lease]) -> bool {
         let then = Then { board, through: self.through, extra };
-        fits(&board.cluster, &then, board.shape(&self.entry), self.hosts.iter().copied())
+        let shape = board.shape(&self.entry);
+        fits(
+            &board.cluster,
+            &then,
+            shape,
+            shape.most_pooled(self.entry.spill),
+            self.hosts.iter().copied(),
+        )
     }
 }
 
@@ -131,7 +142,10 @@ impl<'a> Draining<'a> {
         if let Some(pool) = node.pool.filter(|_| lease.pool_memory > Memory::ZERO) {
             *self.freed.entry(pool).or_default() += lease.pool_memory;
         }
-        affected(board, lease)
+        match board.shape(waiter).most_pooled(waiter.spill) {
+            Memory::ZERO => std::slice::from_ref(&lease.node),
+            _ => affected(board, lease),
+        }
     }
 }
 

@@ -10,6 +10,7 @@ use super::capacity::Amounts;
 use super::cluster::{Class, Cluster};
 use super::footprint::Footprint;
 use super::place::fits;
+use super::spill::Spill;
 use crate::model::{Cores, Gpus, Label, Lease, Memory, Rank, Request, Satisfaction, Settings};
 
 /// Unused shapes are kept, since the same request usually comes again, until there are this many.
@@ -42,8 +43,10 @@ pub struct Shape {
     pub request: Arc<Request>,
     /// By class; absent where it could never run.
     pub fits: Vec<Option<Fit>>,
-    /// What a node must have free, whatever its class.
-    pub least: Amounts,
+    /// What it takes on a node, whatever its class.
+    least: Amounts,
+    /// The most memory that it could take from any node's pool.
+    pub poolable: Memory,
     /// The ranks that it can get, best first.
     pub ranks: SmallVec<[Rank; 4]>,
     /// The GPU types to try in turn when its nodes must agree on one; else a single `None`.
@@ -54,6 +57,8 @@ pub struct Shape {
     pub takes_any_card: bool,
     /// Whether it would fit if every known node were up and idle.
     pub possible: bool,
+    /// Whether it would then fit with no pooled memory.
+    pub possible_locally: bool,
 }
 
 /// The cores and memory that `request` takes on a node of `class`, defaults filled in.
@@ -134,15 +139,15 @@ impl Shape {
         let classes = cluster.classes();
         let by_class: Vec<_> =
             classes.iter().map(|class| Fit::new(&request, class, settings)).collect();
-        let mut least: Option<Amounts> = None;
+        let (mut least, mut poolable) = (None::<Amounts>, Memory::ZERO);
         let (mut ranks, mut kinds, mut footprint) =
             (SmallVec::<[Rank; 4]>::new(), Vec::new(), Footprint::NONE);
         for (index, (class, fit)) in classes.iter().zip(&by_class).enumerate() {
             let bits = class.groups.len().max(1);
             if let Some(fit) = fit {
                 let pooled = if request.pool_memory { class.pool_size } else { Memory::ZERO };
-                let need =
-                    Amounts { cores: fit.cores, memory: fit.memory - pooled, gpus: request.gpus };
+                poolable = poolable.max(pooled.min(fit.memory));
+                let need = Amounts { cores: fit.cores, memory: fit.memory, gpus: request.gpus };
                 least = Some(least.map_or(need, |least| least.zip(need, u64::min)));
                 ranks.push(fit.rank);
                 ranks.extend(fit.groups.iter().map(|&(_, rank)| rank));
@@ -167,19 +172,34 @@ impl Shape {
             request,
             fits: by_class,
             least,
+            poolable,
             ranks,
             kinds,
             footprint,
             takes_any_card,
             possible: false,
+            possible_locally: false,
         };
-        shape.possible = fits(cluster, &Vacant(cluster), &shape, cluster.members());
+        let possible = |most| fits(cluster, &Vacant(cluster), &shape, most, cluster.members());
+        let locally = possible(Memory::ZERO);
+        let at_all = locally || (poolable > Memory::ZERO && possible(poolable));
+        (shape.possible, shape.possible_locally) = (at_all, locally);
         shape
     }
 
-    /// What the cluster must have free, over all its nodes.
+    /// The most that it may take from a node's pool on these terms.
+    pub fn most_pooled(&self, spill: Spill) -> Memory {
+        if self.possible_locally { self.poolable.min(spill.most) } else { self.poolable }
+    }
+
+    /// What a node must have free if up to `pooled` may come from its pool.
+    pub fn least(&self, pooled: Memory) -> Amounts {
+        Amounts { memory: self.least.memory - pooled, ..self.least }
+    }
+
+    /// What the cluster's nodes must have free in all.
     pub fn least_in_all(&self) -> Amounts {
-        self.least.times(self.request.nodes)
+        self.least(self.poolable).times(self.request.nodes)
     }
 
     pub fn best_rank(&self) -> Rank {

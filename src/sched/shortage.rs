@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::books::Vacant;
 use super::cluster::{Class, Cluster};
-use super::place::{fits, hosts};
+use super::place::hosts;
 use super::shape::{Shape, allowed_groups, cores_and_memory};
 use crate::model::{Cores, Gpus, Label, Memory, Request, Settings, suggestion};
 
@@ -32,12 +32,11 @@ pub fn explain(cluster: &Cluster, shape: &Shape, settings: &Settings) -> String 
     if let Some(cause) = unmatched_label(&classes, request) {
         return cause;
     }
-    if cluster.members().any(|node| hosts(cluster, &Vacant(cluster), shape, node)) {
+    if cluster.members().any(|node| hosts(cluster, &Vacant(cluster), shape, shape.poolable, node)) {
         let fewer =
             |nodes| Shape::new(Request { nodes, ..request.clone() }.into(), cluster, settings);
         let counts: Vec<u32> = (1..request.nodes).collect();
-        let most = counts
-            .partition_point(|&n| fits(cluster, &Vacant(cluster), &fewer(n), cluster.members()));
+        let most = counts.partition_point(|&count| fewer(count).possible);
         return format!("it asks for {} nodes, and the most that fits is {most}", request.nodes);
     }
     let eligible = classes.into_iter().filter(|class| matches_labels(request, class));

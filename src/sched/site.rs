@@ -16,18 +16,20 @@ type Cards = SmallVec<[u16; 8]>;
 /// How many cards to take from each group.
 type Split = SmallVec<[(usize, Rank, usize); 3]>;
 
-/// Which cards a search may use.
+/// Which cards and memory a search may use.
 #[derive(Clone, Copy)]
 pub struct Filter<'a> {
     pub worst: Rank,
     pub kind: Option<&'a Label>,
+    /// The most memory that may come from the pool.
+    pub pooled: Memory,
 }
 
 pub struct Site<'a> {
     shape: &'a Shape,
-    class: &'a Class,
+    pub class: &'a Class,
     pub fit: &'a Fit,
-    free: &'a Free,
+    pub free: &'a Free,
     filter: Filter<'a>,
 }
 
@@ -46,7 +48,7 @@ impl<'a> Site<'a> {
     }
 
     fn groups(&self) -> impl Iterator<Item = (usize, Rank)> {
-        let Filter { worst, kind } = self.filter;
+        let Filter { worst, kind, .. } = self.filter;
         let wanted = move |at: usize| kind.is_none_or(|kind| *kind == self.class.groups[at].kind);
         self.fit.groups.iter().copied().filter(move |&(at, rank)| rank <= worst && wanted(at))
     }
@@ -59,7 +61,7 @@ impl<'a> Site<'a> {
     /// Whether one lease fits, the pool aside.
     pub fn has_room(&self) -> bool {
         self.free.cores >= self.fit.cores
-            && (self.shape.request.pool_memory || self.spill() == Memory::ZERO)
+            && self.spill() <= self.filter.pooled
             && self.fit.devices.iter().all(|&(at, count)| self.free.devices[at] >= count)
             && self.has_gpus()
     }
@@ -86,10 +88,10 @@ impl<'a> Site<'a> {
             .filter(|&(_, free, _)| u64::from(free) >= self.shape.request.gpus.0)
     }
 
-    /// Orders nodes for best fit; less is better.
-    pub fn score(&self, foreign: bool, waste: u64) -> impl Ord + Copy + use<> {
+    /// How well its best cards suit the job, and the thousandths free on the card that a share gets.
+    pub fn suitability(&self) -> (Satisfaction, u16) {
         let request = &self.shape.request;
-        let (satisfaction, card_left) = match request.gpus {
+        match request.gpus {
             Gpus::ZERO => (Satisfaction::of([self.fit.rank]), 0),
             share if share.is_share() => {
                 let (rank, free, _) = self.cards_for_share().min().unwrap_or((Rank::ANY, 0, 0));
@@ -102,16 +104,7 @@ impl<'a> Site<'a> {
                 let ranks = usable.flat_map(|(idle, rank)| std::iter::repeat_n(rank, idle));
                 (Satisfaction::of(ranks.take(count)), 0)
             }
-        };
-        // Cores and memory left over, each as a fraction of the node. Squares favour a node that
-        // is left even, on which neither is stranded by lack of the other.
-        let left =
-            |free: u64, taken: u64, all: u64| free.saturating_sub(taken) as f32 / all.max(1) as f32;
-        let cores = left(self.free.cores.0, self.fit.cores.0, self.class.cores.0);
-        let memory = left(self.free.memory.0, self.fit.memory.0, self.class.memory.0);
-        let slack = ((cores * cores + memory * memory) * 1e6) as u32;
-        let fullness = (card_left, waste, self.free.idle_cards(), slack);
-        (Reverse(satisfaction), self.spill(), foreign, fullness)
+        }
     }
 
     /// Offers each distinct choice of cards, best first, until `take` accepts one. Without
@@ -191,7 +184,7 @@ impl<'a> Site<'a> {
         cards
     }
 
-    pub fn lease(&self, node: NodeId, cards: &[u16]) -> Lease {
+    pub fn lease(&self, node: NodeId, cards: &[u16], pooled: Memory) -> Lease {
         let thousandths = self.shape.request.gpus.min(Gpus::ONE).0 as u16;
         let kind =
             |card: u16| self.class.groups[self.class.group_of[usize::from(card)]].kind.clone();
@@ -199,8 +192,8 @@ impl<'a> Site<'a> {
         Lease {
             node,
             cores: self.fit.cores,
-            local_memory: self.fit.memory - self.spill(),
-            pool_memory: self.spill(),
+            local_memory: self.fit.memory - pooled,
+            pool_memory: pooled,
             gpus: cards
                 .iter()
                 .map(|&card| GpuShare { card, thousandths, kind: kind(card) })

@@ -29,8 +29,10 @@ pub struct Finished {
     /// The first start. Absent for a job cancelled before it had one.
     pub start: Option<Time>,
     pub finish: Time,
-    /// Time spent on its own work, and not on moves.
+    /// What its work would have taken at full speed, with no moves.
     pub worked: Span,
+    /// Whether it ever held pooled memory.
+    pub pooled: bool,
     pub utility: f64,
     /// What its last attempt held, if the replay was asked to keep that.
     pub leases: Option<Box<Allocation>>,
@@ -64,6 +66,8 @@ pub struct Summary {
     pub max_wait: f64,
     /// From submission to finish.
     pub mean_completion: f64,
+    /// Completion time less the runtime at full speed: waiting, slowdown and moves.
+    pub mean_delay: f64,
     /// From the first submission to the last finish.
     pub makespan: f64,
     /// Trades in which jobs exchanged resources.
@@ -74,6 +78,12 @@ pub struct Summary {
     pub moves: u64,
     /// Running jobs sent back to the queue.
     pub preemptions: u64,
+    /// Jobs that held pooled memory.
+    pub pooled_jobs: u64,
+    /// Chains that handed local memory to a job on a pool.
+    pub promotions: u64,
+    /// Whether the trace was generated, and so says nothing of any real cluster.
+    pub synthetic: bool,
 }
 
 impl Summary {
@@ -84,10 +94,19 @@ impl Summary {
         nodes: &[NodeSpec],
         counters: Counters,
     ) -> Self {
-        let Counters { cycles, chains, moves, preemptions, .. } = counters;
+        let Counters { cycles, chains, moves, preemptions, promotions, .. } = counters;
         let (policy, skipped) = (policy.into(), trace.skipped_total());
-        let mut summary =
-            Self { policy, skipped, cycles, chains, moves, preemptions, ..Self::default() };
+        let mut summary = Self {
+            policy,
+            skipped,
+            cycles,
+            chains,
+            moves,
+            preemptions,
+            promotions,
+            ..Self::default()
+        };
+        summary.synthetic = trace.is_synthetic();
         let by_gpus = trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO);
         let (mut first, mut last, mut used) = (Time::MAX, Time::MIN, 0.0);
         let mut slowdowns = Vec::with_capacity(outcomes.len());
@@ -104,6 +123,8 @@ impl Summary {
             summary.mean_wait += wait;
             summary.max_wait = summary.max_wait.max(wait);
             summary.mean_completion += completion;
+            summary.mean_delay += completion - ended.worked.seconds();
+            summary.pooled_jobs += u64::from(ended.pooled);
             slowdowns.push(completion / ended.worked.max(SLOWDOWN_FLOOR).seconds());
             let each = if by_gpus {
                 job.request.gpus.as_f64()
@@ -113,9 +134,12 @@ impl Summary {
             used += each * f64::from(job.request.nodes) * ended.worked.seconds();
             (first, last) = (first.min(job.submit), last.max(ended.finish));
         }
-        for total in
-            [&mut summary.mean_utility, &mut summary.mean_wait, &mut summary.mean_completion]
-        {
+        for total in [
+            &mut summary.mean_utility,
+            &mut summary.mean_wait,
+            &mut summary.mean_completion,
+            &mut summary.mean_delay,
+        ] {
             *total /= summary.jobs.max(1) as f64;
         }
         summary.makespan = (last - first).max(Span::ZERO).seconds();

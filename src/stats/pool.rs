@@ -42,11 +42,15 @@ impl Summary {
             mean_wait: mean(runs, |run| run.mean_wait),
             max_wait: runs.iter().map(|run| run.max_wait).fold(0.0, f64::max),
             mean_completion: mean(runs, |run| run.mean_completion),
+            mean_delay: mean(runs, |run| run.mean_delay),
             makespan: mean(runs, |run| run.makespan),
             cycles: total(|run| run.cycles),
             chains: total(|run| run.chains),
             moves: total(|run| run.moves),
             preemptions: total(|run| run.preemptions),
+            pooled_jobs: total(|run| run.pooled_jobs),
+            promotions: total(|run| run.promotions),
+            synthetic: runs.iter().any(|run| run.synthetic),
         }
     }
 }

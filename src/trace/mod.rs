@@ -9,6 +9,7 @@ mod random;
 mod rows;
 mod sizing;
 mod swf;
+mod synthetic;
 #[cfg(test)]
 mod tests;
 
@@ -20,12 +21,17 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use crate::config::shown;
-use crate::model::{Cores, Invalid, Label, Memory, Name, Request, Span, Time, invalid};
+use crate::model::{Cores, Invalid, Label, Memory, Name, Request, Slowdown, Span, Time, invalid};
 use input::Input;
 pub use random::Random;
 use rows::{Layout, Row};
 pub use sizing::size_cluster;
 
+/// How the id of a generated job starts.
+pub const SYNTHETIC: &str = "synthetic-";
+pub const WAYS_TO_A_TRACE: &str = "download Azure's vmtable.csv.gz by way of \
+    https://github.com/Azure/AzurePublicDataset, or make a synthetic one with \
+    `ttccd --generate azure --out azure.csv`";
 const MAX_JOBS: usize = 20_000_000;
 /// How far down a header is looked for.
 const MAX_TITLE_LINES: usize = 50;
@@ -45,6 +51,7 @@ pub struct TraceJob {
     pub account: Option<Name>,
     pub qos: Option<Label>,
     pub movable: bool,
+    pub slowdown: Option<Arc<Slowdown>>,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -88,7 +95,7 @@ impl Trace {
         }
         let file = std::fs::File::open(path).map_err(|why| {
             invalid!(
-                "cannot open the trace {}: {why}; check --trace, or try one from examples/traces/",
+                "cannot open the trace {}: {why}; check --trace, or {WAYS_TO_A_TRACE}",
                 shown(path)
             )
         })?;
@@ -116,6 +123,11 @@ impl Trace {
             ));
         }
         Ok(builder.trace)
+    }
+
+    /// A generator marks every job's id, so the label survives whatever is done to the file.
+    pub fn is_synthetic(&self) -> bool {
+        self.jobs.first().is_some_and(|job| job.id.starts_with(SYNTHETIC))
     }
 
     pub fn skipped_total(&self) -> u64 {

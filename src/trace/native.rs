@@ -1,6 +1,7 @@
 //! Our own CSV. `docs/replay.md` lists its columns.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::rows::{Layout, Row};
 use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
@@ -28,6 +29,7 @@ const COLUMNS: &[&str] = &[
     "pool_mem",
     "mix_gpus",
     "eligible",
+    "slowdown",
 ];
 
 fn recognise(cells: &[String], _first: bool) -> Recognised {
@@ -71,6 +73,7 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
         account: row.text("account", str::parse)?,
         qos: row.text("qos", str::parse)?,
         movable: row.text("movable", cell::flag)?.unwrap_or(false),
+        slowdown: row.number("slowdown", str::parse)?.map(Arc::new),
         ..TraceJob::default()
     };
     Ok(Parsed::Job(job, request))

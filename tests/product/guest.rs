@@ -40,6 +40,71 @@ fn a_job_is_killed_at_its_memory_limit_and_one_within_it_is_not() {
     assert!((20..64).contains(&lab.reach(&modest, "COMPLETED")["peak_memory"].as_u64().unwrap()));
 }
 
+/// Holds `$0` MiB until the file `go` exists.
+const HOLD: &str = r#"cut -d: -f3 /proc/self/cgroup >cgroup-$TTCC_JOB_ID
+{ head -c ${0}M /dev/zero; touch full-$TTCC_JOB_ID; until [ -e go ]; do sleep 0.2; done; } | tail -c ${0}M >/dev/null"#;
+
+/// The job's MiB on NUMA nodes 0 and 1, and the nodes that it is allowed.
+fn pages(lab: &Lab, job: &str) -> ([u64; 2], String) {
+    let cgroup = format!("/sys/fs/cgroup{}", lab.read(&format!("cgroup-{job}")).trim());
+    let read = |file| fs::read_to_string(format!("{cgroup}/{file}")).unwrap();
+    let stat = read("memory.numa_stat");
+    let anon = stat.lines().find(|line| line.starts_with("anon ")).unwrap();
+    let mib = |at| anon.split([' ', '=']).nth(at).unwrap().parse::<u64>().unwrap() >> 20;
+    ([mib(2), mib(4)], read("cpuset.mems").trim().into())
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_jobs_pages_land_where_its_lease_says_and_follow_it_home() {
+    let pod =
+        "[[pool]]\nname = 'p'\nmemory = '256M'\n[[node]]\nname = 'n1'\nmemory = '128M'\npool = 'p'";
+    in_the_guest();
+    let lab = Lab::with(pod, &["--no-agent"]);
+    let _agent = lab.spawn(lab.ttagent("n1").args(["--leases", "enforce"]));
+    let node = lab.node_reaches("n1", "UP");
+    assert_eq!(
+        (&node["far_nodes"], &node["enforces"][5], &node["note"]),
+        (&json!([1]), &json!("pool"), &json!(null))
+    );
+    let hold = |options: &str, mib: &str| {
+        let job = lab.submit(&format!("--cpus 0.5 --time 1h {options}"), &["sh", "-c", HOLD, mib]);
+        until("it has filled its memory", || lab.path(format!("full-{job}")).exists());
+        job
+    };
+    let settles =
+        |job: &str, near: std::ops::Range<u64>, far: std::ops::Range<u64>, nodes: &str| {
+            until(&format!("job {job} has {near:?} MiB near and {far:?} far, on {nodes}"), || {
+                let ([on_near, on_far], allowed) = pages(&lab, job);
+                near.contains(&on_near) && far.contains(&on_far) && allowed == nodes
+            });
+        };
+    let local = hold("--mem 104M --pool-mem never", "20");
+    settles(&local, 20..26, 0..1, "0");
+    let split = hold("--mem 96M --slowdown 1.1", "64");
+    assert_eq!(
+        (&lab.job(&split)["local_memory"], &lab.job(&split)["pool_memory"]),
+        (&json!(24), &json!(72))
+    );
+    settles(&split, 20..27, 38..50, "0-1");
+    let far = hold("--mem 48M --slowdown 1", "20");
+    settles(&far, 0..1, 20..26, "1");
+
+    let hog = lab.submit("--cpus 0.5 --mem 48M --slowdown 1", &["sh", "-c", HOG, "100"]);
+    let job = lab.reach(&hog, "OUT_OF_MEMORY");
+    assert_eq!((&job["pool_memory"], &job["peak_memory"]), (&json!(48), &json!(48)));
+
+    lab.ctl(&["cancel", &local]).ok();
+    settles(&split, 64..72, 0..1, "0");
+    lab.open("go");
+    let job = lab.reach(&split, "COMPLETED");
+    assert!(job["restarts"] == 0 && job["overshoot"].as_u64().unwrap() > 0, "{job}");
+
+    // Part local and part pooled, the total is as hard.
+    let hog = lab.submit("--mem 136M", &["sh", "-c", HOG, "200"]);
+    assert_eq!(lab.reach(&hog, "OUT_OF_MEMORY")["local_memory"], 128);
+}
+
 #[test]
 #[ignore = "needs the guest"]
 fn a_job_cannot_leave_its_cores_exceed_its_quota_or_fork_without_end() {

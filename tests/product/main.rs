@@ -2,6 +2,7 @@
 
 mod agents;
 mod arrays;
+mod bede;
 mod durability;
 mod experiment;
 mod guest;
@@ -11,6 +12,7 @@ mod jobs;
 mod leases;
 mod network;
 mod operations;
+mod pools;
 mod real_data;
 mod refusals;
 mod replay;

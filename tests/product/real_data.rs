@@ -65,6 +65,41 @@ fn azure_gets_bedes_cluster_and_waits() {
     assert_within(metric(&all[2], "mean_wait"), 413.6, 0.01);
 }
 
+fn azure(options: &str) -> Value {
+    let trace = data("azure/azure17-derived.csv.gz");
+    let options: Vec<_> =
+        ["--trace", &trace, "--json"].into_iter().chain(options.split(' ')).collect();
+    Lab::empty().replay(&options).json()
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn azure_with_pools_matches_the_reference_waits() {
+    for (slowdown, wait) in [(1.0, 604.4), (1.1, 3336.8)] {
+        let one_pool =
+            azure(&format!("--policy fcfs --pod-size 332 --local-share 0 --slowdown {slowdown}"));
+        assert_within(metric(&one_pool, "mean_wait"), wait, 0.001);
+    }
+    let pods = azure(
+        "--policy fcfs,sjf --pod-size 16 --local-share 0.85 --slowdown 1.5 --placement local-first",
+    );
+    assert_within(metric(&pods[0], "mean_wait"), 2571.3, 0.001);
+    assert_within(metric(&pods[1], "mean_wait"), 725.5, 0.001);
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn on_azure_ttcc_with_pools_beats_bedes_schedulers_and_itself_without() {
+    let all =
+        azure("--policy ttcc,epvm-far,tetris-far --pod-size 16 --local-share 0.85 --slowdown mix");
+    let rivals = [&all[1], &all[2], &azure("--policy ttcc")].map(|run| metric(run, "mean_delay"));
+    let ours = metric(&all[0], "mean_delay");
+    assert!(
+        ours <= 150.0 && rivals.iter().all(|&theirs| ours < theirs),
+        "{ours} against {rivals:?}"
+    );
+}
+
 #[test]
 #[ignore = "needs TTCC_DATA"]
 fn alibaba_replays_the_pods_that_ran_and_ttcc_keeps_up_with_easy() {

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::harness::{Lab, repo, until};
 
-const POLICIES: &str = "ttcc,fcfs,sjf,easy,conservative,qos-preempt,qos-share,ttcc-paper";
+const POLICIES: &str =
+    "ttcc,fcfs,sjf,easy,conservative,qos-preempt,qos-share,ttcc-paper,epvm,tetris-far";
 
 fn lab_day() -> [String; 4] {
     let (trace, config) = (repo("examples/traces/lab-day.csv"), repo("examples/lab.toml"));

@@ -5,10 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::unistd::Uid;
+use nix::unistd::{Pid, Uid};
 
+use crate::agent::numa;
 use crate::model::{Memory, Span};
-use crate::rpc::proto::Launch;
+use crate::rpc::proto::{Fence, Launch};
 
 const MOUNT: &str = "/sys/fs/cgroup";
 /// Where the daemon and its supervisors live, since a cgroup with children can have no processes.
@@ -112,11 +113,40 @@ impl Cgroup {
             fs::write(self.0.join(file), value)
                 .map_err(|why| io::Error::other(format!("{file}: {why}")))?;
         }
+        if let Some(lease) = launch.lease.as_ref().filter(|_| !fence.far_nodes.is_empty()) {
+            self.confine(&fence, Memory(lease.local_memory_mib), Memory(lease.pool_memory_mib))?;
+        }
         if fence.denied.is_empty() {
             Ok(())
         } else {
             super::devices::deny(&File::open(&self.0)?, &fence.denied)
         }
+    }
+
+    /// Allows it the near nodes only if it has `local` memory, and the far only if it has `pooled`.
+    pub fn confine(&self, fence: &Fence, local: Memory, pooled: Memory) -> io::Result<()> {
+        // Pipes and the like cannot live on a node whose memory is all kept movable, to be unplugged.
+        let self_sufficient =
+            || numa::listed("has_normal_memory").iter().any(|node| fence.far_nodes.contains(node));
+        let far = pooled > Memory::ZERO;
+        let near = local > Memory::ZERO || !far || !self_sufficient();
+        let nodes =
+            fence.near_nodes.iter().filter(|_| near).chain(fence.far_nodes.iter().filter(|_| far));
+        fs::write(self.0.join("cpuset.mems"), numa::write_list(nodes))
+            .map_err(|why| io::Error::other(format!("cpuset.mems: {why}")))
+    }
+
+    /// What it holds on these NUMA nodes, less the file cache, which the kernel can drop.
+    pub fn bytes_on(&self, nodes: &[u32]) -> u64 {
+        let text = fs::read_to_string(self.0.join("memory.numa_stat")).unwrap_or_default();
+        let held =
+            text.lines().filter(|line| line.starts_with("anon ") || line.starts_with("shmem "));
+        held.map(|line| numa::count_on(nodes, line)).sum()
+    }
+
+    pub fn processes(&self) -> Vec<Pid> {
+        let text = fs::read_to_string(self.0.join("cgroup.procs")).unwrap_or_default();
+        text.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect()
     }
 
     /// Moves this process into it.

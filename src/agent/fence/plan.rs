@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Fencing;
 use crate::agent::gpus::{Card, Vendor};
+use crate::agent::numa;
 use crate::model::Cores;
 use crate::rpc::proto::{Fence, Launch};
 
@@ -66,7 +67,12 @@ impl Fencing {
         }
         launch.environment.extend(variables.into_iter().map(String::into_bytes));
         let cgroup = self.home.as_ref().map(|home| home.path_for(name));
+        let mut near_nodes =
+            if launch.far_nodes.is_empty() { Vec::new() } else { numa::listed("has_memory") };
+        near_nodes.retain(|node| !launch.far_nodes.contains(node));
         launch.fence = Some(Fence {
+            near_nodes,
+            far_nodes: launch.far_nodes.clone(),
             cgroup,
             cpus: choose_cpus(&self.cpus, lease.millicores, others),
             granted,

@@ -2,9 +2,12 @@
 //! it between its hooks, ends every descendant, and leaves the exit status on disk.
 
 mod child;
+pub mod hooks;
 mod ladder;
 mod meter;
+mod pages;
 mod scratch;
+mod split;
 mod watch;
 
 use std::io;
@@ -16,8 +19,8 @@ use nix::unistd::setsid;
 use super::fence::cgroup::Cgroup;
 use super::spool::AttemptDir;
 use super::user::Identity;
-use super::{entrance, hook, now, sys};
-use crate::model::{Exit, Span, Status};
+use super::{entrance, now, sys};
+use crate::model::{Exit, Memory, Span, Status};
 use crate::rpc::proto::{Launch, Manner};
 use child::Job;
 pub use scratch::Scratch;
@@ -26,21 +29,13 @@ use watch::Watch;
 /// A daemon run under this name is a supervisor. `pkill ttccd` does not match it.
 pub const NAME: &str = "ttcc-supervisor";
 
-/// What hooks are told of a job. Its user can set none of these.
-const FOR_HOOKS: [&str; 6] = [
-    "TTCC_JOB_ID",
-    "TTCC_NODE",
-    "TTCC_GPUS",
-    "TTCC_DEVICES",
-    "TTCC_RESTART_COUNT",
-    "CUDA_VISIBLE_DEVICES",
-];
-
 /// What an agent tells a supervisor. On the pipe it is a byte and a number.
 #[derive(Clone, Copy)]
 pub enum Order {
     Stop(Manner),
     Retime(Option<Span>),
+    /// How much of its memory is now pooled.
+    Pooled(Memory),
 }
 
 impl Order {
@@ -50,6 +45,7 @@ impl Order {
         let (kind, number) = match self {
             Self::Stop(manner) => (b's', manner as i64),
             Self::Retime(limit) => (b't', limit.map_or(-1, |limit| limit.0)),
+            Self::Pooled(amount) => (b'p', amount.0 as i64),
         };
         [&[kind][..], &number.to_be_bytes()].concat()
     }
@@ -61,6 +57,7 @@ impl Order {
                 Some(Self::Stop(Manner::try_from(manner as i32).unwrap_or(Manner::Terminate)))
             }
             (b't', limit) => Some(Self::Retime((limit >= 0).then_some(Span(limit)))),
+            (b'p', mib) => Some(Self::Pooled(Memory(mib as u64))),
             _ => None,
         }
     }
@@ -96,29 +93,18 @@ fn attempt(dir: &AttemptDir, launch: &Launch, user: Identity) -> io::Result<Exit
             return Ok(refused(format!("cannot write to its /tmp or state directory: {why}")));
         }
     };
-    if let Err(why) = run_hook("prolog", launch.prolog.as_deref(), launch) {
+    if let Err(why) = hooks::before(launch, dir) {
         return Ok(Exit { fault: Some(why.clone()), ..refused(why) });
     }
     let cgroup = Cgroup::of(launch);
     let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
-        Ok(()) => Watch::begin(Job { launch, user, scratch }, entrance)?.until_all_are_gone()?,
+        Ok(()) => {
+            Watch::begin(Job { launch, user, scratch }, dir, entrance)?.until_all_are_gone()?
+        }
         Err(why) => refused(format!("cannot make a cgroup: {why}")),
     };
     while cgroup.as_ref().is_some_and(Cgroup::clear) {
         std::thread::sleep(Duration::from_millis(10));
     }
-    Ok(Exit { fault: run_hook("epilog", launch.epilog.as_deref(), launch).err(), ..exit })
-}
-
-pub(super) fn run_hook(kind: &str, path: Option<&str>, launch: &Launch) -> Result<(), String> {
-    let Some(path) = path else { return Ok(()) };
-    let value = |name: &'static str| {
-        let mut all = launch.environment.iter().rev();
-        let value =
-            all.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-        Some((name, String::from_utf8_lossy(value).into()))
-    };
-    let variables =
-        FOR_HOOKS.into_iter().filter_map(value).chain([("TTCC_JOB_USER", launch.user.clone())]);
-    hook::run(kind, path, variables.collect(), Span(launch.hook_timeout_ms))
+    Ok(Exit { fault: hooks::after(launch, dir).err().or(exit.fault), ..exit })
 }

@@ -18,9 +18,11 @@ use super::Order;
 use super::child::{Child, Job};
 use super::ladder::{Ladder, Rung};
 use super::meter::Meter;
+use super::split::Split;
 use crate::agent::fence::cgroup::Cgroup;
+use crate::agent::spool::AttemptDir;
 use crate::agent::{entrance, now, processes};
-use crate::model::{Exit, Interruption, Span, Status};
+use crate::model::{Exit, Interruption, Span, Status, Used};
 use crate::rpc::proto::Manner;
 
 /// How long an interactive job holds its lease for a client that may have gone.
@@ -35,6 +37,7 @@ pub struct Watch<'a> {
     began: Instant,
     ladder: Ladder,
     meter: Meter,
+    split: Split<'a>,
     signals: SignalFd,
     orders: File,
     entrance: UnixListener,
@@ -45,7 +48,7 @@ pub struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    pub fn begin(job: Job<'a>, entrance: UnixListener) -> io::Result<Self> {
+    pub fn begin(job: Job<'a>, dir: &'a AttemptDir, entrance: UnixListener) -> io::Result<Self> {
         let watched =
             SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
         watched.thread_block()?;
@@ -61,6 +64,7 @@ impl<'a> Watch<'a> {
             orders: io::stdin().as_fd().try_clone_to_owned()?.into(),
             ladder: Ladder::new(launch.time_limit_ms.map(Span), lead, Span(launch.kill_wait_ms)),
             meter: Meter::new(launch),
+            split: Split::new(launch, dir),
             main: None,
             guests: Vec::new(),
             began: Instant::now(),
@@ -86,7 +90,9 @@ impl<'a> Watch<'a> {
             while let Some(rung) = self.ladder.take_due(self.elapsed()) {
                 self.signal(rung);
             }
-            self.wait(self.ladder.next_due().into_iter().chain(self.meter.next_due()).min())?;
+            self.split.tend(self.elapsed());
+            let due = [self.ladder.next_due(), self.meter.next_due(), self.split.next_due()];
+            self.wait(due.into_iter().flatten().min())?;
         }
         SigSet::empty().thread_set_mask()?;
         let status = match self.main.as_mut().and_then(Child::failure) {
@@ -100,7 +106,8 @@ impl<'a> Watch<'a> {
         };
         let killed = self.meter.was_killed_for_memory().then_some(Interruption::OutOfMemory);
         Ok(Exit {
-            used: Some(self.meter.used()),
+            used: Some(Used { overshoot: self.split.overshoot, ..self.meter.used() }),
+            fault: self.split.fault,
             ..Exit::new(status, self.ladder.interruption().or(killed), now())
         })
     }
@@ -206,6 +213,7 @@ impl<'a> Watch<'a> {
             match Order::decode(order) {
                 Some(Order::Stop(manner)) => self.ladder.stop(self.elapsed(), manner),
                 Some(Order::Retime(limit)) => self.ladder.retime(self.elapsed(), limit),
+                Some(Order::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
                 None => {}
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tonic::Status;
 
-use super::{Agents, Attached, Link, Order, Orders, drain, withhold};
+use super::{Agents, Attached, FarMemory, Link, Order, Orders, drain, withhold};
 use crate::engine::Engine;
 use crate::model::{self, AttemptId, Exit, Name, NodeId, NodeSpec, StopCause, one_host};
 use crate::rpc::proto::{self, Manner};
@@ -22,7 +22,8 @@ impl Agents {
         engine: &mut Engine,
         store: &mut Store,
     ) -> Result<Link, Status> {
-        let node = self.admit(&hello, engine, store)?;
+        let far = FarMemory::of(self.roster.declared(&one_host(&hello.node)?), &hello);
+        let node = self.admit(&hello, &far, engine, store)?;
         let (name, before) = (engine.cluster().node(node).spec.name.clone(), store.standing(node));
         let (same_agent, same_boot) =
             (before.agent.as_ref() == Some(&hello.identity), before.boot == hello.boot);
@@ -33,10 +34,11 @@ impl Agents {
 
         self.serial += 1;
         let link = Link { node, serial: self.serial };
-        let ((stale, unsent), enforces) = (Default::default(), hello.enforces);
+        let (stale, unsent) = Default::default();
+        let enforces = hello.enforces.into_iter().chain(far.enforces()).collect();
         self.attached.insert(
             node,
-            Attached { link, orders, stale, unsent, only_user, enforces, refusals: 0 },
+            Attached { link, orders, stale, unsent, only_user, enforces, far, refusals: 0 },
         );
         self.send(node, Order::Welcome(welcome(engine)));
 
@@ -64,6 +66,7 @@ impl Agents {
     fn admit(
         &self,
         hello: &proto::Hello,
+        far: &FarMemory,
         engine: &mut Engine,
         store: &Store,
     ) -> Result<NodeId, Status> {
@@ -72,7 +75,8 @@ impl Agents {
         if hello.enforces.len() > MAX_ENFORCES || words.any(|word| word.len() > MAX_WORD_BYTES) {
             return Err(Status::invalid_argument("the Hello is malformed: upgrade ttccd"));
         }
-        let detected = NodeSpec::try_from(hello.inventory.clone().unwrap_or_default())?;
+        let mut detected = NodeSpec::try_from(hello.inventory.clone().unwrap_or_default())?;
+        detected.memory -= far.size;
         let existing = engine.cluster().find(&name);
         let is_taken = |node| {
             engine.is_up(node) && store.standing(node).agent.as_ref() != Some(&hello.identity)
@@ -111,7 +115,7 @@ impl Agents {
                 }
                 (_, Some(_)) => self.stop(node, attempt, Manner::Terminate),
                 (false, None) => unsent.push(attempt),
-                (true, None) => self.retime(node, attempt, job.limit_left()),
+                (true, None) => self.amend(job),
             }
         }
         known.iter().for_each(|&stale| self.stop(node, stale, Manner::Kill));

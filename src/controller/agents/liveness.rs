@@ -25,7 +25,7 @@ impl Agents {
                 job.attempt() == attempt && job.running().is_some_and(|run| run.stop.is_none())
             };
             if let Some(job) = engine.job(attempt.job).filter(wanted) {
-                self.launch(node, job, job.limit_left(), engine, store);
+                self.launch(node, job, job.attempt_limit(), engine, store);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The controller's side of its agents: what each is told, and what it reports.
 
 mod attach;
+mod far;
 mod liveness;
 mod roster;
 
@@ -17,6 +18,7 @@ use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{self, Manner};
 use crate::rpc::{read_exited, short};
 use crate::store::{Standing, Store};
+use far::FarMemory;
 pub use roster::Roster;
 
 /// A node that refuses this many launches in a row is drained.
@@ -41,6 +43,7 @@ struct Attached {
     /// The one user whose jobs it may be shown, if there is such a limit.
     only_user: Option<Name>,
     enforces: Vec<String>,
+    far: FarMemory,
     refusals: u32,
 }
 
@@ -97,6 +100,10 @@ impl Agents {
 
     pub fn enforces(&self, node: NodeId) -> &[String] {
         self.attached.get(&node).map_or(&[], |attached| &attached.enforces)
+    }
+
+    pub fn far_nodes(&self, node: NodeId) -> &[u32] {
+        self.attached.get(&node).map_or(&[], |attached| &attached.far.nodes)
     }
 
     pub fn report(&mut self, link: Link, report: Report, engine: &mut Engine, store: &mut Store) {
@@ -164,7 +171,9 @@ impl Agents {
                     .inspect(|job| tracing::info!("job {} is preempted", job.reference()));
                 self.stop(node, attempt, if warn { Manner::Warn } else { Manner::Terminate });
             }
-            Effect::Retime { attempt, node, limit } => self.retime(node, attempt, limit),
+            Effect::Amend(attempt) => {
+                engine.job(attempt.job).into_iter().for_each(|job| self.amend(job))
+            }
             Effect::Traded(ref trade) => tracing::info!("{trade}"),
         }
     }
@@ -200,6 +209,9 @@ impl Agents {
         }
         let declared = self.roster.declared(&engine.cluster().node(node).spec.name);
         let order = launch(job, limit, declared, engine, store);
+        let far_nodes =
+            self.attached.get(&node).map(|attached| attached.far.fenced()).unwrap_or_default();
+        let order = order.map(|launch| proto::Launch { far_nodes, ..launch });
         self.outbox.extend(order.map(|launch| (node, Order::Launch(launch))));
     }
 
@@ -210,9 +222,15 @@ impl Agents {
         );
     }
 
-    fn retime(&mut self, node: NodeId, attempt: AttemptId, limit: Option<Span>) {
-        let (attempt, time_limit_ms) = (Some(attempt.into()), limit.map(|limit| limit.0));
-        self.send(node, Order::Retime(proto::Retime { attempt, time_limit_ms }));
+    /// Tells a running job's node its present terms.
+    fn amend(&mut self, job: &Job) {
+        let Some(lease) = job.running().and_then(|run| run.allocation.first()) else { return };
+        let terms = proto::Amend {
+            attempt: Some(job.attempt().into()),
+            time_limit_ms: job.attempt_limit().map(|limit| limit.0),
+            pool_memory_mib: Some(lease.pool_memory.0),
+        };
+        self.send(lease.node, Order::Amend(terms));
     }
 }
 

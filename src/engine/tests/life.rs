@@ -62,7 +62,7 @@ impl Rig {
                     _ => format!("{kind}:{}", job(at)).parse().unwrap(),
                 });
                 let (caller, array) = (admin(&spec.user), array.map(|text| text.parse().unwrap()));
-                let submission = Submission { spec, hold: false, array, dependency };
+                let submission = Submission { spec, array, dependency, ..Submission::default() };
                 _ = self.engine.submit(&caller, submission, &self.store);
             }
             Event::Exit(at, status) => {
@@ -130,7 +130,7 @@ proptest! {
     #![proptest_config(crate::testing::seeded(1500))]
 
     #[test]
-    fn nothing_is_ever_over_leased_and_every_job_ends(
+    fn no_node_or_pool_is_ever_overdrawn_and_every_job_ends(
         policy in prop_oneof![Just(PolicyKind::default()), select(PolicyKind::all().collect::<Vec<_>>())],
         settings in settings(),
         nodes in nodes(),

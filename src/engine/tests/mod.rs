@@ -49,7 +49,7 @@ impl Rig {
         self.engine.take_changes(|change| self.store.record(&change));
         self.store.commit(self.engine.counters(), self.engine.now()).unwrap();
         let now = self.engine.now();
-        for effect in self.engine.take_effects() {
+        for effect in self.engine.take_effects().collect::<Vec<_>>() {
             match effect {
                 Effect::Launch { attempt, limit, .. } => {
                     let twin = self.running.keys().find(|other| other.job == attempt.job);
@@ -59,7 +59,15 @@ impl Rig {
                 Effect::Stop { attempt, .. } => {
                     self.running.entry(attempt).and_modify(|(_, stopped)| *stopped = true);
                 }
-                Effect::Retime { .. } | Effect::Traded(_) => {}
+                Effect::Amend(attempt) => {
+                    let Some(job) = self.engine.job(attempt.job) else { continue };
+                    let limit = job
+                        .running()
+                        .zip(job.attempt_limit())
+                        .map(|(run, limit)| run.started + limit);
+                    self.running.entry(attempt).and_modify(|run| run.0 = limit);
+                }
+                Effect::Traded(_) => {}
             }
         }
     }

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::{collection, option, sample};
 
 use crate::model::{
-    Cores, Gpu, Gpus, JobSpec, Label, Memory, Name, NodeSpec, Request, Settings, Span,
+    Cores, Curve, Gpu, Gpus, JobSpec, Label, Memory, Name, NodeSpec, Request, Settings, Span,
 };
 
 const POOL: &str = "pod";
@@ -79,16 +79,20 @@ fn request() -> impl Strategy<Value = Request> {
 pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
     let who = (sample::select(&["ann", "bo"][..]), account());
     let qos = sample::select(&["gold", "silver", "bronze"][..]);
-    (request(), who, qos, (0.0..1.0, 1..=60i64), any::<[bool; 2]>()).prop_map(
-        move |(request, (user, account), qos, (draw, minutes), [movable, requeue])| JobSpec {
-            user: user.into(),
-            account,
-            qos: Some(Label::literal(qos)),
-            request: request.into(),
-            limit: (draw < limited).then(|| Span::minutes(minutes)),
-            movable,
-            requeue,
-            ..JobSpec::default()
+    let slowdown = option::weighted(0.8, sample::select(&[1.0, 1.005, 1.1, 1.5, 4.0][..]));
+    (request(), who, qos, (0.0..1.0, 1..=60i64), any::<[bool; 2]>(), slowdown).prop_map(
+        move |(request, (user, account), qos, (draw, minutes), [movable, requeue], slowdown)| {
+            JobSpec {
+                slowdown: slowdown.map(Curve::linear),
+                user: user.into(),
+                account,
+                qos: Some(Label::literal(qos)),
+                request: request.into(),
+                limit: (draw < limited).then(|| Span::minutes(minutes)),
+                movable,
+                requeue,
+                ..JobSpec::default()
+            }
         },
     )
 }

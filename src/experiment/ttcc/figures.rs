@@ -13,19 +13,20 @@ pub fn draw(results: &Results) -> Result<[(&'static str, String); 4], Invalid> {
             let cells = results.scenarios.iter();
             let sizes: Vec<_> =
                 cells.filter(|cell| cell.load == load && cell.summary.policy == policy).collect();
-            (load, mean(&sizes, |cell| of(&cell.summary)))
+            mean(&sizes, |cell| of(&cell.summary))
         };
         let series = results.summary.iter().map(|row| &*row.summary.policy);
-        let series = series.map(|name| (name, LOADS.map(|load| point(name, load.offered)).into()));
-        Chart { marks, x_label: "offered load", y_label, series: series.collect() }
+        let series =
+            series.map(|name| (name.into(), LOADS.map(|load| point(name, load.offered)).into()));
+        let loads = LOADS.iter().map(|load| load.offered.to_string());
+        Chart::of_groups(marks, ["offered load", y_label], loads, series)
     };
     let points = results.summary.iter().map(|row| &row.summary);
-    let trade_off = Chart {
-        marks: Marks::Points,
-        x_label: "P99 bounded slowdown (lower is better)",
-        y_label: "mean utility",
-        series: points.map(|all| (&*all.policy, vec![(p99(all), utility(all))])).collect(),
-    };
+    let trade_off = Chart::new(
+        Marks::Points,
+        ["P99 bounded slowdown (lower is better)", "mean utility"],
+        points.map(|all| (all.policy.clone(), vec![(p99(all), utility(all))])),
+    );
     let tails = [("P95 bounded slowdown", p95), ("P99 bounded slowdown", p99)];
     let tails = tails.map(|(label, of)| by_load(Marks::Bars, label, of));
     let utilization = by_load(Marks::Lines, "GPU utilization", utilization);

@@ -10,11 +10,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Progress, Seeds, compare, pool_seeds, transpose};
+use super::{Findings, Progress, Seeds, compare, pool_seeds, transpose};
 use crate::model::{Invalid, Settings};
 use crate::replay::{Estimates, Scenario};
 use crate::sched::PolicyKind;
 use crate::stats::{Summary, Tails, margin};
+pub use workload::generate;
 use workload::{LOADS, Workload};
 
 /// The four columns of Table II.
@@ -151,9 +152,8 @@ impl Study {
     }
 }
 
-impl Results {
-    /// What `--out` writes: each file's name and text.
-    pub fn files(&self) -> Result<Vec<(&'static str, String)>, Invalid> {
+impl Findings for Results {
+    fn files(&self) -> Result<Vec<(&'static str, String)>, Invalid> {
         let mut files = vec![
             ("table.csv", crate::report::csv_of(&self.summary)?),
             ("scenarios.csv", crate::report::csv_of(&self.scenarios)?),

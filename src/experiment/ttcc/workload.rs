@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::model::{Gpu, Gpus, Invalid, Label, Name, NodeSpec, Request, Settings, Span, Time};
 use crate::replay::{Estimates, Scenario};
-use crate::trace::{Random, Trace, TraceJob, blank_request};
+use crate::trace::{Random, SYNTHETIC, Trace, TraceJob, blank_request};
 
 const MEAN_LIMIT_HOURS: f64 = 2.0;
 /// The chance that a job ends early, and the least and most of its limit that it then uses.
@@ -97,7 +97,8 @@ impl Workload {
                 let taste = Request { prefer, constraint, ..blank_request() };
                 kinds.extend(demand.iter().map(|&(count, of_count)| {
                     let request = Arc::new(Request { gpus: Gpus::whole(count), ..taste.clone() });
-                    let (id, qos) = (class.into(), Some(literal(class)));
+                    let (id, qos) =
+                        (format!("{SYNTHETIC}{class}")[..].into(), Some(literal(class)));
                     let job = TraceJob { id, qos, request, movable: true, ..TraceJob::default() };
                     (job, of_class * of_taste * of_count)
                 }));
@@ -106,10 +107,17 @@ impl Workload {
         kinds
     }
 
-    /// One run's jobs, all of which may be moved if `settings` allow. Runs share no reference count,
-    /// since threads would contend for it.
+    /// One run. Runs share no reference count, since threads would contend for it.
     pub fn scenario(self, load: Load, seed: u64, settings: &Arc<Settings>) -> Scenario {
-        let (nodes, kinds, count) = (self.nodes(), self.kinds(), self.gpus() * load.jobs_per_gpu);
+        let nodes = self.nodes();
+        let jobs = self.jobs(&nodes, load, seed, self.gpus() * load.jobs_per_gpu);
+        let trace = Arc::new(Trace { jobs, ..Trace::default() });
+        Scenario { trace, nodes, settings: settings.clone(), estimates: Estimates::Limit }
+    }
+
+    /// All may be moved if the settings allow.
+    fn jobs(self, nodes: &[NodeSpec], load: Load, seed: u64, count: usize) -> Vec<TraceJob> {
+        let kinds = self.kinds();
         // Each lab is one user and an account, and all are equally busy.
         let labs: Vec<_> = nodes.iter().filter_map(|node| node.owner.clone()).collect();
         let mut random =
@@ -132,14 +140,14 @@ impl Workload {
                 ..kind.clone()
             }
         };
-        let jobs = (0..count).map(job).collect();
-        Scenario {
-            trace: Arc::new(Trace { jobs, ..Trace::default() }),
-            nodes,
-            settings: settings.clone(),
-            estimates: Estimates::Limit,
-        }
+        (0..count).map(job).collect()
     }
+}
+
+/// The middle cluster's workload at the middle load, of any length.
+pub fn generate(count: usize, seed: u64) -> Trace {
+    let workload = Workload::PAPERS[1];
+    Trace::synthetic(workload.jobs(&workload.nodes(), LOADS[1], seed, count))
 }
 
 #[test]

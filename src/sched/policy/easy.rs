@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Policy;
 use crate::model::{JobId, Time};
-use crate::sched::board::Entry;
 use crate::sched::draft::Draft;
-use crate::sched::place::Packing;
+use crate::sched::entry::Entry;
 
 #[derive(Default)]
 pub struct Easy {
@@ -25,7 +24,7 @@ impl Policy for Easy {
     fn plan(&mut self, draft: &mut Draft) {
         let mut queue = self.queue.values();
         // A head whose nodes are down has no start to protect, and the next job takes its place.
-        while let Some(head) = queue.find(|entry| draft.start_all(entry, Packing::FirstFit)) {
+        while let Some(head) = queue.find(|entry| draft.start_all(entry)) {
             if !draft.has_room_for_any(queue.clone()) || draft.reserve(head) {
                 break;
             }
@@ -38,7 +37,7 @@ impl Policy for Easy {
 pub fn backfill<'a>(draft: &mut Draft, queue: impl Iterator<Item = &'a Entry>) {
     for entry in queue {
         if draft.might_start(entry) {
-            draft.start_all(entry, Packing::FirstFit);
+            draft.start_all(entry);
         }
     }
 }

@@ -5,14 +5,19 @@ mod easy;
 mod paper;
 mod qos;
 mod strict;
+mod tetris;
 mod ttcc;
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::board::Entry;
 use super::draft::Draft;
-use crate::model::{Invalid, Lease, Span, invalid, quoted, suggestion};
+use super::entry::Entry;
+use super::place::Packing;
+use super::spill::Spill;
+use crate::model::{Invalid, Lease, Placement, Span, invalid, quoted, suggestion};
+use Placing::{Fixed, Open, Own};
+use strict::Strict;
 
 /// An order of jobs and a way of placing them. It keeps its own index of the queue. After a
 /// restart it is given the waiting jobs again, and anything else that it remembered is gone.
@@ -38,28 +43,48 @@ pub trait Policy: Send {
 #[derive(Clone, Copy)]
 pub struct PolicyKind {
     name: &'static str,
+    placing: Placing,
     build: fn() -> Box<dyn Policy>,
 }
 
-const fn kind(name: &'static str, build: fn() -> Box<dyn Policy>) -> PolicyKind {
-    PolicyKind { name, build }
+/// Who chooses a job's node.
+#[derive(Clone, Copy, PartialEq)]
+enum Placing {
+    /// The administrator, since the policy is only an order of jobs.
+    Open,
+    Fixed(Placement),
+    /// The policy, on these terms.
+    Own(Spill),
+}
+
+const fn kind(name: &'static str, placing: Placing, build: fn() -> Box<dyn Policy>) -> PolicyKind {
+    PolicyKind { name, placing, build }
 }
 
 /// The default comes first.
 const POLICIES: &[PolicyKind] = &[
-    kind("ttcc", || Box::<ttcc::Ttcc>::default()),
-    kind("fcfs", || Box::new(strict::Strict::by_arrival())),
-    kind("sjf", || Box::new(strict::Strict::by_length())),
-    kind("easy", || Box::<easy::Easy>::default()),
-    kind("conservative", || Box::<conservative::Conservative>::default()),
-    kind("qos-preempt", || Box::<qos::Preempt>::default()),
-    kind("qos-share", || Box::<qos::Share>::default()),
-    kind("ttcc-paper", || Box::<paper::Paper>::default()),
+    kind("ttcc", Own(Spill::AS_NEEDED), || Box::<ttcc::Ttcc>::default()),
+    kind("fcfs", Open, || Box::new(Strict::by_arrival())),
+    kind("sjf", Open, || Box::new(Strict::by_length())),
+    kind("easy", Open, || Box::<easy::Easy>::default()),
+    kind("conservative", Open, || Box::<conservative::Conservative>::default()),
+    kind("qos-preempt", Open, || Box::<qos::Preempt>::default()),
+    kind("qos-share", Open, || Box::<qos::Share>::default()),
+    kind("ttcc-paper", Own(Spill::AS_NEEDED), || Box::<paper::Paper>::default()),
+    kind("epvm", Fixed(Placement::Epvm), || Box::new(Strict::by_arrival())),
+    kind("epvm-far", Fixed(Placement::EpvmFar), || Box::new(Strict::by_arrival())),
+    kind("tetris", Own(Spill::NEVER), || Box::<tetris::Tetris>::default()),
+    kind("tetris-far", Own(Spill::AS_NEEDED), || Box::<tetris::Tetris>::default()),
 ];
 
 impl PolicyKind {
     pub fn all() -> impl Iterator<Item = Self> {
         POLICIES.iter().copied()
+    }
+
+    /// A policy that is spelled in our own source.
+    pub fn named(name: &'static str) -> Self {
+        name.parse().expect("a name from the list of policies")
     }
 
     pub fn name(self) -> &'static str {
@@ -68,6 +93,29 @@ impl PolicyKind {
 
     pub fn build(self) -> Box<dyn Policy> {
         (self.build)()
+    }
+
+    /// Whether it is only an order of jobs, and leaves the node to a [`Placement`].
+    pub fn takes_placement(self) -> bool {
+        self.placing == Open
+    }
+
+    pub(super) fn placing(self, chosen: Placement) -> (Packing, Spill) {
+        let placement = match self.placing {
+            Open => chosen,
+            Fixed(placement) => placement,
+            Own(spill) => return (Packing::FirstFit, spill),
+        };
+        (
+            placement.into(),
+            if placement == Placement::Epvm { Spill::NEVER } else { Spill::AS_NEEDED },
+        )
+    }
+}
+
+impl PartialEq for PolicyKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
     }
 }
 

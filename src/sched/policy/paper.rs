@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use super::Policy;
 use super::easy::backfill;
 use crate::model::{Allocation, JobId, Time};
-use crate::sched::board::Entry;
 use crate::sched::draft::Draft;
+use crate::sched::entry::Entry;
 use crate::sched::place::Packing;
 
 #[derive(Default)]
@@ -56,6 +56,6 @@ impl Policy for Paper {
 /// Free leases that are wholly of the job's first choice.
 fn first_choice(draft: &mut Draft, entry: &Entry) -> Option<Allocation> {
     let (best, end) = (draft.board().shape(entry).best_rank(), draft.end_of(entry));
-    let possible = draft.has_room(entry.shape) && draft.is_ready(entry);
+    let possible = draft.has_room(entry) && draft.is_ready(entry);
     possible.then(|| draft.place_if(entry, Packing::FirstFit, best, end, |_| true))?
 }

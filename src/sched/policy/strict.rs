@@ -1,12 +1,11 @@
-//! `fcfs` and `sjf`: one order, and nobody passes a job that does not fit.
+//! `fcfs`, `sjf` and the two `epvm`s: one order, and nobody passes a job that does not fit.
 
 use std::collections::BTreeMap;
 
 use super::Policy;
 use crate::model::{JobId, Span, Time};
-use crate::sched::board::Entry;
 use crate::sched::draft::Draft;
-use crate::sched::place::Packing;
+use crate::sched::entry::Entry;
 
 pub struct Strict {
     /// What comes before order of submission.
@@ -35,7 +34,7 @@ impl Policy for Strict {
 
     fn plan(&mut self, draft: &mut Draft) {
         for entry in self.queue.values() {
-            if draft.start_all(entry, Packing::FirstFit) {
+            if draft.start_all(entry) {
                 break;
             }
         }

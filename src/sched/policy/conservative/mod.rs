@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::Policy;
-use crate::model::{JobId, Lease, Rank, Span, Time};
-use crate::sched::board::Entry;
+use crate::model::{JobId, Lease, NodeId, Rank, Span, Time};
+use crate::sched::board::Board;
+use crate::sched::cluster::Class;
 use crate::sched::draft::Draft;
+use crate::sched::entry::Entry;
 use crate::sched::holders::End;
-use crate::sched::place::Packing;
+use crate::sched::shape::Fit;
 use profile::{Demand, Demands, Profile};
 
 /// Jobs beyond this many wait their turn for a reservation, which bounds the cost of a pass.
@@ -24,6 +26,7 @@ type Arrival = (Time, JobId);
 struct Planned {
     entry: Entry,
     start: Time,
+    end: Time,
     demands: Demands,
 }
 
@@ -40,6 +43,17 @@ pub struct Conservative {
 /// A job of no length still needs its place for an instant.
 fn length(entry: &Entry) -> Span {
     entry.length.max(Span(1))
+}
+
+/// Its reservation is for local memory, unless the node has too little and it must spill.
+fn reserved_length(entry: &Entry, board: &Board) -> Span {
+    let classes = board.cluster.classes().iter().zip(&board.shape(entry).fits);
+    let on_class = |(class, fit): (&Class, &Option<Fit>)| {
+        let memory = fit.as_ref()?.memory;
+        let (local_memory, pool_memory) = (memory.min(class.memory), memory - class.memory);
+        Some(entry.stretch(&[Lease { local_memory, pool_memory, ..Lease::empty(NodeId(0)) }]))
+    };
+    classes.filter_map(on_class).max().unwrap_or_default().apply(length(entry))
 }
 
 impl Policy for Conservative {
@@ -73,8 +87,10 @@ impl Policy for Conservative {
 
         let due = self.by_start.iter().take_while(|&&(start, _)| start <= now);
         for (_, arrival) in due.copied().collect::<Vec<_>>() {
-            let Some(Planned { entry, start, demands }) = self.unplan(arrival) else { continue };
-            self.profile.give(&demands, now, start, start + length(&entry));
+            let Some(Planned { entry, start, end, demands }) = self.unplan(arrival) else {
+                continue;
+            };
+            self.profile.give(&demands, now, start, end);
             self.admit(draft, entry);
         }
         let mut after = Bound::Unbounded;
@@ -118,11 +134,11 @@ impl Conservative {
             !broken && old.demands.iter().all(|demand| demand.is_valid(&board.cluster))
         };
         for old in planned.values().filter(|old| stands(old)) {
-            self.profile.take(&old.demands, now, old.start, old.start + length(&old.entry));
+            self.profile.take(&old.demands, now, old.start, old.end);
         }
         for old in planned.into_values() {
             if stands(&old) {
-                self.profile.give(&old.demands, now, old.start, old.start + length(&old.entry));
+                self.profile.give(&old.demands, now, old.start, old.end);
             }
             self.reserve(draft, old.entry);
         }
@@ -135,17 +151,25 @@ impl Conservative {
     /// Starts the job, or tasks of the array, while that delays nobody; then reserves for the rest.
     fn admit(&mut self, draft: &mut Draft, entry: Entry) {
         let (now, length) = (draft.now(), length(&entry));
-        while draft.is_ready(&entry) && draft.has_room(entry.shape) {
+        while draft.is_ready(&entry) && draft.has_room(&entry) {
             let cluster = &draft.board().cluster;
-            let is_free =
-                |lease: &Lease| self.profile.is_free(&Demand::held(cluster, lease), now, length);
-            let safe = |leases: &[Lease]| leases.last().is_some_and(is_free);
-            let Some(leases) =
-                draft.place_if(&entry, Packing::FirstFit, Rank::ANY, draft.end_of(&entry), safe)
-            else {
+            let slowed = |leases: &[Lease]| entry.stretch(leases).apply(length);
+            let safe = |leases: &[Lease]| {
+                // A lease that spills slows the job on its earlier nodes too.
+                let from = if slowed(leases) > length { 0 } else { leases.len() - 1 };
+                let mut demands = leases[from..].iter().map(|lease| Demand::held(cluster, lease));
+                demands.all(|demand| self.profile.is_free(&demand, now, slowed(leases)))
+            };
+            let Some(leases) = draft.place_if(
+                &entry,
+                draft.board().packing,
+                Rank::ANY,
+                draft.end_of(&entry),
+                safe,
+            ) else {
                 break;
             };
-            self.profile.take(&held(draft, &leases), now, now, now + length);
+            self.profile.take(&held(draft, &leases), now, now, now + slowed(&leases));
             draft.start(&entry, leases);
         }
         if draft.is_waiting(&entry) {
@@ -155,14 +179,16 @@ impl Conservative {
 
     /// A job that is at its limits, or whose nodes are down, stays without a reservation.
     fn reserve(&mut self, draft: &Draft, entry: Entry) {
-        let (board, now, length) = (draft.board(), draft.now(), length(&entry));
+        let (board, now, length) =
+            (draft.board(), draft.now(), reserved_length(&entry, draft.board()));
         let earliest = || self.profile.earliest(&board.cluster, board.shape(&entry), now, length);
         let Some((start, demands)) = draft.is_allowed(&entry).then(earliest).flatten() else {
             return self.enqueue(&entry);
         };
         self.profile.take(&demands, now, start, start + length);
         self.by_start.insert((start, entry.arrival()));
-        self.planned.insert(entry.arrival(), Planned { entry, start, demands });
+        self.planned
+            .insert(entry.arrival(), Planned { entry, start, end: start + length, demands });
     }
 }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::model::{JobId, QosId, Time};
-use crate::sched::board::Entry;
+use crate::sched::entry::Entry;
 pub use preempt::Preempt;
 pub use share::Share;
 

@@ -4,10 +4,9 @@ use smallvec::SmallVec;
 
 use super::ClassQueues;
 use crate::model::{JobId, Memory, NodeId};
-use crate::sched::board::Entry;
 use crate::sched::capacity::Amounts;
 use crate::sched::draft::Draft;
-use crate::sched::place::Packing;
+use crate::sched::entry::Entry;
 use crate::sched::policy::Policy;
 
 #[derive(Default)]
@@ -29,7 +28,7 @@ impl Policy for Preempt {
         for class in classes {
             let mut evicted = Vec::new();
             'class: for head in self.0.of(class) {
-                while draft.start_all(head, Packing::FirstFit) {
+                while draft.start_all(head) {
                     let victims = victims(draft, head);
                     if victims.is_empty() {
                         break 'class;
@@ -71,7 +70,7 @@ fn victims(draft: &mut Draft, head: &Entry) -> Vec<JobId> {
     let (mark, mut lifted, mut place) = (draft.mark(), Vec::new(), None);
     for (.., job) in lighter {
         lifted.extend(draft.lift(job));
-        place = draft.place(head, Packing::FirstFit);
+        place = draft.place(head, draft.board().packing);
         if place.is_some() {
             break;
         }

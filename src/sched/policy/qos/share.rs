@@ -6,10 +6,9 @@ use smallvec::SmallVec;
 
 use super::ClassQueues;
 use crate::model::{Gpus, Lease, QosId, Span};
-use crate::sched::board::Entry;
 use crate::sched::capacity::Amounts;
 use crate::sched::draft::Draft;
-use crate::sched::place::Packing;
+use crate::sched::entry::Entry;
 use crate::sched::policy::Policy;
 
 #[derive(Default)]
@@ -44,7 +43,7 @@ impl Policy for Share {
             ((if by_gpus { gpus } else { cores } / class.weight).to_bits(), &class.name)
         });
         for class in classes {
-            self.queues.of(class).any(|head| draft.start_all(head, Packing::FirstFit));
+            self.queues.of(class).any(|head| draft.start_all(head));
         }
     }
 }

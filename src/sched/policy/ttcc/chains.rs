@@ -5,10 +5,10 @@
 
 use super::cycles::overlap;
 use super::market::{Market, in_reach};
-use super::prospects::{can_reach_a_free_gpu, keep_hopeful};
+use super::prospects::{can_reach_a_free_gpu, could_clear_a_node, keep_hopeful};
 use crate::model::{Allocation, JobId, Rank, Satisfaction, TradeKind};
-use crate::sched::board::Entry;
 use crate::sched::draft::Exchange;
+use crate::sched::entry::Entry;
 use crate::sched::holders::{End, Holder};
 use crate::sched::place::Packing;
 
@@ -44,6 +44,12 @@ struct Chain {
 impl Market<'_, '_> {
     pub(super) fn anyone_can_give_way(&self) -> bool {
         self.effort > 0 && self.flexible().next().is_some()
+    }
+
+    /// False if the job has no room, and the jobs just placed could not make any.
+    pub(super) fn might_find_room(&mut self, entry: &Entry) -> bool {
+        self.draft.has_room(entry)
+            || (self.effort > 0 && could_clear_a_node(entry, self.flexible(), self.draft.board()))
     }
 
     /// The jobs just placed that could do as well elsewhere.
@@ -99,6 +105,7 @@ impl Market<'_, '_> {
         }
         self.line.restart();
         while !traded && let Some(entry) = self.next_in_line() {
+            let entry = self.with_terms(&entry);
             if in_reach(self.draft, &entry)
                 && self.start_by_chain(&entry, Rank::ANY, true).is_some()
             {
@@ -220,13 +227,13 @@ impl Market<'_, '_> {
             self.draft.reservations().iter().filter(|held| held.entry.id != entry.id);
         reservations
             .any(|held| outlasts(held.at) && self.is_in_the_way(job, &held.entry, Rank::ANY))
-            && board.fits_now(entry.shape)
+            && board.fits_now(entry.shape, entry.spill)
     }
 
     fn end_of(&self, seeker: &Seeker) -> End {
         match &seeker.lifted {
             Some(holder) if seeker.running => self.end_after_move(holder),
-            Some(holder) => holder.end,
+            Some(holder) => self.draft.unslowed_end(holder),
             None => self.draft.end_of(&seeker.entry),
         }
     }

@@ -9,8 +9,8 @@
 use super::market::{Market, account, owner};
 use super::prospects::Mover;
 use crate::model::{Allocation, Gpus, JobId, Lease, Rank, Satisfaction, TradeKind};
-use crate::sched::board::Entry;
 use crate::sched::draft::Exchange;
+use crate::sched::entry::Entry;
 use crate::sched::holders::{End, Holder};
 use crate::sched::place::Packing;
 use crate::sched::tenants::TenantId;

@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use super::market::Market;
-use crate::sched::board::Entry;
 use crate::sched::draft::Draft;
+use crate::sched::entry::Entry;
 use crate::sched::tenants::TenantId;
 
 #[derive(Default)]

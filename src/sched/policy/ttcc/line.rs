@@ -8,8 +8,8 @@ use rustc_hash::FxHashSet;
 use super::queue::{Bucket, Queue};
 use super::urgency::{Urgency, fair_share};
 use crate::model::{JobId, Time};
-use crate::sched::board::Entry;
 use crate::sched::draft::Draft;
+use crate::sched::entry::Entry;
 
 /// Urgency, as bits, which order as the positive number does; then submission; then a place in
 /// [`Line::entries`].

@@ -2,17 +2,21 @@
 
 use super::cycles::Turn;
 use super::line::Line;
+use super::memory::{self, Forecasts};
 use super::prospects::{self, Mover};
 use super::queue::Queue;
 use crate::model::{JobId, Lease, Name, Rank};
-use crate::sched::board::Entry;
 use crate::sched::draft::{Draft, Mark};
+use crate::sched::entry::Entry;
 use crate::sched::holders::{End, Holder};
 use crate::sched::place::Packing;
 use crate::sched::reservation::Reservation;
 
-/// How many times one pass may lift a job in search of a chain.
-const EFFORT: usize = 4000;
+/// How many times one pass may lift a job in search of a chain. Each time, a search may look at
+/// every node, so a large cluster gets fewer.
+fn effort(nodes: usize) -> usize {
+    (64_000 / nodes.max(1)).clamp(16, 4000)
+}
 
 pub struct Market<'a, 'b> {
     pub draft: &'a mut Draft<'b>,
@@ -33,6 +37,7 @@ pub struct Market<'a, 'b> {
     pub(super) unsettled: bool,
     /// Whether owners' jobs go first on their nodes. An overdue job overrides that.
     pub(super) owners_first: bool,
+    pub(super) forecasts: Forecasts,
 }
 
 /// A state of the market to which it can return.
@@ -49,7 +54,8 @@ impl<'a, 'b> Market<'a, 'b> {
     /// Absent if nothing could start or move.
     pub fn open(draft: &'a mut Draft<'b>, queue: &'a mut Queue) -> Option<Self> {
         let movers = prospects::movers(draft);
-        if movers.is_empty() && !queue.buckets().any(|(oldest, _)| draft.has_room(oldest.shape)) {
+        let idle = movers.is_empty() && !memory::any_would_gain(draft);
+        if idle && !queue.buckets().any(|(oldest, _)| draft.has_room(oldest)) {
             return None;
         }
         let viable =
@@ -58,6 +64,7 @@ impl<'a, 'b> Market<'a, 'b> {
             line: Line::form(queue, draft, viable),
             unsettled: !movers.is_empty(),
             owners_first: draft.board().has_owners,
+            effort: effort(draft.board().cluster.len()),
             draft,
             queue,
             movers,
@@ -65,7 +72,7 @@ impl<'a, 'b> Market<'a, 'b> {
             placed: Vec::new(),
             claimants: Vec::new(),
             turns: Vec::new(),
-            effort: EFFORT,
+            forecasts: Forecasts::default(),
         })
     }
 
@@ -96,9 +103,12 @@ impl<'a, 'b> Market<'a, 'b> {
 
     /// Gives a waiting job its turn. Returns whether it, or one task of it, started.
     pub fn serve(&mut self, entry: &Entry) -> bool {
+        let (asked, entry) = (entry, &self.with_terms(entry));
         let may_trade = self.owners_first || !self.movers.is_empty() || self.anyone_can_give_way();
         let started = if may_trade {
-            (!self.movers.is_empty() || in_reach(self.draft, entry)) && self.waiting_turn(entry)
+            let hopeful = !self.movers.is_empty()
+                || (in_reach(self.draft, entry) && self.might_find_room(entry));
+            hopeful && self.waiting_turn(entry)
         } else {
             let found = self.draft.place(entry, Packing::Preferred);
             let job = found.and_then(|leases| self.draft.start(entry, leases));
@@ -107,7 +117,7 @@ impl<'a, 'b> Market<'a, 'b> {
         };
         if started {
             self.draft.unreserve(entry.id);
-            self.line.started(entry, self.queue, self.draft);
+            self.line.started(asked, self.queue, self.draft);
         }
         started
     }
@@ -130,7 +140,12 @@ impl<'a, 'b> Market<'a, 'b> {
     }
 
     pub fn reserve(&mut self, entry: &Entry) -> bool {
-        !self.is_behind_reservation(entry) && self.draft.reserve(entry)
+        if self.is_behind_reservation(entry) {
+            return false;
+        }
+        // The nodes that could hold it locally may all be down.
+        let terms = memory::lasting_terms(entry, self.draft);
+        self.draft.reserve(&terms) || (terms.spill != entry.spill && self.draft.reserve(entry))
     }
 
     pub fn is_behind_reservation(&self, entry: &Entry) -> bool {
@@ -177,9 +192,9 @@ impl<'a, 'b> Market<'a, 'b> {
         }
     }
 
-    /// When a running job would end if it moved now.
+    /// When a running job would end if it moved now, and then ran at full speed.
     pub(super) fn end_after_move(&self, holder: &Holder) -> End {
-        match holder.end {
+        match self.draft.unslowed_end(holder) {
             End::At(end) => End::At(end + self.draft.board().settings.move_cost),
             End::Unknown { .. } => End::Unknown { started: self.draft.now() },
         }

@@ -6,6 +6,7 @@ mod cycles;
 mod guard;
 mod line;
 mod market;
+mod memory;
 mod prospects;
 mod queue;
 #[cfg(test)]
@@ -13,8 +14,8 @@ mod tests;
 mod urgency;
 
 use super::Policy;
-use crate::sched::board::Entry;
 use crate::sched::draft::Draft;
+use crate::sched::entry::Entry;
 use guard::Guard;
 use market::Market;
 use queue::Queue;
@@ -56,9 +57,12 @@ impl Policy for Ttcc {
         while market.improve() {
             market.backfill();
         }
-        self.guard.adopt_reservations(draft);
         // A move may have brought a reservation forward.
-        if draft.has_moves_since(start) && !draft.reservations().is_empty() {
+        let moved = market.draft.has_moves_since(start) && !market.draft.reservations().is_empty();
+        // Pooled memory that is given up may start a job.
+        let promoted = market.promote() && market.queue.buckets().next().is_some();
+        self.guard.adopt_reservations(draft);
+        if moved || promoted {
             draft.wake_at(draft.now());
         }
     }

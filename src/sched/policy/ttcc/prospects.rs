@@ -1,9 +1,12 @@
-//! Quick tests, on types of GPU alone, that rule out trades before any search for them.
+//! Quick tests, on types of GPU and on amounts alone, that rule out trades before any search for them.
+
+use smallvec::SmallVec;
 
 use crate::model::{Gpus, JobId, Rank, Time};
-use crate::sched::board::{Board, Entry};
+use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
 use crate::sched::draft::Draft;
+use crate::sched::entry::Entry;
 use crate::sched::footprint::Footprint;
 use crate::sched::holders::Holder;
 
@@ -85,6 +88,26 @@ pub fn can_reach_a_free_gpu(
         reach |= exchanges.iter().filter(|(has, _)| has.meets(reach)).map(|at| at.1).collect();
     }
     free(board).any(|kind| kind.meets(reach))
+}
+
+/// False if no node would have enough for the job even if all of `others` left it.
+pub fn could_clear_a_node(
+    entry: &Entry,
+    others: impl Iterator<Item = JobId>,
+    board: &Board,
+) -> bool {
+    let (shape, holders) = (board.shape(entry), others.filter_map(|job| board.holder(job)));
+    let mut leases: SmallVec<[_; 32]> = holders.flat_map(|holder| &holder.allocation).collect();
+    leases.sort_unstable_by_key(|lease| lease.node);
+    leases.chunk_by(|a, b| a.node == b.node).any(|leases| {
+        let (node, mut pool) = (leases[0].node, board.pool_free_on(leases[0].node));
+        let mut room = Amounts::free_on(board.books().node(node));
+        for &lease in leases {
+            room = room.zip(Amounts::of(std::slice::from_ref(lease)), u64::saturating_add);
+            pool += lease.pool_memory;
+        }
+        room.covers(shape.least(shape.most_pooled(entry.spill).min(pool)))
+    })
 }
 
 /// Each type that the job may use, and its rank.

@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{JobId, QosId, Span, Time};
-use crate::sched::board::Entry;
+use crate::sched::entry::Entry;
 use crate::sched::shape::ShapeId;
 use crate::sched::tenants::TenantId;
 

@@ -1,9 +1,9 @@
 //! The order in which resources rank waiting jobs. `docs/scheduling.md` gives the formula, and how
 //! its constants were chosen.
 
-use crate::model::Time;
-use crate::sched::board::{Board, Entry};
-use crate::sched::capacity::Amounts;
+use crate::model::{Memory, Time};
+use crate::sched::board::Board;
+use crate::sched::entry::Entry;
 
 /// A job that can wait this many hours and still meet its deadline has 1/e as much at stake.
 const SLACK_HOURS: f64 = 4.0;
@@ -51,6 +51,6 @@ pub fn fair_share(entry: &Entry, board: &Board, now: Time) -> f64 {
 fn size(entry: &Entry, board: &Board) -> f64 {
     let (shape, all) = (board.shape(entry), board.size);
     let units = if all.gpus.0 > 0 { all.gpus.as_f64() } else { all.cores.as_f64() };
-    let least: Amounts = shape.least.times(shape.request.nodes);
+    let least = shape.least(Memory::ZERO).times(shape.request.nodes);
     (least.dominant_share(all) * units).max(0.01)
 }

@@ -8,6 +8,7 @@ use crate::model::{
     Allocation, Cores, Gpu, GpuShare, Gpus, Job, JobId, JobSpec, Label, Lease, Memory, Name,
     NodeId, NodeSpec, Request, Settings, Span, Time,
 };
+use crate::sched::Books;
 use crate::sched::draft::Plan;
 use crate::sched::{Board, End, PolicyKind, Step};
 
@@ -208,7 +209,8 @@ impl Case {
     pub fn run(&self) -> Outcome {
         let (max_chain, move_cost) = (self.max_chain, Span::minutes(self.move_minutes));
         let settings = Arc::new(Settings { max_chain, move_cost, ..Settings::default() });
-        let (mut board, mut policy) = (Board::new(settings.clone()), PolicyKind::default().build());
+        let (mut board, mut policy) =
+            (Board::new(settings.clone(), PolicyKind::default()), PolicyKind::default().build());
         for (index, node) in self.nodes.iter().enumerate() {
             let id = board.define_node(node.spec(index), false);
             board.set_open(id, true);
@@ -231,10 +233,11 @@ impl Case {
             };
             let end = End::after(now, entry.estimate);
             board.hold(board.holder_for(entry, self.lease(want, bundle, &board), now, end));
-            board.retime(entry.id, end, want.is_movable().then_some(now));
+            board.retime(entry.id, end, want.is_movable().then_some(now), true);
         }
 
-        let Plan { steps, exchanges, reserved, .. } = board.plan(now, JobId(99), &mut *policy);
+        let Plan { steps, exchanges, reserved, .. } =
+            board.plan(now, JobId(99), &Books::default(), &mut *policy);
         let held = |job| board.holder(JobId(job as u64)).map(|held| bundle(&held.allocation));
         let moves = steps.iter().filter_map(|step| match step {
             Step::Move(job) => Some(job.0 as usize),

@@ -1,0 +1,59 @@
+//! The administrator's programs that run before and after an attempt.
+
+use crate::agent::hook;
+use crate::agent::spool::AttemptDir;
+use crate::model::{Memory, Span};
+use crate::rpc::proto::Launch;
+
+/// What hooks are told of a job. Its user can set none of these.
+const FOR_HOOKS: [&str; 6] = [
+    "TTCC_JOB_ID",
+    "TTCC_NODE",
+    "TTCC_GPUS",
+    "TTCC_DEVICES",
+    "TTCC_RESTART_COUNT",
+    "CUDA_VISIBLE_DEVICES",
+];
+
+/// Whatever this does is undone if it fails.
+pub fn before(launch: &Launch, dir: &AttemptDir) -> Result<(), String> {
+    let pooled = dir.pooled(launch);
+    if pooled > Memory::ZERO {
+        run("pool_grant", launch.pool_grant.as_deref(), launch, pooled)?;
+    }
+    run("prolog", launch.prolog.as_deref(), launch, pooled)
+        .inspect_err(|_| _ = release(launch, dir, pooled))
+}
+
+pub fn after(launch: &Launch, dir: &AttemptDir) -> Result<(), String> {
+    let pooled = dir.pooled(launch);
+    run("epilog", launch.epilog.as_deref(), launch, pooled).and(release(launch, dir, pooled))
+}
+
+/// The attempt gives `amount` back to its pool.
+pub fn release(launch: &Launch, dir: &AttemptDir, amount: Memory) -> Result<(), String> {
+    let Some(path) = launch.pool_release.as_deref().filter(|_| amount > Memory::ZERO) else {
+        return Ok(());
+    };
+    // Noted first: to release twice could take memory from another job.
+    let noted = dir.set_pooled(dir.pooled(launch) - amount);
+    noted.map_err(|why| format!("cannot write to its state directory: {why}"))?;
+    run("pool_release", Some(path), launch, amount)
+}
+
+fn run(kind: &str, path: Option<&str>, launch: &Launch, pooled: Memory) -> Result<(), String> {
+    let Some(path) = path else { return Ok(()) };
+    let value = |name: &'static str| {
+        let mut all = launch.environment.iter().rev();
+        let value =
+            all.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        Some((name, String::from_utf8_lossy(value).into()))
+    };
+    let more = [
+        ("TTCC_JOB_USER", launch.user.clone()),
+        ("TTCC_POOL", launch.pool.clone()),
+        ("TTCC_POOL_MIB", pooled.0.to_string()),
+    ];
+    let variables = FOR_HOOKS.into_iter().filter_map(value).chain(more);
+    hook::run(kind, path, variables.collect(), Span(launch.hook_timeout_ms))
+}

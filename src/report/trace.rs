@@ -1,0 +1,58 @@
+//! Writing a native trace.
+
+use std::io::Write;
+
+use super::jobs::inert;
+use crate::model::Gpus;
+use crate::trace::TraceJob;
+
+type Column = (&'static str, fn(&TraceJob) -> Option<String>);
+
+fn shown(value: impl ToString) -> Option<String> {
+    Some(value.to_string()).filter(|text| !text.is_empty())
+}
+
+/// Each is absent where the reader's default is right.
+const COLUMNS: &[Column] = &[
+    ("job_id", |job| shown(inert(&job.id))),
+    ("submit", |job| shown(job.submit.seconds())),
+    ("runtime", |job| shown(job.runtime.seconds())),
+    ("time_limit", |job| shown(job.limit?.seconds())),
+    ("eligible", |job| shown(job.eligible?.seconds())),
+    ("deadline", |job| shown(job.deadline?.seconds())),
+    ("nodes", |job| shown(Some(job.request.nodes).filter(|&nodes| nodes > 1)?)),
+    ("cores", |job| shown(job.request.cores.filter(|cores| cores.0 > 0)?)),
+    ("memory", |job| shown(job.request.memory.filter(|memory| memory.0 > 0)?.0)),
+    ("gpus", |job| {
+        let kind = job.request.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
+        (job.request.gpus > Gpus::ZERO).then(|| format!("{kind}{}", job.request.gpus))
+    }),
+    ("devices", |job| {
+        let each = job.request.devices.iter().map(|(name, count)| format!("{name}:{count}"));
+        shown(each.collect::<Vec<_>>().join("+"))
+    }),
+    ("prefer", |job| shown(job.request.prefer.to_string().replace(',', ">"))),
+    ("constraint", |job| shown(&job.request.constraint)),
+    ("mix_gpus", |job| (!job.request.mix_gpus).then(|| "false".into())),
+    ("pool_mem", |job| (!job.request.pool_memory).then(|| "false".into())),
+    ("slowdown", |job| shown(job.slowdown.as_ref()?)),
+    ("movable", |job| job.movable.then(|| "true".into())),
+    ("qos", |job| shown(job.qos.as_ref()?)),
+    ("user", |job| shown(inert(job.user.as_ref()?))),
+    ("account", |job| shown(inert(job.account.as_ref()?))),
+];
+/// These are written even for no jobs.
+const ALWAYS: usize = 3;
+
+/// Columns that no job uses are left out.
+pub fn write_trace(jobs: &[TraceJob], out: impl Write) -> csv::Result<()> {
+    let used =
+        COLUMNS[ALWAYS..].iter().filter(|(_, cell)| jobs.iter().any(|job| cell(job).is_some()));
+    let columns: Vec<_> = COLUMNS[..ALWAYS].iter().chain(used).collect();
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(columns.iter().map(|column| column.0))?;
+    for job in jobs {
+        writer.write_record(columns.iter().map(|(_, cell)| cell(job).unwrap_or_default()))?;
+    }
+    Ok(writer.flush()?)
+}

@@ -1,0 +1,73 @@
+//! Ordering the nodes on which a job fits. Less is better.
+
+use std::cmp::Reverse;
+
+use super::place::{Packing, Search};
+use super::site::Site;
+use super::waste::waste;
+use crate::model::{Memory, NodeId, Satisfaction};
+
+/// Fields compare in order. Each packing fills in those that it cares for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Score {
+    pub thrift: Memory,
+    satisfaction: Reverse<Satisfaction>,
+    /// How much is not on the side, local or pooled, that the job is meant for.
+    misplaced: Memory,
+    foreign: bool,
+    card_left: u16,
+    waste: u64,
+    idle_cards: u64,
+    /// The bits of a number that is not negative, which order as it does.
+    cost: u64,
+}
+
+impl Search<'_> {
+    /// `pooled` is what the job would take from the node's pool.
+    pub(super) fn score(&self, node: NodeId, site: &Site, pooled: Memory) -> Score {
+        let (board, local) = (self.board, site.fit.memory - pooled);
+        let misplaced = if self.entry.spill.first { local } else { pooled };
+        match self.packing {
+            Packing::FirstFit | Packing::LocalFirst | Packing::On(_) => Score::default(),
+            Packing::Epvm => {
+                let (fit, free) = (site.fit, site.free);
+                let memory =
+                    local.gib() * free.memory.gib() + pooled.gib() * board.pool_free_on(node).gib();
+                let cost = fit.cores.as_f64() * free.cores.as_f64() + memory / 2.0;
+                Score { cost: cost.to_bits(), ..Score::default() }
+            }
+            Packing::BestFit => Score {
+                misplaced,
+                idle_cards: site.free.idle_cards(),
+                cost: slack(site, local),
+                ..Score::default()
+            },
+            Packing::Preferred => {
+                let account = self.entry.account.map(|account| board.tenants.name(account));
+                let owner = board.cluster.node(node).spec.owner.as_ref();
+                let (gpus, (satisfaction, card_left)) =
+                    (self.shape.request.gpus, site.suitability());
+                Score {
+                    thrift: Memory::ZERO,
+                    satisfaction: Reverse(satisfaction),
+                    misplaced,
+                    foreign: owner.is_some() && owner != account,
+                    card_left,
+                    waste: waste(board, node, site.fit, gpus, self.now, self.entry.length),
+                    idle_cards: site.free.idle_cards(),
+                    cost: slack(site, local),
+                }
+            }
+        }
+    }
+}
+
+/// Cores and memory left over, each as a fraction of the node. Squares favour a node that is left
+/// even, on which neither is stranded by lack of the other.
+fn slack(site: &Site, local: Memory) -> u64 {
+    let left =
+        |free: u64, taken: u64, all: u64| free.saturating_sub(taken) as f32 / all.max(1) as f32;
+    let cores = left(site.free.cores.0, site.fit.cores.0, site.class.cores.0);
+    let memory = left(site.free.memory.0, local.0, site.class.memory.0);
+    ((cores * cores + memory * memory) * 1e6) as u64
+}
