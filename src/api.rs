@@ -3,11 +3,10 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use crate::config::ClusterFile;
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Scenario};
 use crate::rpc::{self, proto};
 use crate::stats::Summary;
-use crate::trace::Trace;
+use crate::trace::{BadRows, Trace, load_cluster};
 
 /// Why something was refused or failed. Its text gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -35,8 +34,13 @@ impl Replay {
     /// Without a cluster file, the cluster is sized to the trace.
     pub fn load(trace: &Path, cluster_file: Option<&Path>) -> Result<Self, Error> {
         let load = || {
-            let file = cluster_file.map(ClusterFile::load).transpose()?.unwrap_or_default();
-            Scenario::new(Trace::load(trace)?, file, DEFAULT_MEMORY_PERCENTILE, Estimates::Limit)
+            let file = cluster_file.map(load_cluster).transpose()?.unwrap_or_default();
+            Scenario::new(
+                Trace::load(trace, BadRows::Refuse)?,
+                file,
+                DEFAULT_MEMORY_PERCENTILE,
+                Estimates::Limit,
+            )
         };
         load().map(|(scenario, _)| Self(scenario)).map_err(error)
     }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use super::replay;
 use crate::config::{ClusterFile, shown};
-use crate::experiment::{Findings, Seeds, bede, ttcc};
+use crate::experiment::{Findings, Seeds, bede, lyapunov, ttcc};
 use crate::model::{Invalid, Memory, Slowdown, invalid};
-use crate::replay::DEFAULT_MEMORY_PERCENTILE;
+use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Scenario};
 use crate::report::{describe_trace, print, print_json, progress_bar, remark};
 use crate::sched::PolicyKind;
-use crate::trace::WAYS_TO_A_TRACE;
+use crate::trace::{Trace, WAYS_TO_A_TRACE};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Experiment {
@@ -17,6 +17,8 @@ pub enum Experiment {
     Ttcc,
     /// Bede's studies of pooled memory on a --trace, and the pods to choose for it
     Bede,
+    /// The Lyapunov paper's Table 2 and its sweep of V, on a --trace or else a synthetic one
+    Lyapunov,
 }
 
 #[derive(Clone, clap::Args)]
@@ -27,7 +29,7 @@ pub struct Options {
     #[arg(long, value_name = "NAME", groups = ["input", "makes_files"], requires = "virtual_clock")]
     #[arg(conflicts_with_all = ["jobs_out", "serve", "placement"])]
     pub experiment: Option<Experiment>,
-    /// Runs of each scenario, up to 100000 [default: 1000 for ttcc]
+    /// Runs of each scenario, up to 100000 [default: 1000 for ttcc, 10 for lyapunov]
     #[arg(long, value_name = "N", requires = "experiment")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub seeds: Option<u32>,
@@ -57,6 +59,9 @@ impl Options {
                 ("--memory-percentile", replay.memory_percentile.is_some()),
                 ("--pod-size", replay.pods().is_some()),
             ],
+            Experiment::Lyapunov => {
+                vec![("--policy", !policies.is_empty()), ("--pod-size", replay.pods().is_some())]
+            }
             Experiment::Bede if replay.trace.is_none() => {
                 return Some(format!(
                     "this experiment needs --trace FILE: use your own, or {WAYS_TO_A_TRACE}"
@@ -80,6 +85,7 @@ impl Options {
         match experiment {
             Experiment::Ttcc => self.ttcc(file, policies, replay),
             Experiment::Bede => self.bede(file, &policies, replay),
+            Experiment::Lyapunov => self.lyapunov(file, replay),
         }
     }
 
@@ -118,6 +124,27 @@ impl Options {
             pods: replay.pods().unwrap_or(bede::DEFAULT_PODS),
         };
         self.conduct(study.steps(), &heading, replay.json, |progress| study.run(progress))
+    }
+
+    fn lyapunov(&self, mut file: ClusterFile, replay: &replay::Options) -> Result<(), Invalid> {
+        let seeds = Seeds { first: file.settings.seed, count: self.seeds.unwrap_or(10) };
+        let (scenario, cluster) = if replay.trace.is_some() {
+            replay.load(file)?
+        } else {
+            if file.nodes.is_empty() {
+                file.nodes = lyapunov::bursty_nodes();
+            }
+            let trace = Trace::bursty(lyapunov::BURSTY_JOBS, seeds.first);
+            Scenario::new(trace, file, DEFAULT_MEMORY_PERCENTILE, Estimates::Exact)?
+        };
+        let heading = describe_trace(&scenario, &cluster).to_string();
+        let study = lyapunov::Study { scenario, seeds };
+        self.conduct(
+            study.steps(),
+            &heading,
+            replay.json,
+            |progress| Ok(study.run(&|| progress(1))),
+        )
     }
 
     /// Runs a study of this many `steps` behind a progress bar, and publishes what it finds.

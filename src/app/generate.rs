@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::shown;
-use crate::experiment::ttcc;
+use crate::experiment::{lyapunov, ttcc};
 use crate::model::Invalid;
 use crate::report::{remark, save, thousands, write_trace};
 use crate::trace::Trace;
@@ -14,6 +14,8 @@ pub enum Kind {
     Azure,
     /// The TTCC paper's workload, for 32 GPUs at a load of 0.9 [320 jobs]
     Ttcc,
+    /// Pods that come in bursts, for 32 GPUs and 512 cores [2000 jobs]
+    Bursty,
 }
 
 #[derive(Clone, clap::Args)]
@@ -36,6 +38,7 @@ impl Options {
         let trace = match kind {
             Kind::Azure => Trace::like_azure(jobs(100_000), seed),
             Kind::Ttcc => ttcc::generate(jobs(320), seed),
+            Kind::Bursty => Trace::bursty(jobs(lyapunov::BURSTY_JOBS), seed),
         };
         save(out, |out| Ok(write_trace(&trace.jobs, out)?))?;
         remark(format_args!(

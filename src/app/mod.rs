@@ -4,6 +4,8 @@ mod experiment;
 mod generate;
 mod live;
 mod node;
+#[cfg(test)]
+mod parsers;
 mod replay;
 mod server;
 
@@ -22,6 +24,7 @@ use crate::model::{Invalid, Placement, Slowdown, invalid, quoted, scale_decimal}
 use crate::report::remark;
 use crate::rpc::socket_path;
 use crate::sched::PolicyKind;
+use crate::trace::load_cluster;
 
 /// The ttcc controller
 ///
@@ -44,7 +47,7 @@ use crate::sched::PolicyKind;
   ttccd --virtual-clock --experiment bede --trace azure.csv --out results"
 )]
 struct Ttccd {
-    /// The cluster file
+    /// The cluster file, or Alibaba's list of nodes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where jobs are stored [default: /var/lib/ttcc for root, else ~/.local/state/ttcc]
@@ -128,8 +131,7 @@ impl Ttccd {
 
     /// The cluster file, with what the command line overrides.
     fn cluster_file(&self) -> Result<ClusterFile, Invalid> {
-        let mut file =
-            self.config.as_deref().map(ClusterFile::load).transpose()?.unwrap_or_default();
+        let mut file = self.config.as_deref().map(load_cluster).transpose()?.unwrap_or_default();
         let settings = &mut file.settings;
         settings.placement = self.placement.unwrap_or(settings.placement);
         settings.slowdown = self.slowdown.clone().or(settings.slowdown.take());

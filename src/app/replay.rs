@@ -20,7 +20,7 @@ use crate::report::{
 use crate::rpc::Listener;
 use crate::sched::PolicyKind;
 use crate::store::Store;
-use crate::trace::Trace;
+use crate::trace::{BadRows, Trace};
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -30,9 +30,12 @@ pub struct Options {
     /// Replay a trace, or run an experiment, in place of running jobs
     #[arg(long, requires = "input")]
     pub virtual_clock: bool,
-    /// Native CSV, Bede's five columns, Azure's vmtable, Alibaba's pod list or SWF, gzipped or not; - for standard input
+    /// Native CSV, sacct -P, Bede's five columns, Azure's vmtable, Alibaba's pod list or SWF, gzipped or not; - for standard input
     #[arg(long, value_name = "FILE", group = "input", requires = "virtual_clock")]
     pub trace: Option<PathBuf>,
+    /// Count and leave out the trace's malformed or ambiguous rows, in place of stopping at the first
+    #[arg(long, requires = "virtual_clock")]
+    skip_bad_rows: bool,
     /// What the scheduler is told of how long jobs take [default: limit]
     #[arg(long, value_name = "KIND", value_enum, requires = "virtual_clock")]
     pub estimates: Option<Estimates>,
@@ -91,9 +94,11 @@ impl Options {
         let bar = ProgressBar::new_spinner().with_message("reading the trace");
         bar.enable_steady_tick(std::time::Duration::from_millis(100));
         let percentile = self.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE);
-        let loaded = Trace::load(self.trace.as_deref().unwrap_or("".as_ref())).and_then(|trace| {
-            Scenario::new(trace, file, percentile, self.estimates.unwrap_or_default())
-        });
+        let bad = if self.skip_bad_rows { BadRows::Skip } else { BadRows::Refuse };
+        let loaded =
+            Trace::load(self.trace.as_deref().unwrap_or("".as_ref()), bad).and_then(|trace| {
+                Scenario::new(trace, file, percentile, self.estimates.unwrap_or_default())
+            });
         bar.finish_and_clear();
         let (scenario, cluster) = loaded?;
         if !scenario.trace.ignored_columns.is_empty() {

@@ -3,20 +3,27 @@
 use serde::{Serialize, Serializer};
 
 use super::{Failure, json, text};
-use crate::model::{JobRef, printable};
+use crate::model::{Invalid, JobRef, printable};
 use crate::report::{print, print_json, remark};
 use crate::rpc::proto::{self, Action, JobState};
 use crate::rpc::{Client, ClientError};
 
 pub async fn queue(mut client: Client, all: bool, as_json: bool) -> Result<(), Failure> {
-    let proto::JobPage { mut jobs, clock } = client.jobs(all).await?;
+    Ok(list(client.jobs(all).await?, all, as_json)?)
+}
+
+pub fn list(
+    proto::JobPage { mut jobs, clock }: proto::JobPage,
+    all: bool,
+    as_json: bool,
+) -> Result<(), Invalid> {
     // An array's own row follows those of the tasks that have left it.
     jobs.sort_by_cached_key(|job| {
         job.id.parse::<JobRef>().ok().map(|id| (id.id, id.task.is_none(), id.task))
     });
     match as_json {
-        true => Ok(print_json(&EveryTask { jobs: &jobs, all })?),
-        false => Ok(print(text::queue(&jobs, clock.unwrap_or_default(), all))?),
+        true => print_json(&EveryTask { jobs: &jobs, all }),
+        false => print(text::queue(&jobs, clock.unwrap_or_default(), all)),
     }
 }
 

@@ -76,6 +76,7 @@ pub struct Job<'a> {
 struct Request<'a> {
     nodes: u32,
     cores: Option<Decimal>,
+    min_cores: Option<Decimal>,
     memory: Option<u64>,
     gpus: Decimal,
     gpu_type: Option<&'a str>,
@@ -126,6 +127,7 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
             request: job.resources.as_ref().map(|asked| Request {
                 nodes: asked.nodes,
                 cores: asked.millicores.map(Decimal::of),
+                min_cores: asked.min_millicores.map(Decimal::of),
                 memory: asked.memory_mib,
                 gpus: Decimal::of(asked.gpu_thousandths),
                 gpu_type: asked.gpu_type.as_deref(),

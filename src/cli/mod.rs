@@ -2,6 +2,7 @@
 
 mod backup;
 mod directives;
+mod history;
 mod jobs;
 mod json;
 mod logs;
@@ -21,6 +22,8 @@ use crate::model::{Invalid, JobRef, Label, Span, Time};
 use crate::report::{print, print_json, remark};
 use crate::rpc::proto::{Action, NodeAction, UpdateJobRequest};
 use crate::rpc::{Client, ClientError, socket_path};
+#[cfg(test)]
+pub use directives::read as read_directives;
 pub use submit::submission;
 
 /// Submit and watch jobs on a ttcc cluster
@@ -62,6 +65,14 @@ enum Command {
         /// Add the jobs that have ended
         #[arg(long, short)]
         all: bool,
+    },
+    /// List the jobs that have ended, or write the cluster's past as a trace
+    #[command(after_help = "Examples:\n  ttctl history\n  ttctl history --export past.csv\n  \
+                            ttccd --virtual-clock --trace past.csv --config cluster.toml --policy ttcc,easy")]
+    History {
+        /// For `ttccd --virtual-clock`; gzipped if it ends in .gz, and - for standard output
+        #[arg(long, value_name = "FILE")]
+        export: Option<PathBuf>,
     },
     /// Show one job in full
     #[command(after_help = "Examples:\n  ttctl show 12\n  ttctl show 12_3 --json")]
@@ -203,6 +214,9 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             }
         }
         Command::Queue { all } => jobs::queue(connect().await?, all, json).await,
+        Command::History { export } => {
+            history::run(connect().await?, export.as_deref(), json).await
+        }
         Command::Show { id } => jobs::show(connect().await?, id, json).await,
         Command::Wait(Ids { ids }) => jobs::wait(connect().await?, &ids, json).await,
         Command::Logs(logs) => logs.run(connect().await?).await,

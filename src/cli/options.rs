@@ -36,6 +36,9 @@ pub struct Options {
     /// Cores for each task, in place of --cpus
     #[arg(long, short = 'c', value_name = "N", help_heading = "Resources, per node")]
     pub cpus_per_task: Option<Cores>,
+    /// It can run on as few cores as this, for longer; only the lyapunov policy shrinks it
+    #[arg(long, value_name = "N", help_heading = "Resources, per node")]
+    pub min_cpus: Option<Cores>,
     /// As in 512M or 4G [default: in proportion to the cores]
     #[arg(long, value_name = "SIZE", help_heading = "Resources, per node")]
     pub mem: Option<Memory>,
@@ -125,6 +128,7 @@ impl Options {
             name: self.name.or(base.name),
             cpus: if names_cores { self.cpus } else { base.cpus },
             cpus_per_task: if names_cores { self.cpus_per_task } else { base.cpus_per_task },
+            min_cpus: self.min_cpus.or(base.min_cpus),
             mem: self.mem.or(base.mem),
             gpus: self.gpus.or(self.gres).or(base.gpus).or(base.gres),
             gres: None,
@@ -160,6 +164,7 @@ impl Options {
             nodes: self.nodes.unwrap_or(1),
             tasks_per_node,
             cores: self.cpus.or(self.cpus_per_task.map(|cores| cores * tasks_per_node)),
+            min_cores: self.min_cpus,
             memory: self.mem,
             gpus,
             gpu_type,

@@ -65,7 +65,8 @@ fn slowdown(job: &Job) -> Option<String> {
         Err(_) => model.clone(),
     });
     let now = job.stretch.filter(|&stretch| stretch > 1.0);
-    Some(model? + &now.map(|stretch| format!("; {stretch:.3} on its lease")).unwrap_or_default())
+    let now = now.map(|stretch| format!("{stretch:.3} on its lease"));
+    model.into_iter().chain(now).reduce(|model, now| format!("{model}; {now}"))
 }
 
 fn limit(job: &Job) -> Option<String> {
@@ -243,6 +244,7 @@ fn request(asked: &proto::Resources) -> String {
         (asked.gpu_thousandths > 0)
             .then(|| format!("{}{kind} GPU{plural}", Gpus(asked.gpu_thousandths))),
         Some(asked.millicores.map_or("default cores".into(), cores)),
+        asked.min_millicores.map(|least| format!("or as few as {}", Cores(least))),
         Some(asked.memory_mib.map_or("default memory".into(), |size| Memory(size).to_string())),
     ];
     let each = joined(parts.into_iter().flatten().chain(devices(&asked.devices)), ", ");

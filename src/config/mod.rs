@@ -24,12 +24,11 @@ pub struct ClusterFile {
 }
 
 impl ClusterFile {
-    pub fn load(path: &Path) -> Result<Self, Invalid> {
-        let shown = shown(path);
-        let bytes = read_at_most(path, MAX_FILE_MIB).map_err(|why| {
-            invalid!("cannot read the cluster file {shown}: {why}; check --config")
-        })?;
-        Self::parse(&shown, &decode(&bytes))
+    /// The bytes of the file, which may be ours or a list of nodes.
+    pub fn read(path: &Path) -> Result<Vec<u8>, Invalid> {
+        read_at_most(path, MAX_FILE_MIB).map_err(|why| {
+            invalid!("cannot read the cluster file {}: {why}; check --config", shown(path))
+        })
     }
 
     /// `path` is for error messages.
@@ -44,6 +43,7 @@ impl ClusterFile {
             "qos",
             "pool",
             "slowdowns",
+            "lyapunov",
             "node",
         ])?;
         let mut settings = Settings::default();
@@ -53,6 +53,7 @@ impl ClusterFile {
         let policy =
             root.optional("scheduler", |item| settings::read_scheduler(item, &mut settings))?;
         root.optional("hooks", |item| settings::read_hooks(item, &mut settings.hooks))?;
+        root.optional("lyapunov", |item| settings::read_lyapunov(item, &mut settings.lyapunov))?;
         for (name, item) in root.named("account")? {
             settings::read_account(name, &item, &mut settings)?;
         }

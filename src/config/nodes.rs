@@ -4,12 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::table::Item;
 use crate::model::{
-    Gpus, Invalid, Label, MAX_NODES, MAX_NUMA_NODE, Memory, Name, NodeDecl, Request, expand_hosts,
-    invalid, quoted, suggestion,
+    Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, Memory, Name, NodeDecl, Request,
+    expand_hosts, invalid, quoted, suggestion,
 };
 
-/// The most cards in the whole file.
-const MAX_CARDS: usize = 2_000_000;
 const MAX_DEVICE_FILES: u32 = 64;
 const MAX_TAGS: usize = 64;
 

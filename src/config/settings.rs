@@ -1,9 +1,9 @@
-//! The `[scheduler]`, `[hooks]`, `[slowdowns]`, `[account]`, `[user]` and `[qos]` tables.
+//! The `[scheduler]`, `[hooks]`, `[slowdowns]`, `[lyapunov]`, `[account]`, `[user]` and `[qos]` tables.
 
 use super::table::{Item, Table};
 use crate::model::{
     Account, Gpus, Hooks, Invalid, Label, Limits, MAX_NODES, MAX_TASKS, Members, Name, QosClass,
-    Settings, Slowdown, expand_hosts,
+    Settings, Slowdown, Weight, expand_hosts,
 };
 use crate::sched::PolicyKind;
 
@@ -110,6 +110,23 @@ pub fn read_hooks(item: &Item, hooks: &mut Hooks) -> Result<(), Invalid> {
     hooks.pool_release = table.optional("pool_release", Item::absolute_path)?;
     table.set("health_interval", &mut hooks.health_interval, Item::at_least_a_second)?;
     table.set("timeout", &mut hooks.timeout, Item::at_least_a_second)
+}
+
+pub fn read_lyapunov(item: &Item, weight: &mut Weight) -> Result<(), Invalid> {
+    let (table, value) =
+        (item.table(&["v", "v_min", "v_max", "q_max"])?, |item: &Item| item.number(1e-9, 1e9));
+    table.set("v_min", &mut weight.least, value)?;
+    table.set("v_max", &mut weight.most, value)?;
+    table.set("q_max", &mut weight.target_queue, |item| item.number(1, u32::MAX))?;
+    if weight.least > weight.most {
+        return Err(item.error(format!(
+            "v_min is {} and v_max is {}: put them in order",
+            weight.least, weight.most
+        )));
+    }
+    table
+        .optional("v", value)
+        .map(|fixed| *weight = fixed.map_or(*weight, |fixed| weight.fixed(fixed)))
 }
 
 /// An entry of `[slowdowns]`.

@@ -116,6 +116,12 @@ impl Controller {
             used: job.used.map(Into::into),
             begin_ms: spec.not_before.map(|time| time.0),
             slowdown: spec.slowdown.map(|curve| curve.to_string()),
+            eligible_ms: job.eligible.map(|time| time.0),
+            first_started_ms: job.first_start.map(|time| time.0),
+            worked_ms: run.map(|run| {
+                let ran = run.ended.unwrap_or(self.engine.now()) - run.started;
+                (job.spent + run.pace.work_in(ran)).0.max(0)
+            }),
             stretch: run.map(|run| run.pace.stretch.factor()),
             attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
         }

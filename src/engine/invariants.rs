@@ -63,7 +63,9 @@ impl Engine {
         assert_eq!(leases.len(), asked.nodes as usize);
         for (at, lease) in leases.iter().enumerate() {
             assert!(leases[..at].iter().all(|other| other.node != lease.node));
-            assert!(asked.cores.is_none_or(|cores| cores == lease.cores));
+            assert!(asked.cores.is_none_or(|most| {
+                (asked.min_cores.unwrap_or(most)..=most).contains(&lease.cores)
+            }));
             assert!(asked.memory.is_none_or(|all| all == lease.local_memory + lease.pool_memory));
             assert!(asked.pool_memory || lease.pool_memory == Memory::ZERO);
             assert_eq!(

@@ -253,6 +253,11 @@ impl Engine {
         self.counters
     }
 
+    /// What the policy tunes by feedback, if anything.
+    pub fn policy_weight(&self) -> Option<f64> {
+        self.policy.weight()
+    }
+
     pub fn cluster(&self) -> &Cluster {
         self.board.cluster()
     }

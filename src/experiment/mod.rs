@@ -2,6 +2,7 @@
 
 pub mod bede;
 mod claims;
+pub mod lyapunov;
 pub mod ttcc;
 
 use std::fmt::Display;
@@ -11,6 +12,7 @@ use serde::Serialize;
 
 use crate::model::Invalid;
 use crate::replay::Scenario;
+use crate::report::{Chart, svg};
 use crate::sched::PolicyKind;
 use crate::stats::{Summary, Tails};
 
@@ -58,4 +60,16 @@ fn transpose<T>(rows: Vec<Vec<T>>) -> Vec<Vec<T>> {
 
 fn pool_seeds(runs: &[Summary]) -> Summary {
     Summary::pooled(runs, Tails::Median)
+}
+
+/// From each figure's file name, title and panels.
+fn draw_all(
+    figures: &[(&'static str, &str, &[Chart])],
+    synthetic: bool,
+) -> Result<Vec<(&'static str, String)>, Invalid> {
+    let label = if synthetic { " (synthetic trace)" } else { "" };
+    figures
+        .iter()
+        .map(|&(file, title, charts)| Ok((file, svg(&format!("{title}{label}"), charts)?)))
+        .collect()
 }

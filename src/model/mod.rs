@@ -32,12 +32,14 @@ pub use job::{
     TradeKind, TradeStep, Used,
 };
 pub use lease::{Allocation, GpuShare, Lease, describe_gpus, pooled_share};
-pub use node::{Gpu, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeSpec};
+pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeSpec};
 pub use pace::{Pace, Stretch};
 pub use program::{Digest, Program, SignalSpec};
 pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
-pub use settings::{Account, Caller, Hooks, Limits, Members, Placement, QosClass, QosId, Settings};
+pub use settings::{
+    Account, Caller, Hooks, Limits, Members, Placement, QosClass, QosId, Settings, Weight,
+};
 pub use slowdown::Slowdown;
 pub(crate) use text::invalid;
 pub use text::{Invalid, Label, Name, printable, quoted, suggestion};

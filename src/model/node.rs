@@ -8,6 +8,8 @@ use super::{Cores, Label, Memory, Name};
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: usize = 100_000;
+/// The most GPUs that a cluster file may declare.
+pub const MAX_CARDS: usize = 2_000_000;
 /// The highest number that Linux gives a NUMA node.
 pub const MAX_NUMA_NODE: u32 = 1023;
 

@@ -15,6 +15,9 @@ pub struct Request {
     pub tasks_per_node: u32,
     /// If absent: a core per task, or the GPUs' share of the node's cores.
     pub cores: Option<Cores>,
+    /// It can run on as few as this, for longer in proportion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_cores: Option<Cores>,
     /// If absent: the cores' share of the node's memory.
     pub memory: Option<Memory>,
     pub gpus: Gpus,
@@ -37,6 +40,7 @@ impl Default for Request {
             nodes: 1,
             tasks_per_node: 1,
             cores: None,
+            min_cores: None,
             memory: None,
             gpus: Gpus::ZERO,
             gpu_type: None,
@@ -67,6 +71,23 @@ impl Request {
             return Err(invalid!(
                 "{} GPUs would split a share over cards: ask for whole GPUs, or for less than one",
                 self.gpus
+            ));
+        }
+        if let Some(least) =
+            self.min_cores.filter(|&least| least == Cores::ZERO || Some(least) > self.cores)
+        {
+            return Err(invalid!(
+                "a job cannot shrink to {least} cores: say how many it asks for, and give a \
+                 minimum above zero and no more than that"
+            ));
+        }
+        if self.cores > Some(Cores::MAX) || self.memory > Some(Memory::MAX) || self.gpus > Gpus::MAX
+        {
+            return Err(invalid!(
+                "it asks too much of one node: use at most {} cores, {} and {} GPUs",
+                Cores::MAX,
+                Memory::MAX,
+                Gpus::MAX
             ));
         }
         if self.devices.len() > Self::MAX_DEVICE_KINDS {

@@ -117,6 +117,21 @@ impl FromStr for Placement {
     }
 }
 
+/// The `lyapunov` policy's weight on time lost, in waiting jobs to an hour.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Weight {
+    pub least: f64,
+    pub most: f64,
+    /// It rises while fewer than this many jobs wait, and falls while more do.
+    pub target_queue: u32,
+}
+
+impl Weight {
+    pub fn fixed(self, value: f64) -> Self {
+        Self { least: value, most: value, ..self }
+    }
+}
+
 /// The cluster file, less its nodes. `docs/cluster-file.md` explains each setting.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
@@ -157,6 +172,7 @@ pub struct Settings {
     pub curves: BTreeMap<Label, Curve>,
     /// For the draws of `mix`.
     pub seed: u64,
+    pub lyapunov: Weight,
 }
 
 impl Settings {
@@ -271,6 +287,7 @@ impl Default for Settings {
             slowdown_scale: 1.0,
             curves: BTreeMap::new(),
             seed: 1,
+            lyapunov: Weight { least: 0.01, most: 10.0, target_queue: 10 },
         }
     }
 }

@@ -3,7 +3,6 @@
 mod pods;
 mod world;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::config::ClusterFile;
@@ -11,7 +10,7 @@ use crate::controller::VirtualWorld;
 use crate::engine::{Change, Engine};
 use crate::model::{Cores, Invalid, Job, Memory, Name, NodeSpec, Settings, Time, invalid};
 use crate::sched::PolicyKind;
-use crate::stats::{Outcome, Summary};
+use crate::stats::{Outcome, Summary, Window};
 use crate::trace::{Trace, size_cluster};
 pub use pods::Pods;
 pub use world::World;
@@ -53,8 +52,7 @@ pub struct Report {
     pub summary: Summary,
     /// In trace order.
     pub outcomes: Vec<Outcome>,
-    /// How many jobs were rejected for each reason.
-    pub rejections: BTreeMap<String, u64>,
+    pub windows: Vec<Window>,
     /// By node id.
     pub node_names: Vec<Name>,
 }
@@ -62,7 +60,7 @@ pub struct Report {
 impl Scenario {
     /// Also returns a description of the cluster, which comes from the trace if `file` has no nodes.
     pub fn new(
-        trace: Trace,
+        mut trace: Trace,
         file: ClusterFile,
         memory_percentile: f64,
         estimates: Estimates,
@@ -71,6 +69,7 @@ impl Scenario {
             true => size_cluster(&trace, memory_percentile)?,
             false => declared_nodes(&file)?,
         };
+        trace.suit(&file.settings, !file.nodes.is_empty());
         let has_limits = trace.jobs.iter().any(|job| job.limit.is_some());
         let estimates = if has_limits { estimates } else { Estimates::Exact };
         let settings = Arc::new(file.settings);
@@ -79,8 +78,7 @@ impl Scenario {
 
     /// An engine with the scenario's nodes up, paused just before the first submission.
     pub fn engine(&self, policy: PolicyKind) -> Engine {
-        let first = self.trace.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
-        let mut engine = Engine::new(self.settings.clone(), policy, first);
+        let mut engine = Engine::new(self.settings.clone(), policy, self.trace.span().0);
         for spec in self.nodes.iter() {
             let node = engine.declare_node(spec.clone());
             engine.set_up(node, true);

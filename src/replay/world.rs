@@ -12,7 +12,7 @@ use crate::model::{
     Time, pooled_share,
 };
 use crate::sched::PolicyKind;
-use crate::stats::{Finished, Outcome, Summary};
+use crate::stats::{Finished, Outcome, Recorded, Summary, Timeline};
 use crate::trace::TraceJob;
 
 const SIGTERM: i32 = nix::sys::signal::Signal::SIGTERM as i32;
@@ -47,6 +47,7 @@ pub struct World {
     work: Vec<Work>,
     outcomes: Vec<Outcome>,
     rejections: BTreeMap<String, u64>,
+    timeline: Timeline,
     done: u64,
     /// Whose jobs they are if the trace does not say.
     nobody: Name,
@@ -65,6 +66,7 @@ impl World {
             work: Vec::with_capacity(jobs.len() + 1),
             outcomes: vec![Outcome::Open; jobs.len()],
             rejections: BTreeMap::new(),
+            timeline: Timeline::new(&scenario.trace, &scenario.nodes),
             done: 0,
             nobody: "trace".into(),
             scenario,
@@ -80,12 +82,24 @@ impl World {
         self.done == self.scenario.trace.jobs.len() as u64
     }
 
-    pub fn report(self, policy: PolicyKind, engine: &Engine) -> Report {
+    pub fn report(mut self, policy: PolicyKind, engine: &Engine) -> Report {
         let Scenario { trace, nodes, .. } = &self.scenario;
+        let (summary, timeline) = (
+            Summary::of(policy.name(), trace, &self.outcomes, nodes, engine.counters()),
+            &mut self.timeline,
+        );
+        timeline.advance(Time::MAX);
         Report {
-            summary: Summary::of(policy.name(), trace, &self.outcomes, nodes, engine.counters()),
+            summary: Summary {
+                cpu_utilization: timeline.cpu_utilization(summary.makespan),
+                fragmentation: timeline.fragmentation(),
+                elasticity: timeline.elasticity(trace, &self.outcomes),
+                rejected_by_reason: self.rejections,
+                recorded: Recorded::of(trace, &self.outcomes),
+                ..summary
+            },
             outcomes: self.outcomes,
-            rejections: self.rejections,
+            windows: self.timeline.windows,
             node_names: nodes.iter().map(|node| node.name.clone()).collect(),
         }
     }
@@ -151,6 +165,17 @@ impl World {
         }
         *self.work(attempt.job) = Work { ends: Time::MIN, ..work };
         self.expect_end(attempt, engine);
+        self.meter(attempt, engine, true);
+    }
+
+    /// Only the trace's own jobs count.
+    fn meter(&mut self, attempt: AttemptId, engine: &Engine, held: bool) {
+        let job = engine.job(attempt.job).filter(|job| job.attempt() == attempt);
+        if let Some(run) =
+            job.and_then(Job::running).filter(|_| self.work(attempt.job).row.is_some())
+        {
+            self.timeline.hold(engine.now(), &run.allocation, held);
+        }
     }
 
     /// A job's work is what it was launched with, and its pace is the one that the engine predicts.
@@ -209,6 +234,7 @@ impl VirtualWorld for World {
             let interruption = if stopped { Some(Interruption::Stop) } else { timed_out };
             let status =
                 if interruption.is_some() { Status::Signal(SIGTERM) } else { Status::Code(0) };
+            self.meter(attempt, engine, false);
             engine.exited(attempt, Exit::new(status, interruption, at));
         }
         while let Some(&row) = self.arrivals.last()

@@ -12,6 +12,6 @@ pub use chart::{Chart, Marks, svg};
 pub use jobs::{inert, write_jobs};
 pub use output::{print, print_json, progress_bar, remark, save, write_out};
 pub use rows::csv_of;
-pub use summary::{comparison, describe_run, describe_trace, thousands};
+pub use summary::{comparison, counted, describe_run, describe_trace, thousands};
 pub use table::Table;
 pub use trace::write_trace;

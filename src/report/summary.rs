@@ -3,7 +3,7 @@
 use super::Table;
 use crate::model::{Slowdown, Span};
 use crate::replay::{Estimates, Report, Scenario};
-use crate::stats::Summary;
+use crate::stats::{Recorded, Summary};
 
 /// `669435` as `669,435`.
 pub fn thousands(number: u64) -> String {
@@ -27,6 +27,12 @@ pub fn describe_trace(scenario: &Scenario, cluster: &str) -> Table {
     for (reason, &count) in &trace.skipped {
         table.row(["Skipped".into(), format!("{}: {reason}", counted(count, "row"))]);
     }
+    for fault in &trace.faults {
+        table.row(["", fault]);
+    }
+    for (what, &count) in &trace.assumed {
+        table.row(["Assumed".into(), format!("{}: {what}", counted(count, "job"))]);
+    }
     table.row(["Cluster", cluster]);
     table.row(match scenario.estimates {
         Estimates::Limit => ["Estimates", "time limits"],
@@ -49,45 +55,70 @@ pub fn describe_trace(scenario: &Scenario, cluster: &str) -> Table {
 /// The same, with the jobs that the cluster refused.
 pub fn describe_run(scenario: &Scenario, cluster: &str, report: &Report) -> String {
     let mut table = describe_trace(scenario, cluster);
-    for (reason, &count) in &report.rejections {
+    for (reason, &count) in &report.summary.rejected_by_reason {
         table.row(["Rejected".into(), format!("{}: {reason}", thousands(count))]);
     }
     table.to_string()
 }
 
-/// One column for each policy.
+/// One column for each policy, after one for what really happened if the trace records that.
 pub fn comparison(summaries: &[Summary]) -> String {
     fn time(seconds: f64) -> String {
         Span::secs(1).scaled(seconds).to_string()
     }
-    type Cell = fn(&Summary) -> String;
-    let rows: [(&str, Cell); 14] = [
+    type Row = (&'static str, fn(&Summary) -> String);
+    let on_record: [Row; 7] = [
         ("jobs replayed", |s| thousands(s.jobs)),
-        ("timed out", |s| thousands(s.timed_out)),
         ("mean wait", |s| time(s.mean_wait)),
         ("longest wait", |s| time(s.max_wait)),
         ("mean completion", |s| time(s.mean_completion)),
         ("slowdown P95", |s| format!("{:.2}", s.bsld_p95)),
         ("slowdown P99", |s| format!("{:.2}", s.bsld_p99)),
+        ("makespan", |s| time(s.makespan)),
+    ];
+    let replayed: [Row; 12] = [
+        ("mean delay", |s| time(s.mean_delay)),
         ("mean utility", |s| format!("{:.3}", s.mean_utility)),
         ("utilization", |s| format!("{:.1}%", 100.0 * s.utilization)),
-        ("makespan", |s| time(s.makespan)),
+        ("CPU utilization", |s| format!("{:.1}%", 100.0 * s.cpu_utilization)),
+        ("fragmentation", |s| format!("{:.3}", s.fragmentation)),
+        ("Jain's index", |s| format!("{:.3}", s.jain_index)),
+        ("elasticity", |s| format!("{:.3}", s.elasticity)),
+        ("timed out", |s| thousands(s.timed_out)),
         ("cycles", |s| thousands(s.cycles)),
         ("chains", |s| thousands(s.chains)),
         ("moves", |s| thousands(s.moves)),
         ("preemptions", |s| thousands(s.preemptions)),
     ];
-    let pooled: [(&str, Cell); 3] = [
-        ("mean delay", |s| time(s.mean_delay)),
+    let pooled: [Row; 2] = [
         ("jobs on a pool", |s| thousands(s.pooled_jobs)),
         ("handed local memory", |s| thousands(s.promotions)),
     ];
     let pooled =
         pooled.into_iter().filter(|_| summaries.iter().any(|summary| summary.pooled_jobs > 0));
-    let names = summaries.iter().map(|summary| summary.policy.as_str());
+
+    let recorded = summaries.first().and_then(|summary| summary.recorded.clone()).map(|recorded| {
+        let Recorded { jobs, mean_wait, max_wait, mean_completion, bsld_p95, bsld_p99, makespan } =
+            recorded;
+        Summary {
+            policy: "recorded".into(),
+            jobs,
+            mean_wait,
+            max_wait,
+            mean_completion,
+            bsld_p95,
+            bsld_p99,
+            makespan,
+            ..Summary::default()
+        }
+    });
+    let names = recorded.iter().chain(summaries).map(|summary| summary.policy.as_str());
     let mut table = Table::new(["policy"].into_iter().chain(names)).numbers_from(1);
-    for (label, cell) in rows.into_iter().chain(pooled) {
-        table.row([label.into()].into_iter().chain(summaries.iter().map(cell)));
+    for (at, (label, cell)) in on_record.into_iter().chain(replayed).chain(pooled).enumerate() {
+        let real = recorded
+            .as_ref()
+            .map(|recorded| if at < on_record.len() { cell(recorded) } else { "-".into() });
+        table.row([label.into()].into_iter().chain(real).chain(summaries.iter().map(cell)));
     }
     table.to_string()
 }

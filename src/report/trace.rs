@@ -17,12 +17,18 @@ const COLUMNS: &[Column] = &[
     ("job_id", |job| shown(inert(&job.id))),
     ("submit", |job| shown(job.submit.seconds())),
     ("runtime", |job| shown(job.runtime.seconds())),
+    ("start", |job| shown(job.started?.seconds())),
     ("time_limit", |job| shown(job.limit?.seconds())),
     ("eligible", |job| shown(job.eligible?.seconds())),
     ("deadline", |job| shown(job.deadline?.seconds())),
     ("nodes", |job| shown(Some(job.request.nodes).filter(|&nodes| nodes > 1)?)),
     ("cores", |job| shown(job.request.cores.filter(|cores| cores.0 > 0)?)),
+    ("min_cores", |job| shown(job.request.min_cores?)),
     ("memory", |job| shown(job.request.memory.filter(|memory| memory.0 > 0)?.0)),
+    ("defaults", |job| {
+        let left = [(job.defaults.cores, "cores"), (job.defaults.memory, "memory")].into_iter();
+        shown(left.filter(|left| left.0).map(|left| left.1).collect::<Vec<_>>().join("+"))
+    }),
     ("gpus", |job| {
         let kind = job.request.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
         (job.request.gpus > Gpus::ZERO).then(|| format!("{kind}{}", job.request.gpus))

@@ -52,6 +52,7 @@ impl From<&Request> for proto::Resources {
             devices: request.devices.iter().map(|(name, &n)| (name.to_string(), n)).collect(),
             constraint: request.constraint.to_string(),
             prefer: request.prefer.to_string(),
+            min_millicores: request.min_cores.map(|cores| cores.0),
             local_memory_only: !request.pool_memory,
         }
     }
@@ -68,6 +69,7 @@ impl TryFrom<proto::Resources> for Request {
             nodes: asked.nodes.max(1),
             tasks_per_node: asked.tasks_per_node.max(1),
             cores: cores.transpose()?,
+            min_cores: asked.min_millicores.map(Cores),
             memory: memory.transpose()?,
             gpus: at_most(Gpus(asked.gpu_thousandths), Gpus::MAX, "GPUs")?,
             gpu_type: asked.gpu_type.as_deref().map(str::parse).transpose()?,

@@ -37,6 +37,7 @@ pub struct Board {
     pub(super) memo: Memo,
     /// The sum over the nodes that are not retired.
     pub(super) size: Amounts,
+    pub(super) held_by_class: Vec<Amounts>,
     pub(super) has_owners: bool,
     /// Cards that are kept from jobs, as if leased to one that never ends.
     pub(super) withheld: BTreeMap<NodeId, Lease>,
@@ -62,6 +63,7 @@ impl Board {
             queued: FxHashMap::default(),
             memo: Memo::default(),
             size: Amounts::default(),
+            held_by_class: vec![Amounts::default(); settings.classes.len()],
             has_owners: false,
             withheld: BTreeMap::new(),
             starts: 0,
@@ -93,11 +95,11 @@ impl Board {
             all.times(u32::from(!cluster.node(node).retired))
         };
         if let Some(old) = self.cluster.find(&spec.name) {
-            self.size = self.size.zip(counted(&self.cluster, old), u64::saturating_sub);
+            self.size = self.size - counted(&self.cluster, old);
         }
         self.has_owners |= spec.owner.is_some();
         let node = self.cluster.define(spec, retired);
-        self.size = self.size.zip(counted(&self.cluster, node), u64::saturating_add);
+        self.size = self.size + counted(&self.cluster, node);
         self.withheld.remove(&node);
         self.capacity.reset(&self.cluster, node);
         self.shapes.rematch(&self.cluster, &self.settings);
@@ -160,6 +162,7 @@ impl Board {
             length: Span::ZERO,
             deadline: job.submitted,
             curve: spec.slowdown.map(|curve| curve.scaled(settings.slowdown_scale)),
+            shrinks_from: spec.request.min_cores.and(spec.request.cores),
             spill: self.spill,
         };
         *self.tenants.entered(entry.user) += 1;
@@ -304,16 +307,18 @@ impl Board {
     /// The caller has checked that the leases are free.
     pub fn hold(&mut self, holder: Box<Holder>) {
         self.capacity.take(&self.cluster, &holder.allocation);
-        let gpus = self.request(&holder.entry).total_gpus();
-        holder.entry.tenants().for_each(|tenant| self.tenants.count_in(tenant, gpus));
+        let (size, class) = (Amounts::of(&holder.allocation), usize::from(holder.entry.qos.0));
+        holder.entry.tenants().for_each(|tenant| self.tenants.count_in(tenant, size));
+        self.held_by_class[class] = self.held_by_class[class] + size;
         self.holders.insert(holder);
     }
 
     pub fn release(&mut self, job: JobId) -> Option<Box<Holder>> {
         let holder = self.holders.remove(job)?;
         self.capacity.give(&self.cluster, &holder.allocation);
-        let gpus = self.request(&holder.entry).total_gpus();
-        holder.entry.tenants().for_each(|tenant| self.tenants.count_out(tenant, gpus));
+        let (size, class) = (Amounts::of(&holder.allocation), usize::from(holder.entry.qos.0));
+        holder.entry.tenants().for_each(|tenant| self.tenants.count_out(tenant, size));
+        self.held_by_class[class] = self.held_by_class[class] - size;
         self.memo.forget();
         Some(holder)
     }

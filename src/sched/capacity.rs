@@ -1,5 +1,7 @@
 //! Free resources, indexed so that a search skips whole runs of nodes that are too full.
 
+use std::ops::{Add, Sub};
+
 use super::books::{Books, Free};
 use super::cluster::Cluster;
 use crate::model::{Cores, Gpus, Lease, Memory, NodeId};
@@ -52,6 +54,22 @@ impl Amounts {
     }
 }
 
+impl Add for Amounts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+}
+
+impl Sub for Amounts {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+}
+
 /// The [`Books`], with a tree over the open nodes in which each entry holds the most of each
 /// resource that any one node beneath it has free.
 #[derive(Debug, Default)]
@@ -98,8 +116,7 @@ impl Capacity {
         let free = if open { Amounts::free_on(self.books.node(node)) } else { Amounts::default() };
         let mut at = self.leaves() + node.index();
         let before = std::mem::replace(&mut self.peaks[at], free);
-        self.total_free =
-            self.total_free.zip(before, u64::saturating_sub).zip(free, u64::saturating_add);
+        self.total_free = self.total_free - before + free;
         while at > 1 {
             at /= 2;
             let peak = self.peaks[2 * at].zip(self.peaks[2 * at + 1], u64::max);

@@ -10,7 +10,7 @@ use super::entry::{Entry, Queued};
 use super::holders::{End, Holder};
 use super::place::{Packing, Search};
 use super::reservation::Reservation;
-use crate::model::{Allocation, JobId, Lease, Memory, NodeId, Rank, Time, TradeKind};
+use crate::model::{Allocation, Cores, JobId, Lease, Memory, NodeId, Rank, Time, TradeKind};
 
 /// One decision. The leases that go with it are those that the job holds on the board.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -164,9 +164,30 @@ impl<'a> Draft<'a> {
         self.run(&self.search(entry, packing, worst), end, accept)
     }
 
+    /// The same for a job that is granted only `cores`.
+    pub fn place_shrunk(
+        &self,
+        entry: &Entry,
+        cores: Cores,
+        accept: impl FnMut(&[Lease]) -> bool,
+    ) -> Option<Allocation> {
+        let search =
+            Search { cores: Some(cores), ..self.search(entry, self.board.packing, Rank::ANY) };
+        self.run(&search, self.end_of(entry), accept)
+    }
+
     fn search<'s>(&'s self, entry: &'s Entry, packing: Packing, worst: Rank) -> Search<'s> {
         let (board, now) = (self.board(), self.now);
-        Search { board, entry, shape: board.shape(entry), now, packing, worst, every_split: true }
+        Search {
+            board,
+            entry,
+            shape: board.shape(entry),
+            now,
+            packing,
+            worst,
+            every_split: true,
+            cores: None,
+        }
     }
 
     fn run(
@@ -233,12 +254,16 @@ impl<'a> Draft<'a> {
         Some(job)
     }
 
+    /// Places and starts the job, or one task of the array. Returns whether it did.
+    pub fn start_one(&mut self, entry: &Entry) -> bool {
+        self.place(entry, self.board.packing).and_then(|leases| self.start(entry, leases)).is_some()
+    }
+
     /// Starts the job, or as many tasks of the array as can be placed. Returns whether it is left
     /// blocked: ready, but without a place.
     pub fn start_all(&mut self, entry: &Entry) -> bool {
-        let packing = self.board.packing;
         while self.is_ready(entry) {
-            if self.place(entry, packing).and_then(|leases| self.start(entry, leases)).is_none() {
+            if !self.start_one(entry) {
                 return true;
             }
         }

@@ -3,7 +3,7 @@
 use super::shape::ShapeId;
 use super::spill::Spill;
 use super::tenants::TenantId;
-use crate::model::{Curve, JobId, Lease, QosId, Span, Stretch, Time, pooled_share};
+use crate::model::{Cores, Curve, JobId, Lease, QosId, Span, Stretch, Time, pooled_share};
 
 /// All that a policy knows of a job. Its true runtime is not here.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -23,6 +23,8 @@ pub struct Entry {
     pub deadline: Time,
     /// With the cluster's scale factor. Absent if nobody knows, and then none is assumed.
     pub curve: Option<Curve>,
+    /// The cores that it asks for, if it can do with fewer.
+    pub shrinks_from: Option<Cores>,
     /// A policy may change this in its own copy, before it places the job.
     pub spill: Spill,
 }
@@ -44,8 +46,17 @@ impl Entry {
 
     /// How much longer it takes on `leases`.
     pub fn stretch(&self, leases: &[Lease]) -> Stretch {
-        let slowed = |curve: Curve| Stretch::by(1.0 + curve.excess(pooled_share(leases)));
-        self.curve.map_or(Stretch::NONE, slowed)
+        if self.curve.is_none() && self.shrinks_from.is_none() {
+            return Stretch::NONE;
+        }
+        let slowed = 1.0 + self.curve.map_or(0.0, |curve| curve.excess(pooled_share(leases)));
+        let granted =
+            leases.iter().map(|lease| lease.cores).min().filter(|&cores| cores > Cores::ZERO);
+        let shrunk = self
+            .shrinks_from
+            .zip(granted)
+            .map_or(1.0, |(asked, got)| asked.as_f64() / got.as_f64());
+        Stretch::by(slowed * shrunk)
     }
 }
 

@@ -87,9 +87,17 @@ impl Holders {
         self.by_job.get(&job).map(Box::as_ref)
     }
 
+    pub fn len(&self) -> usize {
+        self.by_job.len()
+    }
+
     /// All of them, the first to end first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Holder> {
         self.by_end.iter().filter_map(|&(_, job)| self.get(job))
+    }
+
+    pub fn ends(&self) -> impl Iterator<Item = End> {
+        self.by_end.iter().map(|&(end, _)| end)
     }
 
     /// Those on one node, the first to end first.

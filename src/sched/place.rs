@@ -9,7 +9,7 @@ use super::entry::Entry;
 use super::score::Score;
 use super::shape::Shape;
 use super::site::{Filter, Site};
-use crate::model::{Allocation, Lease, Memory, NodeId, Placement, Rank, Time};
+use crate::model::{Allocation, Cores, Lease, Memory, NodeId, Placement, Rank, Time};
 
 /// Best fit compares this many fitting nodes, so that its cost does not grow with the cluster.
 const BEST_FIT_WINDOW: usize = 32;
@@ -25,6 +25,8 @@ pub enum Packing {
     BestFit,
     /// The least marginal cost, by the formula of Bede's EVPM-Far.
     Epvm,
+    /// The highest of Kubernetes's scores for least allocated and for balanced allocation.
+    Spread,
     /// This one alone.
     On(NodeId),
     /// The best ranked; of those, one that needs no pool, is nobody else's, wastes the least
@@ -64,10 +66,9 @@ pub fn hosts(
     node: NodeId,
 ) -> bool {
     let free = room.free(node);
-    Site::new(cluster, shape, node, &free, Filter { worst: Rank::ANY, kind: None, pooled })
-        .is_some_and(|site| {
-            site.has_room() && pool_has(cluster, room, node, site.spill(), |_| Memory::ZERO)
-        })
+    Site::new(cluster, shape, node, &free, Filter::any(pooled)).is_some_and(|site| {
+        site.has_room() && pool_has(cluster, room, node, site.spill(), |_| Memory::ZERO)
+    })
 }
 
 /// Whether all of the shape's leases fit among `nodes`.
@@ -82,7 +83,7 @@ pub fn fits(
         return nodes.any(|node| hosts(cluster, room, shape, pooled, node));
     }
     shape.kinds.iter().any(|kind| {
-        let filter = Filter { worst: Rank::ANY, kind: kind.as_ref(), pooled };
+        let filter = Filter { kind: kind.as_ref(), ..Filter::any(pooled) };
         let spill = |node: NodeId| {
             let free = room.free(node);
             Some(Site::new(cluster, shape, node, &free, filter).filter(Site::has_room)?.spill())
@@ -118,6 +119,8 @@ pub struct Search<'a> {
     pub worst: Rank,
     /// Whether a mixed gang that is refused its best cards may be allowed others on that node.
     pub every_split: bool,
+    /// What it is granted, if that is less than it asks for.
+    pub cores: Option<Cores>,
 }
 
 impl Search<'_> {
@@ -135,7 +138,7 @@ impl Search<'_> {
             let mut tries = local_first.then_some(Memory::ZERO).into_iter().chain([most]);
             tries.find_map(|pooled| {
                 shape.kinds.iter().find_map(|kind| {
-                    let filter = Filter { worst, kind: kind.as_ref(), pooled };
+                    let filter = Filter { worst, kind: kind.as_ref(), pooled, cores: self.cores };
                     let again = shares_pools && pooled > Memory::ZERO;
                     let found = self.gather(filter, false, &mut accept);
                     found.or_else(|| again.then(|| self.gather(filter, true, &mut accept))?)
@@ -165,7 +168,7 @@ impl Search<'_> {
             _ if thrifty => usize::MAX,
             Packing::FirstFit | Packing::LocalFirst => 1,
             Packing::Preferred if wanted == 1 => BEST_FIT_WINDOW,
-            Packing::Preferred | Packing::BestFit | Packing::Epvm => usize::MAX,
+            Packing::Preferred | Packing::BestFit | Packing::Epvm | Packing::Spread => usize::MAX,
             Packing::On(node) => {
                 let mut leases = Allocation::new();
                 self.add_lease(node, filter, false, &mut leases, accept);
@@ -173,7 +176,9 @@ impl Search<'_> {
             }
         };
         let Board { cluster, capacity, .. } = self.board;
-        let nodes = capacity.nodes_with(cluster, self.shape.least(filter.pooled));
+        let mut least = self.shape.least(filter.pooled);
+        least.cores = self.cores.unwrap_or(least.cores);
+        let nodes = capacity.nodes_with(cluster, least);
         let mut sites = nodes.filter_map(|node| {
             let site = self.site(node, filter)?;
             Some((node, self.pooled(node, &site, filter, thrifty, &[])?, site))

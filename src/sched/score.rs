@@ -36,6 +36,15 @@ impl Search<'_> {
                 let cost = fit.cores.as_f64() * free.cores.as_f64() + memory / 2.0;
                 Score { cost: cost.to_bits(), ..Score::default() }
             }
+            Packing::Spread => {
+                let used = |free: u64, taken: u64, all: u64| {
+                    (all - free + taken) as f64 / all.max(1) as f64
+                };
+                let cores = used(site.free.cores.0, site.fit.cores.0, site.class.cores.0);
+                let memory = used(site.free.memory.0, local.0, site.class.memory.0);
+                let cost = (cores + memory) / 2.0 + (cores - memory).abs() / 2.0;
+                Score { misplaced, cost: cost.to_bits(), ..Score::default() }
+            }
             Packing::BestFit => Score {
                 misplaced,
                 idle_cards: site.free.idle_cards(),

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::books::{Free, WHOLE_CARD};
 use super::cluster::{Class, Cluster};
 use super::shape::{Fit, Shape};
-use crate::model::{GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, Satisfaction};
+use crate::model::{Cores, GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, Satisfaction};
 
 /// The most ways of splitting a gang over a node's GPU types that are tried.
 const MAX_SPLITS: usize = 64;
@@ -16,13 +16,21 @@ type Cards = SmallVec<[u16; 8]>;
 /// How many cards to take from each group.
 type Split = SmallVec<[(usize, Rank, usize); 3]>;
 
-/// Which cards and memory a search may use.
+/// What a search may use.
 #[derive(Clone, Copy)]
 pub struct Filter<'a> {
     pub worst: Rank,
     pub kind: Option<&'a Label>,
     /// The most memory that may come from the pool.
     pub pooled: Memory,
+    /// What it is granted, if that is less than it asks for.
+    pub cores: Option<Cores>,
+}
+
+impl Filter<'_> {
+    pub const fn any(pooled: Memory) -> Self {
+        Self { worst: Rank::ANY, kind: None, pooled, cores: None }
+    }
 }
 
 pub struct Site<'a> {
@@ -53,6 +61,10 @@ impl<'a> Site<'a> {
         self.fit.groups.iter().copied().filter(move |&(at, rank)| rank <= worst && wanted(at))
     }
 
+    fn cores(&self) -> Cores {
+        self.filter.cores.unwrap_or(self.fit.cores)
+    }
+
     /// The memory that must come from the pool.
     pub fn spill(&self) -> Memory {
         self.fit.memory - self.free.memory
@@ -60,7 +72,7 @@ impl<'a> Site<'a> {
 
     /// Whether one lease fits, the pool aside.
     pub fn has_room(&self) -> bool {
-        self.free.cores >= self.fit.cores
+        self.free.cores >= self.cores()
             && self.spill() <= self.filter.pooled
             && self.fit.devices.iter().all(|&(at, count)| self.free.devices[at] >= count)
             && self.has_gpus()
@@ -191,7 +203,7 @@ impl<'a> Site<'a> {
         let device = |&(at, count): &(usize, u32)| (self.class.devices[at].0.clone(), count);
         Lease {
             node,
-            cores: self.fit.cores,
+            cores: self.cores(),
             local_memory: self.fit.memory - pooled,
             pool_memory: pooled,
             gpus: cards

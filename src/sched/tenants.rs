@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::capacity::Amounts;
 use crate::model::{Gpus, Limits, Name, Settings, Span, Time};
 
 /// A share looks this far ahead, so that a job counts from the instant it starts.
@@ -51,7 +52,7 @@ struct Record {
     /// Its unfinished jobs, of which an array's waiting tasks are one.
     entered: u32,
     jobs: u32,
-    gpus: Gpus,
+    held: Amounts,
     usage: Usage,
 }
 
@@ -80,7 +81,7 @@ impl Tenants {
                 limits,
                 entered: 0,
                 jobs: 0,
-                gpus: Gpus::ZERO,
+                held: Amounts::default(),
                 usage,
             });
             TenantId(self.records.len() as u32 - 1)
@@ -94,13 +95,13 @@ impl Tenants {
 
     /// Whether its limits allow one more job with `gpus`.
     pub fn may_add(&self, id: TenantId, gpus: Gpus) -> bool {
-        let Record { limits, jobs, gpus: held, .. } = self.record(id);
+        let Record { limits, jobs, held, .. } = self.record(id);
         limits.jobs.is_none_or(|most| *jobs < most)
-            && limits.gpus.is_none_or(|most| *held + gpus <= most)
+            && limits.gpus.is_none_or(|most| held.gpus + gpus <= most)
     }
 
     pub fn describe_limit(&self, id: TenantId) -> String {
-        let Record { tenant, limits, jobs, gpus, .. } = self.record(id);
+        let Record { tenant, limits, jobs, held: Amounts { gpus, .. }, .. } = self.record(id);
         let who = match tenant {
             Tenant::User(name) => format!("user {name}"),
             Tenant::Account(name) => format!("account {name}"),
@@ -115,18 +116,27 @@ impl Tenants {
         }
     }
 
+    pub fn held(&self, id: TenantId) -> Amounts {
+        self.record(id).held
+    }
+
+    /// How many have ever had a job, up to two. Users sort before accounts.
+    pub fn user_count(&self) -> usize {
+        self.ids.keys().take(2).filter(|tenant| matches!(tenant, Tenant::User(_))).count()
+    }
+
     pub fn entered(&mut self, id: TenantId) -> &mut u32 {
         &mut self.records[id.0 as usize].entered
     }
 
-    pub fn count_in(&mut self, id: TenantId, gpus: Gpus) {
+    pub fn count_in(&mut self, id: TenantId, size: Amounts) {
         let record = &mut self.records[id.0 as usize];
-        (record.jobs, record.gpus) = (record.jobs + 1, record.gpus + gpus);
+        (record.jobs, record.held) = (record.jobs + 1, record.held + size);
     }
 
-    pub fn count_out(&mut self, id: TenantId, gpus: Gpus) {
+    pub fn count_out(&mut self, id: TenantId, size: Amounts) {
         let record = &mut self.records[id.0 as usize];
-        (record.jobs, record.gpus) = (record.jobs - 1, record.gpus - gpus);
+        (record.jobs, record.held) = (record.jobs - 1, record.held - size);
     }
 
     /// From `now`, it uses the fraction `by` more of the cluster.

@@ -1,13 +1,17 @@
 //! The metrics of a replay. `docs/replay.md` defines each.
 
 mod pool;
+mod timeline;
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
 use crate::engine::Counters;
 use crate::model::{Allocation, Gpus, JobState, NodeSpec, Span, Time};
-use crate::trace::Trace;
+use crate::trace::{Trace, TraceJob};
 pub use pool::{Tails, margin, mean};
+pub use timeline::{Timeline, Window};
 
 /// The floor on a job's runtime in bounded slowdown, as in the TTCC authors' simulator.
 const SLOWDOWN_FLOOR: Span = Span::secs(300);
@@ -84,6 +88,64 @@ pub struct Summary {
     pub promotions: u64,
     /// Whether the trace was generated, and so says nothing of any real cluster.
     pub synthetic: bool,
+    /// The fraction of core time that was leased.
+    pub cpu_utilization: f64,
+    /// The fraction of idle core time that came in short gaps.
+    pub fragmentation: f64,
+    /// Jain's fairness index over each job's runtime divided by its completion time.
+    pub jain_index: f64,
+    /// How little a burst of arrivals disturbs waits and utilization.
+    pub elasticity: f64,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) skipped_by_reason: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) rejected_by_reason: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) assumed: BTreeMap<String, u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) recorded: Option<Recorded>,
+}
+
+/// What really happened to the jobs that were replayed, by the trace's own record.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Recorded {
+    pub jobs: u64,
+    pub mean_wait: f64,
+    pub max_wait: f64,
+    pub mean_completion: f64,
+    pub bsld_p95: f64,
+    pub bsld_p99: f64,
+    pub makespan: f64,
+}
+
+impl Recorded {
+    pub fn of(trace: &Trace, replayed: &[Outcome]) -> Option<Self> {
+        trace.jobs.iter().find(|job| job.started.is_some())?;
+        let outcome = |(job, replayed): (&TraceJob, &Outcome)| match job.started {
+            Some(start) if *replayed != Outcome::Rejected => Outcome::Ended(Finished {
+                state: JobState::Completed,
+                start: Some(start),
+                finish: start + job.runtime,
+                worked: job.runtime,
+                pooled: false,
+                utility: 0.0,
+                leases: None,
+            }),
+            _ => Outcome::Open,
+        };
+        let outcomes: Vec<_> = trace.jobs.iter().zip(replayed).map(outcome).collect();
+        let Summary {
+            jobs,
+            mean_wait,
+            max_wait,
+            mean_completion,
+            bsld_p95,
+            bsld_p99,
+            makespan,
+            ..
+        } = Summary::of("", trace, &outcomes, &[], Counters::default());
+        Some(Self { jobs, mean_wait, max_wait, mean_completion, bsld_p95, bsld_p99, makespan })
+    }
 }
 
 impl Summary {
@@ -107,6 +169,9 @@ impl Summary {
             ..Self::default()
         };
         summary.synthetic = trace.is_synthetic();
+        (summary.skipped_by_reason, summary.assumed) =
+            (trace.skipped.clone(), trace.assumed.clone());
+        let (mut served, mut squares) = (0.0, 0.0);
         let by_gpus = trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO);
         let (mut first, mut last, mut used) = (Time::MAX, Time::MIN, 0.0);
         let mut slowdowns = Vec::with_capacity(outcomes.len());
@@ -125,6 +190,8 @@ impl Summary {
             summary.mean_completion += completion;
             summary.mean_delay += completion - ended.worked.seconds();
             summary.pooled_jobs += u64::from(ended.pooled);
+            let rate = if completion > 0.0 { ended.worked.seconds() / completion } else { 1.0 };
+            (served, squares) = (served + rate, squares + rate * rate);
             slowdowns.push(completion / ended.worked.max(SLOWDOWN_FLOOR).seconds());
             let each = if by_gpus {
                 job.request.gpus.as_f64()
@@ -142,6 +209,8 @@ impl Summary {
         ] {
             *total /= summary.jobs.max(1) as f64;
         }
+        summary.jain_index =
+            if squares > 0.0 { served * served / (summary.jobs as f64 * squares) } else { 1.0 };
         summary.makespan = (last - first).max(Span::ZERO).seconds();
         let size =
             |node: &NodeSpec| if by_gpus { node.gpus.len() as f64 } else { node.cores.as_f64() };

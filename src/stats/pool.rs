@@ -51,6 +51,11 @@ impl Summary {
             pooled_jobs: total(|run| run.pooled_jobs),
             promotions: total(|run| run.promotions),
             synthetic: runs.iter().any(|run| run.synthetic),
+            cpu_utilization: mean(runs, |run| run.cpu_utilization),
+            fragmentation: mean(runs, |run| run.fragmentation),
+            jain_index: mean(runs, |run| run.jain_index),
+            elasticity: mean(runs, |run| run.elasticity),
+            ..Self::default()
         }
     }
 }

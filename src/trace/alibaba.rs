@@ -28,6 +28,11 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
         )),
         None => Ok(layout),
     };
+    if cells.iter().any(|cell| cell == "sn") && cells.iter().any(|cell| cell == "cpu_milli") {
+        return Some(Err(invalid!(
+            "this is a list of nodes: give it to --config, and a pod list to --trace"
+        )));
+    }
     let known = cells.iter().any(|cell| cell == "cpu_milli");
     known.then(|| Layout::from_header(cells, COLUMNS, &[]).and_then(timed))
 }
@@ -52,10 +57,11 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
         id: row.text("name", str::parse)?.unwrap_or_default(),
         submit: row.required("creation_time", cell::time)?,
         runtime: cell::lifetime(scheduled, deleted).map_err(|why| row.error(why))?,
+        started: Some(scheduled),
         qos: row.text("qos", class)?,
         ..TraceJob::default()
     };
-    Ok(Parsed::Job(job, request))
+    Ok(Parsed::Job(job, request, Vec::new()))
 }
 
 fn class(text: &str) -> Result<Label, Invalid> {

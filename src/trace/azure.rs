@@ -57,6 +57,12 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
     let submit = row.required("start", cell::time)?;
     let runtime =
         cell::lifetime(submit, row.required("end", cell::time)?).map_err(|why| row.error(why))?;
+    let open_ended = |column| {
+        Ok::<_, Invalid>(row.text(column, |text| Ok(text.starts_with('>')))? == Some(true))
+    };
+    let assumed = (open_ended("core")? || open_ended("memory")?)
+        .then_some("30 cores for >24, and 70 GB for >64");
+    let assumed = assumed.into_iter().collect();
     let id = row.text("job_id", str::parse)?.unwrap_or_default();
-    Ok(Parsed::Job(TraceJob { id, submit, runtime, ..TraceJob::default() }, request))
+    Ok(Parsed::Job(TraceJob { id, submit, runtime, ..TraceJob::default() }, request, assumed))
 }

@@ -5,9 +5,12 @@ mod azure;
 mod cell;
 mod input;
 mod native;
+mod node_list;
 mod random;
 mod rows;
+mod sacct;
 mod sizing;
+mod suit;
 mod swf;
 mod synthetic;
 #[cfg(test)]
@@ -21,8 +24,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use crate::config::shown;
-use crate::model::{Cores, Invalid, Label, Memory, Name, Request, Slowdown, Span, Time, invalid};
+use crate::model::{
+    Cores, Invalid, Label, Memory, Name, Request, Slowdown, Span, Time, invalid, quoted,
+};
 use input::Input;
+pub use node_list::load_cluster;
+#[cfg(test)]
+pub use node_list::read_cluster;
 pub use random::Random;
 use rows::{Layout, Row};
 pub use sizing::size_cluster;
@@ -32,6 +40,9 @@ pub const SYNTHETIC: &str = "synthetic-";
 pub const WAYS_TO_A_TRACE: &str = "download Azure's vmtable.csv.gz by way of \
     https://github.com/Azure/AzurePublicDataset, or make a synthetic one with \
     `ttccd --generate azure --out azure.csv`";
+const MAX_FAULTS: usize = 5;
+/// What a spreadsheet calls a last row that is no job.
+const TOTALS: [&str; 4] = ["total", "totals", "sum", "grand total"];
 const MAX_JOBS: usize = 20_000_000;
 /// How far down a header is looked for.
 const MAX_TITLE_LINES: usize = 50;
@@ -52,6 +63,23 @@ pub struct TraceJob {
     pub qos: Option<Label>,
     pub movable: bool,
     pub slowdown: Option<Arc<Slowdown>>,
+    /// When it really started, if the trace records that. A replay is not told.
+    pub started: Option<Time>,
+    pub defaults: Defaults,
+}
+
+/// The amounts that a job did not ask for, and got by its cluster's default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Defaults {
+    pub cores: bool,
+    pub memory: bool,
+}
+
+/// What to do with a row that is malformed or ambiguous.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BadRows {
+    Refuse,
+    Skip,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -61,7 +89,13 @@ pub struct Trace {
     /// In the file's order.
     pub jobs: Vec<TraceJob>,
     /// Rows that describe no job to replay, by reason.
-    pub skipped: BTreeMap<&'static str, u64>,
+    pub skipped: BTreeMap<String, u64>,
+    /// What was wrong with the first few bad rows that were skipped.
+    pub faults: Vec<String>,
+    /// Jobs for which something had to be supposed, by what.
+    pub assumed: BTreeMap<String, u64>,
+    /// Whether its QoS names are another scheduler's, which the cluster file need not have.
+    pub foreign_classes: bool,
     pub ignored_columns: Vec<String>,
     /// The size of the machine, if the trace states it.
     pub processors: Option<Cores>,
@@ -70,7 +104,8 @@ pub struct Trace {
 /// What one row comes to.
 #[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 enum Parsed {
-    Job(TraceJob, Request),
+    /// With what had to be supposed of it.
+    Job(TraceJob, Request, Vec<&'static str>),
     Skipped(&'static str),
 }
 
@@ -85,13 +120,14 @@ struct Format {
     parse: fn(&Row) -> Result<Parsed, Invalid>,
 }
 
-const FORMATS: [Format; 4] = [alibaba::FORMAT, azure::BEDE, native::FORMAT, azure::VMTABLE];
+const FORMATS: [Format; 5] =
+    [alibaba::FORMAT, sacct::FORMAT, azure::BEDE, native::FORMAT, azure::VMTABLE];
 
 impl Trace {
     /// `-` is standard input.
-    pub fn load(path: &Path) -> Result<Self, Invalid> {
+    pub fn load(path: &Path, bad: BadRows) -> Result<Self, Invalid> {
         if path == Path::new("-") {
-            return Self::read("standard input", std::io::stdin());
+            return Self::read("standard input", std::io::stdin(), bad);
         }
         let file = std::fs::File::open(path).map_err(|why| {
             invalid!(
@@ -99,28 +135,47 @@ impl Trace {
                 shown(path)
             )
         })?;
-        Self::read(&shown(path), file)
+        Self::read(&shown(path), file, bad)
     }
 
     /// `name` is for error messages.
-    pub fn read(name: &str, bytes: impl Read + 'static) -> Result<Self, Invalid> {
+    pub fn read(name: &str, bytes: impl Read + 'static, bad: BadRows) -> Result<Self, Invalid> {
         let input = Input::open(name, bytes)?;
-        let mut builder = Builder::default();
+        let mut builder = Builder { trace: Self::default(), requests: FxHashSet::default(), bad };
         if swf::recognise(&input.preview) {
             swf::read(input, &mut builder)?;
         } else {
-            let (format, start, layout) = rows::recognise(&input, &FORMATS)?;
+            let known = |cells: &[String], first| {
+                FORMATS.iter().find_map(|format| {
+                    Some((format.recognise)(cells, first)?.map(|layout| (format, layout)))
+                })
+            };
+            let (format, start, layout) =
+                rows::recognise(&input, known)?.ok_or_else(|| unknown(&input))?;
             (builder.trace.format, builder.trace.ignored_columns) =
                 (format.name, layout.ignored.clone());
+            builder.trace.foreign_classes = format.name == sacct::FORMAT.name;
             rows::read(input, start, &layout, |row| {
-                builder.add((format.parse)(row)?).map_err(|why| row.error(why))
+                builder
+                    .add(row.check_width().and_then(|()| (format.parse)(row)), |why| row.error(why))
             })?;
         }
+        let is_total = |job: &mut TraceJob| {
+            TOTALS.iter().any(|word| job.id.trim_end_matches(':').eq_ignore_ascii_case(word))
+        };
+        if builder.trace.jobs.pop_if(is_total).is_some() {
+            builder.skip("a total");
+        }
         if builder.trace.jobs.is_empty() {
-            let skipped: u64 = builder.trace.skipped.values().sum();
-            return Err(invalid!(
-                "{name} has no jobs to replay ({skipped} rows skipped): add a row for each job"
-            ));
+            let skipped = builder
+                .trace
+                .skipped
+                .iter()
+                .map(|(why, count)| format!("; {count} skipped: {why}"));
+            let faults =
+                builder.trace.faults.iter().take(1).map(|fault| format!(" (first, {fault})"));
+            let skipped: String = skipped.chain(faults).collect();
+            return Err(invalid!("{name} has no jobs to replay{skipped}: add a row for each job"));
         }
         Ok(builder.trace)
     }
@@ -128,6 +183,12 @@ impl Trace {
     /// A generator marks every job's id, so the label survives whatever is done to the file.
     pub fn is_synthetic(&self) -> bool {
         self.jobs.first().is_some_and(|job| job.id.starts_with(SYNTHETIC))
+    }
+
+    /// From the first submission to the last end, if no job waited.
+    pub fn span(&self) -> (Time, Time) {
+        let first = self.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
+        (first, self.jobs.iter().map(|job| job.submit + job.runtime).max().unwrap_or_default())
     }
 
     pub fn skipped_total(&self) -> u64 {
@@ -145,6 +206,18 @@ impl Trace {
     }
 }
 
+fn unknown(input: &Input) -> Invalid {
+    let first = input::lines(&input.preview).find(|line| !line.trim().is_empty());
+    let found =
+        first.map_or("it is empty".into(), |line| format!("it starts with {}", quoted(line)));
+    invalid!(
+        "{} is not a trace that ttccd knows: {found}. Use CSV with the columns submit and runtime, \
+         the output of `{}`, Bede's five columns, Azure's vmtable.csv, Alibaba's pod list, or SWF",
+        input.name,
+        sacct::COMMAND
+    )
+}
+
 /// A trace's request: what it does not state is zero, and a gang may mix GPU types.
 pub fn blank_request() -> Request {
     Request {
@@ -156,24 +229,48 @@ pub fn blank_request() -> Request {
 }
 
 /// Gathers jobs, sharing one copy of each distinct request.
-#[derive(Default)]
 struct Builder {
+    bad: BadRows,
     trace: Trace,
     requests: FxHashSet<Arc<Request>>,
 }
 
 impl Builder {
-    fn add(&mut self, parsed: Parsed) -> Result<(), Invalid> {
-        let (mut job, request) = match parsed {
-            Parsed::Job(job, request) => (job, request),
+    fn skip(&mut self, reason: &str) {
+        count(&mut self.trace.skipped, reason);
+    }
+
+    /// An error in `parsed` says where it is. `place` adds that to any other.
+    fn add(
+        &mut self,
+        parsed: Result<Parsed, Invalid>,
+        place: impl Fn(Invalid) -> Invalid,
+    ) -> Result<(), Invalid> {
+        if self.trace.jobs.len() == MAX_JOBS {
+            return Err(place(invalid!("a trace has at most {MAX_JOBS} jobs: split it")));
+        }
+        match parsed.and_then(|parsed| self.keep(parsed).map_err(place)) {
+            Ok(()) => {}
+            Err(why) if self.bad == BadRows::Refuse => {
+                return Err(invalid!("{why}; or leave such rows out with --skip-bad-rows"));
+            }
+            Err(Invalid(why)) => {
+                self.skip("malformed or ambiguous");
+                let listed = self.trace.faults.len() < MAX_FAULTS;
+                self.trace.faults.extend(listed.then_some(why));
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, parsed: Parsed) -> Result<(), Invalid> {
+        let (mut job, request, assumed) = match parsed {
+            Parsed::Job(job, request, assumed) => (job, request, assumed),
             Parsed::Skipped(reason) => {
-                *self.trace.skipped.entry(reason).or_default() += 1;
+                self.skip(reason);
                 return Ok(());
             }
         };
-        if self.trace.jobs.len() == MAX_JOBS {
-            return Err(invalid!("a trace has at most {MAX_JOBS} jobs: split it"));
-        }
         job.request = match self.requests.get(&request) {
             Some(shared) => shared.clone(),
             None => {
@@ -186,7 +283,23 @@ impl Builder {
         if job.id.is_empty() {
             job.id = (self.trace.jobs.len() + 1).to_string().as_str().into();
         }
+        // Local times run backwards when the clocks change.
+        if job.started.is_some_and(|started| started < job.submit) {
+            job.started = Some(job.submit);
+            count(
+                &mut self.trace.assumed,
+                "no recorded wait, since it started before it was submitted",
+            );
+        }
+        assumed.into_iter().for_each(|what| count(&mut self.trace.assumed, what));
         self.trace.jobs.push(job);
         Ok(())
+    }
+}
+
+fn count(counts: &mut BTreeMap<String, u64>, key: &str) {
+    match counts.get_mut(key) {
+        Some(count) => *count += 1,
+        None => drop(counts.insert(key.into(), 1)),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::rows::{Layout, Row};
-use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
-use crate::model::{Invalid, Label, Request, invalid, parse_device, parse_gpu_request};
+use super::{Defaults, Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use crate::model::{Invalid, Label, Request, invalid, parse_device, parse_gpu_request, quoted};
 
 pub(super) const FORMAT: Format = Format { name: "native CSV", recognise, parse };
 
@@ -30,6 +30,9 @@ const COLUMNS: &[&str] = &[
     "mix_gpus",
     "eligible",
     "slowdown",
+    "min_cores",
+    "start",
+    "defaults",
 ];
 
 fn recognise(cells: &[String], _first: bool) -> Recognised {
@@ -52,6 +55,7 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
     let request = Request {
         nodes: row.number("nodes", cell::count)?.unwrap_or(blank.nodes),
         cores: row.number("cores", str::parse)?.or(blank.cores),
+        min_cores: row.number("min_cores", str::parse)?,
         memory: row.number("memory", str::parse)?.or(blank.memory),
         gpus,
         gpu_type,
@@ -74,9 +78,20 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
         qos: row.text("qos", str::parse)?,
         movable: row.text("movable", cell::flag)?.unwrap_or(false),
         slowdown: row.number("slowdown", str::parse)?.map(Arc::new),
+        started: row.number("start", cell::time)?,
+        defaults: row.text("defaults", defaults)?.unwrap_or_default(),
         ..TraceJob::default()
     };
-    Ok(Parsed::Job(job, request))
+    Ok(Parsed::Job(job, request, Vec::new()))
+}
+
+/// `cores+memory`.
+fn defaults(text: &str) -> Result<Defaults, Invalid> {
+    text.split('+').try_fold(Defaults::default(), |left, word| match &*word.trim().to_lowercase() {
+        "cores" => Ok(Defaults { cores: true, ..left }),
+        "memory" => Ok(Defaults { memory: true, ..left }),
+        _ => Err(invalid!("{} has no default: use cores, memory or cores+memory", quoted(word))),
+    })
 }
 
 /// `sdr:1+fpga:2`.

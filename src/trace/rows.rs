@@ -2,8 +2,8 @@
 
 use csv::{ByteRecord, ReaderBuilder};
 
-use super::input::{Input, lines, read_error};
-use super::{Format, MAX_TITLE_LINES};
+use super::MAX_TITLE_LINES;
+use super::input::{Input, read_error};
 use crate::config::decode;
 use crate::model::{Invalid, invalid, printable, quoted};
 
@@ -15,9 +15,13 @@ pub struct Layout {
     /// By the column's place in `names`.
     cells: Vec<Option<usize>>,
     width: usize,
+    /// The same, with any empty cell that a trailing delimiter makes.
+    written: usize,
     /// The header's cells, if there is one.
     header: Option<Vec<String>>,
     pub ignored: Vec<String>,
+    /// A cell that is written with no quotes, so that it may hold bars where bars delimit.
+    pub unescaped: Option<usize>,
 }
 
 /// How the rows are written, and how many records come before the first.
@@ -60,14 +64,22 @@ impl Layout {
     /// For a file with no header.
     pub fn positional(names: &'static [&'static str]) -> Self {
         let cells = (0..names.len()).map(Some).collect();
-        Self { names, cells, width: names.len(), header: None, ignored: Vec::new() }
+        Self {
+            names,
+            cells,
+            width: names.len(),
+            written: names.len(),
+            header: None,
+            ignored: Vec::new(),
+            unescaped: None,
+        }
     }
 
     pub fn has(&self, name: &str) -> bool {
         self.cell_of(name).is_some()
     }
 
-    fn cell_of(&self, name: &str) -> Option<usize> {
+    pub fn cell_of(&self, name: &str) -> Option<usize> {
         self.cells[self.names.iter().position(|known| *known == name)?]
     }
 
@@ -80,17 +92,24 @@ impl Layout {
     }
 }
 
-fn reader<R: std::io::Read>(delimiter: u8, bytes: R) -> csv::Reader<R> {
-    ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(bytes)
+fn reader<R: std::io::Read>(delimiter: u8, quoting: bool, bytes: R) -> csv::Reader<R> {
+    let mut builder = ReaderBuilder::new();
+    builder
+        .delimiter(delimiter)
+        .quoting(quoting)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(bytes)
 }
 
-/// Finds the first line that some format knows, as a header or as a row.
-pub fn recognise<'f>(
+/// Finds the first line that is `known`, as a header or as a row. That is given a line's cells, and
+/// whether it is the file's first.
+pub fn recognise<T>(
     input: &Input,
-    formats: &'f [Format],
-) -> Result<(&'f Format, Start, Layout), Invalid> {
+    known: impl Fn(&[String], bool) -> Option<Result<(T, Layout), Invalid>>,
+) -> Result<Option<(T, Start, Layout)>, Invalid> {
     let mut readers =
-        DELIMITERS.map(|delimiter| (delimiter, reader(delimiter, input.preview.as_bytes())));
+        DELIMITERS.map(|delimiter| (delimiter, reader(delimiter, true, input.preview.as_bytes())));
     let mut record = ByteRecord::new();
     for skip in 0..MAX_TITLE_LINES {
         for (delimiter, reader) in &mut readers {
@@ -100,23 +119,18 @@ pub fn recognise<'f>(
             let mut cells: Vec<_> =
                 record.iter().map(|cell| normalise(unquote(&decode(cell)))).collect();
             cells.pop_if(|last| last.is_empty());
-            for format in formats {
-                let Some(layout) = (format.recognise)(&cells, skip == 0) else { continue };
-                let layout =
-                    layout.map_err(|why| invalid!("{}:{}: {why}", input.name, line_of(&record)))?;
-                let skip = skip + usize::from(layout.header.is_some());
-                return Ok((format, Start { delimiter: *delimiter, skip }, layout));
-            }
+            let Some(found) = known(&cells, skip == 0) else { continue };
+            let (format, layout) =
+                found.map_err(|why| invalid!("{}:{}: {why}", input.name, line_of(&record)))?;
+            let skip = skip + usize::from(layout.header.is_some());
+            return Ok(Some((
+                format,
+                Start { delimiter: *delimiter, skip },
+                Layout { written: record.len(), ..layout },
+            )));
         }
     }
-    let first = lines(&input.preview).find(|line| !line.trim().is_empty());
-    let found =
-        first.map_or("it is empty".into(), |line| format!("it starts with {}", quoted(line)));
-    Err(invalid!(
-        "{} is not a trace that ttccd knows: {found}. Use CSV with the columns submit and runtime, \
-         Bede's five columns, Azure's vmtable.csv, Alibaba's pod list, or SWF",
-        input.name
-    ))
+    Ok(None)
 }
 
 /// Trims a cell, and drops quotes that padding hid from the CSV reader.
@@ -158,7 +172,8 @@ pub fn read(
 ) -> Result<(), Invalid> {
     let crlf = input.preview.contains("\r\n");
     let doubtful = doubtful_marks(start.delimiter, &input.preview);
-    let mut reader = reader(start.delimiter, input.bytes);
+    let unescaped = layout.unescaped.filter(|_| start.delimiter == b'|');
+    let mut reader = reader(start.delimiter, unescaped.is_none(), input.bytes);
     let (mut record, mut skip) = (ByteRecord::new(), start.skip);
     loop {
         reader.get_mut().next_row();
@@ -183,22 +198,23 @@ pub fn read(
             skip = skip.saturating_sub(1);
             continue;
         }
-        let row = Row {
+        let extra = record.len().saturating_sub(layout.written);
+        let joined = unescaped.filter(|_| extra > 0).map(|at| rejoin(&record, at, extra));
+        visit(&Row {
             file: &input.name,
             line,
-            record: &record,
+            record: joined.as_ref().unwrap_or(&record),
             layout,
             decimal_comma: start.delimiter != b',',
             doubtful: &doubtful,
-        };
-        if used > layout.width {
-            let width = layout.width;
-            return Err(row.error(format!(
-                "it has {used} cells, not {width}: quote any cell that holds the delimiter"
-            )));
-        }
-        visit(&row)?;
+        })?;
     }
+}
+
+/// Puts back together the cell `at`, which `extra` bars have split.
+fn rejoin(record: &ByteRecord, at: usize, extra: usize) -> ByteRecord {
+    let whole = record.iter().skip(at).take(extra + 1).collect::<Vec<_>>().join(&b'|');
+    record.iter().take(at).chain([&whole[..]]).chain(record.iter().skip(at + extra + 1)).collect()
 }
 
 pub struct Row<'a> {
@@ -213,6 +229,32 @@ pub struct Row<'a> {
 impl Row<'_> {
     pub fn error(&self, why: impl std::fmt::Display) -> Invalid {
         invalid!("{}:{}: {why}", self.file, self.line)
+    }
+
+    pub fn has(&self, column: &str) -> bool {
+        self.layout.has(column)
+    }
+
+    /// A row may leave empty cells off its end, and may not have more than its header.
+    pub fn check_width(&self) -> Result<(), Invalid> {
+        let (cells, width) = (self.record.len(), self.layout.width);
+        match self.record.iter().skip(width).all(|cell| cell.trim_ascii().is_empty()) {
+            true => Ok(()),
+            false => Err(self.error(format!(
+                "it has {cells} cells, not {width}: quote any cell that holds the delimiter"
+            ))),
+        }
+    }
+
+    /// For a format that writes every cell of every row.
+    pub fn check_whole(&self) -> Result<(), Invalid> {
+        let (cells, width) = (self.record.len(), self.layout.width);
+        match cells >= width {
+            true => Ok(()),
+            false => Err(self.error(format!(
+                "it has {cells} cells, not {width}: look for a line that is cut short"
+            ))),
+        }
     }
 
     /// Reads a cell. An empty or missing one is absent.

@@ -36,9 +36,10 @@ pub(super) fn read(input: Input, builder: &mut Builder) -> Result<(), Invalid> {
                 nodes = nodes.or(header_count(comment, "MaxNodes"));
             }
             None if line.trim().is_empty() => {}
-            None => parse(&line)
-                .and_then(|parsed| builder.add(parsed))
-                .map_err(|why| invalid!("{}: {why}", place()))?,
+            None => {
+                let placed = |why| invalid!("{}: {why}", place());
+                builder.add(parse(&line).map_err(placed), placed)?;
+            }
         }
     }
     builder.trace.processors = processors.or(nodes);
@@ -85,8 +86,9 @@ fn parse(line: &str) -> Result<Parsed, Invalid> {
         submit,
         runtime,
         limit: field(&fields, 9, cell::limit)?.flatten(),
+        started: field(&fields, 3, cell::duration)?.map(|wait| submit + wait),
         user: field(&fields, 12, str::parse)?,
         ..TraceJob::default()
     };
-    Ok(Parsed::Job(job, Request { cores: Some(cores), ..blank_request() }))
+    Ok(Parsed::Job(job, Request { cores: Some(cores), ..blank_request() }, Vec::new()))
 }

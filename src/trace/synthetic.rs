@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Random, Trace, TraceJob, blank_request};
-use crate::model::{Cores, Memory, Request, Span, Time};
+use crate::model::{Cores, Gpus, Label, Memory, Request, Span, Time};
 
 const DAY: f64 = 86_400.0;
 
@@ -37,7 +37,64 @@ const LONG_LIFE_DAYS: f64 = 60.0;
 /// VMs come in deployments of one size, of this many on average.
 const DEPLOYMENT: f64 = 3.0;
 
+/// Cores, GiB, GPUs and share of the bursty workload's jobs.
+const POD_SIZES: [(u64, u64, f64, f64); 6] = [
+    (2, 8, 0.0, 0.15),
+    (16, 32, 0.0, 0.1),
+    (4, 16, 0.5, 0.3),
+    (12, 48, 1.0, 0.33),
+    (24, 96, 2.0, 0.08),
+    (48, 192, 4.0, 0.04),
+];
+const POD_CLASSES: [(&str, f64); 3] = [("gold", 0.3), ("silver", 0.3), ("bronze", 0.4)];
+const POD_SECONDS: f64 = 600.0;
+/// The mean seconds between arrivals, and the mean number of them, in a calm spell and in a burst.
+const SPELLS: [(f64, f64); 2] = [(36.0, 100.0), (6.0, 60.0)];
+/// The mean number of jobs between the bursts that [`Trace::bunched`] makes.
+const BUNCH: f64 = 50.0;
+
 impl Trace {
+    /// Pods of mixed sizes that come in calm spells and bursts. They keep 32 GPUs about 60% busy.
+    pub fn bursty(count: usize, seed: u64) -> Self {
+        let requests = POD_SIZES.map(|(cores, gib, gpus, _)| {
+            Arc::new(Request {
+                cores: Some(Cores::whole(cores)),
+                memory: Some(Memory(gib * Memory::GIB.0)),
+                gpus: Gpus((gpus * Gpus::ONE.0 as f64) as u64),
+                ..blank_request()
+            })
+        });
+        let (mut random, mut submit, mut spell) = (Random::new(seed, 1), Time::default(), 0);
+        let job = |_| {
+            submit = submit + Span::secs(1).scaled(random.exponential(SPELLS[spell].0));
+            spell ^= usize::from(random.chance(1.0 / SPELLS[spell].1));
+            let class = POD_CLASSES[random.pick(POD_CLASSES.iter().map(|class| class.1))].0;
+            TraceJob {
+                submit,
+                runtime: Span::secs(1).scaled(random.exponential(POD_SECONDS)),
+                request: requests[random.pick(POD_SIZES.iter().map(|size| size.3))].clone(),
+                qos: Some(Label::literal(class)),
+                ..TraceJob::default()
+            }
+        };
+        Self::synthetic((0..count).map(job).collect())
+    }
+
+    /// The same jobs, half of which come early, in the last burst before their time.
+    pub fn bunched(&self, seed: u64) -> Self {
+        let (mut random, mut jobs, mut burst) = (Random::new(seed, 2), self.jobs.clone(), None);
+        jobs.sort_by_key(|job| job.submit);
+        for job in &mut jobs {
+            burst.take_if(|_| random.chance(1.0 / BUNCH));
+            let burst = *burst.get_or_insert(job.submit);
+            job.started = None;
+            if random.chance(0.5) {
+                job.submit = burst;
+            }
+        }
+        Self::synthetic(jobs)
+    }
+
     /// Numbers and labels the jobs, in order of submission.
     pub fn synthetic(mut jobs: Vec<TraceJob>) -> Self {
         jobs.sort_by_key(|job| job.submit);

@@ -220,11 +220,15 @@ fn a_state_directory_of_format_1_opens_whole() {
     let found = lab.ctl(&["queue", "--all", "--json"]).json();
     assert_eq!(found.as_array().unwrap().len(), expected.as_array().unwrap().len());
     for (found, expected) in found.as_array().unwrap().iter().zip(expected.as_array().unwrap()) {
-        expected
-            .as_object()
-            .unwrap()
-            .iter()
-            .for_each(|(key, value)| assert_eq!(&found[key], value, "{key}"));
+        assert_has(found, expected);
     }
     assert!(lab.nodes()[0]["reason"].as_str().unwrap().contains("new disk"));
+}
+
+/// A later release may add keys.
+fn assert_has(found: &serde_json::Value, expected: &serde_json::Value) {
+    match expected.as_object().filter(|keys| !keys.is_empty()) {
+        Some(keys) => keys.iter().for_each(|(key, value)| assert_has(&found[key], value)),
+        None => assert_eq!(found, expected),
+    }
 }

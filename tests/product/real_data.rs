@@ -117,6 +117,64 @@ fn alibaba_replays_the_pods_that_ran_and_ttcc_keeps_up_with_easy() {
 
 #[test]
 #[ignore = "needs TTCC_DATA"]
+fn every_row_of_a_real_sacct_dump_and_of_the_nasa_log_is_accounted_for() {
+    let dump = std::fs::read_to_string(data("sacct/slurm-22.05.psv")).unwrap();
+    let steps = dump.lines().filter(|line| line.split('|').next().unwrap().contains('.')).count();
+    let sacct = Lab::empty().replay(&["--trace", &data("sacct/slurm-22.05.psv"), "--json"]).json();
+    assert_eq!(
+        (&sacct["skipped_by_reason"]["a step of a job"], &sacct["rejected"]),
+        (&steps.into(), &0.into())
+    );
+    assert_eq!(metric(&sacct, "jobs") + metric(&sacct, "skipped"), 173.0);
+    assert_eq!(sacct["recorded"]["jobs"], sacct["jobs"]);
+
+    let nasa = Lab::empty()
+        .replay(&["--trace", &data("swf/NASA-iPSC-1993-3.1-cln.swf.gz"), "--json"])
+        .json();
+    assert_eq!(
+        (&nasa["jobs"], &nasa["skipped"], &nasa["rejected"]),
+        (&18_239.into(), &0.into(), &0.into())
+    );
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn alibabas_own_nodes_never_queue_and_a_list_without_times_is_told_so() {
+    let (lab, pods) = (Lab::empty(), data("alibaba/openb_pod_list_default.csv"));
+    let ran = lab.replay(&[
+        "--trace",
+        &pods,
+        "--config",
+        &data("alibaba/openb_node_list_all_node.csv"),
+        "--json",
+    ]);
+    assert!(ran.err.contains("1523 nodes"), "{}", ran.err);
+    assert_eq!(ran.json()["max_wait"], 0.0);
+    lab.replay(&["--trace", &data("alibaba/openb_pod_list_multigpu50.csv")])
+        .fails(1, &["has no times"]);
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn the_lyapunov_experiment_runs_on_alibabas_pods() {
+    let (trace, config) =
+        (data("alibaba/openb_pod_list_default.csv"), data("alibaba/contended.toml"));
+    let results = Lab::empty()
+        .replay(&["--experiment", "lyapunov", "--trace", &trace, "--config", &config, "--json"])
+        .json();
+    let rows = results["summary"].as_array().unwrap();
+    assert!(
+        rows.len() == 6
+            && rows.iter().all(|row| row["jobs"] == 7255 && metric(row, "mean_wait") > 0.0)
+    );
+    assert!(
+        results["claims"].as_array().unwrap().iter().all(|claim| claim["verdict"] != "untested")
+    );
+    assert_eq!((&results["synthetic"], &results["seeds"]), (&false.into(), &10.into()));
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
 fn azures_raw_table_is_read() {
     let summary =
         Lab::empty().replay(&["--trace", &data("azure/vmtable-10-rows.csv.gz"), "--json"]);

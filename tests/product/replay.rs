@@ -4,8 +4,7 @@ use serde_json::json;
 
 use crate::harness::{Lab, repo, until};
 
-const POLICIES: &str =
-    "ttcc,fcfs,sjf,easy,conservative,qos-preempt,qos-share,ttcc-paper,epvm,tetris-far";
+const POLICIES: &str = "ttcc,fcfs,sjf,easy,conservative,qos-preempt,qos-share,ttcc-paper,epvm,tetris-far,lyapunov,drf,filter-score";
 
 fn lab_day() -> [String; 4] {
     let (trace, config) = (repo("examples/traces/lab-day.csv"), repo("examples/lab.toml"));

@@ -19,7 +19,8 @@ const EIGHT_GPUS: &str = "[[node]]\nname = 'n'\ngpus = { t4 = 8 }\n";
 fn replay(config: &str, rows: impl Iterator<Item = String>) -> Vec<f64> {
     let text =
         format!("submit,runtime,time_limit,gpus,qos,user,account\n{}", rows.collect::<String>());
-    let trace = Trace::read("trace", std::io::Cursor::new(text)).unwrap();
+    let trace =
+        Trace::read("trace", std::io::Cursor::new(text), crate::trace::BadRows::Refuse).unwrap();
     let file = ClusterFile::parse("cluster", config).unwrap();
     let (scenario, _) = Scenario::new(trace, file, 85.0, Estimates::Limit).unwrap();
     // Without limits, a replay would otherwise tell the scheduler the runtimes.

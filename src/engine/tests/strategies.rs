@@ -63,6 +63,7 @@ fn request() -> impl Strategy<Value = Request> {
         Request {
             nodes,
             cores: cores.map(Cores::whole),
+            min_cores: cores.filter(|_| mix_gpus).map(|_| Cores(500)),
             memory: memory.map(Memory),
             gpus: Gpus(gpus),
             gpu_type: gpu_type.filter(|_| gpus > 0),

@@ -1,8 +1,9 @@
 //! A figure for each study.
 
 use super::results::{Results, Row};
+use crate::experiment::draw_all;
 use crate::model::Invalid;
-use crate::report::{Chart, Marks, svg};
+use crate::report::{Chart, Marks};
 
 type Part = (&'static str, fn(&Row) -> f64);
 
@@ -90,9 +91,5 @@ pub fn draw(results: &Results) -> Result<Vec<(&'static str, String)>, Invalid> {
         ("5-schedulers.svg", "Delay by scheduler and cause", &schedulers),
         ("6-payoff.svg", "Where pools pay (below 1)", &[payoff]),
     ];
-    let label = if results.synthetic { " (synthetic trace)" } else { "" };
-    figures
-        .into_iter()
-        .map(|(file, title, charts)| Ok((file, svg(&format!("{title}{label}"), charts)?)))
-        .collect()
+    draw_all(&figures, results.synthetic)
 }

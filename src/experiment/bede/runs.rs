@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::causes::{Causes, Waits};
 use super::usage::{Usage, placement};
-use crate::model::{Curve, Invalid, Request, Settings, Slowdown};
+use crate::model::{Curve, Invalid, Settings, Slowdown};
 use crate::replay::{Pods, Probe, Scenario};
 use crate::sched::PolicyKind;
 use crate::stats::{Outcome, Summary};
@@ -152,19 +152,14 @@ impl<'a> Runs<'a> {
 
 /// About the same work in fewer and larger jobs, none larger than a machine.
 fn coarser(scenario: &Scenario, times: u32) -> Trace {
-    let (machine, mut larger) = (&scenario.nodes[0], BTreeMap::new());
-    let grow = |job: &TraceJob| {
-        let request = larger.entry(Arc::as_ptr(&job.request)).or_insert_with(|| {
-            Arc::new(Request {
-                cores: job.request.cores.map(|cores| machine.cores.min(cores * times)),
-                memory: job.request.memory.map(|memory| machine.memory.min(memory * times)),
-                ..Request::clone(&job.request)
-            })
-        });
-        TraceJob { request: request.clone(), ..job.clone() }
-    };
-    Trace {
-        jobs: scenario.trace.jobs.iter().step_by(times as usize).map(grow).collect(),
-        ..Trace::default()
-    }
+    let jobs = scenario.trace.jobs.iter().step_by(times as usize).cloned().collect();
+    let (machine, mut trace) = (&scenario.nodes[0], Trace { jobs, ..Trace::default() });
+    trace.rewrite(
+        |_| Some(()),
+        |request, ()| {
+            request.cores = request.cores.map(|cores| machine.cores.min(cores * times));
+            request.memory = request.memory.map(|memory| machine.memory.min(memory * times));
+        },
+    );
+    trace
 }

@@ -21,8 +21,7 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(trace: &Trace) -> Self {
-        let first = trace.jobs.iter().map(|job| job.submit).min().unwrap_or_default();
-        let last = trace.jobs.iter().map(|job| job.submit + job.runtime).max().unwrap_or_default();
+        let (first, last) = trace.span();
         let resources = ["cpu", "memory", "pool"].into_iter();
         let columns =
             resources.flat_map(|what| ["max", "median", "mean"].map(|of| format!(",{of}_{what}")));

@@ -1,7 +1,11 @@
 //! The policies. A new one is a file here and a line in [`POLICIES`].
 
 mod conservative;
+mod drf;
 mod easy;
+mod filter_score;
+mod lanes;
+mod lyapunov;
 mod paper;
 mod qos;
 mod strict;
@@ -16,7 +20,7 @@ use super::entry::Entry;
 use super::place::Packing;
 use super::spill::Spill;
 use crate::model::{Invalid, Lease, Placement, Span, invalid, quoted, suggestion};
-use Placing::{Fixed, Open, Own};
+use Placing::{Fixed, Open, Own, Spread};
 use strict::Strict;
 
 /// An order of jobs and a way of placing them. It keeps its own index of the queue. After a
@@ -32,6 +36,11 @@ pub trait Policy: Send {
 
     /// An attempt has ended after holding `leases` for `ran`.
     fn released(&mut self, _entry: &Entry, _leases: &[Lease], _ran: Span) {}
+
+    /// What it tunes by feedback, if anything.
+    fn weight(&self) -> Option<f64> {
+        None
+    }
 
     /// Whether it wants a pass after every single release, as well as after each batch of events.
     fn plans_on_each_release(&self) -> bool {
@@ -55,6 +64,8 @@ enum Placing {
     Fixed(Placement),
     /// The policy, on these terms.
     Own(Spill),
+    /// The emptiest and most even node.
+    Spread,
 }
 
 const fn kind(name: &'static str, placing: Placing, build: fn() -> Box<dyn Policy>) -> PolicyKind {
@@ -75,6 +86,9 @@ const POLICIES: &[PolicyKind] = &[
     kind("epvm-far", Fixed(Placement::EpvmFar), || Box::new(Strict::by_arrival())),
     kind("tetris", Own(Spill::NEVER), || Box::<tetris::Tetris>::default()),
     kind("tetris-far", Own(Spill::AS_NEEDED), || Box::<tetris::Tetris>::default()),
+    kind("lyapunov", Open, || Box::<lyapunov::Lyapunov>::default()),
+    kind("drf", Open, || Box::<drf::Drf>::default()),
+    kind("filter-score", Spread, || Box::<filter_score::FilterScore>::default()),
 ];
 
 impl PolicyKind {
@@ -105,6 +119,7 @@ impl PolicyKind {
             Open => chosen,
             Fixed(placement) => placement,
             Own(spill) => return (Packing::FirstFit, spill),
+            Spread => return (Packing::Spread, Spill::AS_NEEDED),
         };
         (
             placement.into(),

@@ -7,23 +7,20 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::Policy;
-use crate::model::{Allocation, Curve, JobId, Lease, NodeId, Rank, Span, Time};
+use super::lanes::{Alike, alike};
+use crate::model::{Allocation, Curve, JobId, Lease, NodeId, Rank, Span, Time, pooled_share};
 use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::place::Packing;
-use crate::sched::shape::ShapeId;
-use crate::sched::tenants::TenantId;
 
 /// Of jobs that differ only in length and slowdown, this many of the shortest are compared.
 const SHORTEST: usize = 32;
 
-type Key = (ShapeId, TenantId, Option<TenantId>);
-
 #[derive(Default)]
 pub struct Tetris {
-    buckets: BTreeMap<Key, Bucket>,
+    buckets: BTreeMap<Alike, Bucket>,
 }
 
 #[derive(Default)]
@@ -31,10 +28,6 @@ struct Bucket {
     by_length: BTreeMap<(Span, (Time, JobId)), Entry>,
     /// The sum of the jobs' slowed lengths in seconds, as a cubic in the pooled share.
     work: [f64; 4],
-}
-
-fn key(entry: &Entry) -> Key {
-    (entry.shape, entry.user, entry.account)
 }
 
 impl Bucket {
@@ -69,18 +62,18 @@ struct Offer {
 
 impl Policy for Tetris {
     fn enqueue(&mut self, entry: &Entry) {
-        let bucket = self.buckets.entry(key(entry)).or_default();
+        let bucket = self.buckets.entry(alike(entry)).or_default();
         bucket.by_length.insert((entry.length, entry.arrival()), *entry);
         bucket.count(entry, 1.0);
     }
 
     fn dequeue(&mut self, entry: &Entry) {
-        let Some(bucket) = self.buckets.get_mut(&key(entry)) else { return };
+        let Some(bucket) = self.buckets.get_mut(&alike(entry)) else { return };
         if bucket.by_length.remove(&(entry.length, entry.arrival())).is_some() {
             bucket.count(entry, -1.0);
         }
         if bucket.by_length.is_empty() {
-            self.buckets.remove(&key(entry));
+            self.buckets.remove(&alike(entry));
         }
     }
 
@@ -126,7 +119,7 @@ impl Tetris {
             };
             let Some((length, &entry)) = bucket.quickest(&leases) else { continue };
             let (size, alignment) = size_and_alignment(draft.board(), &leases[0]);
-            let pooled = crate::model::pooled_share(&leases);
+            let pooled = pooled_share(&leases);
             all_alignment += alignment * bucket.by_length.len() as f64;
             all_work += size * bucket.work.iter().rfold(0.0, |sum, term| sum * pooled + term);
             offers.push(Offer { entry, leases, alignment, work: size * length });

@@ -51,7 +51,7 @@ fn victims(draft: &mut Draft, head: &Entry) -> Vec<JobId> {
         .filter(|holder| weight(&holder.entry) < weight(head))
         .map(|holder| {
             let size = Amounts::of(&holder.allocation);
-            freeable = freeable.zip(size, u64::saturating_add);
+            freeable = freeable + size;
             (
                 weight(&holder.entry).to_bits(),
                 size.gpus,

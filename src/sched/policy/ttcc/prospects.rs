@@ -103,7 +103,7 @@ pub fn could_clear_a_node(
         let (node, mut pool) = (leases[0].node, board.pool_free_on(leases[0].node));
         let mut room = Amounts::free_on(board.books().node(node));
         for &lease in leases {
-            room = room.zip(Amounts::of(std::slice::from_ref(lease)), u64::saturating_add);
+            room = room + Amounts::of(std::slice::from_ref(lease));
             pool += lease.pool_memory;
         }
         room.covers(shape.least(shape.most_pooled(entry.spill).min(pool)))

@@ -1,0 +1,90 @@
+//! `ttctl history`: the cluster's past, as a trace.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Failure;
+use super::jobs::list;
+use crate::config::shown;
+use crate::model::{Cores, Invalid, Memory, Request, Span, Time};
+use crate::report::{counted, print_json, remark, save, write_trace};
+use crate::rpc::Client;
+use crate::rpc::proto::Job;
+use crate::trace::{Defaults, TraceJob};
+
+pub(super) async fn run(
+    mut client: Client,
+    export: Option<&Path>,
+    json: bool,
+) -> Result<(), Failure> {
+    let mut page = client.jobs(true).await?;
+    let Some(path) = export else {
+        // An array's record is listed for its tasks that were dropped, and not for those that wait.
+        page.jobs.iter_mut().flat_map(|job| &mut job.array).for_each(|array| array.pending.clear());
+        page.jobs.retain(|job| job.has_ended() || job.array.is_some());
+        return Ok(list(page, true, json)?);
+    };
+    let (arrays, jobs): (Vec<_>, Vec<_>) = page.jobs.iter().partition(|job| job.array.is_some());
+    let throttled =
+        arrays.iter().filter(|job| job.array.iter().any(|array| array.throttle.is_some()));
+    let throttled: BTreeSet<_> = throttled.map(|job| job.id.as_str()).collect();
+    let rows = jobs.iter().filter_map(|job| {
+        let in_turn = job.id.split_once('_').is_some_and(|(array, _)| throttled.contains(array));
+        row(job, in_turn).transpose()
+    });
+    let mut rows = rows.collect::<Result<Vec<_>, _>>()?;
+    rows.sort_by_key(|row| row.submit);
+    save(path, |out| Ok(write_trace(&rows, out)?))?;
+
+    let tasks =
+        arrays.iter().flat_map(|job| &job.array).flat_map(|array| [&array.pending, &array.dropped]);
+    let left_out = (jobs.len() - rows.len()) as u64
+        + tasks.map(|set| super::text::task_count(set)).sum::<u64>();
+    let running = jobs.iter().filter(|job| !job.has_ended() && job.worked_ms.is_some()).count();
+    if json && path != Path::new("-") {
+        return Ok(print_json(
+            &serde_json::json!({ "jobs": rows.len(), "running": running, "left_out": left_out }),
+        )?);
+    }
+    remark(format_args!(
+        "wrote {} to {}, of which {running} still running end now; left out {left_out} that have not run",
+        counted(rows.len() as u64, "job"),
+        shown(path)
+    ));
+    Ok(())
+}
+
+/// Absent for a job that has not run. One that started `in_turn` had to wait for its array.
+fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
+    let (Some(start), Some(worked), Some(lease)) =
+        (job.first_started_ms, job.worked_ms, job.leases.first())
+    else {
+        return Ok(None);
+    };
+    let mut request = Request::try_from(job.resources.clone().unwrap_or_default())?;
+    // A trace has no tasks, so the cores that follow from several are given as a number.
+    let cores = request.cores.is_none() && request.tasks_per_node == 1;
+    let defaults = Defaults { cores, memory: request.memory.is_none() };
+    request.cores.get_or_insert(Cores(lease.millicores));
+    request.memory.get_or_insert(Memory(lease.local_memory_mib + lease.pool_memory_mib));
+    let eligible = if in_turn { Some(start) } else { job.eligible_ms };
+    Ok(Some(TraceJob {
+        id: job.id.parse()?,
+        submit: Time(job.submitted_ms),
+        runtime: Span(worked),
+        limit: job.time_limit_ms.map(Span),
+        eligible: eligible
+            .filter(|&time| time > job.submitted_ms)
+            .map(|time| Time(time.min(start))),
+        deadline: job.deadline_ms.map(Time),
+        request: Arc::new(request),
+        user: Some(job.user.parse()?),
+        account: job.account.as_deref().map(str::parse).transpose()?,
+        qos: Some(job.qos.parse()?),
+        movable: job.movable,
+        slowdown: job.slowdown.as_deref().map(str::parse).transpose()?.map(Arc::new),
+        started: Some(Time(start)),
+        defaults,
+    }))
+}

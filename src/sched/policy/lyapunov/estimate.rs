@@ -1,0 +1,87 @@
+//! The paper's estimate of when a job will start, and the cores that follow from it.
+
+use crate::model::{Cores, NodeId, Span, Time};
+use crate::sched::board::Board;
+use crate::sched::capacity::Amounts;
+use crate::sched::entry::Entry;
+use crate::sched::site::{Filter, Site};
+
+/// The iteration ends once the grant, in cores, changes by no more than this.
+const CONVERGED: f64 = 0.01;
+/// The mean time that running jobs have left is taken from at most this many.
+const SAMPLE: usize = 256;
+
+/// `1 / λ`: the mean time that a running job has left.
+pub fn mean_time_left(board: &Board, now: Time) -> Span {
+    let ends = board.holders.ends().step_by(board.holders.len().div_ceil(SAMPLE).max(1));
+    let left = ends.map(|end| match end.latest() {
+        Time::MAX => board.settings.assumed_time,
+        end => (end - now).max(Span::ZERO),
+    });
+    let (sum, count) = left.fold((Span::ZERO, 0), |(sum, count), left| (sum + left, count + 1));
+    Span(sum.0 / count.max(1))
+}
+
+/// `(1 / λ) ln(C / (C - R))`, where `R / C` is the part of its need that is free.
+fn wait(mean_left: Span, covered: f64) -> Span {
+    if covered < 1.0 { mean_left.scaled(-libm::log(1.0 - covered)) } else { Span::ZERO }
+}
+
+/// The open nodes on which the job could ever run.
+fn hosts<'a>(entry: &'a Entry, board: &'a Board) -> impl Iterator<Item = (NodeId, Site<'a>)> {
+    let shape = board.shape(entry);
+    let filter = Filter { cores: Some(Cores::ZERO), ..Filter::any(shape.most_pooled(entry.spill)) };
+    let site = move |node| {
+        Some((node, Site::new(&board.cluster, shape, node, board.books().node(node), filter)?))
+    };
+    board.capacity.nodes_with(&board.cluster, Amounts::default()).filter_map(site)
+}
+
+/// The job's expected wait, by its scarcest resource on the node that comes nearest to holding it.
+pub fn expected_wait(entry: &Entry, board: &Board, mean_left: Span) -> Span {
+    let part = |free: u64, wanted: u64| if wanted > 0 { free as f64 / wanted as f64 } else { 1.0 };
+    let covered = hosts(entry, board).map(|(_, Site { fit, free, .. })| {
+        let gpus = part(free.gpus.0, board.request(entry).gpus.0);
+        gpus.min(part(free.cores.0, fit.cores.0)).min(part(free.memory.0, fit.memory.0))
+    });
+    wait(mean_left, covered.fold(0.0, f64::max))
+}
+
+/// The cores to start a shrinkable job on now, if the joint iteration comes down to what is free.
+pub fn grant(entry: &Entry, board: &Board, mean_left: Span) -> Option<Cores> {
+    let request = board.request(entry);
+    let (least, asked) = (request.min_cores?, request.cores?);
+    let roomy = hosts(entry, board)
+        .filter(|(node, site)| site.has_room() && site.spill() <= board.pool_free_on(*node));
+    let mut free: Vec<_> = roomy.map(|(_, site)| site.free.cores).collect();
+    free.sort_unstable();
+    let free = *free.iter().nth_back(request.nodes as usize - 1).filter(|&&free| free >= least)?;
+    // A share of a core is granted only to a job that says it can use one.
+    let whole = Cores::whole(free.0 / Cores::ONE.0);
+    let free = asked.min(if least.0 % Cores::ONE.0 == 0 { whole } else { free });
+    let settled = iterate(asked.as_f64(), least.as_f64(), free.as_f64(), entry.length, mean_left);
+    (settled <= free.as_f64()).then_some(free)
+}
+
+/// Fixes the grant to find the wait, then the wait to find the grant: the fewest cores on which
+/// starting now ends no later than that wait would.
+fn iterate(asked: f64, least: f64, free: f64, length: Span, mean_left: Span) -> f64 {
+    let (mut grant, length) = (asked, length.max(Span(1)));
+    loop {
+        let time = length + wait(mean_left, free / grant);
+        let next = (asked * length.seconds() / time.seconds()).clamp(least, grant);
+        if std::mem::replace(&mut grant, next) - next <= CONVERGED {
+            return grant;
+        }
+    }
+}
+
+#[test]
+fn the_grant_settles_where_it_and_the_wait_agree() {
+    let settled = |left| iterate(8.0, 1.0, 4.0, Span::secs(100), Span::secs(left));
+    // 8 × 100 / (100 + 10 × ln(7.42 / 3.42)) is 7.42 again.
+    assert!((settled(10) - 7.425).abs() < 0.01, "{}", settled(10));
+    // 8 × 100 / (100 + 100 ln 2) is 4.72, for which the wait is 188 s, and that gives 2.78.
+    assert!((settled(100) - 2.78).abs() < 0.01, "{}", settled(100));
+    assert_eq!(settled(100_000), 1.0);
+}

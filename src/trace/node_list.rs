@@ -1,0 +1,72 @@
+//! Alibaba's list of nodes, as a cluster file.
+
+use std::collections::BTreeSet;
+use std::io::Cursor;
+use std::path::Path;
+
+use super::cell;
+use super::input::Input;
+use super::rows::{self, Layout, Row};
+use crate::config::{ClusterFile, decode, shown};
+use crate::model::{
+    Cores, Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, NodeDecl, invalid, one_host,
+};
+
+const COLUMNS: &[&str] = &["sn", "cpu_milli", "memory_mib", "gpu", "model"];
+
+/// Reads what `--config` names, in either form.
+pub fn load_cluster(path: &Path) -> Result<ClusterFile, Invalid> {
+    read_cluster(&shown(path), ClusterFile::read(path)?)
+}
+
+pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> {
+    let input = Input::open(name, Cursor::new(bytes.clone()))?;
+    let Some(((), start, layout)) = rows::recognise(&input, recognise)? else {
+        return ClusterFile::parse(name, &decode(&bytes));
+    };
+    let (mut nodes, mut seen, mut cards) = (Vec::new(), BTreeSet::new(), 0);
+    rows::read(input, start, &layout, |row| {
+        let node = row.check_width().and_then(|()| parse(row))?;
+        cards += node.gpus.as_ref().map_or(0, Vec::len);
+        if !seen.insert(node.name.clone()) {
+            return Err(row.error(format!("node {} is listed twice: remove one", node.name)));
+        } else if seen.len() > MAX_NODES || cards > MAX_CARDS {
+            return Err(
+                row.error(format!("a cluster has at most {MAX_NODES} nodes and {MAX_CARDS} GPUs"))
+            );
+        }
+        nodes.push(node);
+        Ok(())
+    })?;
+    match nodes.is_empty() {
+        true => Err(invalid!("{name} lists no nodes: add a row for each")),
+        false => Ok(ClusterFile { nodes, ..ClusterFile::default() }),
+    }
+}
+
+fn recognise(cells: &[String], _first: bool) -> Option<Result<((), Layout), Invalid>> {
+    let complete = |layout: Layout| match COLUMNS.iter().find(|name| !layout.has(name)) {
+        Some(name) => Err(invalid!(
+            "this is no list of nodes, for it has no column '{name}': use one with {}",
+            COLUMNS.join(", ")
+        )),
+        None => Ok(((), layout)),
+    };
+    let known = cells.iter().any(|cell| cell == "cpu_milli");
+    known.then(|| Layout::from_header(cells, COLUMNS, &[]).and_then(complete))
+}
+
+fn parse(row: &Row) -> Result<NodeDecl, Invalid> {
+    let cards = |text: &str| match cell::count(text)? {
+        count if Gpus::whole(count.into()) <= Gpus::MAX => Ok(count as usize),
+        count => Err(invalid!("{count} GPUs are too many: a node has at most {}", Gpus::MAX)),
+    };
+    let kind = row.text("model", str::parse)?.unwrap_or(Label::literal("gpu"));
+    Ok(NodeDecl {
+        name: row.required("sn", one_host)?,
+        cores: Some(Cores(row.required("cpu_milli", cell::count)?.into())),
+        memory: Some(row.required("memory_mib", str::parse)?),
+        gpus: Some(vec![kind; row.number("gpu", cards)?.unwrap_or(0)]),
+        ..NodeDecl::default()
+    })
+}

@@ -1,0 +1,217 @@
+//! Slurm's accounting records, as `sacct -P` prints them.
+
+use super::rows::{Layout, Row};
+use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use crate::model::{
+    Cores, Gpus, Invalid, Label, Memory, Request, Span, Time, invalid, quoted, scale_decimal,
+};
+
+pub(super) const FORMAT: Format = Format { name: "sacct", recognise, parse };
+pub(super) const COMMAND: &str = "sacct -a -X -P -S now-30days -o \
+    JobID,User,Account,QOS,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES";
+
+/// The last three say nothing that a replay needs.
+const COLUMNS: &[&str] = &[
+    "jobid",
+    "jobidraw",
+    "user",
+    "account",
+    "qos",
+    "submit",
+    "eligible",
+    "start",
+    "end",
+    "elapsed",
+    "elapsedraw",
+    "timelimit",
+    "timelimitraw",
+    "ncpus",
+    "alloccpus",
+    "reqcpus",
+    "nnodes",
+    "allocnodes",
+    "reqmem",
+    "reqtres",
+    "alloctres",
+    "jobname",
+    "state",
+    "exitcode",
+];
+
+fn recognise(cells: &[String], _first: bool) -> Recognised {
+    let has = |name: &str| cells.iter().any(|cell| cell == name);
+    let ours = ["start", "elapsed", "state", "jobname", "alloctres", "submit"].into_iter().any(has);
+    let complete = |mut layout: Layout| {
+        let needs: [&[&str]; 4] = [
+            &["Submit"],
+            &["Start"],
+            &["Elapsed", "ElapsedRaw", "End"],
+            &["AllocTRES", "ReqTRES", "NCPUS", "AllocCPUS", "ReqCPUS"],
+        ];
+        if let Some(names) =
+            needs.iter().find(|names| !names.iter().any(|name| has(&name.to_lowercase())))
+        {
+            return Err(invalid!(
+                "this sacct output has no column {}: save it again with `{COMMAND}`",
+                names.join(" or ")
+            ));
+        }
+        layout.unescaped = layout.cell_of("jobname");
+        Ok(layout)
+    };
+    let found = (has("jobid") || has("jobidraw")) && ours && !has("runtime") && !has("core");
+    found.then(|| Layout::from_header(cells, COLUMNS, &[]).and_then(complete))
+}
+
+/// A list of trackable resources. Amounts are for the whole job.
+#[derive(Default, Clone)]
+struct Tres {
+    cores: Option<u32>,
+    memory: Option<Memory>,
+    nodes: Option<u32>,
+    gpus: Option<u32>,
+    typed_gpus: Vec<(Label, u32)>,
+    has_others: bool,
+}
+
+fn tres(text: &str) -> Result<Tres, Invalid> {
+    let mut tres = Tres::default();
+    for item in text.split(',').map(str::trim) {
+        let (name, amount) = item
+            .split_once('=')
+            .ok_or_else(|| invalid!("{} is not a resource: use NAME=AMOUNT", quoted(item)))?;
+        match &*name.to_lowercase() {
+            "cpu" => tres.cores = Some(count(amount)?),
+            "mem" => tres.memory = Some(amount.parse()?),
+            "node" => tres.nodes = Some(count(amount)?),
+            "gres/gpu" => tres.gpus = Some(count(amount)?),
+            "billing" | "energy" | "gres/gpumem" | "gres/gpuutil" => {}
+            other => match other.strip_prefix("gres/gpu:") {
+                Some(kind) => tres.typed_gpus.push((kind.parse()?, count(amount)?)),
+                None => tres.has_others = true,
+            },
+        }
+    }
+    Ok(tres)
+}
+
+/// sacct writes 2048 as `2K`.
+fn count(text: &str) -> Result<u32, Invalid> {
+    let scaled =
+        text.strip_suffix('K').and_then(|number| scale_decimal(number, 1024.0, u32::MAX.into()));
+    scaled.map_or_else(|| cell::count(text), |count| Ok(count.round() as u32))
+}
+
+fn is_one_of(words: &[&str], text: &str) -> bool {
+    words.iter().any(|word| text.eq_ignore_ascii_case(word))
+}
+
+fn time(text: &str) -> Result<Option<Time>, Invalid> {
+    (!is_one_of(&["none", "unknown"], text)).then(|| cell::time(text)).transpose()
+}
+
+/// `ReqMem`: for each core with `c`, for each node with `n`, and otherwise for the job.
+fn memory(text: &str, cores: u32, nodes: u32) -> Result<Memory, Invalid> {
+    let (size, times) = match (text.strip_suffix('c'), text.strip_suffix('n')) {
+        (Some(size), _) => (size, cores),
+        (_, Some(size)) => (size, nodes),
+        _ => (text, 1),
+    };
+    Ok(size.trim_end_matches('?').parse::<Memory>()? * times)
+}
+
+/// The first of `columns` that has a value.
+fn any<T>(
+    row: &Row,
+    columns: &[&str],
+    parse: impl Fn(&str) -> Result<T, Invalid>,
+) -> Result<Option<T>, Invalid> {
+    columns.iter().find_map(|column| row.number(column, &parse).transpose()).transpose()
+}
+
+fn parse(row: &Row) -> Result<Parsed, Invalid> {
+    row.check_whole()?;
+    let id =
+        row.text("jobid", str::parse)?.or(row.text("jobidraw", str::parse)?).unwrap_or_default();
+    let (mut job, mut assumed) = (TraceJob { id, ..TraceJob::default() }, Vec::new());
+    if job.id.contains('.') {
+        return Ok(Parsed::Skipped("a step of a job"));
+    }
+    // Slurm gives a job that it refused, or that was cancelled while it waited, a start and nothing else.
+    let held = row.text("alloctres", tres)?;
+    let ran = !job.id.contains('[')
+        && (held.is_some() || !row.has("alloctres") || lasted(row)? > Some(Span::ZERO));
+    let Some(start) = row.number("start", time)?.flatten().filter(|_| ran) else {
+        return Ok(Parsed::Skipped("never started"));
+    };
+    let end = row.number("end", time)?;
+    if end == Some(None) {
+        assumed.push("an end at the time of the dump, since it was still running");
+    }
+    job.runtime = match (lasted(row)?, end.flatten()) {
+        (Some(elapsed), _) => elapsed,
+        (None, Some(end)) => cell::lifetime(start, end).map_err(|why| row.error(why))?,
+        (None, None) => return Ok(Parsed::Skipped("still running, and the dump has no Elapsed")),
+    };
+    job.submit = row.required("submit", cell::time)?;
+    job.started = Some(start);
+    job.eligible =
+        row.number("eligible", time)?.flatten().filter(|&eligible| eligible > job.submit);
+    let limit = |text: &str| match is_one_of(&["partition_limit", "invalid"], text) {
+        true => Ok(None),
+        false => Span::parse_limit(text, Span::minutes(1)).map(Some),
+    };
+    match any(row, &["timelimit", "timelimitraw"], limit)? {
+        Some(None) => assumed.push("no time limit, in place of its partition's"),
+        given => job.limit = given.flatten().flatten(),
+    }
+    (job.user, job.account) = (row.text("user", str::parse)?, row.text("account", str::parse)?);
+    job.qos = row.text("qos", str::parse)?;
+    let request = request(row, held.unwrap_or_default(), &mut assumed)?;
+    Ok(Parsed::Job(job, request, assumed))
+}
+
+fn lasted(row: &Row) -> Result<Option<Span>, Invalid> {
+    any(row, &["elapsed", "elapsedraw"], cell::duration)
+}
+
+/// The amounts that it held, spread evenly over its nodes, and the type of GPU that it asked for.
+fn request(row: &Row, held: Tres, assumed: &mut Vec<&'static str>) -> Result<Request, Invalid> {
+    let asked = row.text("reqtres", tres)?;
+    let typed = asked.as_ref().unwrap_or(&held).typed_gpus.clone();
+    if asked.is_none() && typed.len() == 1 {
+        assumed.push("a need for the GPU type that it got, since the dump has no ReqTRES");
+    }
+    let asked = asked.unwrap_or_default();
+    let nodes = held
+        .nodes
+        .or(any(row, &["nnodes", "allocnodes"], count)?)
+        .or(asked.nodes)
+        .unwrap_or(1)
+        .max(1);
+    let cores = held.cores.or(any(row, &["ncpus", "alloccpus", "reqcpus"], count)?).or(asked.cores);
+    let cores = cores.ok_or_else(|| row.error("it has no number of CPUs: give it one"))?;
+    let memory = match held.memory.or(asked.memory) {
+        Some(total) => total,
+        None => row.number("reqmem", |text| memory(text, cores, nodes))?.unwrap_or_default(),
+    };
+    let gpus_in = |tres: &Tres| {
+        tres.gpus.unwrap_or(tres.typed_gpus.iter().fold(0, |sum, each| each.1.saturating_add(sum)))
+    };
+    let gpus = Some(gpus_in(&held)).filter(|&gpus| gpus > 0).unwrap_or(gpus_in(&asked));
+    let notes = [
+        (gpus % nodes != 0, "as many GPUs on every node as on its fullest"),
+        (memory == Memory::ZERO, "no memory, since none is recorded"),
+        (held.has_others || asked.has_others, "no need of its licences or other resources"),
+    ];
+    assumed.extend(notes.into_iter().filter(|note| note.0).map(|note| note.1));
+    let request = Request {
+        nodes,
+        cores: Some(Cores(Cores::whole(cores.into()).0.div_ceil(nodes.into()))),
+        memory: Some(Memory(memory.0.div_ceil(nodes.into()))),
+        gpus: Gpus::whole(gpus.div_ceil(nodes).into()),
+        gpu_type: <[_; 1]>::try_from(typed).ok().map(|[(kind, _)]| kind),
+        ..blank_request()
+    };
+    Ok(request)
+}
