@@ -17,6 +17,7 @@ mod replay;
 mod report;
 mod rpc;
 mod sched;
+mod slurm;
 mod stats;
 mod store;
 #[cfg(test)]
@@ -30,5 +31,9 @@ pub use stats::Summary;
 /// `main`: a daemon runs its own executable again as the supervisor of each job.
 pub mod main {
     pub use crate::app::{ttagent, ttccd};
-    pub use crate::cli::ttctl;
+
+    /// The client. Run by the name of one of Slurm's commands, it is that command.
+    pub fn ttctl() -> std::process::ExitCode {
+        crate::slurm::run_by_name().unwrap_or_else(crate::cli::ttctl)
+    }
 }

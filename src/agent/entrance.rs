@@ -1,7 +1,8 @@
 //! The socket through which an agent asks a supervisor to start a command in its job.
 //!
 //! The agent sends the command's three streams with a length, and then the request. The supervisor
-//! answers with a byte once it has started, and later with its exit status. To close the connection hangs the command up.
+//! answers with a byte once it has started, and later with its exit status. A byte from
+//! the agent is a signal for the command, and to close the connection hangs it up.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};

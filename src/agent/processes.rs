@@ -34,6 +34,20 @@ pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
     found.split_off(roots.len())
 }
 
+/// The processes beneath `root` that were started with a variable that begins with `marker`, and
+/// all beneath those.
+pub fn marked_beneath(root: Pid, marker: &[u8]) -> Vec<Pid> {
+    let mut marked = descendants(&[root]);
+    marked.retain(|pid| {
+        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(marker))
+    });
+    marked.extend(descendants(&marked));
+    marked.sort_unstable();
+    marked.dedup();
+    marked
+}
+
 /// The memory that the processes hold, file cache aside. Pages that they share are counted once only
 /// if the sum is over `exact_above`, since that is slow.
 pub fn memory(processes: &[Pid], exact_above: Memory) -> Memory {

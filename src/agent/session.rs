@@ -175,6 +175,9 @@ impl Agent {
                     .into_iter()
                     .for_each(tell);
             }
+            Order::Signal(order) => self
+                .runner
+                .tell(order.attempt.into(), ToSupervisor::Signal(order.signal, order.reach())),
             Order::Open(open) => {
                 let dir = self.runner.dir(open.attempt.into());
                 tokio::spawn(tunnel::serve(channel.clone(), open, dir));

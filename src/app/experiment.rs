@@ -6,7 +6,7 @@ use super::replay;
 use crate::config::{ClusterFile, shown};
 use crate::experiment::{Findings, Seeds, bede, lyapunov, ttcc};
 use crate::model::{Invalid, Memory, Slowdown, invalid};
-use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Scenario};
+use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Scenario};
 use crate::report::{describe_trace, print, print_json, progress_bar, remark};
 use crate::sched::PolicyKind;
 use crate::trace::{Trace, WAYS_TO_A_TRACE};
@@ -121,7 +121,7 @@ impl Options {
             scenario,
             policy,
             percentile: replay.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE),
-            pods: replay.pods().unwrap_or(bede::DEFAULT_PODS),
+            pods: replay.pods().unwrap_or(Pods::BEDES),
         };
         self.conduct(study.steps(), &heading, replay.json, |progress| study.run(progress))
     }

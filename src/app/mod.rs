@@ -132,6 +132,11 @@ impl Ttccd {
     /// The cluster file, with what the command line overrides.
     fn cluster_file(&self) -> Result<ClusterFile, Invalid> {
         let mut file = self.config.as_deref().map(load_cluster).transpose()?.unwrap_or_default();
+        if self.config.as_ref().is_some_and(|path| {
+            path.metadata().is_ok_and(|found| found.is_file() && found.len() == 0)
+        }) {
+            remark("ttccd: warning: the cluster file is empty");
+        }
         let settings = &mut file.settings;
         settings.placement = self.placement.unwrap_or(settings.placement);
         settings.slowdown = self.slowdown.clone().or(settings.slowdown.take());

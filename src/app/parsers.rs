@@ -6,7 +6,7 @@ use std::str::FromStr;
 use clap::Parser;
 use proptest::prelude::*;
 
-use crate::cli::{read_directives, submission};
+use crate::cli::{directives, submission};
 use crate::model::{
     ArraySpec, AttemptId, Constraint, Cores, Dependency, Gpus, JobRef, Memory, Ranking, SignalSpec,
     Slowdown, Span, expand_hosts,
@@ -51,6 +51,10 @@ const PARSERS: &[(Parse, &str)] = &[
     (parses::<Slowdown>, "1=10m,0.8=11m,0.5=14m,0=20m"),
     (parses::<Slowdown>, "cubic:2:-1.5:0.5:0"),
     (parses::<Token>, TOKEN),
+    (
+        |text| crate::slurm::accepts(words(text)),
+        "-N1-2 -n4 -c2 --mem-per-cpu=1G -t 1-2:03 --gres=gpu:t4:2,sdr:1 -w n[1-2] --signal=B:10@5 -b now+1hour",
+    ),
     (|text| expand_hosts(text).is_ok(), "r[1-2]n[09-10,7]"),
     (|text| read_cluster("c", text.into()).is_ok(), CLUSTER),
     (
@@ -58,7 +62,7 @@ const PARSERS: &[(Parse, &str)] = &[
         "sn,cpu_milli,memory_mib,gpu,model\na,8000,1024,2,T4\n",
     ),
     (
-        |text| read_directives("s", text.as_bytes()).is_ok(),
+        |text| directives::read("s", text.as_bytes(), &["#TTCC", "#SBATCH"]).is_ok(),
         "#!/bin/sh\n#SBATCH -J 'a b' --gres=gpu:t4:2 -t 5\n#TTCC --device sdr:1 --mem 1G\n",
     ),
     (

@@ -43,10 +43,10 @@ pub struct Options {
     #[arg(long, value_name = "P", value_parser = percentile, requires = "virtual_clock")]
     pub memory_percentile: Option<f64>,
     /// Group the machines in pods of this many, each sharing a memory pool
-    #[arg(long, value_name = "N", requires_all = ["virtual_clock", "local_share"])]
+    #[arg(long, value_name = "N", requires = "virtual_clock")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pod_size: Option<u32>,
-    /// The share of its memory that each machine keeps from the pool, as in 0.85
+    /// The share of its memory that each machine keeps from the pool [default: 0.85]
     #[arg(long, value_name = "F", value_parser = share, requires = "pod_size")]
     local_share: Option<f64>,
     /// Write a CSV row for each job; with several policies, to FILE with each one's name put in
@@ -86,7 +86,10 @@ impl Options {
     }
 
     pub fn pods(&self) -> Option<Pods> {
-        Some(Pods { size: self.pod_size? as usize, local_share: self.local_share? })
+        Some(Pods {
+            size: self.pod_size? as usize,
+            local_share: self.local_share.unwrap_or(Pods::BEDES.local_share),
+        })
     }
 
     /// The trace on its cluster, and a description of that.

@@ -42,12 +42,12 @@ pub fn mend(script: Vec<u8>) -> Vec<u8> {
     script.iter().enumerate().filter_map(mended).collect()
 }
 
-/// The options in the comments that lead the script. A later line overrides an earlier one.
-pub fn read(name: &str, script: &[u8]) -> Result<Options, Invalid> {
+/// The options in the comments that lead the script and start with one of `marks`. A later line overrides an earlier one.
+pub fn read(name: &str, script: &[u8], marks: &[&str]) -> Result<Options, Invalid> {
     let lines = script.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
     let header = lines.take_while(|(line, _)| line.is_empty() || line.starts_with(b"#"));
     let directives = header.filter_map(|(line, number)| {
-        let rest = line.strip_prefix(b"#TTCC").or(line.strip_prefix(b"#SBATCH"))?;
+        let rest = marks.iter().find_map(|mark| line.strip_prefix(mark.as_bytes()))?;
         rest.first().is_some_and(u8::is_ascii_whitespace).then_some((rest, number))
     });
     let mut options = Options::default();
@@ -66,7 +66,7 @@ fn parse(line: &str) -> Result<Options, String> {
     Line::try_parse_from(words).map(|line| line.options).map_err(|error| {
         match (error.kind(), error.get(ContextKind::InvalidArg)) {
             (ErrorKind::UnknownArgument, Some(word)) => format!(
-                "{} is not an option that ttcc knows: remove it, or see `ttctl submit --help`",
+                "{} is not an option that ttcc knows: see `ttctl submit --help`, or for all of Slurm's use sbatch",
                 quoted(&word.to_string())
             ),
             _ => {
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn later_lines_win_and_the_first_command_ends_the_directives() {
-        let options = read("job.sh", SCRIPT.as_bytes()).unwrap();
+        let options = read("job.sh", SCRIPT.as_bytes(), &["#TTCC", "#SBATCH"]).unwrap();
         assert_eq!(options.name.as_deref(), Some("a b"));
         assert_eq!(options.resources().unwrap().gpus, Gpus(2000));
         assert_eq!(
@@ -111,7 +111,8 @@ mod tests {
 
     #[test]
     fn an_error_names_the_line_and_the_option() {
-        let error = |script: &str| read("job.sh", script.as_bytes()).unwrap_err().0;
+        let error =
+            |script: &str| read("job.sh", script.as_bytes(), &["#TTCC", "#SBATCH"]).unwrap_err().0;
         assert!(
             error("#!/bin/sh\n#SBATCH --bogus=1")
                 .starts_with("job.sh:2: '--bogus' is not an option")

@@ -64,8 +64,9 @@ fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
     };
     let mut request = Request::try_from(job.resources.clone().unwrap_or_default())?;
     // A trace has no tasks, so the cores that follow from several are given as a number.
-    let cores = request.cores.is_none() && request.tasks_per_node == 1;
-    let defaults = Defaults { cores, memory: request.memory.is_none() };
+    let cores = request.cores.is_none() && request.tasks_per_node == 1 && !request.exclusive;
+    let defaults = Defaults { cores, memory: request.memory.is_none() && !request.all_memory };
+    request.cores.take_if(|_| request.exclusive);
     request.cores.get_or_insert(Cores(lease.millicores));
     request.memory.get_or_insert(Memory(lease.local_memory_mib + lease.pool_memory_mib));
     let eligible = if in_turn { Some(start) } else { job.eligible_ms };
@@ -85,6 +86,7 @@ fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
         movable: job.movable,
         slowdown: job.slowdown.as_deref().map(str::parse).transpose()?.map(Arc::new),
         started: Some(Time(start)),
+        finished: job.finished_ms.map(Time),
         defaults,
     }))
 }

@@ -1,16 +1,17 @@
 //! `ttctl`.
 
 mod backup;
-mod directives;
+pub mod directives;
 mod history;
 mod jobs;
 mod json;
+mod links;
 mod logs;
 mod nodes;
-mod options;
-mod run;
+pub mod options;
+pub mod run;
 mod slowdown;
-mod submit;
+pub mod submit;
 mod text;
 
 use std::path::PathBuf;
@@ -22,8 +23,7 @@ use crate::model::{Invalid, JobRef, Label, Span, Time};
 use crate::report::{print, print_json, remark};
 use crate::rpc::proto::{Action, NodeAction, UpdateJobRequest};
 use crate::rpc::{Client, ClientError, socket_path};
-#[cfg(test)]
-pub use directives::read as read_directives;
+pub use links::COMMANDS as SLURM_COMMANDS;
 pub use submit::submission;
 
 /// Submit and watch jobs on a ttcc cluster
@@ -147,12 +147,25 @@ enum Command {
         after_help = "Examples:\n  ttctl slowdown 1=10m,0.75=10m40s,0.5=12m,0.25=15m\n  ttctl slowdown linpack"
     )]
     Slowdown {
-        /// Runtimes by the share of memory that was local, or any other value of --slowdown
+        /// Runtimes by the share of memory that was local, a number, a cubic or a built-in name
         model: String,
     },
+    /// Stand in for Slurm's commands
+    #[command(subcommand, after_help = "Example:\n  ttctl slurm install ~/.local/bin")]
+    Slurm(Slurm),
     /// Drive a controller started with --virtual-clock --serve
     #[command(subcommand, after_help = "Example:\n  ttctl clock advance 2h")]
     Clock(Clock),
+}
+
+#[derive(Subcommand)]
+enum Slurm {
+    /// Link sbatch, squeue, srun and the rest to this program
+    #[command(after_help = "Example:\n  ttctl slurm install ~/.local/bin")]
+    Install {
+        /// It is made if need be, and should be on every node's PATH
+        dir: PathBuf,
+    },
 }
 
 #[derive(Subcommand)]
@@ -166,7 +179,7 @@ enum Clock {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+pub enum Failure {
     /// The command line or a script's directives.
     #[error(transparent)]
     Usage(Invalid),
@@ -265,6 +278,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         }
         Command::Backup { file } => backup::save(connect().await?, &file).await,
         Command::Slowdown { model } => slowdown::show(&model, json).map_err(Failure::Usage),
+        Command::Slurm(Slurm::Install { dir }) => Ok(links::install(&dir, json)?),
         Command::Clock(Clock::Advance { duration }) => {
             let now = Time(connect().await?.advance_clock(duration).await?.now_ms).seconds();
             match json {

@@ -8,7 +8,7 @@ use super::Failure;
 use super::jobs::apply_to_each;
 use super::json::Decimal;
 use super::text::shortened;
-use crate::model::{Cores, Gpus, Invalid, Memory, Name, expand_hosts};
+use crate::model::{Cores, Gpus, Invalid, Memory, Name, Partition, list_of_hosts};
 use crate::report::{Table, print, print_json};
 use crate::rpc::Client;
 use crate::rpc::proto::{Amount, ControlNodeRequest, Node, NodeAction, NodeState};
@@ -36,6 +36,7 @@ struct Json<'a> {
     enforces: &'a [String],
     foreign_gpus: &'a [u32],
     far_nodes: &'a [u32],
+    partitions: &'a [String],
     note: Option<String>,
 }
 
@@ -44,19 +45,6 @@ pub struct Names {
     /// Names, or ranges as in 'gpu[01-04]'
     #[arg(required = true, value_name = "NODE", value_parser = list_of_hosts)]
     names: Vec<Vec<Name>>,
-}
-
-/// A comma separates names only outside brackets.
-fn list_of_hosts(text: &str) -> Result<Vec<Name>, Invalid> {
-    let (mut inside, mut names) = (false, Vec::new());
-    let ends_a_name = |letter| {
-        inside = letter == '[' || (inside && letter != ']');
-        letter == ',' && !inside
-    };
-    for part in text.split(ends_a_name) {
-        names.extend(expand_hosts(part)?);
-    }
-    Ok(names)
 }
 
 impl Names {
@@ -112,6 +100,7 @@ fn json(node: &Node) -> Json<'_> {
         enforces: &node.enforces,
         foreign_gpus: &node.foreign_gpus,
         far_nodes: &node.far_nodes,
+        partitions: &node.partitions,
         note: Some(note(node)).filter(|note| !note.is_empty()),
     }
 }
@@ -157,6 +146,11 @@ pub fn list(nodes: &[Node], as_json: bool) -> Result<(), Invalid> {
                 .iter()
                 .map(|pool| format!("{pool}:{}", free_of(node.pool_memory_mib, Memory)))
                 .collect()
+        }),
+        ("PARTITIONS", |node| {
+            Some(node.partitions.join(","))
+                .filter(|all| all != Partition::IMPLICIT)
+                .unwrap_or_default()
         }),
         ("TAGS", |node| node.tags.join(",")),
         ("OWNER", |node| node.owner.clone().unwrap_or_default()),

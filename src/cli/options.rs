@@ -64,6 +64,18 @@ pub struct Options {
     /// GPU types or node tags that it must have, as in 'a100|h100'
     #[arg(long, short = 'C', value_name = "A|B", help_heading = "Placement")]
     pub constraint: Option<Constraint>,
+    /// One or more of the cluster's named sets of nodes [default: the cluster's default]
+    #[arg(
+        long,
+        short = 'p',
+        value_name = "NAME",
+        value_delimiter = ',',
+        help_heading = "Placement"
+    )]
+    pub partition: Vec<Name>,
+    /// Take every core of its nodes
+    #[arg(long, help_heading = "Placement")]
+    pub exclusive: bool,
     /// Accept GPUs of several types at once
     #[arg(long, help_heading = "Placement")]
     pub mix_gpus: bool,
@@ -137,6 +149,8 @@ impl Options {
             nodes: self.nodes.or(base.nodes),
             prefer: self.prefer.or(base.prefer),
             constraint: self.constraint.or(base.constraint),
+            partition: if self.partition.is_empty() { base.partition } else { self.partition },
+            exclusive: self.exclusive || base.exclusive,
             mix_gpus: self.mix_gpus || base.mix_gpus,
             pool_mem: self.pool_mem.or(base.pool_mem),
             slowdown: self.slowdown.or(base.slowdown),
@@ -173,7 +187,9 @@ impl Options {
             constraint: self.constraint.clone().unwrap_or_default(),
             prefer: self.prefer.clone().unwrap_or_default(),
             pool_memory: self.pool_mem != Some(PoolMemory::Never),
-            shunned: Vec::new(),
+            partitions: self.partition.clone(),
+            exclusive: self.exclusive,
+            ..Request::default()
         };
         // Nothing would bound how many such jobs run at once.
         if request.cores == Some(Cores::ZERO) {
@@ -207,7 +223,7 @@ fn parse_gres(text: &str) -> Result<(Option<Label>, Gpus), Invalid> {
     }
 }
 
-fn parse_when(text: &str) -> Result<When, Invalid> {
+pub fn parse_when(text: &str) -> Result<When, Invalid> {
     read_when(text.trim(), &jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()))
         .map(|when| When { when: Some(when) })
         .ok_or_else(|| {

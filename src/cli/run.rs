@@ -59,7 +59,7 @@ impl Run {
         if let Some(id) = job {
             let command = words.into_iter().map(OsString::into_vec).collect();
             return tokio::select! {
-                status = attach(&mut client, id, command) => exit_with(status?),
+                status = attach(&mut client, id, command, None) => exit_with(status?),
                 status = interrupted()? => exit_with(status),
             };
         }
@@ -86,8 +86,8 @@ impl Run {
 /// Waits for the job's turn, attaches to it, and returns its exit status.
 async fn see_through(client: &mut Client, id: JobRef) -> Result<i32, Failure> {
     let status = loop {
-        wait_for_start(client, id).await?;
-        match attach(client, id, Vec::new()).await {
+        wait_for_start(client, id, "ttctl").await?;
+        match attach(client, id, Vec::new(), None).await {
             // Its node did not take it. Another may, and otherwise the job will say why.
             Err(Failure::Client(ClientError::Refused(_))) => {
                 tokio::time::sleep(Duration::from_millis(100)).await
@@ -117,7 +117,7 @@ fn listen(kind: SignalKind) -> Result<tokio::signal::unix::Signal, Failure> {
 }
 
 /// Starts listening. The future gives the status of a process that the first signal had killed.
-fn interrupted() -> Result<impl Future<Output = i32>, Failure> {
+pub fn interrupted() -> Result<impl Future<Output = i32>, Failure> {
     let [int, term, hup] =
         [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(listen);
     let (mut int, mut term, mut hup) = (int?, term?, hup?);
@@ -130,16 +130,20 @@ fn interrupted() -> Result<impl Future<Output = i32>, Failure> {
     })
 }
 
-async fn wait_for_start(client: &mut Client, id: JobRef) -> Result<(), Failure> {
+pub async fn wait_for_start(
+    client: &mut Client,
+    id: JobRef,
+    command: &str,
+) -> Result<proto::Job, Failure> {
     let (began, mut said) = (Instant::now(), None);
     loop {
         let job = client.job(id).await?.job.unwrap_or_default();
         if job.has_ended() {
             return Err(Invalid(ended(&job)).into());
         } else if job.state() == JobState::Running {
-            return Ok(());
+            return Ok(job);
         } else if began.elapsed() > QUIET_TIME && said != job.reason {
-            remark(format_args!("ttctl: job {id}: {}", printable(job.reason())));
+            remark(format_args!("{command}: job {id}: {}", printable(job.reason())));
             said = job.reason;
         }
         tokio::time::sleep(
@@ -176,9 +180,16 @@ impl Drop for RawMode {
     }
 }
 
-async fn attach(client: &mut Client, id: JobRef, arguments: Vec<Vec<u8>>) -> Result<i32, Failure> {
-    let (enter, mut resized) =
-        (proto::Enter { arguments, terminal: terminal() }, listen(SignalKind::window_change())?);
+pub async fn attach(
+    client: &mut Client,
+    id: JobRef,
+    arguments: Vec<Vec<u8>>,
+    task: Option<proto::Task>,
+) -> Result<i32, Failure> {
+    let (enter, mut resized) = (
+        proto::Enter { arguments, terminal: terminal(), task },
+        listen(SignalKind::window_change())?,
+    );
     let has_terminal = enter.terminal.is_some();
     let Tunnel { to_job, mut from_job } = client.connect_to(id, What::Enter(enter)).await?;
     let (mut _raw, (grant, credits)) = (None, std::sync::mpsc::channel());

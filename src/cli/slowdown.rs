@@ -10,7 +10,9 @@ pub fn show(text: &str, as_json: bool) -> Result<(), Invalid> {
     if model == Slowdown::Mix {
         return Err(invalid!("mix draws a number for each job: `ttctl show ID` gives a job's own"));
     }
-    let curve = Settings::default().curve(Some(&model), 0)?.unwrap_or_default();
+    let only_built_in = |why| invalid!("{why}; for one of the cluster file's, give its value");
+    let curve =
+        Settings::default().curve(Some(&model), 0).map_err(only_built_in)?.unwrap_or_default();
     let measured = Slowdown::measurements(text)?.unwrap_or_default();
     let mut shares: Vec<_> = (0..=10).map(|tenths| f64::from(tenths) / 10.0).collect();
     shares.extend(measured.iter().map(|point| point.0));

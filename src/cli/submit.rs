@@ -58,9 +58,10 @@ impl Submit {
         let (here, first) = (current_directory()?, PathBuf::from(&words[0]));
         let script = if is_command { None } else { read_script(&first)? };
         let options = match &script {
-            Some(script) => {
-                options.over(directives::read(&shown(&first), script).map_err(Failure::Usage)?)
-            }
+            Some(script) => options.over(
+                directives::read(&shown(&first), script, &["#TTCC", "#SBATCH"])
+                    .map_err(Failure::Usage)?,
+            ),
             None => options,
         };
         match script {
@@ -68,6 +69,18 @@ impl Submit {
             None if is_command => {}
             None => words[0] = here.join(&first).into(),
         }
+        let name = first.file_name().unwrap_or(first.as_os_str()).to_string_lossy();
+        Self::assemble(options, script, words, &name)
+    }
+
+    /// `name` is for a job whose options give none.
+    pub fn assemble(
+        options: Options,
+        script: Option<Vec<u8>>,
+        words: Vec<OsString>,
+        name: &str,
+    ) -> Result<proto::SubmitRequest, Failure> {
+        let here = current_directory()?;
         let directory = options
             .chdir
             .as_ref()
@@ -84,17 +97,16 @@ impl Submit {
             output: options.output.clone(),
             error: options.error.clone(),
             umask: umask(),
-            interactive: false,
             warning: options.signal.map(Into::into),
+            ..Default::default()
         };
         check_program(&program)?;
-        let file_name = first.file_name().unwrap_or(first.as_os_str()).to_string_lossy();
         Ok(proto::SubmitRequest {
             token: Vec::new(),
             name: options
                 .name
                 .as_deref()
-                .map_or_else(|| file_name.chars().take(255).collect(), String::from),
+                .map_or_else(|| name.chars().take(255).collect(), String::from),
             resources: Some((&options.resources().map_err(Failure::Usage)?).into()),
             program: Some(program),
             time_limit_ms: options.time.and_then(|limit| limit.0).map(|limit| limit.0),

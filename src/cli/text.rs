@@ -137,6 +137,7 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("User", Some(job.user.clone())),
         ("Account", job.account.clone()),
         ("QoS", Some(job.qos.clone())),
+        ("Partition", Some(job.partition.clone()).filter(|_| !asked.partitions.is_empty())),
         ("State", Some(job.state_name().into())),
         ("Reason", job.reason.clone()),
         ("Exit code", job.exit_code.map(|code| code.to_string())),

@@ -42,6 +42,7 @@ impl ClusterFile {
             "user",
             "qos",
             "pool",
+            "partition",
             "slowdowns",
             "lyapunov",
             "node",
@@ -65,6 +66,7 @@ impl ClusterFile {
         }
         settings.pools = nodes::read_pools(&root.repeated("pool"))?;
         let nodes = nodes::read_nodes(&root.repeated("node"), &settings.pools)?;
+        settings.partitions = nodes::read_partitions(&root.repeated("partition"), &nodes)?;
         Ok(Self { policy: policy.flatten(), settings, nodes })
     }
 }

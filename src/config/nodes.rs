@@ -1,14 +1,15 @@
-//! The `[[pool]]` and `[[node]]` tables.
+//! The `[[pool]]`, `[[node]]` and `[[partition]]` tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::table::Item;
 use crate::model::{
-    Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, Memory, Name, NodeDecl, Request,
-    expand_hosts, invalid, quoted, suggestion,
+    Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, Memory, Name, NodeDecl, Partition,
+    Request, expand_hosts, invalid, list_of_hosts, one_host, quoted, suggestion,
 };
 
 const MAX_DEVICE_FILES: u32 = 64;
+const MAX_PARTITIONS: usize = 256;
 const MAX_TAGS: usize = 64;
 
 pub fn read_pools(items: &[Item]) -> Result<BTreeMap<Name, Memory>, Invalid> {
@@ -21,6 +22,47 @@ pub fn read_pools(items: &[Item]) -> Result<BTreeMap<Name, Memory>, Invalid> {
         }
     }
     Ok(pools)
+}
+
+/// The default is put first. If none says that it is, the first is.
+pub fn read_partitions(items: &[Item], declared: &[NodeDecl]) -> Result<Vec<Partition>, Invalid> {
+    let (mut partitions, mut has_default) = (Vec::<Partition>::new(), false);
+    let known: BTreeSet<_> = declared.iter().map(|node| &node.name).collect();
+    let members = |item: &Item| {
+        let mut nodes = BTreeSet::new();
+        for hosts in item.elements() {
+            nodes.extend(hosts.read(list_of_hosts)?);
+            let stranger = nodes.iter().find(|node| !known.is_empty() && !known.contains(node));
+            if let Some(node) = stranger.or(nodes.iter().nth(MAX_NODES)) {
+                return Err(hosts
+                    .error(format!("no [[node]] is named {node}: declare it, or remove it here")));
+            }
+        }
+        Ok(nodes)
+    };
+    for item in items {
+        let table = item.table(&["name", "nodes", "default", "max_time", "default_time"])?;
+        let partition = Partition {
+            name: table.require("name")?.read(one_host)?,
+            nodes: table.optional("nodes", members)?,
+            max_time: table.optional("max_time", Item::positive_duration)?,
+            default_time: table.optional("default_time", Item::positive_duration)?,
+        };
+        let is_default = table.optional("default", Item::flag)?.unwrap_or(false);
+        if partitions.len() == MAX_PARTITIONS
+            || partitions.iter().any(|other| other.name == partition.name)
+        {
+            return Err(item.error(format!(
+                "use at most {MAX_PARTITIONS} partitions, each with its own name"
+            )));
+        } else if is_default && std::mem::replace(&mut has_default, true) {
+            return Err(item.error("another partition is the default: choose one"));
+        } else if partition.max_time.is_some() && partition.default_time > partition.max_time {
+            return Err(table.require("default_time")?.error("it is over max_time: lower it"));
+        }
+        partitions.insert(if is_default { 0 } else { partitions.len() }, partition);
+    }
+    Ok(partitions)
 }
 
 pub fn read_nodes(

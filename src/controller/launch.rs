@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use super::views::lease_view;
+use super::views::{lease_view, partition_of};
 use crate::engine::Engine;
-use crate::model::{Cores, Digest, Job, Lease, NodeDecl, Program, Span, describe_gpus};
+use crate::model::{
+    Cores, Digest, Job, Lease, NodeDecl, Program, describe_gpus, expand_pattern, repeats,
+};
 use crate::rpc::proto;
 use crate::store::Store;
 
@@ -23,10 +25,10 @@ fn unpack(digest: Digest, store: &Store) -> Option<Vec<Vec<u8>>> {
     )
 }
 
-/// Absent only if the store has failed, in which case its next commit does too.
+/// For the node at `place` among its leases. Absent only if the store has failed, in which case its next commit does too.
 pub fn launch(
     job: &Job,
-    limit: Option<Span>,
+    place: usize,
     node: Option<&NodeDecl>,
     engine: &Engine,
     store: &Store,
@@ -40,10 +42,10 @@ pub fn launch(
         };
         environment.retain(|variable| !inherited(variable));
     }
-    let ours = variables(job, program, engine)?;
+    let ours = variables(job, place, program, engine)?;
     environment.extend(ours.into_iter().map(|(name, value)| format!("{name}={value}").into()));
     let proto::Files { directory, output, error } = files(job, program, engine);
-    let (lease, settings) = (job.running()?.allocation.first()?, engine.settings());
+    let (lease, settings) = (job.running()?.allocation.get(place)?, engine.settings());
     let cards = &engine.cluster().node(lease.node).spec.gpus;
     let uuids =
         lease.gpus.iter().filter_map(|share| cards.get(usize::from(share.card))?.uuid.clone());
@@ -63,13 +65,21 @@ pub fn launch(
         output,
         error,
         umask: program.umask,
-        time_limit_ms: limit.map(|limit| limit.0),
+        time_limit_ms: job.attempt_limit().map(|limit| limit.0),
         kill_wait_ms: settings.kill_wait.0,
         warning_signal: program.signal.map(|signal| signal.number),
         warning_lead_ms: program.signal.map_or(0, |signal| signal.lead.0),
-        warn_script_only: program.signal.is_some_and(|signal| signal.script_only),
-        append: job.restarts() > 0,
-        interactive: program.interactive,
+        warning_reach: match program.signal {
+            Some(signal) if signal.script_only => proto::Reach::Script,
+            _ if program.slurm.is_some() => proto::Reach::Steps,
+            _ => proto::Reach::All,
+        }
+        .into(),
+        append: program.append || job.restarts() > 0,
+        input: program.input.as_deref().map(|pattern| path(pattern, job, program, engine)),
+        make_directories: program.slurm.is_some(),
+        standby: place > 0,
+        interactive: program.interactive && place == 0,
         lease: Some(lease_view(lease, engine)),
         card_uuids: uuids.collect(),
         device_files: device_files.collect(),
@@ -85,13 +95,19 @@ pub fn launch(
     })
 }
 
-fn variables(job: &Job, program: &Program, engine: &Engine) -> Option<Vec<(&'static str, String)>> {
+fn variables(
+    job: &Job,
+    place: usize,
+    program: &Program,
+    engine: &Engine,
+) -> Option<Vec<(&'static str, String)>> {
     let (spec, leases) = (&job.spec, &job.running()?.allocation);
     let node_name = |lease: &Lease| engine.cluster().node(lease.node).spec.name.as_str();
     let (head, nodes) =
-        (leases.first()?, leases.iter().map(node_name).collect::<Vec<_>>().join(","));
+        (leases.get(place)?, leases.iter().map(node_name).collect::<Vec<_>>().join(","));
+    let cores_of = |lease: &Lease| lease.cores.0.div_ceil(Cores::ONE.0).max(1);
     let cards: Vec<_> = head.gpus.iter().map(|share| share.card.to_string()).collect();
-    let cores = head.cores.0.div_ceil(Cores::ONE.0).max(1);
+    let cores = cores_of(head);
     let (tasks, restarts) = (u64::from(spec.request.tasks_per_node), job.restarts());
     let class = engine.settings().class(engine.settings().class_or_default(spec.qos.as_ref()));
     let mut variables = vec![
@@ -113,14 +129,26 @@ fn variables(job: &Job, program: &Program, engine: &Engine) -> Option<Vec<(&'sta
         ("SLURM_JOB_NUM_NODES", leases.len().to_string()),
         ("SLURM_NNODES", leases.len().to_string()),
         ("SLURMD_NODENAME", node_name(head).into()),
-        ("SLURM_NODEID", "0".into()),
+        ("SLURM_NODEID", place.to_string()),
+        ("SLURM_GTIDS", "0".into()),
+        ("SLURM_CLUSTER_NAME", "ttcc".into()),
+        ("SLURM_JOB_PARTITION", partition_of(job, job.running(), engine)),
+        ("SLURM_JOB_CPUS_PER_NODE", repeats(leases.iter().map(cores_of))),
         ("SLURM_PROCID", "0".into()),
         ("SLURM_LOCALID", "0".into()),
-        ("SLURM_NTASKS", (tasks * leases.len() as u64).to_string()),
         ("SLURM_CPUS_ON_NODE", cores.to_string()),
-        ("SLURM_CPUS_PER_TASK", (cores / tasks).max(1).to_string()),
-        ("SLURM_MEM_PER_NODE", head.memory().0.to_string()),
     ];
+    // Slurm sets the rest only if they were asked for, so its commands have put them in the environment.
+    if program.slurm.is_none() {
+        variables.extend([
+            ("SLURM_NTASKS", (tasks * leases.len() as u64).to_string()),
+            ("SLURM_TASKS_PER_NODE", repeats(leases.iter().map(|_| tasks))),
+            ("SLURM_CPUS_PER_TASK", (cores / tasks).max(1).to_string()),
+            ("SLURM_MEM_PER_NODE", head.memory().0.to_string()),
+        ]);
+    } else {
+        variables.push(("HOSTNAME", node_name(head).into()));
+    }
     variables.extend(
         spec.account.as_ref().map(|account| ("SLURM_JOB_ACCOUNT", account.as_str().into())),
     );
@@ -141,19 +169,35 @@ fn variables(job: &Job, program: &Program, engine: &Engine) -> Option<Vec<(&'sta
             ("SLURM_ARRAY_TASK_COUNT", all.len().to_string()),
             ("SLURM_ARRAY_TASK_MIN", all.min()?.to_string()),
             ("SLURM_ARRAY_TASK_MAX", all.max()?.to_string()),
+            (
+                "SLURM_ARRAY_TASK_STEP",
+                all.select(1).map_or(1, |second| second - all.min().unwrap_or(0)).to_string(),
+            ),
         ]);
     }
     Some(variables)
 }
 
-/// Where the job runs and writes. A pattern's field that is not yet known stays as it is.
+/// Where the job runs and writes.
 pub fn files(job: &Job, program: &Program, engine: &Engine) -> proto::Files {
     let has_tasks = job.array.is_some() || job.task.is_some();
+    let default = if has_tasks { "ttcc-%A_%a.out" } else { "ttcc-%j.out" };
+    let output = path(program.output.as_deref().unwrap_or(default), job, program, engine);
+    let error = program
+        .error
+        .as_deref()
+        .map_or_else(|| output.clone(), |error| path(error, job, program, engine));
+    proto::Files { directory: program.directory.clone(), output, error }
+}
+
+/// A field that is not yet known stays as it is.
+fn path(pattern: &str, job: &Job, program: &Program, engine: &Engine) -> String {
     let has_own_id = job.array.is_none() && job.task.is_none_or(|task| task.array != job.id);
+    let no_task = if program.slurm.is_some() { u32::MAX - 1 } else { 0 };
     let field = |letter| match letter {
         'j' | 'J' => has_own_id.then(|| job.id.to_string()),
         'A' => Some(job.reference().id.to_string()),
-        'a' if job.array.is_none() => Some(job.task.map_or(0, |task| task.index).to_string()),
+        'a' if job.array.is_none() => Some(job.task.map_or(no_task, |task| task.index).to_string()),
         // A name is text, and does not get to choose a directory.
         'x' => Some(job.spec.name.replace('/', "_")),
         'u' => Some(job.spec.user.as_str().into()),
@@ -166,47 +210,12 @@ pub fn files(job: &Job, program: &Program, engine: &Engine) -> proto::Files {
                 .as_str()
                 .into(),
         ),
+        't' | 'n' => Some("0".into()),
+        's' => Some("batch".into()),
         _ => None,
     };
-    let path = |pattern| {
-        Path::new(&program.directory).join(expand(pattern, field)).to_string_lossy().into_owned()
-    };
-    let output = path(program.output.as_deref().unwrap_or(if has_tasks {
-        "ttcc-%A_%a.out"
-    } else {
-        "ttcc-%j.out"
-    }));
-    let error = program.error.as_deref().map_or_else(|| output.clone(), path);
-    proto::Files { directory: program.directory.clone(), output, error }
-}
-
-/// Fills in `%j` and the like. As in Slurm, `%3a` pads a number with zeros and `%%` is `%`.
-fn expand(pattern: &str, field: impl Fn(char) -> Option<String>) -> String {
-    let (mut text, mut rest) = (String::new(), pattern);
-    while let Some((before, tail)) = rest.split_once('%') {
-        text.push_str(before);
-        let (digits, after) =
-            tail.split_at(tail.len() - tail.trim_start_matches(|c: char| c.is_ascii_digit()).len());
-        let mut letters = after.chars();
-        let letter = letters.next().unwrap_or_default();
-        let width = if "jJAa".contains(letter) { digits.parse().unwrap_or(0).min(10) } else { 0 };
-        let value = if letter == '%' { Some("%".into()) } else { field(letter) };
-        rest = if value.is_some() { letters.as_str() } else { tail };
-        text.push_str(&value.map_or("%".into(), |value| format!("{value:0>width$}")));
-    }
-    text + rest
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn patterns_pad_numbers_and_leave_the_unknown_alone() {
-        let field = |letter| {
-            "ax".contains(letter)
-                .then(|| "7%a".replace("%a", if letter == 'x' { "%a" } else { "" }))
-        };
-        assert_eq!(expand("%3a-%4x-%%a-%q-100%", field), "007-7%a-%a-%q-100%");
-    }
+    Path::new(&program.directory)
+        .join(expand_pattern(pattern, field))
+        .to_string_lossy()
+        .into_owned()
 }

@@ -48,6 +48,9 @@ impl TryFrom<proto::SubmitRequest> for Checked {
             error: asked.error,
             umask: asked.umask,
             interactive: asked.interactive,
+            append: asked.append,
+            input: asked.input,
+            slurm: asked.slurm.map(|job| Box::new(job.into())),
             signal: asked.warning.map(TryInto::try_into).transpose()?,
         };
         let spec = JobSpec {

@@ -9,7 +9,8 @@ use super::launch::files;
 use super::{Controller, World};
 use crate::engine::{Engine, Refusal, WaitReason};
 use crate::model::{
-    self, Array, Caller, Gpus, Job, JobId, JobRef, Lease, NodeId, StopCause, format_tasks,
+    self, Array, Caller, Gpus, Job, JobId, JobRef, Lease, Name, NodeId, Partition, Run, StopCause,
+    format_tasks,
 };
 use crate::rpc::proto::{self, Amount};
 
@@ -38,16 +39,24 @@ impl Controller {
         &self,
         caller: &Caller,
         first: JobId,
-        all: bool,
+        which: proto::ListJobsRequest,
     ) -> (proto::JobPage, Option<JobId>) {
         let mut jobs: Vec<_> =
             self.engine.jobs_from(first).take(PAGE + 1).map(Cow::Borrowed).collect();
-        if all {
+        if which.all {
             jobs.extend(self.store.history_from(first, PAGE + 1).into_iter().map(Cow::Owned));
             jobs.sort_by_key(|job| job.id);
         }
         let next = jobs.get(PAGE).map(|job| job.id);
-        let jobs = jobs.iter().take(PAGE).map(|job| self.job_view(caller, job)).collect();
+        let wanted = |job: &&Cow<Job>| {
+            which.array.is_none_or(|array| job.reference().id.0 == array)
+                && job
+                    .ending
+                    .as_ref()
+                    .is_none_or(|ending| Some(ending.at.0) >= which.ended_since_ms)
+        };
+        let jobs =
+            jobs.iter().take(PAGE).filter(wanted).map(|job| self.job_view(caller, job)).collect();
         (proto::JobPage { jobs, clock: Some(self.clock()) }, next)
     }
 
@@ -116,6 +125,15 @@ impl Controller {
             used: job.used.map(Into::into),
             begin_ms: spec.not_before.map(|time| time.0),
             slowdown: spec.slowdown.map(|curve| curve.to_string()),
+            partition: partition_of(job, run, &self.engine),
+            slurm_reason: waiting.as_ref().map(|why| why.as_slurm_says(job).into()),
+            slurm: spec.program.as_ref().and_then(|program| program.slurm.clone()).map(|slurm| {
+                let command = if may_see_files { slurm.command.clone() } else { String::new() };
+                proto::SlurmJob { command, ..(*slurm).into() }
+            }),
+            requeue: spec.requeue,
+            stopping: job.running().is_some_and(|run| run.stop.is_some()),
+            append: spec.program.as_ref().is_some_and(|program| program.append),
             eligible_ms: job.eligible.map(|time| time.0),
             first_started_ms: job.first_start.map(|time| time.0),
             worked_ms: run.map(|run| {
@@ -124,6 +142,45 @@ impl Controller {
             }),
             stretch: run.map(|run| run.pace.stretch.factor()),
             attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
+        }
+    }
+
+    pub(super) fn config_view(&self, caller: &Caller) -> proto::Config {
+        let settings = self.engine.settings();
+        let implicit = settings
+            .partitions
+            .is_empty()
+            .then(|| Partition { name: Partition::IMPLICIT.into(), ..Partition::default() });
+        let partition = |(at, each): (usize, &Partition)| proto::Partition {
+            name: each.name.as_str().into(),
+            is_default: at == 0,
+            max_time_ms: each
+                .max_time
+                .into_iter()
+                .chain(settings.max_time)
+                .min()
+                .map(|limit| limit.0),
+            default_time_ms: each.default_time.or(settings.default_time).map(|limit| limit.0),
+        };
+        let accounts = settings
+            .accounts
+            .iter()
+            .filter(|(_, account)| caller.admin || account.members.include(caller));
+        proto::Config {
+            partitions: settings
+                .partitions
+                .iter()
+                .chain(&implicit)
+                .enumerate()
+                .map(partition)
+                .collect(),
+            max_array_size: settings.max_array_size,
+            kill_wait_ms: settings.kill_wait.0,
+            accounts: accounts.map(|(name, _)| name.as_str().into()).collect(),
+            user: caller.user.as_str().into(),
+            admin: caller.admin,
+            default_memory_per_cpu_mib: settings.default_mem_per_cpu.map(|size| size.0),
+            default_millicores_per_gpu: settings.default_cpus_per_gpu.map(|cores| cores.0),
         }
     }
 
@@ -192,8 +249,33 @@ impl Controller {
             reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
             enforces: agents.map(|agents| agents.enforces(id).to_vec()).unwrap_or_default(),
             far_nodes: agents.map(|agents| agents.far_nodes(id).to_vec()).unwrap_or_default(),
+            partitions: match &engine.settings().partitions[..] {
+                [] => vec![Partition::IMPLICIT.into()],
+                declared => declared
+                    .iter()
+                    .filter(|each| each.has(&spec.name))
+                    .map(|each| each.name.as_str().into())
+                    .collect(),
+            },
             foreign_gpus: foreign.iter().map(|share| share.card.into()).collect(),
         }
+    }
+}
+
+pub(super) fn partition_of(job: &Job, run: Option<&Run>, engine: &Engine) -> String {
+    let (asked, first) = (&job.spec.request.partitions, run.and_then(|run| run.allocation.first()));
+    let holds = |name: &&Name| {
+        let node = first.map(|lease| &engine.cluster().node(lease.node).spec.name);
+        engine
+            .settings()
+            .partition(name)
+            .zip(node)
+            .is_some_and(|(partition, node)| partition.has(node))
+    };
+    match asked.iter().find(holds) {
+        Some(name) => name.as_str().into(),
+        None if asked.is_empty() => Partition::IMPLICIT.into(),
+        None => asked.join(","),
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Archive, Engine, Refusal, Submission};
-use crate::model::{Array, Caller, Job, JobId, JobSpec, Name, Request, quoted, suggestion};
+use crate::model::{
+    Array, Caller, Job, JobId, JobSpec, Name, Partition, Request, quoted, suggestion,
+};
 
 impl Engine {
     /// The job runs as the caller, whatever user its spec names.
@@ -18,6 +20,7 @@ impl Engine {
         spec.user = caller.user.clone();
         spec.account = self.account_for(caller, spec.account)?;
         self.apply_class(caller, &mut spec)?;
+        self.apply_partitions(&mut spec)?;
         self.apply_limits(&mut spec)?;
         if spec.slowdown.is_none() {
             let curve = self.settings.curve(slowdown.as_ref(), self.counters.jobs);
@@ -107,9 +110,50 @@ impl Engine {
         Ok(())
     }
 
+    /// Checks the names of nodes and partitions, and gives a job that names none the default one.
+    fn apply_partitions(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
+        let (request, declared) = (&spec.request, &self.settings.partitions);
+        let mut nodes = request.only_nodes.iter().chain(&request.excluded_nodes);
+        if let Some(name) = nodes.find(|name| self.cluster().find(name).is_none()) {
+            return Err(Refusal::Invalid(format!(
+                "there is no node {}: `ttctl nodes` lists them",
+                quoted(name)
+            )));
+        }
+        let implicit = declared.is_empty().then_some(Partition::IMPLICIT);
+        let known = || declared.iter().map(|partition| &*partition.name).chain(implicit);
+        if let Some(name) =
+            request.partitions.iter().find(|name| known().all(|known| known != &***name))
+        {
+            let remedy = suggestion(name, known());
+            return Err(Refusal::Invalid(format!("{} is not a partition; {remedy}", quoted(name))));
+        }
+        if request.partitions.is_empty() != declared.is_empty() {
+            let default = declared.first().map(|partition| partition.name.clone());
+            Arc::make_mut(&mut spec.request).partitions = default.into_iter().collect();
+        }
+        Ok(())
+    }
+
     pub(super) fn apply_limits(&self, spec: &mut JobSpec) -> Result<(), Refusal> {
         let settings = &self.settings;
-        spec.limit = spec.limit.or(settings.default_time).or(settings.max_time);
+        let partitions =
+            || spec.request.partitions.iter().filter_map(|name| settings.partition(name));
+        let longest =
+            partitions().filter_map(|partition| Some((partition.max_time?, &partition.name))).min();
+        let default = partitions()
+            .filter_map(|partition| partition.default_time)
+            .min()
+            .or(settings.default_time);
+        let ceiling = longest.map(|longest| longest.0).into_iter().chain(settings.max_time).min();
+        spec.limit = spec.limit.or(default.into_iter().chain(ceiling).min());
+        if let Some((limit, (most, name))) =
+            spec.limit.zip(longest).filter(|(limit, most)| *limit > most.0)
+        {
+            return Err(Refusal::Invalid(format!(
+                "a time limit of {limit} is over that of partition {name}: ask for at most {most}"
+            )));
+        }
         if let (Some(limit), Some(most)) = (spec.limit, settings.max_time)
             && limit > most
         {

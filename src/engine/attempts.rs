@@ -37,7 +37,6 @@ impl Engine {
         let (Some(allocation), Some(holder)) = (job.promised.take(), self.board.holder(id)) else {
             return;
         };
-        let Some(node) = allocation.first().map(|lease| lease.node) else { return };
         let (rank, satisfaction) =
             (self.board.worst_rank(&record.entry, &allocation), holder.satisfaction);
         job.run = Some(Run {
@@ -52,11 +51,7 @@ impl Engine {
         });
         job.attempts += 1;
         job.first_start.get_or_insert(now);
-        self.effects.push(Effect::Launch {
-            attempt: job.attempt(),
-            node,
-            limit: job.attempt_limit(),
-        });
+        self.effects.push(Effect::Launch(job.attempt()));
 
         let task = job.task;
         self.book_attempt(id);
@@ -201,6 +196,11 @@ impl Engine {
         let ran = at - run.started;
         run.ended = Some(at);
         record.job.ran += ran;
+        // A job that goes on from a checkpoint keeps what it was allowed.
+        let allowed = std::mem::take(&mut record.job.allowed);
+        if run.off_board {
+            record.job.spent = record.job.spent - allowed;
+        }
         self.leased.give(self.board.cluster(), &run.allocation);
         self.nodes.attempt_ended(id, &run.allocation);
         self.board.charge(&record.entry, self.now, -std::mem::take(&mut record.charged));

@@ -76,7 +76,7 @@ impl Engine {
         let (from, to) = (Some(split(&old)), split(&run.allocation));
         // Pages take time to move, so its limit allows for its old pace a while longer.
         let moving = self.settings.move_cost;
-        record.job.spent = record.job.spent - (stretch.undo(moving) - was.undo(moving));
+        record.job.allowed += stretch.undo(moving) - was.undo(moving);
         let (attempt, job) = (record.job.attempt(), record.job.reference());
         self.enter_in_calendar(id);
         self.effects.push(Effect::Amend(attempt));

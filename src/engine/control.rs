@@ -74,7 +74,8 @@ impl Engine {
                 self.finish(id, JobState::Cancelled, self.now, None, Some(reason));
             }
             (Action::Cancel | Action::Requeue, Some(Some(StopCause::Cancel { .. })))
-            | (Action::Requeue, None)
+            // A job that saves its work on a warning may ask for what it is already getting.
+            | (Action::Requeue, None | Some(Some(StopCause::Move | StopCause::Preempt)))
             | (Action::Hold, Some(_)) => {}
             (Action::Cancel, Some(_)) => {
                 self.revoke_promise(id);

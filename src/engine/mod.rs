@@ -65,12 +65,8 @@ pub enum Refusal {
 /// Something for the driver to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
-    /// Run the job's program on `node`, and end it after `limit`.
-    Launch {
-        attempt: AttemptId,
-        node: NodeId,
-        limit: Option<Span>,
-    },
+    /// Run the job's program on its leases.
+    Launch(AttemptId),
     /// End the attempt. With `warn`, it will be restarted and should get its own signal first.
     Stop {
         attempt: AttemptId,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engine;
-use crate::model::{Exit, GpuShare, Job, JobId, Lease, NodeId, NodeSpec, Span, Status, StopCause};
+use crate::model::{GpuShare, Job, JobId, Lease, NodeId, NodeSpec, Span, StopCause};
 
 #[derive(Default)]
 pub(super) struct Nodes {
@@ -88,7 +88,9 @@ impl Engine {
 
     /// Gives up on every attempt that holds a lease on the node. One whose script runs elsewhere
     /// is stopped first.
+    #[cfg(test)]
     pub fn fail_node(&mut self, node: NodeId, why: &str) {
+        use crate::model::{Exit, Status};
         let reason = format!("node {} {why}", self.cluster().node(node).spec.name);
         let attempts: Vec<_> =
             self.jobs_on(node).map(|job| (job.attempt(), job.head_node())).collect();

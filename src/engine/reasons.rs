@@ -72,6 +72,23 @@ impl Engine {
     }
 }
 
+impl WaitReason {
+    pub fn as_slurm_says(&self, job: &Job) -> &'static str {
+        match self {
+            Self::Held if job.held_by_admin => "JobHeldAdmin",
+            Self::Held => "JobHeldUser",
+            Self::Dependency(_) => "Dependency",
+            Self::NotBefore => "BeginTime",
+            Self::Throttled(_) => "JobArrayTaskLimit",
+            Self::Limit(_) => "AssocGrpJobsLimit",
+            Self::NeverFits(_) => "BadConstraints",
+            Self::Handover | Self::Reserved(_) | Self::Resources(_) => "Resources",
+            Self::NodesAway => "ReqNodeNotAvail",
+            Self::Priority => "Priority",
+        }
+    }
+}
+
 impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -71,7 +71,7 @@ impl Curve {
         let at = |step: u32| value(self.0, f64::from(step) / 100.0);
         if !(..=MAX_SLOWDOWN - 1.0).contains(&at(100)) {
             return Err(invalid!(
-                "the slowdown reaches {}: keep it within {MAX_SLOWDOWN}",
+                "the slowdown would be {:.1} with no local memory: keep it within {MAX_SLOWDOWN}",
                 1.0 + at(100)
             ));
         }

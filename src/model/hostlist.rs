@@ -49,6 +49,48 @@ fn expand_ranges(ranges: &str, most: usize) -> Result<Vec<String>, String> {
     Ok(numbers)
 }
 
+/// Names and ranges. A comma separates them only outside brackets.
+pub fn list_of_hosts(text: &str) -> Result<Vec<Name>, Invalid> {
+    let (mut inside, mut names) = (false, Vec::new());
+    let ends_a_name = |letter| {
+        inside = letter == '[' || (inside && letter != ']');
+        letter == ',' && !inside
+    };
+    for part in text.split(ends_a_name) {
+        names.extend(expand_hosts(part)?);
+        if names.len() > MAX_NODES {
+            return Err(invalid!("{} is too long: name at most {MAX_NODES} nodes", quoted(text)));
+        }
+    }
+    Ok(names)
+}
+
+/// The shortest that [`list_of_hosts`] reads back in the same order.
+pub fn compress_hosts<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let split =
+        |name: &'a str| name.split_at(name.trim_end_matches(|c: char| c.is_ascii_digit()).len());
+    let names: Vec<_> = names.into_iter().map(split).collect();
+    let follows = |a: &(&str, &str), b: &(&str, &str)| {
+        a.1.parse::<u32>()
+            .is_ok_and(|number| format!("{:01$}", u64::from(number) + 1, a.1.len()) == b.1)
+    };
+    let family = |names: &[(&str, &str)]| {
+        let range = |run: &[(&str, &str)]| match run {
+            [first, .., last] => format!("{}-{}", first.1, last.1),
+            _ => run[0].1.into(),
+        };
+        let ranges = names.chunk_by(follows).map(range).collect::<Vec<_>>().join(",");
+        if names.len() > 1 {
+            format!("{}[{ranges}]", names[0].0)
+        } else {
+            format!("{}{ranges}", names[0].0)
+        }
+    };
+    let numbered = |digits: &str| digits.parse::<u32>().is_ok();
+    let families = names.chunk_by(|a, b| a.0 == b.0 && numbered(a.1) && numbered(b.1));
+    families.map(family).collect::<Vec<_>>().join(",")
+}
+
 pub fn one_host(text: &str) -> Result<Name, Invalid> {
     let [name] = expand_hosts(text)?
         .try_into()
@@ -65,6 +107,13 @@ mod tests {
         let names = expand_hosts("r[1-2]n[09-10,7]").unwrap();
         let names: Vec<_> = names.iter().map(Name::as_str).collect();
         assert_eq!(names, ["r1n09", "r1n10", "r1n7", "r2n09", "r2n10", "r2n7"]);
+    }
+
+    #[test]
+    fn a_list_is_written_as_it_is_read() {
+        for text in ["n[01-03,07],m5,login,login", "n[9-11,2]", "a"] {
+            assert_eq!(compress_hosts(list_of_hosts(text).unwrap().iter().map(Name::as_str)), text);
+        }
     }
 
     #[test]

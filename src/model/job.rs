@@ -205,6 +205,9 @@ pub struct Job {
     pub ran: Span,
     /// How much of its limit earlier attempts used, less the cost of its moves.
     pub spent: Span,
+    /// What is added to the limit of its attempt, for pages that were still on their way to local memory.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub allowed: Span,
     pub moves: u32,
     /// Attempts that a node refused, and that therefore never ran.
     pub refusals: u32,
@@ -214,6 +217,10 @@ pub struct Job {
     /// The last trade that it took part in.
     pub trade: Option<Arc<Trade>>,
     pub ending: Option<Ending>,
+}
+
+fn is_zero(span: &Span) -> bool {
+    *span == Span::ZERO
 }
 
 impl Job {
@@ -234,6 +241,7 @@ impl Job {
             first_start: None,
             ran: Span::ZERO,
             spent: Span::ZERO,
+            allowed: Span::ZERO,
             moves: 0,
             refusals: 0,
             retries: 0,
@@ -285,7 +293,7 @@ impl Job {
     }
 
     fn less_spent(&self, whole: Span) -> Span {
-        (whole - self.spent).max(Span::ZERO)
+        (whole + self.allowed - self.spent).max(Span::ZERO)
     }
 
     pub fn state(&self) -> JobState {

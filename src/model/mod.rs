@@ -25,7 +25,7 @@ mod units;
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
 pub use curve::Curve;
 pub use dependency::{Condition, Dependency, Progress, Trigger};
-pub use hostlist::{expand_hosts, one_host};
+pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host};
 pub use ids::{AttemptId, JobId, JobRef, NodeId};
 pub use job::{
     Ending, Exit, Interruption, Job, JobSpec, JobState, Run, Status, StopCause, TaskOf, Trade,
@@ -34,11 +34,14 @@ pub use job::{
 pub use lease::{Allocation, GpuShare, Lease, describe_gpus, pooled_share};
 pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeSpec};
 pub use pace::{Pace, Stretch};
-pub use program::{Digest, Program, SignalSpec};
+pub use program::{
+    Digest, Program, SignalSpec, SlurmJob, describes_node, expand_pattern, repeats, some_devices,
+};
 pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
 pub use settings::{
-    Account, Caller, Hooks, Limits, Members, Placement, QosClass, QosId, Settings, Weight,
+    Account, Caller, Hooks, Limits, Members, Partition, Placement, QosClass, QosId, Settings,
+    Weight,
 };
 pub use slowdown::Slowdown;
 pub(crate) use text::invalid;

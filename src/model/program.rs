@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Span, invalid, quoted};
+use super::{Invalid, Memory, Span, invalid, quoted};
 
 /// The SHA-256 of a script, an argument list or an environment, each of which is stored once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,6 +27,72 @@ pub struct Program {
     pub signal: Option<SignalSpec>,
     /// It waits for `ttctl run` to attach, and has no files.
     pub interactive: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub append: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slurm: Option<Box<SlurmJob>>,
+}
+
+/// What Slurm's commands were told, and show again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlurmJob {
+    pub tasks: u32,
+    pub cpus_per_task: Option<u32>,
+    pub memory_per_cpu: Option<Memory>,
+    pub comment: String,
+    pub command: String,
+}
+
+/// Whether a `NAME=VALUE` describes the node that it is on, and so does not travel to another.
+pub fn describes_node(variable: &[u8]) -> bool {
+    const STARTS: [&str; 11] = [
+        "TTCC_",
+        "TMPDIR=",
+        "HOSTNAME=",
+        "CUDA_VISIBLE_DEVICES=",
+        "CUDA_DEVICE_ORDER=",
+        "ROCR_VISIBLE_DEVICES=",
+        "SLURMD_NODENAME=",
+        "SLURM_CPUS_ON_NODE=",
+        "SLURM_GPUS_ON_NODE=",
+        "SLURM_JOB_GPUS=",
+        "SLURM_JOB_UID=",
+    ];
+    STARTS.iter().any(|start| variable.starts_with(start.as_bytes()))
+}
+
+/// Counts by node as Slurm writes them: `4(x2),3`.
+pub fn repeats(counts: impl Iterator<Item = u64>) -> String {
+    let run = |run: &[u64]| {
+        if run.len() > 1 { format!("{}(x{})", run[0], run.len()) } else { run[0].to_string() }
+    };
+    counts.collect::<Vec<_>>().chunk_by(PartialEq::eq).map(run).collect::<Vec<_>>().join(",")
+}
+
+/// The devices at `places` in a list such as `CUDA_VISIBLE_DEVICES`.
+pub fn some_devices(list: &str, places: &[u32]) -> String {
+    let chosen = places.iter().filter_map(|&place| list.split(',').nth(place as usize));
+    chosen.collect::<Vec<_>>().join(",")
+}
+
+/// Fills in `%j` and the like. As in Slurm, `%3a` pads a number with zeros and `%%` is `%`. A field
+/// that is not known stays as it is.
+pub fn expand_pattern(pattern: &str, field: impl Fn(char) -> Option<String>) -> String {
+    let (mut text, mut rest) = (String::new(), pattern);
+    while let Some((before, tail)) = rest.split_once('%') {
+        let after = tail.trim_start_matches(|c: char| c.is_ascii_digit());
+        let (digits, mut letters) = (&tail[..tail.len() - after.len()], after.chars());
+        let letter = letters.next().unwrap_or_default();
+        let width = if "jJAatn".contains(letter) { digits.parse().unwrap_or(0).min(10) } else { 0 };
+        let value = if letter == '%' { Some("%".into()) } else { field(letter) };
+        let whole = &rest[before.len()..rest.len() - letters.as_str().len()];
+        text += before;
+        text += &value.map_or(whole.into(), |value| format!("{value:0>width$}"));
+        rest = letters.as_str();
+    }
+    text + rest
 }
 
 /// `--signal [B:]SIG[@SECONDS]`: a job's warning that it is about to lose its lease.
@@ -62,6 +128,12 @@ impl FromStr for SignalSpec {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pattern_pads_numbers_and_keeps_what_it_does_not_know() {
+        let field = |letter| (letter == 'a').then(|| "7".to_string());
+        assert_eq!(expand_pattern("%a_%3a_%%_%z_%9", field), "7_007_%_%z_%9");
+    }
 
     #[test]
     fn a_signal_is_named_or_numbered_and_leads_by_a_minute_unless_told() {

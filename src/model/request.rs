@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, NodeId, Ranking, invalid, quoted,
+    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, invalid,
+    quoted,
 };
 
 /// The resources that a job wants. Amounts are per node.
@@ -29,6 +30,20 @@ pub struct Request {
     pub prefer: Ranking,
     /// Whether memory may come from the node's pool.
     pub pool_memory: bool,
+    /// It takes every core of its nodes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exclusive: bool,
+    /// It takes all the memory of its nodes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all_memory: bool,
+    /// It runs in any of these. Empty on a cluster that declares none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub partitions: Vec<Name>,
+    /// If there are any, it runs on no others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only_nodes: Vec<Name>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded_nodes: Vec<Name>,
     /// Nodes that have turned its user away.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub shunned: Vec<NodeId>,
@@ -49,6 +64,11 @@ impl Default for Request {
             constraint: Constraint::default(),
             prefer: Ranking::default(),
             pool_memory: true,
+            exclusive: false,
+            all_memory: false,
+            partitions: Vec::new(),
+            only_nodes: Vec::new(),
+            excluded_nodes: Vec::new(),
             shunned: Vec::new(),
         }
     }
@@ -89,6 +109,9 @@ impl Request {
                 Memory::MAX,
                 Gpus::MAX
             ));
+        }
+        if self.partitions.len() + self.only_nodes.len() + self.excluded_nodes.len() > MAX_NODES {
+            return Err(invalid!("name at most {MAX_NODES} nodes and partitions"));
         }
         if self.devices.len() > Self::MAX_DEVICE_KINDS {
             return Err(invalid!("ask for at most {} kinds of device", Self::MAX_DEVICE_KINDS));

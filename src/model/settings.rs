@@ -1,6 +1,6 @@
 //! The administrator's choices, and who is asking.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use super::slowdown::built_in;
@@ -117,6 +117,25 @@ impl FromStr for Placement {
     }
 }
 
+/// A named set of nodes.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Partition {
+    pub name: Name,
+    /// Absent for every node.
+    pub nodes: Option<BTreeSet<Name>>,
+    pub max_time: Option<Span>,
+    pub default_time: Option<Span>,
+}
+
+impl Partition {
+    /// The name of the one partition of a cluster that declares none.
+    pub const IMPLICIT: &str = "batch";
+
+    pub fn has(&self, node: &str) -> bool {
+        self.nodes.as_ref().is_none_or(|nodes| nodes.contains(node))
+    }
+}
+
 /// The `lyapunov` policy's weight on time lost, in waiting jobs to an hour.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Weight {
@@ -165,6 +184,8 @@ pub struct Settings {
     pub user_limits: Limits,
     pub users: BTreeMap<Name, Limits>,
     pub pools: BTreeMap<Name, Memory>,
+    /// The default comes first.
+    pub partitions: Vec<Partition>,
     pub placement: Placement,
     /// For jobs that give none.
     pub slowdown: Option<Slowdown>,
@@ -193,6 +214,10 @@ impl Settings {
     /// The class called `name`, or the default if the cluster file no longer has it.
     pub fn class_or_default(&self, name: Option<&Label>) -> QosId {
         name.and_then(|name| self.find_class(name)).unwrap_or(Self::DEFAULT_CLASS)
+    }
+
+    pub fn partition(&self, name: &str) -> Option<&Partition> {
+        self.partitions.iter().find(|partition| &*partition.name == name)
     }
 
     /// The curve of job `number`, which `asked` for a model or takes the cluster's.
@@ -282,6 +307,7 @@ impl Default for Settings {
             user_limits: Limits::default(),
             users: BTreeMap::new(),
             pools: BTreeMap::new(),
+            partitions: Vec::new(),
             placement: Placement::default(),
             slowdown: None,
             slowdown_scale: 1.0,

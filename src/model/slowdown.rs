@@ -124,7 +124,7 @@ impl FromStr for Slowdown {
                 quoted(text)
             )
         };
-        if let Ok(whole) = text.parse() {
+        if let Ok(whole) = if text == "none" { Ok(1.0) } else { text.parse() } {
             let curve = (1.0..=MAX_SLOWDOWN).contains(&whole).then(|| Curve::linear(whole));
             return curve.map(Self::Curve).ok_or_else(unknown);
         } else if let Some(list) = text.strip_prefix("cubic:") {

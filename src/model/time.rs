@@ -99,11 +99,11 @@ fn millis_with_units(mut text: &str) -> Option<f64> {
         let unit_len = rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len());
         let scale = match rest[..unit_len].to_ascii_lowercase().as_str() {
             "ms" => 1.0,
-            "s" | "sec" => 1e3,
-            "m" | "min" => 6e4,
-            "h" => 3.6e6,
-            "d" => 8.64e7,
-            "w" => 6.048e8,
+            "s" | "sec" | "second" | "seconds" => 1e3,
+            "m" | "min" | "minute" | "minutes" => 6e4,
+            "h" | "hour" | "hours" => 3.6e6,
+            "d" | "day" | "days" => 8.64e7,
+            "w" | "week" | "weeks" => 6.048e8,
             _ => return None,
         };
         *total.get_or_insert(0.0) += scale_decimal(number, scale, Span::MAX.0 as u64)?;

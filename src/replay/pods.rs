@@ -13,6 +13,10 @@ pub struct Pods {
     pub local_share: f64,
 }
 
+impl Pods {
+    pub const BEDES: Self = Self { size: 16, local_share: 0.85 };
+}
+
 impl Scenario {
     /// The same machines and the same memory in all, in pods. They must have no pools yet.
     pub fn in_pods(&self, pods: Pods) -> Self {

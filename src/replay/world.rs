@@ -269,7 +269,7 @@ impl VirtualWorld for World {
 
     fn carry_out(&mut self, effect: &Effect, engine: &Engine) {
         match *effect {
-            Effect::Launch { attempt, .. } => self.launch(attempt, engine),
+            Effect::Launch(attempt) => self.launch(attempt, engine),
             Effect::Stop { attempt, .. } => self.stop(attempt, engine),
             Effect::Amend(attempt) => self.expect_end(attempt, engine),
             Effect::Traded(ref trade) => tracing::debug!("at {}s, {trade}", engine.now().seconds()),

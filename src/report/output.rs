@@ -52,7 +52,10 @@ pub fn save(
         let dir = std::path::absolute(path)?.with_file_name("");
         let draft =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(dir);
-        let draft = draft.map_err(|why| why.kind())?;
+        let draft = draft.map_err(|why| match why.kind() {
+            io::ErrorKind::NotFound => io::Error::other("its directory does not exist"),
+            kind => kind.into(),
+        })?;
         fill(draft.as_file())?;
         Ok(draft.persist(path).map(drop)?)
     };

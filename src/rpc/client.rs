@@ -104,6 +104,33 @@ impl Client {
             .await
     }
 
+    /// Absent if there is no such job.
+    pub async fn find(&mut self, id: JobRef) -> Result<Option<proto::JobReply>, ClientError> {
+        let ask = async |stub: &mut Stub| match stub
+            .get_job(proto::GetJobRequest { id: id.to_string() })
+            .await
+        {
+            Err(status) if status.code() == Code::NotFound => Ok(Response::new(None)),
+            reply => reply.map(|reply| reply.map(Some)),
+        };
+        self.repeat(ask).await
+    }
+
+    pub async fn config(&mut self) -> Result<proto::Config, ClientError> {
+        self.repeat(async |stub| stub.get_config(proto::GetConfigRequest {}).await).await
+    }
+
+    pub async fn signal(
+        &mut self,
+        id: JobRef,
+        signal: i32,
+        reach: proto::Reach,
+    ) -> Result<(), ClientError> {
+        let request = proto::SignalJobRequest { id: id.to_string(), signal, reach: reach.into() };
+        let reply = self.stub.signal_job(request).await;
+        self.answer(reply).map(drop)
+    }
+
     /// The job, once it has ended.
     pub async fn wait(&mut self, id: JobRef) -> Result<proto::JobReply, ClientError> {
         self.repeat(async |stub| stub.wait_job(proto::GetJobRequest { id: id.to_string() }).await)
@@ -144,7 +171,17 @@ impl Client {
         id: JobRef,
         what: proto::target::What,
     ) -> Result<Tunnel, ClientError> {
-        let target = proto::Target { id: id.to_string(), what: Some(what) };
+        self.connect_on(id, 0, what).await
+    }
+
+    /// The same, on the node at that place among its leases.
+    pub async fn connect_on(
+        &mut self,
+        id: JobRef,
+        node: u32,
+        what: proto::target::What,
+    ) -> Result<Tunnel, ClientError> {
+        let target = proto::Target { id: id.to_string(), what: Some(what), node };
         let (to_job, frames) = mpsc::channel(4);
         _ = to_job.try_send(Frame::Target(target).into());
         let reply = self.stub.connect(ReceiverStream::new(frames)).await;
@@ -166,7 +203,14 @@ impl Client {
     }
 
     pub async fn jobs(&mut self, all: bool) -> Result<proto::JobPage, ClientError> {
-        let reply = self.stub.list_jobs(proto::ListJobsRequest { all }).await;
+        self.some_jobs(proto::ListJobsRequest { all, ..Default::default() }).await
+    }
+
+    pub async fn some_jobs(
+        &mut self,
+        which: proto::ListJobsRequest,
+    ) -> Result<proto::JobPage, ClientError> {
+        let reply = self.stub.list_jobs(which).await;
         let pages = self.collect(reply).await?;
         let clock = pages.last().and_then(|page| page.clock);
         Ok(proto::JobPage { jobs: pages.into_iter().flat_map(|page| page.jobs).collect(), clock })

@@ -5,8 +5,8 @@ use tonic::Code;
 use super::proto::{self, exited};
 use crate::engine::{Action, Refusal};
 use crate::model::{
-    AttemptId, Cores, Exit, Gpu, Gpus, Interruption, Invalid, JobId, JobState, Memory, NodeSpec,
-    Request, SignalSpec, Span, Status, Time, Used, invalid, quoted,
+    AttemptId, Cores, Exit, Gpu, Gpus, Interruption, Invalid, JobId, JobState, Memory, Name,
+    NodeSpec, Request, SignalSpec, SlurmJob, Span, Status, Time, Used, invalid, quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
@@ -39,6 +39,40 @@ fn at_most<T: PartialOrd + std::fmt::Display>(amount: T, most: T, of: &str) -> R
     }
 }
 
+fn texts(names: &[Name]) -> Vec<String> {
+    names.iter().map(|name| name.as_str().into()).collect()
+}
+
+fn names(texts: &[String]) -> Result<Vec<Name>, Invalid> {
+    texts.iter().map(|text| text.parse()).collect()
+}
+
+impl From<proto::SlurmJob> for SlurmJob {
+    fn from(job: proto::SlurmJob) -> Self {
+        let proto::SlurmJob { tasks, cpus_per_task, memory_per_cpu_mib, comment, command } = job;
+        Self {
+            tasks,
+            cpus_per_task,
+            memory_per_cpu: memory_per_cpu_mib.map(Memory),
+            comment,
+            command,
+        }
+    }
+}
+
+impl From<SlurmJob> for proto::SlurmJob {
+    fn from(job: SlurmJob) -> Self {
+        let SlurmJob { tasks, cpus_per_task, memory_per_cpu, comment, command } = job;
+        Self {
+            tasks,
+            cpus_per_task,
+            memory_per_cpu_mib: memory_per_cpu.map(|size| size.0),
+            comment,
+            command,
+        }
+    }
+}
+
 impl From<&Request> for proto::Resources {
     fn from(request: &Request) -> Self {
         Self {
@@ -54,6 +88,11 @@ impl From<&Request> for proto::Resources {
             prefer: request.prefer.to_string(),
             min_millicores: request.min_cores.map(|cores| cores.0),
             local_memory_only: !request.pool_memory,
+            partitions: texts(&request.partitions),
+            only_nodes: texts(&request.only_nodes),
+            excluded_nodes: texts(&request.excluded_nodes),
+            exclusive: request.exclusive,
+            all_memory: request.all_memory,
         }
     }
 }
@@ -80,6 +119,11 @@ impl TryFrom<proto::Resources> for Request {
             constraint: asked.constraint.parse()?,
             prefer: asked.prefer.parse()?,
             pool_memory: !asked.local_memory_only,
+            partitions: names(&asked.partitions)?,
+            only_nodes: names(&asked.only_nodes)?,
+            excluded_nodes: names(&asked.excluded_nodes)?,
+            exclusive: asked.exclusive,
+            all_memory: asked.all_memory,
             shunned: Vec::new(),
         })
     }
@@ -107,8 +151,15 @@ pub fn check_program(program: &proto::Program) -> Result<(), Invalid> {
             ));
         }
     }
+    if program.slurm.iter().any(|job| job.comment.len().max(job.command.len()) > MAX_PATH_BYTES) {
+        return Err(invalid!(
+            "the comment or the command's name is too long: use at most {MAX_PATH_BYTES} bytes"
+        ));
+    }
     let directories = [&program.directory, &program.submit_directory];
-    for path in directories.into_iter().chain(&program.output).chain(&program.error) {
+    for path in
+        directories.into_iter().chain(&program.output).chain(&program.error).chain(&program.input)
+    {
         if path.len() > MAX_PATH_BYTES || path.contains('\0') {
             let path = quoted(path);
             return Err(invalid!(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use roaring::RoaringBitmap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -11,7 +12,9 @@ use super::cluster::{Class, Cluster};
 use super::footprint::Footprint;
 use super::place::fits;
 use super::spill::Spill;
-use crate::model::{Cores, Gpus, Label, Lease, Memory, Rank, Request, Satisfaction, Settings};
+use crate::model::{
+    Cores, Gpus, Label, Lease, Memory, Name, NodeId, Rank, Request, Satisfaction, Settings,
+};
 
 /// Unused shapes are kept, since the same request usually comes again, until there are this many.
 const SPARE_SHAPES: usize = 4096;
@@ -55,6 +58,8 @@ pub struct Shape {
     pub footprint: Footprint,
     /// Whether all the cards of each node that it fits serve it, in any mix.
     pub takes_any_card: bool,
+    /// The nodes that its partitions and its lists of nodes allow. Absent for all.
+    pub allowed: Option<RoaringBitmap>,
     /// Whether it would fit if every known node were up and idle.
     pub possible: bool,
     /// Whether it would then fit with no pooled memory.
@@ -80,7 +85,12 @@ pub fn cores_and_memory(request: &Request, class: &Class, settings: &Settings) -
             if share > Cores::ONE.0 { Cores::whole(share / Cores::ONE.0) } else { Cores(share) };
         if request.tasks_per_node > 1 { share.max(per_task) } else { share }
     });
+    let cores = if request.exclusive { cores.max(class.cores) } else { cores };
     let memory = request.memory.unwrap_or_else(|| match settings.default_mem_per_cpu {
+        _ if request.all_memory => class.memory,
+        Some(per_core) if request.exclusive => {
+            Memory(part(per_core.0, cores.0, Cores::ONE.0)).min(class.memory)
+        }
         Some(per_core) => Memory(part(per_core.0, cores.0, Cores::ONE.0)),
         None => Memory(part(class.memory.0, cores.0, class.cores.0)).min(class.memory),
     });
@@ -169,6 +179,7 @@ impl Shape {
         let mixes = request.mix_gpus && !request.gpus.is_share();
         let takes_any_card = mixes && classes.iter().zip(&by_class).all(uses_all);
         let mut shape = Self {
+            allowed: allowed_nodes(&request, cluster, settings),
             request,
             fits: by_class,
             least,
@@ -185,6 +196,11 @@ impl Shape {
         let at_all = locally || (poolable > Memory::ZERO && possible(poolable));
         (shape.possible, shape.possible_locally) = (at_all, locally);
         shape
+    }
+
+    pub fn admits(&self, node: NodeId) -> bool {
+        self.allowed.as_ref().is_none_or(|allowed| allowed.contains(node.0))
+            && !self.request.shunned.contains(&node)
     }
 
     /// The most that it may take from a node's pool on these terms.
@@ -243,6 +259,32 @@ impl Shape {
     pub fn satisfaction(&self, cluster: &Cluster, leases: &[Lease]) -> Satisfaction {
         Satisfaction::of(self.unit_ranks(cluster, leases))
     }
+}
+
+fn allowed_nodes(
+    request: &Request,
+    cluster: &Cluster,
+    settings: &Settings,
+) -> Option<RoaringBitmap> {
+    let Request { partitions, only_nodes, excluded_nodes, .. } = request;
+    if partitions.is_empty() && only_nodes.is_empty() && excluded_nodes.is_empty() {
+        return None;
+    }
+    let named = |names: &[Name]| {
+        names.iter().filter_map(|name| Some(cluster.find(name)?.0)).collect::<RoaringBitmap>()
+    };
+    // A job goes on waiting if its partition is taken out of the cluster file.
+    let holds = |node: &NodeId| {
+        let name = &cluster.node(*node).spec.name;
+        partitions.is_empty()
+            || partitions
+                .iter()
+                .filter_map(|name| settings.partition(name))
+                .any(|each| each.has(name))
+    };
+    let allowed = cluster.members().filter(holds).map(|node| node.0).collect::<RoaringBitmap>()
+        - named(excluded_nodes);
+    Some(if only_nodes.is_empty() { allowed } else { allowed & named(only_nodes) })
 }
 
 fn best_first(mut ranked: Vec<(Rank, &Label)>) -> Vec<Option<Label>> {

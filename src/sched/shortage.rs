@@ -6,7 +6,7 @@ use super::books::Vacant;
 use super::cluster::{Class, Cluster};
 use super::place::hosts;
 use super::shape::{Shape, allowed_groups, cores_and_memory};
-use crate::model::{Cores, Gpus, Label, Memory, Request, Settings, suggestion};
+use crate::model::{Cores, Gpus, Label, Memory, NodeId, Request, Settings, suggestion};
 
 /// One resource of a request, and how much of it a class of node offers.
 struct Demand {
@@ -18,9 +18,14 @@ struct Demand {
 /// The cause, with the largest request that would fit.
 pub fn explain(cluster: &Cluster, shape: &Shape, settings: &Settings) -> String {
     let request = &*shape.request;
-    let in_use: BTreeSet<_> = cluster.members().map(|node| cluster.node(node).class).collect();
+    let allowed =
+        |node: &NodeId| shape.allowed.as_ref().is_none_or(|allowed| allowed.contains(node.0));
+    let in_use: BTreeSet<_> =
+        cluster.members().filter(allowed).map(|node| cluster.node(node).class).collect();
     let classes: Vec<_> = in_use.into_iter().map(|at| &cluster.classes()[at]).collect();
-    if classes.is_empty() {
+    if classes.is_empty() && cluster.members().next().is_some() {
+        return "its partition and its lists of nodes leave it no node: see `ttctl nodes`".into();
+    } else if classes.is_empty() {
         return "the cluster has no nodes yet: start ttagent on one, or declare them in the cluster \
                 file"
             .into();

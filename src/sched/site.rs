@@ -49,9 +49,7 @@ impl<'a> Site<'a> {
         free: &'a Free,
         filter: Filter<'a>,
     ) -> Option<Self> {
-        let fit = shape.fits[cluster.node(node).class]
-            .as_ref()
-            .filter(|_| !shape.request.shunned.contains(&node))?;
+        let fit = shape.fits[cluster.node(node).class].as_ref().filter(|_| shape.admits(node))?;
         Some(Self { shape, class: cluster.class_of(node), fit, free, filter })
     }
 

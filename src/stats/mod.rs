@@ -125,7 +125,7 @@ impl Recorded {
             Some(start) if *replayed != Outcome::Rejected => Outcome::Ended(Finished {
                 state: JobState::Completed,
                 start: Some(start),
-                finish: start + job.runtime,
+                finish: job.finished.unwrap_or(start + job.runtime),
                 worked: job.runtime,
                 pooled: false,
                 utility: 0.0,

@@ -1,6 +1,6 @@
 //! The values in a trace's cells.
 
-use crate::model::{Invalid, Span, Time, invalid, quoted, scale_decimal};
+use crate::model::{Invalid, Name, Span, Time, invalid, quoted, scale_decimal};
 
 /// Times reach this far either side of zero, in seconds: some 3,000 years.
 const MAX_TIME: f64 = 1e11;
@@ -35,6 +35,10 @@ pub fn count(text: &str) -> Result<u32, Invalid> {
     whole
         .map(|number| number as u32)
         .ok_or_else(|| invalid!("{} is not a count: use a whole number", quoted(text)))
+}
+
+pub fn names(text: &str) -> Result<Vec<Name>, Invalid> {
+    text.split(',').map(|name| name.trim().parse()).collect()
 }
 
 pub fn flag(text: &str) -> Result<bool, Invalid> {

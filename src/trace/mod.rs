@@ -65,6 +65,8 @@ pub struct TraceJob {
     pub slowdown: Option<Arc<Slowdown>>,
     /// When it really started, if the trace records that. A replay is not told.
     pub started: Option<Time>,
+    /// When it really ended, if that is not its runtime later.
+    pub finished: Option<Time>,
     pub defaults: Defaults,
 }
 
@@ -141,7 +143,12 @@ impl Trace {
     /// `name` is for error messages.
     pub fn read(name: &str, bytes: impl Read + 'static, bad: BadRows) -> Result<Self, Invalid> {
         let input = Input::open(name, bytes)?;
-        let mut builder = Builder { trace: Self::default(), requests: FxHashSet::default(), bad };
+        let mut builder = Builder {
+            trace: Self::default(),
+            requests: FxHashSet::default(),
+            runs: FxHashSet::default(),
+            bad,
+        };
         if swf::recognise(&input.preview) {
             swf::read(input, &mut builder)?;
         } else {
@@ -160,10 +167,7 @@ impl Trace {
                     .add(row.check_width().and_then(|()| (format.parse)(row)), |why| row.error(why))
             })?;
         }
-        let is_total = |job: &mut TraceJob| {
-            TOTALS.iter().any(|word| job.id.trim_end_matches(':').eq_ignore_ascii_case(word))
-        };
-        if builder.trace.jobs.pop_if(is_total).is_some() {
+        if builder.trace.jobs.pop_if(|job| is_total(&job.id)).is_some() {
             builder.skip("a total");
         }
         if builder.trace.jobs.is_empty() {
@@ -175,7 +179,12 @@ impl Trace {
             let faults =
                 builder.trace.faults.iter().take(1).map(|fault| format!(" (first, {fault})"));
             let skipped: String = skipped.chain(faults).collect();
-            return Err(invalid!("{name} has no jobs to replay{skipped}: add a row for each job"));
+            let remedy = if skipped.is_empty() {
+                "add a row for each job"
+            } else {
+                "mend those rows, or use another file"
+            };
+            return Err(invalid!("{name} has no jobs to replay{skipped}: {remedy}"));
         }
         Ok(builder.trace)
     }
@@ -206,10 +215,21 @@ impl Trace {
     }
 }
 
+fn is_total(name: &str) -> bool {
+    TOTALS.iter().any(|word| name.trim_end_matches(':').eq_ignore_ascii_case(word))
+}
+
 fn unknown(input: &Input) -> Invalid {
     let first = input::lines(&input.preview).find(|line| !line.trim().is_empty());
     let found =
         first.map_or("it is empty".into(), |line| format!("it starts with {}", quoted(line)));
+    if first.is_some_and(|line| line.trim_start().starts_with("JobID ")) {
+        return invalid!(
+            "{} is sacct's output without -P: save it again with `{}`",
+            input.name,
+            sacct::COMMAND
+        );
+    }
     invalid!(
         "{} is not a trace that ttccd knows: {found}. Use CSV with the columns submit and runtime, \
          the output of `{}`, Bede's five columns, Azure's vmtable.csv, Alibaba's pod list, or SWF",
@@ -231,6 +251,8 @@ pub fn blank_request() -> Request {
 /// Gathers jobs, sharing one copy of each distinct request.
 struct Builder {
     bad: BadRows,
+    /// The id and start of each run, in a format whose dumps may overlap.
+    runs: FxHashSet<(Name, Option<Time>)>,
     trace: Trace,
     requests: FxHashSet<Arc<Request>>,
 }
@@ -271,6 +293,13 @@ impl Builder {
                 return Ok(());
             }
         };
+        if self.trace.foreign_classes
+            && !job.id.is_empty()
+            && !self.runs.insert((job.id.clone(), job.started))
+        {
+            self.skip("a repeat of an earlier row");
+            return Ok(());
+        }
         job.request = match self.requests.get(&request) {
             Some(shared) => shared.clone(),
             None => {

@@ -32,7 +32,9 @@ const COLUMNS: &[&str] = &[
     "slowdown",
     "min_cores",
     "start",
+    "finish",
     "defaults",
+    "partition",
 ];
 
 fn recognise(cells: &[String], _first: bool) -> Recognised {
@@ -44,8 +46,13 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
             )),
             None => Ok(layout),
         };
-    let aliases =
-        [("cpus", "cores"), ("mem", "memory"), ("id", "job_id"), ("timelimit", "time_limit")];
+    let aliases = [
+        ("cpus", "cores"),
+        ("min_cpus", "min_cores"),
+        ("mem", "memory"),
+        ("id", "job_id"),
+        ("timelimit", "time_limit"),
+    ];
     (known >= 2).then(|| Layout::from_header(cells, COLUMNS, &aliases).and_then(complete))
 }
 
@@ -64,6 +71,7 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
         constraint: row.text("constraint", str::parse)?.unwrap_or_default(),
         prefer: row.text("prefer", str::parse)?.unwrap_or_default(),
         pool_memory: row.text("pool_mem", cell::flag)?.unwrap_or(blank.pool_memory),
+        partitions: row.text("partition", cell::names)?.unwrap_or_default(),
         ..blank
     };
     let job = TraceJob {
@@ -79,6 +87,7 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
         movable: row.text("movable", cell::flag)?.unwrap_or(false),
         slowdown: row.number("slowdown", str::parse)?.map(Arc::new),
         started: row.number("start", cell::time)?,
+        finished: row.number("finish", cell::time)?,
         defaults: row.text("defaults", defaults)?.unwrap_or_default(),
         ..TraceJob::default()
     };

@@ -26,6 +26,9 @@ pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> 
     };
     let (mut nodes, mut seen, mut cards) = (Vec::new(), BTreeSet::new(), 0);
     rows::read(input, start, &layout, |row| {
+        if row.text("sn", |name| Ok(super::is_total(name)))? == Some(true) {
+            return Err(row.error("this is a row of totals, and no node: remove it"));
+        }
         let node = row.check_width().and_then(|()| parse(row))?;
         cards += node.gpus.as_ref().map_or(0, Vec::len);
         if !seen.insert(node.name.clone()) {

@@ -160,7 +160,9 @@ fn doubtful_marks(delimiter: u8, preview: &str) -> Vec<char> {
     };
     let cells = || preview.split([delimiter.into(), '\n', '\r']).map(unquote);
     let is_decimal = |mark| cells().any(|cell| could_group(cell, mark) == Some(false));
-    marks.iter().copied().filter(|&mark| !is_decimal(mark)).collect()
+    // A file that has both as decimal marks vouches for neither.
+    let both = marks.len() > 1 && marks.iter().all(|&mark| is_decimal(mark));
+    marks.iter().copied().filter(|&mark| both || !is_decimal(mark)).collect()
 }
 
 /// Visits each row that is not blank, a comment or a repeat of the header.
@@ -187,6 +189,17 @@ pub fn read(
             Err(other) => {
                 return Err(invalid!("{}:{line}: cannot read the row: {other:?}", input.name));
             }
+        }
+        let lines = reader.position().line() - line;
+        if lines > 2
+            && skip == 0
+            && record.len() < layout.width
+            && record.iter().any(|cell| cell.contains(&b'\n'))
+        {
+            return Err(invalid!(
+                "{}:{line}: a quote that opens here is never closed: close it",
+                input.name
+            ));
         }
         // The reader has passed the row's LF, unless a CR came first or the file ends there.
         let line = reader.position().line().saturating_sub(u64::from(!crlf)).max(line);

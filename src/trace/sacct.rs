@@ -8,7 +8,7 @@ use crate::model::{
 
 pub(super) const FORMAT: Format = Format { name: "sacct", recognise, parse };
 pub(super) const COMMAND: &str = "sacct -a -X -P -S now-30days -o \
-    JobID,User,Account,QOS,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES";
+    JobID,User,Account,Partition,QOS,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES";
 
 /// The last three say nothing that a replay needs.
 const COLUMNS: &[&str] = &[
@@ -17,6 +17,7 @@ const COLUMNS: &[&str] = &[
     "user",
     "account",
     "qos",
+    "partition",
     "submit",
     "eligible",
     "start",
@@ -33,6 +34,8 @@ const COLUMNS: &[&str] = &[
     "reqmem",
     "reqtres",
     "alloctres",
+    "allocgres",
+    "reqgres",
     "jobname",
     "state",
     "exitcode",
@@ -177,6 +180,12 @@ fn lasted(row: &Row) -> Result<Option<Span>, Invalid> {
 
 /// The amounts that it held, spread evenly over its nodes, and the type of GPU that it asked for.
 fn request(row: &Row, held: Tres, assumed: &mut Vec<&'static str>) -> Result<Request, Invalid> {
+    // Before 20.11 GPUs had columns of their own, for each node.
+    let gres = |text: &str| {
+        let gpus = text.split(',').filter_map(|item| item.strip_prefix("gpu:")?.rsplit(':').next());
+        gpus.map(count).try_fold(0u32, |sum, each| Ok(sum.saturating_add(each?)))
+    };
+    let gres = row.text("allocgres", gres)?.or(row.text("reqgres", gres)?).unwrap_or(0);
     let asked = row.text("reqtres", tres)?;
     let typed = asked.as_ref().unwrap_or(&held).typed_gpus.clone();
     if asked.is_none() && typed.len() == 1 {
@@ -199,6 +208,7 @@ fn request(row: &Row, held: Tres, assumed: &mut Vec<&'static str>) -> Result<Req
         tres.gpus.unwrap_or(tres.typed_gpus.iter().fold(0, |sum, each| each.1.saturating_add(sum)))
     };
     let gpus = Some(gpus_in(&held)).filter(|&gpus| gpus > 0).unwrap_or(gpus_in(&asked));
+    let gpus = if gpus > 0 { gpus } else { gres.saturating_mul(nodes) };
     let notes = [
         (gpus % nodes != 0, "as many GPUs on every node as on its fullest"),
         (memory == Memory::ZERO, "no memory, since none is recorded"),
@@ -211,6 +221,7 @@ fn request(row: &Row, held: Tres, assumed: &mut Vec<&'static str>) -> Result<Req
         memory: Some(Memory(memory.0.div_ceil(nodes.into()))),
         gpus: Gpus::whole(gpus.div_ceil(nodes).into()),
         gpu_type: <[_; 1]>::try_from(typed).ok().map(|[(kind, _)]| kind),
+        partitions: row.text("partition", cell::names)?.unwrap_or_default(),
         ..blank_request()
     };
     Ok(request)

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Defaults, Trace, TraceJob, count};
-use crate::model::{Request, Settings};
+use crate::model::{Name, Request, Settings};
 
 /// Beyond this many, unknown classes are counted together.
 const MAX_NAMED: usize = 16;
@@ -23,6 +23,18 @@ impl Trace {
                     &if listed { named } else { format!("{default} for other QoS names") },
                 );
             }
+        }
+        let is_unknown = |name: &Name| settings.partition(name).is_none();
+        let lenient = self.foreign_classes || settings.partitions.is_empty();
+        let strays = |job: &TraceJob| {
+            (lenient && job.request.partitions.iter().any(is_unknown)).then_some(())
+        };
+        if let stray @ 1.. = self.jobs.iter().filter_map(strays).count() as u64 {
+            self.assumed.insert(
+                "the default partition, since the cluster file does not have its own".into(),
+                stray,
+            );
+            self.rewrite(strays, |request, ()| request.partitions.clear());
         }
         let left = |job: &TraceJob| {
             Some(job.defaults).filter(|&left| has_nodes && left != Defaults::default())

@@ -87,7 +87,7 @@ impl Trace {
         for job in &mut jobs {
             burst.take_if(|_| random.chance(1.0 / BUNCH));
             let burst = *burst.get_or_insert(job.submit);
-            job.started = None;
+            (job.started, job.finished) = (None, None);
             if random.chance(0.5) {
                 job.submit = burst;
             }

@@ -95,6 +95,7 @@ fn every_oddity_of_sacct_is_read_or_counted() {
         numbers(TRES),
         [(100_000, 60_000, 4000, 768, 2000), (100_000, 5000, 1000, 100, 1000)]
     );
+    assert_eq!(read(TRES.repeat(2)).unwrap().skipped["a repeat of an earlier row"], 2);
     let trace = read(TRES).unwrap();
     assert!(trace.jobs.iter().map(|job| job.request.gpu_type.as_deref()).eq([None, Some("a100")]));
     assert_eq!((trace.skipped["never started"], trace.assumed.len()), (1, 0));
@@ -226,6 +227,8 @@ fn an_error_names_the_line_and_the_cause() {
         ("submit,runtime\n0,1\n0,-5\n", ["t:3", "runtime"]),
         ("submit,runtime\nNaN,1\n", ["t:2", "submit"]),
         ("submit;runtime\n0;1.596\n", ["t:2", "thousands separator"]),
+        ("submit;runtime;slowdown\n0;1.500;1.25\n0;300,5;\n", ["t:2", "thousands separator"]),
+        ("job_id,submit,runtime\na,0,1\n\"b,0,1\nc,0,1\nd,0,1\ne,0,1\n", ["t:3", "never closed"]),
         ("submit,cores\n0,1\n", ["runtime", "header"]),
         ("submit,runtime\n", ["no jobs", "add a row"]),
         ("1,900,300,2,3.5\n", ["t:1", "before"]),

@@ -76,6 +76,7 @@ fn drf_evens_out_the_dominant_shares_of_users_or_else_of_classes() {
             format!("0,10,1,4G,,{first}\n").repeat(4) + &format!("0,10,3,1G,,{second}\n").repeat(3);
         assert_eq!(column(config, &jobs, "drf", "start"), [0.0, 0.0, 0.0, 10.0, 0.0, 0.0, 10.0]);
     }
+    assert_eq!(column(FOUR_CORES, "0,100,3\n1,10,2\n2,10,1\n", "drf", "start"), [0.0, 100.0, 2.0]);
 }
 
 #[test]
@@ -115,16 +116,18 @@ fn below_capacity_the_queue_stays_bounded_however_long_the_load_lasts() {
     let options = "--trace t.csv --config c.toml --policy lyapunov --jobs-out j.csv --json";
     let summary = lab.replay(&options.split(' ').collect::<Vec<_>>()).json();
     assert!(summary["utilization"].as_f64().unwrap() > 0.55, "{summary}");
-    // By Little's law, the queue is in proportion to the wait.
-    let wait = |row: &std::collections::BTreeMap<String, String>| {
-        row["start"].parse::<f64>().unwrap() - row["submit"].parse::<f64>().unwrap()
-    };
-    let quarters: Vec<f64> =
-        lab.rows("j.csv").chunks(10_000).map(|rows| rows.iter().map(wait).sum()).collect();
-    assert!(
-        quarters[0] > 0.0 && quarters.iter().all(|&sum| sum < 2.0 * quarters[0]),
-        "{quarters:?}"
-    );
+    // A queue that is bounded keeps emptying, and its waits stay short of a mean runtime.
+    let mut last_start = 0.0_f64;
+    for quarter in lab.rows("j.csv").chunks(10_000) {
+        let (mut found_empty, mut waited) = (0, 0.0);
+        for row in quarter {
+            let [submit, start] = ["submit", "start"].map(|key| row[key].parse::<f64>().unwrap());
+            found_empty += u32::from(last_start <= submit);
+            (last_start, waited) = (last_start.max(start), waited + start - submit);
+        }
+        assert!((3000..9000).contains(&found_empty), "{found_empty} found nobody waiting");
+        assert!(waited / 10_000.0 < 600.0, "{waited}");
+    }
 }
 
 #[test]

@@ -18,5 +18,7 @@ mod pools;
 mod real_data;
 mod refusals;
 mod replay;
+mod slurm;
+mod slurm_clients;
 mod trading;
 mod users;

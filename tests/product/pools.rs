@@ -154,6 +154,13 @@ fn a_live_job_spills_when_that_pays_and_is_handed_local_memory_without_a_restart
     lab.open("rest");
     let job = lab.reach(&spilled, "COMPLETED");
     assert!(job["restarts"] == 0 && job["trade"].as_str().unwrap().contains("4G local"), "{job}");
+    lab.ctl(&["history", "--export", "past.csv"]).ok();
+    let [runtime, start, finish] = ["runtime", "start", "finish"]
+        .map(|key| lab.rows("past.csv")[1][key].parse::<f64>().unwrap());
+    assert!(
+        (0.9..=1.001).contains(&(runtime / (finish - start))),
+        "{runtime} s from {start} to {finish}"
+    );
     assert_eq!(
         lab.read("hooks"),
         format!("grant {spilled} pod0 2048\nrelease {spilled} pod0 2048\n")
@@ -168,7 +175,7 @@ fn a_slowdown_that_cannot_be_used_is_refused_by_name() {
     lab.write("t.csv", "submit,runtime\n0,1\n");
     lab.replay(&["--trace", "t.csv", "--slowdown", "nope"]).fails(1, &["--slowdown", "nope"]);
     lab.replay(&["--trace", "t.csv", "--placement", "best-fit"]).fails(1, &["--placement", "fcfs"]);
-    lab.replay(&["--trace", "t.csv", "--pod-size", "4"]).fails(2, &["--local-share"]);
+    lab.replay(&["--trace", "t.csv", "--local-share", "0.8"]).fails(2, &["--pod-size"]);
     let fit = lab.ctl(&["slowdown", "1=100s,0.5=150s", "--json"]).json();
     assert_eq!((&fit["model"], &fit["points"][10]["extrapolated"]), (&json!("2"), &json!(true)));
 }

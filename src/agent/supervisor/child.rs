@@ -22,8 +22,8 @@ use crate::agent::fence::cgroup::Cgroup;
 use crate::agent::sys::fork;
 use crate::agent::user::Identity;
 use crate::config::shown;
-use crate::model::{printable, quoted};
-use crate::rpc::proto::{Enter, Launch};
+use crate::model::{describes_node, printable, quoted, some_devices};
+use crate::rpc::proto::{Enter, Launch, Task};
 
 /// Less than a pipe holds, so that a child's report never blocks.
 const MAX_FAILURE_BYTES: usize = 4000;
@@ -83,9 +83,12 @@ impl Job<'_> {
         self.confine(attached.as_ref())
             .map_err(|why| failed("enter its lease as its user", why, "tell an administrator"))?;
         umask(Mode::from_bits_truncate(launch.umask));
-        std::env::set_current_dir(&launch.directory).map_err(|why| {
+        let task = attached.as_ref().and_then(|(what, _)| what.task.clone());
+        let directory = task.as_ref().map_or(launch.directory.as_bytes(), |task| &task.directory);
+        let directory = Path::new(OsStr::from_bytes(directory));
+        std::env::set_current_dir(directory).map_err(|why| {
             failed(
-                format!("enter {}", printable(&launch.directory)),
+                format!("enter {}", shown(directory)),
                 why,
                 "choose another directory with --chdir",
             )
@@ -108,12 +111,19 @@ impl Job<'_> {
         let mut words =
             words.into_iter().chain(arguments.iter().map(Vec::as_slice)).map(OsStr::from_bytes);
         let program = words.next().unwrap_or_default();
-        let variables = launch.environment.iter().filter_map(|variable| {
+        let environment =
+            task.map_or_else(|| launch.environment.clone(), |task| task_environment(launch, task));
+        let variables = environment.iter().filter_map(|variable| {
             let (name, value) = variable.split_at(variable.iter().position(|&byte| byte == b'=')?);
             Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
         });
         let mut command = Command::new(program);
         command.args(words).env_clear().envs(variables).env("TMPDIR", self.scratch.tmp());
+        command.env("TTCC_STEPS", self.scratch.tmp().join(".steps"));
+        command
+            .env("SLURM_JOB_UID", unistd::getuid().to_string())
+            .env("SLURM_JOB_GID", unistd::getgid().to_string());
+        command.env("SLURM_TASK_PID", std::process::id().to_string());
         command.envs(what.terminal.iter().map(|terminal| ("TERM", &terminal.kind)));
         command.stdin(input).stdout(output).stderr(error);
         SigSet::empty().thread_set_mask()?;
@@ -142,15 +152,38 @@ impl Job<'_> {
     }
 
     fn open_files(&self) -> io::Result<[File; 3]> {
-        let Launch { output, error, append, .. } = self.launch;
+        let Launch { output, error, append, input, .. } = self.launch;
+        for path in [output, error].into_iter().filter(|_| self.launch.make_directories) {
+            // If this fails, so does opening the file, which says why.
+            _ = Path::new(path).parent().map(std::fs::create_dir_all);
+        }
         let out = open_output(output, *append, "--output")?;
         let error = if error == output {
             out.try_clone()?
         } else {
             open_output(error, *append, "--error")?
         };
-        Ok([File::open("/dev/null")?, out, error])
+        let input = input.as_deref().unwrap_or("/dev/null");
+        let unreadable = |why| {
+            failed(format!("read {}", printable(input)), why, "choose another file with --input")
+        };
+        Ok([File::open(input).map_err(unreadable)?, out, error])
     }
+}
+
+/// What its client sent, and what only this node knows.
+fn task_environment(launch: &Launch, task: Task) -> Vec<Vec<u8>> {
+    let own = |variable: &Vec<u8>| match String::from_utf8_lossy(variable)
+        .split_once("_VISIBLE_DEVICES=")
+    {
+        Some((vendor, all)) if !task.gpus.is_empty() => {
+            format!("{vendor}_VISIBLE_DEVICES={}", some_devices(all, &task.gpus)).into()
+        }
+        _ => variable.clone(),
+    };
+    let of_node: Vec<_> =
+        launch.environment.iter().filter(|variable| describes_node(variable)).map(own).collect();
+    [task.environment, of_node].concat()
 }
 
 fn open_output(path: &str, keep: bool, option: &str) -> io::Result<File> {

@@ -21,7 +21,7 @@ use super::spool::AttemptDir;
 use super::user::Identity;
 use super::{entrance, now, sys};
 use crate::model::{Exit, Memory, Span, Status};
-use crate::rpc::proto::{Launch, Manner};
+use crate::rpc::proto::{Launch, Manner, Reach};
 use child::Job;
 pub use scratch::Scratch;
 use watch::Watch;
@@ -36,6 +36,7 @@ pub enum Order {
     Retime(Option<Span>),
     /// How much of its memory is now pooled.
     Pooled(Memory),
+    Signal(i32, Reach),
 }
 
 impl Order {
@@ -46,6 +47,7 @@ impl Order {
             Self::Stop(manner) => (b's', manner as i64),
             Self::Retime(limit) => (b't', limit.map_or(-1, |limit| limit.0)),
             Self::Pooled(amount) => (b'p', amount.0 as i64),
+            Self::Signal(signal, reach) => (b'k', (reach as i64) << 32 | i64::from(signal)),
         };
         [&[kind][..], &number.to_be_bytes()].concat()
     }
@@ -58,6 +60,9 @@ impl Order {
             }
             (b't', limit) => Some(Self::Retime((limit >= 0).then_some(Span(limit)))),
             (b'p', mib) => Some(Self::Pooled(Memory(mib as u64))),
+            (b'k', both) => {
+                Some(Self::Signal(both as i32, Reach::try_from((both >> 32) as i32).ok()?))
+            }
             _ => None,
         }
     }

@@ -23,11 +23,11 @@ use crate::agent::fence::cgroup::Cgroup;
 use crate::agent::spool::AttemptDir;
 use crate::agent::{entrance, now, processes};
 use crate::model::{Exit, Interruption, Span, Status, Used};
-use crate::rpc::proto::Manner;
+use crate::rpc::proto::{Manner, Reach};
 
 /// How long an interactive job holds its lease for a client that may have gone.
 const ATTACH_TIME: Span = Span::secs(30);
-const MAX_GUESTS: usize = 64;
+const MAX_GUESTS: usize = 1024;
 
 pub struct Watch<'a> {
     job: Job<'a>,
@@ -83,7 +83,7 @@ impl<'a> Watch<'a> {
         if let Some(status) = self.start()? {
             return Ok(Exit::new(status, self.ladder.interruption(), now()));
         }
-        while self.reap() {
+        while self.reap() || self.is_standing_by() {
             if self.meter.is_over(self.elapsed()) {
                 self.ladder.run_out_of_memory(self.elapsed());
             }
@@ -100,6 +100,7 @@ impl<'a> Watch<'a> {
             None if self.shutting_down => {
                 Status::Lost("its supervisor was terminated, as when a node shuts down".into())
             }
+            None if self.job.launch.standby => Status::Code(0),
             None => {
                 self.status.unwrap_or_else(|| Status::Lost("its exit status went missing".into()))
             }
@@ -116,7 +117,7 @@ impl<'a> Watch<'a> {
     fn start(&mut self) -> io::Result<Option<Status>> {
         let never = |why: &str| Ok(Some(Status::NotStarted(why.into())));
         let interactive = self.job.launch.interactive;
-        while self.main.is_none() {
+        while self.main.is_none() && !self.job.launch.standby {
             // An order to stop may have come during the prolog.
             while self.wait(Some(if interactive { ATTACH_TIME } else { Span::ZERO }))?
                 && !interactive
@@ -137,6 +138,18 @@ impl<'a> Watch<'a> {
             }
         }
         Ok(None)
+    }
+
+    fn is_standing_by(&self) -> bool {
+        self.job.launch.standby && self.ladder.interruption().is_none()
+    }
+
+    fn reached(&self, reach: Reach) -> Vec<Pid> {
+        match reach {
+            Reach::All => processes::descendants(&[getpid()]),
+            Reach::Script => self.main_pid().into_iter().collect(),
+            Reach::Steps => processes::marked_beneath(getpid(), b"SLURM_STEP_ID="),
+        }
     }
 
     fn main_pid(&self) -> Option<Pid> {
@@ -172,10 +185,8 @@ impl<'a> Watch<'a> {
             Rung::Terminate => &[Signal::SIGTERM, Signal::SIGCONT],
             Rung::Kill => &[Signal::SIGKILL],
         };
-        let targets: Vec<Pid> = match rung {
-            Rung::Warn if launch.warn_script_only => self.main_pid().into_iter().collect(),
-            _ => processes::descendants(&[getpid()]),
-        };
+        let targets =
+            self.reached(if rung == Rung::Warn { launch.warning_reach() } else { Reach::All });
         for &signal in signals {
             targets.iter().for_each(|&pid| _ = kill(pid, signal));
         }
@@ -199,10 +210,17 @@ impl<'a> Watch<'a> {
         }
         let ready: Vec<_> = sources.iter().map(|source| source.any() == Some(true)).collect();
 
-        let (mut hung_up, main) = (ready[3..].iter(), self.main_pid());
-        for (pid, _) in
-            self.guests.extract_if(.., |_| hung_up.next() == Some(&true)).collect::<Vec<_>>()
-        {
+        // A byte from a guest's agent is a signal for it, and the end of the stream is a hang-up.
+        let (mut spoke, main) = (ready[3..].iter(), self.main_pid());
+        let hung_up = |(pid, agent): &mut (Pid, UnixStream)| {
+            let mut number = [0];
+            spoke.next() == Some(&true)
+                && agent
+                    .read_exact(&mut number)
+                    .map(|()| killpg(*pid, Signal::try_from(i32::from(number[0])).ok()))
+                    .is_err()
+        };
+        for (pid, _) in self.guests.extract_if(.., hung_up).collect::<Vec<_>>() {
             _ = killpg(pid, Signal::SIGHUP);
             if Some(pid) == main {
                 self.ladder.stop(self.elapsed(), Manner::Terminate);
@@ -214,6 +232,10 @@ impl<'a> Watch<'a> {
                 Some(Order::Stop(manner)) => self.ladder.stop(self.elapsed(), manner),
                 Some(Order::Retime(limit)) => self.ladder.retime(self.elapsed(), limit),
                 Some(Order::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
+                Some(Order::Signal(number, reach)) => {
+                    let signal = Signal::try_from(number).ok();
+                    self.reached(reach).into_iter().for_each(|pid| _ = kill(pid, signal));
+                }
                 None => {}
             }
         }
@@ -223,7 +245,9 @@ impl<'a> Watch<'a> {
                 self.ladder.stop(self.elapsed(), Manner::Terminate);
             }
         }
-        if ready[2] && (self.main.is_some() || self.job.launch.interactive) {
+        if ready[2]
+            && (self.main.is_some() || self.job.launch.interactive || self.job.launch.standby)
+        {
             // The agent sees the connection close, and tells its client.
             _ = self.admit();
         }
@@ -236,7 +260,7 @@ impl<'a> Watch<'a> {
         let open = self.status.is_none()
             && self.ladder.interruption().is_none()
             && self.guests.len() < MAX_GUESTS;
-        if open && is_main == self.main.is_none() {
+        if open && is_main == (self.main.is_none() && !self.job.launch.standby) {
             let child = self.job.spawn(Some((what, streams)))?;
             _ = agent.write_all(&[0]);
             self.guests.push((child.pid, agent));

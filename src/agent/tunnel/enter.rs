@@ -10,6 +10,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, isatty, tcsetwinsize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
+use tokio::net::unix::WriteHalf;
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::{mpsc, watch};
 use tonic::Streaming;
@@ -102,10 +103,11 @@ pub(super) async fn enter(
     errors.map(|errors| {
         carriers.spawn(carry(errors, Frame::ErrorData, to_client.clone(), ended.subscribe()))
     });
+    let (mut from_supervisor, to_supervisor) = supervisor.split();
     tokio::select! {
-        code = supervisor.read_i32() => status = code.or(status),
+        code = from_supervisor.read_i32() => status = code.or(status),
         // Closing the connection to the supervisor hangs the command up.
-        () = feed(input, from_client, to_client) => return status,
+        () = feed(input, to_supervisor, from_client, to_client) => return status,
     }
     ended.send_replace(true);
     carriers.join_all().await;
@@ -133,8 +135,13 @@ async fn carry(
     }
 }
 
-/// Passes input on until the client has gone.
-async fn feed(mut input: Sender, from_client: &mut Streaming<proto::Frame>, to_client: &ToClient) {
+/// Passes input and signals on until the client has gone.
+async fn feed(
+    mut input: Sender,
+    mut supervisor: WriteHalf<'_>,
+    from_client: &mut Streaming<proto::Frame>,
+    to_client: &ToClient,
+) {
     let (master, (queue, mut queued)) = (
         input.as_fd().try_clone_to_owned().ok().filter(|fd| isatty(fd)),
         mpsc::channel(CREDIT as usize),
@@ -144,6 +151,7 @@ async fn feed(mut input: Sender, from_client: &mut Streaming<proto::Frame>, to_c
             match (frame.frame, &master) {
                 (Some(Frame::Data(bytes)), _) => _ = queue.try_send(bytes),
                 (Some(Frame::Resize(size)), Some(master)) => resize(master, &size),
+                (Some(Frame::Signal(number)), _) => _ = supervisor.write_u8(number as u8).await,
                 _ => {}
             }
         }

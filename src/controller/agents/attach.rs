@@ -50,13 +50,7 @@ impl Agents {
         }
         for attempt in lost {
             let status = model::Status::Lost(format!("node {name} came back with no record of it"));
-            engine.exited(attempt, Exit::new(status, None, engine.now()));
-        }
-        if !same_boot {
-            let spanning = engine.jobs_on(node).filter(|job| job.head_node() != Some(node));
-            for job in spanning.map(|job| job.id).collect::<Vec<_>>() {
-                engine.fail_attempt(job, format!("node {name} restarted"));
-            }
+            self.ended_on(node, attempt, Exit::new(status, None, engine.now()), engine);
         }
         withhold(node, &hello.busy_cards, engine);
         self.heard_from(node, engine, store);
@@ -106,10 +100,17 @@ impl Agents {
         engine: &Engine,
     ) -> Vec<AttemptId> {
         let (mut lost, mut unsent) = (Vec::new(), Vec::new());
-        for job in engine.jobs_on(node).filter(|job| job.head_node() == Some(node)) {
-            let (attempt, Some(run)) = (job.attempt(), job.running()) else { continue };
+        for job in engine.jobs_on(node) {
+            let (attempt, true, Some(run)) =
+                (job.attempt(), self.expects(job, node), job.running())
+            else {
+                continue;
+            };
             match (known.remove(&attempt), &run.stop) {
                 (false, _) if !same_agent => lost.push(attempt),
+                _ if self.is_over_on_first_node(attempt) => {
+                    self.stop(node, attempt, Manner::Terminate)
+                }
                 (_, Some(StopCause::Move | StopCause::Preempt)) => {
                     self.stop(node, attempt, Manner::Warn)
                 }

@@ -22,10 +22,11 @@ impl Agents {
         }
         for attempt in unsent.into_iter().flatten() {
             let wanted = |job: &&Job| {
-                job.attempt() == attempt && job.running().is_some_and(|run| run.stop.is_none())
+                let goes_on = job.running().is_some_and(|run| run.stop.is_none());
+                job.attempt() == attempt && goes_on && !self.is_over_on_first_node(attempt)
             };
             if let Some(job) = engine.job(attempt.job).filter(wanted) {
-                self.launch(node, job, job.attempt_limit(), engine, store);
+                self.launch(node, job, engine, store);
             }
         }
     }
@@ -46,9 +47,14 @@ impl Agents {
     /// Call it once the reports that have arrived are in.
     pub fn check(&mut self, engine: &mut Engine) {
         let (now, beat) = (engine.now(), heartbeat(engine));
-        for attempt in self.bounced.drain(..) {
+        for (node, attempt) in std::mem::take(&mut self.bounced) {
             let why = "its node's agent is not root, and runs only its own user's jobs";
-            engine.exited(attempt, Exit::new(Status::Unwelcome(why.into()), None, now));
+            self.ended_on(
+                node,
+                attempt,
+                Exit::new(Status::Unwelcome(why.into()), None, now),
+                engine,
+            );
         }
         if now < self.last_check + beat {
             return;
@@ -75,6 +81,14 @@ impl Agents {
         self.heard.remove(&node);
         self.attached.remove(&node);
         engine.set_up(node, false);
-        engine.fail_node(node, why);
+        let reason = format!("node {} {why}", engine.cluster().node(node).spec.name);
+        for attempt in engine.jobs_on(node).map(Job::attempt).collect::<Vec<_>>() {
+            self.ended_on(
+                node,
+                attempt,
+                Exit::new(Status::Lost(reason.clone()), None, engine.now()),
+                engine,
+            );
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The controller's side of its agents: what each is told, and what it reports.
 
 mod attach;
+mod company;
 mod far;
 mod liveness;
 mod roster;
@@ -12,12 +13,13 @@ use tonic::Status;
 
 use super::launch::launch;
 use crate::engine::{Effect, Engine};
-use crate::model::{self, AttemptId, Exit, Job, Name, NodeId, Span, StopCause, Time, printable};
+use crate::model::{self, AttemptId, Exit, Job, JobId, Name, NodeId, StopCause, Time, printable};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{self, Manner};
 use crate::rpc::{read_exited, short};
 use crate::store::{Standing, Store};
+use company::Company;
 use far::FarMemory;
 pub use roster::Roster;
 
@@ -55,7 +57,8 @@ pub struct Agents {
     heard: BTreeMap<NodeId, Time>,
     last_check: Time,
     /// Attempts that were not sent, and are to be tried elsewhere.
-    bounced: Vec<AttemptId>,
+    bounced: Vec<(NodeId, AttemptId)>,
+    companies: BTreeMap<AttemptId, Company>,
     /// Held until the next commit.
     outbox: Vec<(NodeId, Order)>,
 }
@@ -90,6 +93,10 @@ impl Agents {
             heard: nodes.map(|node| (node, engine.now())).collect(),
             last_check: engine.now(),
             bounced: Vec::new(),
+            companies: engine
+                .jobs_from(JobId::FIRST)
+                .filter_map(|job| Some((job.attempt(), Company::of(job)?)))
+                .collect(),
             outbox: Vec::new(),
         }
     }
@@ -133,8 +140,13 @@ impl Agents {
         engine: &mut Engine,
         store: &mut Store,
     ) {
-        let is_news = |job: &Job| job.attempt() == attempt && job.head_node() == Some(node);
-        let is_news = engine.job(attempt.job).is_some_and(is_news);
+        let is_news = |job: &Job| {
+            job.attempt() == attempt && job.running().is_some() && self.expects(job, node)
+        };
+        let is_news = engine
+            .job(attempt.job)
+            .filter(|job| nodes_of(job).any(|own| own == node))
+            .is_some_and(is_news);
         let mut fault = exit.fault.clone();
         if let Some(attached) = self.attached.get_mut(&node) {
             attached.stale.remove(&attempt);
@@ -149,18 +161,23 @@ impl Agents {
         }
         if is_news {
             fault.into_iter().for_each(|fault| drain(node, fault, engine, store));
-            engine.exited(attempt, exit);
+            self.ended_on(node, attempt, exit, engine);
         }
-        self.send(node, Order::Forget(attempt.into()));
+        // The first node keeps the exit until the others are done, in case we restart meanwhile.
+        let first = engine.job(attempt.job).and_then(Job::head_node);
+        if first != Some(node) || !self.is_over_on_first_node(attempt) {
+            self.send(node, Order::Forget(attempt.into()));
+        }
     }
 
     pub fn carry_out(&mut self, effect: &Effect, engine: &Engine, store: &Store) {
         match *effect {
-            Effect::Launch { attempt, node, limit } => {
+            Effect::Launch(attempt) => {
                 let Some(job) = engine.job(attempt.job) else { return };
+                self.companies.extend(Company::of(job).map(|company| (attempt, company)));
                 let leases = job.running().map(|run| engine.describe(&run.allocation));
                 tracing::info!("job {} starts: {}", job.reference(), leases.unwrap_or_default());
-                self.launch(node, job, limit, engine, store);
+                nodes_of(job).for_each(|node| self.launch(node, job, engine, store));
             }
             Effect::Stop { attempt, node, warn } => {
                 let job = engine.job(attempt.job);
@@ -169,7 +186,10 @@ impl Agents {
                 };
                 job.filter(stop)
                     .inspect(|job| tracing::info!("job {} is preempted", job.reference()));
-                self.stop(node, attempt, if warn { Manner::Warn } else { Manner::Terminate });
+                let standing = self.companies.get(&attempt).map(|company| company.standing.clone());
+                for node in std::iter::once(node).chain(standing.into_iter().flatten()) {
+                    self.stop(node, attempt, if warn { Manner::Warn } else { Manner::Terminate });
+                }
             }
             Effect::Amend(attempt) => {
                 engine.job(attempt.job).into_iter().for_each(|job| self.amend(job))
@@ -195,20 +215,15 @@ impl Agents {
         self.attached.get(&link.node).is_some_and(|attached| attached.link == link)
     }
 
-    fn launch(
-        &mut self,
-        node: NodeId,
-        job: &Job,
-        limit: Option<Span>,
-        engine: &Engine,
-        store: &Store,
-    ) {
+    fn launch(&mut self, node: NodeId, job: &Job, engine: &Engine, store: &Store) {
         let only_user = self.attached.get(&node).and_then(|attached| attached.only_user.as_ref());
         if only_user.is_some_and(|user| *user != job.spec.user) {
-            return self.bounced.push(job.attempt());
+            return self.bounced.push((node, job.attempt()));
         }
         let declared = self.roster.declared(&engine.cluster().node(node).spec.name);
-        let order = launch(job, limit, declared, engine, store);
+        let order = nodes_of(job)
+            .position(|own| own == node)
+            .and_then(|place| launch(job, place, declared, engine, store));
         let far_nodes =
             self.attached.get(&node).map(|attached| attached.far.fenced()).unwrap_or_default();
         let order = order.map(|launch| proto::Launch { far_nodes, ..launch });
@@ -222,16 +237,27 @@ impl Agents {
         );
     }
 
-    /// Tells a running job's node its present terms.
+    /// Tells a running job's nodes its present terms.
     fn amend(&mut self, job: &Job) {
-        let Some(lease) = job.running().and_then(|run| run.allocation.first()) else { return };
-        let terms = proto::Amend {
-            attempt: Some(job.attempt().into()),
-            time_limit_ms: job.attempt_limit().map(|limit| limit.0),
-            pool_memory_mib: Some(lease.pool_memory.0),
-        };
-        self.send(lease.node, Order::Amend(terms));
+        for lease in job.running().into_iter().flat_map(|run| &run.allocation) {
+            let terms = proto::Amend {
+                attempt: Some(job.attempt().into()),
+                time_limit_ms: job.attempt_limit().map(|limit| limit.0),
+                pool_memory_mib: Some(lease.pool_memory.0),
+            };
+            self.send(lease.node, Order::Amend(terms));
+        }
     }
+
+    pub fn signal(&mut self, job: &Job, signal: i32, reach: proto::Reach) {
+        let order =
+            proto::Signal { attempt: Some(job.attempt().into()), signal, reach: reach.into() };
+        nodes_of(job).for_each(|node| self.send(node, Order::Signal(order)));
+    }
+}
+
+fn nodes_of(job: &Job) -> impl Iterator<Item = NodeId> {
+    job.running().into_iter().flat_map(|run| &run.allocation).map(|lease| lease.node)
 }
 
 fn withhold(node: NodeId, uuids: &[String], engine: &mut Engine) {

@@ -11,7 +11,7 @@ use crate::controller::mailbox::stopping;
 use crate::controller::submit::Checked;
 use crate::controller::{Controller, World};
 use crate::engine::{Action, Update};
-use crate::model::{JobId, JobRef, NodeId, Span};
+use crate::model::{JobId, JobRef, NodeId, SignalSpec, Span};
 use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
 
 impl Service {
@@ -58,10 +58,12 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::ListJobsRequest>,
     ) -> Answer<Self::ListJobsStream> {
-        let (caller, proto::ListJobsRequest { all }) = self.open_to_read(request).await?;
-        Ok(Response::new(self.pages(JobId::FIRST, move |controller, first| {
-            controller.job_page(&caller, first, all)
-        })))
+        let (caller, which) = self.open_to_read(request).await?;
+        Ok(Response::new(
+            self.pages(which.array.map_or(JobId::FIRST, JobId), move |controller, first| {
+                controller.job_page(&caller, first, which)
+            }),
+        ))
     }
 
     async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
@@ -121,6 +123,37 @@ impl Scheduler for Service {
         };
         self.controller.change(change).await?;
         Ok(Response::new(proto::ControlJobReply {}))
+    }
+
+    async fn signal_job(
+        &self,
+        request: Request<proto::SignalJobRequest>,
+    ) -> Answer<proto::ControlJobReply> {
+        let (caller, request) = self.open(request).await?;
+        let (target, signal) =
+            (request.id.parse()?, request.signal.to_string().parse::<SignalSpec>()?.number);
+        let send = move |Controller { engine, store, world, .. }: &mut Controller| {
+            let job = engine.own_job(&caller, target, store)?;
+            match world {
+                World::Live(agents) if job.running().is_some() => {
+                    agents.signal(&job, signal, request.reach())
+                }
+                _ => {
+                    return Err(Status::failed_precondition(format!(
+                        "job {target} has no processes: signal a job or a task that is running"
+                    )));
+                }
+            }
+            Ok(Response::new(proto::ControlJobReply {}))
+        };
+        self.controller.change(send).await
+    }
+
+    async fn get_config(&self, request: Request<proto::GetConfigRequest>) -> Answer<proto::Config> {
+        let (caller, _) = self.open(request).await?;
+        self.controller
+            .read(move |controller| Ok(Response::new(controller.config_view(&caller))))
+            .await
     }
 
     async fn connect(

@@ -43,7 +43,7 @@ impl Service {
         mut from_client: Streaming<proto::Frame>,
     ) -> Result<Pages<proto::Frame>, Status> {
         let first = from_client.message().await?.and_then(|frame| frame.frame);
-        let Some(Frame::Target(proto::Target { id, what: Some(what) })) = first else {
+        let Some(Frame::Target(proto::Target { id, what: Some(what), node })) = first else {
             return Err(Status::invalid_argument(
                 "a connection's first frame is a Target: send one",
             ));
@@ -52,7 +52,7 @@ impl Service {
         self.tickets.all().retain(|_, expected| !expected.is_closed());
         self.tickets.all().insert(ticket, expected);
         self.controller
-            .change(move |controller| controller.invite(&caller, target, what, ticket))
+            .change(move |controller| controller.invite(&caller, target, node, what, ticket))
             .await?;
         let Ok(Ok((from_agent, to_agent))) = tokio::time::timeout(CALL_BACK_TIME, call).await
         else {
@@ -92,6 +92,7 @@ impl Controller {
         &mut self,
         caller: &Caller,
         target: JobRef,
+        place: u32,
         what: target::What,
         ticket: Uuid,
     ) -> Result<(), Status> {
@@ -100,7 +101,11 @@ impl Controller {
         let (World::Live(agents), Some(program)) = (&mut self.world, &job.spec.program) else {
             return Err(refuse("is part of a replay, and has no processes or files"));
         };
-        let node = job.run.as_ref().and_then(|run| run.allocation.first()).map(|lease| lease.node);
+        let node = job
+            .run
+            .as_ref()
+            .and_then(|run| run.allocation.get(place as usize))
+            .map(|lease| lease.node);
         let node =
             node.ok_or_else(|| refuse("has not run on a node; for an array, name a task"))?;
         let what = match what {

@@ -10,7 +10,7 @@ use crate::rpc::{self, proto};
 pub const CORES: u64 = 4;
 
 enum Record {
-    Running { lease: proto::Lease, stopping: bool },
+    Running { lease: proto::Lease, stopping: bool, standby: bool },
     Ended(Exit),
 }
 
@@ -64,7 +64,9 @@ impl Node {
     /// Ends one of the running attempts, chosen by `pick`.
     pub fn end_one(&mut self, now: Time, pick: usize) {
         let running = self.spool.iter().filter_map(|(&id, record)| match record {
-            Record::Running { stopping, .. } => Some((id, *stopping)),
+            Record::Running { stopping, standby, .. } => {
+                (*stopping || !standby).then_some((id, *stopping))
+            }
             Record::Ended(_) => None,
         });
         let Some((id, stopped)) = running.cycle().nth(pick) else { return };
@@ -89,7 +91,7 @@ impl Node {
                 Action::Report(id, exit) => {
                     self.said.push_back(Report::Exited(rpc::exited(id, exit)))
                 }
-                Action::Start(id, launch) => self.start(id, launch.lease.unwrap()),
+                Action::Start(id, launch) => self.start(id, launch.lease.unwrap(), launch.standby),
                 Action::Stop(id, _) => {
                     if let Some(Record::Running { stopping, .. }) = self.spool.get_mut(&id) {
                         *stopping = true;
@@ -101,7 +103,7 @@ impl Node {
     }
 
     /// Checks against what really runs here, which includes what the controller has given up on.
-    fn start(&mut self, id: AttemptId, lease: proto::Lease) {
+    fn start(&mut self, id: AttemptId, lease: proto::Lease, standby: bool) {
         let mut cores = lease.millicores;
         for record in self.spool.values() {
             let Record::Running { lease: other, .. } = record else { continue };
@@ -111,7 +113,7 @@ impl Node {
             assert_eq!(shared, None, "{id} is given a card that is in use");
         }
         assert!(cores <= 1000 * CORES, "{id} is given cores that are in use");
-        self.started.push(id);
-        self.spool.insert(id, Record::Running { lease, stopping: false });
+        self.started.extend((!standby).then_some(id));
+        self.spool.insert(id, Record::Running { lease, stopping: false, standby });
     }
 }

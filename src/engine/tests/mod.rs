@@ -51,7 +51,8 @@ impl Rig {
         let now = self.engine.now();
         for effect in self.engine.take_effects().collect::<Vec<_>>() {
             match effect {
-                Effect::Launch { attempt, limit, .. } => {
+                Effect::Launch(attempt) => {
+                    let limit = self.engine.job(attempt.job).unwrap().attempt_limit();
                     let twin = self.running.keys().find(|other| other.job == attempt.job);
                     assert_eq!(twin, None, "a job runs twice at once");
                     self.running.insert(attempt, (limit.map(|limit| now + limit), false));

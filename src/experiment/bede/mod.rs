@@ -17,7 +17,6 @@ use crate::sched::PolicyKind;
 pub use results::Results;
 use runs::{Detail, Runs, Setup};
 
-pub const DEFAULT_PODS: Pods = Pods { size: 16, local_share: 0.85 };
 const PERCENTILES: [f64; 4] = [50.0, 75.0, 85.0, 95.0];
 const UNIFORM_SLOWDOWNS: [f64; 5] = [1.0, 1.1, 1.25, 1.5, 2.0];
 const SCALES: [f64; 3] = [0.5, 1.0, 2.0];

@@ -102,7 +102,7 @@ pub fn check(results: &Results) -> Vec<Claim> {
             over_seeds(&results.bursty),
         ),
         Claim::of(
-            "The same holds with CPUs alone",
+            "The same holds with CPUs alone, on the synthetic bursty workload",
             "seconds gained",
             over_seeds(&results.cpu_only),
         ),

@@ -210,7 +210,7 @@ fn options(
 ) -> impl Iterator<Item = Demand> {
     let (class, request) = (cluster.class_of(node), &shape.request);
     let fit = shape.fits[cluster.node(node).class].iter();
-    fit.filter(move |_| !request.shunned.contains(&node)).flat_map(move |fit| {
+    fit.filter(move |_| shape.admits(node)).flat_map(move |fit| {
         let untyped = fit.groups.is_empty() || (request.mix_gpus && fit.groups.len() > 1);
         let groups = fit.groups.iter().map(|&(group, _)| group);
         let typed = groups.filter(move |&group| {

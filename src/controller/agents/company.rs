@@ -1,0 +1,81 @@
+//! Attempts on several nodes. Each node but the first has a supervisor that stands by for steps. The
+//! attempt is over, and its leases are free, only once all of them have gone.
+//!
+//! None of this is stored. The first node reports its exit again until it is told to forget it.
+
+use std::collections::BTreeSet;
+
+use super::{Agents, Order};
+use crate::engine::Engine;
+use crate::model::{AttemptId, Exit, Interruption, Job, NodeId, Status};
+use crate::rpc::proto::Manner;
+
+#[derive(Default)]
+pub struct Company {
+    /// The nodes on which a supervisor may still stand by.
+    pub standing: BTreeSet<NodeId>,
+    /// How it ended on the first node.
+    pub exit: Option<Exit>,
+    out_of_memory: bool,
+}
+
+impl Company {
+    pub fn of(job: &Job) -> Option<Self> {
+        let others = job.running()?.allocation.get(1..).filter(|others| !others.is_empty())?;
+        Some(Self { standing: others.iter().map(|lease| lease.node).collect(), ..Self::default() })
+    }
+}
+
+impl Agents {
+    /// Whether the attempt may still have a supervisor on the node, which we have not given up on.
+    pub(super) fn expects(&self, job: &Job, node: NodeId) -> bool {
+        let company = self.companies.get(&job.attempt());
+        match job.head_node() == Some(node) {
+            true => company.is_none_or(|company| company.exit.is_none()),
+            false => company.is_some_and(|company| company.standing.contains(&node)),
+        }
+    }
+
+    pub(super) fn is_over_on_first_node(&self, attempt: AttemptId) -> bool {
+        self.companies.get(&attempt).is_some_and(|company| company.exit.is_some())
+    }
+
+    /// The attempt's supervisor on `node` has gone, or is given up on.
+    pub(super) fn ended_on(
+        &mut self,
+        node: NodeId,
+        attempt: AttemptId,
+        exit: Exit,
+        engine: &mut Engine,
+    ) {
+        let job = engine
+            .job(attempt.job)
+            .filter(|job| job.attempt() == attempt && self.expects(job, node));
+        let Some(head) = job.and_then(Job::head_node) else { return };
+        let Some(company) = self.companies.get_mut(&attempt) else {
+            return engine.exited(attempt, exit);
+        };
+        let mut to_stop = Vec::new();
+        if node == head {
+            company.exit = Some(exit);
+            to_stop.extend(&company.standing);
+        } else if company.standing.remove(&node) && company.exit.is_none() {
+            if let Status::Lost(why) | Status::Refused(why) | Status::Unwelcome(why) = exit.status {
+                engine.fail_attempt(attempt.job, why);
+            } else if exit.interruption == Some(Interruption::OutOfMemory) {
+                company.out_of_memory = true;
+                to_stop.push(head);
+            }
+        }
+        if company.standing.is_empty()
+            && let Some(exit) = company.exit.take()
+        {
+            let interruption =
+                company.out_of_memory.then_some(Interruption::OutOfMemory).or(exit.interruption);
+            self.companies.remove(&attempt);
+            engine.exited(attempt, Exit { interruption, ..exit });
+            self.send(head, Order::Forget(attempt.into()));
+        }
+        to_stop.into_iter().for_each(|node| self.stop(node, attempt, Manner::Terminate));
+    }
+}

@@ -1,0 +1,243 @@
+//! Options as `getopt_long` reads them, which clap does not: `-J=x`, `--mem -1`, `--job-n`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use super::{Outcome, Quit, VERSION, command, say, warn};
+use crate::model::quoted;
+
+/// Words such as `j,jobs=`: a short name, long names with `|` between, and then `=` for a value or
+/// `?` for one that may follow `=`.
+#[derive(Clone, Copy)]
+pub struct Table {
+    pub used: &'static [&'static str],
+    /// Accepted with a warning.
+    pub harmless: &'static str,
+    /// Known to Slurm, and refused by name.
+    pub refused: &'static str,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    Used,
+    Harmless,
+    Refused,
+}
+
+#[derive(Clone, Copy)]
+struct Known {
+    short: Option<char>,
+    names: &'static str,
+    takes: Option<char>,
+    how: Use,
+}
+
+/// Each option by its first long name, in order. A flag has an empty value.
+#[derive(Default, Clone)]
+pub struct Given(pub Vec<(&'static str, String)>);
+
+impl Known {
+    fn name(self) -> &'static str {
+        self.names.split('|').next().unwrap_or_default()
+    }
+}
+
+impl Table {
+    fn all(self) -> impl Iterator<Item = Known> + Clone {
+        let used =
+            self.used.iter().chain(&["h,help usage V,version"]).map(|&list| (list, Use::Used));
+        let lists = used.chain([(self.harmless, Use::Harmless), (self.refused, Use::Refused)]);
+        lists.flat_map(|(list, how)| {
+            list.split_whitespace().map(move |word| {
+                let (short, rest) =
+                    word.split_once(',').map_or((None, word), |(a, b)| (a.chars().next(), b));
+                let names = rest.trim_end_matches(['=', '?']);
+                Known { short, names, takes: rest[names.len()..].chars().next(), how }
+            })
+        })
+    }
+
+    /// By a whole name, or else by the start of only one.
+    fn long(self, name: &str) -> Outcome<Known> {
+        let by = |matches: fn(&str, &str) -> bool| {
+            self.all().filter(move |known| known.names.split('|').any(|own| matches(own, name)))
+        };
+        let starting: Vec<_> = by(|own, name| own.starts_with(name)).collect();
+        let shown = quoted(&format!("--{name}"));
+        match (by(|own, name| own == name).next(), &starting[..]) {
+            (Some(known), _) | (None, &[known]) => Ok(known),
+            (None, []) => Err(usage(format!("unrecognized option {shown}"))),
+            (None, _) => Err(usage(format!("option {shown} is ambiguous"))),
+        }
+    }
+
+    fn help(self) -> Vec<String> {
+        let list = |how| {
+            let names = self
+                .all()
+                .filter(|known| known.how == how)
+                .map(|known| format!("--{}", known.name()));
+            names.collect::<Vec<_>>().join(" ")
+        };
+        let lists = [
+            ("Options", Use::Used),
+            ("Ignored, with a warning", Use::Harmless),
+            ("Refused", Use::Refused),
+        ];
+        let lists = lists.into_iter().filter(|(_, how)| !list(*how).is_empty());
+        let about = format!(
+            "{}: ttcc's stand-in for Slurm's command. See docs/slurm.md, and Slurm's manual.",
+            command()
+        );
+        [about]
+            .into_iter()
+            .chain(lists.map(|(title, how)| format!("\n{title}: {}", list(how))))
+            .collect()
+    }
+}
+
+fn usage(why: String) -> Quit {
+    let status = if ["sbatch", "srun", "salloc"].contains(&command()) { 255 } else { 1 };
+    let message = format!("{0}: {why}\nTry \"{0} --help\" for more information", command());
+    Quit { status, message: Some(message) }
+}
+
+/// Returns the options and the other words. With `in_order`, the first other word ends the options.
+pub fn parse(
+    words: Vec<OsString>,
+    table: Table,
+    in_order: bool,
+) -> Outcome<(Given, Vec<OsString>)> {
+    let (mut words, mut given, mut rest) = (words.into_iter(), Given::default(), Vec::new());
+    let text = |word: OsString| {
+        word.into_string()
+            .map_err(|word| usage(format!("{} is not UTF-8", quoted(&word.to_string_lossy()))))
+    };
+    while let Some(word) = words.next() {
+        if word == "--" {
+            rest.extend(words.by_ref());
+        } else if !word.as_bytes().starts_with(b"-") || word == "-" {
+            rest.push(word);
+            rest.extend(words.by_ref().take(if in_order { usize::MAX } else { 0 }));
+        } else {
+            for (known, joined) in split(&text(word)?, table)? {
+                let missing = || usage(format!("option '--{}' requires an argument", known.name()));
+                let value = match (known.takes, joined) {
+                    (Some('='), None) => text(words.next().ok_or_else(missing)?)?,
+                    (None, Some(_)) => {
+                        return Err(usage(format!(
+                            "option '--{}' takes no argument",
+                            known.name()
+                        )));
+                    }
+                    (_, joined) => joined.unwrap_or_default(),
+                };
+                given.add(known, value, table)?;
+            }
+        }
+    }
+    Ok((given, rest))
+}
+
+/// The options in one word, the last of them with any value that is joined to it.
+fn split(word: &str, table: Table) -> Outcome<Vec<(Known, Option<String>)>> {
+    if let Some(long) = word.strip_prefix("--") {
+        let (name, value) =
+            long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value.into())));
+        return Ok(vec![(table.long(name)?, value)]);
+    }
+    let (mut letters, mut found) = (word[1..].chars(), Vec::new());
+    while let Some(letter) = letters.next() {
+        let unknown = || usage(format!("invalid option -- {}", quoted(&letter.to_string())));
+        let known = table.all().find(|known| known.short == Some(letter)).ok_or_else(unknown)?;
+        let joined = known
+            .takes
+            .map(|_| letters.by_ref().collect::<String>())
+            .filter(|value| !value.is_empty());
+        found.push((known, joined));
+    }
+    Ok(found)
+}
+
+impl Given {
+    fn add(&mut self, known: Known, value: String, table: Table) -> Outcome {
+        let done = || Quit { status: 0, message: None };
+        match (known.name(), known.how) {
+            ("help" | "usage", _) => return say(table.help()).and(Err(done())),
+            ("version", _) => {
+                return say([format!("{VERSION} (ttcc {})", env!("CARGO_PKG_VERSION"))])
+                    .and(Err(done()));
+            }
+            (name, Use::Refused) => {
+                return Err(Quit::error(format!(
+                    "ttcc does not support --{name}, and to ignore it would change the result: remove it"
+                )));
+            }
+            (name, Use::Harmless) => warn_once(name),
+            (_, Use::Used) => {}
+        }
+        self.0.push((known.name(), value));
+        Ok(())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.last(name).is_some()
+    }
+
+    pub fn last(&self, name: &str) -> Option<&str> {
+        self.0.iter().rev().find(|option| option.0 == name).map(|option| &*option.1)
+    }
+
+    /// The items of every list that was given under this name.
+    pub fn list(&self, name: &str) -> Vec<&str> {
+        let lists = self.0.iter().filter(|option| option.0 == name);
+        lists.flat_map(|option| option.1.split(',')).filter(|item| !item.is_empty()).collect()
+    }
+
+    /// Whether the list of this name is empty or has one of `values`.
+    pub fn admits<'a>(&self, name: &str, values: impl IntoIterator<Item = &'a str>) -> bool {
+        let list = self.list(name);
+        list.is_empty() || values.into_iter().any(|value| list.contains(&value))
+    }
+
+    /// These options, overridden by `later` ones. Of each group, only the later's stand.
+    pub fn then(mut self, later: Self, groups: &[&[&str]]) -> Self {
+        for group in groups.iter().filter(|group| group.iter().any(|name| later.has(name))) {
+            self.0.retain(|(name, _)| !group.contains(name));
+        }
+        self.0.extend(later.0);
+        self
+    }
+
+    /// There is only the one cluster.
+    pub fn check_cluster(&self) -> Outcome {
+        let other =
+            self.list("clusters").into_iter().find(|name| !["all", super::CLUSTER].contains(name));
+        other.map_or(Ok(()), |name| {
+            Err(Quit::error(format!(
+                "no cluster is named {}: this one is {}",
+                quoted(name),
+                super::CLUSTER
+            )))
+        })
+    }
+}
+
+pub fn warn_once(name: &'static str) {
+    static WARNED: std::sync::Mutex<Vec<&str>> = std::sync::Mutex::new(Vec::new());
+    if let Some(mut warned) = WARNED.lock().ok().filter(|warned| !warned.contains(&name)) {
+        warned.push(name);
+        warn(format_args!("ttcc ignores --{name}"));
+    }
+}
+
+/// For a command that takes no other words.
+pub fn only_options(words: Vec<OsString>, table: Table) -> Outcome<Given> {
+    let (given, rest) = parse(words, table, false)?;
+    match rest.first() {
+        Some(word) => {
+            Err(Quit::error(format!("Unrecognized option: {}", quoted(&word.to_string_lossy()))))
+        }
+        None => given.check_cluster().map(|()| given),
+    }
+}

@@ -1,0 +1,145 @@
+//! Slurm's commands, as front ends to the client that `ttctl` uses. `docs/slurm.md` says what is
+//! supported, and where they differ.
+
+mod accounts;
+mod allocation;
+mod format;
+mod getopt;
+mod job_options;
+mod request;
+mod rows;
+mod sacct;
+mod sbatch;
+mod scancel;
+mod scontrol;
+mod show;
+mod sinfo;
+mod squeue;
+mod srun;
+mod values;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::OnceLock;
+
+use crate::cli::Failure;
+use crate::model::Invalid;
+use crate::report::{print, remark};
+use crate::rpc::{Client, ClientError};
+
+/// The release whose behaviour is followed. Some clients read its number.
+const VERSION: &str = "slurm 22.05.8";
+const CLUSTER: &str = "ttcc";
+
+static COMMAND: OnceLock<String> = OnceLock::new();
+
+fn command() -> &'static str {
+    COMMAND.get().map_or("sbatch", String::as_str)
+}
+
+/// How a command ends other than by success. Any message has its own prefix.
+#[derive(Debug)]
+struct Quit {
+    status: u8,
+    message: Option<String>,
+}
+
+type Outcome<T = ()> = Result<T, Quit>;
+
+impl Quit {
+    fn with(status: u8, why: impl Display) -> Self {
+        Self { status, message: Some(format!("{}: error: {why}", command())) }
+    }
+
+    fn error(why: impl Display) -> Self {
+        Self::with(1, why)
+    }
+
+    fn status(status: i32) -> Outcome {
+        if status == 0 { Ok(()) } else { Err(Self { status: status as u8, message: None }) }
+    }
+}
+
+impl From<Invalid> for Quit {
+    fn from(why: Invalid) -> Self {
+        Self::error(why)
+    }
+}
+
+impl From<ClientError> for Quit {
+    fn from(why: ClientError) -> Self {
+        Self::error(why)
+    }
+}
+
+impl From<Failure> for Quit {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Status(status) => Self { status, message: None },
+            other => Self::error(other),
+        }
+    }
+}
+
+fn warn(what: impl Display) {
+    remark(format_args!("{}: warning: {what}", command()));
+}
+
+fn say(lines: impl IntoIterator<Item = String>) -> Outcome {
+    Ok(print(lines.into_iter().map(|line| line + "\n").collect::<String>())?)
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+async fn connect() -> Result<Client, ClientError> {
+    Client::connect(variable("TTCC_SERVER").map(PathBuf::from).as_deref()).await
+}
+
+/// Absent unless this process is named as one of Slurm's commands.
+pub fn run_by_name() -> Option<ExitCode> {
+    let mut words = std::env::args_os();
+    let name = Path::new(&words.next()?).file_name()?.to_str()?.to_owned();
+    if !crate::cli::SLURM_COMMANDS.contains(&&*name) {
+        return None;
+    }
+    COMMAND.get_or_init(|| name);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Quit::error).and_then(|runtime| {
+        let outcome = runtime.block_on(run(words.collect()));
+        runtime.shutdown_background();
+        outcome
+    });
+    Some(outcome.map_or_else(
+        |Quit { status, message }| {
+            message.into_iter().for_each(remark);
+            status.into()
+        },
+        |()| ExitCode::SUCCESS,
+    ))
+}
+
+async fn run(words: Vec<OsString>) -> Outcome {
+    match command() {
+        "sbatch" => sbatch::run(words).await,
+        "srun" => srun::run(words).await,
+        "salloc" => allocation::salloc(words).await,
+        "squeue" => squeue::run(words).await,
+        "sacct" => sacct::run(words).await,
+        "sinfo" => sinfo::run(words).await,
+        "scancel" => scancel::run(words).await,
+        "scontrol" => scontrol::run(words).await,
+        "sacctmgr" => accounts::sacctmgr(words).await,
+        _ => accounts::sshare(words).await,
+    }
+}
+
+/// Whether `words` are options that `sbatch` accepts.
+#[cfg(test)]
+pub fn accepts(words: Vec<OsString>) -> bool {
+    let read = getopt::parse(words, job_options::SBATCH, true);
+    read.and_then(|(given, _)| request::Asked::read(&given, Default::default())).is_ok()
+}

@@ -1,0 +1,154 @@
+//! `sbatch`.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::getopt::{self, Given, warn_once};
+use super::job_options::{GROUPS, SBATCH, from_environment};
+use super::request::Asked;
+use super::values::bad;
+use super::{Outcome, Quit, rows, say, warn};
+use crate::cli::directives;
+use crate::config::{decode, read_at_most, shown};
+use crate::model::{JobRef, quoted};
+use crate::rpc::proto::{Job, JobState};
+use crate::rpc::{Client, MAX_SCRIPT_MIB};
+
+const MAX_DIRECTIVES: usize = 1000;
+
+pub async fn run(words: Vec<OsString>) -> Outcome {
+    let (line, mut words) = getopt::parse(words, SBATCH, true)?;
+    let path = (!words.is_empty()).then(|| words.remove(0));
+    let (script, name) = match (line.last("wrap"), &path) {
+        (Some(_), Some(_)) => {
+            return Err(Quit::error("Script arguments not permitted with --wrap option"));
+        }
+        (Some(command), None) => (
+            format!("#!/bin/sh\n# This script was created by sbatch --wrap.\n\n{command}\n").into(),
+            "wrap".into(),
+        ),
+        (None, None) => (read_script("/dev/stdin".as_ref())?, "sbatch".into()),
+        (None, Some(path)) => (
+            read_script(path.as_ref())?,
+            Path::new(path).file_name().unwrap_or(path).to_string_lossy(),
+        ),
+    };
+    // What is wrapped is a command, though it may look like a directive.
+    let header = if line.has("wrap") { &[][..] } else { &script };
+    let given = read_directives(header)?
+        .then(from_environment("SBATCH_", SBATCH)?, GROUPS)
+        .then(line, GROUPS);
+    check_pbs(header, &given)?;
+    let ours = directives::read(&name, header, &["#TTCC"]).map_err(|why| Quit::with(255, why))?;
+    let (mut client, mut request) =
+        Asked::read(&given, ours)?.submission(&given, Some(script), words, &name).await?;
+
+    if given.last("kill-on-invalid-dep") == Some("no") {
+        warn_once("kill-on-invalid-dep");
+    }
+    request.requeue = given
+        .0
+        .iter()
+        .rev()
+        .find(|option| option.0.ends_with("requeue"))
+        .is_none_or(|last| last.0 == "requeue");
+    let program = request.program.get_or_insert_default();
+    program.output.get_or_insert(
+        if request.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into(),
+    );
+    program.append = appends(&given)?.unwrap_or(false);
+    program.input = given.last("input").map(String::from);
+    program.environment.push(b"ENVIRONMENT=BATCH".into());
+    let command = path.and_then(|path| std::path::absolute(path).ok());
+    program.slurm.get_or_insert_default().command =
+        command.map(|path| shown(&path)).unwrap_or_default();
+
+    let reply = client
+        .submit(request)
+        .await
+        .map_err(|why| Quit::error(format!("Batch job submission failed: {why}")))?;
+    reply.warnings.iter().for_each(warn);
+    match (given.has("quiet"), given.has("parsable")) {
+        (true, _) => {}
+        (false, true) => say([reply.id.clone()])?,
+        (false, false) => say([format!("Submitted batch job {}", reply.id)])?,
+    }
+    if given.has("wait") { wait(&mut client, reply.id.parse()?).await } else { Ok(()) }
+}
+
+pub fn appends(given: &Given) -> Outcome<Option<bool>> {
+    given.read("open-mode", |name, text| match text.chars().next() {
+        Some('a' | 'A') => Ok(true),
+        Some('t' | 'T') => Ok(false),
+        _ => Err(bad(name, text, "append or truncate")),
+    })
+}
+
+fn read_script(path: &Path) -> Outcome<Vec<u8>> {
+    let unreadable = |why| Quit::error(format!("Unable to open file {}: {why}", shown(path)));
+    let script = directives::mend(read_at_most(path, MAX_SCRIPT_MIB).map_err(unreadable)?);
+    if script.trim_ascii().is_empty() {
+        return Err(Quit::error("Batch script is empty!"));
+    } else if !script.starts_with(b"#!") {
+        return Err(Quit::error(
+            "This does not look like a batch script: start it with #! and an interpreter, as in #!/bin/sh",
+        ));
+    }
+    Ok(script)
+}
+
+/// What follows `mark` on each line that starts with it, before the first command.
+fn marked<'a>(script: &'a [u8], mark: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let lines = script.split(|&byte| byte == b'\n');
+    let header =
+        lines.take_while(|line| line.trim_ascii().first().is_none_or(|&first| first == b'#'));
+    header.filter_map(|line| line.strip_prefix(mark.as_bytes()))
+}
+
+fn read_directives(script: &[u8]) -> Outcome<Given> {
+    let mut words = Vec::new();
+    for (count, line) in marked(script, "#SBATCH").map(decode).enumerate() {
+        let unusable = || {
+            Quit::with(
+                255,
+                format!(
+                    "cannot read #SBATCH{}: close its quotes, and use at most {MAX_DIRECTIVES} such lines",
+                    crate::model::printable(&line)
+                ),
+            )
+        };
+        words.extend(
+            shlex::split(&line)
+                .filter(|_| count < MAX_DIRECTIVES)
+                .ok_or_else(unusable)?
+                .into_iter()
+                .map(OsString::from),
+        );
+    }
+    let (given, rest) = getopt::parse(words, SBATCH, true)?;
+    match rest.first() {
+        Some(word) => Err(Quit::with(
+            255,
+            format!("Invalid directive found in batch script: {}", quoted(&word.to_string_lossy())),
+        )),
+        None => Ok(given),
+    }
+}
+
+fn check_pbs(script: &[u8], given: &Given) -> Outcome {
+    match marked(script, "#PBS").next().filter(|_| !given.has("ignore-pbs")) {
+        Some(_) => Err(Quit::error(
+            "ttcc does not read #PBS lines: write them as #SBATCH, or give --ignore-pbs",
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Exits as the job did, or as the worst of an array's tasks.
+async fn wait(client: &mut Client, id: JobRef) -> Outcome {
+    let job = client.wait(id).await?.job.unwrap_or_default();
+    let status =
+        |job: &Job| job.exit_code.unwrap_or(0).max(i32::from(job.state() != JobState::Completed));
+    let tasks = if job.array.is_some() { rows::tasks_of(client, &job).await? } else { Vec::new() };
+    Quit::status(tasks.iter().chain([&job]).map(status).max().unwrap_or(0))
+}

@@ -1,0 +1,137 @@
+//! `scontrol`.
+
+use std::ffi::OsString;
+
+use super::getopt::{self, Table};
+use super::{Outcome, Quit, connect, rows, say, show, values, variable};
+use crate::model::{Name, Span, compress_hosts, list_of_hosts, quoted};
+use crate::rpc::proto::{Action, ControlNodeRequest, NodeAction, UpdateJobRequest};
+
+const OPTIONS: Table = Table {
+    used: &["a,all M,clusters|cluster= o,oneliner Q,quiet"],
+    harmless: "d,details v,verbose hide local",
+    refused: "json yaml",
+};
+
+pub async fn run(words: Vec<OsString>) -> Outcome {
+    let (given, words) = getopt::parse(words, OPTIONS, false)?;
+    given.check_cluster()?;
+    let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+    let lower: Vec<_> = words.iter().take(2).map(|word| word.to_lowercase()).collect();
+    let lower: Vec<_> =
+        lower.iter().map(|word| word.split('=').next().unwrap_or_default()).collect();
+    let subject = words
+        .get(2)
+        .map(String::as_str)
+        .or(words.get(1).and_then(|word| Some(word.split_once('=')?.1)));
+    let records = match lower[..] {
+        ["show", "hostname" | "hostnames"] => {
+            let list = subject.map(String::from).or(variable("SLURM_JOB_NODELIST"));
+            let list = list
+                .ok_or_else(|| Quit::error("host list is empty: give one, or run this in a job"))?;
+            return say(list_of_hosts(&list)?.iter().map(Name::to_string));
+        }
+        ["show", "hostlist"] => {
+            return say([compress_hosts(
+                list_of_hosts(subject.unwrap_or_default())?.iter().map(Name::as_str),
+            )]);
+        }
+        ["show", "config"] => return say(show::config(&connect().await?.config().await?)),
+        ["show", "job" | "jobs" | "jobid"] => show::jobs(&mut connect().await?, subject).await?,
+        ["show", "node" | "nodes"] => show::nodes(&mut connect().await?, subject).await?,
+        ["show", "partition" | "partitions" | "part"] => {
+            show::partitions(&mut connect().await?, subject).await?
+        }
+        ["ping"] => {
+            return connect()
+                .await?
+                .config()
+                .await
+                .map_err(Quit::from)
+                .and_then(|_| say(["Slurmctld(primary) at ttccd is UP".into()]));
+        }
+        ["hold" | "uhold", _] => return control(Action::Hold, &words[1..]).await,
+        ["release", _] => return control(Action::Release, &words[1..]).await,
+        ["requeue", _] => return control(Action::Requeue, &words[1..]).await,
+        ["update", _] => return update(&words[1..]).await,
+        _ => {
+            return Err(Quit::error(format!(
+                "ttcc does not support {}: use show job, node, partition, config, hostnames or \
+                 hostlist; hold, release, requeue, update or ping",
+                quoted(&words.join(" "))
+            )));
+        }
+    };
+    let lay_out = |lines: Vec<String>| {
+        if given.has("oneliner") { lines.join(" ") } else { lines.join("\n   ") + "\n" }
+    };
+    say(records.into_iter().map(lay_out))
+}
+
+async fn control(action: Action, lists: &[String]) -> Outcome {
+    let mut client = connect().await?;
+    for id in rows::read_ids(lists.iter().map(|list| list.rsplit('=').next().unwrap_or_default()))?
+    {
+        client.control(id, action).await?;
+    }
+    Ok(())
+}
+
+async fn update(words: &[String]) -> Outcome {
+    let pairs: Vec<_> =
+        words.iter().map(|word| word.split_once('=').unwrap_or((word, ""))).collect();
+    let value = |name: &str| {
+        pairs.iter().rfind(|pair| pair.0.eq_ignore_ascii_case(name)).map(|pair| pair.1)
+    };
+    let known = if value("nodename").is_some() {
+        ["nodename", "state", "reason", ""]
+    } else {
+        ["jobid", "job", "timelimit", "qos"]
+    };
+    if let Some((key, _)) = pairs.iter().find(|pair| !known.contains(&&*pair.0.to_lowercase())) {
+        return Err(Quit::error(format!(
+            "ttcc cannot update {}: use JobId with TimeLimit or QOS, or NodeName with State",
+            quoted(key)
+        )));
+    }
+    let mut client = connect().await?;
+    if let Some(names) = value("nodename") {
+        let action = match &*value("state").unwrap_or_default().to_lowercase() {
+            "drain" => NodeAction::Drain,
+            "resume" | "undrain" | "idle" => NodeAction::Resume,
+            _ => return Err(Quit::error("give State=DRAIN or State=RESUME")),
+        };
+        for name in list_of_hosts(names)? {
+            let (name, reason) = (name.to_string(), value("reason").unwrap_or_default().into());
+            client.control_node(ControlNodeRequest { name, action: action.into(), reason }).await?;
+        }
+        return Ok(());
+    }
+    let ids = value("jobid")
+        .or(value("job"))
+        .ok_or_else(|| Quit::error("give JobId=ID or NodeName=NAME"))?;
+    for id in rows::read_ids([ids])? {
+        let mut time_limit_ms = None;
+        if let Some(text) = value("timelimit") {
+            let (sign, amount) = [("+", 1), ("-", -1)]
+                .into_iter()
+                .find_map(|(mark, sign)| Some((sign, text.strip_prefix(mark)?)))
+                .unwrap_or((0, text));
+            let amount = values::limit(amount)?.unwrap_or(Span::ZERO).0;
+            let old = client.job(id).await?.job.unwrap_or_default().time_limit_ms;
+            time_limit_ms = Some(if sign == 0 {
+                amount
+            } else {
+                old.map_or(0, |old| (old + sign * amount).max(1))
+            });
+        }
+        client
+            .update(UpdateJobRequest {
+                id: id.to_string(),
+                time_limit_ms,
+                qos: value("qos").map(String::from),
+            })
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! `squeue`.
+
+use std::ffi::OsString;
+
+use super::format::{Field, Format, sort};
+use super::getopt::{Table, only_options};
+use super::rows::{self, Row};
+use super::values::{duration, limit_text, memory, moment};
+use super::{Outcome, Quit, connect, say, variable};
+use crate::model::{Gpus, Span};
+use crate::rpc::proto::JobState;
+
+const OPTIONS: Table = Table {
+    used: &["A,account= a,all r,array M,clusters|cluster= o,format= O,Format= j,jobs= l,long me \
+        n,name= w,nodelist= h,noheader only-job-state p,partition= q,qos= S,sort= start t,states= u,user|users="],
+    harmless: "v,verbose hide local noconvert array-unique",
+    refused: "i,iterate= json? yaml? L,licenses= P,priority R,reservation= s,steps?",
+};
+const SHORT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
+const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %R";
+/// How long a job that has ended is still listed, if its state is asked for.
+pub const MIN_JOB_AGE: Span = Span::minutes(5);
+
+pub fn or_null(text: Option<&str>) -> String {
+    text.filter(|text| !text.is_empty()).unwrap_or("(null)").into()
+}
+
+const FIELDS: &[Field<Row>] = &[
+    ('i', "JobArrayID", "JOBID", Row::id_text),
+    ('A', "JobID", "JOBID", |row| row.number.to_string()),
+    ('F', "ArrayJobID", "ARRAY_JOB_ID", |row| row.id.id.to_string()),
+    ('K', "ArrayTaskID", "ARRAY_TASK_ID", |row| row.task_text().unwrap_or("N/A".into())),
+    ('P', "Partition", "PARTITION", |row| row.job.partition.clone()),
+    ('j', "Name", "NAME", |row| row.job.name.clone()),
+    ('u', "UserName", "USER", |row| row.job.user.clone()),
+    ('U', "UserID", "UID", |row| {
+        rows::user(&row.job.user).map_or("N/A".into(), |user| user.uid.to_string())
+    }),
+    ('a', "Account", "ACCOUNT", |row| or_null(row.job.account.as_deref())),
+    ('q', "QOS", "QOS", |row| row.job.qos.clone()),
+    ('k', "Comment", "COMMENT", |row| or_null(row.job.slurm.as_ref().map(|slurm| &*slurm.comment))),
+    ('o', "Command", "COMMAND", |row| or_null(row.job.slurm.as_ref().map(|slurm| &*slurm.command))),
+    ('Z', "WorkDir", "WORK_DIR", |row| {
+        or_null(row.job.files.as_ref().map(|files| &*files.directory))
+    }),
+    ('t', "StateCompact", "ST", |row| row.short_state().into()),
+    ('T', "State", "STATE", |row| row.state().into()),
+    ('r', "Reason", "REASON", |row| row.reason().into()),
+    ('R', "ReasonList", "NODELIST(REASON)", |row| match row.job.state() {
+        JobState::Running | JobState::Completed | JobState::Cancelled => row.node_list(),
+        _ => format!("({})", row.reason()),
+    }),
+    ('N', "NodeList", "NODELIST", Row::node_list),
+    ('B', "BatchHost", "EXEC_HOST", |row| {
+        row.job.leases.first().map_or("n/a".into(), |lease| lease.node.clone())
+    }),
+    ('E', "Dependency", "DEPENDENCY", |row| {
+        or_null(row.job.dependency.as_deref().filter(|_| row.job.started_ms.is_none()))
+    }),
+    ('f', "Feature", "FEATURES", |row| or_null(Some(&row.asked().constraint))),
+    ('M', "TimeUsed", "TIME", |row| duration(row.elapsed(), false)),
+    ('l', "TimeLimit", "TIME_LIMIT", |row| limit_text(row.limit(), false)),
+    ('L', "TimeLeft", "TIME_LEFT", |row| {
+        limit_text(row.limit().map(|limit| limit - row.elapsed().0), false)
+    }),
+    ('V', "SubmitTime", "SUBMIT_TIME", |row| moment(Some(row.job.submitted_ms), "N/A")),
+    ('S', "StartTime", "START_TIME", |row| {
+        moment(row.job.started_ms.or(row.job.reserved_start_ms), "N/A")
+    }),
+    ('e', "EndTime", "END_TIME", |row| moment(row.end(), "N/A")),
+    ('D', "NumNodes", "NODES", |row| row.nodes().to_string()),
+    ('C', "NumCPUs", "CPUS", |row| row.cpus().to_string()),
+    ('c', "MinCpus", "MIN_CPUS", |row| (row.asked_cpus() / row.nodes().max(1)).to_string()),
+    ('m', "MinMemory", "MIN_MEMORY", |row| {
+        memory(
+            row.job
+                .slurm
+                .as_ref()
+                .and_then(|slurm| slurm.memory_per_cpu_mib)
+                .unwrap_or(row.memory()),
+        )
+    }),
+    ('b', "tres-per-node", "TRES_PER_NODE", |row| {
+        match (row.asked().gpu_thousandths, row.asked().gpu_type) {
+            (0, _) => "N/A".into(),
+            (gpus, kind) => format!(
+                "gres:gpu:{}{}",
+                kind.map(|kind| kind + ":").unwrap_or_default(),
+                Gpus(gpus)
+            ),
+        }
+    }),
+];
+
+pub async fn run(words: Vec<OsString>) -> Outcome {
+    let given = only_options(words, OPTIONS)?;
+    let styled = [("long", LONG), ("start", START)].into_iter().find(|style| given.has(style.0));
+    let default =
+        styled.map(|style| style.1.into()).or(variable("SQUEUE_FORMAT")).unwrap_or(SHORT.into());
+    let (format, ids) = (Format::of(&given, &default, FIELDS)?, rows::ids_of(&given)?);
+    let mut states = rows::read_states(&given, "states")?;
+    let live =
+        if given.has("start") { &["PENDING"][..] } else { &["PENDING", "RUNNING", "COMPLETING"] };
+    states.extend(live.iter().filter(|_| !given.has("states")));
+
+    let mut client = connect().await?;
+    let me = if given.has("me") { client.config().await?.user } else { String::new() };
+    let past = states.iter().any(|state| !live.contains(state));
+    let since = past.then(|| jiff::Timestamp::now().as_millisecond() - MIN_JOB_AGE.0);
+    let mut rows = rows::fetch(&mut client, &ids, since).await?;
+    if rows.is_empty() && ids.len() == 1 {
+        return Err(Quit::error("Invalid job id specified"));
+    }
+    rows.retain(|row| states.contains(&row.state()) && row.is_chosen(&given, &me));
+    if given.has("array") {
+        rows = rows.into_iter().flat_map(Row::unfolded).collect();
+    }
+    sort(&mut rows, given.last("sort").unwrap_or("P,t"), FIELDS)?;
+    say(format.heading(&given).into_iter().chain(rows.iter().map(|row| format.line(Some(row)))))
+}

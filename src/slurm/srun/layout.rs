@@ -1,0 +1,188 @@
+//! Which of a job's nodes and GPUs each task of a step gets.
+
+use std::time::Duration;
+
+use super::slots::{Kind, Slots};
+use crate::model::{Cores, Name, compress_hosts, repeats};
+use crate::report::remark;
+use crate::rpc::proto::Job;
+use crate::slurm::request::Asked;
+use crate::slurm::{Outcome, Quit, variable};
+
+/// On one node, as the supervisor allows.
+const MAX_TASKS_PER_NODE: u32 = 1024;
+
+pub struct Place {
+    /// Among the job's leases.
+    pub node: usize,
+    /// Among the job's GPUs there. Empty for all of them.
+    pub gpus: Vec<u32>,
+}
+
+pub struct Layout {
+    /// By rank. Those of one node are adjacent.
+    pub tasks: Vec<Place>,
+    cpus_per_task: Option<u32>,
+}
+
+struct Demand {
+    nodes: u32,
+    tasks: u32,
+    cpus_per_task: Option<u32>,
+    /// In all, on each node, and for each task.
+    gpus: [Option<u32>; 3],
+    /// The places of the leases that it may use.
+    allowed: Vec<usize>,
+}
+
+impl Demand {
+    /// What the step does not say, it takes from its job.
+    fn of(asked: &Asked, job: &Job) -> Self {
+        let named = |names: &[Name], place: usize| {
+            names.iter().any(|name| **name == job.leases[place].node)
+        };
+        let allowed = (0..job.leases.len()).filter(|&at| {
+            (asked.only.is_empty() || named(&asked.only, at)) && !named(&asked.excluded, at)
+        });
+        let (allowed, slurm): (Vec<_>, _) =
+            (allowed.collect(), job.slurm.clone().unwrap_or_default());
+        let per_node = job.resources.as_ref().map_or(1, |resources| resources.tasks_per_node);
+        let nodes = asked
+            .nodes
+            .map_or(allowed.len() as u32, |range| range.0)
+            .max(asked.only.len() as u32)
+            .max(1);
+        let inherited = if nodes as usize == job.leases.len() && slurm.tasks > 0 {
+            slurm.tasks
+        } else {
+            per_node * nodes
+        };
+        let tasks = asked
+            .tasks
+            .or(asked.tasks_per_node.map(|each| each.saturating_mul(nodes)))
+            .unwrap_or(inherited);
+        let needed = asked
+            .tasks_per_node
+            .filter(|_| asked.nodes.is_none())
+            .map_or(tasks, |each| tasks.div_ceil(each));
+        let of_job =
+            variable("SLURM_GPUS_PER_TASK").and_then(|text| text.rsplit(':').next()?.parse().ok());
+        let gpus = if asked.gpus == [None; 3] { [None, None, of_job] } else { asked.gpus };
+        Self {
+            nodes: nodes.min(needed),
+            tasks,
+            cpus_per_task: asked.cpus_per_task.or(slurm.cpus_per_task),
+            gpus,
+            allowed,
+        }
+    }
+
+    /// Spreads the tasks evenly, over the first nodes that have room.
+    fn place(&self, job: &Job, slots: &Slots) -> Option<Vec<Place>> {
+        let (mut places, mut nodes) = (Vec::new(), self.allowed.iter());
+        for at in 0..self.nodes {
+            let tasks = self.tasks / self.nodes + u32::from(at < self.tasks % self.nodes);
+            let [in_all, on_each, for_task] = self.gpus;
+            let gpus = for_task
+                .map(|each| each.saturating_mul(tasks))
+                .or(on_each)
+                .or(in_all.map(|all| all.div_ceil(self.nodes)));
+            let take = |&node: &usize| {
+                let lease = job.leases.get(node).filter(|_| tasks <= MAX_TASKS_PER_NODE)?;
+                let cpus = lease.millicores.div_ceil(Cores::ONE.0).max(1) as u32;
+                slots.take(
+                    node,
+                    Kind::Cpu,
+                    tasks.checked_mul(self.cpus_per_task.unwrap_or(1))?,
+                    cpus,
+                )?;
+                let cards = slots.take(node, Kind::Gpu, gpus.unwrap_or(0), lease.gpus.len() as u32);
+                cards.is_none().then(|| slots.give_back(node, Kind::Cpu));
+                Some((node, cards?))
+            };
+            let (node, cards) = nodes.find_map(take)?;
+            let own = |task| {
+                for_task
+                    .map_or(&cards[..], |each| &cards[(task * each) as usize..][..each as usize])
+                    .into()
+            };
+            places.extend((0..tasks).map(|task| Place { node, gpus: own(task) }));
+        }
+        Some(places)
+    }
+}
+
+impl Layout {
+    /// Waits for other steps to leave it room, unless the job is too small for it.
+    pub async fn wait_for(
+        asked: &Asked,
+        job: &Job,
+        slots: &mut Slots,
+        quiet: bool,
+    ) -> Outcome<Self> {
+        let demand = Demand::of(asked, job);
+        if demand.place(job, &Slots::open(None, true)?).is_none() {
+            return Err(Quit::error(format!(
+                "Unable to create step for job {}: it asks for more nodes, CPUs or GPUs than the job has",
+                job.id
+            )));
+        }
+        let mut round = 0;
+        loop {
+            if let Some(tasks) = slots.choosing(|slots| demand.place(job, slots)) {
+                return Ok(Self { tasks, cpus_per_task: demand.cpus_per_task });
+            } else if round == 20 && !quiet {
+                remark(format_args!(
+                    "srun: job {}: waiting for other steps to end; --overlap would share their CPUs",
+                    job.id
+                ));
+            }
+            tokio::time::sleep(Duration::from_millis(if round < 20 { 50 } else { 250 })).await;
+            round = 21.min(round + 1);
+        }
+    }
+
+    fn by_node(&self) -> impl Iterator<Item = &[Place]> {
+        self.tasks.chunk_by(|a, b| a.node == b.node)
+    }
+
+    /// Those that every task has.
+    pub fn variables(&self, job: &Job, number: u32) -> impl Iterator<Item = String> {
+        let (tasks, counts) =
+            (self.tasks.len().to_string(), repeats(self.by_node().map(|tasks| tasks.len() as u64)));
+        let nodes = compress_hosts(self.by_node().map(|tasks| &*job.leases[tasks[0].node].node));
+        let all = [
+            ("JOB_ID", job.number.unwrap_or(0).to_string()),
+            (
+                "JOB_NODELIST",
+                job.leases.iter().map(|lease| &*lease.node).collect::<Vec<_>>().join(","),
+            ),
+            ("JOB_NUM_NODES", job.leases.len().to_string()),
+            ("STEP_ID", number.to_string()),
+            ("STEPID", number.to_string()),
+            ("NTASKS", tasks.clone()),
+            ("NPROCS", tasks.clone()),
+            ("STEP_NUM_TASKS", tasks),
+            ("NNODES", self.by_node().count().to_string()),
+            ("STEP_NUM_NODES", self.by_node().count().to_string()),
+            ("STEP_NODELIST", nodes),
+            ("TASKS_PER_NODE", counts.clone()),
+            ("STEP_TASKS_PER_NODE", counts),
+        ];
+        let cpus = self.cpus_per_task.map(|count| ("CPUS_PER_TASK", count.to_string()));
+        all.into_iter().chain(cpus).map(|(name, value)| format!("SLURM_{name}={value}"))
+    }
+
+    pub fn variables_of(&self, rank: usize) -> impl Iterator<Item = String> {
+        let node = self.tasks[rank].node;
+        let ranks = self.tasks.partition_point(|task| task.node < node)
+            ..self.tasks.partition_point(|task| task.node <= node);
+        let all = [
+            ("PROCID", rank.to_string()),
+            ("LOCALID", (rank - ranks.start).to_string()),
+            ("NODEID", self.by_node().take_while(|tasks| tasks[0].node < node).count().to_string()),
+            ("GTIDS", ranks.map(|rank| rank.to_string()).collect::<Vec<_>>().join(",")),
+        ];
+        all.into_iter().map(|(name, value)| format!("SLURM_{name}={value}"))
+    }
+}

@@ -1,0 +1,240 @@
+//! `srun`: a step of tasks in a job, or outside one a job of its own.
+//!
+//! Tasks on the node where `srun` runs are its children, and need no daemon. It reaches the others
+//! through the controller.
+
+mod layout;
+mod slots;
+mod streams;
+mod task;
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::broadcast;
+use tokio::task::JoinSet;
+
+use super::allocation::Allocation;
+use super::getopt::{self, Given, warn_once};
+use super::job_options::SRUN;
+use super::request::{Asked, exported};
+use super::{Outcome, Quit, connect, variable};
+use crate::cli::run::attach;
+use crate::model::{JobRef, describes_node, quoted};
+use crate::report::remark;
+use crate::rpc::proto::{self, Job, JobState};
+use crate::rpc::{Client, ClientError};
+use layout::Layout;
+use streams::Streams;
+use task::Task;
+
+/// How long a step waits for a controller that is being restarted.
+const PATIENCE: Duration = Duration::from_secs(300);
+const FORWARDED: [Signal; 6] = [
+    Signal::SIGINT,
+    Signal::SIGTERM,
+    Signal::SIGHUP,
+    Signal::SIGQUIT,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+];
+
+pub fn name_of(command: &OsStr) -> String {
+    Path::new(command).file_name().unwrap_or(command).to_string_lossy().into()
+}
+
+pub async fn run(words: Vec<OsString>) -> Outcome {
+    let (mut given, words) = getopt::parse(words, SRUN, true)?;
+    let Some(name) = words.first().map(|word| name_of(word)) else {
+        return Err(Quit::error("No command given to execute"));
+    };
+    if let Some(kind) = given.last("mpi").filter(|&kind| kind != "none") {
+        return Err(Quit::error(format!(
+            "ttcc has no PMI for --mpi={}: start MPI programs with mpirun",
+            quoted(kind)
+        )));
+    } else if given.list("cpu-bind").iter().any(|how| !["q", "quiet", "no", "none"].contains(how)) {
+        warn_once("cpu-bind");
+    }
+    given.0.splice(0..0, variable("SRUN_CPUS_PER_TASK").map(|count| ("cpus-per-task", count)));
+    let Some(id) = given.last("jobid").map(String::from).or(variable("SLURM_JOB_ID")) else {
+        let mut allocation = Allocation::obtain(&given, &name).await?;
+        let step = Step {
+            given: &given,
+            words,
+            job: &allocation.job,
+            inherited: allocation.variables.clone(),
+            dir: None,
+        };
+        let status =
+            step.run(&mut allocation.client).await.unwrap_or_else(|Quit { status, message }| {
+                message.into_iter().for_each(remark);
+                status.into()
+            });
+        return allocation.release(status).await;
+    };
+    let (mut client, id) = (connect_patiently().await?, id.parse()?);
+    let job = client
+        .job(id)
+        .await?
+        .job
+        .filter(|job| job.state() == JobState::Running && !job.leases.is_empty());
+    let job = job.ok_or_else(|| {
+        Quit::error(format!("job {id} is not running: unset SLURM_JOB_ID to start a new one"))
+    })?;
+    let is_ours = variable("SLURM_JOB_ID") == job.number.map(|number| number.to_string());
+    let dir = variable("TTCC_STEPS").filter(|_| is_ours).map(PathBuf::from);
+    Quit::status(
+        Step { given: &given, words, job: &job, inherited: Vec::new(), dir }
+            .run(&mut client)
+            .await?,
+    )
+}
+
+async fn connect_patiently() -> Result<Client, ClientError> {
+    let began = Instant::now();
+    loop {
+        match connect().await {
+            Err(ClientError::NoController(_))
+                if began.elapsed() < PATIENCE && variable("TTCC_JOB_ID").is_some() =>
+            {
+                tokio::time::sleep(Duration::from_millis(200)).await
+            }
+            other => return other,
+        }
+    }
+}
+
+struct Step<'a> {
+    given: &'a Given,
+    words: Vec<OsString>,
+    job: &'a Job,
+    /// The job's variables, if this process does not have them.
+    inherited: Vec<(String, String)>,
+    /// Where the job's steps agree on their numbers and their CPUs.
+    dir: Option<PathBuf>,
+}
+
+impl Step<'_> {
+    /// Returns the highest exit status.
+    async fn run(&self, client: &mut Client) -> Outcome<i32> {
+        let (given, job) = (self.given, self.job);
+        let asked = Asked::read(given, Default::default())?;
+        let shares =
+            given.has("overlap") || given.has("pty") || variable("SLURM_STEP_ID").is_some();
+        let mut slots = slots::Slots::open(self.dir.as_deref(), shares)?;
+        let layout = Layout::wait_for(&asked, job, &mut slots, given.has("quiet")).await?;
+        let (id, number): (JobRef, _) = (job.id.parse()?, slots.number);
+
+        let directory =
+            std::env::current_dir().map_err(Quit::error)?.join(given.last("chdir").unwrap_or("."));
+        let own = std::env::vars_os()
+            .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
+        let mut environment: Vec<_> = own.collect();
+        if let Some(list) = given.last("export") {
+            environment = exported(list, environment);
+        }
+        let added = self.inherited.iter().map(|(name, value)| format!("{name}={value}"));
+        environment.extend(added.chain(layout.variables(job, number)).map(String::into_bytes));
+        environment.retain(|variable| !describes_node(variable));
+        let surroundings = |rank: usize| proto::Task {
+            environment: environment
+                .iter()
+                .cloned()
+                .chain(layout.variables_of(rank).map(String::into_bytes))
+                .collect(),
+            directory: directory.components().collect::<PathBuf>().into_os_string().into_vec(),
+            gpus: layout.tasks[rank].gpus.clone(),
+        };
+        let arguments: Vec<_> = self.words.iter().map(|word| word.as_bytes().to_vec()).collect();
+        if given.has("pty") {
+            if layout.tasks.len() > 1 || layout.tasks[0].node > 0 {
+                return Err(Quit::error("--pty is for one task, on the job's first node: add -n1"));
+            }
+            return Ok(attach(client, id, arguments, Some(surroundings(0))).await?);
+        }
+
+        let in_job = variable("TTCC_JOB_ID")
+            .is_some_and(|own| job.number.is_some_and(|number| number.to_string() == own));
+        let (here, signals) = (variable("TTCC_NODE").filter(|_| in_job), forward_signals()?);
+        let (mut streams, mut running) =
+            (Streams::new(given, job, number, layout.tasks.len(), &directory)?, JoinSet::new());
+        for (rank, place) in layout.tasks.iter().enumerate() {
+            let node = &job.leases[place.node].node;
+            let task = Task {
+                arguments: arguments.clone(),
+                surroundings: surroundings(rank),
+                streams: streams.of_task(rank, place.node, node)?,
+                signals: signals.subscribe(),
+            };
+            let (mut client, is_here, place) =
+                (client.clone(), here.as_ref() == Some(node), place.node as u32);
+            running.spawn(async move {
+                let status = if is_here {
+                    task.run_here().await
+                } else {
+                    task.run_on(&mut client, id, place).await
+                };
+                (rank, status)
+            });
+        }
+        streams.start_input();
+        self.see_out(running, &layout, &signals).await
+    }
+
+    async fn see_out(
+        &self,
+        mut running: JoinSet<(usize, Outcome<i32>)>,
+        layout: &Layout,
+        signals: &broadcast::Sender<Signal>,
+    ) -> Outcome<i32> {
+        let ruthless = self.given.last("kill-on-bad-exit").is_some_and(|value| value != "0");
+        let grace = self.given.last("wait").filter(|&seconds| seconds != "0");
+        let grace = grace.map(|seconds| super::values::count("wait", seconds)).transpose()?;
+        let mut worst = 0;
+        while let Some(Ok((rank, status))) = running.join_next().await {
+            let node = &self.job.leases[layout.tasks[rank].node].node;
+            let status = status.unwrap_or_else(|Quit { status, message }| {
+                message.into_iter().for_each(remark);
+                status.into()
+            });
+            match Signal::try_from(status - 128) {
+                _ if status == 0 => {}
+                Ok(signal) => {
+                    remark(format_args!("srun: error: {node}: task {rank}: Killed by {signal}"))
+                }
+                Err(_) => remark(format_args!(
+                    "srun: error: {node}: task {rank}: Exited with exit code {status}"
+                )),
+            }
+            if let Some(seconds) = (ruthless && status != 0).then_some(0).or(grace) {
+                let signals = signals.clone();
+                tokio::spawn(async move {
+                    tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+                    _ = signals.send(Signal::SIGKILL);
+                });
+            }
+            worst = worst.max(status);
+        }
+        Ok(worst)
+    }
+}
+
+/// What we are sent from now on goes to every task, and does not end us.
+fn forward_signals() -> Outcome<broadcast::Sender<Signal>> {
+    let signals = broadcast::Sender::new(64);
+    for each in FORWARDED {
+        let (mut heard, signals) =
+            (signal(SignalKind::from_raw(each as i32)).map_err(Quit::error)?, signals.clone());
+        tokio::spawn(async move {
+            while heard.recv().await.is_some() {
+                _ = signals.send(each);
+            }
+        });
+    }
+    Ok(signals)
+}

@@ -1,0 +1,82 @@
+//! How a job's steps share its CPUs and GPUs: each locks a byte of one file for each that it takes.
+//! The kernel lets go of the locks however a step ends.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+
+use crate::slurm::{Outcome, Quit};
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Cpu,
+    Gpu,
+}
+
+pub struct Slots {
+    /// Absent for a step that overlaps the others.
+    file: Option<File>,
+    /// This step's, from 0.
+    pub number: u32,
+}
+
+impl Slots {
+    pub fn open(dir: Option<&Path>, overlaps: bool) -> Outcome<Self> {
+        let Some(dir) = dir else { return Ok(Self { file: None, number: 0 }) };
+        let open = || -> std::io::Result<Self> {
+            fs::create_dir_all(dir)?;
+            let file = File::options()
+                .create(true)
+                .truncate(false)
+                .read(true)
+                .write(true)
+                .open(dir.join("slots"))?;
+            // The file's length counts the steps.
+            file.lock()?;
+            let number = file.metadata()?.len();
+            file.set_len(number + 1)?;
+            file.unlock()?;
+            Ok(Self { file: (!overlaps).then_some(file), number: number as u32 })
+        };
+        open().map_err(|why| Quit::error(format!("cannot write to the job's TMPDIR: {why}")))
+    }
+
+    /// Runs `choose` while no other step does. If it finds nothing, what it took is given back.
+    pub fn choosing<T>(&self, choose: impl FnOnce(&Self) -> Option<T>) -> Option<T> {
+        _ = self.file.as_ref().map(File::lock);
+        let chosen = choose(self);
+        if chosen.is_none() {
+            self.set(libc::F_UNLCK, 0, 0);
+        }
+        _ = self.file.as_ref().map(File::unlock);
+        chosen
+    }
+
+    /// Takes `count` of the node's `total`, or none, and returns their places.
+    pub fn take(&self, node: usize, kind: Kind, count: u32, total: u32) -> Option<Vec<u32>> {
+        let byte = |place: u32| (2 * node as i64 + kind as i64) << 32 | i64::from(place);
+        let free = (0..total).filter(|&place| self.set(libc::F_WRLCK, byte(place), 1));
+        let taken: Vec<_> = free.take(count as usize).collect();
+        if taken.len() < count as usize {
+            self.give_back(node, kind);
+        }
+        (taken.len() == count as usize).then_some(taken)
+    }
+
+    pub fn give_back(&self, node: usize, kind: Kind) {
+        self.set(libc::F_UNLCK, (2 * node as i64 + kind as i64) << 32, 1 << 32);
+    }
+
+    fn set(&self, how: i32, start: i64, length: i64) -> bool {
+        let lock = libc::flock {
+            l_type: how as i16,
+            l_whence: libc::SEEK_SET as i16,
+            l_start: start,
+            l_len: length,
+            l_pid: 0,
+        };
+        self.file.as_ref().is_none_or(|file| fcntl(file, FcntlArg::F_OFD_SETLK(&lock)).is_ok())
+    }
+}

@@ -1,0 +1,194 @@
+//! A step's standard streams: where each task's output goes, and its input comes from.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use tokio::sync::mpsc;
+
+use crate::config::shown;
+use crate::model::expand_pattern;
+use crate::rpc::proto::Job;
+use crate::slurm::getopt::Given;
+use crate::slurm::sbatch::appends;
+use crate::slurm::{Outcome, Quit};
+
+/// A longer line is passed on in pieces.
+const MAX_LINE: usize = 64 << 10;
+
+/// One stream of one task.
+pub struct Sink {
+    pub file: File,
+    /// What starts each line, if lines are kept whole.
+    pub label: Option<String>,
+    pending: Vec<u8>,
+}
+
+impl Sink {
+    pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some(label) = &self.label else { return self.file.write_all(bytes) };
+        self.pending.extend(bytes);
+        let whole = self.pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
+        let done = if self.pending.len() - whole > MAX_LINE || bytes.is_empty() {
+            self.pending.len()
+        } else {
+            whole
+        };
+        let lines = self.pending[..done].split_inclusive(|&byte| byte == b'\n');
+        let text: Vec<u8> =
+            lines.flat_map(|line| label.as_bytes().iter().chain(line)).copied().collect();
+        self.pending.drain(..done);
+        self.file.write_all(&text)
+    }
+
+    pub fn finish(&mut self) {
+        _ = self.write(&[]);
+    }
+}
+
+pub enum Input {
+    /// It is the task's alone.
+    File(File),
+    /// A copy of ours.
+    Shared(mpsc::Receiver<Vec<u8>>),
+}
+
+pub struct TaskStreams {
+    pub input: Input,
+    pub output: Sink,
+    pub errors: Sink,
+}
+
+pub struct Streams<'a> {
+    given: &'a Given,
+    job: &'a Job,
+    step: u32,
+    tasks: usize,
+    directory: &'a Path,
+    append: bool,
+    /// The files that this step has emptied.
+    opened: BTreeSet<PathBuf>,
+    readers: Vec<mpsc::Sender<Vec<u8>>>,
+}
+
+impl<'a> Streams<'a> {
+    pub fn new(
+        given: &'a Given,
+        job: &'a Job,
+        step: u32,
+        tasks: usize,
+        directory: &'a Path,
+    ) -> Outcome<Self> {
+        let append = appends(given)?.unwrap_or(job.append || job.restarts > 0);
+        Ok(Self {
+            given,
+            job,
+            step,
+            tasks,
+            directory,
+            append,
+            opened: BTreeSet::new(),
+            readers: Vec::new(),
+        })
+    }
+
+    pub fn of_task(&mut self, rank: usize, place: usize, node: &str) -> Outcome<TaskStreams> {
+        let (given, job, step, tasks) = (self.given, self.job, self.step, self.tasks);
+        let (array, index) = job.id.split_once('_').unwrap_or((&job.id, "4294967294"));
+        let field = |letter| match letter {
+            'j' => Some(job.number?.to_string()),
+            'J' => Some(format!("{}.{step}", job.number?)),
+            'A' => Some(array.into()),
+            'a' => Some(index.into()),
+            's' => Some(step.to_string()),
+            't' => Some(rank.to_string()),
+            'n' => Some(place.to_string()),
+            'N' => Some(node.into()),
+            'u' => Some(job.user.clone()),
+            'x' => Some(job.name.replace('/', "_")),
+            _ => None,
+        };
+        let directory = self.directory;
+        let path = |option| match given.last(option)? {
+            "all" => None,
+            "none" => Some("/dev/null".into()),
+            pattern => Some(directory.join(expand_pattern(pattern, field))),
+        };
+        let own = |stream: std::os::fd::BorrowedFd| {
+            stream.try_clone_to_owned().map(File::from).map_err(Quit::error)
+        };
+        let reader = given.last("input").and_then(|text| text.parse::<usize>().ok());
+        let input = match path("input") {
+            _ if reader.is_some_and(|reader| reader != rank) => {
+                Input::File(File::open("/dev/null").map_err(Quit::error)?)
+            }
+            Some(path) if reader.is_none() => Input::File(
+                File::open(&path)
+                    .map_err(|why| Quit::error(format!("cannot read {}: {why}", shown(&path))))?,
+            ),
+            _ => {
+                let (reader, chunks) = mpsc::channel(4);
+                self.readers.push(reader);
+                Input::Shared(chunks)
+            }
+        };
+        let width = (tasks - 1).to_string().len();
+        let mut sink = |path: Option<PathBuf>, ours: std::os::fd::BorrowedFd| -> Outcome<Sink> {
+            let whole_lines = tasks > 1 && path.is_none() && !given.has("unbuffered");
+            let label = given
+                .has("label")
+                .then(|| format!("{rank:width$}: "))
+                .or(whole_lines.then(String::new));
+            let file = path.map_or_else(|| own(ours), |path| self.open(path))?;
+            Ok(Sink { file, label, pending: Vec::new() })
+        };
+        let output = sink(path("output"), io::stdout().as_fd())?;
+        Ok(TaskStreams {
+            input,
+            output,
+            errors: sink(path("error").or(path("output")), io::stderr().as_fd())?,
+        })
+    }
+
+    fn open(&mut self, path: PathBuf) -> Outcome<File> {
+        _ = path.parent().map(std::fs::create_dir_all);
+        let flags =
+            if self.opened.insert(path.clone()) && !self.append { nix::libc::O_TRUNC } else { 0 };
+        let mut options = File::options();
+        std::os::unix::fs::OpenOptionsExt::custom_flags(options.create(true).append(true), flags)
+            .open(&path)
+            .map_err(|why| {
+                Quit::error(format!("cannot write to {}: {why}; choose another file", shown(&path)))
+            })
+    }
+
+    /// Copies our standard input to every task that shares it.
+    pub fn start_input(self) {
+        let mut readers = self.readers;
+        // A read of standard input cannot be cancelled, so nobody waits for its thread.
+        std::thread::spawn(move || {
+            let mut buffer = vec![0; MAX_LINE];
+            while !readers.is_empty()
+                && let Ok(count @ 1..) = io::stdin().read(&mut buffer)
+            {
+                readers.retain(|reader| reader.blocking_send(buffer[..count].into()).is_ok());
+            }
+        });
+    }
+}
+
+impl Input {
+    /// Empty at the end.
+    pub async fn next(&mut self) -> Vec<u8> {
+        match self {
+            Self::Shared(chunks) => chunks.recv().await.unwrap_or_default(),
+            Self::File(file) => {
+                let mut chunk = Vec::new();
+                _ = file.take(MAX_LINE as u64).read_to_end(&mut chunk);
+                chunk
+            }
+        }
+    }
+}
