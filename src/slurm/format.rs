@@ -5,6 +5,8 @@ use super::{Outcome, Quit};
 use crate::model::{printable, quoted};
 
 const MAX_WIDTH: usize = 4096;
+/// For a field that only `--Format` names. No argument can hold it.
+pub const NO_LETTER: char = '\0';
 
 /// Its letter for `--format`, its name for `--Format`, its title, and its value.
 pub type Field<Row> = (char, &'static str, &'static str, fn(&Row) -> String);
@@ -32,7 +34,7 @@ fn size(text: &str) -> (bool, Option<usize>, &str) {
 }
 
 fn unknown<Row>(what: &str, fields: &[Field<Row>], show: fn(&Field<Row>) -> String) -> Quit {
-    let known: Vec<_> = fields.iter().map(show).collect();
+    let known: Vec<_> = fields.iter().map(show).filter(|it| !it.contains(NO_LETTER)).collect();
     Quit::error(format!("Invalid format specification {}: use {}", quoted(what), known.join(" ")))
 }
 
@@ -52,6 +54,7 @@ impl<Row> Format<Row> {
             let mut letters = rest.chars();
             let field =
                 letters.next().and_then(|letter| fields.iter().find(|field| field.0 == letter));
+            let field = field.filter(|_| part != "all");
             let field = field.ok_or_else(|| {
                 unknown(&format!("%{part}"), fields, |field| format!("%{}", field.0))
             })?;

@@ -9,15 +9,15 @@ const COMMON: &str = "A,account= b,begin= D,chdir= M,clusters|cluster= comment= 
     cpus-per-gpu= c,cpus-per-task= d,dependency= x,exclude= exclusive? G,gpus= gpus-per-node= \
     gpus-per-task= gres= H,hold J,job-name= mem= mem-per-cpu= mem-per-gpu= mincpus= w,nodelist= \
     N,nodes= n,ntasks= ntasks-per-gpu= ntasks-per-node|tasks-per-node= p,partition= prefer= q,qos= \
-    Q,quiet signal= t,time=";
+    Q,quiet signal= t,time= m,distribution= gpu-bind=";
 const FILES: &str = "e,error= export= i,input= open-mode= o,output=";
 
 const HARMLESS: &str = "acctg-freq= contiguous cpu-freq= delay-boot= gres-flags= hint= mail-type= \
     mail-user= mem-bind= nice? ntasks-per-core= ntasks-per-socket= s,oversubscribe profile= \
     propagate? spread-job switches= threads-per-core= time-min= use-min-nodes v,verbose \
-    wait-all-nodes= wckey= gpu-freq= gpu-bind= get-user-env? priority=";
+    wait-all-nodes= wckey= gpu-freq= get-user-env? priority=";
 const REFUSED: &str = "bb= bbf= batch= container= cores-per-socket= S,core-spec= deadline= \
-    m,distribution= export-file= B,extra-node-info= gid= gpus-per-socket= L,licenses= mcs-label= \
+    export-file= B,extra-node-info= gid= gpus-per-socket= L,licenses= mcs-label= \
     network= k,no-kill? F,nodefile= O,overcommit reboot reservation= sockets-per-node= thread-spec= \
     tmp= uid= x11? multi-prog het-group= prolog= epilog= task-prolog= task-epilog= bcast? I,immediate? \
     r,relative= no-shell test-only";

@@ -3,6 +3,7 @@
 
 mod accounts;
 mod allocation;
+mod export;
 mod format;
 mod getopt;
 mod job_options;

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 
+use super::export::exported;
 use super::getopt::Given;
 use super::values::{self, bad, count, size};
 use super::{Outcome, Quit, connect, warn};
 use crate::cli::options::{Limit, Options};
 use crate::cli::submit::Submit;
-use crate::model::{Cores, Gpus, Label, Memory, Name, list_of_hosts, parse_device, repeats};
+use crate::model::{Cores, Gpus, Label, Memory, Name, Span, list_of_hosts, parse_device, repeats};
 use crate::rpc::Client;
 use crate::rpc::proto::{self, Node, SubmitRequest};
 
@@ -45,6 +46,19 @@ fn node_range(option: &str, text: &str) -> Outcome<(u32, u32)> {
     let (least, most) = text.split_once('-').unwrap_or((text, text));
     let range = (count(option, least)?, count(option, most)?);
     (range.0 <= range.1).then_some(range).ok_or_else(|| bad(option, text, "MIN or MIN-MAX"))
+}
+
+/// Refuses the layouts that would give a task another node or GPU than ours does.
+fn check_binding(given: &Given) -> Outcome {
+    let of_nodes = given.last("distribution").and_then(|text| text.split([':', ',']).next());
+    if let Some(how) = of_nodes.filter(|how| !["block", "*"].contains(how)) {
+        return Err(bad("distribution", how, "block"));
+    }
+    let harmless = ["none", "closest", "verbose"];
+    match given.list("gpu-bind").into_iter().find(|how| !harmless.contains(how)) {
+        Some(how) => Err(bad("gpu-bind", how, "--gpus-per-task in its place")),
+        None => Ok(()),
+    }
 }
 
 impl Asked {
@@ -119,6 +133,10 @@ impl Asked {
             }
             gpu_type = kind.or(gpu_type);
         }
+        if given.last("gres") == Some("none") && gpus == [None; 3] {
+            gpus[1] = Some(0);
+        }
+        check_binding(given)?;
         let memory = [
             given.read("mem", size)?,
             given.read("mem-per-cpu", size)?,
@@ -145,6 +163,41 @@ impl Asked {
             only: hosts("nodelist")?,
             excluded: hosts("exclude")?,
         })
+    }
+
+    pub fn limit(&self) -> Option<Span> {
+        self.options.time.and_then(|limit| limit.0)
+    }
+
+    /// As a step: refuses memory or a type of GPU that its job does not have.
+    pub fn check_within(&self, lease: &proto::Lease) -> Result<(), String> {
+        let held = Memory(lease.local_memory_mib + lease.pool_memory_mib);
+        let lacks = |kind: &&Label| !lease.gpus.iter().any(|gpu| gpu.r#type == ***kind);
+        if let Some(size) = self.memory.into_iter().flatten().find(|&size| size > held) {
+            Err(format!("it asks for {size} of memory, and the job has {held} on a node"))
+        } else if let Some(kind) = self.gpu_type.as_ref().filter(lacks) {
+            Err(format!("the job has no {kind}"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// For a job that asks for no limit, which must not be given a default in silence.
+    async fn longest_limit(&self, client: &mut Client) -> Outcome<Option<Span>> {
+        let (mut partitions, named) = (client.config().await?.partitions, &self.options.partition);
+        partitions.retain(|partition| {
+            named.iter().any(|name| **name == partition.name)
+                || (named.is_empty() && partition.is_default)
+        });
+        let most = partitions.iter().filter_map(|partition| partition.max_time_ms).min().map(Span);
+        match most {
+            Some(most) => warn(format_args!("its limit is {most}, the longest that it may have")),
+            None if partitions.iter().any(|partition| partition.default_time_ms.is_some()) => {
+                return Err(Quit::error("every job here has a time limit: give --time a length"));
+            }
+            None => {}
+        }
+        Ok(most)
     }
 
     /// Its tasks in all, and what it needs on each of that many nodes.
@@ -245,6 +298,9 @@ impl Asked {
             tasks_per_node: Some(share.tasks),
             ..self.options.clone()
         };
+        if matches!(options.time, Some(Limit(None))) {
+            options.time = Some(Limit(self.longest_limit(&mut client).await?));
+        }
         if share.gpus > 0 {
             options.gpus = Some((self.gpu_type.clone(), Gpus::whole(share.gpus.into())));
         }
@@ -312,29 +368,4 @@ impl Asked {
         ];
         all.into_iter().filter_map(|(name, value)| Some(format!("SLURM_{name}={}", value?)))
     }
-}
-
-/// What `--export` passes on of the `environment`. A variable that it sets comes last, and so wins.
-pub fn exported(list: &str, mut environment: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
-    const LOGIN: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
-    let (set, named): (Vec<_>, Vec<_>) = list.split(',').partition(|item| item.contains('='));
-    if !named.iter().any(|name| name.eq_ignore_ascii_case("ALL")) {
-        environment.retain(|variable| {
-            let name = variable.split(|&byte| byte == b'=').next().unwrap_or_default();
-            name.starts_with(b"SLURM")
-                || name.starts_with(b"TTCC_")
-                || named.iter().chain(&LOGIN).any(|kept| kept.as_bytes() == name)
-        });
-        // Our own commands stay within reach.
-        let ours = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-            .find(|dir| dir.join("srun").exists());
-        let ours = ours.map(|dir| format!("{}:", dir.display())).unwrap_or_default();
-        environment.insert(
-            0,
-            format!("PATH={ours}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")
-                .into(),
-        );
-    }
-    environment.extend(set.into_iter().map(|item| item.as_bytes().into()));
-    environment
 }

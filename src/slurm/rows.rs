@@ -152,6 +152,13 @@ pub fn read_states(given: &Given, option: &str) -> Outcome<Vec<&'static str>> {
     Ok(states)
 }
 
+/// A name that this machine does not know may still own jobs, but is more likely mistyped.
+pub fn doubt_users(given: &Given) {
+    for name in given.list("user").into_iter().filter(|name| user(name).is_none()) {
+        super::warn(format_args!("this machine has no user {}", quoted(name)));
+    }
+}
+
 pub fn user(name: &str) -> Option<User> {
     name.parse()
         .map_or_else(|_| User::from_name(name), |uid| User::from_uid(Uid::from_raw(uid)))

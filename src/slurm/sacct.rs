@@ -58,6 +58,7 @@ const FIELDS: &[Field] = &[
     ("NCPUS", 10, |row| row.cpus().to_string()),
     ("ReqCPUS", 8, |row| row.asked_cpus().to_string()),
     ("NNodes", 8, |row| row.nodes().to_string()),
+    ("NTasks", 8, |_| String::new()),
     ("AllocNodes", 10, |row| row.job.leases.len().to_string()),
     ("NodeList", 15, |row| {
         Some(row.node_list()).filter(|list| !list.is_empty()).unwrap_or("None assigned".into())
@@ -83,6 +84,9 @@ fn of_script(field: &Field, row: &Row) -> String {
     match field.0 {
         "JobID" | "JobIDRaw" => field.2(row) + ".batch",
         "JobName" => "batch".into(),
+        "NNodes" | "AllocNodes" | "NTasks" => "1".into(),
+        "AllocCPUS" | "NCPUS" => (row.cpus() / row.nodes().max(1)).to_string(),
+        "NodeList" => row.job.leases.first().map(|lease| lease.node.clone()).unwrap_or_default(),
         // The script's own end, whatever caused it.
         "State" if row.job.signal.is_some() => "CANCELLED".into(),
         "State" if row.job.exit_code == Some(0) => "COMPLETED".into(),
@@ -110,6 +114,7 @@ fn columns(given: &Given) -> Outcome<Vec<Field>> {
         let field = FIELDS
             .iter()
             .filter(starts)
+            .filter(|_| !name.eq_ignore_ascii_case("all"))
             .min_by_key(|field| field.0.len() != name.len())
             .ok_or_else(|| {
                 let remedy = suggestion(name, FIELDS.iter().map(|field| field.0));

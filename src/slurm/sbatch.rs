@@ -127,6 +127,9 @@ fn read_directives(script: &[u8]) -> Outcome<Given> {
     }
     let (given, rest) = getopt::parse(words, SBATCH, true)?;
     match rest.first() {
+        Some(word) if word == "hetjob" => {
+            Err(Quit::error("ttcc has no heterogeneous jobs: submit each part by itself"))
+        }
         Some(word) => Err(Quit::with(
             255,
             format!("Invalid directive found in batch script: {}", quoted(&word.to_string_lossy())),

@@ -23,6 +23,7 @@ const OPTIONS: Table = Table {
 pub async fn run(words: Vec<OsString>) -> Outcome {
     let (given, words) = getopt::parse(words, OPTIONS, false)?;
     given.check_cluster()?;
+    rows::doubt_users(&given);
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let (ids, states) =
         (rows::read_ids(words.iter().map(|word| &**word))?, rows::read_states(&given, "state")?);

@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
-use super::format::{Field, Format, sort};
+use super::format::{Field, Format, NO_LETTER, sort};
 use super::getopt::{Table, only_options};
 use super::squeue::or_null;
 use super::values::duration;
 use super::{CLUSTER, Outcome, connect, say, variable};
 use crate::model::{Cores, Gpus, Span, compress_hosts, list_of_hosts};
-use crate::rpc::proto::{Node, NodeState, Partition};
+use crate::rpc::proto::{Amount, Node, NodeState, Partition};
 
 const OPTIONS: Table = Table {
     used: &["a,all M,clusters|cluster= o,format= O,Format= R,list-reasons l,long N,Node n,nodes= \
@@ -48,12 +48,20 @@ pub fn state(node: &Node) -> (&'static str, &'static str) {
     }
 }
 
+fn used(amount: &Amount) -> u64 {
+    amount.total.saturating_sub(amount.free)
+}
+
 pub fn gres(node: &Node) -> String {
+    gres_by(node, |amount| amount.total)
+}
+
+fn gres_by(node: &Node, count: fn(&Amount) -> u64) -> String {
     let gpus = node
         .gpu_thousandths
         .iter()
-        .map(|(kind, amount)| format!("gpu:{kind}:{}", Gpus(amount.total)));
-    let devices = node.devices.iter().map(|(name, amount)| format!("{name}:{}", amount.total));
+        .map(|(kind, amount)| format!("gpu:{kind}:{}", Gpus(count(amount))));
+    let devices = node.devices.iter().map(|(name, amount)| format!("{name}:{}", count(amount)));
     or_null(Some(&gpus.chain(devices).collect::<Vec<_>>().join(",")))
 }
 
@@ -106,7 +114,11 @@ const FIELDS: &[Field<Group>] = &[
     ('e', "FreeMem", "FREE_MEM", |group| {
         first(group, |node| node.memory_mib.unwrap_or_default().free.to_string())
     }),
+    (NO_LETTER, "AllocMem", "ALLOCMEM", |group| {
+        first(group, |node| used(&node.memory_mib.unwrap_or_default()).to_string())
+    }),
     ('G', "Gres", "GRES", |group| first(group, gres)),
+    (NO_LETTER, "GresUsed", "GRES_USED", |group| first(group, |node| gres_by(node, used))),
     ('f', "Features", "AVAIL_FEATURES", |group| {
         first(group, |node| or_null(Some(&node.tags.join(","))))
     }),

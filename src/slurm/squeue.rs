@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::format::{Field, Format, sort};
+use super::format::{Field, Format, NO_LETTER, sort};
 use super::getopt::{Table, only_options};
 use super::rows::{self, Row};
 use super::values::{duration, limit_text, memory, moment};
@@ -81,6 +81,7 @@ const FIELDS: &[Field<Row>] = &[
                 .unwrap_or(row.memory()),
         )
     }),
+    (NO_LETTER, "tres-alloc", "TRES_ALLOC", |row| row.tres(!row.job.leases.is_empty())),
     ('b', "tres-per-node", "TRES_PER_NODE", |row| {
         match (row.asked().gpu_thousandths, row.asked().gpu_type) {
             (0, _) => "N/A".into(),
@@ -95,6 +96,7 @@ const FIELDS: &[Field<Row>] = &[
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
     let given = only_options(words, OPTIONS)?;
+    rows::doubt_users(&given);
     let styled = [("long", LONG), ("start", START)].into_iter().find(|style| given.has(style.0));
     let default =
         styled.map(|style| style.1.into()).or(variable("SQUEUE_FORMAT")).unwrap_or(SHORT.into());

@@ -11,6 +11,8 @@ use crate::slurm::{Outcome, Quit, variable};
 
 /// On one node, as the supervisor allows.
 const MAX_TASKS_PER_NODE: u32 = 1024;
+/// A place beyond any job's GPUs.
+const NO_GPU: u32 = u32::MAX;
 
 pub struct Place {
     /// Among the job's leases.
@@ -101,10 +103,10 @@ impl Demand {
                 Some((node, cards?))
             };
             let (node, cards) = nodes.find_map(take)?;
-            let own = |task| {
-                for_task
-                    .map_or(&cards[..], |each| &cards[(task * each) as usize..][..each as usize])
-                    .into()
+            let own = |task| match for_task {
+                _ if gpus == Some(0) => vec![NO_GPU],
+                Some(each) => cards[(task * each) as usize..][..each as usize].into(),
+                None => cards.clone(),
             };
             places.extend((0..tasks).map(|task| Place { node, gpus: own(task) }));
         }
@@ -121,10 +123,23 @@ impl Layout {
         quiet: bool,
     ) -> Outcome<Self> {
         let demand = Demand::of(asked, job);
-        if demand.place(job, &Slots::open(None, true)?).is_none() {
-            return Err(Quit::error(format!(
-                "Unable to create step for job {}: it asks for more nodes, CPUs or GPUs than the job has",
-                job.id
+        let unable = |why| Quit::error(format!("Unable to create step for job {}: {why}", job.id));
+        let first = job.leases.first().cloned().unwrap_or_default();
+        asked.check_within(&first).map_err(unable)?;
+        let is_ours = |name: &&Name| job.leases.iter().any(|lease| lease.node == ***name);
+        if let Some(stranger) = asked.only.iter().find(|name| !is_ours(name)) {
+            return Err(unable(format!("{stranger} is not one of its nodes")));
+        } else if demand.place(job, &Slots::open(None, true)?).is_none() {
+            let gpus = demand.gpus.iter().flatten().next();
+            return Err(unable(format!(
+                "-N{} -n{} -c{}{} does not fit in {} nodes of {} CPUs and {} GPUs; ask for less",
+                demand.nodes,
+                demand.tasks,
+                demand.cpus_per_task.unwrap_or(1),
+                gpus.map_or("", |_| " with those GPUs"),
+                demand.allowed.len(),
+                Cores(first.millicores),
+                first.gpus.len()
             )));
         }
         let mut round = 0;

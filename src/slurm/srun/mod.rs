@@ -19,12 +19,13 @@ use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 
 use super::allocation::Allocation;
+use super::export::exported;
 use super::getopt::{self, Given, warn_once};
 use super::job_options::SRUN;
-use super::request::{Asked, exported};
-use super::{Outcome, Quit, connect, variable};
+use super::request::Asked;
+use super::{Outcome, Quit, connect, variable, warn};
 use crate::cli::run::attach;
-use crate::model::{JobRef, describes_node, quoted};
+use crate::model::{JobRef, Span, describes_node, quoted};
 use crate::report::remark;
 use crate::rpc::proto::{self, Job, JobState};
 use crate::rpc::{Client, ClientError};
@@ -34,6 +35,8 @@ use task::Task;
 
 /// How long a step waits for a controller that is being restarted.
 const PATIENCE: Duration = Duration::from_secs(300);
+/// The options that mean nothing to a step.
+const OF_JOBS: &str = "account begin constraint dependency hold partition prefer qos signal";
 const FORWARDED: [Signal; 6] = [
     Signal::SIGINT,
     Signal::SIGTERM,
@@ -52,7 +55,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     let Some(name) = words.first().map(|word| name_of(word)) else {
         return Err(Quit::error("No command given to execute"));
     };
-    if let Some(kind) = given.last("mpi").filter(|&kind| kind != "none") {
+    if words.iter().any(|word| word == ":") {
+        return Err(Quit::error("ttcc has no heterogeneous jobs: run each side of ':' by itself"));
+    } else if let Some(kind) = given.last("mpi").filter(|&kind| kind != "none") {
         return Err(Quit::error(format!(
             "ttcc has no PMI for --mpi={}: start MPI programs with mpirun",
             quoted(kind)
@@ -77,6 +82,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             });
         return allocation.release(status).await;
     };
+    for option in OF_JOBS.split(' ').filter(|option| given.has(option)) {
+        warn(format_args!("--{option} is for a job, and this is a step of job {}", quoted(&id)));
+    }
     let (mut client, id) = (connect_patiently().await?, id.parse()?);
     let job = client
         .job(id)
@@ -183,6 +191,11 @@ impl Step<'_> {
             });
         }
         streams.start_input();
+        // A job that was made for this step keeps the limit itself.
+        if let Some(limit) = asked.limit().filter(|_| self.inherited.is_empty()) {
+            let grace = Span(client.config().await?.kill_wait_ms);
+            tokio::spawn(end_after(limit, grace, signals.clone()));
+        }
         self.see_out(running, &layout, &signals).await
     }
 
@@ -222,6 +235,14 @@ impl Step<'_> {
         }
         Ok(worst)
     }
+}
+
+async fn end_after(limit: Span, grace: Span, signals: broadcast::Sender<Signal>) {
+    tokio::time::sleep(limit.into()).await;
+    remark(format_args!("srun: error: the step has reached its time limit of {limit}"));
+    _ = signals.send(Signal::SIGTERM);
+    tokio::time::sleep(grace.into()).await;
+    _ = signals.send(Signal::SIGKILL);
 }
 
 /// What we are sent from now on goes to every task, and does not end us.

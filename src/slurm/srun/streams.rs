@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 
 use crate::config::shown;
 use crate::model::expand_pattern;
+use crate::report::remark;
 use crate::rpc::proto::Job;
 use crate::slurm::getopt::Given;
 use crate::slurm::sbatch::appends;
@@ -28,6 +29,14 @@ pub struct Sink {
 
 impl Sink {
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.pass_on(bytes).inspect_err(|why| {
+            if why.kind() != io::ErrorKind::BrokenPipe {
+                remark(format_args!("srun: error: cannot write a task's output: {why}"));
+            }
+        })
+    }
+
+    fn pass_on(&mut self, bytes: &[u8]) -> io::Result<()> {
         let Some(label) = &self.label else { return self.file.write_all(bytes) };
         self.pending.extend(bytes);
         let whole = self.pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
@@ -44,7 +53,8 @@ impl Sink {
     }
 
     pub fn finish(&mut self) {
-        _ = self.write(&[]);
+        let is_labelled = self.label.as_ref().is_some_and(|label| !label.is_empty());
+        _ = self.write(if is_labelled && !self.pending.is_empty() { b"\n" } else { b"" });
     }
 }
 
