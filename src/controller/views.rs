@@ -69,7 +69,7 @@ impl Controller {
     fn job_view(&self, caller: &Caller, job: &Job) -> proto::Job {
         let (spec, settings) = (&job.spec, self.engine.settings());
         let waiting = self.engine.wait_reason(job);
-        let run = job.run.as_ref().filter(|run| run.ended.is_none() || job.ending.is_some());
+        let run = job.run.as_deref().filter(|run| run.ended.is_none() || job.ending.is_some());
         let status = job.ending.as_ref().and_then(|ending| ending.status.as_ref());
         let may_see_files = caller.admin || caller.user == spec.user;
         proto::Job {
@@ -122,7 +122,7 @@ impl Controller {
                 .map(|program| files(job, program, &self.engine)),
             movable: spec.movable,
             deadline_ms: spec.deadline.map(|deadline| deadline.0),
-            used: job.used.map(Into::into),
+            used: job.used.as_deref().copied().map(Into::into),
             begin_ms: spec.not_before.map(|time| time.0),
             slowdown: spec.slowdown.map(|curve| curve.to_string()),
             partition: partition_of(job, run, &self.engine),

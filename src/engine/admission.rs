@@ -42,6 +42,7 @@ impl Engine {
         self.resolve_dependency(&mut job, archive)?;
 
         let entry = self.board.enter(&job);
+        self.board.share_request(&entry, &mut job);
         // A trace with no users is all one user's, so the limit is for real jobs only.
         let most = self.settings.max_jobs_per_user;
         let too_many = job.spec.program.is_some() && self.board.entries_of_user(&entry) > most;

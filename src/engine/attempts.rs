@@ -32,14 +32,14 @@ impl Engine {
 
     fn launch(&mut self, id: JobId) {
         self.edit(id);
-        let Some(record) = self.jobs.get_mut(&id) else { return };
+        let Some(record) = self.jobs.get_mut(id) else { return };
         let (job, now) = (&mut record.job, self.now);
         let (Some(allocation), Some(holder)) = (job.promised.take(), self.board.holder(id)) else {
             return;
         };
         let (rank, satisfaction) =
             (self.board.worst_rank(&record.entry, &allocation), holder.satisfaction);
-        job.run = Some(Run {
+        job.run = Some(Box::new(Run {
             pace: Pace::at(record.entry.stretch(&allocation)),
             allocation: *allocation,
             started: now,
@@ -48,7 +48,7 @@ impl Engine {
             stop: None,
             off_board: false,
             ended: None,
-        });
+        }));
         job.attempts += 1;
         job.first_start.get_or_insert(now);
         self.effects.push(Effect::Launch(job.attempt()));
@@ -61,7 +61,7 @@ impl Engine {
 
     /// Enters a running attempt in the books, in its user's usage, and in the board's calendar.
     pub(super) fn book_attempt(&mut self, id: JobId) {
-        let Some(record) = self.jobs.get_mut(&id) else { return };
+        let Some(record) = self.jobs.get_mut(id) else { return };
         let Some(run) = record.job.running() else { return };
         self.leased.take(self.board.cluster(), &run.allocation);
         self.nodes.attempt_began(id, &run.allocation);
@@ -127,9 +127,9 @@ impl Engine {
     /// Ends the job, or readies it for another attempt, now that one is over.
     fn decide(&mut self, id: JobId, exit: Exit, ran: Span, at: Time) {
         let Settings { move_cost, max_retries, .. } = *self.settings;
-        let Some(job) = self.jobs.get_mut(&id).map(|record| &mut record.job) else { return };
+        let Some(job) = self.jobs.get_mut(id).map(|record| &mut record.job) else { return };
         let worked = job.run.as_ref().map_or(ran, |run| run.pace.work_in(ran));
-        job.used = job.used.into_iter().chain(exit.used).reduce(Used::and);
+        job.used = job.used.take().map(|used| *used).into_iter().chain(exit.used).reduce(Used::and).map(Box::new);
         // A job that ended by itself just before its signal has no checkpoint to restart from.
         let obeyed =
             exit.interruption == Some(Interruption::Stop) || matches!(exit.status, Status::Lost(_));
@@ -183,13 +183,13 @@ impl Engine {
         let node = self.job(id).and_then(|job| Some(job.run.as_ref()?.allocation.first()?.node));
         self.revoke_promise(id);
         self.respecify(id, |spec| Arc::make_mut(&mut spec.request).shunned.extend(node));
-        self.jobs.get(&id).is_some_and(|record| self.board.never_fits(&record.entry).is_none())
+        self.jobs.get(id).is_some_and(|record| self.board.never_fits(&record.entry).is_none())
     }
 
     /// Frees the attempt's leases. Returns how long it ran and when it ended.
     fn close_attempt(&mut self, id: JobId, reported: Time) -> Option<(Span, Time)> {
         self.edit(id);
-        let record = self.jobs.get_mut(&id)?;
+        let record = self.jobs.get_mut(id)?;
         let run = record.job.run.as_mut()?;
         // The node's clock is not ours.
         let at = reported.min(self.now).max(run.started);

@@ -61,7 +61,7 @@ impl Engine {
     fn promote(&mut self, id: JobId) -> Option<()> {
         let new = self.board.holder(id)?.allocation.clone();
         self.edit(id);
-        let record = self.jobs.get_mut(&id)?;
+        let record = self.jobs.get_mut(id)?;
         let run = record.job.run.as_mut().filter(|run| run.allocation != new)?;
         let (was, stretch) = (run.pace.stretch, record.entry.stretch(&new));
         run.pace = run.pace.changed(self.now - run.started, stretch);

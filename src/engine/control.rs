@@ -155,7 +155,7 @@ impl Engine {
         // Its dependency was accepted once, and no job ever ceases to exist.
         _ = self.resolve_dependency(&mut job, archive);
         let id = job.id;
-        if let Some(ended) = self.jobs.remove(&id) {
+        if let Some(ended) = self.jobs.remove(id) {
             self.board.dismiss(&ended.entry);
         }
         let entry = self.board.enter(&job);

@@ -120,6 +120,9 @@ impl Engine {
 
     /// Passes a job's start or end on to those that depend on it.
     pub(super) fn tell_watchers(&mut self, id: JobId) {
+        if self.watchers.is_empty() {
+            return;
+        }
         let watchers = self.watchers.range((id, JobId::FIRST)..=(id, JobId::MAX));
         for watcher in watchers.map(|&(_, watcher)| watcher).collect::<Vec<_>>() {
             let (Some(target), Some(job)) = (self.job(id), self.job(watcher)) else { continue };
@@ -165,7 +168,7 @@ impl Engine {
 
     /// A job has ended.
     pub(super) fn unindex_dependencies(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get(&id).map(|record| &record.job) else { return };
+        let Some(job) = self.jobs.get(id).map(|record| &record.job) else { return };
         for target in targets(job) {
             self.watchers.remove(&(target.id, id));
         }

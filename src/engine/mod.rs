@@ -12,7 +12,6 @@ mod control;
 mod dependencies;
 #[cfg(test)]
 mod invariants;
-mod jobs;
 mod nodes;
 mod readiness;
 mod reasons;
@@ -27,7 +26,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    ArraySpec, AttemptId, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId, NodeSpec,
+    ArraySpec, AttemptId, ByJob, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId, NodeSpec,
     Settings, Slowdown, Span, Time, Trade,
 };
 use crate::sched::{Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usage};
@@ -135,7 +134,7 @@ pub struct Engine {
     settings: Arc<Settings>,
     now: Time,
     counters: Counters,
-    jobs: jobs::Jobs,
+    jobs: ByJob<Box<Record>>,
 
     policy: Box<dyn Policy>,
     board: Board,
@@ -167,7 +166,7 @@ impl Engine {
             settings,
             now,
             counters: Counters::default(),
-            jobs: jobs::Jobs::default(),
+            jobs: ByJob::default(),
             policy: policy.build(),
             leased: Books::default(),
             promised: Vec::new(),
@@ -221,7 +220,7 @@ impl Engine {
         }
         let mut changed = std::mem::take(&mut self.changed_jobs);
         for id in changed.drain(..) {
-            let Some(record) = self.jobs.get_mut(&id) else { continue };
+            let Some(record) = self.jobs.get_mut(id) else { continue };
             record.changed = false;
             record.job.array.iter_mut().for_each(|array| array.compact());
             store(Change::Job(&record.job));
@@ -264,7 +263,7 @@ impl Engine {
     }
 
     pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.get(&id).map(|record| &record.job)
+        self.jobs.get(id).map(|record| &record.job)
     }
 
     /// The jobs in memory from `first` on, by id.
@@ -274,7 +273,7 @@ impl Engine {
 
     /// The job's record, marked as changed.
     fn edit(&mut self, id: JobId) -> Option<&mut Record> {
-        let record = self.jobs.get_mut(&id)?;
+        let record = self.jobs.get_mut(id)?;
         if !std::mem::replace(&mut record.changed, true) {
             self.changed_jobs.push(id);
         }
@@ -296,7 +295,7 @@ impl Engine {
         let id = job.id;
         self.index_task(&job);
         self.index_dependencies(&job);
-        self.jobs.insert(Box::new(Record {
+        self.jobs.insert(id, Box::new(Record {
             job,
             entry,
             charged: 0.0,
@@ -307,7 +306,7 @@ impl Engine {
     }
 
     fn evict_record(&mut self, id: JobId) {
-        if let Some(record) = self.jobs.remove(&id) {
+        if let Some(record) = self.jobs.remove(id) {
             self.unindex_task(&record.job);
             self.board.dismiss(&record.entry);
         }

@@ -19,8 +19,8 @@ struct State {
     up: bool,
     /// Why it takes no new work.
     drained: Option<String>,
-    /// The jobs whose attempts hold a lease on it.
-    attempts: BTreeSet<JobId>,
+    /// The jobs whose attempts hold a lease on it. Sorted.
+    attempts: Vec<JobId>,
 }
 
 impl Nodes {
@@ -29,11 +29,19 @@ impl Nodes {
     }
 
     pub fn attempt_began(&mut self, job: JobId, leases: &[Lease]) {
-        leases.iter().for_each(|lease| _ = self.states[lease.node.index()].attempts.insert(job));
+        for lease in leases {
+            let attempts = &mut self.states[lease.node.index()].attempts;
+            // It is most often among the newest.
+            let at = attempts.iter().rposition(|&other| other < job).map_or(0, |at| at + 1);
+            attempts.insert(at, job);
+        }
     }
 
     pub fn attempt_ended(&mut self, job: JobId, leases: &[Lease]) {
-        leases.iter().for_each(|lease| _ = self.states[lease.node.index()].attempts.remove(&job));
+        for lease in leases {
+            let attempts = &mut self.states[lease.node.index()].attempts;
+            attempts.iter().rposition(|&other| other == job).map(|at| attempts.remove(at));
+        }
     }
 }
 
@@ -142,6 +150,9 @@ impl Engine {
     }
 
     pub(super) fn apply_deferred_nodes(&mut self) {
+        if self.nodes.deferred.is_empty() {
+            return;
+        }
         let states = &self.nodes.states;
         let idle =
             self.nodes.deferred.extract_if(.., |node, _| states[node.index()].attempts.is_empty());

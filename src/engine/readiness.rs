@@ -14,7 +14,9 @@ impl Engine {
     /// Looks at every job that something has happened to.
     pub(super) fn settle(&mut self) {
         while let Some(id) = self.stale.pop_front() {
-            self.check_singleton(id);
+            if !self.namesakes.is_empty() {
+                self.check_singleton(id);
+            }
             match self.job(id) {
                 Some(job) if job.array.is_some() => self.refresh_array(id),
                 Some(_) => self.refresh_job(id),
@@ -48,7 +50,7 @@ impl Engine {
     /// Records whether the job is eligible, and how many starts the scheduler may give it.
     pub(super) fn set_ready(&mut self, id: JobId, eligible: bool, count: u64) {
         let now = self.now;
-        let Some(record) = self.jobs.get_mut(&id) else { return };
+        let Some(record) = self.jobs.get_mut(id) else { return };
         let job = &record.job;
         let due = [job.spec.not_before, job.dependency.as_ref().and_then(|d| d.next_due(now))];
         let due = due.into_iter().flatten().filter(|&due| due > now && job.ending.is_none()).min();
@@ -64,7 +66,7 @@ impl Engine {
             record.job.eligible = eligible.then_some(now);
         }
 
-        let Some(record) = self.jobs.get_mut(&id) else { return };
+        let Some(record) = self.jobs.get_mut(id) else { return };
         let before = self.board.queued_count(id);
         if before.is_none() && count > 0 {
             self.board.update(&mut record.entry, &record.job);
@@ -90,7 +92,7 @@ impl Engine {
     ) {
         self.revoke_promise(id);
         let Some(record) = self.edit(id) else { return };
-        record.job.ending = Some(Ending { state, at, status, reason });
+        record.job.ending = Some(Box::new(Ending { state, at, status, reason }));
         if let Some(task) = record.job.task {
             self.task_ended(task, id, state);
         }

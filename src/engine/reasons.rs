@@ -31,7 +31,7 @@ impl Engine {
     /// Absent if the job is not waiting. For an array, the reason of its tasks with no record.
     pub fn wait_reason(&self, job: &Job) -> Option<WaitReason> {
         let record =
-            self.jobs.get(&job.id).filter(|_| job.ending.is_none() && job.running().is_none())?;
+            self.jobs.get(job.id).filter(|_| job.ending.is_none() && job.running().is_none())?;
         let tasks = match &job.array {
             Some(array) if array.pending.is_empty() => return None,
             Some(array) => array.pending.clone(),
@@ -68,7 +68,7 @@ impl Engine {
 
     /// What the job would lack if it were to start now.
     pub fn lack(&self, job: JobId) -> Option<Lack> {
-        self.board.lack(&self.jobs.get(&job)?.entry)
+        self.board.lack(&self.jobs.get(job)?.entry)
     }
 }
 

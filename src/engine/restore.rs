@@ -46,7 +46,7 @@ impl Engine {
     }
 
     fn restore_leases(&mut self, id: JobId) -> Option<()> {
-        let record = self.jobs.get(&id)?;
+        let record = self.jobs.get(id)?;
         let (job, cluster) = (&record.job, self.board.cluster());
         let run = job.running();
         if run.is_some_and(|run| !self.leased.nodes_cover(cluster, &run.allocation)) {

@@ -69,7 +69,7 @@ impl Engine {
     /// Changes what a job asks for. It keeps its place in time, and any leases that it holds.
     pub(super) fn respecify(&mut self, id: JobId, change: impl FnOnce(&mut JobSpec)) {
         self.edit(id);
-        let Some(record) = self.jobs.get_mut(&id) else { return };
+        let Some(record) = self.jobs.get_mut(id) else { return };
         self.board.set_queued(&record.entry, 0, false, &mut *self.policy);
         change(Arc::make_mut(&mut record.job.spec));
         let old = std::mem::replace(&mut record.entry, self.board.enter(&record.job));

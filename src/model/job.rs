@@ -198,7 +198,7 @@ pub struct Job {
     pub eligible: Option<Time>,
     /// Leases that are its own as soon as their last holders have gone.
     pub promised: Option<Box<Allocation>>,
-    pub run: Option<Run>,
+    pub run: Option<Box<Run>>,
     pub attempts: u32,
     pub first_start: Option<Time>,
     /// Time run in attempts that have ended.
@@ -213,10 +213,10 @@ pub struct Job {
     pub refusals: u32,
     /// Times that it has been run again after a node's failure.
     pub retries: u32,
-    pub used: Option<Used>,
+    pub used: Option<Box<Used>>,
     /// The last trade that it took part in.
     pub trade: Option<Arc<Trade>>,
-    pub ending: Option<Ending>,
+    pub ending: Option<Box<Ending>>,
 }
 
 fn is_zero(span: &Span) -> bool {
@@ -258,7 +258,7 @@ impl Job {
 
     /// The attempt that holds leases now.
     pub fn running(&self) -> Option<&Run> {
-        self.run.as_ref().filter(|run| run.ended.is_none())
+        self.run.as_deref().filter(|run| run.ended.is_none())
     }
 
     /// The latest attempt.

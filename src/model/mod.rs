@@ -5,6 +5,7 @@
 //! so a new field needs `#[serde(default)]` and a renamed one needs `#[serde(rename)]`.
 
 mod array;
+mod by_job;
 mod curve;
 mod dependency;
 mod hostlist;
@@ -23,6 +24,7 @@ mod time;
 mod units;
 
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
+pub use by_job::ByJob;
 pub use curve::Curve;
 pub use dependency::{Condition, Dependency, Progress, Trigger};
 pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host};

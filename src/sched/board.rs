@@ -6,8 +6,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::books::{Books, Vacant, WHOLE_CARD};
 use super::capacity::{Amounts, Capacity};
 use super::cluster::{Cluster, PoolId};
@@ -22,7 +20,7 @@ use super::shortage;
 use super::spill::Spill;
 use super::tenants::{Tenant, TenantId, Tenants, Usage};
 use crate::model::{
-    Allocation, GpuShare, Job, JobId, Lease, Memory, NodeId, NodeSpec, Rank, Request, Settings,
+    Allocation, ByJob, GpuShare, Job, JobId, Lease, Memory, NodeId, NodeSpec, Rank, Request, Settings,
     Span, Time,
 };
 
@@ -33,7 +31,7 @@ pub struct Board {
     pub(super) capacity: Capacity,
     pub(super) holders: Holders,
     pub(super) tenants: Tenants,
-    pub(super) queued: FxHashMap<JobId, Queued>,
+    pub(super) queued: ByJob<Queued>,
     pub(super) memo: Memo,
     /// The sum over the nodes that are not retired.
     pub(super) size: Amounts,
@@ -60,7 +58,7 @@ impl Board {
             capacity: Capacity::default(),
             holders: Holders::default(),
             tenants: Tenants::new(settings.fair_share_half_life),
-            queued: FxHashMap::default(),
+            queued: ByJob::default(),
             memo: Memo::default(),
             size: Amounts::default(),
             held_by_class: vec![Amounts::default(); settings.classes.len()],
@@ -170,6 +168,14 @@ impl Board {
         entry
     }
 
+    /// Drops the job's own copy of its request for the one that its shape has.
+    pub fn share_request(&self, entry: &Entry, job: &mut Job) {
+        let shared = &self.shape(entry).request;
+        if !Arc::ptr_eq(shared, &job.spec.request) {
+            Arc::make_mut(&mut job.spec).request = shared.clone();
+        }
+    }
+
     /// Brings the parts of an entry that change over a job's life up to date.
     pub fn update(&self, entry: &mut Entry, job: &Job) {
         let assumed = self.settings.assumed_time;
@@ -201,7 +207,7 @@ impl Board {
     pub(super) fn fits_now(&self, shape: ShapeId, spill: Spill) -> bool {
         let shape = self.shapes.get(shape);
         let pooled = self.within_pools(shape.most_pooled(spill));
-        let roomy = self.capacity.nodes_with(&self.cluster, shape.least(pooled));
+        let roomy = self.capacity.nodes_with(shape.least(pooled));
         fits(&self.cluster, self.books(), shape, pooled, roomy)
     }
 
@@ -242,7 +248,8 @@ impl Board {
         entry.tenants().find(|&tenant| !self.tenants.may_add(tenant, gpus))
     }
 
-    /// Sets how many times the job may start: 0 or 1, or more for an array.
+    /// Sets how many times the job may start: 0 or 1, or more for an array. Its entry must not change
+    /// while it is queued.
     pub fn set_queued(
         &mut self,
         entry: &Entry,
@@ -250,23 +257,23 @@ impl Board {
         is_array: bool,
         policy: &mut dyn Policy,
     ) {
-        if let Some(old) = self.queued.get_mut(&entry.id) {
+        if let Some(old) = self.queued.get_mut(entry.id) {
             if count > 0 && old.count > 0 {
                 old.count = count;
                 return;
             }
-            policy.dequeue(&old.entry);
-            self.queued.remove(&entry.id);
+            policy.dequeue(old.evicted.as_deref().unwrap_or(entry));
+            self.queued.remove(entry.id);
         }
         if count > 0 {
-            self.queued.insert(entry.id, Queued { entry: *entry, count, is_array });
+            self.queued.insert(entry.id, Queued { count, is_array, evicted: None });
             policy.enqueue(entry);
         }
     }
 
     /// How many more times the job may start. Zero only between a pass and its commit.
     pub fn queued_count(&self, job: JobId) -> Option<u64> {
-        self.queued.get(&job).map(|queued| queued.count)
+        self.queued.get(job).map(|queued| queued.count)
     }
 
     /// Runs one pass. Tasks that leave their array take their ids from `next_id` on. `leased` is
@@ -341,7 +348,10 @@ impl Board {
 
     /// The rank of the worst unit in the leases.
     pub fn worst_rank(&self, entry: &Entry, leases: &[Lease]) -> Rank {
-        self.shape(entry).unit_ranks(&self.cluster, leases).into_iter().max().unwrap_or(Rank::FIRST)
+        match self.shape(entry).ranks[..] {
+            [only] => only,
+            _ => self.shape(entry).unit_ranks(&self.cluster, leases).into_iter().max().unwrap_or(Rank::FIRST),
+        }
     }
 
     /// The fraction of the cluster that the leases count for in fair share.

@@ -105,7 +105,7 @@ impl Free {
 }
 
 /// The whole cluster's free resources.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Books {
     nodes: Vec<Free>,
     /// Use, not what is free, because the cluster file may shrink a pool under running jobs.

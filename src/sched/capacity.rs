@@ -1,4 +1,4 @@
-//! Free resources, indexed so that a search skips whole runs of nodes that are too full.
+//! Free resources, indexed so that a search rules out 64 nodes at a time.
 
 use std::ops::{Add, Sub};
 
@@ -6,7 +6,7 @@ use super::books::{Books, Free};
 use super::cluster::Cluster;
 use crate::model::{Cores, Gpus, Lease, Memory, NodeId};
 
-const SCANNED: usize = 16;
+const LEVELS: usize = 64;
 
 /// Cores, memory and GPUs, whatever their type or place.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -70,13 +70,23 @@ impl Sub for Amounts {
     }
 }
 
-/// The [`Books`], with a tree over the open nodes in which each entry holds the most of each
-/// resource that any one node beneath it has free.
-#[derive(Debug, Default)]
+/// Steps of a quarter of a doubling, or of one unit among the smallest. More is never a lower level.
+fn levels(amounts: Amounts) -> [usize; 3] {
+    let units = [amounts.cores.0.div_ceil(500), amounts.memory.0.div_ceil(256), amounts.gpus.0.div_ceil(500)];
+    units.map(|units| {
+        let dropped = (units | 4).ilog2() as usize - 2;
+        (4 * dropped + (units >> dropped) as usize).min(LEVELS - 1)
+    })
+}
+
+/// The [`Books`], with a bit for each open node at every level of each resource that it has free.
+#[derive(Debug, Clone, Default)]
 pub struct Capacity {
     books: Books,
-    /// A binary heap layout: the root is at 1 and the leaves are the second half.
-    peaks: Vec<Amounts>,
+    /// By node. Absent for one that is closed.
+    free: Vec<Option<Amounts>>,
+    /// For each 64 nodes: by resource and level, those that have that much or more.
+    blocks: Vec<[[u64; LEVELS]; 3]>,
     total_free: Amounts,
 }
 
@@ -93,12 +103,9 @@ impl Capacity {
     /// Makes all of a new or redefined node free.
     pub fn reset(&mut self, cluster: &Cluster, node: NodeId) {
         self.books.reset(cluster, node);
-        if cluster.len() <= self.leaves() {
-            return self.reindex(cluster, node);
-        }
-        self.peaks = vec![Amounts::default(); 2 * cluster.len().next_power_of_two()];
-        self.total_free = Amounts::default();
-        cluster.members().for_each(|member| self.reindex(cluster, member));
+        self.free.resize(cluster.len(), None);
+        self.blocks.resize(cluster.len().div_ceil(64), [[0; LEVELS]; 3]);
+        self.reindex(cluster, node);
     }
 
     pub fn take(&mut self, cluster: &Cluster, leases: &[Lease]) {
@@ -112,55 +119,49 @@ impl Capacity {
     }
 
     pub fn reindex(&mut self, cluster: &Cluster, node: NodeId) {
-        let open = cluster.node(node).open;
-        let free = if open { Amounts::free_on(self.books.node(node)) } else { Amounts::default() };
-        let mut at = self.leaves() + node.index();
-        let before = std::mem::replace(&mut self.peaks[at], free);
-        self.total_free = self.total_free - before + free;
-        while at > 1 {
-            at /= 2;
-            let peak = self.peaks[2 * at].zip(self.peaks[2 * at + 1], u64::max);
-            if std::mem::replace(&mut self.peaks[at], peak) == peak {
-                break;
-            }
+        let free = cluster.node(node).open.then(|| Amounts::free_on(self.books.node(node)));
+        let before = std::mem::replace(&mut self.free[node.index()], free);
+        self.total_free = self.total_free - before.unwrap_or_default() + free.unwrap_or_default();
+        let reach = |free: Option<Amounts>| free.map_or([0; 3], |free| levels(free).map(|top| top + 1));
+        let (before, after, bit) = (reach(before), reach(free), 1 << (node.index() % 64));
+        for (kind, rows) in self.blocks[node.index() / 64].iter_mut().enumerate() {
+            let (low, high) = (before[kind].min(after[kind]), before[kind].max(after[kind]));
+            rows[low..high].iter_mut().for_each(|row| *row ^= bit);
         }
     }
 
     /// The open nodes that have at least `least` free, in order.
-    pub fn nodes_with(
-        &self,
-        cluster: &Cluster,
-        least: Amounts,
-    ) -> impl Iterator<Item = NodeId> + Clone {
-        // Near the leaves a plain scan beats the tree, whose peaks are seldom all on one node.
-        let (leaves, width) = (self.leaves(), self.leaves().clamp(1, SCANNED));
-        let mut at = usize::from(leaves > 0);
-        let blocks = std::iter::from_fn(move || {
-            while at > 0 {
-                let (here, enough) = (at, self.peaks[at].covers(least));
-                if enough && here * width < leaves {
-                    at *= 2;
-                    continue;
-                }
-                // Climb out of finished right subtrees, then step to the next one.
-                at >>= at.trailing_ones();
-                at += usize::from(at > 0);
-                if enough {
-                    return Some(here * width - leaves);
-                }
-            }
-            None
-        });
-        let free = &self.peaks[leaves..];
-        blocks
-            .flat_map(move |first| first..cluster.len().min(first + width))
-            .filter(move |&at| free[at].covers(least))
-            .map(|at| NodeId(at as u32))
-            .filter(|&node| cluster.node(node).open)
+    pub fn nodes_with(&self, least: Amounts) -> Roomy<'_> {
+        Roomy { capacity: self, least, levels: levels(least), next_block: 0, bits: 0 }
     }
+}
 
-    fn leaves(&self) -> usize {
-        self.peaks.len() / 2
+#[derive(Clone)]
+pub struct Roomy<'a> {
+    capacity: &'a Capacity,
+    least: Amounts,
+    levels: [usize; 3],
+    next_block: usize,
+    /// What is left of the block before that.
+    bits: u64,
+}
+
+impl Iterator for Roomy<'_> {
+    type Item = NodeId;
+
+    #[inline]
+    fn next(&mut self) -> Option<NodeId> {
+        loop {
+            while self.bits == 0 {
+                let ([cores, memory, gpus], at) = (self.capacity.blocks.get(self.next_block)?, self.levels);
+                (self.bits, self.next_block) = (cores[at[0]] & memory[at[1]] & gpus[at[2]], self.next_block + 1);
+            }
+            let node = (self.next_block - 1) * 64 + self.bits.trailing_zeros() as usize;
+            self.bits &= self.bits - 1;
+            if self.capacity.free[node].is_some_and(|free| free.covers(self.least)) {
+                return Some(NodeId(node as u32));
+            }
+        }
     }
 }
 
@@ -169,27 +170,38 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::NodeSpec;
+    use crate::model::{Gpu, Label, NodeSpec};
+
+    fn amounts() -> impl Strategy<Value = Amounts> {
+        let any_size = || (0..20u64, 0..7u32).prop_map(|(digits, scale)| digits * 20u64.pow(scale));
+        (any_size(), any_size(), 0..12u64).prop_map(|(cores, memory, gpus)| Amounts {
+            cores: Cores(cores),
+            memory: Memory(memory),
+            gpus: Gpus::whole(gpus),
+        })
+    }
 
     proptest! {
         #![proptest_config(crate::testing::seeded(200))]
 
         #[test]
         fn the_index_finds_what_a_plain_scan_finds(
-            nodes in prop::collection::vec((0..8u64, 0..8u64, any::<bool>()), 0..100),
-            (cores, memory) in (0..8u64, 0..8u64),
+            changes in prop::collection::vec((0..150usize, amounts(), any::<bool>()), 0..300),
+            least in amounts(),
         ) {
-            let (mut cluster, mut capacity) = (Cluster::default(), Capacity::default());
-            for (at, &(cores, memory, open)) in nodes.iter().enumerate() {
-                let (name, cores, memory) = (at.to_string()[..].into(), Cores(cores), Memory(memory));
-                let id = cluster.define(NodeSpec { name, cores, memory, ..NodeSpec::default() }, false);
+            let (mut cluster, mut capacity, mut plain) = (Cluster::default(), Capacity::default(), Vec::new());
+            for (at, has, open) in changes {
+                let at = at.min(plain.len());
+                let gpus = vec![Gpu { kind: Label::literal("a"), uuid: None }; has.gpus.cards() as usize];
+                let (name, cores, memory) = (at.to_string()[..].into(), has.cores, has.memory);
+                let id = cluster.define(NodeSpec { name, cores, memory, gpus, ..NodeSpec::default() }, false);
                 cluster.set_open(id, open);
                 capacity.reset(&cluster, id);
+                plain.resize(plain.len().max(at + 1), false);
+                plain[at] = open && has.covers(least);
             }
-            let least = Amounts { cores: Cores(cores), memory: Memory(memory), gpus: Gpus::ZERO };
-            let found: Vec<_> = capacity.nodes_with(&cluster, least).map(NodeId::index).collect();
-            let enough = |&at: &usize| nodes[at].0 >= cores && nodes[at].1 >= memory && nodes[at].2;
-            prop_assert_eq!(found, (0..nodes.len()).filter(enough).collect::<Vec<_>>());
+            let found: Vec<_> = capacity.nodes_with(least).map(NodeId::index).collect();
+            prop_assert_eq!(found, (0..plain.len()).filter(|&at| plain[at]).collect::<Vec<_>>());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::footprint::Footprint;
 use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, NodeSpec};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PoolId(pub usize);
 
 /// The cards of one type on a node.

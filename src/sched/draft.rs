@@ -52,7 +52,7 @@ enum Undo {
 }
 
 /// A point in a draft to which it can return.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Mark {
     undo: usize,
     steps: usize,
@@ -99,7 +99,7 @@ impl<'a> Draft<'a> {
 
     /// Whether the job, or a task of the array, is still in the queue.
     pub fn is_waiting(&self, entry: &Entry) -> bool {
-        self.board.queued.get(&entry.id).is_some_and(|queued| queued.count > 0)
+        self.board.queued.get(entry.id).is_some_and(|queued| queued.count > 0)
     }
 
     /// Whether its limits, and the cluster's size, let a job like this start. One that they do not
@@ -236,7 +236,7 @@ impl<'a> Draft<'a> {
         if !self.is_allowed(entry) || !self.board.books().cover(&self.board.cluster, &allocation) {
             return None;
         }
-        let queued = self.board.queued.get_mut(&entry.id).filter(|queued| queued.count > 0)?;
+        let queued = self.board.queued.get_mut(entry.id).filter(|queued| queued.count > 0)?;
         queued.count -= 1;
         self.undo.push(Undo::Start { queued: entry.id, next_id: self.next_id });
         let mut job = entry.id;
@@ -296,7 +296,7 @@ impl<'a> Draft<'a> {
     /// This cannot be undone.
     pub fn evict(&mut self, job: JobId) -> Option<Entry> {
         let entry = self.board.release(job)?.entry;
-        self.board.queued.insert(job, Queued { entry, count: 1, is_array: false });
+        self.board.queued.insert(job, Queued { count: 1, is_array: false, evicted: Some(Box::new(entry)) });
         self.plan.steps.push(Step::Evict(job));
         Some(entry)
     }
@@ -405,7 +405,7 @@ impl<'a> Draft<'a> {
             match undo {
                 Undo::Start { queued, next_id } => {
                     self.next_id = next_id;
-                    self.board.queued.entry(queued).and_modify(|queued| queued.count += 1);
+                    self.board.queued.get_mut(queued).into_iter().for_each(|queued| queued.count += 1);
                 }
                 Undo::Hold(job) => drop(self.board.release(job)),
                 Undo::Release(holder) => self.board.hold(holder),

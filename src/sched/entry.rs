@@ -61,9 +61,10 @@ impl Entry {
 }
 
 /// A job in the queue. An array is one of these, with a count of the tasks that may start.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Queued {
-    pub entry: Entry,
     pub count: u64,
     pub is_array: bool,
+    /// The entry under which the policy has it, if the policy itself put it back.
+    pub evicted: Option<Box<Entry>>,
 }

@@ -3,10 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
-
 use super::entry::Entry;
-use crate::model::{Allocation, JobId, Lease, Memory, NodeId, Satisfaction, Span, Time};
+use crate::model::{Allocation, ByJob, JobId, Lease, Memory, NodeId, Satisfaction, Span, Time};
 
 /// When a job will be gone at the latest.
 ///
@@ -40,8 +38,32 @@ impl End {
     }
 }
 
-/// A place in the order in which holders end.
-pub type Position = (End, JobId);
+/// A place in the order in which holders end: by end and then by id, in one number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position(u128);
+
+impl Position {
+    const ID_BITS: u32 = 63;
+    const LAST_ID: u64 = (1 << Self::ID_BITS) - 1;
+
+    pub fn of(end: End, job: JobId) -> Self {
+        let (unknown, time) = match end {
+            End::At(time) => (0, time),
+            End::Unknown { started } => (1 << 64, started),
+        };
+        let time = u128::from(time.0.abs_diff(i64::MIN));
+        Self((unknown | time) << Self::ID_BITS | u128::from(job.0.min(Self::LAST_ID)))
+    }
+
+    pub fn end(self) -> End {
+        let time = Time(i64::MIN.wrapping_add_unsigned((self.0 >> Self::ID_BITS) as u64));
+        if self.0 >> 127 == 0 { End::At(time) } else { End::Unknown { started: time } }
+    }
+
+    fn job(self) -> JobId {
+        JobId(self.0 as u64 & Self::LAST_ID)
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Holder {
@@ -62,6 +84,10 @@ pub struct Holder {
 type Slowed = (Reverse<u64>, JobId);
 
 impl Holder {
+    pub fn position(&self) -> Position {
+        Position::of(self.end, self.entry.id)
+    }
+
     fn slowed_by(&self, lease: &Lease) -> Option<Slowed> {
         let curve = self.entry.curve.filter(|_| self.steady && lease.pool_memory > Memory::ZERO)?;
         let harm = curve.excess(1.0) / lease.memory().0 as f64;
@@ -71,9 +97,9 @@ impl Holder {
 
 #[derive(Debug, Default)]
 pub struct Holders {
-    by_job: FxHashMap<JobId, Box<Holder>>,
+    by_job: ByJob<Box<Holder>>,
     by_end: BTreeSet<Position>,
-    /// Sorted.
+    /// The last to end first, since those at the other end come and go most.
     by_node: Vec<Vec<Position>>,
     movers: BTreeSet<JobId>,
     /// The steady jobs that pooled memory really slows, by node. The hardest hit for their size come first.
@@ -84,7 +110,7 @@ pub struct Holders {
 
 impl Holders {
     pub fn get(&self, job: JobId) -> Option<&Holder> {
-        self.by_job.get(&job).map(Box::as_ref)
+        self.by_job.get(job).map(Box::as_ref)
     }
 
     pub fn len(&self) -> usize {
@@ -93,25 +119,25 @@ impl Holders {
 
     /// All of them, the first to end first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Holder> {
-        self.by_end.iter().filter_map(|&(_, job)| self.get(job))
+        self.by_end.iter().filter_map(|at| self.get(at.job()))
     }
 
     pub fn ends(&self) -> impl Iterator<Item = End> {
-        self.by_end.iter().map(|&(end, _)| end)
+        self.by_end.iter().map(|at| at.end())
     }
 
     /// Those on one node, the first to end first.
     pub fn on(&self, node: NodeId) -> impl Iterator<Item = &Holder> {
-        self.on_through(node, (End::Unknown { started: Time::MAX }, JobId::MAX))
+        self.on_through(node, Position(u128::MAX))
     }
 
     pub fn on_through(&self, node: NodeId, last: Position) -> impl Iterator<Item = &Holder> {
-        let positions = self.by_node.get(node.index()).into_iter().flatten();
-        positions.take_while(move |&&at| at <= last).filter_map(|&(_, job)| self.get(job))
+        let positions = self.by_node.get(node.index()).into_iter().flatten().rev();
+        positions.take_while(move |&&at| at <= last).filter_map(|at| self.get(at.job()))
     }
 
     pub fn last_end_on(&self, node: NodeId) -> Option<End> {
-        Some(self.by_node.get(node.index())?.last()?.0)
+        Some(self.by_node.get(node.index())?.first()?.end())
     }
 
     /// Those that would gain from a move, oldest job first.
@@ -125,14 +151,14 @@ impl Holders {
     }
 
     pub fn insert(&mut self, holder: Box<Holder>) {
-        let (job, position) = (holder.entry.id, (holder.end, holder.entry.id));
+        let (job, position) = (holder.entry.id, holder.position());
         self.by_end.insert(position);
         for lease in &holder.allocation {
             if self.by_node.len() <= lease.node.index() {
                 self.by_node.resize(lease.node.index() + 1, Vec::new());
             }
             let list = &mut self.by_node[lease.node.index()];
-            list.insert(list.partition_point(|&other| other < position), position);
+            list.insert(list.partition_point(|&other| other > position), position);
             if let Some(slowed) = holder.slowed_by(lease) {
                 self.slowed.entry(lease.node).or_default().insert(slowed);
                 self.eased.insert(lease.node);
@@ -145,14 +171,12 @@ impl Holders {
     }
 
     pub fn remove(&mut self, job: JobId) -> Option<Box<Holder>> {
-        let holder = self.by_job.remove(&job)?;
-        let position = (holder.end, job);
+        let holder = self.by_job.remove(job)?;
+        let position = holder.position();
         self.by_end.remove(&position);
         for lease in &holder.allocation {
             let list = &mut self.by_node[lease.node.index()];
-            if let Ok(at) = list.binary_search(&position) {
-                list.remove(at);
-            }
+            list.iter().rposition(|&other| other == position).map(|at| list.remove(at));
             if let Some(slowed) = holder.slowed_by(lease)
                 && let Some(jobs) = self.slowed.get_mut(&lease.node)
                 && jobs.remove(&slowed)
@@ -162,7 +186,9 @@ impl Holders {
             }
             self.eased.extend(self.slowed.contains_key(&lease.node).then_some(lease.node));
         }
-        self.movers.remove(&job);
+        if holder.movable_from.is_some() {
+            self.movers.remove(&job);
+        }
         Some(holder)
     }
 }

@@ -178,7 +178,7 @@ impl Search<'_> {
         let Board { cluster, capacity, .. } = self.board;
         let mut least = self.shape.least(filter.pooled);
         least.cores = self.cores.unwrap_or(least.cores);
-        let nodes = capacity.nodes_with(cluster, least);
+        let nodes = capacity.nodes_with(least);
         let mut sites = nodes.filter_map(|node| {
             let site = self.site(node, filter)?;
             Some((node, self.pooled(node, &site, filter, thrifty, &[])?, site))

@@ -4,8 +4,8 @@
 //! A reservation names no cards. It holds for as long as the job would still fit somewhere then.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::board::Board;
@@ -32,18 +32,18 @@ impl Reservation {
     /// Absent if the job would not fit even when every holder has gone, as when nodes are down.
     pub fn earliest(board: &Board, entry: &Entry, now: Time) -> Option<Self> {
         let (cluster, shape) = (&board.cluster, board.shape(entry));
-        let mut future = Draining { board, nodes: BTreeMap::new(), freed: BTreeMap::new() };
+        let mut future = Draining { board, nodes: Default::default(), freed: Default::default() };
         let pooled = shape.most_pooled(entry.spill);
-        let roomy = board.capacity.nodes_with(cluster, shape.least(pooled));
+        let roomy = board.capacity.nodes_with(shape.least(pooled));
         let mut found = Self {
             entry: *entry,
             at: now,
-            through: (End::At(now), JobId::MAX),
+            through: Position::of(End::At(now), JobId::MAX),
             hosts: roomy.filter(|&node| hosts(cluster, &future, shape, pooled, node)).collect(),
         };
         let mut holders = board.holders.iter().peekable();
         loop {
-            while let Some(holder) = holders.next_if(|h| (h.end, h.entry.id) <= found.through) {
+            while let Some(holder) = holders.next_if(|h| h.position() <= found.through) {
                 for lease in &holder.allocation {
                     for &node in future.release(entry, lease) {
                         if let Err(at) = found.hosts.binary_search(&node)
@@ -61,9 +61,9 @@ impl Reservation {
             }
             let next = holders.peek()?;
             (found.at, found.through) = match next.end {
-                End::At(time) => (time, (next.end, JobId::MAX)),
+                End::At(time) => (time, Position::of(next.end, JobId::MAX)),
                 End::Unknown { .. } => {
-                    (now + board.settings.assumed_time, (next.end, next.entry.id))
+                    (now + board.settings.assumed_time, next.position())
                 }
             };
         }
@@ -71,7 +71,7 @@ impl Reservation {
 
     /// When the job will start at the latest, if that is known.
     pub fn start(&self) -> Option<Time> {
-        matches!(self.through.0, End::At(_)).then_some(self.at)
+        matches!(self.through.end(), End::At(_)).then_some(self.at)
     }
 
     /// A holder has been lifted from `leases`, which may open other nodes to the job.
@@ -122,8 +122,8 @@ fn affected<'a>(board: &'a Board, lease: &'a Lease) -> &'a [NodeId] {
 /// The board as its holders leave, one by one.
 struct Draining<'a> {
     board: &'a Board,
-    nodes: BTreeMap<NodeId, Free>,
-    freed: BTreeMap<PoolId, Memory>,
+    nodes: FxHashMap<NodeId, Free>,
+    freed: FxHashMap<PoolId, Memory>,
 }
 
 impl<'a> Draining<'a> {

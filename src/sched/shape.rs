@@ -257,7 +257,10 @@ impl Shape {
     }
 
     pub fn satisfaction(&self, cluster: &Cluster, leases: &[Lease]) -> Satisfaction {
-        Satisfaction::of(self.unit_ranks(cluster, leases))
+        match self.ranks[..] {
+            [only] => Satisfaction::of([only]),
+            _ => Satisfaction::of(self.unit_ranks(cluster, leases)),
+        }
     }
 }
 
@@ -298,11 +301,17 @@ fn best_first(mut ranked: Vec<(Rank, &Label)>) -> Vec<Option<Label>> {
     kinds
 }
 
+fn address(request: &Arc<Request>) -> usize {
+    Arc::as_ptr(request).addr()
+}
+
 /// The shapes in use, each with a count of its jobs.
 #[derive(Debug, Default)]
 pub struct Shapes {
     slots: Vec<(Shape, usize)>,
     by_request: FxHashMap<Arc<Request>, ShapeId>,
+    /// By the address of each slot's own request, which most jobs share.
+    by_address: FxHashMap<usize, ShapeId>,
     /// Slots whose count reached zero. It may have risen since.
     unused: Vec<ShapeId>,
     listed: Vec<bool>,
@@ -320,7 +329,7 @@ impl Shapes {
         cluster: &Cluster,
         settings: &Settings,
     ) -> ShapeId {
-        let id = match self.by_request.get(request) {
+        let id = match self.by_address.get(&address(request)).or_else(|| self.by_request.get(request)) {
             Some(&id) => id,
             None => self.add(Shape::new(request.clone(), cluster, settings)),
         };
@@ -348,6 +357,7 @@ impl Shapes {
             Some(id) => {
                 let old = std::mem::replace(&mut self.slots[id.index()].0, shape);
                 self.by_request.remove(&old.request);
+                self.by_address.remove(&address(&old.request));
                 id
             }
             None => {
@@ -356,6 +366,7 @@ impl Shapes {
                 ShapeId(self.slots.len() as u32 - 1)
             }
         };
+        self.by_address.insert(address(&request), id);
         self.by_request.insert(request, id);
         id
     }

@@ -12,7 +12,7 @@ use crate::model::{Cores, GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, Sa
 /// The most ways of splitting a gang over a node's GPU types that are tried.
 const MAX_SPLITS: usize = 64;
 
-type Cards = SmallVec<[u16; 8]>;
+type Cards = SmallVec<[u16; 16]>;
 /// How many cards to take from each group.
 type Split = SmallVec<[(usize, Rank, usize); 3]>;
 
@@ -186,11 +186,19 @@ impl<'a> Site<'a> {
     fn cards_of(&self, split: &[(usize, Rank, usize)]) -> Cards {
         let (mut cards, free) = (Cards::new(), &*self.free.cards);
         for &(at, _, count) in split {
-            let of_group = self.class.groups[at].cards.iter();
-            let idle = of_group.filter(|&&card| free[usize::from(card)] == WHOLE_CARD);
-            idle.take(count).for_each(|&card| cards.push(card));
+            // Writing every card, and counting only the idle, leaves no branch to mispredict.
+            let (mut taken, wanted) = (cards.len(), cards.len() + count);
+            cards.resize(wanted, 0);
+            let slots = &mut cards[..];
+            for &card in &self.class.groups[at].cards {
+                let Some(slot) = slots.get_mut(taken) else { break };
+                (*slot, taken) = (card, taken + usize::from(free[usize::from(card)] == WHOLE_CARD));
+            }
+            cards.truncate(taken);
         }
-        cards.sort_unstable();
+        if !cards.is_sorted() {
+            cards.sort_unstable();
+        }
         cards
     }
 

@@ -16,7 +16,7 @@ fn what_is_committed_is_there_on_reopening_and_nothing_else_is() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path()).unwrap();
     let ending = Ending { state: JobState::Completed, at: Time(7), status: None, reason: None };
-    let ended = Job { ending: Some(ending), ..job(2, "ended") };
+    let ended = Job { ending: Some(ending.into()), ..job(2, "ended") };
     for job in [&job(256, "late"), &job(1, "early"), &job(2, "ended"), &ended] {
         store.record(&Change::Job(job));
     }

@@ -101,6 +101,13 @@ impl PolicyKind {
         name.parse().expect("a name from the list of policies")
     }
 
+    /// `ttcc` with every shortcut, and with none.
+    #[cfg(test)]
+    pub const TTCC_LAZY_AND_PLAIN: [Self; 2] = [
+        kind("ttcc", Own(Spill::AS_NEEDED), || Box::new(ttcc::Ttcc::lazy())),
+        kind("ttcc", Own(Spill::AS_NEEDED), || Box::new(ttcc::Ttcc::plain())),
+    ];
+
     pub fn name(self) -> &'static str {
         self.name
     }

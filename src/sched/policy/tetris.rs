@@ -82,7 +82,7 @@ impl Policy for Tetris {
             return;
         }
         let board = draft.board();
-        let open = board.capacity.nodes_with(&board.cluster, Amounts::default());
+        let open = board.capacity.nodes_with(Amounts::default());
         let mut machines: BinaryHeap<_> = open.map(|node| emptiness(board, node)).collect();
         while let Some((_, Reverse(node))) = machines.pop() {
             match self.choose(draft, node) {

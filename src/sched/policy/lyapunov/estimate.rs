@@ -34,7 +34,7 @@ fn hosts<'a>(entry: &'a Entry, board: &'a Board) -> impl Iterator<Item = (NodeId
     let site = move |node| {
         Some((node, Site::new(&board.cluster, shape, node, board.books().node(node), filter)?))
     };
-    board.capacity.nodes_with(&board.cluster, Amounts::default()).filter_map(site)
+    board.capacity.nodes_with(Amounts::default()).filter_map(site)
 }
 
 /// The job's expected wait, by its scarcest resource on the node that comes nearest to holding it.

@@ -3,6 +3,8 @@
 //! A job placed in this pass gives way for a bundle that is as good. A running job moves only for
 //! a better one. The search is for the smallest such trade, of up to `max_chain` jobs.
 
+use std::ops::ControlFlow;
+
 use super::cycles::overlap;
 use super::market::{Market, in_reach};
 use super::prospects::{can_reach_a_free_gpu, could_clear_a_node, keep_hopeful};
@@ -103,18 +105,21 @@ impl Market<'_, '_> {
             traded |= (!running || self.stayers.iter().any(|stayer| stayer.job == job))
                 && self.better_by_chain(job, running);
         }
-        self.line.restart();
-        while !traded && let Some(entry) = self.next_in_line() {
-            let entry = self.with_terms(&entry);
-            if in_reach(self.draft, &entry)
-                && self.start_by_chain(&entry, Rank::ANY, true).is_some()
-            {
-                self.draft.unreserve(entry.id);
-                self.line.started(&entry, self.queue, self.draft);
-                self.line.restart();
-                traded = true;
-            }
+        self.line.restart(self.queue, self.draft);
+        if traded {
+            return true;
         }
+        self.give_turns(|market, like| !in_reach(market.draft, like), |market, entry| {
+            let entry = market.with_terms(entry);
+            traded = in_reach(market.draft, &entry) && market.start_by_chain(&entry, Rank::ANY, true).is_some();
+            if !traded {
+                return ControlFlow::Continue(());
+            }
+            market.draft.unreserve(entry.id);
+            market.line.started(&entry, market.queue, market.draft);
+            market.line.restart(market.queue, market.draft);
+            ControlFlow::Break(())
+        });
         traded
     }
 

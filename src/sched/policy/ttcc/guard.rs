@@ -3,14 +3,16 @@
 //! Overdue jobs go first in rounds. In a round each user's oldest overdue job has one turn, and so
 //! does the most urgent job: a backlog of overdue work cannot shut out a newcomer.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use super::market::Market;
+use super::queue::Rack;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::tenants::TenantId;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Guard {
     /// Overdue jobs that hold a reservation. Nobody can take it from them.
     guarded: Vec<(Entry, Turn)>,
@@ -37,12 +39,23 @@ impl Guard {
         for (entry, turn) in std::mem::take(&mut self.guarded) {
             self.serve(&entry, turn, market);
         }
-        let oldest = market.queue.buckets().map(|(oldest, _)| *oldest);
-        let mut overdue: Vec<_> = oldest.filter(|entry| is_overdue(entry, market.draft)).collect();
-        overdue.sort_unstable_by_key(|entry| (entry.eligible, entry.id));
-        for entry in overdue {
-            if !market.is_behind_reservation(&entry) && !self.served.contains(&entry.user) {
-                self.serve(&entry, Turn::User, market);
+        let cutoff = market.draft.now() - market.draft.board().settings.max_wait;
+        let mut overdue = Vec::new();
+        for (rack, Rack { like, labels, .. }) in market.queue.racks().iter().enumerate() {
+            let due = labels.iter().enumerate().filter(|(_, label)| label.oldest.0 < cutoff);
+            if !market.is_behind_reservation(like) {
+                overdue.extend(due.map(|(at, label)| Reverse((label.oldest, label.user, (rack, at)))));
+            }
+        }
+        let mut overdue = BinaryHeap::from(overdue);
+        while let Some(Reverse((_, user, place))) = overdue.pop() {
+            let Some(entry) = market.queue.bucket(place).oldest().filter(|_| !self.served.contains(&user)) else { continue };
+            let reserved = market.draft.reservations().len();
+            self.serve(&entry, Turn::User, market);
+            if market.draft.reservations().len() > reserved {
+                let racks = market.queue.racks().iter();
+                let behind: Vec<_> = racks.map(|rack| market.is_behind_reservation(&rack.like)).collect();
+                overdue.retain(|Reverse((.., (rack, _)))| !behind[*rack]);
             }
         }
     }

@@ -1,19 +1,25 @@
 //! One pass's candidates, most urgent first.
+//!
+//! A bucket is opened only when the line comes down to its ceiling, and stays shut while its shape is
+//! at a dead end. The order is that of a line for which all were opened at the start.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashSet;
 
-use super::queue::{Bucket, Queue};
-use super::urgency::{Urgency, fair_share};
-use crate::model::{JobId, Time};
+use super::queue::{Place, Queue};
+use super::urgency::Urgency;
+use crate::model::{JobId, Span, Time};
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 
 /// Urgency, as bits, which order as the positive number does; then submission; then a place in
 /// [`Line::entries`].
 type Ticket = (u64, Reverse<(Time, JobId)>, usize);
+
+/// No job is longer.
+pub const ANY_LENGTH: Span = Span(i64::MAX);
 
 #[derive(Default)]
 pub struct Line {
@@ -23,92 +29,148 @@ pub struct Line {
     offered: FxHashSet<JobId>,
     /// The jobs that have had their turn.
     passed: Vec<Ticket>,
+    /// How far down the line has come. A job above it that is still shut in has had its turn.
+    reached: Option<Ticket>,
+    /// By rack.
+    racks: Vec<RackState>,
+    /// For each rack, the ceiling of its best shut bucket; then the rack and that bucket.
+    ceilings: BinaryHeap<(u64, Place)>,
+}
+
+struct RackState {
+    /// If not, no job of its shape can start in this pass. Each bucket sends only its most urgent,
+    /// which may take a reservation.
+    viable: bool,
+    /// Buckets whose jobs are all longer stay shut. Absent once its turn has been ended.
+    longest: Option<Span>,
+}
+
+/// What comes next.
+pub enum Next {
+    Job(Entry),
+    /// A bucket on this rack, to be [opened](Line::open_or_skip).
+    Bucket(Place),
 }
 
 impl Line {
-    /// A bucket that is not `viable` cannot start a job in this pass. It sends only its most
-    /// urgent, which may take a reservation.
-    pub fn form(
-        queue: &Queue,
-        draft: &mut Draft,
-        viable: impl Fn(&mut Draft, &Entry) -> bool,
-    ) -> Self {
-        let (mut line, now) = (Self::default(), draft.now());
-        let mut tickets = Vec::with_capacity(32);
-        line.entries.reserve(32);
-        let mut share = None;
-        for (oldest, bucket) in queue.buckets() {
-            if !draft.is_allowed(oldest) {
-                continue;
-            }
-            let tenants = (oldest.user, oldest.account);
-            share.take_if(|&mut (of, _)| of != tenants);
-            let (_, share) =
-                *share.get_or_insert_with(|| (tenants, fair_share(oldest, draft.board(), now)));
-            let urgency = Urgency::of_jobs_like(oldest, draft.board(), now, share);
-            if viable(draft, oldest) {
-                line.draw(bucket, &urgency, now, |ticket| tickets.push(ticket));
-                continue;
-            }
-            let mut best = (ticket(&urgency, oldest, line.entries.len()), *oldest);
-            bucket.candidates(now, |entry| {
-                let ticket = ticket(&urgency, entry, line.entries.len());
-                if ticket > best.0 {
-                    best = (ticket, *entry);
+    /// Unless it is `lazy`, every bucket is opened now.
+    pub fn form(queue: &mut Queue, draft: &Draft, lazy: bool, viable: impl Fn(&Entry) -> bool) -> Self {
+        queue.begin_pass(draft.board());
+        let state = |like| RackState { viable: viable(like), longest: lazy.then_some(ANY_LENGTH) };
+        let racks = queue.racks().iter().map(|rack| state(&rack.like)).collect();
+        let (tickets, entries) = (BinaryHeap::with_capacity(32), Vec::with_capacity(32));
+        let mut line = Self { tickets, entries, racks, ..Self::default() };
+        // An owner's job may be called out of turn.
+        let owners = draft.board().has_owners;
+        for rack in 0..queue.racks().len() {
+            for at in 0..queue.racks()[rack].labels.len() * usize::from(!lazy || owners) {
+                if !lazy || queue.racks()[rack].labels[at].has_account {
+                    line.open((rack, at), queue, draft);
                 }
-            });
-            tickets.push(best.0);
-            line.entries.push(best.1);
+            }
+            line.post(rack, queue, draft);
         }
-        line.tickets = tickets.into();
         line
     }
 
-    fn draw(
-        &mut self,
-        bucket: &Bucket,
-        urgency: &Urgency,
-        now: Time,
-        mut issue: impl FnMut(Ticket),
-    ) {
-        bucket.candidates(now, |entry| {
-            if !bucket.is_large() || self.offered.insert(entry.id) {
-                issue(ticket(urgency, entry, self.entries.len()));
-                self.entries.push(*entry);
+    fn post(&mut self, rack: usize, queue: &mut Queue, draft: &Draft) {
+        let longest = self.racks[rack].longest.filter(|&longest| longest >= Span::ZERO);
+        let best = longest.and_then(|longest| queue.best_shut(rack, longest, draft.board(), draft.now()));
+        self.ceilings.extend(best.map(|(most, at)| (most.to_bits(), (rack, at))));
+    }
+
+    /// Does nothing if it is open already.
+    pub fn open(&mut self, place: Place, queue: &mut Queue, draft: &Draft) {
+        let shut = queue.open(place);
+        let oldest = queue.bucket(place).oldest().filter(|oldest| shut && draft.is_allowed(oldest));
+        let Some(oldest) = oldest else { return };
+        let urgency = queue.urgency(place, &oldest, draft.board(), draft.now());
+        let (bucket, reached) = (queue.bucket(place), self.reached);
+        if self.racks[place.0].viable {
+            return bucket.candidates(draft.now(), |entry| {
+                if !bucket.is_large() || self.offered.insert(entry.id) {
+                    self.issue(&urgency, entry, reached);
+                }
+            });
+        }
+        let mut best = None;
+        bucket.candidates(draft.now(), |entry| {
+            let ticket = ticket(&urgency, entry, 0);
+            if best.is_none_or(|(other, _)| ticket > other) {
+                best = Some((ticket, *entry));
             }
         });
+        best.into_iter().for_each(|(_, entry)| self.issue(&urgency, &entry, reached));
+    }
+
+    fn issue(&mut self, urgency: &Urgency, entry: &Entry, reached: Option<Ticket>) {
+        let ticket = ticket(urgency, entry, self.entries.len());
+        self.entries.push(*entry);
+        match reached.is_some_and(|reached| ticket > reached) {
+            true => self.passed.push(ticket),
+            false => self.tickets.push(ticket),
+        }
+    }
+
+    /// Opens the bucket, unless it turns out that only jobs up to `longest` are worth a turn.
+    pub fn open_or_skip(&mut self, place: Place, longest: Span, queue: &mut Queue, draft: &Draft) {
+        if Some(longest) < self.racks[place.0].longest {
+            self.racks[place.0].longest = Some(longest);
+        } else {
+            queue.tighten(place, draft.board(), draft.now());
+            self.open(place, queue, draft);
+        }
+        self.post(place.0, queue, draft);
+    }
+
+    /// Something has changed, so the buckets that were skipped may be worth opening.
+    pub fn reconsider(&mut self, queue: &mut Queue, draft: &Draft) {
+        let skips = |state: &RackState| state.longest.is_some_and(|longest| longest < ANY_LENGTH);
+        if self.racks.iter().any(skips) {
+            self.ceilings.retain(|&(_, (rack, _))| !skips(&self.racks[rack]));
+            for rack in 0..self.racks.len() {
+                if skips(&self.racks[rack]) {
+                    self.racks[rack].longest = Some(ANY_LENGTH);
+                    self.post(rack, queue, draft);
+                }
+            }
+        }
     }
 
     /// A job has started: removes it from the queue, and lets its bucket offer another.
     pub fn started(&mut self, entry: &Entry, queue: &mut Queue, draft: &Draft) {
+        let Some(place) = queue.place_of(entry) else { return };
         if draft.is_waiting(entry) {
-            let urgency = urgency_of(entry, draft);
-            self.tickets.push(ticket(&urgency, entry, self.entries.len()));
-            return self.entries.push(*entry);
-        }
-        if !queue.bucket_of(entry).is_some_and(Bucket::is_large) {
+            return self.issue(&queue.urgency(place, entry, draft.board(), draft.now()), entry, None);
+        } else if !queue.bucket(place).is_large() {
             return;
         }
         queue.remove(entry);
-        let Some(bucket) = queue.bucket_of(entry) else { return };
-        let urgency = urgency_of(entry, draft);
-        bucket.candidates(draft.now(), |entry| {
+        let urgency = queue.urgency(place, entry, draft.board(), draft.now());
+        queue.bucket(place).candidates(draft.now(), |entry| {
             if self.offered.insert(entry.id) {
-                self.tickets.push(ticket(&urgency, entry, self.entries.len()));
-                self.entries.push(*entry);
+                self.issue(&urgency, entry, None);
             }
         });
     }
 
-    /// Takes the most urgent job that is still ready.
-    pub fn pop(&mut self, draft: &Draft) -> Option<Entry> {
-        while let Some(ticket) = self.tickets.pop() {
+    /// Takes the most urgent job that is still ready, or a bucket that may have a more urgent one.
+    pub fn pop(&mut self, draft: &Draft) -> Option<Next> {
+        loop {
+            let (shut, open) = (self.ceilings.peek(), self.tickets.peek());
+            if shut.is_some_and(|shut| open.is_none_or(|open| shut.0 >= open.0)) {
+                return self.ceilings.pop().map(|(_, place)| Next::Bucket(place));
+            }
+            let Some(ticket) = self.tickets.pop() else {
+                self.racks.iter_mut().for_each(|state| state.longest = None);
+                return None;
+            };
+            self.reached = Some(self.reached.map_or(ticket, |reached| reached.min(ticket)));
             if draft.is_ready(&self.entries[ticket.2]) {
                 self.passed.push(ticket);
-                return Some(self.entries[ticket.2]);
+                return Some(Next::Job(self.entries[ticket.2]));
             }
         }
-        None
     }
 
     /// Takes the most urgent job that is ready and `wanted`, ahead of its turn.
@@ -123,13 +185,17 @@ impl Line {
         Some(self.entries[first.2])
     }
 
-    /// Ends the turn of every job that is not `kept`.
-    pub fn keep(&mut self, mut kept: impl FnMut(&Entry) -> bool) {
+    /// Ends the turn of every job whose shape is not `kept`.
+    pub fn keep(&mut self, queue: &Queue, mut kept: impl FnMut(&Entry) -> bool) {
         self.tickets.retain(|ticket| {
             let keep = kept(&self.entries[ticket.2]);
             self.passed.extend((!keep).then_some(ticket));
             keep
         });
+        for (state, rack) in self.racks.iter_mut().zip(queue.racks()) {
+            state.longest.take_if(|_| !kept(&rack.like));
+        }
+        self.ceilings.retain(|&(_, (rack, _))| self.racks[rack].longest.is_some());
     }
 
     /// Gives one job its turn back.
@@ -138,14 +204,15 @@ impl Line {
     }
 
     /// Gives every job another turn.
-    pub fn restart(&mut self) {
+    pub fn restart(&mut self, queue: &mut Queue, draft: &Draft) {
         self.tickets.extend(self.passed.drain(..));
+        self.reached = None;
+        self.ceilings.clear();
+        for rack in 0..self.racks.len() {
+            self.racks[rack].longest = Some(ANY_LENGTH);
+            self.post(rack, queue, draft);
+        }
     }
-}
-
-fn urgency_of(entry: &Entry, draft: &Draft) -> Urgency {
-    let (board, now) = (draft.board(), draft.now());
-    Urgency::of_jobs_like(entry, board, now, fair_share(entry, board, now))
 }
 
 fn ticket(urgency: &Urgency, entry: &Entry, at: usize) -> Ticket {

@@ -1,5 +1,7 @@
 //! The state of one `ttcc` pass, and the turn of a waiting job.
 
+use std::ops::ControlFlow;
+
 use super::cycles::Turn;
 use super::line::Line;
 use super::memory::{self, Forecasts};
@@ -16,6 +18,20 @@ use crate::sched::reservation::Reservation;
 /// every node, so a large cluster gets fewer.
 fn effort(nodes: usize) -> usize {
     (64_000 / nodes.max(1)).clamp(16, 4000)
+}
+
+/// How a pass saves time. It makes the same plan whatever these are.
+#[derive(Clone, Copy)]
+pub struct Haste {
+    /// With no more buckets than this, it costs less to open them all than to keep their ceilings.
+    pub opens_up_to: usize,
+    pub shortcuts: bool,
+}
+
+impl Default for Haste {
+    fn default() -> Self {
+        Self { opens_up_to: 32, shortcuts: true }
+    }
 }
 
 pub struct Market<'a, 'b> {
@@ -38,6 +54,8 @@ pub struct Market<'a, 'b> {
     /// Whether owners' jobs go first on their nodes. An overdue job overrides that.
     pub(super) owners_first: bool,
     pub(super) forecasts: Forecasts,
+    /// Whether to skip turns that would come to nothing. Only the tests' plain version does not.
+    pub(super) shortcuts: bool,
 }
 
 /// A state of the market to which it can return.
@@ -52,16 +70,17 @@ pub(super) struct Checkpoint {
 
 impl<'a, 'b> Market<'a, 'b> {
     /// Absent if nothing could start or move.
-    pub fn open(draft: &'a mut Draft<'b>, queue: &'a mut Queue) -> Option<Self> {
+    pub fn open(draft: &'a mut Draft<'b>, queue: &'a mut Queue, haste: Haste) -> Option<Self> {
         let movers = prospects::movers(draft);
         let idle = movers.is_empty() && !memory::any_would_gain(draft);
-        if idle && !queue.buckets().any(|(oldest, _)| draft.has_room(oldest)) {
+        if idle && !queue.racks().iter().any(|rack| draft.has_room(&rack.like)) {
             return None;
         }
-        let viable =
-            |draft: &mut Draft, entry: &Entry| !movers.is_empty() || in_reach(draft, entry);
+        let viable = |entry: &Entry| !movers.is_empty() || in_reach(draft, entry);
+        let lazy = queue.bucket_count() > haste.opens_up_to;
         Some(Self {
-            line: Line::form(queue, draft, viable),
+            line: Line::form(queue, draft, lazy, viable),
+            shortcuts: haste.shortcuts,
             unsettled: !movers.is_empty(),
             owners_first: draft.board().has_owners,
             effort: effort(draft.board().cluster.len()),
@@ -97,10 +116,6 @@ impl<'a, 'b> Market<'a, 'b> {
         }
     }
 
-    pub fn next_in_line(&mut self) -> Option<Entry> {
-        self.line.pop(self.draft)
-    }
-
     /// Gives a waiting job its turn. Returns whether it, or one task of it, started.
     pub fn serve(&mut self, entry: &Entry) -> bool {
         let (asked, entry) = (entry, &self.with_terms(entry));
@@ -124,6 +139,7 @@ impl<'a, 'b> Market<'a, 'b> {
 
     /// Gives a job its turn ahead of the nodes' owners.
     pub fn serve_first(&mut self, entry: &Entry) -> bool {
+        self.queue.place_of(entry).into_iter().for_each(|place| self.line.open(place, self.queue, self.draft));
         let owners_first = std::mem::replace(&mut self.owners_first, false);
         let started = self.serve(entry);
         self.owners_first = owners_first;
@@ -163,14 +179,20 @@ impl<'a, 'b> Market<'a, 'b> {
         let reserved = self.draft.reservations().iter();
         let reserved = reserved.map(|held| board.shape(&held.entry).footprint).collect();
         let draft = &mut *self.draft;
-        self.line.keep(|entry| {
+        self.line.keep(self.queue, |entry| {
             in_reach(draft, entry) || !draft.board().shape(entry).footprint.meets(reserved)
         });
-        while let Some(entry) = self.next_in_line() {
-            if !self.serve(&entry) {
-                self.block(&entry);
+        let hopeless = |market: &mut Self, like: &Entry| {
+            market.movers.is_empty()
+                && market.is_behind_reservation(like)
+                && !(in_reach(market.draft, like) && market.might_find_room(like))
+        };
+        self.give_turns(hopeless, |market, entry| {
+            if !market.serve(entry) {
+                market.block(entry);
             }
-        }
+            ControlFlow::Continue(())
+        });
     }
 
     /// Lets owners' jobs that fit on their own nodes start before a reservation can cover those.

@@ -1,6 +1,7 @@
 //! `ttcc`: order by urgency, trade in cycles and chains, then backfill. `docs/scheduling.md`
 //! describes the pass and what it promises.
 
+mod bucket;
 mod chains;
 mod cycles;
 mod guard;
@@ -11,19 +12,36 @@ mod prospects;
 mod queue;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod urgency;
+
+use std::ops::ControlFlow;
 
 use super::Policy;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use guard::Guard;
-use market::Market;
+use market::{Haste, Market};
 use queue::Queue;
 
 #[derive(Default)]
 pub struct Ttcc {
     queue: Queue,
     guard: Guard,
+    haste: Haste,
+}
+
+#[cfg(test)]
+impl Ttcc {
+    /// It opens every bucket and gives every candidate its turn.
+    pub fn plain() -> Self {
+        Self { haste: Haste { opens_up_to: usize::MAX, shortcuts: false }, ..Self::default() }
+    }
+
+    /// It takes every shortcut, however short the queue.
+    pub fn lazy() -> Self {
+        Self { haste: Haste { opens_up_to: 0, shortcuts: true }, ..Self::default() }
+    }
 }
 
 impl Policy for Ttcc {
@@ -38,17 +56,18 @@ impl Policy for Ttcc {
 
     fn plan(&mut self, draft: &mut Draft) {
         let start = draft.mark();
-        let Some(mut market) = Market::open(draft, &mut self.queue) else { return };
+        let Some(mut market) = Market::open(draft, &mut self.queue, self.haste) else { return };
         self.guard.serve_overdue(&mut market);
 
         // Cycles: jobs take their turns by urgency, until one is blocked and holds a reservation.
-        while let Some(entry) = market.next_in_line() {
-            if market.serve(&entry) {
+        market.give_turns(|_, _| false, |market, entry| {
+            if market.serve(entry) {
                 self.guard.urgent_job_started();
-            } else if market.block(&entry) || market.is_behind_reservation(&entry) {
-                break;
+            } else if market.block(entry) || market.is_behind_reservation(entry) {
+                return ControlFlow::Break(());
             }
-        }
+            ControlFlow::Continue(())
+        });
 
         // Chains from what is still free, then backfill. A trade may make room for a job that has
         // had its turn, so repeat until there is none.
@@ -60,7 +79,7 @@ impl Policy for Ttcc {
         // A move may have brought a reservation forward.
         let moved = market.draft.has_moves_since(start) && !market.draft.reservations().is_empty();
         // Pooled memory that is given up may start a job.
-        let promoted = market.promote() && market.queue.buckets().next().is_some();
+        let promoted = market.promote() && !market.queue.racks().is_empty();
         self.guard.adopt_reservations(draft);
         if moved || promoted {
             draft.wake_at(draft.now());

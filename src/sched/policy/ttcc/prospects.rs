@@ -139,7 +139,7 @@ fn free(board: &Board) -> impl Iterator<Item = Footprint> {
         let groups = cards.filter(|&(&free, _)| free > 0).map(|(_, &group)| group);
         groups.map(move |group| cluster.footprint(cluster.node(node).class, group))
     };
-    board.capacity.nodes_with(cluster, some).flat_map(on_node)
+    board.capacity.nodes_with(some).flat_map(on_node)
 }
 
 impl Mover {

@@ -1,119 +1,182 @@
-//! The waiting jobs, in buckets from which a pass draws a bounded number of candidates.
+//! The waiting jobs: a rack for each shape, and on it a bucket for each user, account and class.
 //!
-//! Urgency changes with time, so the queue cannot be kept sorted by it. Within a bucket, though,
-//! the most urgent job is nearly always among the oldest, the shortest, or those nearest their
-//! last moment to start in time.
+//! Beside each bucket stands a label with a ceiling on its jobs' urgency, so that a pass can leave
+//! most buckets shut.
 
-use std::collections::{BTreeMap, BTreeSet};
+use rustc_hash::FxHashMap;
 
-use crate::model::{JobId, QosId, Span, Time};
+use super::bucket::{Age, Bucket, age};
+use super::urgency::{Ceiling, Urgency, fair_share};
+use crate::model::{QosId, Span, Time};
+use crate::sched::board::Board;
+use crate::sched::capacity::Amounts;
 use crate::sched::entry::Entry;
 use crate::sched::shape::ShapeId;
 use crate::sched::tenants::TenantId;
 
-/// How many candidates a large bucket offers in each of its three orders.
-const PER_ORDER: usize = 8;
+type Payer = (TenantId, Option<TenantId>);
 
-type Age = (Time, JobId);
-type Key = (TenantId, Option<TenantId>, ShapeId, QosId);
+/// A rack, and a bucket on it. It holds throughout a pass, since no bucket empties in one.
+pub type Place = (usize, usize);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Queue {
-    buckets: BTreeMap<Key, Bucket>,
+    racks: Vec<Rack>,
+    by_shape: FxHashMap<ShapeId, usize>,
+    /// Each bucket's place on its rack.
+    places: FxHashMap<(ShapeId, Payer, QosId), usize>,
+    payers: FxHashMap<Payer, usize>,
+    /// By payer: its fair share, and the pass for which that was worked out.
+    shares: Vec<(Payer, f64, u64)>,
+    pass: u64,
+    /// The size of the cluster, on which every ceiling rests.
+    size: Amounts,
 }
 
-/// Jobs that differ only in their times.
-#[derive(Default)]
-pub struct Bucket {
-    by_age: BTreeMap<Age, Entry>,
-    /// Kept only while the bucket is too large to offer every job.
-    orders: Option<Box<Orders>>,
+#[derive(Clone)]
+pub struct Rack {
+    /// A job of its shape.
+    pub like: Entry,
+    pub labels: Vec<Label>,
+    buckets: Vec<Bucket>,
 }
 
-#[derive(Default)]
-struct Orders {
-    /// Jobs with no limit come last, so the first is the likeliest to be backfilled.
-    by_length: BTreeSet<(Span, Age)>,
-    by_last_start: BTreeSet<(Time, Age)>,
+#[derive(Clone, Copy)]
+pub struct Label {
+    pub user: TenantId,
+    pub has_account: bool,
+    pub oldest: Age,
+    payer: usize,
+    /// Fair share aside.
+    ceiling: Ceiling,
+    /// No candidate ends sooner after its start.
+    shortest: Span,
+    /// The last pass that opened the bucket.
+    opened: u64,
 }
 
-fn key(entry: &Entry) -> Key {
-    (entry.user, entry.account, entry.shape, entry.qos)
-}
-
-fn age(entry: &Entry) -> Age {
-    (entry.eligible, entry.id)
-}
-
-fn length(entry: &Entry) -> (Span, Age) {
-    (entry.estimate.unwrap_or(Span(i64::MAX)), age(entry))
-}
-
-fn last_start(entry: &Entry) -> (Time, Age) {
-    (entry.deadline - entry.length, age(entry))
-}
-
-impl Orders {
-    fn insert(&mut self, entry: &Entry) {
-        self.by_length.insert(length(entry));
-        self.by_last_start.insert(last_start(entry));
-    }
+fn key(entry: &Entry) -> (ShapeId, Payer, QosId) {
+    (entry.shape, (entry.user, entry.account), entry.qos)
 }
 
 impl Queue {
     pub fn insert(&mut self, entry: &Entry) {
-        let bucket = self.buckets.entry(key(entry)).or_default();
-        bucket.by_age.insert(age(entry), *entry);
-        match &mut bucket.orders {
-            Some(orders) => orders.insert(entry),
-            None if bucket.by_age.len() > 3 * PER_ORDER => {
-                let orders = bucket.orders.insert(Box::default());
-                bucket.by_age.values().for_each(|entry| orders.insert(entry));
-            }
-            None => {}
-        }
+        let rack = *self.by_shape.entry(entry.shape).or_insert_with(|| {
+            self.racks.push(Rack { like: *entry, labels: Vec::new(), buckets: Vec::new() });
+            self.racks.len() - 1
+        });
+        let (Rack { labels, buckets, .. }, payer) = (&mut self.racks[rack], key(entry).1);
+        let at = *self.places.entry(key(entry)).or_insert_with(|| {
+            let payer = *self.payers.entry(payer).or_insert_with(|| {
+                self.shares.push((payer, 0.0, 0));
+                self.shares.len() - 1
+            });
+            let (user, has_account, oldest) = (entry.user, entry.account.is_some(), age(entry));
+            let (ceiling, shortest) = (Ceiling::STALE, Span::ZERO);
+            labels.push(Label { user, has_account, oldest, payer, ceiling, shortest, opened: 0 });
+            buckets.push(Bucket::Small(Vec::new()));
+            buckets.len() - 1
+        });
+        buckets[at].insert(entry);
+        (labels[at].oldest, labels[at].ceiling) = (labels[at].oldest.min(age(entry)), Ceiling::STALE);
     }
 
     /// Does nothing if the job has been removed already.
     pub fn remove(&mut self, entry: &Entry) {
-        let Some(bucket) = self.buckets.get_mut(&key(entry)) else { return };
-        bucket.by_age.remove(&age(entry));
-        if let Some(orders) = &mut bucket.orders {
-            orders.by_length.remove(&length(entry));
-            orders.by_last_start.remove(&last_start(entry));
+        let Some((rack, at)) = self.place_of(entry) else { return };
+        let Rack { labels, buckets, .. } = &mut self.racks[rack];
+        buckets[at].remove(entry);
+        if let Some(oldest) = buckets[at].oldest() {
+            return (labels[at].oldest, labels[at].ceiling) = (age(&oldest), Ceiling::STALE);
         }
-        match bucket.by_age.len() {
-            0 => drop(self.buckets.remove(&key(entry))),
-            PER_ORDER => bucket.orders = None,
-            _ => {}
+        self.places.remove(&key(entry));
+        labels.swap_remove(at);
+        buckets.swap_remove(at);
+        self.places.extend(buckets.get(at).and_then(Bucket::oldest).map(|moved| (key(&moved), at)));
+        if buckets.is_empty() {
+            self.by_shape.remove(&entry.shape);
+            self.racks.swap_remove(rack);
+            self.by_shape.extend(self.racks.get(rack).map(|moved| (moved.like.shape, rack)));
         }
     }
 
-    /// Each bucket with its oldest job. Those of one user and account are adjacent.
-    pub fn buckets(&self) -> impl Iterator<Item = (&Entry, &Bucket)> {
-        self.buckets.values().filter_map(|bucket| Some((bucket.by_age.values().next()?, bucket)))
+    pub fn racks(&self) -> &[Rack] {
+        &self.racks
     }
 
-    pub fn bucket_of(&self, entry: &Entry) -> Option<&Bucket> {
-        self.buckets.get(&key(entry))
+    pub fn bucket_count(&self) -> usize {
+        self.places.len()
+    }
+
+    pub fn place_of(&self, entry: &Entry) -> Option<Place> {
+        Some((*self.by_shape.get(&entry.shape)?, *self.places.get(&key(entry))?))
+    }
+
+    pub fn bucket(&self, (rack, at): Place) -> &Bucket {
+        &self.racks[rack].buckets[at]
+    }
+
+    /// Shuts every bucket.
+    pub fn begin_pass(&mut self, board: &Board) {
+        self.pass += 1;
+        if std::mem::replace(&mut self.size, board.size) != board.size {
+            let labels = self.racks.iter_mut().flat_map(|rack| &mut rack.labels);
+            labels.for_each(|label| label.ceiling = Ceiling::STALE);
+        }
+    }
+
+    /// Returns whether it was shut.
+    pub fn open(&mut self, (rack, at): Place) -> bool {
+        std::mem::replace(&mut self.racks[rack].labels[at].opened, self.pass) != self.pass
+    }
+
+    /// The urgency of the bucket's jobs in this pass.
+    pub fn urgency(&mut self, (rack, at): Place, like: &Entry, board: &Board, now: Time) -> Urgency {
+        let share = share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, board, now);
+        Urgency::of_jobs_like(like, board, now, share)
+    }
+
+    /// Of the rack's shut buckets that have a job no longer than `longest`, the one whose jobs may be
+    /// the most urgent, and how urgent at most.
+    pub fn best_shut(&mut self, rack: usize, longest: Span, board: &Board, now: Time) -> Option<(f64, usize)> {
+        let Rack { labels, buckets, .. } = &mut self.racks[rack];
+        let mut best = None;
+        for (at, label) in labels.iter_mut().enumerate().filter(|(_, label)| label.opened != self.pass) {
+            if !label.ceiling.holds_at(now) {
+                label.renew(&buckets[at], board, now);
+            }
+            let most = label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, board, now);
+            if label.shortest <= longest && best.is_none_or(|(other, _)| most > other) {
+                best = Some((most, at));
+            }
+        }
+        best
+    }
+
+    /// Brings a ceiling that has drifted up back to the truth.
+    pub fn tighten(&mut self, (rack, at): Place, board: &Board, now: Time) {
+        let Rack { labels, buckets, .. } = &mut self.racks[rack];
+        if labels[at].ceiling.since() < now {
+            labels[at].renew(&buckets[at], board, now);
+        }
     }
 }
 
-impl Bucket {
-    /// Whether it offers only some of its jobs.
-    pub fn is_large(&self) -> bool {
-        self.orders.is_some()
+fn share((payer, share, of_pass): &mut (Payer, f64, u64), pass: u64, board: &Board, now: Time) -> f64 {
+    if std::mem::replace(of_pass, pass) != pass {
+        *share = fair_share(payer.0, payer.1, board, now);
     }
+    *share
+}
 
-    /// Visits its candidates. A large bucket may offer a job more than once.
-    pub fn candidates(&self, now: Time, mut visit: impl FnMut(&Entry)) {
-        let Some(orders) = &self.orders else { return self.by_age.values().for_each(visit) };
-        self.by_age.values().take(PER_ORDER).for_each(&mut visit);
-        let shortest = orders.by_length.iter().take(PER_ORDER).map(|(_, age)| age);
-        let moment = (now, (Time::MIN, JobId::FIRST));
-        let due = orders.by_last_start.range(moment..).take(PER_ORDER / 2);
-        let just_late = orders.by_last_start.range(..moment).rev().take(PER_ORDER / 2);
-        let ages = shortest.chain(due.chain(just_late).map(|(_, age)| age));
-        ages.filter_map(|age| self.by_age.get(age)).for_each(visit);
+impl Label {
+    fn renew(&mut self, bucket: &Bucket, board: &Board, now: Time) {
+        let Some(oldest) = bucket.oldest() else { return };
+        let urgency = Urgency::of_jobs_like(&oldest, board, now, 1.0);
+        (self.ceiling, self.shortest) = (Ceiling::new(now, bucket.same_until(now)), Span(i64::MAX));
+        bucket.candidates(now, |entry| {
+            urgency.raise(&mut self.ceiling, entry);
+            self.shortest = self.shortest.min(entry.estimate.unwrap_or(Span(i64::MAX)));
+        });
     }
 }

@@ -1,15 +1,18 @@
 //! The order in which resources rank waiting jobs. `docs/scheduling.md` gives the formula, and how
 //! its constants were chosen.
 
-use crate::model::{Memory, Time};
+use crate::model::{Memory, Span, Time};
 use crate::sched::board::Board;
 use crate::sched::entry::Entry;
+use crate::sched::tenants::TenantId;
 
 /// A job that can wait this many hours and still meet its deadline has 1/e as much at stake.
 const SLACK_HOURS: f64 = 4.0;
 /// Jobs shorter than this count alike, as in bounded slowdown.
 const SHORTEST_HOURS: f64 = 1.0 / 12.0;
 const SLOWDOWN_WEIGHT: f64 = 0.03;
+/// More than floating point can add to an urgency.
+const ROUNDING: f64 = 1e-9;
 
 /// What the jobs of one user, account, class and shape have in common. Times are in hours.
 pub struct Urgency {
@@ -29,21 +32,65 @@ impl Urgency {
     }
 
     pub fn of(&self, entry: &Entry) -> f64 {
+        let (at_stake, slowdown) = self.parts(entry);
+        (at_stake + SLOWDOWN_WEIGHT * slowdown) * self.fair_share
+    }
+
+    fn parts(&self, entry: &Entry) -> (f64, f64) {
         let late = (self.now + entry.length - entry.deadline).as_hours();
         let horizon = if late > 0.0 { self.lateness } else { SLACK_HOURS };
         let length = entry.length.as_hours().max(SHORTEST_HOURS);
         let cost = length * length.sqrt().sqrt();
         let at_stake = self.value * libm::exp(-late.abs() / horizon) / cost;
-        let slowdown = (self.now - entry.eligible + entry.length).as_hours() / length;
-        (at_stake + SLOWDOWN_WEIGHT * slowdown) * self.fair_share
+        (at_stake, (self.now - entry.eligible + entry.length).as_hours() / length)
+    }
+
+    /// Makes the ceiling hold for this job too.
+    pub fn raise(&self, ceiling: &mut Ceiling, entry: &Entry) {
+        let (at_stake, slowdown) = self.parts(entry);
+        // For a quarter of `SLACK_HOURS`, the exponential stays under this line.
+        let rise = 1.2 / SLACK_HOURS * at_stake + SLOWDOWN_WEIGHT / entry.length.as_hours().max(SHORTEST_HOURS);
+        ceiling.height = ceiling.height.max((at_stake + SLOWDOWN_WEIGHT * slowdown) * (1.0 + ROUNDING));
+        ceiling.slope = ceiling.slope.max(rise / Span::hours(1).0 as f64 * (1.0 + ROUNDING));
+    }
+}
+
+/// A line in time that some jobs' urgency stays under for a while.
+#[derive(Clone, Copy)]
+pub struct Ceiling {
+    since: Time,
+    until: Time,
+    height: f64,
+    /// By the millisecond.
+    slope: f64,
+}
+
+impl Ceiling {
+    pub const STALE: Self = Self { since: Time::MIN, until: Time::MIN, height: 0.0, slope: 0.0 };
+
+    /// Over no jobs yet.
+    pub fn new(now: Time, until: Time) -> Self {
+        Self { since: now, until: until.min(now + Span::hours(1).scaled(SLACK_HOURS / 4.0)), ..Self::STALE }
+    }
+
+    pub fn since(&self) -> Time {
+        self.since
+    }
+
+    pub fn holds_at(&self, now: Time) -> bool {
+        now <= self.until
+    }
+
+    pub fn at(&self, now: Time) -> f64 {
+        self.height + self.slope * (now - self.since).0 as f64
     }
 }
 
 /// From 1 for someone who has used nothing lately, down to `2^-fair_share_weight` for someone who
 /// has used everything. A job's user and its account count equally.
-pub fn fair_share(entry: &Entry, board: &Board, now: Time) -> f64 {
-    let shares = entry.tenants().map(|tenant| board.tenants.share(tenant, now));
-    let share = shares.sum::<f64>() / entry.tenants().count() as f64;
+pub fn fair_share(user: TenantId, account: Option<TenantId>, board: &Board, now: Time) -> f64 {
+    let own = board.tenants.share(user, now);
+    let share = account.map_or(own, |account| (own + board.tenants.share(account, now)) / 2.0);
     libm::exp2(-board.settings.fair_share_weight * share)
 }
 

@@ -1,0 +1,146 @@
+//! Waiting jobs that differ only in their times, of which a pass draws a bounded number.
+//!
+//! Urgency changes with time, so they cannot be kept sorted by it. The most urgent, though, is nearly
+//! always among the oldest, the shortest, or those nearest their last moment to start in time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{Curve, JobId, Span, Time};
+use crate::sched::entry::Entry;
+
+/// How many candidates a large bucket offers in each of its three orders.
+const PER_ORDER: usize = 8;
+const NO_LIMIT: Span = Span(i64::MAX);
+
+pub type Age = (Time, JobId);
+
+#[derive(Clone)]
+pub enum Bucket {
+    /// By age. It offers them all.
+    Small(Vec<Entry>),
+    Large(Box<Orders>),
+}
+
+#[derive(Clone)]
+pub struct Orders {
+    /// What they have in common.
+    like: Entry,
+    by_age: BTreeMap<Age, Own>,
+    /// Jobs with no limit come last, so the first is the likeliest to be backfilled.
+    by_length: BTreeSet<(Span, Age)>,
+    by_last_start: BTreeSet<(Time, Age)>,
+}
+
+/// The rest of an entry, which is a quarter of it.
+#[derive(Clone)]
+struct Own {
+    submitted: Time,
+    length: Span,
+    deadline: Time,
+    limited: bool,
+    curve: Option<Box<Curve>>,
+}
+
+pub fn age(entry: &Entry) -> Age {
+    (entry.eligible, entry.id)
+}
+
+fn length(entry: &Entry) -> (Span, Age) {
+    (entry.estimate.unwrap_or(NO_LIMIT), age(entry))
+}
+
+fn last_start(entry: &Entry) -> (Time, Age) {
+    (entry.deadline - entry.length, age(entry))
+}
+
+fn moment(now: Time) -> (Time, Age) {
+    (now, (Time::MIN, JobId::FIRST))
+}
+
+impl Orders {
+    fn insert(&mut self, entry: &Entry) {
+        let Entry { submitted, length: own, deadline, estimate, curve, .. } = *entry;
+        let (limited, curve) = (estimate.is_some(), curve.map(Box::new));
+        self.by_age.insert(age(entry), Own { submitted, length: own, deadline, limited, curve });
+        self.by_length.insert(length(entry));
+        self.by_last_start.insert(last_start(entry));
+    }
+
+    fn entry(&self, (&(eligible, id), own): (&Age, &Own)) -> Entry {
+        let Own { submitted, length, deadline, limited, .. } = *own;
+        let (estimate, curve) = (limited.then_some(length), own.curve.as_deref().copied());
+        Entry { id, submitted, eligible, estimate, length, deadline, curve, ..self.like }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.by_age.iter().map(|pair| self.entry(pair))
+    }
+}
+
+impl Bucket {
+    pub fn insert(&mut self, entry: &Entry) {
+        match self {
+            Self::Large(orders) => orders.insert(entry),
+            Self::Small(entries) => {
+                if let Err(at) = entries.binary_search_by_key(&age(entry), age) {
+                    entries.insert(at, *entry);
+                }
+                if entries.len() > 3 * PER_ORDER {
+                    let (by_age, by_length, by_last_start) = Default::default();
+                    let mut orders = Orders { like: *entry, by_age, by_length, by_last_start };
+                    entries.iter().for_each(|entry| orders.insert(entry));
+                    *self = Self::Large(Box::new(orders));
+                }
+            }
+        }
+    }
+
+    /// Does nothing if the job has been removed already.
+    pub fn remove(&mut self, entry: &Entry) {
+        match self {
+            Self::Small(entries) => entries.retain(|other| age(other) != age(entry)),
+            Self::Large(orders) => {
+                orders.by_age.remove(&age(entry));
+                orders.by_length.remove(&length(entry));
+                orders.by_last_start.remove(&last_start(entry));
+                if orders.by_age.len() == PER_ORDER {
+                    *self = Self::Small(orders.entries().collect());
+                }
+            }
+        }
+    }
+
+    pub fn oldest(&self) -> Option<Entry> {
+        match self {
+            Self::Small(entries) => entries.first().copied(),
+            Self::Large(orders) => orders.entries().next(),
+        }
+    }
+
+    /// Whether it offers only some of its jobs.
+    pub fn is_large(&self) -> bool {
+        matches!(self, Self::Large(_))
+    }
+
+    /// Visits its candidates. A large bucket may offer a job more than once.
+    pub fn candidates(&self, now: Time, mut visit: impl FnMut(&Entry)) {
+        let orders = match self {
+            Self::Small(entries) => return entries.iter().for_each(visit),
+            Self::Large(orders) => orders,
+        };
+        orders.entries().take(PER_ORDER).for_each(|entry| visit(&entry));
+        let shortest = orders.by_length.iter().take(PER_ORDER).map(|(_, age)| age);
+        let due = orders.by_last_start.range(moment(now)..).take(PER_ORDER / 2);
+        let just_late = orders.by_last_start.range(..moment(now)).rev().take(PER_ORDER / 2);
+        let ages = shortest.chain(due.chain(just_late).map(|(_, age)| age));
+        ages.filter_map(|age| orders.by_age.get_key_value(age)).for_each(|pair| visit(&orders.entry(pair)));
+    }
+
+    /// The last moment at which it still offers the jobs that it does `now`, if none comes or goes.
+    pub fn same_until(&self, now: Time) -> Time {
+        match self {
+            Self::Small(_) => Time::MAX,
+            Self::Large(orders) => orders.by_last_start.range(moment(now)..).next().map_or(Time::MAX, |due| due.0),
+        }
+    }
+}
