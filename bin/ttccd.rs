@@ -1,5 +1,8 @@
 //! The controller.
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     ttcc::main::ttccd()
 }

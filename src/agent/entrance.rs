@@ -1,6 +1,6 @@
 //! The socket through which an agent asks a supervisor to start a command in its job.
 //!
-//! The agent sends the command's three streams with a length, and then the request. The supervisor
+//! The agent sends the command's three streams with a length, and then the request, which names its attempt. The supervisor
 //! answers with a byte once it has started, and later with its exit status. A byte from
 //! the agent is a signal for the command, and to close the connection hangs it up.
 
@@ -17,29 +17,40 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-use super::spool::AttemptDir;
-use crate::rpc::proto::Enter;
+use super::spool::Berth;
+use crate::model::AttemptId;
+use crate::rpc::proto::{Enter, Open, open::What};
 
 /// An agent that stalls in mid-request must not keep a supervisor from its time limit.
 const REQUEST_TIME: Duration = Duration::from_secs(2);
 const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 /// A socket's path must be short, so it is reached through an open directory.
-fn at<T>(dir: &AttemptDir, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
+fn at<T>(dir: &Berth, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(&dir.0)?;
     open(format!("/proc/self/fd/{}/entrance", dir.as_raw_fd()))
 }
 
-pub fn open(dir: &AttemptDir) -> io::Result<UnixListener> {
+pub fn open(dir: &Berth) -> io::Result<UnixListener> {
     at(dir, UnixListener::bind)
 }
 
-pub fn knock(dir: &AttemptDir) -> io::Result<UnixStream> {
+pub fn knock(dir: &Berth) -> io::Result<UnixStream> {
     at(dir, UnixStream::connect)
 }
 
-pub fn request(mut stream: &UnixStream, what: &Enter, streams: [OwnedFd; 3]) -> io::Result<()> {
-    let (bytes, fds) = (what.encode_to_vec(), streams.each_ref().map(AsFd::as_fd));
+pub fn request(
+    mut stream: &UnixStream,
+    attempt: AttemptId,
+    what: &Enter,
+    streams: [OwnedFd; 3],
+) -> io::Result<()> {
+    let open = Open {
+        attempt: Some(attempt.into()),
+        what: Some(What::Enter(what.clone())),
+        ..Open::default()
+    };
+    let (bytes, fds) = (open.encode_to_vec(), streams.each_ref().map(AsFd::as_fd));
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&fds));
@@ -52,7 +63,11 @@ pub fn request(mut stream: &UnixStream, what: &Enter, streams: [OwnedFd; 3]) -> 
     stream.write_all(&bytes)
 }
 
-pub fn accept(listener: &UnixListener) -> io::Result<(UnixStream, Enter, [OwnedFd; 3])> {
+/// A request that was meant for the supervisor's last attempt, which may be another user's, is refused.
+pub fn accept(
+    listener: &UnixListener,
+    attempt: AttemptId,
+) -> io::Result<(UnixStream, Enter, [OwnedFd; 3])> {
     let (mut stream, _) = listener.accept()?;
     stream.set_read_timeout(Some(REQUEST_TIME))?;
     let (mut length, mut space) = ([0; 4], [MaybeUninit::uninit(); SPACE]);
@@ -65,5 +80,10 @@ pub fn accept(listener: &UnixListener) -> io::Result<(UnixStream, Enter, [OwnedF
     let streams = streams.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
     let mut bytes = vec![0; u32::from_be_bytes(length) as usize];
     stream.read_exact(&mut bytes)?;
-    Ok((stream, Enter::decode(&bytes[..])?, streams))
+    match Open::decode(&bytes[..])? {
+        Open { attempt: meant, what: Some(What::Enter(what)), .. } if attempt == meant.into() => {
+            Ok((stream, what, streams))
+        }
+        _ => Err(io::ErrorKind::InvalidData.into()),
+    }
 }

@@ -1,6 +1,7 @@
 //! The node side. [`machine`] decides; [`session`] connects it to the controller, and [`runner`] to
-//! the supervisors, one for each attempt, which outlive the agent.
+//! the supervisors, one to an attempt, which outlive the agent.
 
+mod crew;
 mod detect;
 mod entrance;
 mod fence;
@@ -10,6 +11,7 @@ pub mod machine;
 mod numa;
 mod processes;
 pub mod proxy;
+mod record;
 mod route;
 mod runner;
 mod session;
@@ -69,7 +71,7 @@ pub fn run_helper() -> Option<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().collect();
     match &arguments[..] {
         [name, dir] if name == supervisor::NAME => {
-            let outcome = supervisor::run(&spool::AttemptDir(dir.into()));
+            let outcome = supervisor::run(&spool::Berth(dir.into()));
             Some(outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
         }
         [name, rest @ ..] if name == tunnel::reader::NAME => Some(tunnel::reader::run(rest)),

@@ -1,21 +1,17 @@
-//! Starting supervisors, passing them orders, and noticing when they have gone.
+//! Giving attempts to supervisors, passing them orders, and noticing when they have ended.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::Interest;
-use tokio::net::unix::pipe;
-use tokio::process::Command;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::crew::{Crew, Supervisor};
 use super::fence::cgroup::Cgroup;
 use super::gpus::Sample;
-use super::spool::{AttemptDir, Spool};
+use super::record::{Record, Recorded};
+use super::spool::{Berth, Spool};
 use super::supervisor::{Order, Scratch};
 use super::{Host, now, processes, supervisor};
 use crate::config::shown;
@@ -28,7 +24,8 @@ const MARKER: &str = "TTCC_ATTEMPT";
 pub struct Runner {
     spool: Spool,
     host: Arc<Host>,
-    controls: BTreeMap<AttemptId, Arc<pipe::Sender>>,
+    crew: Crew,
+    supervisors: BTreeMap<AttemptId, Arc<Supervisor>>,
     holdings: BTreeMap<AttemptId, Holding>,
     ended: UnboundedSender<(AttemptId, Exit)>,
 }
@@ -52,36 +49,35 @@ impl From<Launch> for Holding {
 
 impl Runner {
     pub fn new(spool: Spool, host: Arc<Host>, ended: UnboundedSender<(AttemptId, Exit)>) -> Self {
-        Self { spool, host, controls: BTreeMap::new(), holdings: BTreeMap::new(), ended }
+        Self {
+            spool,
+            host,
+            crew: Crew::default(),
+            supervisors: BTreeMap::new(),
+            holdings: BTreeMap::new(),
+            ended,
+        }
     }
 
-    pub fn dir(&self, attempt: AttemptId) -> AttemptDir {
-        self.spool.dir(attempt)
+    pub fn berth(&self, attempt: AttemptId) -> Option<Berth> {
+        self.supervisors.get(&attempt).map(|supervisor| supervisor.berth.clone())
     }
 
     pub fn identity(&self) -> &str {
         self.spool.identity()
     }
 
-    /// Watches the attempts on record and returns them. One that never started is dropped, and
-    /// the controller sends it again.
+    /// Watches the attempts on record and returns them.
     pub fn recover(&mut self) -> Result<Vec<AttemptId>, Invalid> {
-        let mut recovered = Vec::new();
-        for attempt in self.spool.attempts()? {
-            let dir = self.spool.dir(attempt);
-            let outcome = dir.control().and_then(|control| {
-                if control.is_none() && !dir.has_started() && dir.exit().is_none() {
-                    return dir.remove();
-                }
-                recovered.push(attempt);
-                self.holdings.extend(dir.launch().ok().map(|launch| (attempt, launch.into())));
-                self.watch(attempt, control)
-            });
-            outcome.map_err(|why| {
-                invalid!("cannot take up {}: {why}; check its permissions", shown(&dir.0))
+        for berth in self.spool.berths()? {
+            let found = Supervisor::recover(&berth).map_err(|why| {
+                invalid!("cannot take up {}: {why}; check its permissions", shown(&berth.0))
             })?;
+            found
+                .into_iter()
+                .for_each(|(supervisor, launch)| self.follow(supervisor.into(), launch));
         }
-        Ok(recovered)
+        Ok(self.supervisors.keys().copied().collect())
     }
 
     pub fn start(&mut self, attempt: AttemptId, mut launch: Launch) {
@@ -92,23 +88,23 @@ impl Runner {
         let others: Vec<_> = self.holdings.values().map(|holding| &holding.fence).collect();
         let name = format!("{attempt}-{}", self.identity());
         let planned = self.host.fencing.plan(&mut launch, &name, &self.host.gpus.cards, &others);
-        let spawn = |()| {
-            self.spawn(attempt, &launch).map_err(|why| format!("cannot start a supervisor: {why}"))
+        let assign = |()| {
+            self.crew
+                .assign(&launch, &self.spool)
+                .map_err(|why| format!("cannot start a supervisor: {why}"))
         };
-        match planned.and_then(spawn) {
-            Ok(()) => drop(self.holdings.insert(attempt, launch.into())),
+        match planned.and_then(assign) {
+            Ok(supervisor) => self.follow(supervisor, launch),
             Err(why) => {
-                self.controls.remove(&attempt);
-                _ = self.ended.send((attempt, Exit::new(Status::Refused(why), None, now())));
+                _ = self.ended.send((attempt, Exit::new(Status::Refused(why), None, now())))
             }
         }
     }
 
     pub fn tell(&self, attempt: AttemptId, order: Order) {
-        // The write fails only if the supervisor has gone, which `watch` reports.
-        if let Some(control) = self.controls.get(&attempt) {
-            _ = nix::unistd::write(control, &order.encode());
-        }
+        self.supervisors
+            .get(&attempt)
+            .inspect(|supervisor| supervisor.tell(&order.encode(attempt)));
     }
 
     /// Credits each attempt with what its cards did over the last `period`. Returns the cards that
@@ -142,75 +138,53 @@ impl Runner {
     }
 
     pub fn remove(&mut self, attempt: AttemptId) {
-        self.controls.remove(&attempt);
-        let dir = self.spool.dir(attempt);
-        if let Err(why) = dir.remove() {
-            tracing::warn!("cannot delete {}: {why}", shown(&dir.0));
-        }
+        self.supervisors.remove(&attempt).into_iter().for_each(|its| self.crew.relieve(its));
+    }
+
+    pub fn dismiss_idle(&mut self) {
+        self.crew.dismiss_idle();
     }
 
     fn marker(&self, attempt: AttemptId) -> Vec<u8> {
         format!("{MARKER}={attempt}@{}", self.identity()).into()
     }
 
-    /// Nothing can fail once the supervisor runs, so an error means that the job has not.
-    fn spawn(&mut self, attempt: AttemptId, launch: &Launch) -> io::Result<()> {
-        let dir = self.spool.dir(attempt);
-        let orders = dir.create(launch)?;
-        let control = dir.control()?.map(watchable).transpose()?;
-        // This path names our own code even after an upgrade has replaced the file.
-        let mut child = Command::new("/proc/self/exe")
-            .arg0(supervisor::NAME)
-            .arg(&dir.0)
-            .current_dir("/")
-            .stdin(orders)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        tokio::spawn(async move { child.wait().await });
-        self.follow(attempt, control);
-        Ok(())
-    }
-
-    fn watch(&mut self, attempt: AttemptId, control: Option<File>) -> io::Result<()> {
-        self.follow(attempt, control.map(watchable).transpose()?);
-        Ok(())
-    }
-
-    fn follow(&mut self, attempt: AttemptId, control: Option<Arc<pipe::Sender>>) {
-        self.controls.extend(control.clone().map(|control| (attempt, control)));
-        let (dir, marker, ended) =
-            (self.spool.dir(attempt), self.marker(attempt), self.ended.clone());
+    fn follow(&mut self, supervisor: Arc<Supervisor>, launch: Launch) {
+        let attempt = launch.attempt.into();
+        self.holdings.insert(attempt, launch.into());
+        self.supervisors.insert(attempt, supervisor.clone());
+        let (marker, ended) = (self.marker(attempt), self.ended.clone());
         tokio::spawn(async move {
-            if let Some(control) = control {
-                // A pipe's writer sees an error once its last reader has gone.
-                _ = control.ready(Interest::ERROR).await;
-            }
-            let exit = match dir.exit() {
-                Some(exit) => exit,
-                None => match tokio::task::spawn_blocking(move || clear_up(&dir, &marker)).await {
-                    Ok(exit) => exit,
-                    Err(_) => return,
-                },
+            supervisor.done().await;
+            let exit = match supervisor.record.read().ok().flatten() {
+                Some(Recorded { exit: Some(exit), .. }) => Ok(exit),
+                Some(Recorded { scratch: None, .. }) => Ok(Exit::new(
+                    Status::Refused("its supervisor died before it began".into()),
+                    None,
+                    now(),
+                )),
+                left => {
+                    tokio::task::spawn_blocking(move || clear_up(&supervisor.record, left, &marker))
+                        .await
+                }
             };
-            _ = ended.send((attempt, exit));
+            exit.into_iter().for_each(|exit| _ = ended.send((attempt, exit)));
         });
     }
 }
 
-fn watchable(control: File) -> io::Result<Arc<pipe::Sender>> {
-    pipe::Sender::from_file(control).map(Arc::new)
-}
-
 /// Ends what a supervisor that died left running, since its leases are about to go to others.
-fn clear_up(dir: &AttemptDir, marker: &[u8]) -> Exit {
-    let launch = dir.launch().unwrap_or_default();
+fn clear_up(record: &Record, left: Option<Recorded>, marker: &[u8]) -> Exit {
+    let (launch, scratch) =
+        left.map(|left| (left.launch().unwrap_or_default(), left.scratch)).unwrap_or_default();
     let cgroup = Cgroup::of(&launch);
     while processes::kill_marked(marker) | cgroup.as_ref().is_some_and(Cgroup::clear) {
         std::thread::sleep(Duration::from_millis(50));
     }
-    drop(dir.scratch().map(Scratch));
+    drop(scratch.map(Scratch::at));
     let status = Status::Lost("its supervisor was killed, or its node restarted".into());
-    let fault = dir.has_started().then(|| supervisor::hooks::after(&launch, dir).err()).flatten();
-    Exit { fault, ..Exit::new(status, None, now()) }
+    Exit {
+        fault: supervisor::hooks::after(&launch, record).err(),
+        ..Exit::new(status, None, now())
+    }
 }

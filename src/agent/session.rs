@@ -128,6 +128,7 @@ impl Agent {
                     next_beat = Some(Instant::now() + Duration::from(Span(welcome.heartbeat_ms.clamp(10, 60_000))));
                     self.beat(None, &reports);
                     self.look_around(&welcome);
+                    self.runner.dismiss_idle();
                 }
                 Some(Ok(samples)) = self.sampling.join_next() => {
                     let period = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
@@ -179,8 +180,8 @@ impl Agent {
                 .runner
                 .tell(order.attempt.into(), ToSupervisor::Signal(order.signal, order.reach())),
             Order::Open(open) => {
-                let dir = self.runner.dir(open.attempt.into());
-                tokio::spawn(tunnel::serve(channel.clone(), open, dir));
+                let berth = self.runner.berth(open.attempt.into());
+                tokio::spawn(tunnel::serve(channel.clone(), open, berth));
             }
             other => Event::of(other).into_iter().for_each(|event| self.handle(event, reports)),
         }

@@ -5,6 +5,7 @@ use std::io;
 
 use nix::unistd::{self, Gid, Uid, User};
 
+use super::sys::Call;
 use crate::model::printable;
 use crate::rpc::user_name;
 
@@ -43,6 +44,23 @@ impl Identity {
     /// Absent if it is our own.
     pub fn uid(&self) -> Option<u32> {
         self.0.as_ref().map(|(uid, ..)| uid.as_raw())
+    }
+
+    pub fn ids(&self) -> (Uid, Gid) {
+        self.0
+            .as_ref()
+            .map_or_else(|| (Uid::current(), Gid::current()), |(uid, gid, _)| (*uid, *gid))
+    }
+
+    /// How a new process assumes it.
+    pub fn call(&self) -> Option<Call> {
+        let ((uid, gid, groups), raw) =
+            (self.0.as_ref()?, |gid: &Gid| rustix::process::Gid::from_raw(gid.as_raw()));
+        Some(Call::Become(
+            rustix::process::Uid::from_raw(uid.as_raw()),
+            raw(gid),
+            groups.iter().map(raw).collect(),
+        ))
     }
 
     pub fn assume(&self) -> io::Result<()> {

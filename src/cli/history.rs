@@ -5,7 +5,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Failure;
-use super::jobs::list;
 use crate::config::shown;
 use crate::model::{Cores, Invalid, Memory, Request, Span, Time};
 use crate::report::{counted, print_json, remark, save, write_trace};
@@ -13,18 +12,8 @@ use crate::rpc::Client;
 use crate::rpc::proto::Job;
 use crate::trace::{Defaults, TraceJob};
 
-pub(super) async fn run(
-    mut client: Client,
-    export: Option<&Path>,
-    json: bool,
-) -> Result<(), Failure> {
-    let mut page = client.jobs(true).await?;
-    let Some(path) = export else {
-        // An array's record is listed for its tasks that were dropped, and not for those that wait.
-        page.jobs.iter_mut().flat_map(|job| &mut job.array).for_each(|array| array.pending.clear());
-        page.jobs.retain(|job| job.has_ended() || job.array.is_some());
-        return Ok(list(page, true, json)?);
-    };
+pub(super) async fn export(mut client: Client, path: &Path, json: bool) -> Result<(), Failure> {
+    let page = client.jobs(true).await?;
     let (arrays, jobs): (Vec<_>, Vec<_>) = page.jobs.iter().partition(|job| job.array.is_some());
     let throttled =
         arrays.iter().filter(|job| job.array.iter().any(|array| array.throttle.is_some()));

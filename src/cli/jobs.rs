@@ -8,39 +8,22 @@ use crate::report::{print, print_json, remark};
 use crate::rpc::proto::{self, Action, JobState};
 use crate::rpc::{Client, ClientError};
 
-pub async fn queue(mut client: Client, all: bool, as_json: bool) -> Result<(), Failure> {
-    Ok(list(client.jobs(all).await?, all, as_json)?)
-}
-
-pub fn list(
-    proto::JobPage { mut jobs, clock }: proto::JobPage,
-    all: bool,
-    as_json: bool,
-) -> Result<(), Invalid> {
-    // An array's own row follows those of the tasks that have left it.
+/// As JSON, in which each task of an array is a job, and the array itself is not.
+pub fn print_each_task(mut jobs: Vec<proto::Job>) -> Result<(), Invalid> {
+    // An array's tasks that have no record follow those that have.
     jobs.sort_by_cached_key(|job| {
         job.id.parse::<JobRef>().ok().map(|id| (id.id, id.task.is_none(), id.task))
     });
-    match as_json {
-        true => print_json(&EveryTask { jobs: &jobs, all }),
-        false => print(text::queue(&jobs, clock.unwrap_or_default(), all)),
-    }
+    print_json(&EveryTask(&jobs))
 }
 
-/// A list in which each task of an array is a job, and the array itself is not.
-struct EveryTask<'a> {
-    jobs: &'a [proto::Job],
-    all: bool,
-}
+struct EveryTask<'a>(&'a [proto::Job]);
 
 impl Serialize for EveryTask<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.jobs.iter().flat_map(|job| {
+        serializer.collect_seq(self.0.iter().flat_map(|job| {
             let (pending, dropped) = match &job.array {
-                Some(array) if self.all => {
-                    (text::tasks(&array.pending), text::tasks(&array.dropped))
-                }
-                Some(array) => (text::tasks(&array.pending), Default::default()),
+                Some(array) => (text::tasks(&array.pending), text::tasks(&array.dropped)),
                 None => Default::default(),
             };
             let like = proto::Job {

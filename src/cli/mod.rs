@@ -9,7 +9,9 @@ mod links;
 mod logs;
 mod nodes;
 pub mod options;
+mod queue;
 pub mod run;
+mod screen;
 mod slowdown;
 pub mod submit;
 mod text;
@@ -59,13 +61,7 @@ struct Ids {
 enum Command {
     Submit(Box<submit::Submit>),
     Run(Box<run::Run>),
-    /// List the jobs that wait or run
-    #[command(after_help = "Examples:\n  ttctl queue\n  ttctl queue --all --json")]
-    Queue {
-        /// Add the jobs that have ended
-        #[arg(long, short)]
-        all: bool,
-    },
+    Queue(queue::Queue),
     /// List the jobs that have ended, or write the cluster's past as a trace
     #[command(after_help = "Examples:\n  ttctl history\n  ttctl history --export past.csv\n  \
                             ttccd --virtual-clock --trace past.csv --config cluster.toml --policy ttcc,easy")]
@@ -84,9 +80,7 @@ enum Command {
     #[command(after_help = "Example:\n  ttctl wait \"$(ttctl submit train.sh)\" && echo done")]
     Wait(Ids),
     Logs(logs::Logs),
-    /// List the nodes and what is free on each
-    #[command(after_help = "Examples:\n  ttctl nodes\n  ttctl nodes --json")]
-    Nodes,
+    Nodes(nodes::Nodes),
     /// End jobs: TERM, then KILL, to all their processes
     #[command(after_help = "Example:\n  ttctl cancel 12 15_3")]
     Cancel(Ids),
@@ -226,14 +220,17 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
                 false => Ok(print(format_args!("{}\n", reply.id))?),
             }
         }
-        Command::Queue { all } => jobs::queue(connect().await?, all, json).await,
-        Command::History { export } => {
-            history::run(connect().await?, export.as_deref(), json).await
+        Command::Queue(queue) => queue.run(server.as_deref(), json).await,
+        Command::History { export: None } => {
+            queue::Queue::of_ended_jobs().run(server.as_deref(), json).await
+        }
+        Command::History { export: Some(path) } => {
+            history::export(connect().await?, &path, json).await
         }
         Command::Show { id } => jobs::show(connect().await?, id, json).await,
         Command::Wait(Ids { ids }) => jobs::wait(connect().await?, &ids, json).await,
         Command::Logs(logs) => logs.run(connect().await?).await,
-        Command::Nodes => Ok(nodes::list(&connect().await?.nodes().await?, json)?),
+        Command::Nodes(nodes) => nodes.run(server.as_deref(), json).await,
         Command::Cancel(Ids { ids }) => {
             jobs::control(connect().await?, Action::Cancel, &ids, json).await
         }

@@ -1,15 +1,18 @@
 //! The commands that list and change nodes.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::Serialize;
 
 use super::Failure;
 use super::jobs::apply_to_each;
 use super::json::Decimal;
+use super::queue::matches;
+use super::screen::Screen;
 use super::text::shortened;
-use crate::model::{Cores, Gpus, Invalid, Memory, Name, Partition, list_of_hosts};
-use crate::report::{Table, print, print_json};
+use crate::model::{Cores, Gpus, Memory, Name, Partition, list_of_hosts};
+use crate::report::{Give, Table, print_json};
 use crate::rpc::Client;
 use crate::rpc::proto::{Amount, ControlNodeRequest, Node, NodeAction, NodeState};
 
@@ -38,6 +41,64 @@ struct Json<'a> {
     far_nodes: &'a [u32],
     partitions: &'a [String],
     note: Option<String>,
+}
+
+const GIVE: [Give; 12] = [
+    Give::Cut("JOBS", 12),
+    Give::Cut("NOTE", 30),
+    Give::Drop("ENFORCES"),
+    Give::Drop("PARTITIONS"),
+    Give::Drop("OWNER"),
+    Give::Drop("TAGS"),
+    Give::Cut("NOTE", 16),
+    Give::Drop("JOBS"),
+    Give::Drop("FREE POOL"),
+    Give::Drop("FREE DEVICES"),
+    Give::Drop("FREE MEMORY"),
+    Give::Cut("FREE GPUS", 0),
+];
+
+/// List the nodes and what is free on each
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  ttctl nodes\n  ttctl nodes --state down,drained\n  ttctl nodes --name 'gpu*' --watch"
+)]
+pub struct Nodes {
+    /// Only those on which these users have jobs
+    #[arg(long, short, value_name = "NAME", value_delimiter = ',')]
+    user: Vec<Name>,
+    /// Only nodes in these states
+    #[arg(long, short, value_name = "STATE", value_delimiter = ',', ignore_case = true, value_parser = ["up", "down", "draining", "drained"])]
+    state: Vec<String>,
+    /// Only nodes of this name, in which * stands for anything
+    #[arg(long, short, value_name = "PATTERN")]
+    name: Option<Name>,
+    #[command(flatten)]
+    screen: Screen,
+}
+
+impl Nodes {
+    pub(super) async fn run(self, server: Option<&Path>, as_json: bool) -> Result<(), Failure> {
+        let draw = async || {
+            let mut nodes = Client::connect(server).await?.nodes().await?;
+            nodes.retain(|node| {
+                (self.state.is_empty()
+                    || self.state.iter().any(|wanted| wanted.eq_ignore_ascii_case(state(node))))
+                    && (self.user.is_empty()
+                        || self
+                            .user
+                            .iter()
+                            .any(|user| node.users.iter().any(|own| **own == **user)))
+                    && self.name.iter().all(|pattern| matches(pattern, &node.name))
+            });
+            Ok(if as_json {
+                print_json(&nodes.iter().map(json).collect::<Vec<_>>()).map(|()| None)?
+            } else {
+                Some(table(&nodes))
+            })
+        };
+        self.screen.show(&GIVE, draw).await
+    }
 }
 
 #[derive(clap::Args)]
@@ -129,10 +190,7 @@ fn free_of_each<T: std::fmt::Display>(
     parts.collect::<Vec<_>>().join(" ")
 }
 
-pub fn list(nodes: &[Node], as_json: bool) -> Result<(), Invalid> {
-    if as_json {
-        return print_json(&nodes.iter().map(json).collect::<Vec<_>>());
-    }
+fn table(nodes: &[Node]) -> Table {
     type Cell = fn(&Node) -> String;
     let mut columns: Vec<(&str, Cell)> = vec![
         ("NODE", |node| node.name.clone()),
@@ -168,5 +226,5 @@ pub fn list(nodes: &[Node], as_json: bool) -> Result<(), Invalid> {
             Some(cell(node)).filter(|text| !text.is_empty()).unwrap_or("-".into())
         }));
     }
-    print(table)
+    table
 }

@@ -37,7 +37,7 @@ fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
 }
 
 /// What it holds, or else what it asks for.
-fn gpus(job: &Job) -> String {
+pub fn gpus(job: &Job) -> String {
     match &job.resources {
         Some(asked) if job.leases.is_empty() && asked.gpu_thousandths > 0 => {
             let kind = asked.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
@@ -48,7 +48,7 @@ fn gpus(job: &Job) -> String {
 }
 
 /// What it holds, local and then pooled, or else what it asks for.
-fn memory(job: &Job) -> String {
+pub fn memory(job: &Job) -> String {
     let held = |part: fn(&proto::Lease) -> u64| Memory(job.leases.iter().map(part).sum());
     let asked =
         job.resources.as_ref().and_then(|asked| Some(Memory(asked.memory_mib?) * asked.nodes));
@@ -77,51 +77,36 @@ fn limit(job: &Job) -> Option<String> {
     })
 }
 
-fn nodes(job: &Job) -> String {
+pub fn nodes(job: &Job) -> String {
     joined(job.leases.iter().map(|lease| lease.node.clone()), ",")
 }
 
-fn ran(job: &Job, clock: Clock) -> Option<Span> {
+pub fn ran(job: &Job, clock: Clock) -> Option<Span> {
     job.started_ms.map(|start| Time(job.finished_ms.unwrap_or(clock.now_ms)) - Time(start))
 }
 
-/// An array has a row for its pending tasks and, with `all`, one for those that were dropped.
-pub fn queue(jobs: &[Job], clock: Clock, all: bool) -> Table {
-    let mut table = Table::new([
-        "ID", "NAME", "USER", "STATE", "TIME", "LIMIT", "GPUS", "MEMORY", "NODES", "REASON",
-    ]);
-    for job in jobs {
-        let mut row = |id: &str, state: &str, ran: Option<Span>, reason: &str| {
-            let span = |span: Option<Span>| span.map(|span| span.to_string()).unwrap_or_default();
-            let (ran, limit) =
-                (span(ran), span(job.attempt_limit_ms.or(job.time_limit_ms).map(Span)));
-            let (name, gpus, nodes) = (shortened(&job.name), gpus(job), shortened(&nodes(job)));
-            let cells = [id, &name, &job.user, state, &ran, &limit, &gpus, &memory(job), &nodes];
-            table.row(
-                cells
-                    .map(|cell| if cell.is_empty() { "-" } else { cell })
-                    .into_iter()
-                    .chain([reason]),
-            );
-        };
-        let Some(array) = &job.array else {
-            row(&job.id, job.state_name(), ran(job, clock), job.reason());
-            continue;
-        };
-        if !array.pending.is_empty() {
-            let throttle = array.throttle.map(|most| format!("%{most}")).unwrap_or_default();
-            row(
-                &format!("{}_[{}{throttle}]", job.id, shortened(&array.pending)),
-                "PENDING",
-                None,
-                job.reason(),
-            );
+/// Reads as `by 14:05` or `~Tue 09:00`.
+pub fn expected_start(job: &Job, clock: Clock) -> Option<String> {
+    Some(format!("by {}", brief_moment(Time(job.reserved_start_ms?), clock)))
+}
+
+/// To the minute, with the day only if that is not today.
+pub fn brief_moment(time: Time, clock: Clock) -> String {
+    let local = |millis| {
+        Some(
+            jiff::Timestamp::from_millisecond(millis)
+                .ok()?
+                .to_zoned_datetime(jiff::tz::TimeZone::system()),
+        )
+    };
+    match local(time.0).zip(local(clock.now_ms)).filter(|_| !clock.is_virtual) {
+        Some((then, now)) if then.date() == now.date() => then.strftime("%H:%M").to_string(),
+        Some((then, _)) if (0..Span::hours(6 * 24).0).contains(&(time.0 - clock.now_ms)) => {
+            then.strftime("%a %H:%M").to_string()
         }
-        if all && !array.dropped.is_empty() {
-            row(&format!("{}_[{}]", job.id, shortened(&array.dropped)), "CANCELLED", None, DROPPED);
-        }
+        Some((then, _)) => then.strftime("%F %H:%M").to_string(),
+        None => format!("{}s", time.seconds()),
     }
-    table
 }
 
 pub const DROPPED: &str = "cancelled before it started";

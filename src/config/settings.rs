@@ -39,6 +39,7 @@ pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<Pol
         "max_array_size",
         "max_jobs_per_user",
         "max_processes",
+        "keep_history",
         "placement",
         "slowdown",
         "slowdown_scale",
@@ -82,6 +83,7 @@ pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<Pol
         item.number(1, u32::MAX)
     })?;
     table.set("max_processes", &mut settings.max_processes, |item| item.number(1, 1 << 22))?;
+    settings.keep_history = table.optional("keep_history", Item::at_least_a_second)?;
     table.set("placement", &mut settings.placement, Item::parse)?;
     settings.slowdown = table.optional("slowdown", Item::parse)?;
     table.optional("slowdown", |item| settings.curve(None, 0).map_err(|why| item.error(why)))?;

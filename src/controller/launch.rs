@@ -4,25 +4,27 @@ use std::path::Path;
 
 use super::views::{lease_view, partition_of};
 use crate::engine::Engine;
-use crate::model::{
-    Cores, Digest, Job, Lease, NodeDecl, Program, describe_gpus, expand_pattern, repeats,
-};
+use crate::model::{Cores, Job, Lease, NodeDecl, Program, describe_gpus, expand_pattern, repeats};
 use crate::rpc::proto;
 use crate::store::Store;
 
 /// A list of strings as it is stored: each ends in a NUL.
 pub fn pack(items: &[Vec<u8>]) -> Vec<u8> {
-    items.iter().flat_map(|item| item.iter().chain(&[0])).copied().collect()
+    let mut packed = Vec::with_capacity(items.iter().map(|item| item.len() + 1).sum());
+    for item in items {
+        packed.extend_from_slice(item);
+        packed.push(0);
+    }
+    packed
 }
 
-fn unpack(digest: Digest, store: &Store) -> Option<Vec<Vec<u8>>> {
-    let packed = store.blob(digest)?;
-    Some(
-        packed
-            .split_inclusive(|&byte| byte == 0)
-            .map(|item| item[..item.len() - 1].to_vec())
-            .collect(),
-    )
+fn unpack(mut packed: &[u8]) -> Vec<Vec<u8>> {
+    let next = || {
+        let item = std::ffi::CStr::from_bytes_until_nul(packed).ok()?.to_bytes();
+        packed = &packed[item.len() + 1..];
+        Some(item.to_vec())
+    };
+    std::iter::from_fn(next).collect()
 }
 
 /// For the node at `place` among its leases. Absent only if the store has failed, in which case its next commit does too.
@@ -34,7 +36,7 @@ pub fn launch(
     store: &Store,
 ) -> Option<proto::Launch> {
     let program = job.spec.program.as_ref()?;
-    let mut environment = unpack(program.environment, store)?;
+    let mut environment = unpack(&store.blob(program.environment)?);
     // A job submitted from inside another must not take on that one's allocation.
     if environment.iter().any(|variable| variable.starts_with(b"SLURM_JOB_ID=")) {
         let inherited = |variable: &[u8]| {
@@ -43,7 +45,9 @@ pub fn launch(
         environment.retain(|variable| !inherited(variable));
     }
     let ours = variables(job, place, program, engine)?;
-    environment.extend(ours.into_iter().map(|(name, value)| format!("{name}={value}").into()));
+    environment.extend(
+        ours.into_iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()),
+    );
     let proto::Files { directory, output, error } = files(job, program, engine);
     let (lease, settings) = (job.running()?.allocation.get(place)?, engine.settings());
     let cards = &engine.cluster().node(lease.node).spec.gpus;
@@ -59,7 +63,10 @@ pub fn launch(
             Some(digest) => Some(store.blob(digest)?),
             None => None,
         },
-        arguments: unpack(program.arguments, store)?,
+        arguments: match program.arguments {
+            Some(digest) => unpack(&store.blob(digest)?),
+            None => unpack(&job.spec.arguments),
+        },
         environment,
         directory,
         output,

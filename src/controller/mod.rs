@@ -16,6 +16,7 @@ mod waiters;
 
 use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Instant;
 
 use crate::engine::{Change, Effect, Engine};
 use crate::model::{Job, Span, Time};
@@ -33,6 +34,8 @@ use waiters::Waiters;
 
 /// The most requests in one batch, so that a flood cannot hold back every answer.
 const MAX_BATCH: usize = 4096;
+
+const QUIET: Span = Span(250);
 
 /// Stands in for users and agents under a virtual clock.
 pub trait VirtualWorld: Send {
@@ -63,6 +66,7 @@ pub struct Controller {
     waiters: Waiters,
     membership: Membership,
     notifier: Notifier,
+    next_sweep: Time,
 }
 
 impl Controller {
@@ -72,6 +76,7 @@ impl Controller {
             waiters: Waiters::default(),
             membership: Membership::new(door, &store),
             notifier: Notifier::new(&engine.settings().hooks),
+            next_sweep: engine.now(),
             engine,
             store,
         }
@@ -81,7 +86,7 @@ impl Controller {
     pub fn simulated(engine: Engine, store: Store, world: Box<dyn VirtualWorld>) -> Self {
         let (world, (waiters, membership, notifier)) =
             (World::Virtual { world, until: engine.now() }, Default::default());
-        Self { engine, store, world, waiters, membership, notifier }
+        Self { engine, store, world, waiters, membership, notifier, next_sweep: Time::MAX }
     }
 
     /// Serves until told to stop. A storage error ends it at once, with nothing acknowledged that
@@ -96,7 +101,11 @@ impl Controller {
             let wait = self.next_wake().map_or(Span::MAX, |wake| wake - clock.now());
             first = match mailbox.recv_timeout(wait.into()) {
                 Ok(message) => Some(message),
-                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Timeout) => {
+                    // In a quiet moment, give back what the last rush of requests took.
+                    (wait > QUIET).then(|| mimalloc::collect(true));
+                    None
+                }
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             };
         }
@@ -110,6 +119,7 @@ impl Controller {
     ) -> Result<ControlFlow<()>, StoreError> {
         if let World::Live(_) = self.world {
             self.engine.advance(now);
+            self.sweep(now);
         }
         let (mut replies, mut reads, mut flow) =
             (Vec::new(), Vec::new(), ControlFlow::Continue(()));
@@ -134,7 +144,20 @@ impl Controller {
 
     fn next_wake(&self) -> Option<Time> {
         let World::Live(agents) = &self.world else { return None };
-        Some(agents.next_check(&self.engine).min(self.engine.next_wake().unwrap_or(Time::MAX)))
+        let sweep = self.store.is_sweeping().then(|| self.engine.now());
+        [Some(agents.next_check(&self.engine)), self.engine.next_wake(), sweep]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn sweep(&mut self, now: Time) {
+        let due = now >= self.next_sweep && !self.store.is_sweeping();
+        if let Some(keep) = self.engine.settings().keep_history.filter(|_| due) {
+            self.store.begin_sweep(now - keep);
+            self.next_sweep = now + keep.scaled(0.25).min(Span::hours(24));
+        }
+        self.store.sweep_a_page();
     }
 
     /// Takes one step and, under a virtual clock, every further one up to the time asked for.
@@ -156,7 +179,10 @@ impl Controller {
 
     fn step(&mut self) -> Result<(), StoreError> {
         let Self { engine, store, world, waiters, notifier, .. } = self;
-        engine.schedule();
+        let began = Instant::now();
+        if engine.schedule() && matches!(world, World::Live(_)) {
+            tracing::debug!("a pass took {} µs", began.elapsed().as_micros());
+        }
         engine.take_changes(|change| {
             store.record(&change);
             let Change::Job(job) = change else { return };

@@ -15,6 +15,9 @@ use crate::model::{
 use crate::rpc::{check_program, proto};
 use crate::store::{RESERVE_MIB, digest};
 
+/// Longer arguments are stored apart, and are not kept in memory.
+const MAX_OWN_ARGUMENT_BYTES: usize = 256;
+
 /// A submission that has been checked, off the controller's thread.
 pub struct Checked {
     token: Uuid,
@@ -38,9 +41,14 @@ impl TryFrom<proto::SubmitRequest> for Checked {
             blobs.push((digest, bytes));
             digest
         };
+        let arguments = pack(&asked.arguments);
+        let (own, stored) = match arguments.len() > MAX_OWN_ARGUMENT_BYTES {
+            true => (Vec::new(), Some(keep(arguments))),
+            false => (arguments, None),
+        };
         let program = Program {
             script: asked.script.map(&mut keep),
-            arguments: keep(pack(&asked.arguments)),
+            arguments: stored,
             environment: keep(pack(&asked.environment)),
             directory: asked.directory,
             submit_directory: asked.submit_directory,
@@ -65,7 +73,8 @@ impl TryFrom<proto::SubmitRequest> for Checked {
                 .transpose()?,
             movable: request.movable,
             requeue: request.requeue,
-            program: Some(Box::new(program)),
+            program: Some(Arc::new(program)),
+            arguments: own.into(),
             ..JobSpec::default()
         };
         if asked.interactive && (request.array.is_some() || request.movable || request.requeue) {
@@ -106,6 +115,7 @@ impl Controller {
                 };
                 (submission.spec.deadline, submission.spec.not_before) =
                     (resolve(deadline)?, resolve(begin)?);
+                self.store.share(&mut submission.spec);
                 let id = self.engine.submit(caller, submission, &self.store)?;
                 self.store.put_submission(token, id);
                 blobs.iter().for_each(|(digest, bytes)| self.store.put_blob(*digest, bytes));

@@ -1,7 +1,7 @@
 //! Jobs and nodes as clients see them.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tonic::Status;
 
@@ -39,7 +39,7 @@ impl Controller {
         &self,
         caller: &Caller,
         first: JobId,
-        which: proto::ListJobsRequest,
+        which: &proto::ListJobsRequest,
     ) -> (proto::JobPage, Option<JobId>) {
         let mut jobs: Vec<_> =
             self.engine.jobs_from(first).take(PAGE + 1).map(Cow::Borrowed).collect();
@@ -49,7 +49,8 @@ impl Controller {
         }
         let next = jobs.get(PAGE).map(|job| job.id);
         let wanted = |job: &&Cow<Job>| {
-            which.array.is_none_or(|array| job.reference().id.0 == array)
+            (which.users.is_empty() || which.users.iter().any(|user| **user == *job.spec.user))
+                && which.array.is_none_or(|array| job.reference().id.0 == array)
                 && job
                     .ending
                     .as_ref()
@@ -257,6 +258,13 @@ impl Controller {
                     .map(|each| each.name.as_str().into())
                     .collect(),
             },
+            users: engine
+                .jobs_on(id)
+                .map(|job| job.spec.user.as_str())
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .map(String::from)
+                .collect(),
             foreign_gpus: foreign.iter().map(|share| share.card.into()).collect(),
         }
     }

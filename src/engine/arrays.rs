@@ -45,7 +45,8 @@ impl Engine {
         if array.dropped.contains(index) {
             let at = parent.ending.as_ref().map_or(self.now, |ending| ending.at);
             let reason = Some("cancelled before it started".into());
-            task.ending = Some(Box::new(Ending { state: JobState::Cancelled, at, status: None, reason }));
+            task.ending =
+                Some(Box::new(Ending { state: JobState::Cancelled, at, status: None, reason }));
         }
         Some(Cow::Owned(task))
     }

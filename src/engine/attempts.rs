@@ -129,7 +129,14 @@ impl Engine {
         let Settings { move_cost, max_retries, .. } = *self.settings;
         let Some(job) = self.jobs.get_mut(id).map(|record| &mut record.job) else { return };
         let worked = job.run.as_ref().map_or(ran, |run| run.pace.work_in(ran));
-        job.used = job.used.take().map(|used| *used).into_iter().chain(exit.used).reduce(Used::and).map(Box::new);
+        job.used = job
+            .used
+            .take()
+            .map(|used| *used)
+            .into_iter()
+            .chain(exit.used)
+            .reduce(Used::and)
+            .map(Box::new);
         // A job that ended by itself just before its signal has no checkpoint to restart from.
         let obeyed =
             exit.interruption == Some(Interruption::Stop) || matches!(exit.status, Status::Lost(_));

@@ -26,6 +26,10 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let job = self.own_job(caller, target, archive)?;
         check(action, &job)?;
+        // A task expires from history just after its array.
+        if job.task.is_some_and(|task| self.find(task.array.into(), archive).is_none()) {
+            return Err(Refusal::UnknownJob(target));
+        }
         if action == Action::Release && job.held_by_admin && !caller.admin {
             return Err(Refusal::Denied(format!(
                 "job {target} is held by an administrator: ask one to release it"
@@ -152,8 +156,11 @@ impl Engine {
         if !job.spec.request.shunned.is_empty() {
             Arc::make_mut(&mut Arc::make_mut(&mut job.spec).request).shunned.clear();
         }
-        // Its dependency was accepted once, and no job ever ceases to exist.
-        _ = self.resolve_dependency(&mut job, archive);
+        // If a job that it names has expired from history, its dependency stands as it last did.
+        let last = job.dependency.clone();
+        if self.resolve_dependency(&mut job, archive).is_err() {
+            job.dependency = last;
+        }
         let id = job.id;
         if let Some(ended) = self.jobs.remove(id) {
             self.board.dismiss(&ended.entry);

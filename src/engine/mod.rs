@@ -195,12 +195,14 @@ impl Engine {
         self.settle();
     }
 
-    /// Runs a pass if one is due, and launches every job whose leases are free.
-    pub fn schedule(&mut self) {
-        if self.pass_due.is_some_and(|due| due <= self.now) {
+    /// Runs a pass if one is due, and launches every job whose leases are free. Returns whether one was.
+    pub fn schedule(&mut self) -> bool {
+        let due = self.pass_due.is_some_and(|due| due <= self.now);
+        if due {
             self.pass();
         }
         self.launch_promised();
+        due
     }
 
     /// When the engine next has something to do without being told anything.
@@ -295,13 +297,8 @@ impl Engine {
         let id = job.id;
         self.index_task(&job);
         self.index_dependencies(&job);
-        self.jobs.insert(id, Box::new(Record {
-            job,
-            entry,
-            charged: 0.0,
-            timer: None,
-            changed: false,
-        }));
+        self.jobs
+            .insert(id, Box::new(Record { job, entry, charged: 0.0, timer: None, changed: false }));
         self.stale.push_back(id);
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Cores, Gpus, Label, Memory, NodeId};
+use super::{Cores, Gpus, Label, Memory, NodeId, is_default};
 
 /// All or part of one card.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +23,11 @@ pub struct Lease {
     pub node: NodeId,
     pub cores: Cores,
     pub local_memory: Memory,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub pool_memory: Memory,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: Vec<GpuShare>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub devices: Vec<(Label, u32)>,
 }
 

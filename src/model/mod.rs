@@ -50,3 +50,8 @@ pub(crate) use text::invalid;
 pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
 pub use time::{Span, Time};
 pub use units::{Cores, Gpus, Memory, scale_decimal};
+
+/// Such a field is left out of a stored record.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -176,6 +176,8 @@ pub struct Settings {
     pub max_array_size: u64,
     pub max_jobs_per_user: u32,
     pub max_processes: u32,
+    /// How long a job stays in history after its end. Absent for ever.
+    pub keep_history: Option<Span>,
     pub hooks: Hooks,
     /// Gold, silver and bronze, then any others.
     pub classes: Vec<QosClass>,
@@ -288,6 +290,7 @@ impl Default for Settings {
             max_array_size: MAX_TASKS,
             max_jobs_per_user: 1_000_000,
             max_processes: 32_768,
+            keep_history: None,
             hooks: Hooks {
                 prolog: None,
                 epilog: None,

@@ -135,6 +135,7 @@ impl World {
             movable: job.movable,
             requeue: false,
             program: None,
+            arguments: Box::default(),
         };
         let submission = Submission { spec, slowdown: slowdown.cloned(), ..Submission::default() };
         match engine.submit(&caller, submission, &NoArchive) {

@@ -13,5 +13,5 @@ pub use jobs::{inert, write_jobs};
 pub use output::{print, print_json, progress_bar, remark, save, write_out};
 pub use rows::csv_of;
 pub use summary::{comparison, counted, describe_run, describe_trace, thousands};
-pub use table::Table;
+pub use table::{Give, Paint, Row, Table};
 pub use trace::write_trace;

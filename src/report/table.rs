@@ -1,52 +1,172 @@
 //! Columns of text, aligned.
 
-use std::fmt;
+use std::fmt::{self, Write};
 
-use unicode_width::UnicodeWidthStr;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::model::printable;
 
-/// Cells are made printable as they are added, so users' text is safe in any of them.
+const GAP: usize = 2;
+/// A column that can be cut keeps this much.
+const NARROWEST: usize = 8;
+
+/// Its cells are made printable, so users' text is safe in any of them, and a tab can part them.
+pub struct Row(String);
+
 pub struct Table {
-    rows: Vec<Vec<String>>,
+    rows: Vec<Row>,
     /// Columns from this one on are aligned to the right.
     numbers_from: usize,
+    /// By column, once it has been fitted. One that is left out has none.
+    widths: Option<Vec<Option<usize>>>,
+    paint: Option<Paint>,
+}
+
+/// The terminal's code for the style of a cell, given its column's heading.
+pub type Paint = fn(&str, &str) -> Option<&'static str>;
+
+/// How a table makes do with less room.
+#[derive(Clone, Copy)]
+pub enum Give {
+    /// The column with this heading is cut, but not below this width.
+    Cut(&'static str, usize),
+    Drop(&'static str),
+}
+
+fn width(cell: &str) -> usize {
+    if cell.is_ascii() { cell.len() } else { cell.width() }
+}
+
+impl Row {
+    pub fn new<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> Self {
+        let mut text = String::with_capacity(96);
+        cells.into_iter().for_each(|cell| text.extend([&printable(cell.as_ref()), "\t"]));
+        Self(text)
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &str> {
+        self.0.split_terminator('\t')
+    }
 }
 
 impl Table {
     pub fn new<T: AsRef<str>>(header: impl IntoIterator<Item = T>) -> Self {
-        let mut table = Self { rows: Vec::new(), numbers_from: usize::MAX };
-        table.row(header);
-        table
+        Self { rows: vec![Row::new(header)], numbers_from: usize::MAX, widths: None, paint: None }
     }
 
     pub fn numbers_from(self, column: usize) -> Self {
         Self { numbers_from: column, ..self }
     }
 
-    pub fn row<T: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = T>) {
-        self.rows
-            .push(cells.into_iter().map(|cell| printable(cell.as_ref()).into_owned()).collect());
+    pub fn painted(self, paint: Option<Paint>) -> Self {
+        Self { paint, ..self }
     }
+
+    pub fn row<T: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = T>) {
+        self.rows.push(Row::new(cells));
+    }
+
+    pub fn extend(&mut self, rows: impl IntoIterator<Item = Row>) {
+        self.rows.extend(rows);
+    }
+
+    /// Keeps the heading and that many rows. Returns how many more there were.
+    pub fn truncate(&mut self, rows: usize) -> usize {
+        self.rows.drain(self.rows.len().min(rows.saturating_add(1))..).count()
+    }
+
+    fn natural_widths(&self) -> Vec<Option<usize>> {
+        let mut widths = Vec::new();
+        for (at, cell) in self.rows.iter().flat_map(|row| row.cells().enumerate()) {
+            widths.resize(widths.len().max(at + 1), None);
+            widths[at] = widths[at].max(Some(width(cell)));
+        }
+        widths
+    }
+
+    /// Leaves out the columns with nothing in them, and then gives way, in order, until it fits.
+    pub fn fitted(self, room: usize, order: &[Give]) -> Self {
+        let mut natural = self.natural_widths();
+        let is_blank = |at| {
+            self.rows.len() > 1
+                && self.rows[1..].iter().all(|row| matches!(row.cells().nth(at), Some("" | "-")))
+        };
+        (0..natural.len()).filter(|&at| is_blank(at)).for_each(|at| natural[at] = None);
+        let total = |widths: &[Option<usize>]| {
+            widths.iter().flatten().map(|width| width + GAP).sum::<usize>()
+        };
+        let (mut widths, mut cut) = (natural.clone(), Vec::new());
+        for &give in order {
+            let (Give::Cut(heading, _) | Give::Drop(heading)) = give;
+            let (over, at) = (
+                total(&widths).saturating_sub(room + GAP),
+                self.rows[0].cells().position(|cell| cell == heading),
+            );
+            let Some(at) = at.filter(|_| over > 0) else { continue };
+            widths[at] = match give {
+                Give::Cut(_, least) => widths[at]
+                    .map(|width| width.saturating_sub(over).max(least.max(NARROWEST)).min(width)),
+                Give::Drop(_) => None,
+            };
+            cut.push(at);
+        }
+        // A column that was dropped may have freed more than was needed.
+        for at in cut.into_iter().rev() {
+            let spare = (room + GAP).saturating_sub(total(&widths));
+            widths[at] = widths[at].map(|width| width + spare).min(natural[at]);
+        }
+        Self { widths: Some(widths), ..self }
+    }
+}
+
+/// As much as fits in `room` beside an ellipsis.
+fn cut(cell: &str, room: usize) -> String {
+    let mut left = room.checked_sub(1);
+    let fits = |c: &char| {
+        left = left.and_then(|left| left.checked_sub(c.width().unwrap_or(0)));
+        left.is_some()
+    };
+    cell.chars().take_while(fits).chain(['…']).collect()
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let columns = self.rows.iter().map(Vec::len).max().unwrap_or(0);
-        let widest = |at: usize| {
-            self.rows.iter().filter_map(|row| row.get(at)).map(|cell| cell.width()).max()
-        };
-        let widths: Vec<_> = (0..columns).filter_map(widest).collect();
-        for row in &self.rows {
-            let mut line = String::new();
-            for (at, cell) in row.iter().enumerate() {
-                let padding = " ".repeat(widths[at] - cell.width());
-                let (left, right) =
-                    if at < self.numbers_from { (cell, &padding) } else { (&padding, cell) };
-                line.extend([left, right, "  "]);
+        let widths = self.widths.clone().unwrap_or_else(|| self.natural_widths());
+        let (headings, mut line): (Vec<_>, _) = (self.rows[0].cells().collect(), String::new());
+        for (number, row) in self.rows.iter().enumerate() {
+            line.clear();
+            for (at, cell) in row.cells().enumerate() {
+                let Some(room) = widths[at] else { continue };
+                let short = (width(cell) > room).then(|| cut(cell, room));
+                let text = short.as_deref().unwrap_or(cell);
+                let padding = room.saturating_sub(width(text));
+                let before = if at < self.numbers_from { 0 } else { padding };
+                line.extend(std::iter::repeat_n(' ', before));
+                match self.paint.and_then(|paint| {
+                    if number == 0 { Some("1") } else { paint(headings.get(at)?, cell) }
+                }) {
+                    Some(style) => write!(line, "\x1b[{style}m{text}\x1b[0m")?,
+                    None => line += text,
+                }
+                line.extend(std::iter::repeat_n(' ', padding - before + GAP));
             }
             writeln!(f, "{}", line.trim_end())?;
         }
         Ok(())
     }
+}
+
+#[test]
+fn a_table_gives_way_in_order_and_no_more_than_it_must() {
+    let fitted = |room| {
+        let mut table = Table::new(["ID", "EMPTY", "NAME", "USER"]);
+        table.row(["1", "-", "実験の長い長い名前", "somebody"]);
+        table
+            .fitted(room, &[Give::Cut("NAME", 12), Give::Drop("USER"), Give::Cut("NAME", 0)])
+            .to_string()
+    };
+    assert_eq!(fitted(32), "ID  NAME                USER\n1   実験の長い長い名前  somebody\n");
+    assert_eq!(fitted(27), "ID  NAME           USER\n1   実験の長い長…  somebody\n");
+    assert_eq!(fitted(22), "ID  NAME\n1   実験の長い長い名前\n");
+    assert_eq!(fitted(13), "ID  NAME\n1   実験の長…\n");
 }

@@ -95,7 +95,8 @@ impl Client {
         &mut self,
         mut request: proto::SubmitRequest,
     ) -> Result<proto::SubmitReply, ClientError> {
-        request.token = uuid::Uuid::new_v4().into();
+        // Tokens that rise with time are stored side by side.
+        request.token = uuid::Uuid::now_v7().into();
         self.repeat(async |stub| stub.submit(request.clone()).await).await
     }
 
@@ -214,6 +215,19 @@ impl Client {
         let pages = self.collect(reply).await?;
         let clock = pages.last().and_then(|page| page.clock);
         Ok(proto::JobPage { jobs: pages.into_iter().flat_map(|page| page.jobs).collect(), clock })
+    }
+
+    pub async fn each_page(
+        &mut self,
+        which: proto::ListJobsRequest,
+        mut visit: impl FnMut(proto::JobPage),
+    ) -> Result<(), ClientError> {
+        let reply = self.stub.list_jobs(which).await;
+        let mut pages = self.answer(reply)?;
+        while let Some(page) = pages.message().await.map_err(|status| self.error(&status))? {
+            visit(page);
+        }
+        Ok(())
     }
 
     pub async fn nodes(&mut self) -> Result<Vec<proto::Node>, ClientError> {

@@ -20,8 +20,8 @@ use super::shortage;
 use super::spill::Spill;
 use super::tenants::{Tenant, TenantId, Tenants, Usage};
 use crate::model::{
-    Allocation, ByJob, GpuShare, Job, JobId, Lease, Memory, NodeId, NodeSpec, Rank, Request, Settings,
-    Span, Time,
+    Allocation, ByJob, GpuShare, Job, JobId, Lease, Memory, NodeId, NodeSpec, Rank, Request,
+    Settings, Span, Time,
 };
 
 pub struct Board {
@@ -350,7 +350,12 @@ impl Board {
     pub fn worst_rank(&self, entry: &Entry, leases: &[Lease]) -> Rank {
         match self.shape(entry).ranks[..] {
             [only] => only,
-            _ => self.shape(entry).unit_ranks(&self.cluster, leases).into_iter().max().unwrap_or(Rank::FIRST),
+            _ => self
+                .shape(entry)
+                .unit_ranks(&self.cluster, leases)
+                .into_iter()
+                .max()
+                .unwrap_or(Rank::FIRST),
         }
     }
 

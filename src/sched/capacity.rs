@@ -72,7 +72,11 @@ impl Sub for Amounts {
 
 /// Steps of a quarter of a doubling, or of one unit among the smallest. More is never a lower level.
 fn levels(amounts: Amounts) -> [usize; 3] {
-    let units = [amounts.cores.0.div_ceil(500), amounts.memory.0.div_ceil(256), amounts.gpus.0.div_ceil(500)];
+    let units = [
+        amounts.cores.0.div_ceil(500),
+        amounts.memory.0.div_ceil(256),
+        amounts.gpus.0.div_ceil(500),
+    ];
     units.map(|units| {
         let dropped = (units | 4).ilog2() as usize - 2;
         (4 * dropped + (units >> dropped) as usize).min(LEVELS - 1)
@@ -122,7 +126,8 @@ impl Capacity {
         let free = cluster.node(node).open.then(|| Amounts::free_on(self.books.node(node)));
         let before = std::mem::replace(&mut self.free[node.index()], free);
         self.total_free = self.total_free - before.unwrap_or_default() + free.unwrap_or_default();
-        let reach = |free: Option<Amounts>| free.map_or([0; 3], |free| levels(free).map(|top| top + 1));
+        let reach =
+            |free: Option<Amounts>| free.map_or([0; 3], |free| levels(free).map(|top| top + 1));
         let (before, after, bit) = (reach(before), reach(free), 1 << (node.index() % 64));
         for (kind, rows) in self.blocks[node.index() / 64].iter_mut().enumerate() {
             let (low, high) = (before[kind].min(after[kind]), before[kind].max(after[kind]));
@@ -153,8 +158,10 @@ impl Iterator for Roomy<'_> {
     fn next(&mut self) -> Option<NodeId> {
         loop {
             while self.bits == 0 {
-                let ([cores, memory, gpus], at) = (self.capacity.blocks.get(self.next_block)?, self.levels);
-                (self.bits, self.next_block) = (cores[at[0]] & memory[at[1]] & gpus[at[2]], self.next_block + 1);
+                let ([cores, memory, gpus], at) =
+                    (self.capacity.blocks.get(self.next_block)?, self.levels);
+                (self.bits, self.next_block) =
+                    (cores[at[0]] & memory[at[1]] & gpus[at[2]], self.next_block + 1);
             }
             let node = (self.next_block - 1) * 64 + self.bits.trailing_zeros() as usize;
             self.bits &= self.bits - 1;

@@ -114,9 +114,13 @@ impl<'a> Draft<'a> {
     }
 
     /// Whether there is room for the job now, reservations aside.
+    #[inline]
     pub fn has_room(&mut self, entry: &Entry) -> bool {
-        let pooled = self.board.shape(entry).most_pooled(entry.spill);
-        if self.board.memo.lacks_room(entry.shape, pooled) {
+        let shape = self.board.shape(entry);
+        let pooled = shape.most_pooled(entry.spill);
+        if shape.request.gpus > self.board.capacity.total_free().gpus
+            || self.board.memo.lacks_room(entry.shape, pooled)
+        {
             return false;
         }
         let room = self.board.fits_now(entry.shape, entry.spill);
@@ -146,9 +150,16 @@ impl<'a> Draft<'a> {
     }
 
     /// A quick test that is false only if the job certainly cannot start.
+    #[inline]
     pub fn might_start(&mut self, entry: &Entry) -> bool {
-        let (pooled, end) = (self.board.shape(entry).most_pooled(entry.spill), self.end_of(entry));
-        !self.board.memo.is_unsafe(entry.shape, pooled, end.latest()) && self.has_room(entry)
+        let (shape, end) = (self.board.shape(entry), self.end_of(entry));
+        let (enough, pooled) = (
+            shape.request.gpus <= self.board.capacity.total_free().gpus,
+            shape.most_pooled(entry.spill),
+        );
+        enough
+            && !self.board.memo.is_unsafe(entry.shape, pooled, end.latest())
+            && self.has_room(entry)
     }
 
     /// The best free leases, no unit of them worse than `worst`, that `accept` allows and that
@@ -296,7 +307,9 @@ impl<'a> Draft<'a> {
     /// This cannot be undone.
     pub fn evict(&mut self, job: JobId) -> Option<Entry> {
         let entry = self.board.release(job)?.entry;
-        self.board.queued.insert(job, Queued { count: 1, is_array: false, evicted: Some(Box::new(entry)) });
+        self.board
+            .queued
+            .insert(job, Queued { count: 1, is_array: false, evicted: Some(Box::new(entry)) });
         self.plan.steps.push(Step::Evict(job));
         Some(entry)
     }
@@ -405,7 +418,11 @@ impl<'a> Draft<'a> {
             match undo {
                 Undo::Start { queued, next_id } => {
                     self.next_id = next_id;
-                    self.board.queued.get_mut(queued).into_iter().for_each(|queued| queued.count += 1);
+                    self.board
+                        .queued
+                        .get_mut(queued)
+                        .into_iter()
+                        .for_each(|queued| queued.count += 1);
                 }
                 Undo::Hold(job) => drop(self.board.release(job)),
                 Undo::Release(holder) => self.board.hold(holder),

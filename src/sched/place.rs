@@ -6,7 +6,6 @@ use super::board::Board;
 use super::books::{Room, pool_use};
 use super::cluster::{Cluster, PoolId};
 use super::entry::Entry;
-use super::score::Score;
 use super::shape::Shape;
 use super::site::{Filter, Site};
 use crate::model::{Allocation, Cores, Lease, Memory, NodeId, Placement, Rank, Time};
@@ -178,7 +177,15 @@ impl Search<'_> {
         let Board { cluster, capacity, .. } = self.board;
         let mut least = self.shape.least(filter.pooled);
         least.cores = self.cores.unwrap_or(least.cores);
-        let nodes = capacity.nodes_with(least);
+        let mut nodes = capacity.nodes_with(least);
+        if window == 1 || cluster.len() == 1 {
+            let mut leases = Allocation::new();
+            let mut completes = |node| {
+                self.add_lease(node, filter, thrifty, &mut leases, accept);
+                leases.len() == wanted
+            };
+            return nodes.any(&mut completes).then_some(leases);
+        }
         let mut sites = nodes.filter_map(|node| {
             let site = self.site(node, filter)?;
             Some((node, self.pooled(node, &site, filter, thrifty, &[])?, site))
@@ -186,10 +193,8 @@ impl Search<'_> {
         let mut leases = Allocation::new();
         let mut ranked = SmallVec::<[_; BEST_FIT_WINDOW]>::new();
         loop {
-            let compare = window > 1 && cluster.len() > 1;
             let score = |(node, pooled, site): (NodeId, Memory, Site)| {
-                let mut score =
-                    if compare { self.score(node, &site, pooled) } else { Score::default() };
+                let mut score = self.score(node, &site, pooled);
                 score.thrift = if thrifty { pooled } else { Memory::ZERO };
                 (score, node)
             };

@@ -62,9 +62,7 @@ impl Reservation {
             let next = holders.peek()?;
             (found.at, found.through) = match next.end {
                 End::At(time) => (time, Position::of(next.end, JobId::MAX)),
-                End::Unknown { .. } => {
-                    (now + board.settings.assumed_time, next.position())
-                }
+                End::Unknown { .. } => (now + board.settings.assumed_time, next.position()),
             };
         }
     }

@@ -329,10 +329,11 @@ impl Shapes {
         cluster: &Cluster,
         settings: &Settings,
     ) -> ShapeId {
-        let id = match self.by_address.get(&address(request)).or_else(|| self.by_request.get(request)) {
-            Some(&id) => id,
-            None => self.add(Shape::new(request.clone(), cluster, settings)),
-        };
+        let id =
+            match self.by_address.get(&address(request)).or_else(|| self.by_request.get(request)) {
+                Some(&id) => id,
+                None => self.add(Shape::new(request.clone(), cluster, settings)),
+            };
         self.slots[id.index()].1 += 1;
         id
     }

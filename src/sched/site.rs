@@ -42,6 +42,7 @@ pub struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
+    #[inline]
     pub fn new(
         cluster: &'a Cluster,
         shape: &'a Shape,
@@ -69,6 +70,7 @@ impl<'a> Site<'a> {
     }
 
     /// Whether one lease fits, the pool aside.
+    #[inline]
     pub fn has_room(&self) -> bool {
         self.free.cores >= self.cores()
             && self.spill() <= self.filter.pooled
@@ -81,6 +83,7 @@ impl<'a> Site<'a> {
         let mut idle = self.groups().map(|(at, _)| u64::from(self.free.idle[at]));
         match request.gpus {
             Gpus::ZERO => self.fit.rank <= self.filter.worst,
+            many if many > self.free.gpus => false,
             share if share.is_share() => self.cards_for_share().next().is_some(),
             whole if request.mix_gpus => idle.sum::<u64>() >= whole.cards(),
             whole => idle.any(|idle| idle >= whole.cards()),
@@ -216,7 +219,11 @@ impl<'a> Site<'a> {
                 .iter()
                 .map(|&card| GpuShare { card, thousandths, kind: kind(card) })
                 .collect(),
-            devices: self.fit.devices.iter().map(device).collect(),
+            devices: if self.fit.devices.is_empty() {
+                Vec::new()
+            } else {
+                self.fit.devices.iter().map(device).collect()
+            },
         }
     }
 }

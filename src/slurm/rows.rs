@@ -95,7 +95,11 @@ pub async fn fetch(client: &mut Client, ids: &[JobRef], since: Option<i64>) -> O
     }
     if ids.is_empty() {
         let page = client
-            .some_jobs(ListJobsRequest { all: since.is_some(), ended_since_ms: since, array: None })
+            .some_jobs(ListJobsRequest {
+                all: since.is_some(),
+                ended_since_ms: since,
+                ..Default::default()
+            })
             .await?;
         (jobs, now) = (page.jobs, page.clock.unwrap_or_default().now_ms);
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::StoreError;
 use super::backend::{Backend, Batch, Pair};
 
-const CACHE_BYTES: u64 = 16 << 20;
+const CACHE_BYTES: u64 = 2 << 20;
 /// Sorts before every table.
 const COMMITS: &[u8] = b"#";
 const OPEN_ATTEMPTS: u32 = 50;

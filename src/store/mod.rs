@@ -5,11 +5,14 @@ mod backup;
 mod disk;
 mod lock;
 mod records;
+mod sharing;
+mod sweep;
 #[cfg(test)]
 mod tests;
 
 use std::cell::OnceCell;
 use std::path::Path;
+use std::sync::{Arc, mpsc};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -17,7 +20,7 @@ use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
 
 use crate::engine::{Archive, Change, Counters, Snapshot};
-use crate::model::{Digest, Job, JobId, Name, NodeId, NodeSpec, Time};
+use crate::model::{Digest, Job, JobId, JobSpec, Name, NodeId, NodeSpec, Time};
 use crate::sched::Tenant;
 pub use backup::restore;
 pub use lock::DirLock;
@@ -25,6 +28,8 @@ use records::Records;
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 1;
+
+const LOADED_AT_ONCE: usize = 512;
 
 /// With less free than this, no job is accepted.
 pub const RESERVE_MIB: u64 = 32;
@@ -112,6 +117,8 @@ pub struct Member {
 pub struct Store {
     records: Records,
     fault: OnceCell<StoreError>,
+    sharing: sharing::Sharing,
+    sweep: Option<sweep::Sweep>,
 }
 
 impl Store {
@@ -125,7 +132,8 @@ impl Store {
     }
 
     pub fn over(backend: Box<dyn backend::Backend>) -> Result<Self, StoreError> {
-        let mut store = Self { records: Records::new(backend), fault: OnceCell::new() };
+        let (fault, sharing, sweep) = Default::default();
+        let mut store = Self { records: Records::new(backend), fault, sharing, sweep };
         match store.get(&Table::Format.key([])) {
             Some(format) if format > FORMAT => return Err(StoreError::Newer(format)),
             Some(_) => {}
@@ -141,10 +149,40 @@ impl Store {
         let snapshot = Snapshot {
             counters: meta.counters,
             nodes: nodes.into_iter().map(|node| (node.spec, node.retired)).collect(),
-            jobs: self.scan(&Table::Active.key([]), usize::MAX),
+            jobs: self.active_jobs()?,
             usage: self.scan(&Table::Usage.key([]), usize::MAX),
         };
         self.check().map(|()| (snapshot, meta.time))
+    }
+
+    /// One thread reads while another decodes.
+    fn active_jobs(&mut self) -> Result<Vec<Job>, StoreError> {
+        let (Self { records, sharing, .. }, (sender, pages)) = (self, mpsc::sync_channel(2));
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                let mut next = Some(Table::Active.key([]));
+                while let Some(first) = next.take() {
+                    let page = records.scan(&first, LOADED_AT_ONCE);
+                    let last = page.as_ref().ok().and_then(|page| page.last());
+                    let after = last.map(|(key, _)| [&key[..], &[0]].concat());
+                    next = sender.send(page).ok().and(after);
+                }
+            });
+            let mut jobs = Vec::new();
+            for page in pages {
+                for (_, bytes) in page? {
+                    let mut job: Job = decode(&bytes)?;
+                    sharing.apply(Arc::make_mut(&mut job.spec));
+                    jobs.push(job);
+                }
+            }
+            Ok(jobs)
+        })
+    }
+
+    /// Gives a new job the copies in memory that others have of the same things.
+    pub fn share(&mut self, spec: &mut JobSpec) {
+        self.sharing.apply(spec);
     }
 
     pub fn record(&mut self, change: &Change) {
@@ -154,8 +192,8 @@ impl Store {
                     Some(_) => (Table::Active, Table::History),
                     None => (Table::History, Table::Active),
                 };
-                let deleted = self.records.delete(&from.job_key(job.id));
-                self.note(deleted);
+                self.sweep.iter_mut().for_each(|sweep| sweep.spare(job));
+                self.delete(&from.job_key(job.id));
                 self.put(to.job_key(job.id), job);
                 job.task
                     .into_iter()
@@ -232,8 +270,7 @@ impl Store {
     }
 
     pub fn remove_member(&mut self, node: &Name) {
-        let deleted = self.records.delete(&Table::Member.key(&**node));
-        self.note(deleted);
+        self.delete(&Table::Member.key(&**node));
     }
 
     /// The certificate authority's key and certificate.
@@ -259,14 +296,20 @@ impl Store {
 
     fn scan<T: DeserializeOwned>(&self, first: &[u8], most: usize) -> Vec<T> {
         let values = self.note(self.records.scan(first, most)).unwrap_or_default();
-        values.into_iter().filter_map(|bytes| self.note(decode(&bytes))).collect()
+        values.into_iter().filter_map(|(_, bytes)| self.note(decode(&bytes))).collect()
     }
 
     fn put(&mut self, key: Vec<u8>, value: &impl Serialize) {
         let mut bytes = Vec::with_capacity(1024);
-        let encoded = ciborium::into_writer(value, &mut bytes).map_err(std::io::Error::other);
+        let encoded = value.serialize(&mut minicbor_serde::Serializer::new(&mut bytes));
+        let encoded = encoded.map_err(|why| std::io::Error::other(why.to_string()));
         let written = encoded.map_err(StoreError::Io).and_then(|()| self.records.put(key, &bytes));
         self.note(written);
+    }
+
+    fn delete(&mut self, key: &[u8]) {
+        let deleted = self.records.delete(key);
+        self.note(deleted);
     }
 
     fn note<T>(&self, result: Result<T, StoreError>) -> Option<T> {
@@ -284,7 +327,7 @@ pub fn digest(bytes: &[u8]) -> Digest {
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
-    ciborium::from_reader(bytes).map_err(|why| StoreError::Damaged(why.to_string()))
+    minicbor_serde::from_slice(bytes).map_err(|why| StoreError::Damaged(why.to_string()))
 }
 
 impl Archive for Store {

@@ -5,7 +5,7 @@
 //! under `c`, the key and their number.
 
 use super::StoreError;
-use super::backend::{Backend, Batch, MAX_VALUE};
+use super::backend::{Backend, Batch, MAX_VALUE, Pair};
 
 const HEADER: usize = size_of::<u32>();
 const CHUNK: usize = MAX_VALUE - HEADER;
@@ -57,10 +57,13 @@ impl Records {
         Ok(value)
     }
 
-    /// Up to `most` committed values, from `first` on, whose keys share its first byte.
-    pub fn scan(&self, first: &[u8], most: usize) -> Result<Vec<Vec<u8>>, StoreError> {
+    /// Up to `most` committed keys and values, from `first` on, whose keys share its first byte.
+    pub fn scan(&self, first: &[u8], most: usize) -> Result<Vec<Pair>, StoreError> {
         let pairs = self.backend.scan(first, &[first[0] + 1], most)?;
-        pairs.iter().map(|(key, head)| self.assemble(key, head)).collect()
+        pairs
+            .into_iter()
+            .map(|(key, head)| self.assemble(&key, &head).map(|value| (key, value)))
+            .collect()
     }
 
     pub fn put(&mut self, key: Vec<u8>, value: &[u8]) -> Result<(), StoreError> {

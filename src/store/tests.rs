@@ -74,3 +74,63 @@ fn a_failed_read_fails_the_next_commit() {
     assert_eq!(store.job(JobId(1)), None);
     assert!(matches!(store.commit(Counters::default(), Time(0)), Err(StoreError::Damaged(_))));
 }
+
+#[test]
+fn a_sweep_leaves_nothing_of_expired_jobs_and_all_that_the_others_need() {
+    use crate::model::{Array, Program, TaskOf};
+
+    let mut store = Store::in_memory().unwrap();
+    let add = |store: &mut Store,
+               id,
+               environment: &[u8],
+               ended: Option<i64>,
+               change: &dyn Fn(&mut Job)| {
+        let mut job = job(id, "");
+        let program = Program { environment: digest(environment), ..Program::default() };
+        Arc::make_mut(&mut job.spec).program = Some(program.into());
+        job.ending = ended.map(|at| {
+            Ending { state: JobState::Completed, at: Time(at), status: None, reason: None }.into()
+        });
+        change(&mut job);
+        store.put_blob(digest(environment), environment);
+        store.put_submission(Uuid::from_u128(id.into()), job.id);
+        store.record(&Change::Job(&job));
+        commit(store);
+    };
+    let (large, array) =
+        (vec![7; 9000], |job: &mut Job| job.array = Some(Array::new("1".parse().unwrap()).into()));
+    let task_of =
+        |array| move |job: &mut Job| job.task = Some(TaskOf { array: JobId(array), index: 1 });
+    add(&mut store, 1, &large, Some(5), &|_| {});
+    add(&mut store, 2, b"shared", Some(5), &|_| {});
+    add(&mut store, 3, b"shared", Some(10), &|_| {});
+    add(&mut store, 4, b"old array", Some(5), &array);
+    add(&mut store, 5, b"old array", Some(4), &task_of(4));
+    add(&mut store, 6, b"unfinished array", None, &array);
+    add(&mut store, 7, b"unfinished array", Some(4), &task_of(6));
+    add(&mut store, 8, b"wanted again", Some(5), &|_| {});
+
+    store.begin_sweep(Time(10));
+    for page in 0.. {
+        store.sweep_a_page();
+        commit(&mut store);
+        match page {
+            // The sweep has been through the jobs by now.
+            3 => add(&mut store, 9, b"wanted again", None, &|_| {}),
+            _ if !store.is_sweeping() => break,
+            _ => {}
+        }
+    }
+    let ids =
+        |table: &[u8]| store.scan::<Job>(table, 99).iter().map(|job| job.id.0).collect::<Vec<_>>();
+    assert_eq!((ids(b"a"), ids(b"h")), (vec![6, 9], vec![3, 7]));
+    assert_eq!(
+        [b"b", b"c", b"t", b"u"].map(|table| store.records.scan(table, 99).unwrap().len()),
+        [3, 0, 1, 4]
+    );
+    assert!(
+        [&b"shared"[..], b"unfinished array", b"wanted again"]
+            .iter()
+            .all(|blob| store.blob(digest(blob)).is_some())
+    );
+}

@@ -160,6 +160,13 @@ impl Lab {
         Self { controller: None, arguments: Vec::new(), address, dir }
     }
 
+    /// Whether the agent whose state is in `dir` has any on record.
+    pub fn has_attempts(&self, dir: &str) -> bool {
+        let berths = fs::read_dir(self.path(dir).join("supervisors")).unwrap().flatten();
+        let mut records = berths.filter_map(|berth| fs::read(berth.path().join("record")).ok());
+        records.any(|bytes| !bytes.starts_with(&[0; 4]))
+    }
+
     /// A controller with an agent for each node of `config`.
     pub fn simulate(config: &str) -> Self {
         Self::with(config, &["--simulate"])

@@ -91,10 +91,9 @@ fn the_failure_of_one_of_a_jobs_nodes_ends_it_on_the_rest() {
     n3.stop(SIGKILL);
     lab.reach(&id, "NODE_FAIL");
     assert!(lab.reason(&id).contains("n3") && !is_alive(script));
-    let attempt = lab.path(format!("n3/attempts/{id}.1"));
-    assert!(attempt.exists());
+    assert!(lab.has_attempts("n3"));
     let _n3 = lab.spawn(&mut lab.ttagent("n3"));
-    until("the node that returns ends its part", || !attempt.exists());
+    until("the node that returns ends its part", || !lab.has_attempts("n3"));
 }
 
 #[test]

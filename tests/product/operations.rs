@@ -170,7 +170,7 @@ fn a_backup_of_a_running_controller_restores_and_no_id_or_attempt_repeats() {
     lab.open("go");
     lab.reach(&running, "COMPLETED");
     let later = lab.sh("--hold", "true");
-    until("the node has forgotten it", || !lab.path("state/agents/n1/attempts/2.1").exists());
+    until("the node has forgotten it", || !lab.has_attempts("state/agents/n1"));
     lab.stop(SIGTERM);
 
     let restore = ["--config", "cluster.toml", "--simulate", "--restore", "saved"];
@@ -231,4 +231,54 @@ fn assert_has(found: &serde_json::Value, expected: &serde_json::Value) {
         Some(keys) => keys.iter().for_each(|(key, value)| assert_has(&found[key], value)),
         None => assert_eq!(found, expected),
     }
+}
+
+#[test]
+fn history_expires_and_a_job_that_outlives_what_it_waited_for_still_runs() {
+    let lab = Lab::simulate(&ONE_GPU.replace("kill_wait", "keep_history = '1s'\nkill_wait"));
+    let first = lab.gated("", "go");
+    let second = lab.sh(&format!("--hold --dependency afterok:{first}"), "echo ran");
+    lab.open("go");
+    until("it has expired", || lab.ctl(&["show", &first]).err.contains("there is no job"));
+    lab.ctl(&["release", &second]).ok();
+    until("the second has run", || {
+        fs::read_to_string(lab.path(format!("ttcc-{second}.out"))).is_ok_and(|text| text == "ran\n")
+    });
+}
+
+#[test]
+fn jobs_that_follow_each_other_under_one_supervisor_share_nothing() {
+    let lab = Lab::simulate(ONE_GPU);
+    let script = "echo $PPID >>supervisors; echo $TMPDIR >>places; ls -A $TMPDIR >>found
+        stat -c %a $TMPDIR >>modes
+        case $SLURM_ARRAY_TASK_ID in
+            1) x=$(head -c 40000000 /dev/zero | tr '\\0' x) ;;
+            *3) touch $TMPDIR/left ;;
+            *6) chmod 777 $TMPDIR ;;
+        esac";
+    let id = lab.sh("--gpus 1 --array 1-30", script);
+    lab.ctl(&["wait", &id]).ok();
+    let distinct = |file| {
+        fs::read_to_string(lab.path(file))
+            .unwrap()
+            .lines()
+            .map(String::from)
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    assert_eq!(
+        ["supervisors", "places", "found", "modes"].map(|file| distinct(file).len()),
+        [1, 30, 0, 1]
+    );
+    until("every TMPDIR has gone", || {
+        distinct("places").iter().all(|dir| !std::path::Path::new(dir).exists())
+    });
+    let peak = |task| lab.job(&format!("{id}_{task}"))["peak_memory"].as_u64().unwrap();
+    assert!(peak(1) >= 38 && peak(2) < 38, "{} and {}", peak(1), peak(2));
+}
+
+#[test]
+fn a_job_that_blocks_on_opening_its_output_is_still_held_to_its_limit() {
+    let lab = Lab::simulate(ONE_GPU);
+    nix::unistd::mkfifo(&lab.path("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    lab.reach(&lab.sh("--time 1s --output pipe", "true"), "TIMEOUT");
 }

@@ -149,9 +149,9 @@ impl Cgroup {
         text.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect()
     }
 
-    /// Moves this process into it.
-    pub fn enter(&self) -> io::Result<()> {
-        fs::write(self.0.join("cgroup.procs"), "0")
+    /// The file through which a process joins it.
+    pub fn door(&self) -> PathBuf {
+        self.0.join("cgroup.procs")
     }
 
     pub fn limits_memory(&self) -> bool {

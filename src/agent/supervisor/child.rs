@@ -1,105 +1,131 @@
 //! A job's processes: entering its fence, becoming its user, opening its files as that user, and
 //! running it.
 
-use std::convert::Infallible;
-use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
+use std::ffi::{CString, OsStr};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{OpenOptionsExt, fchown};
-use std::os::unix::process::CommandExt;
+use std::os::unix::fs::fchown;
 use std::path::Path;
-use std::process::Command;
 
-use nix::sched::{CpuSet, sched_setaffinity};
-use nix::sys::signal::SigSet;
-use nix::sys::stat::{Mode, umask};
-use nix::unistd::{self, Pid};
+use rustc_hash::FxHashSet;
+use rustix::fs::{Mode, OFlags};
+use rustix::thread::CpuSet;
 
 use super::Scratch;
 use crate::agent::fence::cgroup::Cgroup;
-use crate::agent::sys::fork;
+use crate::agent::sys::{Call, Image, Process, Step, spawn};
 use crate::agent::user::Identity;
 use crate::config::shown;
 use crate::model::{describes_node, printable, quoted, some_devices};
 use crate::rpc::proto::{Enter, Launch, Task};
 
-/// Less than a pipe holds, so that a child's report never blocks.
-const MAX_FAILURE_BYTES: usize = 4000;
+const PID_VARIABLE: &str = "SLURM_TASK_PID";
+/// For a job that has no `PATH`.
+const PATH: &[u8] = b"/bin:/usr/bin";
 
 pub struct Job<'a> {
     pub launch: &'a Launch,
     pub user: Identity,
-    pub scratch: Scratch,
+    pub scratch: &'a Scratch,
 }
 
 /// A client's command, and its standard streams.
 type Attached = (Enter, [OwnedFd; 3]);
 
-pub struct Child {
-    pub pid: Pid,
-    /// Closes empty when the program is executed.
-    failure: PipeReader,
+fn step(call: Call, what: String, remedy: &'static str) -> Step {
+    Step { call, what, remedy }
 }
 
-fn failed(what: impl std::fmt::Display, why: impl std::fmt::Display, remedy: &str) -> io::Error {
-    io::Error::other(format!("cannot {what}: {why}; {remedy}"))
+fn privileged(call: Call) -> Step {
+    step(call, "enter its lease as its user".into(), "tell an administrator")
 }
 
-impl Child {
-    /// Why its program never ran. Ask once the process has gone.
-    pub fn failure(&mut self) -> Option<String> {
-        let mut why = Vec::new();
-        self.failure.read_to_end(&mut why).ok().filter(|&count| count > 0)?;
-        Some(String::from_utf8_lossy(&why).into())
-    }
+fn path_of(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }
 
 impl Job<'_> {
-    pub fn spawn(&self, attached: Option<Attached>) -> io::Result<Child> {
-        let (failure, mut report) = io::pipe()?;
-        let pid = fork(|| {
-            let mut errors = attached
-                .as_ref()
-                .and_then(|(_, [.., errors])| errors.try_clone().ok())
-                .map(File::from);
-            let Err(why) = self.become_it(attached, &mut errors);
-            errors.into_iter().for_each(|mut errors| _ = writeln!(errors, "ttcc: {why}"));
-            let why = why.to_string();
-            _ = report.write_all(&why.as_bytes()[..why.len().min(MAX_FAILURE_BYTES)]);
-            127
-        })?;
-        Ok(Child { pid, failure })
+    pub fn spawn(&self, attached: Option<Attached>) -> io::Result<Process> {
+        let ((what, streams), launch) = (attached.unzip(), self.launch);
+        let (what, cgroup) = (what.unwrap_or_default(), Cgroup::of(launch));
+        // A cgroup's limits would fall on memory that the child shared with us, and we would keep its streams open.
+        let apart = cgroup.is_some() || streams.is_some();
+        // In a session of its own, a job's `kill 0` does not reach its supervisor.
+        let mut steps = vec![privileged(Call::NewSession)];
+        let has_streams = streams.is_some();
+        for (number, stream) in (0..).zip(streams.into_iter().flatten()) {
+            // So that it can open them again, as /dev/stdout.
+            fchown(&stream, self.user.uid(), None)?;
+            steps.push(privileged(Call::Take(number, stream)));
+        }
+        steps.extend(what.terminal.is_some().then(|| privileged(Call::ControlTerminal)));
+        if let Some(cgroup) = cgroup {
+            steps.push(privileged(Call::JoinCgroup(CString::new(
+                cgroup.door().as_os_str().as_bytes(),
+            )?)));
+        }
+        if let Some(fence) = launch.fence.as_ref().filter(|fence| !fence.cpus.is_empty()) {
+            let mut cpus = Box::new(CpuSet::new());
+            fence
+                .cpus
+                .keys()
+                .map(|&cpu| cpu as usize)
+                .filter(|&cpu| cpu < CpuSet::MAX_CPU)
+                .for_each(|cpu| cpus.set(cpu));
+            steps.push(privileged(Call::Affinity(cpus)));
+        }
+        steps.extend(self.user.call().map(privileged));
+        steps.push(privileged(Call::Umask(Mode::from_bits_truncate(launch.umask))));
+
+        let directory =
+            what.task.as_ref().map_or(launch.directory.as_bytes(), |task| &task.directory);
+        let enter = format!("enter {}", shown(path_of(directory)));
+        steps.push(step(
+            Call::Enter(CString::new(directory)?),
+            enter,
+            "choose another directory with --chdir",
+        ));
+        if !has_streams {
+            self.open_files(&mut steps)?;
+        }
+        steps.push(self.execute(what)?);
+        spawn(steps, apart)
     }
 
-    /// `errors` is set to where the user would look for a failure.
-    fn become_it(
-        &self,
-        attached: Option<Attached>,
-        errors: &mut Option<File>,
-    ) -> io::Result<Infallible> {
-        let launch = self.launch;
-        self.confine(attached.as_ref())
-            .map_err(|why| failed("enter its lease as its user", why, "tell an administrator"))?;
-        umask(Mode::from_bits_truncate(launch.umask));
-        let task = attached.as_ref().and_then(|(what, _)| what.task.clone());
-        let directory = task.as_ref().map_or(launch.directory.as_bytes(), |task| &task.directory);
-        let directory = Path::new(OsStr::from_bytes(directory));
-        std::env::set_current_dir(directory).map_err(|why| {
-            failed(
-                format!("enter {}", shown(directory)),
-                why,
-                "choose another directory with --chdir",
-            )
-        })?;
-        let (what, [input, output, error]) = match attached {
-            Some((what, streams)) => (what, streams.map(File::from)),
-            None => (Enter::default(), self.open_files()?),
+    fn open_files(&self, steps: &mut Vec<Step>) -> io::Result<()> {
+        let Launch { output, error, append, input, .. } = self.launch;
+        for path in [output, error].into_iter().filter(|_| self.launch.make_directories) {
+            // If this fails, so does opening the file, which says why.
+            for dir in Path::new(path).ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
+                steps.push(privileged(Call::MakeDirectory(CString::new(
+                    dir.as_os_str().as_bytes(),
+                )?)));
+            }
+        }
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
+        let flags = if *append { flags } else { flags | OFlags::TRUNC };
+        let write = |stream, path: &str, remedy| {
+            let open = Call::Open(stream, CString::new(path)?, flags);
+            io::Result::Ok(step(open, format!("write to {}", shown(Path::new(path))), remedy))
         };
-        *errors = Some(error.try_clone()?);
+        steps.push(write(1, output, "choose another file with --output")?);
+        steps.push(match error == output {
+            true => privileged(Call::ErrorsToOutput),
+            false => write(2, error, "choose another file with --error")?,
+        });
+        let input = input.as_deref().unwrap_or("/dev/null");
+        let open = Call::Open(0, CString::new(input)?, OFlags::RDONLY);
+        steps.push(step(
+            open,
+            format!("read {}", printable(input)),
+            "choose another file with --input",
+        ));
+        Ok(())
+    }
 
-        let script = self.scratch.script();
+    fn execute(&self, what: Enter) -> io::Result<Step> {
+        let (launch, script) = (self.launch, self.scratch.script());
         let (mut words, mut arguments) = (Vec::new(), &what.arguments);
         if arguments.is_empty() {
             let head = launch.script.as_deref().map(interpreter).into_iter();
@@ -108,67 +134,51 @@ impl Job<'_> {
             );
             arguments = &launch.arguments;
         }
-        let mut words =
-            words.into_iter().chain(arguments.iter().map(Vec::as_slice)).map(OsStr::from_bytes);
-        let program = words.next().unwrap_or_default();
-        let environment =
-            task.map_or_else(|| launch.environment.clone(), |task| task_environment(launch, task));
-        let variables = environment.iter().filter_map(|variable| {
-            let (name, value) = variable.split_at(variable.iter().position(|&byte| byte == b'=')?);
-            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
-        });
-        let mut command = Command::new(program);
-        command.args(words).env_clear().envs(variables).env("TMPDIR", self.scratch.tmp());
-        command.env("TTCC_STEPS", self.scratch.tmp().join(".steps"));
-        command
-            .env("SLURM_JOB_UID", unistd::getuid().to_string())
-            .env("SLURM_JOB_GID", unistd::getgid().to_string());
-        command.env("SLURM_TASK_PID", std::process::id().to_string());
-        command.envs(what.terminal.iter().map(|terminal| ("TERM", &terminal.kind)));
-        command.stdin(input).stdout(output).stderr(error);
-        SigSet::empty().thread_set_mask()?;
-        let action = format!("run {}", quoted(&program.to_string_lossy()));
-        Err(failed(action, command.exec(), "check its path and that it is executable on the node"))
-    }
+        words.extend(arguments.iter().map(Vec::as_slice));
 
-    /// All that takes privilege, and then the giving up of it.
-    fn confine(&self, attached: Option<&Attached>) -> io::Result<()> {
-        // In a session of its own, a job's `kill 0` does not reach its supervisor.
-        unistd::setsid()?;
-        Cgroup::of(self.launch).map_or(Ok(()), |cgroup| cgroup.enter())?;
-        if let Some(fence) = self.launch.fence.as_ref().filter(|fence| !fence.cpus.is_empty()) {
-            let mut cpus = CpuSet::new();
-            fence.cpus.keys().try_for_each(|&cpu| cpus.set(cpu as usize))?;
-            sched_setaffinity(Pid::from_raw(0), &cpus)?;
+        let (tmp, (uid, gid)) = (self.scratch.tmp(launch), self.user.ids());
+        let mut ours = vec![
+            [b"TMPDIR=", tmp.as_os_str().as_bytes()].concat(),
+            [b"TTCC_STEPS=", tmp.as_os_str().as_bytes(), b"/.steps"].concat(),
+            format!("SLURM_JOB_UID={uid}").into(),
+            format!("SLURM_JOB_GID={gid}").into(),
+        ];
+        ours.extend(what.terminal.map(|terminal| format!("TERM={}", terminal.kind).into()));
+        let of_task = what.task.map(|task| task_environment(launch, task));
+        let variables =
+            last_of_each(of_task.as_ref().unwrap_or(&launch.environment).iter().chain(&ours));
+        if words.iter().chain(&variables).any(|word| word.contains(&0)) {
+            return Err(io::ErrorKind::InvalidInput.into());
         }
-        if let Some((what, streams)) = attached {
-            // So that it can open them again, as /dev/stdout.
-            streams.iter().try_for_each(|stream| fchown(stream, self.user.uid(), None))?;
-            if what.terminal.is_some() {
-                rustix::process::ioctl_tiocsctty(&streams[0])?;
-            }
-        }
-        self.user.assume()
-    }
 
-    fn open_files(&self) -> io::Result<[File; 3]> {
-        let Launch { output, error, append, input, .. } = self.launch;
-        for path in [output, error].into_iter().filter(|_| self.launch.make_directories) {
-            // If this fails, so does opening the file, which says why.
-            _ = Path::new(path).parent().map(std::fs::create_dir_all);
-        }
-        let out = open_output(output, *append, "--output")?;
-        let error = if error == output {
-            out.try_clone()?
-        } else {
-            open_output(error, *append, "--error")?
-        };
-        let input = input.as_deref().unwrap_or("/dev/null");
-        let unreadable = |why| {
-            failed(format!("read {}", printable(input)), why, "choose another file with --input")
-        };
-        Ok([File::open(input).map_err(unreadable)?, out, error])
+        let program = words.first().copied().unwrap_or_default();
+        let search =
+            variables.iter().find_map(|variable| variable.strip_prefix(b"PATH=")).unwrap_or(PATH);
+        let search = if program.contains(&b'/') || program.is_empty() { b"" } else { search };
+        let within = |dir| CString::new(path_of(dir).join(path_of(program)).as_os_str().as_bytes());
+        let paths = search.split(|&byte| byte == b':').map(within).collect::<Result<_, _>>()?;
+        Ok(step(
+            Call::Execute(Image::new(paths, &words, &variables, PID_VARIABLE)),
+            format!("run {}", quoted(&String::from_utf8_lossy(program))),
+            "check its path and that it is executable on the node",
+        ))
     }
+}
+
+/// Of two `NAME=VALUE` with one name, the later wins.
+fn last_of_each<'a>(variables: impl DoubleEndedIterator<Item = &'a Vec<u8>>) -> Vec<&'a [u8]> {
+    let mut names =
+        FxHashSet::with_capacity_and_hasher(variables.size_hint().0, Default::default());
+    names.insert(PID_VARIABLE.as_bytes());
+    let is_new = |variable: &&'a [u8]| {
+        variable
+            .iter()
+            .position(|&byte| byte == b'=')
+            .is_some_and(|end| names.insert(&variable[..end]))
+    };
+    let mut kept: Vec<_> = variables.rev().map(Vec::as_slice).filter(is_new).collect();
+    kept.reverse();
+    kept
 }
 
 /// What its client sent, and what only this node knows.
@@ -184,17 +194,6 @@ fn task_environment(launch: &Launch, task: Task) -> Vec<Vec<u8>> {
     let of_node: Vec<_> =
         launch.environment.iter().filter(|variable| describes_node(variable)).map(own).collect();
     [task.environment, of_node].concat()
-}
-
-fn open_output(path: &str, keep: bool, option: &str) -> io::Result<File> {
-    let flags = if keep { 0 } else { nix::libc::O_TRUNC };
-    File::options().create(true).append(true).custom_flags(flags).open(path).map_err(|why| {
-        failed(
-            format!("write to {}", shown(Path::new(path))),
-            why,
-            &format!("choose another file with {option}"),
-        )
-    })
 }
 
 /// Reads `#!` as the kernel does. Doing it here lets scripts run from a `noexec` file system.

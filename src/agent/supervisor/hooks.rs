@@ -1,7 +1,7 @@
 //! The administrator's programs that run before and after an attempt.
 
 use crate::agent::hook;
-use crate::agent::spool::AttemptDir;
+use crate::agent::record::Record;
 use crate::model::{Memory, Span};
 use crate::rpc::proto::Launch;
 
@@ -16,27 +16,27 @@ const FOR_HOOKS: [&str; 6] = [
 ];
 
 /// Whatever this does is undone if it fails.
-pub fn before(launch: &Launch, dir: &AttemptDir) -> Result<(), String> {
-    let pooled = dir.pooled(launch);
+pub fn before(launch: &Launch, record: &Record) -> Result<(), String> {
+    let pooled = record.pooled(launch);
     if pooled > Memory::ZERO {
         run("pool_grant", launch.pool_grant.as_deref(), launch, pooled)?;
     }
     run("prolog", launch.prolog.as_deref(), launch, pooled)
-        .inspect_err(|_| _ = release(launch, dir, pooled))
+        .inspect_err(|_| _ = release(launch, record, pooled))
 }
 
-pub fn after(launch: &Launch, dir: &AttemptDir) -> Result<(), String> {
-    let pooled = dir.pooled(launch);
-    run("epilog", launch.epilog.as_deref(), launch, pooled).and(release(launch, dir, pooled))
+pub fn after(launch: &Launch, record: &Record) -> Result<(), String> {
+    let pooled = record.pooled(launch);
+    run("epilog", launch.epilog.as_deref(), launch, pooled).and(release(launch, record, pooled))
 }
 
 /// The attempt gives `amount` back to its pool.
-pub fn release(launch: &Launch, dir: &AttemptDir, amount: Memory) -> Result<(), String> {
+pub fn release(launch: &Launch, record: &Record, amount: Memory) -> Result<(), String> {
     let Some(path) = launch.pool_release.as_deref().filter(|_| amount > Memory::ZERO) else {
         return Ok(());
     };
     // Noted first: to release twice could take memory from another job.
-    let noted = dir.set_pooled(dir.pooled(launch) - amount);
+    let noted = record.set_pooled(record.pooled(launch) - amount);
     noted.map_err(|why| format!("cannot write to its state directory: {why}"))?;
     run("pool_release", Some(path), launch, amount)
 }

@@ -1,9 +1,5 @@
 //! What a job takes: by its cgroup if it has one, and otherwise by looking at its processes.
 
-use std::time::Duration;
-
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 use nix::unistd::getpid;
 
 use crate::agent::fence::cgroup::{Cgroup, memory_of};
@@ -19,23 +15,8 @@ pub struct Meter {
     /// The lease that polling holds it to, if the kernel does not.
     most: Option<Memory>,
     next_poll: Span,
-    peak: Memory,
-    /// What the prolog took.
-    cpu_before: Span,
-}
-
-/// The CPU time of the processes that we have collected, and the largest that any of them was.
-fn collected() -> (Span, Memory) {
-    getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
-        |_| Default::default(),
-        |usage| {
-            let micros = (usage.user_time() + usage.system_time()).num_microseconds();
-            (
-                Duration::from_micros(micros as u64).into(),
-                Memory((usage.max_rss() as u64).div_ceil(1024)),
-            )
-        },
-    )
+    /// By the processes that have been collected, or seen by polling.
+    seen: Used,
 }
 
 impl Meter {
@@ -44,13 +25,11 @@ impl Meter {
         let fenced = launch.fence.as_ref().is_some_and(|fence| !fence.cpus.is_empty());
         let polled = fenced && !cgroup.as_ref().is_some_and(Cgroup::limits_memory);
         let most = polled.then(|| memory_of(launch));
-        Self {
-            cgroup,
-            most,
-            next_poll: POLL_EVERY[0],
-            peak: Memory::ZERO,
-            cpu_before: collected().0,
-        }
+        Self { cgroup, most, next_poll: POLL_EVERY[0], seen: Used::default() }
+    }
+
+    pub fn add(&mut self, used: Used) {
+        self.seen = self.seen.and(used);
     }
 
     pub fn next_due(&self) -> Option<Span> {
@@ -62,7 +41,7 @@ impl Meter {
         let Some(most) = self.most.filter(|_| now >= self.next_poll) else { return false };
         self.next_poll = now + now.scaled(0.1).clamp(POLL_EVERY[0], POLL_EVERY[1]);
         let used = processes::memory(&processes::descendants(&[getpid()]), most);
-        self.peak = self.peak.max(used);
+        self.add(Used { peak_memory: used, ..Used::default() });
         used > most
     }
 
@@ -71,10 +50,10 @@ impl Meter {
     }
 
     pub fn used(&self) -> Used {
-        let ((cpu, largest), cgroup) = (collected(), self.cgroup.as_ref());
+        let cgroup = self.cgroup.as_ref();
         Used {
-            cpu: cgroup.and_then(Cgroup::cpu_time).unwrap_or(cpu - self.cpu_before),
-            peak_memory: cgroup.and_then(Cgroup::peak_memory).unwrap_or(self.peak.max(largest)),
+            cpu: cgroup.and_then(Cgroup::cpu_time).unwrap_or(self.seen.cpu),
+            peak_memory: cgroup.and_then(Cgroup::peak_memory).unwrap_or(self.seen.peak_memory),
             ..Used::default()
         }
     }

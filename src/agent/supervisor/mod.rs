@@ -1,115 +1,147 @@
-//! The supervisor: one process for each attempt, which needs neither daemon. It fences the job, runs
-//! it between its hooks, ends every descendant, and leaves the exit status on disk.
+//! The supervisor: a process that sees one attempt at a time through, and needs neither daemon for
+//! that. It fences the job, runs it between its hooks, ends every descendant, and leaves the exit
+//! status on disk.
+//!
+//! Its three standard streams are its control pipe, its link to the agent, and its entrance.
 
 mod child;
 pub mod hooks;
 mod ladder;
 mod meter;
+mod order;
 mod pages;
 mod scratch;
 mod split;
 mod watch;
 
-use std::io;
-use std::time::Duration;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::unistd::setsid;
 
 use super::fence::cgroup::Cgroup;
-use super::spool::AttemptDir;
+use super::record::{Record, Recorded};
+use super::spool::Berth;
 use super::user::Identity;
-use super::{entrance, now, sys};
-use crate::model::{Exit, Memory, Span, Status};
-use crate::rpc::proto::{Launch, Manner, Reach};
+use super::{now, sys};
+use crate::model::{Exit, Status};
+use crate::rpc::proto::Launch;
 use child::Job;
+pub use order::Order;
 pub use scratch::Scratch;
 use watch::Watch;
 
 /// A daemon run under this name is a supervisor. `pkill ttccd` does not match it.
 pub const NAME: &str = "ttcc-supervisor";
 
-/// What an agent tells a supervisor. On the pipe it is a byte and a number.
-#[derive(Clone, Copy)]
-pub enum Order {
-    Stop(Manner),
-    Retime(Option<Span>),
-    /// How much of its memory is now pooled.
-    Pooled(Memory),
-    Signal(i32, Reach),
-}
+/// In a streak of short jobs, a supervisor waits this long for the next before it settles after the last.
+/// The next comes only once the controller has the last one's end on its own disk.
+const STREAK_MS: u16 = 20;
+const SHORT_JOB: Duration = Duration::from_secs(1);
 
-impl Order {
-    const BYTES: usize = 9;
-
-    pub fn encode(self) -> Vec<u8> {
-        let (kind, number) = match self {
-            Self::Stop(manner) => (b's', manner as i64),
-            Self::Retime(limit) => (b't', limit.map_or(-1, |limit| limit.0)),
-            Self::Pooled(amount) => (b'p', amount.0 as i64),
-            Self::Signal(signal, reach) => (b'k', (reach as i64) << 32 | i64::from(signal)),
-        };
-        [&[kind][..], &number.to_be_bytes()].concat()
-    }
-
-    /// Absent for an order from a newer agent.
-    fn decode([kind, number @ ..]: [u8; Self::BYTES]) -> Option<Self> {
-        match (kind, i64::from_be_bytes(number)) {
-            (b's', manner) => {
-                Some(Self::Stop(Manner::try_from(manner as i32).unwrap_or(Manner::Terminate)))
-            }
-            (b't', limit) => Some(Self::Retime((limit >= 0).then_some(Span(limit)))),
-            (b'p', mib) => Some(Self::Pooled(Memory(mib as u64))),
-            (b'k', both) => {
-                Some(Self::Signal(both as i32, Reach::try_from((both >> 32) as i32).ok()?))
-            }
-            _ => None,
-        }
-    }
+struct Supervisor {
+    record: Record,
+    orders: File,
+    entrance: UnixListener,
+    scratch: Option<Scratch>,
 }
 
 /// The supervisor's own `main`. No thread may exist yet.
-pub fn run(dir: &AttemptDir) -> io::Result<()> {
+pub fn run(berth: &Berth) -> io::Result<()> {
     sys::disinherit()?;
     setsid()?;
     prctl::set_name(c"ttcc-supervisor")?;
-    let launch = dir.launch()?;
-    let exit = match Identity::of(&launch.user) {
-        Ok(user) => attempt(dir, &launch, user)?,
-        Err(why) => Exit::new(Status::Unwelcome(why.to_string()), None, now()),
+    berth.sync()?;
+    let mut link = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let mut supervisor = Supervisor {
+        record: berth.record()?,
+        orders: io::stdin().as_fd().try_clone_to_owned()?.into(),
+        entrance: io::stderr().as_fd().try_clone_to_owned()?.into(),
+        scratch: None,
     };
-    // Nobody else knows how the job ended, so wait out a full disk.
-    while dir.write_exit(launch.attempt.into(), exit.clone()).is_err() && dir.0.exists() {
-        std::thread::sleep(Duration::from_secs(1));
+    let (mut last_end, mut put_off) = (None::<Instant>, false);
+    loop {
+        let mut sources = [link.as_fd(), supervisor.entrance.as_fd()]
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        poll(&mut sources, put_off.then_some(STREAK_MS))?;
+        let [called, knocked] = sources.map(|source| source.any() != Some(false));
+        // An agent may die between writing a launch and saying so. The next one counts on it to run.
+        let wanted_again = called && link.read_exact(&mut [0]).is_ok();
+        if std::mem::take(&mut put_off) && !wanted_again {
+            supervisor.settle();
+        }
+        if !called {
+            // Someone came for an attempt that has ended.
+            knocked.then(|| supervisor.entrance.accept());
+            continue;
+        }
+        let Some(recorded @ Recorded { scratch: None, exit: None, .. }) =
+            supervisor.record.read()?
+        else {
+            return Ok(());
+        };
+        let launch = recorded.launch()?;
+        let began = last_end
+            .filter(|end| end.elapsed().as_millis() < STREAK_MS.into())
+            .map(|_| Instant::now());
+        let exit = match Identity::of(&launch.user) {
+            Ok(user) => supervisor.attempt(&launch, user)?,
+            Err(why) => Exit::new(Status::Unwelcome(why.to_string()), None, now()),
+        };
+        // Nobody else knows how the job ended, so wait out a full disk.
+        while supervisor.record.write_exit(launch.attempt.into(), exit.clone()).is_err()
+            && berth.0.exists()
+        {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        let leaving = !wanted_again || matches!(exit.status, Status::Lost(_));
+        put_off = !leaving && began.is_some_and(|began| began.elapsed() < SHORT_JOB);
+        if !put_off {
+            supervisor.settle();
+        }
+        if leaving || link.write_all(&[0]).is_err() {
+            return supervisor.record.sync();
+        }
+        last_end = Some(Instant::now());
     }
-    Ok(())
 }
 
-fn attempt(dir: &AttemptDir, launch: &Launch, user: Identity) -> io::Result<Exit> {
-    let refused = |why: String| Exit::new(Status::Refused(why), None, now());
-    let prepare = || -> io::Result<_> {
-        let scratch = Scratch::create(launch.script.as_deref(), &user)?;
-        dir.mark_started(&scratch.0)?;
-        Ok((scratch, entrance::open(dir)?))
-    };
-    let (scratch, entrance) = match prepare() {
-        Ok(prepared) => prepared,
-        Err(why) => {
-            return Ok(refused(format!("cannot write to its /tmp or state directory: {why}")));
-        }
-    };
-    if let Err(why) = hooks::before(launch, dir) {
-        return Ok(Exit { fault: Some(why.clone()), ..refused(why) });
+impl Supervisor {
+    /// Does what the start of another attempt would make needless.
+    fn settle(&mut self) {
+        _ = self.record.sync();
+        self.scratch = self.scratch.take().and_then(Scratch::without_spare);
     }
-    let cgroup = Cgroup::of(launch);
-    let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
-        Ok(()) => {
-            Watch::begin(Job { launch, user, scratch }, dir, entrance)?.until_all_are_gone()?
+
+    fn attempt(&mut self, launch: &Launch, user: Identity) -> io::Result<Exit> {
+        let refused = |why: String| Exit::new(Status::Refused(why), None, now());
+        let scratch = Scratch::prepare(self.scratch.take(), launch, &user)
+            .and_then(|scratch| self.record.mark_started(&scratch.dir).map(|()| scratch));
+        let scratch = match scratch {
+            Ok(scratch) => scratch,
+            Err(why) => {
+                return Ok(refused(format!("cannot write to its /tmp or state directory: {why}")));
+            }
+        };
+        if let Err(why) = hooks::before(launch, &self.record) {
+            return Ok(Exit { fault: Some(why.clone()), ..refused(why) });
         }
-        Err(why) => refused(format!("cannot make a cgroup: {why}")),
-    };
-    while cgroup.as_ref().is_some_and(Cgroup::clear) {
-        std::thread::sleep(Duration::from_millis(10));
+        let owner = user.ids().0;
+        let (cgroup, job) = (Cgroup::of(launch), Job { launch, user, scratch: &scratch });
+        let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
+            Ok(()) => Watch::begin(job, &self.record, &self.orders, &self.entrance)?
+                .until_all_are_gone()?,
+            Err(why) => refused(format!("cannot make a cgroup: {why}")),
+        };
+        while cgroup.as_ref().is_some_and(Cgroup::clear) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        self.scratch = scratch.emptied(launch, owner);
+        Ok(Exit { fault: hooks::after(launch, &self.record).err().or(exit.fault), ..exit })
     }
-    Ok(Exit { fault: hooks::after(launch, dir).err().or(exit.fault), ..exit })
 }

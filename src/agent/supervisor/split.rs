@@ -4,7 +4,7 @@
 use super::hooks;
 use super::pages::Sweep;
 use crate::agent::fence::cgroup::{Cgroup, memory_of};
-use crate::agent::spool::AttemptDir;
+use crate::agent::record::Record;
 use crate::model::{Memory, Span};
 use crate::rpc::proto::{Fence, Launch};
 
@@ -17,7 +17,7 @@ const SLACK_BYTES: u64 = 2 << 20;
 
 pub struct Split<'a> {
     launch: &'a Launch,
-    dir: &'a AttemptDir,
+    record: &'a Record,
     /// Absent if the lease is only accounted.
     fenced: Option<(Cgroup, &'a Fence)>,
     /// What its lease has of the pool now.
@@ -31,13 +31,13 @@ pub struct Split<'a> {
 }
 
 impl<'a> Split<'a> {
-    pub fn new(launch: &'a Launch, dir: &'a AttemptDir) -> Self {
+    pub fn new(launch: &'a Launch, record: &'a Record) -> Self {
         let fence = launch.fence.as_ref().filter(|fence| !fence.far_nodes.is_empty());
-        let (fenced, pooled) = (Cgroup::of(launch).zip(fence), dir.pooled(launch));
+        let (fenced, pooled) = (Cgroup::of(launch).zip(fence), record.pooled(launch));
         let watched = fenced.is_some() && pooled > Memory::ZERO;
         Self {
             launch,
-            dir,
+            record,
             fenced,
             pooled,
             owed: Memory::ZERO,
@@ -70,7 +70,7 @@ impl<'a> Split<'a> {
         if rest > Span::ZERO && self.owed > Memory::ZERO {
             self.confine(self.pooled);
             let owed = std::mem::take(&mut self.owed);
-            self.fault = hooks::release(self.launch, self.dir, owed).err().or(self.fault.take());
+            self.fault = hooks::release(self.launch, self.record, owed).err().or(self.fault.take());
         }
         let watched = self.fenced.is_some() && self.pooled + self.owed > Memory::ZERO;
         self.next_look = watched.then_some(now + rest);

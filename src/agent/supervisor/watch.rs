@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -12,16 +13,16 @@ use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid};
-use rustix::process::{WaitOptions, wait};
 
 use super::Order;
-use super::child::{Child, Job};
+use super::child::Job;
 use super::ladder::{Ladder, Rung};
 use super::meter::Meter;
 use super::split::Split;
 use crate::agent::fence::cgroup::Cgroup;
-use crate::agent::spool::AttemptDir;
-use crate::agent::{entrance, now, processes};
+use crate::agent::record::Record;
+use crate::agent::sys::Process;
+use crate::agent::{entrance, now, processes, sys};
 use crate::model::{Exit, Interruption, Span, Status, Used};
 use crate::rpc::proto::{Manner, Reach};
 
@@ -31,7 +32,7 @@ const MAX_GUESTS: usize = 1024;
 
 pub struct Watch<'a> {
     job: Job<'a>,
-    main: Option<Child>,
+    main: Option<Process>,
     /// The processes that clients are attached to, each with its connection to the agent.
     guests: Vec<(Pid, UnixStream)>,
     began: Instant,
@@ -39,16 +40,27 @@ pub struct Watch<'a> {
     meter: Meter,
     split: Split<'a>,
     signals: SignalFd,
-    orders: File,
-    entrance: UnixListener,
+    orders: &'a File,
+    entrance: &'a UnixListener,
     /// How the main process ended, once it has.
     status: Option<Status>,
     /// Whether this process was told to terminate while the job ran.
     shutting_down: bool,
 }
 
+/// What a hook leaves running is not the next job's.
+fn stand_down() -> nix::Result<()> {
+    prctl::set_child_subreaper(false)?;
+    SigSet::empty().thread_set_mask()
+}
+
 impl<'a> Watch<'a> {
-    pub fn begin(job: Job<'a>, dir: &'a AttemptDir, entrance: UnixListener) -> io::Result<Self> {
+    pub fn begin(
+        job: Job<'a>,
+        record: &'a Record,
+        orders: &'a File,
+        entrance: &'a UnixListener,
+    ) -> io::Result<Self> {
         let watched =
             SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
         watched.thread_block()?;
@@ -61,10 +73,10 @@ impl<'a> Watch<'a> {
                 &watched,
                 SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
             )?,
-            orders: io::stdin().as_fd().try_clone_to_owned()?.into(),
+            orders,
             ladder: Ladder::new(launch.time_limit_ms.map(Span), lead, Span(launch.kill_wait_ms)),
             meter: Meter::new(launch),
-            split: Split::new(launch, dir),
+            split: Split::new(launch, record),
             main: None,
             guests: Vec::new(),
             began: Instant::now(),
@@ -81,6 +93,7 @@ impl<'a> Watch<'a> {
 
     pub fn until_all_are_gone(mut self) -> io::Result<Exit> {
         if let Some(status) = self.start()? {
+            stand_down()?;
             return Ok(Exit::new(status, self.ladder.interruption(), now()));
         }
         while self.reap() || self.is_standing_by() {
@@ -94,8 +107,8 @@ impl<'a> Watch<'a> {
             let due = [self.ladder.next_due(), self.meter.next_due(), self.split.next_due()];
             self.wait(due.into_iter().flatten().min())?;
         }
-        SigSet::empty().thread_set_mask()?;
-        let status = match self.main.as_mut().and_then(Child::failure) {
+        stand_down()?;
+        let status = match self.main.as_mut().and_then(Process::failure) {
             Some(why) => Status::NotStarted(why),
             None if self.shutting_down => {
                 Status::Lost("its supervisor was terminated, as when a node shuts down".into())
@@ -159,18 +172,18 @@ impl<'a> Watch<'a> {
     /// Collects the processes that have ended. Returns whether any are left.
     fn reap(&mut self) -> bool {
         loop {
-            let (pid, ended) = match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, ended))) => (Pid::from_raw(pid.as_raw_pid()), ended),
-                Ok(None) | Err(rustix::io::Errno::INTR) => return true,
+            let (pid, ended, used) = match sys::collect() {
+                Ok(Some(child)) => child,
+                Ok(None) | Err(Errno::EINTR) => return true,
                 Err(_) => return false,
             };
-            let signal = ended.terminating_signal().unwrap_or(0);
+            self.meter.add(used);
+            let signal = ended.signal().unwrap_or(0);
             for (_, mut agent) in self.guests.extract_if(.., |guest| guest.0 == pid) {
-                _ = agent.write_all(&ended.exit_status().unwrap_or(128 + signal).to_be_bytes());
+                _ = agent.write_all(&ended.code().unwrap_or(128 + signal).to_be_bytes());
             }
             if Some(pid) == self.main_pid() {
-                self.status =
-                    Some(ended.exit_status().map_or(Status::Signal(signal), Status::Code));
+                self.status = Some(ended.code().map_or(Status::Signal(signal), Status::Code));
                 self.ladder.main_ended(self.elapsed());
             }
         }
@@ -228,7 +241,7 @@ impl<'a> Watch<'a> {
         }
         let mut order = [0; Order::BYTES];
         if ready[0] && self.orders.read(&mut order)? == order.len() {
-            match Order::decode(order) {
+            match Order::decode(&order, self.job.launch.attempt.into()) {
                 Some(Order::Stop(manner)) => self.ladder.stop(self.elapsed(), manner),
                 Some(Order::Retime(limit)) => self.ladder.retime(self.elapsed(), limit),
                 Some(Order::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
@@ -255,7 +268,8 @@ impl<'a> Watch<'a> {
     }
 
     fn admit(&mut self) -> io::Result<()> {
-        let (mut agent, what, streams) = entrance::accept(&self.entrance)?;
+        let (mut agent, what, streams) =
+            entrance::accept(self.entrance, self.job.launch.attempt.into())?;
         let is_main = what.arguments.is_empty();
         let open = self.status.is_none()
             && self.ladder.interruption().is_none()

@@ -3,7 +3,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::{Duration, Instant};
 
 use rustix::fs::OFlags;
 use rustix::pty::{self, OpenptFlags};
@@ -17,11 +16,10 @@ use tonic::Streaming;
 
 use super::{CHUNK_BYTES, ToClient};
 use crate::agent::entrance;
-use crate::agent::spool::AttemptDir;
+use crate::agent::spool::Berth;
+use crate::model::AttemptId;
 use crate::rpc::proto::{self, Enter, Terminal, frame::Frame};
 
-/// How long a supervisor that has just been started may take to open its entrance.
-const START_TIME: Duration = Duration::from_secs(10);
 /// After the command has ended, what it left behind may go on writing. This is more than a pipe holds.
 const LAST_CHUNKS: usize = 64;
 /// Frames of input that may be on their way.
@@ -69,24 +67,19 @@ fn streams(terminal: Option<&Terminal>) -> io::Result<(Ends, [OwnedFd; 3])> {
 
 /// Returns the command's exit status.
 pub(super) async fn enter(
-    dir: &AttemptDir,
+    berth: Option<Berth>,
+    attempt: AttemptId,
     what: &Enter,
     from_client: &mut Streaming<proto::Frame>,
     to_client: &ToClient,
 ) -> io::Result<i32> {
     let gone = || io::Error::other("the job ended before the command did: see `ttctl show`");
-    let began = Instant::now();
-    let supervisor = loop {
-        match entrance::knock(dir) {
-            Ok(stream) => break stream,
-            Err(_) if dir.exit().is_some() || began.elapsed() > START_TIME => return Err(gone()),
-            Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
-        }
-    };
+    let berth = berth.ok_or_else(gone)?;
     let ((Ends { input, output, errors }, theirs), request) =
         (streams(what.terminal.as_ref())?, what.clone());
     let supervisor = tokio::task::spawn_blocking(move || {
-        entrance::request(&supervisor, &request, theirs).map(|()| supervisor)
+        let supervisor = entrance::knock(&berth)?;
+        entrance::request(&supervisor, attempt, &request, theirs).map(|()| supervisor)
     });
     let supervisor = supervisor.await?.map_err(|_| gone())?;
     supervisor.set_nonblocking(true)?;

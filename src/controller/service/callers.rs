@@ -4,9 +4,9 @@ use tonic::metadata::MetadataMap;
 use tonic::{Extensions, Request, Status};
 
 use super::Service;
-use crate::controller::mailbox::stopping;
-use crate::model::{Caller, Name, Settings};
-use crate::rpc::{CALLER_HEADER, Fingerprint, Peer, local_caller, named_caller};
+use super::directory::Who;
+use crate::model::{Caller, Name};
+use crate::rpc::{CALLER_HEADER, Fingerprint, Peer};
 use crate::store::Member;
 
 pub(super) fn peer(extensions: &Extensions) -> Peer {
@@ -27,14 +27,6 @@ impl Service {
         self.controller.read(move |controller| controller.membership.member(key)).await
     }
 
-    async fn look_up(
-        &self,
-        find: impl FnOnce(&Settings) -> Caller + Send + 'static,
-    ) -> Result<Caller, Status> {
-        let settings = self.settings.clone();
-        tokio::task::spawn_blocking(move || find(&settings)).await.map_err(|_| stopping())
-    }
-
     /// Who is said to call, and why that is not believed, if it is not.
     async fn claim(
         &self,
@@ -43,10 +35,7 @@ impl Service {
     ) -> Result<(Caller, Option<Status>), Status> {
         let Member { node, only_user, .. } = match peer {
             Peer::Local(uid) => {
-                return Ok((
-                    self.look_up(move |settings| local_caller(uid, settings)).await?,
-                    None,
-                ));
+                return Ok((self.directory.look_up(Who::Local(uid)).await?, None));
             }
             Peer::Certified(key) => self.member(key).await?,
             Peer::Stranger => {
@@ -63,8 +52,8 @@ impl Service {
                 Status::unauthenticated("the call names no user: use the agent's socket")
             })?
             .parse()?;
-        let caller = self.look_up(move |settings| named_caller(name, settings)).await?;
-        let (user, trusted) = (&caller.user, self.settings.trusted_nodes.contains(&node));
+        let caller = self.directory.look_up(Who::Named(name)).await?;
+        let (user, trusted) = (&caller.user, self.directory.settings.trusted_nodes.contains(&node));
         let doubt = match only_user {
             Some(only) if only != *user => Some(format!(
                 "the agent of {node} is not root, and speaks only for {only}: use another node"

@@ -3,6 +3,7 @@
 
 mod agents;
 mod callers;
+mod directory;
 mod scheduler;
 mod tunnels;
 
@@ -25,7 +26,7 @@ type Pages<T> = ReceiverStream<Result<T, Status>>;
 #[derive(Clone)]
 struct Service {
     controller: Handle,
-    settings: Arc<Settings>,
+    directory: Arc<directory::Directory>,
     tickets: tunnels::Tickets,
 }
 
@@ -35,7 +36,8 @@ pub async fn serve(
     settings: Arc<Settings>,
     connections: mpsc::Receiver<Connection>,
 ) -> Result<(), tonic::transport::Error> {
-    let service = Service { controller, settings, tickets: Default::default() };
+    let directory = directory::Directory::new(settings).into();
+    let service = Service { controller, directory, tickets: Default::default() };
     Connection::server()
         .add_service(
             SchedulerServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),

@@ -14,6 +14,8 @@ use crate::engine::{Action, Update};
 use crate::model::{JobId, JobRef, NodeId, SignalSpec, Span};
 use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
 
+const MAX_USERS: usize = 1000;
+
 impl Service {
     /// Streams a listing as fast as the client reads it. Scheduling goes on between pages.
     fn pages<Key: Send + 'static, Page: Send + 'static>(
@@ -59,9 +61,12 @@ impl Scheduler for Service {
         request: Request<proto::ListJobsRequest>,
     ) -> Answer<Self::ListJobsStream> {
         let (caller, which) = self.open_to_read(request).await?;
+        if which.users.len() > MAX_USERS {
+            return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users")));
+        }
         Ok(Response::new(
             self.pages(which.array.map_or(JobId::FIRST, JobId), move |controller, first| {
-                controller.job_page(&caller, first, which)
+                controller.job_page(&caller, first, &which)
             }),
         ))
     }

@@ -123,24 +123,41 @@ impl Bucket {
     }
 
     /// Visits its candidates. A large bucket may offer a job more than once.
-    pub fn candidates(&self, now: Time, mut visit: impl FnMut(&Entry)) {
+    pub fn candidates(&self, now: Time, visit: impl FnMut(&Entry)) {
+        self.candidates_if(now, |_| true, visit);
+    }
+
+    /// Passes over those that are not `wanted`, before the trouble of finding them.
+    pub fn candidates_if(
+        &self,
+        now: Time,
+        mut wanted: impl FnMut(JobId) -> bool,
+        mut visit: impl FnMut(&Entry),
+    ) {
         let orders = match self {
-            Self::Small(entries) => return entries.iter().for_each(visit),
+            Self::Small(entries) => {
+                return entries.iter().filter(|entry| wanted(entry.id)).for_each(visit);
+            }
             Self::Large(orders) => orders,
         };
-        orders.entries().take(PER_ORDER).for_each(|entry| visit(&entry));
+        let oldest = orders.by_age.iter().take(PER_ORDER).filter(|(age, _)| wanted(age.1));
+        oldest.for_each(|pair| visit(&orders.entry(pair)));
         let shortest = orders.by_length.iter().take(PER_ORDER).map(|(_, age)| age);
         let due = orders.by_last_start.range(moment(now)..).take(PER_ORDER / 2);
         let just_late = orders.by_last_start.range(..moment(now)).rev().take(PER_ORDER / 2);
-        let ages = shortest.chain(due.chain(just_late).map(|(_, age)| age));
-        ages.filter_map(|age| orders.by_age.get_key_value(age)).for_each(|pair| visit(&orders.entry(pair)));
+        let ages =
+            shortest.chain(due.chain(just_late).map(|(_, age)| age)).filter(|age| wanted(age.1));
+        ages.filter_map(|age| orders.by_age.get_key_value(age))
+            .for_each(|pair| visit(&orders.entry(pair)));
     }
 
     /// The last moment at which it still offers the jobs that it does `now`, if none comes or goes.
     pub fn same_until(&self, now: Time) -> Time {
         match self {
             Self::Small(_) => Time::MAX,
-            Self::Large(orders) => orders.by_last_start.range(moment(now)..).next().map_or(Time::MAX, |due| due.0),
+            Self::Large(orders) => {
+                orders.by_last_start.range(moment(now)..).next().map_or(Time::MAX, |due| due.0)
+            }
         }
     }
 }

@@ -6,8 +6,10 @@
 use std::ops::ControlFlow;
 
 use super::cycles::overlap;
+use super::line::ANY_LENGTH;
 use super::market::{Market, in_reach};
 use super::prospects::{can_reach_a_free_gpu, could_clear_a_node, keep_hopeful};
+use super::turns::NO_LENGTH;
 use crate::model::{Allocation, JobId, Rank, Satisfaction, TradeKind};
 use crate::sched::draft::Exchange;
 use crate::sched::entry::Entry;
@@ -109,17 +111,21 @@ impl Market<'_, '_> {
         if traded {
             return true;
         }
-        self.give_turns(|market, like| !in_reach(market.draft, like), |market, entry| {
-            let entry = market.with_terms(entry);
-            traded = in_reach(market.draft, &entry) && market.start_by_chain(&entry, Rank::ANY, true).is_some();
-            if !traded {
-                return ControlFlow::Continue(());
-            }
-            market.draft.unreserve(entry.id);
-            market.line.started(&entry, market.queue, market.draft);
-            market.line.restart(market.queue, market.draft);
-            ControlFlow::Break(())
-        });
+        self.give_turns(
+            |market, like| if in_reach(market.draft, like) { ANY_LENGTH } else { NO_LENGTH },
+            |market, entry| {
+                let entry = market.with_terms(entry);
+                traded = in_reach(market.draft, &entry)
+                    && market.start_by_chain(&entry, Rank::ANY, true).is_some();
+                if !traded {
+                    return ControlFlow::Continue(());
+                }
+                market.draft.unreserve(entry.id);
+                market.line.started(&entry, market.queue, market.draft);
+                market.line.restart(market.queue, market.draft);
+                ControlFlow::Break(())
+            },
+        );
         traded
     }
 

@@ -44,17 +44,23 @@ impl Guard {
         for (rack, Rack { like, labels, .. }) in market.queue.racks().iter().enumerate() {
             let due = labels.iter().enumerate().filter(|(_, label)| label.oldest.0 < cutoff);
             if !market.is_behind_reservation(like) {
-                overdue.extend(due.map(|(at, label)| Reverse((label.oldest, label.user, (rack, at)))));
+                overdue
+                    .extend(due.map(|(at, label)| Reverse((label.oldest, label.user, (rack, at)))));
             }
         }
         let mut overdue = BinaryHeap::from(overdue);
         while let Some(Reverse((_, user, place))) = overdue.pop() {
-            let Some(entry) = market.queue.bucket(place).oldest().filter(|_| !self.served.contains(&user)) else { continue };
+            let Some(entry) =
+                market.queue.bucket(place).oldest().filter(|_| !self.served.contains(&user))
+            else {
+                continue;
+            };
             let reserved = market.draft.reservations().len();
             self.serve(&entry, Turn::User, market);
             if market.draft.reservations().len() > reserved {
                 let racks = market.queue.racks().iter();
-                let behind: Vec<_> = racks.map(|rack| market.is_behind_reservation(&rack.like)).collect();
+                let behind: Vec<_> =
+                    racks.map(|rack| market.is_behind_reservation(&rack.like)).collect();
                 overdue.retain(|Reverse((.., (rack, _)))| !behind[*rack]);
             }
         }

@@ -54,7 +54,12 @@ pub enum Next {
 
 impl Line {
     /// Unless it is `lazy`, every bucket is opened now.
-    pub fn form(queue: &mut Queue, draft: &Draft, lazy: bool, viable: impl Fn(&Entry) -> bool) -> Self {
+    pub fn form(
+        queue: &mut Queue,
+        draft: &Draft,
+        lazy: bool,
+        viable: impl Fn(&Entry) -> bool,
+    ) -> Self {
         queue.begin_pass(draft.board());
         let state = |like| RackState { viable: viable(like), longest: lazy.then_some(ANY_LENGTH) };
         let racks = queue.racks().iter().map(|rack| state(&rack.like)).collect();
@@ -75,7 +80,8 @@ impl Line {
 
     fn post(&mut self, rack: usize, queue: &mut Queue, draft: &Draft) {
         let longest = self.racks[rack].longest.filter(|&longest| longest >= Span::ZERO);
-        let best = longest.and_then(|longest| queue.best_shut(rack, longest, draft.board(), draft.now()));
+        let best =
+            longest.and_then(|longest| queue.best_shut(rack, longest, draft.board(), draft.now()));
         self.ceilings.extend(best.map(|(most, at)| (most.to_bits(), (rack, at))));
     }
 
@@ -141,17 +147,23 @@ impl Line {
     pub fn started(&mut self, entry: &Entry, queue: &mut Queue, draft: &Draft) {
         let Some(place) = queue.place_of(entry) else { return };
         if draft.is_waiting(entry) {
-            return self.issue(&queue.urgency(place, entry, draft.board(), draft.now()), entry, None);
+            return self.issue(
+                &queue.urgency(place, entry, draft.board(), draft.now()),
+                entry,
+                None,
+            );
         } else if !queue.bucket(place).is_large() {
             return;
         }
         queue.remove(entry);
         let urgency = queue.urgency(place, entry, draft.board(), draft.now());
-        queue.bucket(place).candidates(draft.now(), |entry| {
-            if self.offered.insert(entry.id) {
-                self.issue(&urgency, entry, None);
-            }
-        });
+        let mut offered = std::mem::take(&mut self.offered);
+        queue.bucket(place).candidates_if(
+            draft.now(),
+            |job| offered.insert(job),
+            |entry| self.issue(&urgency, entry, None),
+        );
+        self.offered = offered;
     }
 
     /// Takes the most urgent job that is still ready, or a bucket that may have a more urgent one.

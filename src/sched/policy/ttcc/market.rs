@@ -20,6 +20,10 @@ fn effort(nodes: usize) -> usize {
     (64_000 / nodes.max(1)).clamp(16, 4000)
 }
 
+/// With more buckets than this, nobody gives way to backfill: to find who is next to ask would mean
+/// opening them all.
+const CROWD: usize = 1024;
+
 /// How a pass saves time. It makes the same plan whatever these are.
 #[derive(Clone, Copy)]
 pub struct Haste {
@@ -139,7 +143,10 @@ impl<'a, 'b> Market<'a, 'b> {
 
     /// Gives a job its turn ahead of the nodes' owners.
     pub fn serve_first(&mut self, entry: &Entry) -> bool {
-        self.queue.place_of(entry).into_iter().for_each(|place| self.line.open(place, self.queue, self.draft));
+        self.queue
+            .place_of(entry)
+            .into_iter()
+            .for_each(|place| self.line.open(place, self.queue, self.draft));
         let owners_first = std::mem::replace(&mut self.owners_first, false);
         let started = self.serve(entry);
         self.owners_first = owners_first;
@@ -182,17 +189,15 @@ impl<'a, 'b> Market<'a, 'b> {
         self.line.keep(self.queue, |entry| {
             in_reach(draft, entry) || !draft.board().shape(entry).footprint.meets(reserved)
         });
-        let hopeless = |market: &mut Self, like: &Entry| {
-            market.movers.is_empty()
-                && market.is_behind_reservation(like)
-                && !(in_reach(market.draft, like) && market.might_find_room(like))
-        };
-        self.give_turns(hopeless, |market, entry| {
+        let kept =
+            if self.queue.bucket_count() > CROWD { std::mem::take(&mut self.effort) } else { 0 };
+        self.give_turns(Self::worth_backfilling, |market, entry| {
             if !market.serve(entry) {
                 market.block(entry);
             }
             ControlFlow::Continue(())
         });
+        self.effort += kept;
     }
 
     /// Lets owners' jobs that fit on their own nodes start before a reservation can cover those.

@@ -60,14 +60,17 @@ impl Policy for Ttcc {
         self.guard.serve_overdue(&mut market);
 
         // Cycles: jobs take their turns by urgency, until one is blocked and holds a reservation.
-        market.give_turns(|_, _| false, |market, entry| {
-            if market.serve(entry) {
-                self.guard.urgent_job_started();
-            } else if market.block(entry) || market.is_behind_reservation(entry) {
-                return ControlFlow::Break(());
-            }
-            ControlFlow::Continue(())
-        });
+        market.give_turns(
+            |_, _| line::ANY_LENGTH,
+            |market, entry| {
+                if market.serve(entry) {
+                    self.guard.urgent_job_started();
+                } else if market.block(entry) || market.is_behind_reservation(entry) {
+                    return ControlFlow::Break(());
+                }
+                ControlFlow::Continue(())
+            },
+        );
 
         // Chains from what is still free, then backfill. A trade may make room for a job that has
         // had its turn, so repeat until there is none.

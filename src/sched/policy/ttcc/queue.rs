@@ -78,7 +78,8 @@ impl Queue {
             buckets.len() - 1
         });
         buckets[at].insert(entry);
-        (labels[at].oldest, labels[at].ceiling) = (labels[at].oldest.min(age(entry)), Ceiling::STALE);
+        (labels[at].oldest, labels[at].ceiling) =
+            (labels[at].oldest.min(age(entry)), Ceiling::STALE);
     }
 
     /// Does nothing if the job has been removed already.
@@ -131,21 +132,37 @@ impl Queue {
     }
 
     /// The urgency of the bucket's jobs in this pass.
-    pub fn urgency(&mut self, (rack, at): Place, like: &Entry, board: &Board, now: Time) -> Urgency {
-        let share = share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, board, now);
+    pub fn urgency(
+        &mut self,
+        (rack, at): Place,
+        like: &Entry,
+        board: &Board,
+        now: Time,
+    ) -> Urgency {
+        let share =
+            share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, board, now);
         Urgency::of_jobs_like(like, board, now, share)
     }
 
     /// Of the rack's shut buckets that have a job no longer than `longest`, the one whose jobs may be
     /// the most urgent, and how urgent at most.
-    pub fn best_shut(&mut self, rack: usize, longest: Span, board: &Board, now: Time) -> Option<(f64, usize)> {
+    pub fn best_shut(
+        &mut self,
+        rack: usize,
+        longest: Span,
+        board: &Board,
+        now: Time,
+    ) -> Option<(f64, usize)> {
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
         let mut best = None;
-        for (at, label) in labels.iter_mut().enumerate().filter(|(_, label)| label.opened != self.pass) {
+        for (at, label) in
+            labels.iter_mut().enumerate().filter(|(_, label)| label.opened != self.pass)
+        {
             if !label.ceiling.holds_at(now) {
                 label.renew(&buckets[at], board, now);
             }
-            let most = label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, board, now);
+            let most =
+                label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, board, now);
             if label.shortest <= longest && best.is_none_or(|(other, _)| most > other) {
                 best = Some((most, at));
             }
@@ -156,13 +173,18 @@ impl Queue {
     /// Brings a ceiling that has drifted up back to the truth.
     pub fn tighten(&mut self, (rack, at): Place, board: &Board, now: Time) {
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
-        if labels[at].ceiling.since() < now {
+        if labels[at].ceiling.has_drifted(now) {
             labels[at].renew(&buckets[at], board, now);
         }
     }
 }
 
-fn share((payer, share, of_pass): &mut (Payer, f64, u64), pass: u64, board: &Board, now: Time) -> f64 {
+fn share(
+    (payer, share, of_pass): &mut (Payer, f64, u64),
+    pass: u64,
+    board: &Board,
+    now: Time,
+) -> f64 {
     if std::mem::replace(of_pass, pass) != pass {
         *share = fair_share(payer.0, payer.1, board, now);
     }

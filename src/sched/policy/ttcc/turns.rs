@@ -6,19 +6,20 @@
 use std::ops::ControlFlow;
 
 use super::line::{ANY_LENGTH, Next};
-use super::market::Market;
-use crate::model::{Memory, Span};
+use super::market::{Market, in_reach};
+use crate::model::{JobId, Memory, Span};
 use crate::sched::entry::Entry;
+use crate::sched::place::Packing;
 
 /// Shorter than any job.
-const NO_LENGTH: Span = Span(-1);
+pub const NO_LENGTH: Span = Span(-1);
 
 impl Market<'_, '_> {
-    /// Gives each job in line a `turn`, until one breaks off. `hopeless` may say of a job that the
-    /// turn of every one of its shape would do nothing now.
+    /// Gives each job in line a `turn`, until one breaks off. `worth_a_turn` says, of a job's shape, a
+    /// length beyond which a turn would do nothing now.
     pub(super) fn give_turns(
         &mut self,
-        hopeless: impl Fn(&mut Self, &Entry) -> bool,
+        worth_a_turn: impl Fn(&mut Self, &Entry) -> Span,
         mut turn: impl FnMut(&mut Self, &Entry) -> ControlFlow<()>,
     ) {
         // By shape, the longest job that is worth a turn.
@@ -30,13 +31,14 @@ impl Market<'_, '_> {
                 Next::Job(entry) => entry,
                 Next::Bucket(place) => {
                     let like = self.queue.racks()[place.0].like;
-                    let longest = if hopeless(self, &like) { NO_LENGTH } else { longest(&like) };
+                    let longest = worth_a_turn(self, &like).min(longest(&like));
                     self.line.open_or_skip(place, longest, self.queue, self.draft);
                     continue;
                 }
             };
             // A job is not bound by its own reservation.
-            let ordinary = self.shortcuts && self.draft.reservations().iter().all(|held| held.entry.id != entry.id);
+            let ordinary = self.shortcuts
+                && self.draft.reservations().iter().all(|held| held.entry.id != entry.id);
             if ordinary && entry.estimate.unwrap_or(ANY_LENGTH) > longest(&entry) {
                 continue;
             }
@@ -46,11 +48,35 @@ impl Market<'_, '_> {
             } else if self.draft.mark() != mark || !settled {
                 dead_ends.clear();
                 self.line.reconsider(self.queue, self.draft);
-            } else if ordinary && self.effort == effort && self.draft.board().shape(&entry).poolable == Memory::ZERO {
-                let (now, end) = (self.draft.now(), self.draft.end_of(&entry).latest());
-                let crossed = self.draft.reservations().iter().map(|held| held.at).filter(|&at| at < end);
-                dead_ends.insert(entry.shape, crossed.max().map_or(NO_LENGTH, |at| at - now));
+            } else if ordinary
+                && self.effort == effort
+                && self.draft.board().shape(&entry).poolable == Memory::ZERO
+            {
+                dead_ends.insert(entry.shape, self.crossing_less_than(&entry));
             }
+        }
+    }
+
+    /// The longest that a job could be and cross fewer reservations than this one.
+    fn crossing_less_than(&self, entry: &Entry) -> Span {
+        let (now, end) = (self.draft.now(), self.draft.end_of(entry).latest());
+        let crossed = self.draft.reservations().iter().map(|held| held.at).filter(|&at| at < end);
+        crossed.max().map_or(NO_LENGTH, |at| at - now)
+    }
+
+    /// The longest job of this one's shape for which a turn in backfill could do anything.
+    pub(super) fn worth_backfilling(&mut self, like: &Entry) -> Span {
+        if !self.movers.is_empty() || !self.is_behind_reservation(like) {
+            return ANY_LENGTH;
+        } else if !(in_reach(self.draft, like) && self.might_find_room(like)) {
+            return NO_LENGTH;
+        }
+        let endless = Entry { id: JobId::MAX, estimate: None, ..*like };
+        let plain =
+            !self.anyone_can_give_way() && self.draft.board().shape(like).poolable == Memory::ZERO;
+        match plain && self.draft.place(&endless, Packing::Preferred).is_none() {
+            true => self.crossing_less_than(&endless),
+            false => ANY_LENGTH,
         }
     }
 }

@@ -49,8 +49,10 @@ impl Urgency {
     pub fn raise(&self, ceiling: &mut Ceiling, entry: &Entry) {
         let (at_stake, slowdown) = self.parts(entry);
         // For a quarter of `SLACK_HOURS`, the exponential stays under this line.
-        let rise = 1.2 / SLACK_HOURS * at_stake + SLOWDOWN_WEIGHT / entry.length.as_hours().max(SHORTEST_HOURS);
-        ceiling.height = ceiling.height.max((at_stake + SLOWDOWN_WEIGHT * slowdown) * (1.0 + ROUNDING));
+        let rise = 1.2 / SLACK_HOURS * at_stake
+            + SLOWDOWN_WEIGHT / entry.length.as_hours().max(SHORTEST_HOURS);
+        ceiling.height =
+            ceiling.height.max((at_stake + SLOWDOWN_WEIGHT * slowdown) * (1.0 + ROUNDING));
         ceiling.slope = ceiling.slope.max(rise / Span::hours(1).0 as f64 * (1.0 + ROUNDING));
     }
 }
@@ -70,11 +72,15 @@ impl Ceiling {
 
     /// Over no jobs yet.
     pub fn new(now: Time, until: Time) -> Self {
-        Self { since: now, until: until.min(now + Span::hours(1).scaled(SLACK_HOURS / 4.0)), ..Self::STALE }
+        Self {
+            since: now,
+            until: until.min(now + Span::hours(1).scaled(SLACK_HOURS / 4.0)),
+            ..Self::STALE
+        }
     }
 
-    pub fn since(&self) -> Time {
-        self.since
+    pub fn has_drifted(&self, now: Time) -> bool {
+        self.at(now) > 1.01 * self.height
     }
 
     pub fn holds_at(&self, now: Time) -> bool {

@@ -2,13 +2,19 @@
 
 #![allow(unsafe_code)]
 
+mod spawn;
+
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
-use nix::unistd::{ForkResult, Pid, Uid};
+use nix::unistd::{Pid, Uid};
+
+use crate::model::{Memory, Used};
+pub use spawn::{Call, Image, Process, Step, spawn};
 
 /// For a supervisor, first thing. Sheds what the daemon inherited from whoever started it: open
 /// files, and ignored signals. A shell cannot trap a signal that it was born ignoring, and an
@@ -28,14 +34,19 @@ pub fn disinherit() -> io::Result<()> {
     Ok(())
 }
 
-/// For a supervisor, which has one thread. Runs `child` in a new process, which exits with the code
-/// that it returns and drops nothing.
-pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
-    // SAFETY: with one thread no lock is held across the fork, so the child may run any code.
-    match unsafe { nix::unistd::fork() }? {
-        ForkResult::Parent { child } => Ok(child),
-        ForkResult::Child => std::process::exit(child()),
-    }
+/// Collects one child that has ended, with what it and those that it collected took.
+pub fn collect() -> nix::Result<Option<(Pid, ExitStatus, Used)>> {
+    let (mut status, mut usage) = (0, nix::libc::rusage::default());
+    // SAFETY: the kernel writes only to the two values, which outlive the call.
+    let pid = unsafe { nix::libc::wait4(-1, &raw mut status, nix::libc::WNOHANG, &raw mut usage) };
+    let micros = |time: nix::libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+    let used = Used {
+        cpu: Duration::from_micros(micros(usage.ru_utime) + micros(usage.ru_stime)).into(),
+        peak_memory: Memory((usage.ru_maxrss as u64).div_ceil(1024)),
+        ..Used::default()
+    };
+    Ok((nix::errno::Errno::result(pid)? > 0)
+        .then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status), used)))
 }
 
 /// A child inherits the signals that a supervisor has blocked.

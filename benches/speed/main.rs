@@ -1,0 +1,40 @@
+//! The benchmarks: `cargo bench [-- PART...]`. `docs/performance.md` gives the method.
+//!
+//! Everything runs on this machine, over Unix sockets or in a network namespace of its own, and stops by
+//! itself.
+
+mod agents;
+mod daemon;
+mod measure;
+mod peers;
+mod replay;
+mod scale;
+
+/// Each with whether it is run by default.
+const PARTS: [(&str, bool, fn()); 10] = [
+    ("peers", true, peers::compare),
+    ("queue", true, scale::long_queue),
+    ("rate", true, scale::rates),
+    ("history", true, scale::history),
+    ("replay", true, replay::large_traces),
+    ("growth", true, replay::growth),
+    ("experiment", true, replay::experiment),
+    ("bede", false, replay::bede),
+    ("array", false, peers::array_alone),
+    ("expiry", false, scale::expiring_history),
+];
+
+fn main() {
+    let names: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let known = PARTS.map(|part| part.0);
+    if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
+        eprintln!("there is no benchmark {unknown}: use {}", known.join(", "));
+        std::process::exit(2);
+    }
+    for (name, by_default, run) in PARTS {
+        if names.iter().any(|word| word == name) || (names.is_empty() && by_default) {
+            println!("\n== {name}");
+            run();
+        }
+    }
+}

@@ -1,0 +1,306 @@
+//! ttcc beside Slurm and HyperQueue, on one node of 16 slots, with output discarded.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::sched::{CloneFlags, unshare};
+use tempfile::TempDir;
+
+use crate::daemon::{Daemon, scratch};
+use crate::measure::{Target, figure, median, mib, report, run, seconds};
+
+const SLOTS: u32 = 16;
+const WAITING: usize = 10_000;
+const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed");
+
+const ROWS: [(&str, Target); 5] = [
+    ("Array of /bin/true, against xargs -P2 -n1", Target::AtLeast(1.1)),
+    ("Submission to start, idle (ms)", Target::Under(5.0)),
+    ("One submission from the command line (ms)", Target::Under(4.0)),
+    ("Listing 10,000 waiting jobs (ms)", Target::Under(60.0)),
+    ("Controller memory with 10,000 waiting (MiB)", Target::Under(26.0)),
+];
+
+trait Scheduler {
+    /// Runs that many copies of `/bin/true`, and returns the seconds taken.
+    fn array(&mut self, tasks: usize) -> f64;
+    /// Submits `script`, calls `started` and waits for the job. Returns the seconds until `started` returned.
+    fn start(&mut self, script: &str, started: &dyn Fn()) -> f64;
+    /// Absent if it has no command line.
+    fn commands(&self) -> Option<Commands>;
+}
+
+struct Commands {
+    submit_held: Command,
+    list: Command,
+    controller: u32,
+}
+
+impl Scheduler for Daemon {
+    fn array(&mut self, tasks: usize) -> f64 {
+        seconds(|| {
+            let id = run(&mut self
+                .ttctl(&format!("submit --output /dev/null --array 1-{tasks} -- /bin/true")));
+            run(&mut self.ttctl(&format!("wait {}", id.trim())));
+        })
+    }
+
+    fn start(&mut self, script: &str, started: &dyn Fn()) -> f64 {
+        let (id, time) =
+            race(self.ttctl("submit --output /dev/null -- /bin/sh -c").arg(script), started);
+        run(&mut self.ttctl(&format!("wait {}", id.trim())));
+        time
+    }
+
+    fn commands(&self) -> Option<Commands> {
+        let (submit_held, list) = (self.ttctl("submit --hold -- /bin/true"), self.ttctl("queue"));
+        Some(Commands { submit_held, list, controller: self.pid() })
+    }
+}
+
+/// What the command printed, and the seconds from its start until `started` returned.
+fn race(command: &mut Command, started: &dyn Fn()) -> (String, f64) {
+    let began = Instant::now();
+    let child = command.stdout(Stdio::piped()).spawn().unwrap();
+    started();
+    let time = began.elapsed().as_secs_f64();
+    (String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap(), time)
+}
+
+struct Slurm(TempDir);
+
+impl Slurm {
+    fn launcher(&self, verb: &str) -> Command {
+        let mut command = Command::new(format!("{HERE}/slurm-local"));
+        command.arg(verb).arg(self.0.path());
+        command
+    }
+
+    fn up() -> Option<Self> {
+        let slurm = Path::new("/usr/sbin/slurmctld").exists().then(|| Self(scratch()))?;
+        run(slurm.launcher("up").arg(SLOTS.to_string()));
+        Some(slurm)
+    }
+
+    fn command(&self, words: &str) -> Command {
+        let mut words = words.split(' ');
+        let mut command = Command::new(words.next().unwrap());
+        command
+            .args(words)
+            .env("SLURM_CONF", self.0.path().join("slurm.conf"))
+            .current_dir(&self.0);
+        command
+    }
+
+    /// `sbatch --wait` looks too seldom to time by.
+    fn await_idle(&self) {
+        while !run(&mut self.command("squeue -h")).is_empty() {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+impl Drop for Slurm {
+    fn drop(&mut self) {
+        _ = self.launcher("down").output();
+    }
+}
+
+impl Scheduler for Slurm {
+    fn array(&mut self, tasks: usize) -> f64 {
+        seconds(|| {
+            run(&mut self
+                .command(&format!("sbatch -o /dev/null --array 1-{tasks} --wrap /bin/true")));
+            self.await_idle();
+        })
+    }
+
+    fn start(&mut self, script: &str, started: &dyn Fn()) -> f64 {
+        let (_, time) = race(self.command("sbatch -o /dev/null --wrap").arg(script), started);
+        self.await_idle();
+        time
+    }
+
+    fn commands(&self) -> Option<Commands> {
+        let pid = fs::read_to_string(self.0.path().join("slurmctld.pid"))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap();
+        Some(Commands {
+            submit_held: self.command("sbatch --hold --wrap /bin/true"),
+            list: self.command("squeue"),
+            controller: pid,
+        })
+    }
+}
+
+/// The Python package has neither the journal nor the command line.
+struct HyperQueue {
+    python: Child,
+    answers: BufReader<ChildStdout>,
+    _dir: TempDir,
+}
+
+impl HyperQueue {
+    fn up() -> Option<Self> {
+        let python =
+            || Command::new(std::env::var("TTCC_BENCH_PYTHON").unwrap_or("python3".into()));
+        python()
+            .args(["-c", "import hyperqueue"])
+            .output()
+            .ok()
+            .filter(|found| found.status.success())?;
+        let (dir, mut command) = (scratch(), python());
+        command
+            .arg(format!("{HERE}/hq.py"))
+            .arg(dir.path())
+            .arg(SLOTS.to_string())
+            .current_dir(&dir);
+        let mut python = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        Some(Self { answers: BufReader::new(python.stdout.take().unwrap()), python, _dir: dir })
+    }
+
+    fn submit(&mut self, line: &str) {
+        writeln!(self.python.stdin.as_ref().unwrap(), "{line}").unwrap();
+        self.await_line();
+    }
+
+    fn await_line(&mut self) {
+        assert!(self.answers.read_line(&mut String::new()).unwrap() > 0, "hq.py has failed");
+    }
+}
+
+impl Drop for HyperQueue {
+    fn drop(&mut self) {
+        _ = self.python.wait();
+    }
+}
+
+impl Scheduler for HyperQueue {
+    fn array(&mut self, tasks: usize) -> f64 {
+        self.submit(&format!("{tasks}\t/bin/true"));
+        seconds(|| self.await_line())
+    }
+
+    fn start(&mut self, script: &str, started: &dyn Fn()) -> f64 {
+        self.submit(&format!("1\t/bin/sh\t-c\t{script}"));
+        let time = seconds(started);
+        self.await_line();
+        time
+    }
+
+    fn commands(&self) -> Option<Commands> {
+        None
+    }
+}
+
+fn against_xargs(tasks: usize, mut work: impl FnMut() -> f64) -> f64 {
+    let mut xargs = Command::new("sh");
+    xargs.args(["-c", &format!("seq {tasks} | xargs -P2 -n1 /bin/true")]);
+    median(5, || seconds(|| drop(run(&mut xargs))) / work())
+}
+
+/// By row.
+fn measure(scheduler: &mut dyn Scheduler, tasks: usize, starts: usize) -> Vec<f64> {
+    let mut figures = vec![against_xargs(tasks, || scheduler.array(tasks))];
+    let dir = scratch();
+    let pipe: PathBuf = dir.path().join("started");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    figures.push(median(starts, || {
+        std::thread::sleep(Duration::from_millis(50));
+        1e3 * scheduler
+            .start(&format!(": >{}", pipe.display()), &|| drop(File::open(&pipe).unwrap()))
+    }));
+    if let Some(Commands { mut submit_held, mut list, controller }) = scheduler.commands() {
+        figures.push(median(WAITING, || 1e3 * seconds(|| drop(run(&mut submit_held)))));
+        assert!(run(&mut list).lines().count() > WAITING);
+        figures.push(median(11, || 1e3 * seconds(|| drop(run(&mut list)))));
+        std::thread::sleep(Duration::from_secs(5));
+        figures.extend(mib(controller, "VmRSS"));
+    }
+    figures
+}
+
+fn ttcc(fenced: bool) -> Daemon {
+    let host = nix::unistd::gethostname().unwrap().into_string().unwrap();
+    let cluster =
+        format!("[[node]]\nname = {:?}\ncores = {SLOTS}\n", host.split('.').next().unwrap());
+    Daemon::start(&cluster, if fenced { &["--leases", "auto"] } else { &["--leases", "simulate"] })
+}
+
+fn say_what_is_enforced(daemon: &Daemon) {
+    let nodes: serde_json::Value =
+        serde_json::from_str(&run(&mut daemon.ttctl("nodes --json"))).unwrap();
+    println!("fenced means {}", nodes[0]["enforces"]);
+}
+
+/// The peers listen on every address, so they run only where there is none but loopback.
+fn isolate() -> bool {
+    let ip = |words: &str| {
+        Command::new("ip").args(words.split(' ')).status().is_ok_and(|it| it.success())
+    };
+    unshare(CloneFlags::CLONE_NEWNET).is_ok()
+        && ip("link set lo up")
+        && ip("addr add 127.0.0.2/8 dev lo")
+}
+
+pub fn compare() {
+    let mut columns = vec![("ttcc", measure(&mut ttcc(false), 4000, 41))];
+    let mut fenced = ttcc(true);
+    say_what_is_enforced(&fenced);
+    columns.push(("fenced", measure(&mut fenced, 4000, 41)));
+    drop(fenced);
+    if isolate() {
+        columns
+            .extend(HyperQueue::up().map(|mut peer| ("HyperQueue", measure(&mut peer, 4000, 41))));
+        columns.extend(Slurm::up().map(|mut peer| ("Slurm", measure(&mut peer, 200, 11))));
+    }
+    if columns.len() < 4 {
+        println!("a peer needs root, iproute2, and Debian's slurm-wlm or `pip install hyperqueue`");
+    }
+    let line =
+        |cells: Vec<String>| cells.iter().map(|cell| format!("{cell:>11}")).collect::<String>();
+    println!("{:<44}{}", "", line(columns.iter().map(|column| column.0.into()).collect()));
+    for (at, (what, target)) in ROWS.into_iter().enumerate() {
+        let cells =
+            columns.iter().map(|(_, figures)| figures.get(at).copied().map_or("-".into(), figure));
+        println!("{what:<44}{}  {}", line(cells.collect()), target.verdict(columns[0].1[at]));
+    }
+    bare_loop(4000);
+}
+
+fn bare_loop(tasks: usize) {
+    let half = || {
+        (0..tasks / 2).for_each(|_| assert!(Command::new("/bin/true").status().unwrap().success()))
+    };
+    let both = || std::thread::scope(|scope| drop([scope.spawn(half), scope.spawn(half)]));
+    report(
+        "Two bare loops of posix_spawn, against xargs",
+        against_xargs(tasks, || seconds(both)),
+        Target::None,
+    );
+}
+
+/// Small enough for an emulated guest, where there are cgroups to fence with.
+pub fn array_alone() {
+    const TASKS: usize = 200;
+    for fenced in [false, true] {
+        let mut daemon = ttcc(fenced);
+        fenced.then(|| say_what_is_enforced(&daemon));
+        let ratio = against_xargs(TASKS, || daemon.array(TASKS));
+        report(
+            &format!("{}{}", ROWS[0].0, if fenced { ", fenced" } else { "" }),
+            ratio,
+            Target::None,
+        );
+    }
+}

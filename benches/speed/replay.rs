@@ -1,0 +1,102 @@
+//! The virtual clock.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::daemon::{TTCCD, scratch};
+use crate::measure::{Target, median, mib, report, run, seconds};
+
+const POLICIES: &str = "ttcc ttcc-paper fcfs sjf easy conservative qos-preempt qos-share epvm epvm-far \
+    tetris tetris-far lyapunov drf filter-score";
+
+fn ttccd(dir: &Path, words: &str) -> Command {
+    let mut command = Command::new(TTCCD);
+    command.args(words.split(' ')).current_dir(dir);
+    command
+}
+
+fn replay(dir: &Path, words: &str) -> f64 {
+    seconds(|| drop(run(&mut ttccd(dir, &format!("--virtual-clock {words}")))))
+}
+
+fn real_traces() -> Option<std::path::PathBuf> {
+    let data = std::env::var_os("TTCC_DATA").map(|data| Path::new(&data).join("azure"));
+    data.is_none()
+        .then(|| println!("for the Azure slice, set TTCC_DATA to the directory of real traces"));
+    data
+}
+
+pub fn large_traces() {
+    for (policy, most) in [("fcfs", 3.0), ("ttcc", 6.0)] {
+        let Some(data) = real_traces() else { break };
+        let time = median(3, || {
+            replay(&data, &format!("--trace azure17-derived.csv.gz --policy {policy}"))
+        });
+        report(&format!("The Azure slice under {policy} (s)"), time, Target::Under(most));
+    }
+    let dir = scratch();
+    run(&mut ttccd(dir.path(), "--generate azure --jobs 2000000 --out vms.csv"));
+    let mut command = ttccd(dir.path(), "--virtual-clock --trace vms.csv");
+    let (began, mut child, mut peak) =
+        (Instant::now(), command.stdout(Stdio::piped()).spawn().unwrap(), 0.0);
+    while child.try_wait().unwrap().is_none() {
+        peak = mib(child.id(), "VmHWM").unwrap_or(peak);
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    let (time, output) = (began.elapsed().as_secs_f64(), child.wait_with_output().unwrap());
+    assert!(output.status.success());
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .filter(|line| line.contains("machines"))
+        .for_each(|line| println!("{line}"));
+    report("Two million synthetic VMs under ttcc (s)", time, Target::Under(20.0));
+    report("Their peak memory (MiB)", peak, Target::Under(1024.0));
+}
+
+pub fn growth() {
+    let dir = scratch();
+    let (dir, cluster) = (
+        dir.path(),
+        "[[node]]\nname = 'n[1-4]'\ncores = 96\nmemory = '384G'\ngpus = { a100 = 8 }\n",
+    );
+    std::fs::write(dir.join("cluster.toml"), cluster).unwrap();
+    for (name, jobs) in [("1", 20_000), ("10", 200_000)] {
+        run(&mut ttccd(dir, &format!("--generate bursty --jobs {jobs} --out steady{name}")));
+        let mut all_at_once = "submit,runtime,cores,gpus,user\n".to_owned();
+        for draw in (0..jobs).map(crate::agents::scatter) {
+            let (runtime, gpus, user) =
+                (60 + draw % 3600, 1 << (draw / 3600 % 4), draw / 14_400 % 10);
+            writeln!(all_at_once, "0,{runtime},{},{gpus},user{user}", 8 * gpus).unwrap();
+        }
+        std::fs::write(dir.join(format!("deep{name}")), all_at_once).unwrap();
+    }
+    let tenfold = |trace: &str, policy: &str| {
+        let time = |size| {
+            replay(dir, &format!("--config cluster.toml --trace {trace}{size} --policy {policy}"))
+        };
+        median(3, || time(10) / time(1))
+    };
+    for policy in POLICIES.split(' ') {
+        report(
+            &format!("Ten times the jobs, under {policy}"),
+            tenfold("steady", policy),
+            Target::Under(12.0),
+        );
+    }
+    report("A queue ten times as deep, under ttcc", tenfold("deep", "ttcc"), Target::Under(15.0));
+}
+
+pub fn experiment() {
+    let [alone, all] = [" --policy fcfs", ""]
+        .map(|only| replay(".".as_ref(), &format!("--experiment ttcc{only}")));
+    report("The TTCC experiment (s)", all, Target::Under(60.0));
+    report("That against its fcfs row alone", all / alone, Target::None);
+}
+
+pub fn bede() {
+    let Some(data) = real_traces() else { return };
+    let time = replay(&data, "--experiment bede --trace azure17-derived.csv.gz");
+    report("The Bede experiment (s)", time, Target::Under(600.0));
+}

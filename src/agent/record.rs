@@ -1,0 +1,182 @@
+//! A supervisor's record of its attempt: one file, written over for each, so that a sync has no
+//! directory to write.
+//!
+//! It is a run of frames: a length, a checksum that covers all before it, a kind and a value. What
+//! follows the first frame that does not check is left from a write that was cut short.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use prost::Message;
+
+use crate::model::{AttemptId, Exit, Memory};
+use crate::rpc::{self, proto};
+
+const HEADER: usize = 8;
+/// Room for most attempts, so that a sync seldom has a new size to write.
+const FIRST_BYTES: usize = 16 << 10;
+
+const LAUNCH: u8 = b'l';
+const STARTED: u8 = b's';
+const POOLED: u8 = b'p';
+const EXIT: u8 = b'e';
+
+pub struct Record {
+    file: File,
+    tail: Mutex<Tail>,
+}
+
+/// Where the last frame that was read or written left things.
+#[derive(Default)]
+struct Tail {
+    at: u64,
+    checksum: u32,
+    pooled: Option<Memory>,
+}
+
+pub struct Recorded {
+    launch: Vec<u8>,
+    /// Once it may have run: a directory to delete when it has ended.
+    pub scratch: Option<PathBuf>,
+    pub exit: Option<Exit>,
+}
+
+impl Recorded {
+    pub fn launch(&self) -> io::Result<proto::Launch> {
+        Ok(proto::Launch::decode(&self.launch[..])?)
+    }
+}
+
+fn checksum(before: u32, frame: &[u8]) -> u32 {
+    let mut sum = crc32fast::Hasher::new_with_initial(before);
+    sum.update(frame);
+    sum.finalize()
+}
+
+impl Record {
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let file = File::create_new(path)?;
+        file.write_all_at(&[0; FIRST_BYTES], 0).map(|()| Self { file, tail: Mutex::default() })
+    }
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self {
+            file: File::options().read(true).write(true).open(path)?,
+            tail: Mutex::default(),
+        })
+    }
+
+    fn tail(&self) -> MutexGuard<'_, Tail> {
+        self.tail.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Absent if it holds no attempt. Call it before adding to what another process wrote.
+    pub fn read(&self) -> io::Result<Option<Recorded>> {
+        let mut bytes = vec![0; self.file.metadata()?.len() as usize];
+        self.file.read_exact_at(&mut bytes, 0)?;
+        let (mut tail, mut launch, mut scratch, mut exit) = (Tail::default(), None, None, None);
+        while let Some(([a, b, c, d, sum @ ..], rest)) =
+            bytes[tail.at as usize..].split_first_chunk::<HEADER>()
+            && let Some(frame @ [kind, value @ ..]) =
+                rest.get(..u32::from_be_bytes([*a, *b, *c, *d]) as usize)
+            && checksum(tail.checksum, frame).to_be_bytes() == *sum
+        {
+            (tail.at, tail.checksum) =
+                (tail.at + (HEADER + frame.len()) as u64, u32::from_be_bytes(*sum));
+            match *kind {
+                LAUNCH => launch = Some(value.to_vec()),
+                STARTED => scratch = Some(std::ffi::OsString::from_vec(value.into()).into()),
+                POOLED => tail.pooled = value.try_into().ok().map(u64::from_be_bytes).map(Memory),
+                EXIT => exit = Some(rpc::read_exited(proto::Exited::decode(value)?).1),
+                _ => {}
+            }
+        }
+        *self.tail() = tail;
+        Ok(launch.map(|launch| Recorded { launch, scratch, exit }))
+    }
+
+    fn append(&self, kind: u8, value: &[u8]) -> io::Result<()> {
+        let (mut tail, frame) = (self.tail(), [&[kind], value].concat());
+        let (length, sum) = (frame.len() as u32, checksum(tail.checksum, &frame));
+        let bytes = [&length.to_be_bytes()[..], &sum.to_be_bytes(), &frame, &[0; HEADER]].concat();
+        self.file.write_all_at(&bytes, tail.at)?;
+        (tail.at, tail.checksum) = (tail.at + (HEADER + frame.len()) as u64, sum);
+        Ok(())
+    }
+
+    pub fn begin(&self, launch: &proto::Launch) -> io::Result<()> {
+        *self.tail() = Tail::default();
+        self.append(LAUNCH, &launch.encode_to_vec())
+    }
+
+    /// Records, through a power cut, that the attempt may have run.
+    pub fn mark_started(&self, scratch: &Path) -> io::Result<()> {
+        self.append(STARTED, scratch.as_os_str().as_bytes())?;
+        self.sync()
+    }
+
+    /// What the attempt has been granted of its pool, and has not yet given back.
+    pub fn pooled(&self, launch: &proto::Launch) -> Memory {
+        let leased = launch.lease.as_ref().map_or(0, |lease| lease.pool_memory_mib);
+        self.tail().pooled.unwrap_or(Memory(leased))
+    }
+
+    pub fn set_pooled(&self, left: Memory) -> io::Result<()> {
+        self.append(POOLED, &left.0.to_be_bytes()).map(|()| self.tail().pooled = Some(left))
+    }
+
+    pub fn write_exit(&self, attempt: AttemptId, exit: Exit) -> io::Result<()> {
+        self.append(EXIT, &rpc::exited(attempt, exit).encode_to_vec())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        self.file.write_all_at(&[0; HEADER], 0)
+    }
+}
+
+#[test]
+fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
+    use crate::model::{JobId, Status, Time};
+
+    let dir = tempfile::tempdir().unwrap();
+    let (path, attempt) = (dir.path().join("record"), AttemptId { job: JobId(1), number: 1 });
+    let record = Record::create(&path).unwrap();
+    let [old, new] = ["ann", "bob"].map(|user| {
+        record.begin(&proto::Launch { user: user.into(), ..Default::default() }).unwrap();
+        record.mark_started(user.as_ref()).unwrap();
+        let exit = Exit::new(Status::NotStarted(user.into()), None, Time(0));
+        record.write_exit(attempt, exit).unwrap();
+        std::fs::read(&path).unwrap()
+    });
+    let step = |cut| {
+        std::fs::write(&path, [&new[..cut], &old[cut..]].concat()).unwrap();
+        let Some(recorded) = record.read().unwrap() else {
+            return "none".into();
+        };
+        let (launch, Recorded { scratch, exit, .. }) = (recorded.launch().unwrap(), recorded);
+        let exit = exit.map(|exit| format!("{:?}", exit.status));
+        format!(
+            "{} {} {}",
+            launch.user,
+            scratch.unwrap_or_default().display(),
+            exit.unwrap_or_default()
+        )
+    };
+    let mut steps: Vec<String> = (0..100).map(step).collect();
+    steps.dedup();
+    let whole = |user| format!("{user} {user} NotStarted({user:?})");
+    assert_eq!(
+        steps,
+        [whole("ann"), "none".into(), "bob  ".into(), "bob bob ".into(), whole("bob")]
+    );
+    record.clear().unwrap();
+    assert!(record.read().unwrap().is_none());
+}

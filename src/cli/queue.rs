@@ -1,0 +1,280 @@
+//! `ttctl queue`. Jobs become rows a page at a time, so a long queue is never held whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::screen::Screen;
+use super::text::{self, DROPPED, shortened};
+use super::{Failure, jobs};
+use crate::model::{
+    Invalid, JobId, JobRef, Name, Span, TaskSet, compress_hosts, format_tasks, invalid, quoted,
+    suggestion,
+};
+use crate::report::{Give, Row, Table};
+use crate::rpc::proto::{Clock, Job, JobState, ListJobsRequest};
+use crate::rpc::{Client, user_name};
+
+/// More tasks of an array than this, in one state, share a row.
+const MAX_UNFOLDED: usize = 3;
+
+const HEADINGS: [&str; 11] =
+    ["ID", "NAME", "USER", "STATE", "TIME", "LIMIT", "GPUS", "MEMORY", "NODES", "START", "REASON"];
+const GIVE: [Give; 11] = [
+    Give::Cut("NAME", 16),
+    Give::Cut("NODES", 12),
+    Give::Cut("REASON", 28),
+    Give::Drop("MEMORY"),
+    Give::Cut("ID", 14),
+    Give::Cut("NAME", 10),
+    Give::Drop("LIMIT"),
+    Give::Cut("REASON", 14),
+    Give::Drop("NODES"),
+    Give::Drop("GPUS"),
+    Give::Drop("TIME"),
+];
+
+/// List the jobs that wait or run
+///
+/// START is when a waiting job is expected to start: `by` a time if that is guaranteed, and `~` if it is
+/// an estimate. `ttctl why` explains it.
+#[derive(clap::Args, Default)]
+#[command(after_help = "Examples:
+  ttctl queue
+  ttctl queue --me --state pending --watch
+  ttctl queue --all --name 'train-*' --json")]
+pub struct Queue {
+    /// Add the jobs that have ended
+    #[arg(long, short)]
+    all: bool,
+    /// Only these users' jobs
+    #[arg(long, short, value_name = "NAME", value_delimiter = ',')]
+    user: Vec<Name>,
+    /// Only your own
+    #[arg(long)]
+    me: bool,
+    /// Only jobs in these states, as in pending,running or failed
+    #[arg(long, short, value_name = "STATE", value_delimiter = ',', value_parser = state)]
+    state: Vec<JobState>,
+    /// Only jobs of this name, in which * stands for anything
+    #[arg(long, short, value_name = "PATTERN")]
+    name: Option<Name>,
+    /// Give each task of an array that has started its own row
+    #[arg(long)]
+    unfold: bool,
+    #[command(flatten)]
+    screen: Screen,
+}
+
+fn states() -> impl Iterator<Item = JobState> {
+    (1..).map_while(|number| JobState::try_from(number).ok())
+}
+
+fn state(text: &str) -> Result<JobState, Invalid> {
+    let names: Vec<_> = states()
+        .map(|state| state.as_str_name().trim_start_matches("JOB_STATE_").to_lowercase())
+        .collect();
+    let found = states().zip(&names).find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
+    found.map(|found| found.0).ok_or_else(|| {
+        invalid!(
+            "{} is not a state; {}",
+            quoted(text),
+            suggestion(text, names.iter().map(String::as_str))
+        )
+    })
+}
+
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = name.strip_prefix(start).and_then(|name| name.strip_suffix(end));
+    between
+        .and_then(|between| {
+            middle.split('*').try_fold(between, |left, piece| Some(left.split_once(piece)?.1))
+        })
+        .is_some()
+}
+
+impl Queue {
+    pub fn of_ended_jobs() -> Self {
+        Self {
+            state: states()
+                .filter(|state| !matches!(state, JobState::Pending | JobState::Running))
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    fn shows(&self, state: JobState) -> bool {
+        match self.state[..] {
+            [] => self.all || matches!(state, JobState::Pending | JobState::Running),
+            _ => self.state.contains(&state),
+        }
+    }
+
+    /// An array stays for those of its tasks that have no record and are wanted.
+    fn filter(&self, job: &mut Job) -> bool {
+        if let Some(array) = &mut job.array {
+            (!self.shows(JobState::Pending)).then(|| array.pending.clear());
+            (!self.shows(JobState::Cancelled)).then(|| array.dropped.clear());
+        }
+        (job.array.is_some() || self.shows(job.state()))
+            && self.name.iter().all(|pattern| matches(pattern, &job.name))
+    }
+
+    pub(super) async fn run(self, server: Option<&Path>, as_json: bool) -> Result<(), Failure> {
+        let me = self.me.then(|| user_name(nix::unistd::Uid::effective()));
+        let which = ListJobsRequest {
+            all: states().skip(2).any(|state| self.shows(state)),
+            users: self.user.iter().chain(&me).map(|user| user.as_str().into()).collect(),
+            ..Default::default()
+        };
+        let draw = async || {
+            let (mut client, mut rows, mut kept) =
+                (Client::connect(server).await?, Rows::default(), Vec::new());
+            client
+                .each_page(which.clone(), |mut page| {
+                    page.jobs.retain_mut(|job| self.filter(job));
+                    match as_json {
+                        true => kept.append(&mut page.jobs),
+                        false => page.jobs.iter().for_each(|job| {
+                            rows.add(job, page.clock.unwrap_or_default(), !self.unfold)
+                        }),
+                    }
+                })
+                .await?;
+            Ok(if as_json {
+                jobs::print_each_task(kept).map(|()| None)?
+            } else {
+                Some(rows.table())
+            })
+        };
+        self.screen.show(&GIVE, draw).await
+    }
+}
+
+/// An array's own rows follow those of the tasks that have left it.
+type Order = (JobId, bool, Option<u32>);
+
+#[derive(Default)]
+struct Rows {
+    rows: Vec<(Order, Row)>,
+    folds: BTreeMap<(JobId, i32), Fold>,
+}
+
+/// The tasks of an array that are in one state.
+struct Fold {
+    tasks: TaskSet,
+    nodes: BTreeSet<String>,
+    first: Job,
+    same_reason: bool,
+    /// Their own rows, while they are few.
+    rows: Vec<(Order, Row)>,
+}
+
+fn row(job: &Job, [id, state, ran, nodes, start, reason]: [&str; 6]) -> Row {
+    let limit = job
+        .attempt_limit_ms
+        .or(job.time_limit_ms)
+        .map(|limit| Span(limit).to_string())
+        .unwrap_or_default();
+    let cells = [
+        id,
+        &shortened(&job.name),
+        &job.user,
+        state,
+        ran,
+        &limit,
+        &text::gpus(job),
+        &text::memory(job),
+        &shortened(nodes),
+        start,
+    ];
+    Row::new(cells.map(|cell| if cell.is_empty() { "-" } else { cell }).into_iter().chain([reason]))
+}
+
+impl Rows {
+    fn add(&mut self, job: &Job, clock: Clock, fold: bool) {
+        let Ok(JobRef { id, task }) = job.id.parse() else { return };
+        let (order, start) =
+            ((id, task.is_none(), task), text::expected_start(job, clock).unwrap_or_default());
+        if let Some(array) = &job.array {
+            let throttle = array.throttle.map(|most| format!("%{most}")).unwrap_or_default();
+            let sets = [
+                (&array.pending, &*throttle, "PENDING", &*start, job.reason()),
+                (&array.dropped, "", "CANCELLED", "", DROPPED),
+            ];
+            for (tasks, throttle, state, start, reason) in
+                sets.into_iter().filter(|set| !set.0.is_empty())
+            {
+                self.rows.push((
+                    order,
+                    row(
+                        job,
+                        [
+                            &format!("{id}_[{}{throttle}]", shortened(tasks)),
+                            state,
+                            "",
+                            "",
+                            start,
+                            reason,
+                        ],
+                    ),
+                ));
+            }
+            return;
+        }
+        let ran = text::ran(job, clock).map(|ran| ran.to_string()).unwrap_or_default();
+        let own = (
+            order,
+            row(job, [&job.id, job.state_name(), &ran, &text::nodes(job), &start, job.reason()]),
+        );
+        let Some(index) = task.filter(|_| fold) else { return self.rows.push(own) };
+        let (tasks, nodes, rows) = Default::default();
+        let fold = self.folds.entry((id, job.state)).or_insert_with(|| Fold {
+            tasks,
+            nodes,
+            first: job.clone(),
+            same_reason: true,
+            rows,
+        });
+        fold.tasks.insert(index);
+        fold.nodes.extend(job.leases.iter().map(|lease| lease.node.clone()));
+        fold.same_reason &= job.reason == fold.first.reason;
+        fold.rows.extend((fold.rows.len() <= MAX_UNFOLDED).then_some(own));
+    }
+
+    fn table(mut self) -> Table {
+        for ((array, _), Fold { tasks, nodes, first, same_reason, mut rows }) in self.folds {
+            if rows.len() > MAX_UNFOLDED {
+                let (id, nodes) = (
+                    format!("{array}_[{}]", shortened(&format_tasks(&tasks))),
+                    compress_hosts(nodes.iter().map(String::as_str)),
+                );
+                let reason = first
+                    .reason
+                    .as_ref()
+                    .filter(|_| same_reason)
+                    .map(|reason| format!(": {reason}"));
+                let reason = format!("{} tasks{}", tasks.len(), reason.unwrap_or_default());
+                rows = vec![(
+                    (array, false, tasks.min()),
+                    row(&first, [&id, first.state_name(), "", &nodes, "", &reason]),
+                )];
+            }
+            self.rows.append(&mut rows);
+        }
+        self.rows.sort_by_key(|row| row.0);
+        let mut table = Table::new(HEADINGS);
+        table.extend(self.rows.into_iter().map(|row| row.1));
+        table
+    }
+}
+
+#[test]
+fn a_star_stands_for_anything() {
+    let found = |pattern| ["ab", "aab", "aba", "a"].map(|name| u8::from(matches(pattern, name)));
+    assert_eq!(
+        ["ab", "a*", "*b", "a*a", "*a*a*"].map(found),
+        [[1, 0, 0, 0], [1, 1, 1, 1], [1, 1, 0, 0], [0, 0, 1, 0], [0, 1, 1, 0]]
+    );
+}

@@ -1,0 +1,95 @@
+//! Tables on a terminal: fitted to it, in colour, and drawn again and again.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use super::Failure;
+use crate::model::{Invalid, Span, invalid};
+use crate::report::{Give, Paint, Table, print, thousands};
+
+#[derive(clap::Args, Default)]
+pub struct Screen {
+    /// Show it afresh every 2s, or as often as this says, until interrupted
+    #[arg(long, short, value_name = "EVERY", num_args = 0..=1, default_missing_value = "2s", value_parser = interval)]
+    watch: Option<Span>,
+    /// On a terminal, keep every column whole
+    #[arg(long)]
+    wide: bool,
+}
+
+fn interval(text: &str) -> Result<Span, Invalid> {
+    let every = Span::parse_in(text, Span::secs(1))?;
+    (every >= Span(100))
+        .then_some(every)
+        .ok_or_else(|| invalid!("that is too often: use 0.1s or more"))
+}
+
+/// Its columns and rows, if standard output is a terminal that says.
+fn size() -> Option<(usize, usize)> {
+    let size =
+        rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0)?;
+    Some((size.ws_col.into(), size.ws_row.into()))
+}
+
+fn is_capable() -> bool {
+    std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
+}
+
+fn by_state(heading: &str, cell: &str) -> Option<&'static str> {
+    match cell {
+        _ if heading != "STATE" => None,
+        "RUNNING" | "UP" => Some("32"),
+        "PENDING" | "DRAINING" | "DRAINED" => Some("33"),
+        "COMPLETED" | "CANCELLED" => Some("2"),
+        _ => Some("31"),
+    }
+}
+
+impl Screen {
+    /// Calls `draw` once, or for ever. It returns nothing if it has printed for itself.
+    pub async fn show(
+        &self,
+        give: &[Give],
+        mut draw: impl AsyncFnMut() -> Result<Option<Table>, Failure>,
+    ) -> Result<(), Failure> {
+        let colour =
+            is_capable() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        loop {
+            match draw().await {
+                Ok(Some(table)) => {
+                    self.print(table.painted(colour.then_some(by_state as Paint)), give)?
+                }
+                Ok(None) => {}
+                Err(Failure::Client(why)) if self.watch.is_some() => {
+                    print(format_args!("{}{why}\n", self.clear()))?
+                }
+                Err(other) => return Err(other),
+            }
+            let Some(every) = self.watch.filter(|_| !reader_has_gone()) else { return Ok(()) };
+            tokio::time::sleep(Duration::from(every)).await;
+        }
+    }
+
+    fn clear(&self) -> &'static str {
+        if self.watch.is_some() && is_capable() { "\x1b[H\x1b[J" } else { "" }
+    }
+
+    fn print(&self, mut table: Table, give: &[Give]) -> Result<(), Invalid> {
+        let mut more = 0;
+        if let Some((columns, rows)) = size() {
+            more = self.watch.map_or(0, |_| table.truncate(rows.saturating_sub(3).max(1)));
+            table = if self.wide { table } else { table.fitted(columns, give) };
+        }
+        let more =
+            if more > 0 { format!("and {} more\n", thousands(more as u64)) } else { String::new() };
+        print(format_args!("{}{table}{more}", self.clear()))
+    }
+}
+
+/// As when `head` has seen enough.
+fn reader_has_gone() -> bool {
+    use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+    use std::os::fd::AsFd;
+    poll(&mut [PollFd::new(std::io::stdout().as_fd(), PollFlags::empty())], PollTimeout::ZERO)
+        != Ok(0)
+}
