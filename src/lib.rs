@@ -23,6 +23,7 @@ mod store;
 #[cfg(test)]
 mod testing;
 mod trace;
+mod web;
 
 pub use api::{Client, Error, Replay};
 pub use stats::Summary;

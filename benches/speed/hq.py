@@ -1,6 +1,11 @@
-"""HyperQueue's embedded cluster, driven a line at a time. It prints a line as it submits, and one when the job has ended."""
+"""HyperQueue's embedded cluster, driven a line at a time. It answers as it submits, and when the job has ended."""
 
+import os
 import sys
+
+# The package draws its progress on standard output.
+answers = os.fdopen(os.dup(1), "w")
+os.dup2(2, 1)
 
 from hyperqueue import Job
 from hyperqueue.cluster import LocalCluster, WorkerConfig
@@ -12,6 +17,6 @@ with LocalCluster(sys.argv[1], WorkerConfig(cores=int(sys.argv[2]))) as cluster:
         job = Job()
         for _ in range(int(count)):
             job.program(command, stdout=None, stderr=None)
-        print(flush=True)
+        print(file=answers, flush=True)
         client.wait_for_jobs([client.submit(job)])
-        print(flush=True)
+        print(file=answers, flush=True)

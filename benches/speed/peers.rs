@@ -209,8 +209,13 @@ fn against_xargs(tasks: usize, mut work: impl FnMut() -> f64) -> f64 {
     median(5, || seconds(|| drop(run(&mut xargs))) / work())
 }
 
-/// By row.
-fn measure(scheduler: &mut dyn Scheduler, tasks: usize, starts: usize) -> Vec<f64> {
+/// By row. The queue is filled on a controller that has run nothing.
+fn measure<S: Scheduler>(
+    up: impl Fn() -> Option<S>,
+    tasks: usize,
+    starts: usize,
+) -> Option<Vec<f64>> {
+    let mut scheduler = up()?;
     let mut figures = vec![against_xargs(tasks, || scheduler.array(tasks))];
     let dir = scratch();
     let pipe: PathBuf = dir.path().join("started");
@@ -220,6 +225,8 @@ fn measure(scheduler: &mut dyn Scheduler, tasks: usize, starts: usize) -> Vec<f6
         1e3 * scheduler
             .start(&format!(": >{}", pipe.display()), &|| drop(File::open(&pipe).unwrap()))
     }));
+    drop(scheduler);
+    let scheduler = up()?;
     if let Some(Commands { mut submit_held, mut list, controller }) = scheduler.commands() {
         figures.push(median(WAITING, || 1e3 * seconds(|| drop(run(&mut submit_held)))));
         assert!(run(&mut list).lines().count() > WAITING);
@@ -227,7 +234,7 @@ fn measure(scheduler: &mut dyn Scheduler, tasks: usize, starts: usize) -> Vec<f6
         std::thread::sleep(Duration::from_secs(5));
         figures.extend(mib(controller, "VmRSS"));
     }
-    figures
+    Some(figures)
 }
 
 fn ttcc(fenced: bool) -> Daemon {
@@ -254,15 +261,15 @@ fn isolate() -> bool {
 }
 
 pub fn compare() {
-    let mut columns = vec![("ttcc", measure(&mut ttcc(false), 4000, 41))];
-    let mut fenced = ttcc(true);
-    say_what_is_enforced(&fenced);
-    columns.push(("fenced", measure(&mut fenced, 4000, 41)));
-    drop(fenced);
+    say_what_is_enforced(&ttcc(true));
+    let mut columns = Vec::new();
+    let mut add =
+        |name, figures: Option<_>| columns.extend(figures.map(|figures: Vec<_>| (name, figures)));
+    add("ttcc", measure(|| Some(ttcc(false)), 4000, 41));
+    add("fenced", measure(|| Some(ttcc(true)), 4000, 41));
     if isolate() {
-        columns
-            .extend(HyperQueue::up().map(|mut peer| ("HyperQueue", measure(&mut peer, 4000, 41))));
-        columns.extend(Slurm::up().map(|mut peer| ("Slurm", measure(&mut peer, 200, 11))));
+        add("HyperQueue", measure(HyperQueue::up, 4000, 41));
+        add("Slurm", measure(Slurm::up, 200, 11));
     }
     if columns.len() < 4 {
         println!("a peer needs root, iproute2, and Debian's slurm-wlm or `pip install hyperqueue`");

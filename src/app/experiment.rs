@@ -2,12 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
+
 use super::replay;
 use crate::config::{ClusterFile, shown};
-use crate::experiment::{Findings, Seeds, bede, lyapunov, ttcc};
+use crate::experiment::{Findings, Sample, Seeds, bede, lyapunov, ttcc};
 use crate::model::{Invalid, Memory, Slowdown, invalid};
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Scenario};
-use crate::report::{describe_trace, print, print_json, progress_bar, remark};
+use crate::report::{
+    Page, Run, Table, counted, describe_trace, print, print_json, progress_bar, remark,
+};
 use crate::sched::PolicyKind;
 use crate::trace::{Trace, WAYS_TO_A_TRACE};
 
@@ -82,6 +86,7 @@ impl Options {
         policies: Vec<PolicyKind>,
         replay: &replay::Options,
     ) -> Result<(), Invalid> {
+        replay.check_report()?;
         match experiment {
             Experiment::Ttcc => self.ttcc(file, policies, replay),
             Experiment::Bede => self.bede(file, &policies, replay),
@@ -98,7 +103,9 @@ impl Options {
         drop_nodes(&mut file);
         let seeds = Seeds { first: file.settings.seed, count: self.seeds.unwrap_or(1000) };
         let study = ttcc::Study { seeds, settings: file.settings, only };
-        self.conduct(study.steps(), "", replay.json, |progress| study.run(&|| progress(1)))
+        self.conduct(study.steps(), "", replay, study.sample()?, |progress| {
+            study.run(&|| progress(1))
+        })
     }
 
     fn bede(
@@ -123,7 +130,9 @@ impl Options {
             percentile: replay.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE),
             pods: replay.pods().unwrap_or(Pods::BEDES),
         };
-        self.conduct(study.steps(), &heading, replay.json, |progress| study.run(progress))
+        self.conduct(study.steps(), &heading, replay, study.sample(), |progress| {
+            study.run(progress)
+        })
     }
 
     fn lyapunov(&self, mut file: ClusterFile, replay: &replay::Options) -> Result<(), Invalid> {
@@ -139,12 +148,9 @@ impl Options {
         };
         let heading = describe_trace(&scenario, &cluster).to_string();
         let study = lyapunov::Study { scenario, seeds };
-        self.conduct(
-            study.steps(),
-            &heading,
-            replay.json,
-            |progress| Ok(study.run(&|| progress(1))),
-        )
+        self.conduct(study.steps(), &heading, replay, study.sample(), |progress| {
+            Ok(study.run(&|| progress(1)))
+        })
     }
 
     /// Runs a study of this many `steps` behind a progress bar, and publishes what it finds.
@@ -152,7 +158,8 @@ impl Options {
         &self,
         steps: u64,
         heading: &str,
-        json: bool,
+        replay: &replay::Options,
+        sample: Sample,
         study: impl FnOnce(&(dyn Fn(u64) + Sync)) -> Result<T, Invalid>,
     ) -> Result<(), Invalid> {
         // Checked now, so that a long run is not wasted.
@@ -160,6 +167,7 @@ impl Options {
             let probe = std::fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir));
             probe.map_err(|why| unwritable(dir, why))?;
         }
+        let json = replay.json;
         match heading {
             "" => {}
             _ if json => remark(heading.trim_end()),
@@ -177,6 +185,34 @@ impl Options {
             }
             remark(format_args!("wrote {} files to {}", files.len(), shown(dir)));
         }
-        if json { print_json(&results) } else { print(&results) }
+        if json { print_json(&results) } else { print(&results) }?;
+        let Some(path) = &replay.report else { return Ok(()) };
+        let figures = results
+            .files()?
+            .into_iter()
+            .filter(|file| file.0.ends_with(".svg"))
+            .map(|file| file.1)
+            .collect();
+        let runs: Vec<_> = sample
+            .rivals
+            .par_iter()
+            .map(|(scenario, policy)| Run::of(scenario, *policy, false, |_| {}))
+            .collect();
+        let (mut about, trace) = (Table::new(["Run", &sample.what]), &sample.rivals[0].0.trace);
+        about.row([
+            "Trace".into(),
+            counted(
+                trace.jobs.len() as u64,
+                if trace.is_synthetic() { "synthetic job" } else { "job" },
+            ),
+        ]);
+        Page {
+            title: sample.study,
+            study: Some((format!("{heading}{results}"), figures)),
+            about,
+            trace,
+            runs: &runs,
+        }
+        .save(path)
     }
 }

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::signal::unix::{SignalKind, signal};
 
+use super::embedded::Embedded;
 use super::server::Server;
 use super::told_to_stop;
-use crate::agent::{Agent, Host, Leases, Route, Spool, has_attempts, host_name};
+use crate::agent::{Leases, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
-use crate::controller::{Clock, Controller, Door, Roster};
+use crate::controller::{Clock, Controller, Door, Handle, Roster};
 use crate::engine::Engine;
 use crate::model::{Invalid, Name, NodeDecl, Span, invalid, quoted};
 use crate::report::print;
@@ -41,18 +42,17 @@ pub struct Options {
 
 impl Options {
     pub async fn run(
-        self,
-        file: ClusterFile,
-        policy: PolicyKind,
+        &self,
+        (file, policy): (ClusterFile, PolicyKind),
         state_dir: &Path,
         socket: &Path,
+        http: &super::http::Options,
+        reread: impl Fn() -> Result<(ClusterFile, PolicyKind), Invalid>,
     ) -> Result<(), Invalid> {
         let stop = told_to_stop()?;
-        if self.simulate && file.nodes.is_empty() {
-            return Err(invalid!(
-                "--simulate needs nodes: add a [[node]] to the cluster file, as in examples/lab.toml"
-            ));
-        }
+        let mut hangups = signal(SignalKind::hangup())
+            .map_err(|why| invalid!("cannot listen for signals: {why}"))?;
+        self.check(&file)?;
         if self.simulate && self.leases == Some(Leases::Enforce) {
             return Err(invalid!(
                 "simulated nodes cannot enforce leases: leave out --simulate or --leases"
@@ -60,6 +60,7 @@ impl Options {
         }
         let _lock = DirLock::acquire(state_dir, "ttccd")?;
         Listener::prepare(socket)?;
+        let dashboard = http.bind().await?;
         self.restore.iter().try_for_each(|backup| store::restore(backup, state_dir))?;
 
         let unreadable = |why: &dyn std::fmt::Display| {
@@ -73,18 +74,20 @@ impl Options {
             snapshot.jobs.len(),
             shown(state_dir)
         );
-        let engine = Engine::restore(settings.clone(), policy, clock.now(), snapshot)
+        let engine = Engine::restore(settings, policy, clock.now(), snapshot)
             .map_err(|why| unreadable(&why))?;
 
         let agents_dir = state_dir.join("agents");
         let (roster, embedded) = self.roster(file.nodes, &agents_dir);
-        let agents = self.open_agents(embedded, &agents_dir, socket)?;
+        let mut own =
+            Embedded::new(self.simulate, self.leases.unwrap_or_default(), &agents_dir, socket);
+        let agents = own.open(embedded)?;
         let (door, entrance) = match &self.listen {
             Some(address) => Some(open_door(address, &mut store).await?).unzip(),
             None => (None, None),
         };
         let invitation = door.as_ref().map(|door| door.token(Span::hours(1)));
-        let server = Server::start(Controller::live(engine, store, roster, door), settings);
+        let server = Server::start(Controller::live(engine, store, roster, door), dashboard);
         if let Some(((acceptor, listener), invitation)) = entrance.zip(invitation) {
             tokio::spawn(acceptor.run(listener, server.connections.clone()));
             tracing::info!(
@@ -92,17 +95,59 @@ impl Options {
             );
             print(format_args!("{}\n", invitation.command()))?;
         }
-        let mut running = attach(agents, &server).await?;
+        let route = Route::Embedded(
+            server
+                .connect()
+                .await
+                .map_err(|why| invalid!("cannot start an embedded agent: {why}"))?,
+        );
+        own.attach(agents, &route).await?;
+        let (controller, mut stop) = (server.controller.clone(), std::pin::pin!(stop));
         let stop = async {
-            tokio::select! {
-                () = stop => {
-                    tracing::info!("stopping; running jobs go on, and are taken up at the next start");
-                    Ok(())
+            loop {
+                tokio::select! {
+                    () = &mut stop => break tracing::info!("stopping; running jobs go on, and are taken up at the next start"),
+                    failure = own.failure() => return Err(failure),
+                    _ = hangups.recv() => match self.reload(&reread, &controller, &agents_dir).await {
+                        Ok(names) => {
+                            let started = async { let agents = own.open(names)?; own.attach(agents, &route).await };
+                            started.await.unwrap_or_else(|why| tracing::error!("{why}"));
+                            tracing::info!("the cluster file is reloaded");
+                        }
+                        Err(why) => tracing::error!("the old settings stay, since the new ones cannot be used: {why}"),
+                    },
                 }
-                Some(failed) = running.join_next() => Err(failed.unwrap_or_else(|_| invalid!("an embedded agent failed; its jobs go on: start ttccd again"))),
             }
+            Ok(())
         };
         server.listen(socket, stop).await
+    }
+
+    fn check(&self, file: &ClusterFile) -> Result<(), Invalid> {
+        if self.simulate && file.nodes.is_empty() {
+            return Err(invalid!(
+                "--simulate needs nodes: add a [[node]] to the cluster file, as in examples/lab.toml"
+            ));
+        }
+        file.doubts().iter().for_each(|doubt| tracing::warn!("{doubt}"));
+        Ok(())
+    }
+
+    /// Returns the nodes whose agents are now to run in this process.
+    async fn reload(
+        &self,
+        reread: impl Fn() -> Result<(ClusterFile, PolicyKind), Invalid>,
+        controller: &Handle,
+        agents_dir: &Path,
+    ) -> Result<Vec<Name>, Invalid> {
+        let (file, policy) = reread()?;
+        self.check(&file)?;
+        let (roster, embedded) = self.roster(file.nodes, agents_dir);
+        controller
+            .reconfigure(file.settings, policy, roster)
+            .await
+            .map_err(|why| Invalid(why.message().into()))?;
+        Ok(embedded)
     }
 
     /// The cluster's nodes, and those of them whose agents run in this process.
@@ -133,25 +178,6 @@ impl Options {
         );
         (Roster::new(declared, open, leaving), embedded)
     }
-
-    fn open_agents(
-        &self,
-        names: Vec<Name>,
-        dir: &Path,
-        socket: &Path,
-    ) -> Result<Vec<Agent>, Invalid> {
-        if names.is_empty() {
-            return Ok(Vec::new());
-        }
-        let host = Arc::new(match self.simulate {
-            true => Host::simulated(socket),
-            false => Host::detect(self.leases.unwrap_or_default(), socket)?,
-        });
-        let open = |name: Name| {
-            Agent::open(name.clone(), host.clone(), Spool::open(&dir.join(name.as_str()))?)
-        };
-        names.into_iter().map(open).collect()
-    }
 }
 
 /// Binds the port, and makes the certificate authority if there is none yet.
@@ -179,21 +205,4 @@ async fn open_door(
     let authority = stored.open()?;
     let acceptor = Acceptor::new(&authority)?;
     Ok((Door { authority, address }, (acceptor, listener)))
-}
-
-/// Returns once every agent is attached, so that the first client finds its nodes up.
-async fn attach(agents: Vec<Agent>, server: &Server) -> Result<JoinSet<Invalid>, Invalid> {
-    let failed = |why: &dyn std::fmt::Display| invalid!("cannot start an embedded agent: {why}");
-    let route = Route::Embedded(server.connect().await.map_err(|why| failed(&why))?);
-    let mut attaching = JoinSet::new();
-    for mut agent in agents {
-        let route = route.clone();
-        attaching.spawn(async move { agent.attach(&route).await.map(|session| (agent, session)) });
-    }
-    let mut running = JoinSet::new();
-    for attached in attaching.join_all().await {
-        let (agent, session) = attached.map_err(|status| failed(&status.message()))?;
-        running.spawn(agent.run(route.clone(), Some(session)));
-    }
-    Ok(running)
 }

@@ -1,15 +1,18 @@
 //! The daemons' command lines and wiring.
 
+mod embedded;
 mod experiment;
 mod generate;
+mod http;
 mod live;
+mod logging;
+mod manual;
 mod node;
 #[cfg(test)]
 mod parsers;
 mod replay;
 mod server;
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -19,9 +22,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::run_helper;
-use crate::config::{ClusterFile, MAX_SCALE, paths};
+use crate::config::{ClusterFile, MAX_SCALE, paths, shown};
 use crate::model::{Invalid, Placement, Slowdown, invalid, quoted, scale_decimal};
-use crate::report::remark;
+use crate::report::{counted, print, remark};
 use crate::rpc::socket_path;
 use crate::sched::PolicyKind;
 use crate::trace::load_cluster;
@@ -29,7 +32,7 @@ use crate::trace::load_cluster;
 /// The ttcc controller
 ///
 /// With no arguments it schedules this machine's own cores, memory and GPUs, and runs in the
-/// foreground. Jobs keep running while it is stopped. With --virtual-clock it replays a trace
+/// foreground. Jobs keep running while it is stopped, and SIGHUP reloads the cluster file. With --virtual-clock it replays a trace
 /// through the same scheduler.
 #[derive(Parser)]
 #[command(
@@ -38,9 +41,10 @@ use crate::trace::load_cluster;
     after_help = "Examples:
   ttccd
   ttccd --listen 0.0.0.0:7717
-  ttccd --config examples/lab.toml --simulate
+  ttccd --config examples/lab.toml --simulate --http 127.0.0.1:7718
+  ttccd --config cluster.toml --check-config
   ttccd --virtual-clock --trace examples/traces/lab-day.csv --config examples/lab.toml --policy ttcc,easy
-  ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv
+  ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv --report azure.html
   ttccd --virtual-clock --experiment ttcc --seeds 100 --out results
   ttccd --generate azure --jobs 50000 --out azure.csv
   ttccd --virtual-clock --trace azure.csv --pod-size 16 --local-share 0.85 --slowdown mix
@@ -50,6 +54,9 @@ struct Ttccd {
     /// The cluster file, or Alibaba's list of nodes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Read the cluster file, say what is wrong with it or what it holds, and exit
+    #[arg(long, requires = "config", conflicts_with_all = ["virtual_clock", "generate"])]
+    check_config: bool,
     /// Where jobs are stored [default: /var/lib/ttcc for root, else ~/.local/state/ttcc]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
@@ -75,8 +82,16 @@ struct Ttccd {
     /// Log more: in a replay, every trade
     #[arg(long, short)]
     verbose: bool,
+    /// How the log is written
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    log_format: logging::Format,
+    /// Write the three programs' man pages and shell completions under this directory, and exit
+    #[arg(long, value_name = "DIR", hide = true, exclusive = true)]
+    write_manual: Option<PathBuf>,
     #[command(flatten)]
     live: live::Options,
+    #[command(flatten)]
+    http: http::Options,
     #[command(flatten)]
     replay: replay::Options,
     #[command(flatten)]
@@ -106,7 +121,7 @@ pub fn ttccd() -> ExitCode {
         if let Some(why) = options.misuse() {
             Ttccd::command().error(ErrorKind::ArgumentConflict, why).exit();
         }
-        run("ttccd", options.verbose, || options.run())
+        run("ttccd", options.log_format, options.verbose, || options.run())
     })
 }
 
@@ -114,7 +129,9 @@ impl Ttccd {
     /// Bad usage that clap cannot express.
     fn misuse(&self) -> Option<String> {
         let Self { policy, replay, experiment, generate, .. } = self;
-        if policy.len() > 1 && !replay.compares_policies() {
+        if self.http.http.is_some() && (replay.compares_policies() || generate.generate.is_some()) {
+            return Some("--http is for a controller that stays up: add --serve, or write a page with --report".into());
+        } else if policy.len() > 1 && !replay.compares_policies() {
             let why = "a controller runs one policy: name one, or compare them with \
                        --virtual-clock and no --serve";
             return Some(why.into());
@@ -146,38 +163,71 @@ impl Ttccd {
         Ok(file)
     }
 
-    fn run(self) -> Result<(), Invalid> {
-        let file = self.cluster_file()?;
-        let Self {
-            state_dir,
-            socket,
-            mut policy,
-            placement,
-            live,
-            replay,
-            experiment,
-            generate,
-            ..
-        } = self;
-        if let Some((kind, out)) = generate.generate.zip(experiment.out.as_ref()) {
-            return generate.run(kind, file.settings.seed, out);
-        } else if let Some(name) = experiment.experiment {
-            return experiment.run(name, file, policy, &replay);
-        }
-        policy.extend(policy.is_empty().then(|| file.policy.unwrap_or_default()));
-        if placement.is_some() && !policy.iter().any(|policy| policy.takes_placement()) {
+    /// The policies that are asked for, or else the file's.
+    fn policies(&self, file: &ClusterFile) -> Result<Vec<PolicyKind>, Invalid> {
+        let mut policies = self.policy.clone();
+        policies.extend(policies.is_empty().then(|| file.policy.unwrap_or_default()));
+        if self.placement.is_some() && !policies.iter().any(|policy| policy.takes_placement()) {
             let orders = PolicyKind::all().filter(|policy| policy.takes_placement());
             return Err(invalid!(
                 "{:?} chooses its own nodes: leave --placement out, or use it with --policy {}",
-                policy[0],
+                policies[0],
                 orders.map(PolicyKind::name).collect::<Vec<_>>().join(", ")
             ));
         }
-        let socket = socket.unwrap_or_else(|| paths::sockets().remove(0));
-        if replay.virtual_clock {
-            return replay.run(file, &policy, &socket);
+        Ok(policies)
+    }
+
+    fn reread(&self) -> Result<(ClusterFile, PolicyKind), Invalid> {
+        let path = self
+            .config
+            .as_ref()
+            .ok_or_else(|| invalid!("there is no cluster file: start ttccd with --config"))?;
+        // An editor may be in the middle of saving it, and a pipe has nothing more to say.
+        if path.metadata().is_ok_and(|found| !found.is_file() || found.len() == 0) {
+            return Err(invalid!(
+                "{} is empty, or is no plain file: put at least a comment in one",
+                shown(path)
+            ));
         }
-        block_on(live.run(file, policy[0], &state_dir.unwrap_or_else(paths::state_dir), &socket))
+        let file = self.cluster_file()?;
+        self.policies(&file).map(|policies| (file, policies[0]))
+    }
+
+    fn run(self) -> Result<(), Invalid> {
+        if let Some(dir) = &self.write_manual {
+            let commands = [Self::command(), node::Ttagent::command(), crate::cli::command_line()];
+            return manual::write(commands, dir).map_err(|why| {
+                invalid!("cannot write to {}: {why}; choose another directory", shown(dir))
+            });
+        }
+        let file = self.cluster_file()?;
+        if let Some((kind, out)) = self.generate.generate.zip(self.experiment.out.as_ref()) {
+            return self.generate.run(kind, file.settings.seed, out);
+        } else if let Some(name) = self.experiment.experiment {
+            return self.experiment.run(name, file, self.policy, &self.replay);
+        }
+        let (policies, socket) = (
+            self.policies(&file)?,
+            self.socket.clone().unwrap_or_else(|| paths::sockets().remove(0)),
+        );
+        if self.check_config {
+            file.doubts().iter().for_each(|doubt| remark(format_args!("ttccd: warning: {doubt}")));
+            let (nodes, accounts) = (
+                counted(file.nodes.len() as u64, "node"),
+                counted(file.settings.accounts.len() as u64, "account"),
+            );
+            return print(format_args!(
+                "the cluster file is valid: {nodes}, {accounts}, policy {:?}\n",
+                policies[0]
+            ));
+        } else if self.replay.virtual_clock {
+            return self.replay.run(file, &policies, &socket, &self.http);
+        }
+        let state_dir = self.state_dir.clone().unwrap_or_else(paths::state_dir);
+        block_on(
+            self.live.run((file, policies[0]), &state_dir, &socket, &self.http, || self.reread()),
+        )
     }
 }
 
@@ -185,26 +235,23 @@ impl Ttccd {
 pub fn ttagent() -> ExitCode {
     run_helper().unwrap_or_else(|| {
         let options = node::Ttagent::parse();
-        run("ttagent", false, || block_on(options.run()))
+        run("ttagent", options.log_format, false, || block_on(options.run()))
     })
 }
 
-fn run(name: &str, verbose: bool, daemon: impl FnOnce() -> Result<(), Invalid>) -> ExitCode {
-    use tracing_subscriber::layer::SubscriberExt;
-    use tracing_subscriber::util::SubscriberInitExt;
-
-    let level = if verbose { tracing::Level::DEBUG } else { tracing::Level::INFO };
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = lines.with_ansi(std::io::stderr().is_terminal()).log_internal_errors(false);
-    let ours = tracing_subscriber::filter::Targets::new().with_target("ttcc", level);
-    _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
-    match daemon() {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(why) => {
-            remark(format_args!("{name}: {why}"));
-            ExitCode::FAILURE
-        }
+fn run(
+    name: &str,
+    format: logging::Format,
+    verbose: bool,
+    daemon: impl FnOnce() -> Result<(), Invalid>,
+) -> ExitCode {
+    logging::start(format, verbose);
+    let Err(why) = daemon() else { return ExitCode::SUCCESS };
+    match format {
+        logging::Format::Text => remark(format_args!("{name}: {why}")),
+        logging::Format::Json => tracing::error!("{why}"),
     }
+    ExitCode::FAILURE
 }
 
 fn block_on(daemon: impl Future<Output = Result<(), Invalid>>) -> Result<(), Invalid> {

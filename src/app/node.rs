@@ -45,6 +45,9 @@ pub struct Ttagent {
     /// Run no jobs: this is a login node
     #[arg(long, conflicts_with = "leases")]
     submit_only: bool,
+    /// How the log is written
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub(super) log_format: super::logging::Format,
 }
 
 #[derive(Clone)]

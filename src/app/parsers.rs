@@ -26,10 +26,11 @@ fn words(text: &str) -> Vec<OsString> {
     text.split(' ').map(OsString::from).collect()
 }
 
-const CLUSTER: &str = "[scheduler]\nmax_wait = '2h'\nslowdown = 'a'\nmax_gpus_per_user = 4\n\
+const CLUSTER: &str = "[scheduler]\nmax_wait = '2h'\nkeep_history = '9d'\nslowdown = 'a'\nmax_gpus_per_user = 4\n\
     [lyapunov]\nv_max = 20\n[slowdowns]\na = '1=9,0.5=12'\n[qos.x]\nweight = 2\n\
     [[pool]]\nname = 'p'\nmemory = '1T'\n[[node]]\nname = 'n[01-04]'\ncores = 8\n\
-    gpus = { t4 = 2 }\ndevices = { sdr = ['/dev/a'] }\npool = 'p'\nfar_nodes = [1]\n";
+    gpus = { t4 = 2 }\ndevices = { sdr = ['/dev/a'] }\npool = 'p'\nfar_nodes = [1]\n\
+    [[partition]]\nname = 's'\nnodes = 'n[01-02]'\nmax_time = '1h'\n[account.a]\nmay_reserve = true\n";
 
 const TOKEN: &str = "00112233445566778899aabbccddeeff.19a2b3c4d5e.\
     00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
@@ -55,6 +56,11 @@ const PARSERS: &[(Parse, &str)] = &[
         |text| crate::slurm::accepts(words(text)),
         "-N1-2 -n4 -c2 --mem-per-cpu=1G -t 1-2:03 --gres=gpu:t4:2,sdr:1 -w n[1-2] --signal=B:10@5 -b now+1hour",
     ),
+    (
+        |text| crate::slurm::squeue_accepts(words(text)),
+        "-o é%.18i|%9P -t PD,R -j 1,2_[3-5] -S -t,i",
+    ),
+    (|text| crate::slurm::squeue_accepts(words(text)), "-O JobID:.10|,Name:5,State"),
     (|text| expand_hosts(text).is_ok(), "r[1-2]n[09-10,7]"),
     (|text| read_cluster("c", text.into()).is_ok(), CLUSTER),
     (

@@ -15,7 +15,7 @@ use crate::engine::{Effect, Engine};
 use crate::model::{Invalid, Job, Time, invalid, quoted, scale_decimal};
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Report, Scenario, World};
 use crate::report::{
-    comparison, describe_run, print, print_json, progress_bar, remark, write_jobs,
+    self, Page, comparison, describe_run, print, print_json, progress_bar, remark, write_jobs,
 };
 use crate::rpc::Listener;
 use crate::sched::PolicyKind;
@@ -52,6 +52,9 @@ pub struct Options {
     /// Write a CSV row for each job; with several policies, to FILE with each one's name put in
     #[arg(long, value_name = "FILE", requires = "virtual_clock")]
     jobs_out: Option<PathBuf>,
+    /// Write one self-contained page with charts of the result
+    #[arg(long, value_name = "FILE.html", requires = "virtual_clock", conflicts_with = "serve")]
+    pub report: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long, requires = "virtual_clock")]
     pub json: bool,
@@ -116,8 +119,10 @@ impl Options {
         file: ClusterFile,
         policies: &[PolicyKind],
         socket: &Path,
+        http: &super::http::Options,
     ) -> Result<(), Invalid> {
-        let jobs_out = self.jobs_files(policies, self.trace.as_deref().unwrap_or("".as_ref()))?;
+        self.check_report()?;
+        let jobs_out = self.jobs_files(policies)?;
         let (mut scenario, mut cluster) = self.load(file)?;
         if let Some(pods) = self.pods() {
             if !scenario.settings.pools.is_empty() {
@@ -131,14 +136,22 @@ impl Options {
         }
         let run = Run { options: self, scenario, cluster, jobs_out };
         if run.options.serve {
-            block_on(run.serve(policies[0], socket))
+            block_on(run.serve(policies[0], socket, http))
         } else {
             run.replay(policies)
         }
     }
 
-    /// Checks now that each can be written, so that a long replay is not wasted.
-    fn jobs_files(&self, policies: &[PolicyKind], trace: &Path) -> Result<Vec<PathBuf>, Invalid> {
+    pub fn check_report(&self) -> Result<(), Invalid> {
+        match self.report.as_deref() {
+            Some(path) if path == Path::new("-") => {
+                Err(invalid!("the result goes to standard output: give --report a file"))
+            }
+            path => path.map_or(Ok(()), |path| self.check_writable(path, "--report")),
+        }
+    }
+
+    fn jobs_files(&self, policies: &[PolicyKind]) -> Result<Vec<PathBuf>, Invalid> {
         let Some(path) = &self.jobs_out else { return Ok(Vec::new()) };
         let file_for = |policy: &PolicyKind| {
             let extension = path.extension().unwrap_or("csv".as_ref()).to_string_lossy();
@@ -147,63 +160,91 @@ impl Options {
             } else {
                 path.with_extension(format!("{policy:?}.{extension}"))
             };
-            if file
-                .canonicalize()
-                .is_ok_and(|file| trace.canonicalize().is_ok_and(|trace| file == trace))
-            {
-                return Err(unwritable(&file, "it is the trace"));
-            }
-            let existed = file.exists();
-            File::options()
-                .create(true)
-                .append(true)
-                .open(&file)
-                .map_err(|why| unwritable(&file, why))?;
-            _ = existed || std::fs::remove_file(&file).is_ok();
-            Ok(file)
+            self.check_writable(&file, "--jobs-out").map(|()| file)
         };
         policies.iter().map(file_for).collect()
     }
+
+    /// Now, so that a long replay is not wasted.
+    fn check_writable(&self, file: &Path, option: &str) -> Result<(), Invalid> {
+        let trace = self.trace.as_ref().and_then(|trace| trace.canonicalize().ok());
+        if trace.is_some() && file.canonicalize().ok() == trace {
+            return Err(unwritable(file, "it is the trace", option));
+        }
+        let existed = file.exists();
+        File::options()
+            .create(true)
+            .append(true)
+            .open(file)
+            .map_err(|why| unwritable(file, why, option))?;
+        _ = existed || std::fs::remove_file(file).is_ok();
+        Ok(())
+    }
 }
 
-fn unwritable(path: &Path, why: impl std::fmt::Display) -> Invalid {
-    invalid!("cannot write {}: {why}; choose another file with --jobs-out", shown(path))
+fn unwritable(path: &Path, why: impl std::fmt::Display, option: &str) -> Invalid {
+    invalid!("cannot write {}: {why}; choose another file with {option}", shown(path))
 }
 
 impl Run {
     fn replay(&self, policies: &[PolicyKind]) -> Result<(), Invalid> {
         let bar =
             progress_bar("replaying", (self.scenario.trace.jobs.len() * policies.len()) as u64);
-        let run = |&policy: &PolicyKind| {
-            self.scenario.run(policy, !self.jobs_out.is_empty(), |jobs| bar.inc(jobs))
+        let (scenario, keep, progress) =
+            (&self.scenario, !self.jobs_out.is_empty(), |jobs| bar.inc(jobs));
+        let Some(path) = &self.options.report else {
+            let reports: Vec<_> =
+                policies.par_iter().map(|&policy| scenario.run(policy, keep, progress)).collect();
+            bar.finish_and_clear();
+            return self.publish(&reports);
         };
-        let reports: Vec<_> = policies.par_iter().map(run).collect();
+        let runs: Vec<_> = policies
+            .par_iter()
+            .map(|&policy| report::Run::of(scenario, policy, keep, progress))
+            .collect();
         bar.finish_and_clear();
-        self.publish(&reports)
+        let name = self
+            .options
+            .trace
+            .as_deref()
+            .and_then(Path::file_name)
+            .map(|name| shown(name.as_ref()));
+        let (title, about) = (
+            format!("Replay of {}", name.unwrap_or_default()),
+            describe_run(scenario, &self.cluster, &runs[0].report),
+        );
+        let saved = Page { title: &title, study: None, about, trace: &scenario.trace, runs: &runs }
+            .save(path);
+        self.publish(&runs.into_iter().map(|run| run.report).collect::<Vec<_>>()).and(saved)
     }
 
     fn publish(&self, reports: &[Report]) -> Result<(), Invalid> {
         for (path, report) in self.jobs_out.iter().zip(reports) {
-            let file = File::create(path).map_err(|why| unwritable(path, why))?;
+            let file = File::create(path).map_err(|why| unwritable(path, why, "--jobs-out"))?;
             write_jobs(&self.scenario.trace, report, BufWriter::new(file))
-                .map_err(|why| unwritable(path, why))?;
+                .map_err(|why| unwritable(path, why, "--jobs-out"))?;
         }
         let summaries: Vec<_> = reports.iter().map(|report| report.summary.clone()).collect();
         let described = describe_run(&self.scenario, &self.cluster, &reports[0]);
         if !self.options.json {
             return print(format_args!("{described}\n{}", comparison(&summaries)));
         }
-        remark(described.trim_end());
+        remark(described.to_string().trim_end());
         match &summaries[..] {
             [one] => print_json(one),
             several => print_json(&several),
         }
     }
 
-    async fn serve(self, policy: PolicyKind, socket: &Path) -> Result<(), Invalid> {
+    async fn serve(
+        self,
+        policy: PolicyKind,
+        socket: &Path,
+        http: &super::http::Options,
+    ) -> Result<(), Invalid> {
         let stop = told_to_stop()?;
         Listener::prepare(socket)?;
-        let (engine, settings) = (self.scenario.engine(policy), self.scenario.settings.clone());
+        let (engine, dashboard) = (self.scenario.engine(policy), http.bind().await?);
         tracing::info!(
             "paused at {}s, on {}; go on with `ttctl clock advance 1h`",
             engine.now().seconds(),
@@ -212,7 +253,7 @@ impl Run {
         let world = World::new(self.scenario.clone(), !self.jobs_out.is_empty());
         let store = Store::in_memory().map_err(|why| invalid!("cannot start: {why}"))?;
         let served = Box::new(Served { world, policy, unpublished: Some(self) });
-        let server = Server::start(Controller::simulated(engine, store, served), settings);
+        let server = Server::start(Controller::simulated(engine, store, served), dashboard);
         server
             .listen(socket, async {
                 stop.await;

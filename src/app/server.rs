@@ -1,30 +1,38 @@
 //! A controller behind gRPC, until it is told to stop.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use tokio::net::UnixStream;
+use tokio::net::{TcpListener, UnixStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tonic::transport::Channel;
 
 use crate::config::shown;
-use crate::controller::{self, Controller, Handle};
-use crate::model::{Invalid, Settings, invalid};
+use crate::controller::{self, Controller, Handle, Oracle};
+use crate::model::{Invalid, invalid};
 use crate::rpc::{Connection, Listener, dial};
 use crate::store::StoreError;
+use crate::web::{self, Access};
 
 pub struct Server {
-    controller: Handle,
+    pub controller: Handle,
     thread: JoinHandle<Result<(), StoreError>>,
     pub connections: mpsc::Sender<Connection>,
 }
 
 impl Server {
-    pub fn start(controller: Controller, settings: Arc<Settings>) -> Self {
+    pub fn start(controller: Controller, dashboard: Option<(TcpListener, Access)>) -> Self {
         let ((controller, thread), (connections, incoming)) =
             (controller.spawn(), mpsc::channel(64));
-        tokio::spawn(controller::serve(controller.clone(), settings, incoming));
+        let oracle = Oracle::new(controller.clone());
+        if let Some((listener, access)) = dashboard {
+            listener
+                .local_addr()
+                .into_iter()
+                .for_each(|address| tracing::info!("the dashboard is at http://{address}/"));
+            tokio::spawn(web::serve(listener, access, oracle.clone()));
+        }
+        tokio::spawn(controller::serve(oracle, incoming));
         Self { controller, thread, connections }
     }
 

@@ -29,7 +29,7 @@ pub(super) async fn export(mut client: Client, path: &Path, json: bool) -> Resul
     let tasks =
         arrays.iter().flat_map(|job| &job.array).flat_map(|array| [&array.pending, &array.dropped]);
     let left_out = (jobs.len() - rows.len()) as u64
-        + tasks.map(|set| super::text::task_count(set)).sum::<u64>();
+        + tasks.map(|set| crate::report::job::task_count(set)).sum::<u64>();
     let running = jobs.iter().filter(|job| !job.has_ended() && job.worked_ms.is_some()).count();
     if json && path != Path::new("-") {
         return Ok(print_json(

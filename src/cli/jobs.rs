@@ -2,8 +2,9 @@
 
 use serde::{Serialize, Serializer};
 
-use super::{Failure, json, text};
+use super::{Failure, json};
 use crate::model::{Invalid, JobRef, printable};
+use crate::report::job as text;
 use crate::report::{print, print_json, remark};
 use crate::rpc::proto::{self, Action, JobState};
 use crate::rpc::{Client, ClientError};
@@ -33,12 +34,17 @@ impl Serialize for EveryTask<'_> {
                 finished_ms: None,
                 ..job.clone()
             };
+            let first = pending.min();
             let tasks = (&pending | dropped).into_iter().map(move |index| {
                 let mut task = proto::Job { id: format!("{}_{index}", job.id), ..like.clone() };
                 task.set_state(JobState::Pending);
                 if !pending.contains(index) {
                     task.set_state(JobState::Cancelled);
                     (task.reason, task.reserved_start_ms) = (Some(text::DROPPED.into()), None);
+                }
+                // What is foreseen for an array is the start of its next task.
+                if Some(index) != first {
+                    (task.expected_start_ms, task.guaranteed_start_ms) = (None, None);
                 }
                 task
             });

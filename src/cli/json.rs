@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
-use super::text::{gpus_held, task_count};
+use crate::report::job::{gpus_held, task_count};
 use crate::rpc::proto;
 
 /// Thousandths, written as a whole number where it is one.
@@ -57,6 +57,8 @@ pub struct Job<'a> {
     start: Option<Decimal>,
     finish: Option<Decimal>,
     reserved_start: Option<Decimal>,
+    expected_start: Option<Decimal>,
+    guaranteed_start: Option<Decimal>,
     begin: Option<Decimal>,
     cpu_time: Option<Decimal>,
     peak_memory: Option<u64>,
@@ -143,6 +145,8 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
             start: job.started_ms.map(Decimal),
             finish: job.finished_ms.map(Decimal),
             reserved_start: job.reserved_start_ms.map(Decimal),
+            expected_start: job.expected_start_ms.map(Decimal),
+            guaranteed_start: job.guaranteed_start_ms.map(Decimal),
             begin: job.begin_ms.map(Decimal),
             cpu_time: job.used.map(|used| Decimal(used.cpu_ms)),
             peak_memory: job.used.map(|used| used.peak_memory_mib),

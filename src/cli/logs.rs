@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::time::Duration;
 
-use super::{Failure, text};
+use super::Failure;
 use crate::model::{Invalid, JobRef, invalid, printable};
-use crate::report::{print, remark, write_out};
+use crate::report::{job, print, remark, write_out};
 use crate::rpc::proto::{self, frame::Frame, target::What};
 use crate::rpc::{Client, ClientError};
 
@@ -38,7 +38,7 @@ impl Logs {
     pub(super) async fn run(self, mut client: Client) -> Result<(), Failure> {
         let job = client.job(self.id).await?.job.unwrap_or_default();
         let Some(array) = &job.array else { return self.one(&mut client, self.id).await };
-        let tasks = text::tasks(if self.follow { &array.all } else { &array.started });
+        let tasks = job::tasks(if self.follow { &array.all } else { &array.started });
         if tasks.is_empty() {
             remark(not_started(&job));
         }

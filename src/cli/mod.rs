@@ -10,19 +10,22 @@ mod logs;
 mod nodes;
 pub mod options;
 mod queue;
+mod reservations;
 pub mod run;
 mod screen;
 mod slowdown;
 pub mod submit;
-mod text;
+mod usage;
+mod why;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::model::{Invalid, JobRef, Label, Span, Time};
-use crate::report::{print, print_json, remark};
+use crate::report::{print, print_json, remark, write_out};
+use crate::rpc::proto::explain_request::Subject;
 use crate::rpc::proto::{Action, NodeAction, UpdateJobRequest};
 use crate::rpc::{Client, ClientError, socket_path};
 pub use links::COMMANDS as SLURM_COMMANDS;
@@ -37,6 +40,7 @@ pub use submit::submission;
   ttctl submit --gpus 1 --prefer h100,a100 --time 2h train.sh
   ttctl submit --array 1-100%10 -- python3 sweep.py
   ttctl queue
+  ttctl why 12
   ttctl logs -f 12"
 )]
 struct Cli {
@@ -76,6 +80,12 @@ enum Command {
         /// 12, or 12_3 for a task
         id: JobRef,
     },
+    /// Say why a job waits, when it will start, and what would start it sooner
+    #[command(after_help = "Examples:\n  ttctl why 12\n  ttctl why 12_3 --json")]
+    Why {
+        /// 12, or 12_3 for a task; an array's id stands for its next task
+        id: JobRef,
+    },
     /// Wait for jobs to end, and exit 0 only if all completed
     #[command(after_help = "Example:\n  ttctl wait \"$(ttctl submit train.sh)\" && echo done")]
     Wait(Ids),
@@ -107,6 +117,18 @@ enum Command {
         /// gold, silver, bronze or a class from the cluster file
         #[arg(long, short, value_name = "CLASS", group = "change")]
         qos: Option<Label>,
+    },
+    Usage(usage::Usage),
+    Reserve(reservations::Reserve),
+    /// List the advance reservations that are open or to come
+    #[command(after_help = "Example:\n  ttctl reservations")]
+    Reservations,
+    /// Cancel advance reservations; their jobs go on
+    #[command(after_help = "Example:\n  ttctl unreserve demo")]
+    Unreserve {
+        /// As `ttctl reservations` lists them
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<Label>,
     },
     /// Give nodes no new work; their jobs go on
     #[command(after_help = "Example:\n  ttctl drain 'gpu[01-04]' --reason 'new drivers'")]
@@ -147,6 +169,12 @@ enum Command {
     /// Stand in for Slurm's commands
     #[command(subcommand, after_help = "Example:\n  ttctl slurm install ~/.local/bin")]
     Slurm(Slurm),
+    /// Print a script that completes ttctl's commands
+    #[command(after_help = "Example:\n  source <(ttctl completions bash)")]
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
     /// Drive a controller started with --virtual-clock --serve
     #[command(subcommand, after_help = "Example:\n  ttctl clock advance 2h")]
     Clock(Clock),
@@ -189,6 +217,10 @@ pub enum Failure {
     Reported,
 }
 
+pub fn command_line() -> clap::Command {
+    Cli::command()
+}
+
 /// The client.
 pub fn ttctl() -> ExitCode {
     let cli = Cli::parse();
@@ -209,7 +241,15 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
     let connect = || Client::connect(server.as_deref());
     match command {
         Command::Submit(submit) => {
-            let request = submit.request(&std::env::args_os().collect::<Vec<_>>())?;
+            let (dry_run, request) =
+                (submit.dry_run, submit.request(&std::env::args_os().collect::<Vec<_>>())?);
+            if dry_run {
+                return Ok(why::tell(
+                    &connect().await?.explain(Subject::DryRun(request)).await?,
+                    true,
+                    json,
+                )?);
+            }
             let reply = connect().await?.submit(request).await?;
             reply
                 .warnings
@@ -226,6 +266,26 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         }
         Command::History { export: Some(path) } => {
             history::export(connect().await?, &path, json).await
+        }
+        Command::Why { id } => Ok(why::tell(
+            &connect().await?.explain(Subject::Id(id.to_string())).await?,
+            false,
+            json,
+        )?),
+        Command::Usage(usage) => usage.run(connect().await?, json).await,
+        Command::Reserve(reserve) => reserve.run(connect().await?, json).await,
+        Command::Reservations => reservations::list(connect().await?, json).await,
+        Command::Unreserve { names } => {
+            let mut client = connect().await?;
+            jobs::apply_to_each(&names, "name", json, async |name| {
+                client.cancel_reservation(name).await
+            })
+            .await
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command_line(), "ttctl", &mut script);
+            Ok(write_out(|out| out.write_all(&script))?)
         }
         Command::Show { id } => jobs::show(connect().await?, id, json).await,
         Command::Wait(Ids { ids }) => jobs::wait(connect().await?, &ids, json).await,
@@ -288,5 +348,5 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
 
 #[test]
 fn the_command_line_is_consistent() {
-    <Cli as clap::CommandFactory>::command().debug_assert();
+    command_line().debug_assert();
 }

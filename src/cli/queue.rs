@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::screen::Screen;
-use super::text::{self, DROPPED, shortened};
 use super::{Failure, jobs};
 use crate::model::{
     Invalid, JobId, JobRef, Name, Span, TaskSet, compress_hosts, format_tasks, invalid, quoted,
     suggestion,
 };
+use crate::report::job::{self as text, DROPPED, shortened};
 use crate::report::{Give, Row, Table};
 use crate::rpc::proto::{Clock, Job, JobState, ListJobsRequest};
 use crate::rpc::{Client, user_name};
@@ -19,7 +19,7 @@ const MAX_UNFOLDED: usize = 3;
 
 const HEADINGS: [&str; 11] =
     ["ID", "NAME", "USER", "STATE", "TIME", "LIMIT", "GPUS", "MEMORY", "NODES", "START", "REASON"];
-const GIVE: [Give; 11] = [
+const GIVE: [Give; 13] = [
     Give::Cut("NAME", 16),
     Give::Cut("NODES", 12),
     Give::Cut("REASON", 28),
@@ -31,6 +31,8 @@ const GIVE: [Give; 11] = [
     Give::Drop("NODES"),
     Give::Drop("GPUS"),
     Give::Drop("TIME"),
+    Give::Drop("USER"),
+    Give::Drop("REASON"),
 ];
 
 /// List the jobs that wait or run
@@ -124,6 +126,7 @@ impl Queue {
     pub(super) async fn run(self, server: Option<&Path>, as_json: bool) -> Result<(), Failure> {
         let me = self.me.then(|| user_name(nix::unistd::Uid::effective()));
         let which = ListJobsRequest {
+            with_starts: self.shows(JobState::Pending),
             all: states().skip(2).any(|state| self.shows(state)),
             users: self.user.iter().chain(&me).map(|user| user.as_str().into()).collect(),
             ..Default::default()

@@ -29,6 +29,9 @@ use crate::rpc::{MAX_SCRIPT_MIB, check_program, proto};
 pub struct Submit {
     #[command(flatten)]
     options: Options,
+    /// Submit nothing, and say when it would start and why, as `ttctl why` does
+    #[arg(long)]
+    pub(super) dry_run: bool,
     /// A script, which is copied now; or after --, a command, which runs with no shell
     #[arg(required = true, trailing_var_arg = true, value_name = "SCRIPT")]
     words: Vec<OsString>,
@@ -39,13 +42,16 @@ pub fn submission(arguments: &[OsString]) -> Result<proto::SubmitRequest, Invali
     let line: Vec<_> =
         [OsString::from("submit")].into_iter().chain(arguments.iter().cloned()).collect();
     let submit = Submit::try_parse_from(&line).map_err(|why| Invalid(why.to_string()))?;
+    if submit.dry_run {
+        return Err(invalid!("--dry-run is only for ttctl: leave it out"));
+    }
     submit.request(&line).map_err(|why| Invalid(why.to_string()))
 }
 
 impl Submit {
     /// `line` is the whole command line, which alone shows whether a `--` came first.
     pub(super) fn request(self, line: &[OsString]) -> Result<proto::SubmitRequest, Failure> {
-        let Self { options, words } = self;
+        let Self { options, words, .. } = self;
         let is_command = line.iter().rev().nth(words.len()).is_some_and(|word| word == "--");
         Self::of(options, words, is_command)
     }

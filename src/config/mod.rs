@@ -1,5 +1,6 @@
 //! The cluster file, which serves the daemon and the virtual clock alike.
 
+mod doubts;
 mod nodes;
 pub mod paths;
 mod settings;

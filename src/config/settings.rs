@@ -161,9 +161,10 @@ fn members(table: &Table) -> Result<Members, Invalid> {
 }
 
 pub fn read_account(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
-    let table = item.table(&["users", "groups", LIMIT_KEYS[0], LIMIT_KEYS[1]])?;
+    let table = item.table(&["users", "groups", "may_reserve", LIMIT_KEYS[0], LIMIT_KEYS[1]])?;
     let account = Account {
         members: members(&table)?,
+        may_reserve: table.optional("may_reserve", Item::flag)?.unwrap_or_default(),
         limits: limits(&table, LIMIT_KEYS, Limits::default())?,
     };
     settings.accounts.insert(name.into(), account);

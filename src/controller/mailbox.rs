@@ -1,11 +1,14 @@
 //! How the gRPC handlers reach the controller's thread.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
-use super::Controller;
+use super::{Controller, Pulse, Roster};
+use crate::model::Settings;
+use crate::sched::PolicyKind;
 use crate::store::StoreError;
 
 /// An answer that is held back until the batch is on disk.
@@ -21,7 +24,11 @@ pub enum Message {
 }
 
 #[derive(Clone)]
-pub struct Handle(Sender<Message>);
+pub struct Handle {
+    mailbox: Sender<Message>,
+    pub(super) settings: watch::Receiver<Arc<Settings>>,
+    pub(super) pulse: Arc<Pulse>,
+}
 
 pub fn stopping() -> Status {
     Status::unavailable("the controller is stopping")
@@ -31,14 +38,32 @@ impl Controller {
     /// Runs on a thread of its own. The future ends when that does.
     pub fn spawn(self) -> (Handle, tokio::task::JoinHandle<Result<(), StoreError>>) {
         let (sender, mailbox) = mpsc::channel();
-        (Handle(sender), tokio::task::spawn_blocking(move || self.run(&mailbox)))
+        let handle = Handle {
+            mailbox: sender,
+            settings: self.published.subscribe(),
+            pulse: self.pulse.clone(),
+        };
+        (handle, tokio::task::spawn_blocking(move || self.run(&mailbox)))
     }
 }
 
 impl Handle {
     /// Ends the thread once what was sent before is stored.
     pub fn stop(&self) {
-        _ = self.0.send(Message::Stop);
+        _ = self.mailbox.send(Message::Stop);
+    }
+
+    /// Goes on under a new cluster file. On an error, the old one stays.
+    pub async fn reconfigure(
+        &self,
+        settings: Settings,
+        policy: PolicyKind,
+        roster: Roster,
+    ) -> Result<(), Status> {
+        self.change(move |controller| {
+            Ok(controller.reconfigure(settings.into(), policy, roster)?)
+        })
+        .await
     }
 
     pub(super) async fn change<T: Send + 'static>(
@@ -57,7 +82,7 @@ impl Handle {
 
     /// A change that needs no answer.
     pub(super) fn tell(&self, change: impl FnOnce(&mut Controller) + Send + 'static) {
-        _ = self.0.send(Message::Change(Box::new(|controller| {
+        _ = self.mailbox.send(Message::Change(Box::new(|controller| {
             change(controller);
             Box::new(|| {})
         })));
@@ -69,7 +94,7 @@ impl Handle {
         work: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
     ) -> Result<T, Status> {
         let (sender, answer) = oneshot::channel();
-        _ = self.0.send(kind(Box::new(|controller| {
+        _ = self.mailbox.send(kind(Box::new(|controller| {
             let result = work(controller);
             Box::new(|| _ = sender.send(result))
         })));

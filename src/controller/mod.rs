@@ -3,10 +3,15 @@
 
 mod agents;
 mod clock;
+mod explain;
 mod launch;
 mod mailbox;
 mod membership;
 mod notify;
+mod oracle;
+pub mod overview;
+mod pulse;
+mod reservations;
 mod service;
 #[cfg(test)]
 mod simulation;
@@ -14,12 +19,17 @@ mod submit;
 mod views;
 mod waiters;
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Instant;
 
+use tokio::sync::watch;
+
 use crate::engine::{Change, Effect, Engine};
-use crate::model::{Job, Span, Time};
+use crate::model::{Invalid, Job, Settings, Span, Time, Trade};
+use crate::sched::PolicyKind;
 use crate::store::{Store, StoreError};
 use agents::Agents;
 pub use agents::Roster;
@@ -29,12 +39,15 @@ use mailbox::Message;
 pub use membership::Door;
 use membership::Membership;
 use notify::Notifier;
+pub use oracle::{Oracle, Subject};
+pub use pulse::Pulse;
 pub use service::serve;
 use waiters::Waiters;
 
 /// The most requests in one batch, so that a flood cannot hold back every answer.
 const MAX_BATCH: usize = 4096;
 
+const TRADES_KEPT: usize = 20;
 const QUIET: Span = Span(250);
 
 /// Stands in for users and agents under a virtual clock.
@@ -67,26 +80,61 @@ pub struct Controller {
     membership: Membership,
     notifier: Notifier,
     next_sweep: Time,
+    /// The settings, for the handlers.
+    published: watch::Sender<Arc<Settings>>,
+    pulse: Arc<Pulse>,
+    trades: VecDeque<(Time, Arc<Trade>)>,
+    /// It rises whenever a forecast might differ.
+    version: u64,
 }
 
 impl Controller {
     pub fn live(mut engine: Engine, store: Store, roster: Roster, door: Option<Door>) -> Self {
-        Self {
-            world: World::Live(Agents::new(roster, &mut engine, &store)),
-            waiters: Waiters::default(),
-            membership: Membership::new(door, &store),
-            notifier: Notifier::new(&engine.settings().hooks),
-            next_sweep: engine.now(),
-            engine,
-            store,
-        }
+        let world = World::Live(Agents::new(roster, &mut engine, &store));
+        let (membership, notifier) =
+            (Membership::new(door, &store), Notifier::new(&engine.settings().hooks));
+        Self { membership, notifier, ..Self::new(engine, store, world) }
     }
 
     /// Paused at the engine's time.
     pub fn simulated(engine: Engine, store: Store, world: Box<dyn VirtualWorld>) -> Self {
-        let (world, (waiters, membership, notifier)) =
-            (World::Virtual { world, until: engine.now() }, Default::default());
-        Self { engine, store, world, waiters, membership, notifier, next_sweep: Time::MAX }
+        let until = engine.now();
+        Self::new(engine, store, World::Virtual { world, until })
+    }
+
+    fn new(engine: Engine, store: Store, world: World) -> Self {
+        let (waiters, membership, notifier, pulse, trades) = Default::default();
+        let (next_sweep, published) =
+            (engine.now(), watch::Sender::new(engine.settings().clone().into()));
+        Self {
+            engine,
+            store,
+            world,
+            waiters,
+            membership,
+            notifier,
+            next_sweep,
+            published,
+            pulse,
+            trades,
+            version: 0,
+        }
+    }
+
+    fn reconfigure(
+        &mut self,
+        settings: Arc<Settings>,
+        policy: PolicyKind,
+        roster: Roster,
+    ) -> Result<(), Invalid> {
+        self.engine.reconfigure(settings.clone(), policy)?;
+        if let World::Live(agents) = &mut self.world {
+            agents.reconfigure(roster, &mut self.engine, &self.store);
+        }
+        self.notifier.rehook(&settings.hooks);
+        self.next_sweep = self.engine.now();
+        self.published.send_replace(settings);
+        Ok(())
     }
 
     /// Serves until told to stop. A storage error ends it at once, with nothing acknowledged that
@@ -139,6 +187,7 @@ impl Controller {
         // This writes nothing, and fails if one of those reads did.
         self.commit()?;
         replies.into_iter().for_each(|reply| reply());
+        self.pulse.batched();
         Ok(flow)
     }
 
@@ -178,13 +227,18 @@ impl Controller {
     }
 
     fn step(&mut self) -> Result<(), StoreError> {
-        let Self { engine, store, world, waiters, notifier, .. } = self;
+        let Self { engine, store, world, waiters, notifier, pulse, trades, version, .. } = self;
         let began = Instant::now();
-        if engine.schedule() && matches!(world, World::Live(_)) {
-            tracing::debug!("a pass took {} µs", began.elapsed().as_micros());
+        if engine.schedule() {
+            let took = began.elapsed();
+            pulse.passed(took);
+            *version += 1;
+            matches!(world, World::Live(_))
+                .then(|| tracing::debug!("a pass took {} µs", took.as_micros()));
         }
         engine.take_changes(|change| {
             store.record(&change);
+            *version += 1;
             let Change::Job(job) = change else { return };
             waiters.note(job);
             match world {
@@ -193,6 +247,10 @@ impl Controller {
             }
         });
         for effect in engine.take_effects().collect::<Vec<_>>() {
+            if let Effect::Traded(trade) = &effect {
+                trades.drain(..trades.len().saturating_sub(TRADES_KEPT - 1));
+                trades.push_back((engine.now(), trade.clone()));
+            }
             match world {
                 World::Live(agents) => agents.carry_out(&effect, engine, store),
                 World::Virtual { world, .. } => world.carry_out(&effect, engine),

@@ -33,6 +33,11 @@ impl Notifier {
         Self { hook: hooks.job_end.clone().map(start), waiting: Vec::new() }
     }
 
+    /// The old hook's thread sees to the ends that it has been given.
+    pub fn rehook(&mut self, hooks: &Hooks) {
+        self.hook = Self::new(hooks).hook;
+    }
+
     pub fn note(&mut self, job: &Job) {
         let Some(ending) = &job.ending else { return };
         let reason = ending.reason.as_deref().map(printable).unwrap_or_default();
@@ -57,7 +62,7 @@ impl Notifier {
     }
 
     pub fn send(&mut self) {
-        let Some(hook) = &self.hook else { return };
+        let Some(hook) = &self.hook else { return self.waiting.clear() };
         let dropped = self.waiting.drain(..).filter_map(|ended| hook.try_send(ended).err()).count();
         if dropped > 0 {
             tracing::warn!("the job_end hook is too slow: {dropped} jobs go unannounced");

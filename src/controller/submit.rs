@@ -9,14 +9,14 @@ use uuid::Uuid;
 use super::Controller;
 use super::launch::pack;
 use crate::engine::Submission;
-use crate::model::{
-    Caller, Digest, Invalid, JobSpec, Program, Request, Span, Time, invalid, suggestion,
-};
+use crate::model::{Caller, Digest, Invalid, JobSpec, Program, Span, Time, invalid, suggestion};
 use crate::rpc::{check_program, proto};
 use crate::store::{RESERVE_MIB, digest};
 
 /// Longer arguments are stored apart, and are not kept in memory.
 const MAX_OWN_ARGUMENT_BYTES: usize = 256;
+
+type Blobs = Vec<(Digest, Vec<u8>)>;
 
 /// A submission that has been checked, off the controller's thread.
 pub struct Checked {
@@ -24,7 +24,7 @@ pub struct Checked {
     submission: Submission,
     deadline: Option<proto::When>,
     begin: Option<proto::When>,
-    blobs: Vec<(Digest, Vec<u8>)>,
+    blobs: Blobs,
 }
 
 impl TryFrom<proto::SubmitRequest> for Checked {
@@ -93,14 +93,23 @@ impl TryFrom<proto::SubmitRequest> for Checked {
     }
 }
 
+impl Checked {
+    /// Also returns what is to be stored with it.
+    pub(super) fn into_submission(mut self, now: Time) -> Result<(Submission, Blobs), Invalid> {
+        let resolve = |when: Option<proto::When>| when.unwrap_or_default().resolve(now);
+        let spec = &mut self.submission.spec;
+        (spec.deadline, spec.not_before) = (resolve(self.deadline)?, resolve(self.begin)?);
+        Ok((self.submission, self.blobs))
+    }
+}
+
 impl Controller {
     pub(super) fn submit(
         &mut self,
         caller: &Caller,
         checked: Checked,
     ) -> Result<proto::SubmitReply, Status> {
-        let Checked { token, mut submission, deadline, begin, blobs } = checked;
-        let warnings = self.unknown_preferences(&submission.spec.request);
+        let (token, warnings) = (checked.token, self.unknown_preferences(&checked));
         let id = match self.store.submission(token) {
             Some(id) => id,
             None if self.store.is_nearly_full() => {
@@ -110,11 +119,7 @@ impl Controller {
                 )));
             }
             None => {
-                let resolve = |when: Option<proto::When>| -> Result<Option<Time>, Invalid> {
-                    when.unwrap_or_default().resolve(self.engine.now())
-                };
-                (submission.spec.deadline, submission.spec.not_before) =
-                    (resolve(deadline)?, resolve(begin)?);
+                let (mut submission, blobs) = checked.into_submission(self.engine.now())?;
                 self.store.share(&mut submission.spec);
                 let id = self.engine.submit(caller, submission, &self.store)?;
                 self.store.put_submission(token, id);
@@ -126,7 +131,8 @@ impl Controller {
     }
 
     /// A preference for hardware that is not here is harmless, and usually a typo.
-    fn unknown_preferences(&self, request: &Request) -> Vec<String> {
+    pub(super) fn unknown_preferences(&self, checked: &Checked) -> Vec<String> {
+        let request = &checked.submission.spec.request;
         let classes = self.engine.cluster().classes();
         let unknown =
             request.prefer.labels().filter(|label| !classes.iter().any(|class| class.has(label)));

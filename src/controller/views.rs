@@ -7,10 +7,10 @@ use tonic::Status;
 
 use super::launch::files;
 use super::{Controller, World};
-use crate::engine::{Engine, Refusal, WaitReason};
+use crate::engine::{Engine, Forecast, Refusal, WaitReason};
 use crate::model::{
-    self, Array, Caller, Gpus, Job, JobId, JobRef, Lease, Name, NodeId, Partition, Run, StopCause,
-    format_tasks,
+    self, Array, Caller, Gpus, Job, JobId, JobRef, Lease, Name, NodeId, Partition, Run, Span,
+    StopCause, format_tasks,
 };
 use crate::rpc::proto::{self, Amount};
 
@@ -31,7 +31,10 @@ impl Controller {
         target: JobRef,
     ) -> Result<proto::JobReply, Status> {
         let job = self.engine.find(target, &self.store).ok_or(Refusal::UnknownJob(target))?;
-        Ok(proto::JobReply { job: Some(self.job_view(caller, &job)), clock: Some(self.clock()) })
+        Ok(proto::JobReply {
+            job: Some(job_view(&self.engine, caller, &job)),
+            clock: Some(self.clock()),
+        })
     }
 
     /// The jobs from `first` on, and where the next page starts if there is one.
@@ -40,6 +43,7 @@ impl Controller {
         caller: &Caller,
         first: JobId,
         which: &proto::ListJobsRequest,
+        forecast: &Forecast,
     ) -> (proto::JobPage, Option<JobId>) {
         let mut jobs: Vec<_> =
             self.engine.jobs_from(first).take(PAGE + 1).map(Cow::Borrowed).collect();
@@ -56,94 +60,34 @@ impl Controller {
                     .as_ref()
                     .is_none_or(|ending| Some(ending.at.0) >= which.ended_since_ms)
         };
-        let jobs =
-            jobs.iter().take(PAGE).filter(wanted).map(|job| self.job_view(caller, job)).collect();
+        let jobs = jobs
+            .iter()
+            .take(PAGE)
+            .filter(wanted)
+            .map(|job| self.foreseen_view(caller, job, forecast))
+            .collect();
         (proto::JobPage { jobs, clock: Some(self.clock()) }, next)
+    }
+
+    pub(super) fn foreseen_view(
+        &self,
+        caller: &Caller,
+        job: &Job,
+        forecast: &Forecast,
+    ) -> proto::Job {
+        let start = forecast
+            .first_of(job.id)
+            .filter(|_| job.running().is_none() && job.ending.is_none() && !job.held);
+        proto::Job {
+            expected_start_ms: start.map(|start| start.at.max(self.engine.now()).0),
+            ..job_view(&self.engine, caller, job)
+        }
     }
 
     pub(super) fn node_page(&self, first: NodeId) -> (proto::NodePage, Option<NodeId>) {
         let mut members = self.engine.cluster().members().skip_while(|&node| node < first);
         let nodes = members.by_ref().take(PAGE).map(|node| self.node_view(node)).collect();
         (proto::NodePage { nodes }, members.next())
-    }
-
-    fn job_view(&self, caller: &Caller, job: &Job) -> proto::Job {
-        let (spec, settings) = (&job.spec, self.engine.settings());
-        let waiting = self.engine.wait_reason(job);
-        let run = job.run.as_deref().filter(|run| run.ended.is_none() || job.ending.is_some());
-        let status = job.ending.as_ref().and_then(|ending| ending.status.as_ref());
-        let may_see_files = caller.admin || caller.user == spec.user;
-        proto::Job {
-            id: job.reference().to_string(),
-            number: job.task.is_none_or(|task| task.array != job.id).then_some(job.id.0),
-            name: spec.name.as_str().into(),
-            user: spec.user.as_str().into(),
-            account: spec.account.as_deref().map(String::from),
-            qos: spec
-                .qos
-                .as_ref()
-                .unwrap_or(&settings.class(settings.class_or_default(None)).name)
-                .to_string(),
-            state: proto::JobState::from(job.state()).into(),
-            reason: waiting.as_ref().map(WaitReason::to_string).or_else(|| self.other_reason(job)),
-            exit_code: status.and_then(|status| {
-                if let model::Status::Code(code) = status { Some(*code) } else { None }
-            }),
-            signal: status.and_then(|status| {
-                if let model::Status::Signal(number) = status { Some(*number) } else { None }
-            }),
-            resources: Some((&*spec.request).into()),
-            time_limit_ms: spec.limit.map(|limit| limit.0),
-            submitted_ms: job.submitted.0,
-            started_ms: run
-                .map(|run| run.started)
-                .or(job.first_start.filter(|_| job.array.is_some()))
-                .map(|time| time.0),
-            finished_ms: job.ending.as_ref().map(|ending| ending.at.0),
-            reserved_start_ms: if let Some(WaitReason::Reserved(Some(start))) = waiting {
-                Some(start.0)
-            } else {
-                None
-            },
-            leases: run
-                .iter()
-                .flat_map(|run| &run.allocation)
-                .map(|lease| lease_view(lease, &self.engine))
-                .collect(),
-            rank: run.map(|run| run.rank.0.into()),
-            trade: job.trade.as_ref().map(|trade| trade.to_string()),
-            restarts: job.restarts(),
-            moves: job.moves,
-            dependency: job.dependency.as_ref().map(|dependency| dependency.to_string()),
-            array: job.array.as_deref().map(array_view),
-            files: spec
-                .program
-                .as_ref()
-                .filter(|program| may_see_files && !program.interactive)
-                .map(|program| files(job, program, &self.engine)),
-            movable: spec.movable,
-            deadline_ms: spec.deadline.map(|deadline| deadline.0),
-            used: job.used.as_deref().copied().map(Into::into),
-            begin_ms: spec.not_before.map(|time| time.0),
-            slowdown: spec.slowdown.map(|curve| curve.to_string()),
-            partition: partition_of(job, run, &self.engine),
-            slurm_reason: waiting.as_ref().map(|why| why.as_slurm_says(job).into()),
-            slurm: spec.program.as_ref().and_then(|program| program.slurm.clone()).map(|slurm| {
-                let command = if may_see_files { slurm.command.clone() } else { String::new() };
-                proto::SlurmJob { command, ..(*slurm).into() }
-            }),
-            requeue: spec.requeue,
-            stopping: job.running().is_some_and(|run| run.stop.is_some()),
-            append: spec.program.as_ref().is_some_and(|program| program.append),
-            eligible_ms: job.eligible.map(|time| time.0),
-            first_started_ms: job.first_start.map(|time| time.0),
-            worked_ms: run.map(|run| {
-                let ran = run.ended.unwrap_or(self.engine.now()) - run.started;
-                (job.spent + run.pace.work_in(ran)).0.max(0)
-            }),
-            stretch: run.map(|run| run.pace.stretch.factor()),
-            attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
-        }
     }
 
     pub(super) fn config_view(&self, caller: &Caller) -> proto::Config {
@@ -185,24 +129,7 @@ impl Controller {
         }
     }
 
-    /// For a job that is not waiting.
-    fn other_reason(&self, job: &Job) -> Option<String> {
-        if let Some(ending) = &job.ending {
-            return ending.reason.clone();
-        }
-        let node = job.head_node()?;
-        let stopping = job.running()?.stop.as_ref().map(|cause| match cause {
-            StopCause::Cancel { by } => format!("being cancelled by {by}"),
-            StopCause::Requeue => "being requeued".into(),
-            StopCause::Preempt => "being preempted".into(),
-            StopCause::NodeFail(why) => format!("being stopped, since {why}"),
-            StopCause::Move => "moving to hardware that it prefers".into(),
-        });
-        let away = (!self.engine.is_up(node)).then(|| "its node is down".into());
-        stopping.into_iter().chain(away).reduce(|first, second| format!("{first}; {second}"))
-    }
-
-    fn node_view(&self, id: NodeId) -> proto::Node {
+    pub(super) fn node_view(&self, id: NodeId) -> proto::Node {
         let (engine, node) = (&self.engine, self.engine.cluster().node(id));
         let (spec, free) = (&node.spec, engine.books().node(id));
         let mut gpus = BTreeMap::<String, Amount>::new();
@@ -248,7 +175,7 @@ impl Controller {
             owner: spec.owner.as_deref().map(String::from),
             jobs: engine.jobs_on(id).map(|job| job.reference().to_string()).collect(),
             reason: (!reasons.is_empty()).then(|| reasons.join("; ")),
-            enforces: agents.map(|agents| agents.enforces(id).to_vec()).unwrap_or_default(),
+            enforces: agents.map(|agents| agents.enforces(id)).unwrap_or_default(),
             far_nodes: agents.map(|agents| agents.far_nodes(id).to_vec()).unwrap_or_default(),
             partitions: match &engine.settings().partitions[..] {
                 [] => vec![Partition::IMPLICIT.into()],
@@ -268,6 +195,108 @@ impl Controller {
             foreign_gpus: foreign.iter().map(|share| share.card.into()).collect(),
         }
     }
+}
+
+pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
+    let (spec, settings) = (&job.spec, engine.settings());
+    let waiting = engine.wait_reason(job);
+    let run = job.run.as_deref().filter(|run| run.ended.is_none() || job.ending.is_some());
+    let status = job.ending.as_ref().and_then(|ending| ending.status.as_ref());
+    let may_see_files = caller.admin || caller.user == spec.user;
+    proto::Job {
+        id: job.reference().to_string(),
+        number: job.task.is_none_or(|task| task.array != job.id).then_some(job.id.0),
+        name: spec.name.as_str().into(),
+        user: spec.user.as_str().into(),
+        account: spec.account.as_deref().map(String::from),
+        qos: spec
+            .qos
+            .as_ref()
+            .unwrap_or(&settings.class(settings.class_or_default(None)).name)
+            .to_string(),
+        state: proto::JobState::from(job.state()).into(),
+        reason: waiting.as_ref().map(WaitReason::to_string).or_else(|| other_reason(job, engine)),
+        exit_code: status.and_then(|status| {
+            if let model::Status::Code(code) = status { Some(*code) } else { None }
+        }),
+        signal: status.and_then(|status| {
+            if let model::Status::Signal(number) = status { Some(*number) } else { None }
+        }),
+        resources: Some((&*spec.request).into()),
+        time_limit_ms: spec.limit.map(|limit| limit.0),
+        submitted_ms: job.submitted.0,
+        started_ms: run
+            .map(|run| run.started)
+            .or(job.first_start.filter(|_| job.array.is_some()))
+            .map(|time| time.0),
+        finished_ms: job.ending.as_ref().map(|ending| ending.at.0),
+        reserved_start_ms: if let Some(WaitReason::Reserved(Some(start))) = waiting {
+            Some(start.0)
+        } else {
+            None
+        },
+        leases: run
+            .iter()
+            .flat_map(|run| &run.allocation)
+            .map(|lease| lease_view(lease, engine))
+            .collect(),
+        rank: run.map(|run| run.rank.0.into()),
+        trade: job.trade.as_ref().map(|trade| trade.to_string()),
+        restarts: job.restarts(),
+        moves: job.moves,
+        dependency: job.dependency.as_ref().map(|dependency| dependency.to_string()),
+        array: job.array.as_deref().map(array_view),
+        files: spec
+            .program
+            .as_ref()
+            .filter(|program| may_see_files && !program.interactive)
+            .map(|program| files(job, program, engine)),
+        movable: spec.movable,
+        deadline_ms: spec.deadline.map(|deadline| deadline.0),
+        used: job.used.as_deref().copied().map(Into::into),
+        begin_ms: spec.not_before.map(|time| time.0),
+        slowdown: spec.slowdown.as_ref().map(|curve| curve.to_string()),
+        partition: partition_of(job, run, engine),
+        slurm_reason: waiting.as_ref().map(|why| why.as_slurm_says(job).into()),
+        slurm: spec.program.as_ref().and_then(|program| program.slurm.clone()).map(|slurm| {
+            let command = if may_see_files { slurm.command.clone() } else { String::new() };
+            proto::SlurmJob { command, ..(*slurm).into() }
+        }),
+        requeue: spec.requeue,
+        stopping: job.running().is_some_and(|run| run.stop.is_some()),
+        append: spec.program.as_ref().is_some_and(|program| program.append),
+        eligible_ms: job.eligible.map(|time| time.0),
+        first_started_ms: job.first_start.map(|time| time.0),
+        worked_ms: run.map(|run| {
+            let ran = run.ended.unwrap_or(engine.now()) - run.started;
+            (job.spent + run.pace.work_in(ran)).0.max(0)
+        }),
+        stretch: run.map(|run| run.pace.stretch.factor()),
+        expected_start_ms: None,
+        guaranteed_start_ms: waiting
+            .as_ref()
+            .and_then(|_| engine.guaranteed_start(job.id))
+            .map(|time| time.0),
+        ran_ms: (job.ran + job.running().map_or(Span::ZERO, |run| engine.now() - run.started)).0,
+        attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
+    }
+}
+
+/// For a job that is not waiting.
+fn other_reason(job: &Job, engine: &Engine) -> Option<String> {
+    if let Some(ending) = &job.ending {
+        return ending.reason.clone();
+    }
+    let node = job.head_node()?;
+    let stopping = job.running()?.stop.as_ref().map(|cause| match cause {
+        StopCause::Cancel { by } => format!("being cancelled by {by}"),
+        StopCause::Requeue => "being requeued".into(),
+        StopCause::Preempt => "being preempted".into(),
+        StopCause::NodeFail(why) => format!("being stopped, since {why}"),
+        StopCause::Move => "moving to hardware that it prefers".into(),
+    });
+    let away = (!engine.is_up(node)).then(|| "its node is down".into());
+    stopping.into_iter().chain(away).reduce(|first, second| format!("{first}; {second}"))
 }
 
 pub(super) fn partition_of(job: &Job, run: Option<&Run>, engine: &Engine) -> String {

@@ -24,7 +24,7 @@ impl Engine {
         self.apply_limits(&mut spec)?;
         if spec.slowdown.is_none() {
             let curve = self.settings.curve(slowdown.as_ref(), self.counters.jobs);
-            spec.slowdown = curve.map_err(|why| Refusal::Invalid(why.0))?;
+            spec.slowdown = curve.map_err(|why| Refusal::Invalid(why.0))?.map(Box::new);
         }
 
         let (tasks, most) =

@@ -7,7 +7,7 @@ use super::{Archive, Engine};
 use crate::model::{Array, Ending, Job, JobId, JobRef, JobState, TaskOf, TaskSet};
 
 /// What is derived from the tasks of one array that have records in the engine.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Tasks {
     pub by_index: BTreeMap<u32, JobId>,
     /// Those that count against the throttle: in the queue, or placed.

@@ -7,9 +7,11 @@
 mod admission;
 mod arrays;
 mod attempts;
+mod bookings;
 mod commit;
 mod control;
 mod dependencies;
+mod forecast;
 #[cfg(test)]
 mod invariants;
 mod nodes;
@@ -19,6 +21,8 @@ mod restore;
 #[cfg(test)]
 mod tests;
 mod update;
+mod what_if;
+mod why;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -26,14 +30,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    ArraySpec, AttemptId, ByJob, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId, NodeSpec,
-    Settings, Slowdown, Span, Time, Trade,
+    ArraySpec, AttemptId, Booking, ByJob, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId,
+    NodeSpec, Settings, Slowdown, Span, Time, Trade,
 };
-use crate::sched::{Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usage};
+use crate::sched::{Amounts, Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usage};
 pub use control::Action;
+pub use forecast::{Forecast, Start};
 pub use reasons::WaitReason;
 pub use restore::Snapshot;
 pub use update::Update;
+pub use what_if::Remedy;
 
 /// A request for a job or an array.
 #[derive(Debug, Clone, Default)]
@@ -84,6 +90,7 @@ pub enum Change<'a> {
     Job(&'a Job),
     Node(NodeId, &'a NodeSpec, bool),
     Usage(&'a Tenant, Usage),
+    Bookings(&'a [Booking]),
 }
 
 /// Where the engine finds jobs that have left it.
@@ -120,6 +127,7 @@ pub struct Counters {
 }
 
 /// A job in the engine, with what is derived from it.
+#[derive(Clone)]
 struct Record {
     job: Job,
     entry: Entry,
@@ -130,6 +138,7 @@ struct Record {
     changed: bool,
 }
 
+#[derive(Clone)]
 pub struct Engine {
     settings: Arc<Settings>,
     now: Time,
@@ -144,6 +153,9 @@ pub struct Engine {
     promised: Vec<JobId>,
     reserved: Vec<(JobId, Option<Time>)>,
     pass_due: Option<Time>,
+    /// When a booking next opens or closes.
+    bookings_due: Option<Time>,
+    bookings_changed: bool,
 
     nodes: nodes::Nodes,
     arrays: BTreeMap<JobId, arrays::Tasks>,
@@ -172,6 +184,8 @@ impl Engine {
             promised: Vec::new(),
             reserved: Vec::new(),
             pass_due: None,
+            bookings_due: None,
+            bookings_changed: false,
             nodes: nodes::Nodes::default(),
             arrays: BTreeMap::new(),
             watchers: BTreeSet::new(),
@@ -186,6 +200,9 @@ impl Engine {
     /// Moves the clock forward, never back.
     pub fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);
+        if self.bookings_due.is_some_and(|due| due <= self.now) {
+            self.set_bookings(self.bookings().to_vec());
+        }
         while let Some(&(due, job)) = self.timers.first()
             && due <= self.now
         {
@@ -207,7 +224,13 @@ impl Engine {
 
     /// When the engine next has something to do without being told anything.
     pub fn next_wake(&self) -> Option<Time> {
-        self.timers.first().map(|&(due, _)| due).into_iter().chain(self.pass_due).min()
+        self.timers
+            .first()
+            .map(|&(due, _)| due)
+            .into_iter()
+            .chain(self.pass_due)
+            .chain(self.bookings_due)
+            .min()
     }
 
     pub fn take_effects(&mut self) -> std::vec::Drain<'_, Effect> {
@@ -219,6 +242,9 @@ impl Engine {
         for node in self.nodes.take_changed() {
             let node_now = self.board.cluster().node(node);
             store(Change::Node(node, &node_now.spec, node_now.retired));
+        }
+        if std::mem::take(&mut self.bookings_changed) {
+            store(Change::Bookings(self.bookings()));
         }
         let mut changed = std::mem::take(&mut self.changed_jobs);
         for id in changed.drain(..) {
@@ -262,6 +288,30 @@ impl Engine {
     /// What running attempts leave free.
     pub fn books(&self) -> &Books {
         &self.leased
+    }
+
+    /// What the cluster has, and what jobs hold of it.
+    pub fn size_and_use(&self) -> (Amounts, Amounts) {
+        self.board.size_and_use()
+    }
+
+    /// How many jobs, arrays and tasks have a record.
+    pub fn records(&self) -> usize {
+        self.jobs.len()
+    }
+
+    /// How many jobs run, and how many wait. Each task of an array counts.
+    pub fn running_and_waiting(&self) -> (u64, u64) {
+        let arrays = self.arrays.keys().filter_map(|&id| self.job(id)?.array.as_ref());
+        let (arrays, tasks) =
+            arrays.fold((0, 0), |(arrays, tasks), array| (arrays + 1, tasks + array.pending.len()));
+        let running = self.board.holder_count();
+        (running as u64, self.jobs.len().saturating_sub(arrays + running) as u64 + tasks)
+    }
+
+    /// The jobs that the last pass gave a reservation.
+    pub fn reserved(&self) -> impl Iterator<Item = JobId> {
+        self.reserved.iter().map(|held| held.0)
     }
 
     pub fn job(&self, id: JobId) -> Option<&Job> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Engine;
 use crate::model::{GpuShare, Job, JobId, Lease, NodeId, NodeSpec, Span, StopCause};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Nodes {
     /// By node.
     states: Vec<State>,
@@ -14,7 +14,7 @@ pub(super) struct Nodes {
     changed: BTreeSet<NodeId>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct State {
     up: bool,
     /// Why it takes no new work.
@@ -127,6 +127,17 @@ impl Engine {
     /// The jobs that hold a lease on the node.
     pub fn jobs_on(&self, node: NodeId) -> impl Iterator<Item = &Job> {
         self.nodes.states[node.index()].attempts.iter().filter_map(|&job| self.job(job))
+    }
+
+    pub(super) fn take_over_nodes(&mut self, old: &Self) {
+        self.nodes = old.nodes.clone();
+        for node in (0..self.cluster().len() as u32).map(NodeId) {
+            self.update_open(node);
+            self.withhold(
+                node,
+                &old.withheld(node).iter().map(|share| share.card).collect::<Vec<_>>(),
+            );
+        }
     }
 
     pub(super) fn define(&mut self, spec: NodeSpec, retired: bool) -> NodeId {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::Engine;
-use crate::model::{Job, JobId, TaskSet, Time};
+use crate::model::{Job, JobId, Name, TaskSet, Time};
 use crate::sched::Lack;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub enum WaitReason {
     Reserved(Option<Time>),
     Resources(Lack),
     NodesAway,
+    /// The advance reservation of this name keeps it from the room that there is.
+    Booked(Name),
     /// It would fit, but others go first.
     Priority,
 }
@@ -55,6 +57,8 @@ impl Engine {
             WaitReason::NeverFits(why)
         } else if let Some(limit) = self.board.limit_reached(&record.entry) {
             WaitReason::Limit(limit)
+        } else if let Some((_, booking)) = self.board.booked_out(&record.entry, self.now) {
+            WaitReason::Booked(booking.name.clone())
         } else if let Some(&(_, start)) = reserved {
             WaitReason::Reserved(start)
         } else {
@@ -66,6 +70,14 @@ impl Engine {
         })
     }
 
+    /// When a waiting job starts at the latest, whatever arrives, while jobs keep to their limits.
+    pub fn guaranteed_start(&self, job: JobId) -> Option<Time> {
+        let entry = &self.jobs.get(job).filter(|_| self.board.queued_count(job).is_some())?.entry;
+        // A booker's job may outlast its booking.
+        let firm = self.bookings().is_empty() && self.board.limit_reached(entry).is_none();
+        self.policy.guarantee(entry, &self.board, self.now).filter(|_| firm)
+    }
+
     /// What the job would lack if it were to start now.
     pub fn lack(&self, job: JobId) -> Option<Lack> {
         self.board.lack(&self.jobs.get(job)?.entry)
@@ -73,6 +85,23 @@ impl Engine {
 }
 
 impl WaitReason {
+    /// One word, for programs.
+    pub fn cause(&self) -> &'static str {
+        match self {
+            Self::Held => "held",
+            Self::Dependency(_) => "dependency",
+            Self::NotBefore => "begin",
+            Self::Throttled(_) => "throttle",
+            Self::Limit(_) => "limit",
+            Self::NeverFits(_) => "never_fits",
+            Self::Handover => "handover",
+            Self::Reserved(_) | Self::Resources(_) => "resources",
+            Self::NodesAway => "nodes_away",
+            Self::Booked(_) => "reservation",
+            Self::Priority => "priority",
+        }
+    }
+
     pub fn as_slurm_says(&self, job: &Job) -> &'static str {
         match self {
             Self::Held if job.held_by_admin => "JobHeldAdmin",
@@ -83,7 +112,7 @@ impl WaitReason {
             Self::Limit(_) => "AssocGrpJobsLimit",
             Self::NeverFits(_) => "BadConstraints",
             Self::Handover | Self::Reserved(_) | Self::Resources(_) => "Resources",
-            Self::NodesAway => "ReqNodeNotAvail",
+            Self::NodesAway | Self::Booked(_) => "ReqNodeNotAvail",
             Self::Priority => "Priority",
         }
     }
@@ -108,6 +137,7 @@ impl fmt::Display for WaitReason {
                 Lack::LocalMemory => "waiting for resources: local memory",
             }),
             Self::NodesAway => write!(f, "the nodes that it fits are down or drained"),
+            Self::Booked(name) => write!(f, "would run into reservation {name}"),
             Self::Priority => write!(f, "other jobs have priority"),
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Counters, Engine};
-use crate::model::{Invalid, Job, JobId, NodeSpec, Settings, Time, invalid};
+use crate::model::{Booking, Invalid, Job, JobId, NodeId, NodeSpec, Settings, Time, invalid};
 use crate::sched::{End, PolicyKind, Tenant, Usage};
 
 /// The latest of every [`super::Change`], less the jobs that have ended.
@@ -15,6 +15,7 @@ pub struct Snapshot {
     /// By id.
     pub jobs: Vec<Job>,
     pub usage: Vec<(Tenant, Usage)>,
+    pub bookings: Vec<Booking>,
 }
 
 impl Engine {
@@ -42,7 +43,35 @@ impl Engine {
                 .ok_or_else(|| invalid!("job {id} holds leases that its nodes do not have free"))?;
         }
         engine.settle();
+        let mut nodes = snapshot.bookings.iter().flat_map(|booking| &booking.nodes);
+        if nodes.any(|node| node.index() >= engine.cluster().len()) {
+            return Err(invalid!("a reservation names a node that is not on record"));
+        } else if !snapshot.bookings.is_empty() {
+            engine.set_bookings(snapshot.bookings);
+        }
         Ok(engine)
+    }
+
+    /// Goes on under other settings, as after a restart that no node noticed. On an error nothing changes.
+    pub fn reconfigure(
+        &mut self,
+        settings: Arc<Settings>,
+        policy: PolicyKind,
+    ) -> Result<(), Invalid> {
+        let nodes = (0..self.cluster().len() as u32).map(|node| self.cluster().node(NodeId(node)));
+        let snapshot = Snapshot {
+            counters: self.counters,
+            nodes: nodes.map(|node| (node.spec.clone(), node.retired)).collect(),
+            jobs: self.jobs_from(JobId::FIRST).cloned().collect(),
+            usage: self.board.all_usage().collect(),
+            bookings: self.bookings().to_vec(),
+        };
+        let old = std::mem::replace(self, Self::restore(settings, policy, self.now, snapshot)?);
+        old.changed_jobs.iter().for_each(|&id| _ = self.edit(id));
+        self.bookings_changed |= old.bookings_changed;
+        self.take_over_nodes(&old);
+        self.effects.splice(..0, old.effects);
+        Ok(())
     }
 
     fn restore_leases(&mut self, id: JobId) -> Option<()> {

@@ -22,6 +22,14 @@ pub trait Findings: Display + Serialize {
     fn files(&self) -> Result<Vec<(&'static str, String)>, Invalid>;
 }
 
+/// One of a study's runs, which its report shows in detail.
+pub struct Sample {
+    pub study: &'static str,
+    pub what: String,
+    /// All are of one trace, and there is at least one.
+    pub rivals: Vec<(Scenario, PolicyKind)>,
+}
+
 /// Consecutive seeds.
 #[derive(Debug, Clone, Copy)]
 pub struct Seeds {

@@ -38,7 +38,7 @@ pub struct JobSpec {
     pub requeue: bool,
     /// What pooled memory does to it, before the cluster's scale factor. Absent if nobody knows.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub slowdown: Option<Curve>,
+    pub slowdown: Option<Box<Curve>>,
     /// Absent in a replay.
     pub program: Option<Arc<Program>>,
     /// Its program's arguments, each ending in a NUL, if they are short. Jobs that differ only in

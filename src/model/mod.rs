@@ -5,6 +5,7 @@
 //! so a new field needs `#[serde(default)]` and a renamed one needs `#[serde(rename)]`.
 
 mod array;
+mod booking;
 mod by_job;
 mod curve;
 mod dependency;
@@ -24,6 +25,7 @@ mod time;
 mod units;
 
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
+pub use booking::{Booking, Part};
 pub use by_job::ByJob;
 pub use curve::Curve;
 pub use dependency::{Condition, Dependency, Progress, Trigger};

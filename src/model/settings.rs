@@ -17,6 +17,13 @@ pub struct Caller {
     pub admin: bool,
 }
 
+impl Caller {
+    /// Who sees only what everyone may.
+    pub fn nobody() -> Self {
+        Self { user: Name::default(), groups: Vec::new(), admin: false }
+    }
+}
+
 /// Users, named one by one or by Unix group.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Members {
@@ -41,6 +48,8 @@ pub struct Limits {
 pub struct Account {
     pub members: Members,
     pub limits: Limits,
+    /// Whether its members may make advance reservations.
+    pub may_reserve: bool,
 }
 
 /// A class's place in [`Settings::classes`].

@@ -122,7 +122,7 @@ impl World {
         let slowdown = job.slowdown.as_deref();
         let curve = self.scenario.settings.curve(slowdown, row.into()).ok().flatten();
         let spec = JobSpec {
-            slowdown: curve,
+            slowdown: curve.map(Box::new),
             name: job.id.clone(),
             user,
             account: job.account.clone(),

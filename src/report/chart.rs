@@ -13,12 +13,12 @@ const LEGEND_WIDTH: u32 = 150;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which stay apart for colour-blind readers.
 const COLOURS: [RGBColor; 8] = [
-    RGBColor(153, 153, 153),
-    RGBColor(86, 180, 233),
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
-    RGBColor(204, 121, 167),
     RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(86, 180, 233),
+    RGBColor(153, 153, 153),
     RGBColor(213, 94, 0),
     RGBColor(0, 0, 0),
 ];

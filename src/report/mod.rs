@@ -1,17 +1,23 @@
 //! Results for people and for spreadsheets.
 
 mod chart;
+mod history;
+pub mod html;
+pub mod job;
 mod jobs;
 mod output;
+mod page;
 mod rows;
 mod summary;
 mod table;
 mod trace;
 
 pub use chart::{Chart, Marks, svg};
+pub use history::History;
 pub use jobs::{inert, write_jobs};
 pub use output::{print, print_json, progress_bar, remark, save, write_out};
+pub use page::{Page, Run};
 pub use rows::csv_of;
-pub use summary::{comparison, counted, describe_run, describe_trace, thousands};
+pub use summary::{comparison, comparison_table, counted, describe_run, describe_trace, thousands};
 pub use table::{Give, Paint, Row, Table};
 pub use trace::write_trace;

@@ -53,16 +53,20 @@ pub fn describe_trace(scenario: &Scenario, cluster: &str) -> Table {
 }
 
 /// The same, with the jobs that the cluster refused.
-pub fn describe_run(scenario: &Scenario, cluster: &str, report: &Report) -> String {
+pub fn describe_run(scenario: &Scenario, cluster: &str, report: &Report) -> Table {
     let mut table = describe_trace(scenario, cluster);
     for (reason, &count) in &report.summary.rejected_by_reason {
         table.row(["Rejected".into(), format!("{}: {reason}", thousands(count))]);
     }
-    table.to_string()
+    table
 }
 
 /// One column for each policy, after one for what really happened if the trace records that.
 pub fn comparison(summaries: &[Summary]) -> String {
+    comparison_table(summaries).to_string()
+}
+
+pub fn comparison_table(summaries: &[Summary]) -> Table {
     fn time(seconds: f64) -> String {
         Span::secs(1).scaled(seconds).to_string()
     }
@@ -120,5 +124,5 @@ pub fn comparison(summaries: &[Summary]) -> String {
             .map(|recorded| if at < on_record.len() { cell(recorded) } else { "-".into() });
         table.row([label.into()].into_iter().chain(real).chain(summaries.iter().map(cell)));
     }
-    table.to_string()
+    table
 }

@@ -70,6 +70,11 @@ impl Table {
         self.rows.extend(rows);
     }
 
+    /// The heading comes first.
+    pub fn cells(&self) -> impl Iterator<Item = impl Iterator<Item = &str>> {
+        self.rows.iter().map(Row::cells)
+    }
+
     /// Keeps the heading and that many rows. Returns how many more there were.
     pub fn truncate(&mut self, rows: usize) -> usize {
         self.rows.drain(self.rows.len().min(rows.saturating_add(1))..).count()

@@ -117,6 +117,35 @@ impl Client {
         self.repeat(ask).await
     }
 
+    pub async fn explain(
+        &mut self,
+        subject: proto::explain_request::Subject,
+    ) -> Result<proto::Explanation, ClientError> {
+        let request = proto::ExplainRequest { subject: Some(subject) };
+        self.repeat(async |stub| stub.explain(request.clone()).await).await
+    }
+
+    pub async fn reserve(
+        &mut self,
+        request: proto::ReserveRequest,
+    ) -> Result<proto::ReserveReply, ClientError> {
+        let reply = self.stub.reserve(request).await;
+        self.answer(reply)
+    }
+
+    pub async fn cancel_reservation(&mut self, name: &str) -> Result<(), ClientError> {
+        let reply = self
+            .stub
+            .cancel_reservation(proto::CancelReservationRequest { name: name.into() })
+            .await;
+        self.answer(reply).map(drop)
+    }
+
+    pub async fn reservations(&mut self) -> Result<proto::Reservations, ClientError> {
+        self.repeat(async |stub| stub.list_reservations(proto::ListReservationsRequest {}).await)
+            .await
+    }
+
     pub async fn config(&mut self) -> Result<proto::Config, ClientError> {
         self.repeat(async |stub| stub.get_config(proto::GetConfigRequest {}).await).await
     }

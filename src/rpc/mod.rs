@@ -21,6 +21,9 @@ pub use token::Token;
 /// No message is larger. A submission's own limits add up to less.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
+/// For gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));
+
 #[allow(clippy::all, reason = "generated")]
 pub mod proto {
     tonic::include_proto!("ttcc.v1");

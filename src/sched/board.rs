@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::bookings::{Bookings, serve_bookers};
 use super::books::{Books, Vacant, WHOLE_CARD};
 use super::capacity::{Amounts, Capacity};
 use super::cluster::{Cluster, PoolId};
@@ -15,6 +16,7 @@ use super::holders::{End, Holder, Holders};
 use super::memo::Memo;
 use super::place::{Packing, fits};
 use super::policy::{Policy, PolicyKind};
+use super::reservation::Reservation;
 use super::shape::{Shape, ShapeId, Shapes};
 use super::shortage;
 use super::spill::Spill;
@@ -24,6 +26,7 @@ use crate::model::{
     Settings, Span, Time,
 };
 
+#[derive(Clone)]
 pub struct Board {
     pub(super) settings: Arc<Settings>,
     pub(super) cluster: Cluster,
@@ -33,6 +36,7 @@ pub struct Board {
     pub(super) tenants: Tenants,
     pub(super) queued: ByJob<Queued>,
     pub(super) memo: Memo,
+    pub(super) bookings: Bookings,
     /// The sum over the nodes that are not retired.
     pub(super) size: Amounts,
     pub(super) held_by_class: Vec<Amounts>,
@@ -60,6 +64,7 @@ impl Board {
             tenants: Tenants::new(settings.fair_share_half_life),
             queued: ByJob::default(),
             memo: Memo::default(),
+            bookings: Bookings::default(),
             size: Amounts::default(),
             held_by_class: vec![Amounts::default(); settings.classes.len()],
             has_owners: false,
@@ -159,7 +164,7 @@ impl Board {
             estimate: None,
             length: Span::ZERO,
             deadline: job.submitted,
-            curve: spec.slowdown.map(|curve| curve.scaled(settings.slowdown_scale)),
+            curve: spec.slowdown.as_ref().map(|curve| curve.scaled(settings.slowdown_scale)),
             shrinks_from: spec.request.min_cores.and(spec.request.cores),
             spill: self.spill,
         };
@@ -264,10 +269,14 @@ impl Board {
             }
             policy.dequeue(old.evicted.as_deref().unwrap_or(entry));
             self.queued.remove(entry.id);
+            self.bookings.waiting.remove(&entry.arrival());
         }
         if count > 0 {
             self.queued.insert(entry.id, Queued { count, is_array, evicted: None });
             policy.enqueue(entry);
+            if self.is_booker(entry) {
+                self.bookings.waiting.insert(entry.arrival(), *entry);
+            }
         }
     }
 
@@ -286,8 +295,37 @@ impl Board {
         policy: &mut dyn Policy,
     ) -> Plan {
         let mut draft = Draft::new(self, leased, now, next_id);
-        policy.plan(&mut draft);
+        match serve_bookers(&mut draft) {
+            true => draft.wake_at(now),
+            false => policy.plan(&mut draft),
+        }
         draft.finish()
+    }
+
+    /// When the job would fit in local memory if no other came first, if that is known.
+    pub(super) fn earliest_start(&self, entry: &Entry, now: Time) -> Option<Time> {
+        Reservation::earliest(self, &Entry { spill: Spill::NEVER, ..*entry }, now)?.start()
+    }
+
+    /// What the nodes that are not retired have, and what jobs hold of it.
+    pub fn size_and_use(&self) -> (Amounts, Amounts) {
+        (self.size, self.held_by_class.iter().fold(Amounts::default(), |sum, &held| sum + held))
+    }
+
+    pub fn holder_count(&self) -> usize {
+        self.holders.len()
+    }
+
+    /// Whether the two could want the same hardware.
+    pub fn compete(&self, a: &Entry, b: &Entry) -> bool {
+        self.shape(a).footprint.meets(self.shape(b).footprint)
+    }
+
+    pub fn all_usage(&self) -> impl Iterator<Item = (Tenant, Usage)> {
+        self.tenants
+            .ids()
+            .map(|id| self.tenants.usage(id))
+            .map(|(tenant, usage)| (tenant.clone(), usage))
     }
 
     /// A holder that cannot be moved.

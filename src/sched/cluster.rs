@@ -48,7 +48,7 @@ pub struct Pool {
     pub nodes: Vec<NodeId>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Cluster {
     nodes: Vec<Node>,
     by_name: BTreeMap<Name, NodeId>,

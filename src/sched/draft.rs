@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::board::Board;
+use super::bookings::Need;
 use super::books::Books;
 use super::entry::{Entry, Queued};
 use super::holders::{End, Holder};
@@ -79,7 +80,7 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn finish(mut self) -> Plan {
-        if !self.reservations.is_empty() {
+        if !self.reservations.is_empty() || !self.board.bookings().is_empty() {
             // What was unsafe was so only under this pass's reservations.
             self.board.memo.forget();
         }
@@ -158,7 +159,8 @@ impl<'a> Draft<'a> {
             shape.most_pooled(entry.spill),
         );
         enough
-            && !self.board.memo.is_unsafe(entry.shape, pooled, end.latest())
+            && (!self.board.memo.is_unsafe(entry.shape, pooled, end.latest())
+                || self.board.is_booker(entry))
             && self.has_room(entry)
     }
 
@@ -210,8 +212,17 @@ impl<'a> Draft<'a> {
         let Search { board, entry, .. } = *search;
         let binds = |held: &&Reservation| held.entry.id != entry.id && self.is_waiting(&held.entry);
         let others = || self.reservations.iter().filter(binds);
+        let unbooked = |leases: &[Lease]| {
+            let span = (self.now, self.slowed_end(entry, leases, end).latest());
+            let need = |lease: &Lease| Need::of_lease(board.cluster.class_of(lease.node), lease);
+            leases.iter().all(|lease| {
+                board.booked_against(entry, lease.node, &need(lease), span, &[]).is_none()
+            })
+        };
         search.run(|leases| {
-            others().all(|held| held.allows(board, leases, self.slowed_end(entry, leases, end)))
+            (board.bookings().is_empty() || unbooked(leases))
+                && others()
+                    .all(|held| held.allows(board, leases, self.slowed_end(entry, leases, end)))
                 && accept(leases)
         })
     }
@@ -227,18 +238,28 @@ impl<'a> Draft<'a> {
             self.reservations.iter().any(|held| !self.board.shape(&held.entry).takes_any_card);
         let search = Search { every_split, ..self.search(entry, packing, Rank::ANY) };
         let found = self.run(&search, end, |_| true);
-        if found.is_none() {
+        if found.is_none() && !self.board.is_booker(entry) {
             // Pooled memory may be what would have made it cross a reservation.
             let pooled = self.board.shape(entry).most_pooled(entry.spill);
             let slowest =
                 entry.curve.filter(|_| pooled > Memory::ZERO).map(|curve| curve.excess(1.0));
             let latest = end.map_left(self.now, |left| left.scaled(1.0 + slowest.unwrap_or(0.0)));
-            let crossed = self.reservations.iter().map(|held| held.at);
-            if let Some(after) = crossed.filter(|&at| at < latest.latest()).max() {
+            if let Some(after) = self.last_crossed(latest) {
                 self.board.memo.note_unsafe(entry.shape, pooled, after);
             }
         }
         found
+    }
+
+    /// The last reservation or booking to begin before `end`. Jobs that end after it are refused alike.
+    pub fn last_crossed(&self, end: End) -> Option<Time> {
+        let booked = self.board.bookings().iter().map(|booking| booking.from);
+        self.reservations
+            .iter()
+            .map(|held| held.at)
+            .chain(booked)
+            .filter(|&at| at < end.latest())
+            .max()
     }
 
     /// Starts the job, or the next task of the array, and returns its id. Does nothing if it is

@@ -95,7 +95,7 @@ impl Holder {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Holders {
     by_job: ByJob<Box<Holder>>,
     by_end: BTreeSet<Position>,

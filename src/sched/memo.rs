@@ -3,7 +3,7 @@
 use super::shape::ShapeId;
 use crate::model::{Memory, Time};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Memo {
     epoch: u64,
     shapes: Vec<Misses>,

@@ -5,6 +5,7 @@
 //! becomes a [`Plan`] for the engine to carry out.
 
 mod board;
+mod bookings;
 mod books;
 mod capacity;
 mod cluster;
@@ -20,6 +21,7 @@ mod reservation;
 mod score;
 mod shape;
 mod shortage;
+mod shortfall;
 mod site;
 mod spill;
 mod tenants;
@@ -27,10 +29,12 @@ mod waste;
 
 pub use board::Board;
 pub use books::Books;
+pub use capacity::Amounts;
 pub use cluster::Cluster;
 pub use draft::{Exchange, Step};
 pub use entry::Entry;
 pub use holders::End;
 pub use lack::Lack;
 pub use policy::{Policy, PolicyKind};
+pub use shortfall::{Resource, Shortfall};
 pub use tenants::{Tenant, Usage};

@@ -56,15 +56,42 @@ impl Reservation {
                 }
             }
             let enough = found.hosts.len() >= shape.request.nodes as usize;
-            if enough && fits(cluster, &future, shape, pooled, found.hosts.iter().copied()) {
+            if enough && fits(cluster, &future, shape, pooled, found.unbooked_hosts(board, &[])) {
                 return Some(found);
             }
-            let next = holders.peek()?;
-            (found.at, found.through) = match next.end {
-                End::At(time) => (time, Position::of(next.end, JobId::MAX)),
-                End::Unknown { .. } => (now + board.settings.assumed_time, next.position()),
+            let unbooked = board
+                .bookings()
+                .iter()
+                .map(|booking| booking.until)
+                .filter(|&until| until > found.at)
+                .min();
+            let known = |time| (time, Position::of(End::At(time), JobId::MAX));
+            (found.at, found.through) = match (holders.peek().map(|next| next.position()), unbooked)
+            {
+                (next, Some(time))
+                    if found.start().is_some()
+                        && next.is_none_or(|next| next.end() > End::At(time)) =>
+                {
+                    known(time)
+                }
+                (Some(next), _) => match next.end() {
+                    End::At(time) => known(time),
+                    End::Unknown { .. } => (now + board.settings.assumed_time, next),
+                },
+                (None, time) => (time?, found.through),
             };
         }
+    }
+
+    fn unbooked_hosts(
+        &self,
+        board: &Board,
+        beside: &[Lease],
+    ) -> impl Iterator<Item = NodeId> + Clone {
+        let free = move |&node: &NodeId| {
+            board.bookings().is_empty() || board.bars(&self.entry, node, self.at, beside).is_none()
+        };
+        self.hosts.iter().copied().filter(free)
     }
 
     /// When the job will start at the latest, if that is known.
@@ -106,7 +133,7 @@ impl Reservation {
             &then,
             shape,
             shape.most_pooled(self.entry.spill),
-            self.hosts.iter().copied(),
+            self.unbooked_hosts(board, extra),
         )
     }
 }

@@ -41,7 +41,7 @@ pub struct Fit {
     pub rank: Rank,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Shape {
     pub request: Arc<Request>,
     /// By class; absent where it could never run.
@@ -306,7 +306,7 @@ fn address(request: &Arc<Request>) -> usize {
 }
 
 /// The shapes in use, each with a count of its jobs.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Shapes {
     slots: Vec<(Shape, usize)>,
     by_request: FxHashMap<Arc<Request>, ShapeId>,

@@ -45,7 +45,7 @@ impl Usage {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Record {
     tenant: Tenant,
     limits: Limits,
@@ -56,7 +56,7 @@ struct Record {
     usage: Usage,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Tenants {
     records: Vec<Record>,
     ids: BTreeMap<Tenant, TenantId>,
@@ -86,6 +86,10 @@ impl Tenants {
             });
             TenantId(self.records.len() as u32 - 1)
         })
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = TenantId> {
+        self.ids.values().copied()
     }
 
     pub fn name(&self, id: TenantId) -> &Name {

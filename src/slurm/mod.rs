@@ -138,6 +138,9 @@ async fn run(words: Vec<OsString>) -> Outcome {
     }
 }
 
+#[cfg(test)]
+pub use squeue::accepts as squeue_accepts;
+
 /// Whether `words` are options that `sbatch` accepts.
 #[cfg(test)]
 pub fn accepts(words: Vec<OsString>) -> bool {

@@ -1,5 +1,6 @@
 //! `squeue`.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::format::{Field, Format, NO_LETTER, sort};
@@ -8,7 +9,7 @@ use super::rows::{self, Row};
 use super::values::{duration, limit_text, memory, moment};
 use super::{Outcome, Quit, connect, say, variable};
 use crate::model::{Gpus, Span};
-use crate::rpc::proto::JobState;
+use crate::rpc::proto::{JobState, ListJobsRequest};
 
 const OPTIONS: Table = Table {
     used: &["A,account= a,all r,array M,clusters|cluster= o,format= O,Format= j,jobs= l,long me \
@@ -66,7 +67,10 @@ const FIELDS: &[Field<Row>] = &[
     }),
     ('V', "SubmitTime", "SUBMIT_TIME", |row| moment(Some(row.job.submitted_ms), "N/A")),
     ('S', "StartTime", "START_TIME", |row| {
-        moment(row.job.started_ms.or(row.job.reserved_start_ms), "N/A")
+        moment(
+            row.job.started_ms.or(row.job.expected_start_ms).or(row.job.reserved_start_ms),
+            "N/A",
+        )
     }),
     ('e', "EndTime", "END_TIME", |row| moment(row.end(), "N/A")),
     ('D', "NumNodes", "NODES", |row| row.nodes().to_string()),
@@ -115,9 +119,31 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         return Err(Quit::error("Invalid job id specified"));
     }
     rows.retain(|row| states.contains(&row.state()) && row.is_chosen(&given, &me));
+    if given.has("start") {
+        let waiting = client
+            .some_jobs(ListJobsRequest { with_starts: true, ..Default::default() })
+            .await?
+            .jobs;
+        let starts: BTreeMap<_, _> =
+            waiting.into_iter().filter_map(|job| Some((job.id, job.expected_start_ms?))).collect();
+        rows.iter_mut()
+            .for_each(|row| row.job.expected_start_ms = starts.get(&row.job.id).copied());
+    }
     if given.has("array") {
         rows = rows.into_iter().flat_map(Row::unfolded).collect();
     }
     sort(&mut rows, given.last("sort").unwrap_or("P,t"), FIELDS)?;
     say(format.heading(&given).into_iter().chain(rows.iter().map(|row| format.line(Some(row)))))
+}
+
+/// Whether `words` are options that it accepts.
+#[cfg(test)]
+pub fn accepts(words: Vec<OsString>) -> bool {
+    let read = |given| {
+        Format::of(&given, SHORT, FIELDS)?.heading(&given);
+        rows::read_states(&given, "states")?;
+        sort(&mut [], given.last("sort").unwrap_or_default(), FIELDS)?;
+        rows::ids_of(&given)
+    };
+    only_options(words, OPTIONS).and_then(read).is_ok()
 }

@@ -60,6 +60,7 @@ enum Table {
     Member = b'k',
     Meta = b'm',
     Node = b'n',
+    Bookings = b'r',
     Usage = b's',
     Task = b't',
     Submission = b'u',
@@ -151,6 +152,7 @@ impl Store {
             nodes: nodes.into_iter().map(|node| (node.spec, node.retired)).collect(),
             jobs: self.active_jobs()?,
             usage: self.scan(&Table::Usage.key([]), usize::MAX),
+            bookings: self.get(&Table::Bookings.key([])).unwrap_or_default(),
         };
         self.check().map(|()| (snapshot, meta.time))
     }
@@ -205,6 +207,7 @@ impl Store {
                     &NodeRecord { spec: spec.clone(), retired },
                 );
             }
+            Change::Bookings(all) => self.put(Table::Bookings.key([]), &all),
             Change::Usage(tenant, usage) => {
                 let key = match tenant {
                     Tenant::User(name) => format!("u{}", &**name),

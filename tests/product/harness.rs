@@ -49,6 +49,11 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
+#[track_caller]
+pub fn has_all(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+}
+
 pub fn is_alive(pid: i32) -> bool {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
     stat.is_ok_and(|stat| !stat.contains(") Z "))
@@ -101,9 +106,7 @@ impl Ran {
     #[track_caller]
     pub fn fails(self, code: i32, words: &[&str]) {
         assert_eq!((self.code, &*self.out), (Some(code), ""), "{self:?}");
-        for word in words {
-            assert!(self.err.contains(word), "{word:?} is not in: {}", self.err);
-        }
+        has_all(&self.err, words);
     }
 }
 
@@ -177,6 +180,56 @@ impl Lab {
         lab.write("cluster.toml", config);
         lab.launch(&[&["--config", "cluster.toml"], arguments].concat());
         lab
+    }
+
+    /// A paused virtual clock, on which jobs run to their limits. The trace's one job has ended.
+    pub fn paused(config: &str, more: &[&str]) -> Self {
+        let mut lab = Self::empty();
+        lab.write("cluster.toml", config);
+        lab.write("first.csv", "submit,runtime,cores\n0,1,1\n");
+        lab.launch(
+            &[
+                &["--virtual-clock", "--serve", "--trace", "first.csv", "--config", "cluster.toml"],
+                more,
+            ]
+            .concat(),
+        );
+        lab.advance("1h");
+        lab
+    }
+
+    pub fn advance(&self, by: &str) {
+        self.tell(&format!("clock advance {by}"));
+    }
+
+    /// What `ttctl` prints. `words` are split at spaces.
+    #[track_caller]
+    pub fn tell(&self, words: &str) -> String {
+        self.ask(words).ok()
+    }
+
+    pub fn ask(&self, words: &str) -> Ran {
+        self.ctl(&words.split(' ').collect::<Vec<_>>())
+    }
+
+    /// Writes the cluster file, and waits for the controller to take it or leave it. Returns what that logged.
+    pub fn reload(&self, config: &str) -> String {
+        let before = self.read("log").len();
+        self.write("cluster.toml", config);
+        self.signal_controller(Signal::SIGHUP);
+        let news = || self.read("log")[before..].to_owned();
+        until("the file is read", || {
+            ["is reloaded", "old settings stay"].iter().any(|end| news().contains(end))
+        });
+        news()
+    }
+
+    /// Runs a program of `tests/clients`, or of `examples`, with the packages that they need.
+    pub fn python(&self, program: &str) -> Command {
+        let venv = std::env::var("TTCC_CLIENTS").expect("TTCC_CLIENTS: see .ci/run");
+        let mut command = self.command(&format!("{venv}/bin/python"));
+        command.args(["-B", &repo(program)]);
+        command
     }
 
     /// A controller with no agents, on a port of its own that it keeps when restarted.

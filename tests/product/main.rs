@@ -1,8 +1,10 @@
 //! The three programs, run as a user would run them. One test binary, so that it links once.
 
 mod agents;
+mod api;
 mod arrays;
 mod bede;
+mod dashboard;
 mod durability;
 mod experiment;
 mod guest;
@@ -11,14 +13,18 @@ mod history;
 mod interactive;
 mod jobs;
 mod leases;
+mod listings;
 mod lyapunov;
 mod network;
 mod operations;
 mod pools;
 mod real_data;
 mod refusals;
+mod reload;
 mod replay;
+mod reservations;
 mod slurm;
 mod slurm_clients;
 mod trading;
 mod users;
+mod why;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tonic::Status;
 
-use super::{Agents, Attached, FarMemory, Link, Order, Orders, drain, withhold};
+use super::{Agents, Attached, FarMemory, Link, Order, Orders, Roster, drain, withhold};
 use crate::engine::Engine;
 use crate::model::{self, AttemptId, Exit, Name, NodeId, NodeSpec, StopCause, one_host};
 use crate::rpc::proto::{self, Manner};
@@ -28,17 +28,17 @@ impl Agents {
         let (same_agent, same_boot) =
             (before.agent.as_ref() == Some(&hello.identity), before.boot == hello.boot);
         if !(same_agent && same_boot) {
-            let (agent, boot) = (Some(hello.identity), hello.boot);
+            let (agent, boot) = (Some(hello.identity.clone()), hello.boot.clone());
             store.put_standing(node, &Standing { agent, boot, ..before.clone() });
         }
 
         self.serial += 1;
         let link = Link { node, serial: self.serial };
         let (stale, unsent) = Default::default();
-        let enforces = hello.enforces.into_iter().chain(far.enforces()).collect();
+        let kept = proto::Hello { attempts: Vec::new(), ..hello.clone() };
         self.attached.insert(
             node,
-            Attached { link, orders, stale, unsent, only_user, enforces, far, refusals: 0 },
+            Attached { link, orders, stale, unsent, only_user, hello: kept, far, refusals: 0 },
         );
         self.send(node, Order::Welcome(welcome(engine)));
 
@@ -55,6 +55,21 @@ impl Agents {
         withhold(node, &hello.busy_cards, engine);
         self.heard_from(node, engine, store);
         Ok(link)
+    }
+
+    /// Treats each agent as if it had just said hello under the new cluster file.
+    pub fn reconfigure(&mut self, roster: Roster, engine: &mut Engine, store: &Store) {
+        self.roster = roster;
+        self.roster.apply(engine);
+        for node in self.attached.keys().copied().collect::<Vec<_>>() {
+            let hello = &self.attached[&node].hello;
+            let far =
+                FarMemory::of(self.roster.declared(&engine.cluster().node(node).spec.name), hello);
+            // One that is no longer wanted has just been retired.
+            _ = self.admit(hello, &far, engine, store);
+            self.attached.entry(node).and_modify(|attached| attached.far = far);
+            self.send(node, Order::Welcome(welcome(engine)));
+        }
     }
 
     fn admit(

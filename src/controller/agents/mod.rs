@@ -44,7 +44,7 @@ struct Attached {
     unsent: Vec<AttemptId>,
     /// The one user whose jobs it may be shown, if there is such a limit.
     only_user: Option<Name>,
-    enforces: Vec<String>,
+    hello: proto::Hello,
     far: FarMemory,
     refusals: u32,
 }
@@ -105,8 +105,11 @@ impl Agents {
         &self.roster
     }
 
-    pub fn enforces(&self, node: NodeId) -> &[String] {
-        self.attached.get(&node).map_or(&[], |attached| &attached.enforces)
+    pub fn enforces(&self, node: NodeId) -> Vec<String> {
+        let all = |attached: &Attached| {
+            attached.hello.enforces.iter().cloned().chain(attached.far.enforces()).collect()
+        };
+        self.attached.get(&node).map(all).unwrap_or_default()
     }
 
     pub fn far_nodes(&self, node: NodeId) -> &[u32] {

@@ -13,6 +13,14 @@ pub(super) fn peer(extensions: &Extensions) -> Peer {
     extensions.get().copied().unwrap_or(Peer::Stranger)
 }
 
+fn stranger() -> Status {
+    Status::unauthenticated("this call needs a node's certificate: join with ttagent --token")
+}
+
+pub(super) fn no_strangers(request: Request<()>) -> Result<Request<()>, Status> {
+    if matches!(peer(request.extensions()), Peer::Stranger) { Err(stranger()) } else { Ok(request) }
+}
+
 fn admin(caller: Caller, deed: &str) -> Result<Caller, Status> {
     match caller {
         Caller { admin: true, .. } => Ok(caller),
@@ -38,11 +46,7 @@ impl Service {
                 return Ok((self.directory.look_up(Who::Local(uid)).await?, None));
             }
             Peer::Certified(key) => self.member(key).await?,
-            Peer::Stranger => {
-                return Err(Status::unauthenticated(
-                    "this call needs a node's certificate: join with ttagent --token",
-                ));
-            }
+            Peer::Stranger => return Err(stranger()),
         };
         let named = headers
             .get_bin(CALLER_HEADER)
@@ -53,7 +57,8 @@ impl Service {
             })?
             .parse()?;
         let caller = self.directory.look_up(Who::Named(name)).await?;
-        let (user, trusted) = (&caller.user, self.directory.settings.trusted_nodes.contains(&node));
+        let (user, trusted) =
+            (&caller.user, self.directory.settings().trusted_nodes.contains(&node));
         let doubt = match only_user {
             Some(only) if only != *user => Some(format!(
                 "the agent of {node} is not root, and speaks only for {only}: use another node"
@@ -79,8 +84,7 @@ impl Service {
     pub(super) async fn open_to_read<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
         let (headers, extensions, message) = request.into_parts();
         let (caller, doubt) = self.claim(peer(&extensions), &headers).await?;
-        let nobody = Caller { user: Name::default(), groups: Vec::new(), admin: false };
-        Ok((if doubt.is_some() { nobody } else { caller }, message))
+        Ok((if doubt.is_some() { Caller::nobody() } else { caller }, message))
     }
 
     pub(super) async fn open_as_admin<T>(

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Uid;
+use tokio::sync::watch;
 use tonic::Status;
 
 use crate::controller::mailbox::stopping;
@@ -21,26 +22,34 @@ pub enum Who {
 }
 
 pub struct Directory {
-    pub settings: Arc<Settings>,
-    known: Mutex<HashMap<Who, (Instant, Caller)>>,
+    settings: watch::Receiver<Arc<Settings>>,
+    known: Mutex<HashMap<Who, Known>>,
 }
 
+/// When it was asked, and under which settings.
+type Known = (Instant, Arc<Settings>, Caller);
+
 impl Directory {
-    pub fn new(settings: Arc<Settings>) -> Self {
+    pub fn new(settings: watch::Receiver<Arc<Settings>>) -> Self {
         Self { settings, known: Mutex::default() }
     }
 
-    fn known(&self) -> MutexGuard<'_, HashMap<Who, (Instant, Caller)>> {
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashMap<Who, Known>> {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn look_up(&self, who: Who) -> Result<Caller, Status> {
-        if let Some((_, caller)) =
-            self.known().get(&who).filter(|known| known.0.elapsed() < FRESH_FOR)
-        {
+        let settings = self.settings();
+        let stands =
+            |known: &&Known| known.0.elapsed() < FRESH_FOR && Arc::ptr_eq(&known.1, &settings);
+        if let Some((.., caller)) = self.known().get(&who).filter(stands) {
             return Ok(caller.clone());
         }
-        let (asked, key, settings) = (Instant::now(), who.clone(), self.settings.clone());
+        let (asked, key, under) = (Instant::now(), who.clone(), settings.clone());
         let find = move || match who {
             Who::Local(uid) => local_caller(uid, &settings),
             Who::Named(name) => named_caller(name, &settings),
@@ -50,7 +59,7 @@ impl Directory {
         if known.len() == MAX_USERS {
             known.clear();
         }
-        known.insert(key, (asked, caller.clone()));
+        known.insert(key, (asked, under, caller.clone()));
         Ok(caller)
     }
 }

@@ -12,13 +12,13 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::service::interceptor::InterceptedService;
 use tonic::{Response, Status};
 
-use super::Handle;
-use crate::model::Settings;
+use super::{Handle, Oracle};
 use crate::rpc::proto::agents_server::AgentsServer;
 use crate::rpc::proto::scheduler_server::SchedulerServer;
-use crate::rpc::{Connection, MAX_MESSAGE_BYTES};
+use crate::rpc::{Connection, DESCRIPTORS, MAX_MESSAGE_BYTES};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Pages<T> = ReceiverStream<Result<T, Status>>;
@@ -26,23 +26,37 @@ type Pages<T> = ReceiverStream<Result<T, Status>>;
 #[derive(Clone)]
 struct Service {
     controller: Handle,
+    oracle: Oracle,
     directory: Arc<directory::Directory>,
     tickets: tunnels::Tickets,
 }
 
 /// Serves each connection that arrives, until there can be no more.
 pub async fn serve(
-    controller: Handle,
-    settings: Arc<Settings>,
+    oracle: Oracle,
     connections: mpsc::Receiver<Connection>,
-) -> Result<(), tonic::transport::Error> {
-    let directory = directory::Directory::new(settings).into();
-    let service = Service { controller, directory, tickets: Default::default() };
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let (controller, tickets) = (oracle.controller.clone(), Default::default());
+    let directory = directory::Directory::new(controller.settings.clone()).into();
+    let service = Service { controller, oracle, directory, tickets };
+
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<SchedulerServer<Service>>().await;
+    reporter.set_serving::<AgentsServer<Service>>().await;
+    let reflection = || {
+        let ours = tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS);
+        ours.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
     Connection::server()
         .add_service(
             SchedulerServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
         .add_service(AgentsServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(InterceptedService::new(health, callers::no_strangers))
+        .add_service(InterceptedService::new(reflection().build_v1()?, callers::no_strangers))
+        .add_service(InterceptedService::new(reflection().build_v1alpha()?, callers::no_strangers))
         .serve_with_incoming(ReceiverStream::new(connections).map(Ok::<_, std::io::Error>))
-        .await
+        .await?;
+    Ok(())
 }

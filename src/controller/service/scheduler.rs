@@ -8,10 +8,12 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Pages, Service};
 use crate::controller::mailbox::stopping;
+use crate::controller::oracle::Subject;
 use crate::controller::submit::Checked;
 use crate::controller::{Controller, World};
 use crate::engine::{Action, Update};
 use crate::model::{JobId, JobRef, NodeId, SignalSpec, Span};
+use crate::rpc::proto::explain_request::Subject as Asked;
 use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
 
 const MAX_USERS: usize = 1000;
@@ -64,9 +66,11 @@ impl Scheduler for Service {
         if which.users.len() > MAX_USERS {
             return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users")));
         }
+        let forecast =
+            if which.with_starts { self.oracle.forecast().await? } else { Default::default() };
         Ok(Response::new(
             self.pages(which.array.map_or(JobId::FIRST, JobId), move |controller, first| {
-                controller.job_page(&caller, first, &which)
+                controller.job_page(&caller, first, &which, &forecast)
             }),
         ))
     }
@@ -78,6 +82,54 @@ impl Scheduler for Service {
             .read(move |controller| controller.job_reply(&caller, target))
             .await
             .map(Response::new)
+    }
+
+    async fn explain(&self, request: Request<proto::ExplainRequest>) -> Answer<proto::Explanation> {
+        let is_dry_run = matches!(request.get_ref().subject, Some(Asked::DryRun(_)));
+        let (caller, request) =
+            if is_dry_run { self.open(request).await? } else { self.open_to_read(request).await? };
+        let subject = match request.subject {
+            Some(Asked::Id(id)) => Subject::Job(id.parse()?),
+            Some(Asked::DryRun(job)) => Subject::DryRun(Box::new(
+                proto::SubmitRequest { token: vec![0; 16], ..job }.try_into()?,
+            )),
+            None => {
+                return Err(Status::invalid_argument(
+                    "there is nothing to explain: give an id or a dry run",
+                ));
+            }
+        };
+        self.oracle.explain(caller, subject).await.map(Response::new)
+    }
+
+    async fn reserve(
+        &self,
+        request: Request<proto::ReserveRequest>,
+    ) -> Answer<proto::ReserveReply> {
+        let (caller, request) = self.open(request).await?;
+        self.controller
+            .change(move |controller| controller.reserve(&caller, request))
+            .await
+            .map(Response::new)
+    }
+
+    async fn cancel_reservation(
+        &self,
+        request: Request<proto::CancelReservationRequest>,
+    ) -> Answer<proto::CancelReservationReply> {
+        let (caller, request) = self.open(request).await?;
+        self.controller
+            .change(move |controller| Ok(controller.engine.unbook(&caller, &request.name)?))
+            .await?;
+        Ok(Response::new(proto::CancelReservationReply {}))
+    }
+
+    async fn list_reservations(
+        &self,
+        request: Request<proto::ListReservationsRequest>,
+    ) -> Answer<proto::Reservations> {
+        self.open_to_read(request).await?;
+        self.controller.read(|controller| Ok(Response::new(controller.reservations()))).await
     }
 
     async fn wait_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {

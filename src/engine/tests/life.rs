@@ -3,10 +3,10 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::strategies::{job, node, nodes, settings};
+use super::strategies::{booking, job, node, nodes, settings};
 use super::{Rig, admin};
 use crate::engine::{Action, Archive, Submission, Update};
-use crate::model::{JobId, JobSpec, NodeId, NodeSpec, Span, Status};
+use crate::model::{Booking, JobId, JobSpec, NodeId, NodeSpec, Span, Status};
 use crate::sched::PolicyKind;
 
 #[derive(Debug, Clone)]
@@ -21,6 +21,8 @@ enum Event {
     Update(Index, i64, bool),
     FailNode(Index),
     Withhold(Index, u16),
+    Book(Booking, bool),
+    Reconfigure(PolicyKind),
 }
 
 fn event() -> impl Strategy<Value = Event> {
@@ -47,6 +49,8 @@ fn event() -> impl Strategy<Value = Event> {
         2 => (any::<Index>(), 1..90i64, any::<bool>()).prop_map(|(a, b, c)| Event::Update(a, b, c)),
         1 => any::<Index>().prop_map(Event::FailNode),
         1 => (any::<Index>(), 0..4u16).prop_map(|(a, b)| Event::Withhold(a, b)),
+        1 => (booking(), any::<bool>()).prop_map(|(a, b)| Event::Book(a, b)),
+        1 => select(PolicyKind::all().collect::<Vec<_>>()).prop_map(Event::Reconfigure),
     ]
 }
 
@@ -92,6 +96,12 @@ impl Rig {
                 self.engine.fail_node(node(at), "failed");
             }
             Event::Withhold(at, card) => self.engine.withhold(node(at), &[card]),
+            Event::Book(booking, force) => _ = self.engine.book(&admin("root"), booking, force),
+            Event::Reconfigure(policy) => {
+                self.step();
+                self.policy = policy;
+                self.engine.reconfigure(self.engine.settings.clone(), policy).unwrap();
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! The engine under random events, with a real store behind it.
 
 mod fairness;
+mod future;
 mod haste;
 mod life;
 mod strategies;

@@ -4,7 +4,8 @@ use proptest::prelude::*;
 use proptest::{collection, option, sample};
 
 use crate::model::{
-    Cores, Curve, Gpu, Gpus, JobSpec, Label, Memory, Name, NodeSpec, Request, Settings, Span,
+    Booking, Cores, Curve, Gpu, Gpus, JobSpec, Label, Memory, Name, NodeId, NodeSpec, Part,
+    Request, Settings, Span, Time,
 };
 
 const POOL: &str = "pod";
@@ -84,7 +85,7 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
     (request(), who, qos, (0.0..1.0, 1..=60i64), any::<[bool; 2]>(), slowdown).prop_map(
         move |(request, (user, account), qos, (draw, minutes), [movable, requeue], slowdown)| {
             JobSpec {
-                slowdown: slowdown.map(Curve::linear),
+                slowdown: slowdown.map(Curve::linear).map(Box::new),
                 user: user.into(),
                 account,
                 qos: Some(Label::literal(qos)),
@@ -94,6 +95,22 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
                 requeue,
                 ..JobSpec::default()
             }
+        },
+    )
+}
+
+/// Of the first node, which every cluster has, or of its radio.
+pub fn booking() -> impl Strategy<Value = Booking> {
+    (sample::select(&["x", "y"][..]), any::<bool>(), 0..120i64, 1..90i64).prop_map(
+        |(account, whole, from, length)| Booking {
+            name: format!("{account}{from}")[..].into(),
+            account: account.into(),
+            by: "root".into(),
+            nodes: vec![NodeId(0)],
+            part: (!whole)
+                .then(|| Part { cores: Cores::ONE, devices: [(Label::literal("sdr"), 1)].into() }),
+            from: Time::default() + Span::minutes(from),
+            until: Time::default() + Span::minutes(from + length),
         },
     )
 }

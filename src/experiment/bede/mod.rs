@@ -35,6 +35,22 @@ pub struct Study {
 }
 
 impl Study {
+    pub fn sample(&self) -> super::Sample {
+        let pooled = self.scenario.in_pods(self.pods);
+        let mut policies = ["epvm-far", "tetris-far"].map(PolicyKind::named).to_vec();
+        policies.extend(Some(self.policy).filter(|policy| !policies.contains(policy)));
+        let what = format!(
+            "the trace on pods of {}, {}% local",
+            self.pods.size,
+            (100.0 * self.pods.local_share) as f32
+        );
+        super::Sample {
+            study: "The Bede experiment",
+            what,
+            rivals: policies.into_iter().map(|policy| (pooled.clone(), policy)).collect(),
+        }
+    }
+
     fn main(&self) -> Setup {
         let Self { policy, percentile, pods, .. } = *self;
         Setup { policy, percentile, pods: Some(pods), scale: 1.0, uniform: None, job_size: 1 }

@@ -151,6 +151,15 @@ fn with_trace(scenario: &Scenario, trace: Trace) -> Scenario {
 }
 
 impl Study {
+    pub fn sample(&self) -> super::Sample {
+        let rivals = POLICIES.map(|name| (self.scenario.clone(), PolicyKind::named(name))).into();
+        super::Sample {
+            study: "The Lyapunov experiment",
+            what: "the trace as it is".into(),
+            rivals,
+        }
+    }
+
     /// How many times [`Self::run`] reports progress.
     pub fn steps(&self) -> u64 {
         (POLICIES.len() + 1 + 2 * SWEEP.len()) as u64 + 2 * u64::from(self.seeds.count)

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Findings, Progress, Seeds, compare, pool_seeds, transpose};
+use super::{Findings, Progress, Sample, Seeds, compare, pool_seeds, transpose};
 use crate::model::{Invalid, Settings};
 use crate::replay::{Estimates, Scenario};
 use crate::sched::PolicyKind;
@@ -113,6 +113,24 @@ impl Study {
             [] => PUBLISHED.iter().map(|row| row.0).chain(["ttcc"]).map(str::parse).collect(),
             _ => Ok(self.only.clone()),
         }
+    }
+
+    pub fn sample(&self) -> Result<Sample, Invalid> {
+        let (workload, settings) =
+            (Workload::PAPERS[1], Arc::new(Settings { migration: false, ..self.settings.clone() }));
+        let common = workload.scenario(LOADS[1], self.seeds.first, &settings);
+        let rival = |policy| (Scenario { estimates: estimates(policy), ..common.clone() }, policy);
+        let what = format!(
+            "{} GPUs at a load of {}, with seed {}",
+            workload.gpus(),
+            LOADS[1].offered,
+            self.seeds.first
+        );
+        Ok(Sample {
+            study: "The TTCC experiment",
+            what,
+            rivals: self.policies()?.into_iter().map(rival).collect(),
+        })
     }
 
     pub fn run(&self, progress: Progress) -> Result<Results, Invalid> {

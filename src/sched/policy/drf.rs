@@ -10,6 +10,7 @@ use crate::sched::board::Board;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 
+#[derive(Clone)]
 pub struct Drf(Lanes<(Alike, QosId)>);
 
 impl Default for Drf {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::Policy;
 use crate::model::{JobId, Time};
+use crate::sched::board::Board;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Easy {
     queue: BTreeMap<(Time, JobId), Entry>,
 }
@@ -19,6 +20,14 @@ impl Policy for Easy {
 
     fn dequeue(&mut self, entry: &Entry) {
         self.queue.remove(&entry.arrival());
+    }
+
+    fn guarantee(&self, entry: &Entry, board: &Board, now: Time) -> Option<Time> {
+        self.queue
+            .values()
+            .next()
+            .filter(|head| head.id == entry.id)
+            .and_then(|_| board.earliest_start(entry, now))
     }
 
     fn plan(&mut self, draft: &mut Draft) {

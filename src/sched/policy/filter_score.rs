@@ -8,6 +8,7 @@ use super::lanes::{Alike, Lanes, alike};
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 
+#[derive(Clone)]
 pub struct FilterScore(Lanes<Alike>);
 
 impl Default for FilterScore {

@@ -15,6 +15,7 @@ pub fn alike(entry: &Entry) -> Alike {
     (entry.shape, entry.user, entry.account)
 }
 
+#[derive(Clone)]
 pub struct Lanes<Key> {
     key: fn(&Entry) -> Key,
     /// Each in order of submission.

@@ -15,17 +15,20 @@ mod ttcc;
 use std::fmt;
 use std::str::FromStr;
 
+use dyn_clone::DynClone;
+
+use super::board::Board;
 use super::draft::Draft;
 use super::entry::Entry;
 use super::place::Packing;
 use super::spill::Spill;
-use crate::model::{Invalid, Lease, Placement, Span, invalid, quoted, suggestion};
+use crate::model::{Invalid, Lease, Placement, Span, Time, invalid, quoted, suggestion};
 use Placing::{Fixed, Open, Own, Spread};
 use strict::Strict;
 
 /// An order of jobs and a way of placing them. It keeps its own index of the queue. After a
 /// restart it is given the waiting jobs again, and anything else that it remembered is gone.
-pub trait Policy: Send {
+pub trait Policy: Send + DynClone {
     fn enqueue(&mut self, entry: &Entry);
 
     /// Called for every job that leaves the queue, including those that [`Self::plan`] started.
@@ -37,6 +40,11 @@ pub trait Policy: Send {
     /// An attempt has ended after holding `leases` for `ran`.
     fn released(&mut self, _entry: &Entry, _leases: &[Lease], _ran: Span) {}
 
+    /// When the job starts at the latest, whatever arrives, while jobs keep to their limits.
+    fn guarantee(&self, _entry: &Entry, _board: &Board, _now: Time) -> Option<Time> {
+        None
+    }
+
     /// What it tunes by feedback, if anything.
     fn weight(&self) -> Option<f64> {
         None
@@ -47,6 +55,8 @@ pub trait Policy: Send {
         false
     }
 }
+
+dyn_clone::clone_trait_object!(Policy);
 
 /// A policy, by name.
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::place::Packing;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Paper {
     queue: BTreeMap<(Time, JobId), Entry>,
 }

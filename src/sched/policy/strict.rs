@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use super::Policy;
 use crate::model::{JobId, Span, Time};
+use crate::sched::board::Board;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 
+#[derive(Clone)]
 pub struct Strict {
     /// What comes before order of submission.
     rank: fn(&Entry) -> Span,
@@ -30,6 +32,14 @@ impl Policy for Strict {
 
     fn dequeue(&mut self, entry: &Entry) {
         self.queue.remove(&((self.rank)(entry), entry.arrival()));
+    }
+
+    fn guarantee(&self, entry: &Entry, board: &Board, now: Time) -> Option<Time> {
+        let first = self
+            .queue
+            .first_key_value()
+            .filter(|((rank, _), head)| *rank == Span::ZERO && head.id == entry.id);
+        first.and_then(|_| board.earliest_start(entry, now))
     }
 
     fn plan(&mut self, draft: &mut Draft) {

@@ -18,12 +18,12 @@ use crate::sched::place::Packing;
 /// Of jobs that differ only in length and slowdown, this many of the shortest are compared.
 const SHORTEST: usize = 32;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tetris {
     buckets: BTreeMap<Alike, Bucket>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Bucket {
     by_length: BTreeMap<(Span, (Time, JobId)), Entry>,
     /// The sum of the jobs' slowed lengths in seconds, as a cubic in the pooled share.

@@ -72,6 +72,7 @@ fn device(class: &Class, at: usize, count: u32) -> (usize, u64) {
 }
 
 /// One node. Each row of `free` holds from its time to the next.
+#[derive(Clone)]
 struct Timeline {
     times: Vec<Time>,
     free: Vec<i64>,
@@ -121,7 +122,7 @@ impl Timeline {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Profile(Vec<Timeline>);
 
 impl Profile {

@@ -15,6 +15,7 @@ use crate::sched::reservation::Reservation;
 /// Of jobs that differ only in their times, this many that may not start are tried in a pass.
 const TRIES: usize = 32;
 
+#[derive(Clone)]
 pub struct Lyapunov {
     queue: Lanes<Alike>,
     /// Those that have come since the last pass.

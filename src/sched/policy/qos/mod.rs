@@ -15,7 +15,7 @@ pub use share::Share;
 /// The class; then below zero for a job put at the front; then order of submission.
 type Place = (QosId, i64, (Time, JobId));
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct ClassQueues {
     jobs: BTreeMap<Place, Entry>,
     at_front: FxHashMap<JobId, i64>,

@@ -9,7 +9,7 @@ use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::policy::Policy;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Preempt(ClassQueues);
 
 impl Policy for Preempt {

@@ -11,7 +11,7 @@ use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::policy::Policy;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Share {
     queues: ClassQueues,
     /// GPU-hours and core-hours, charged when an attempt ends.

@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use super::market::Market;
 use super::queue::Rack;
+use crate::model::JobId;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::tenants::TenantId;
@@ -31,6 +32,11 @@ fn is_overdue(entry: &Entry, draft: &Draft) -> bool {
 }
 
 impl Guard {
+    /// The job whose reservation yields to no other.
+    pub fn first(&self) -> Option<JobId> {
+        self.guarded.first().map(|(entry, _)| entry.id)
+    }
+
     pub fn forget(&mut self, entry: &Entry) {
         self.guarded.retain(|(guarded, _)| guarded.id != entry.id);
     }

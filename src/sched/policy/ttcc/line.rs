@@ -65,8 +65,8 @@ impl Line {
         let racks = queue.racks().iter().map(|rack| state(&rack.like)).collect();
         let (tickets, entries) = (BinaryHeap::with_capacity(32), Vec::with_capacity(32));
         let mut line = Self { tickets, entries, racks, ..Self::default() };
-        // An owner's job may be called out of turn.
-        let owners = draft.board().has_owners;
+        // An owner's job may be called out of turn, and a booker's may start where others cannot.
+        let owners = draft.board().has_owners || !draft.board().bookings().is_empty();
         for rack in 0..queue.racks().len() {
             for at in 0..queue.racks()[rack].labels.len() * usize::from(!lazy || owners) {
                 if !lazy || queue.racks()[rack].labels[at].has_account {

@@ -18,13 +18,15 @@ mod urgency;
 use std::ops::ControlFlow;
 
 use super::Policy;
+use crate::model::Time;
+use crate::sched::board::Board;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use guard::Guard;
 use market::{Haste, Market};
 use queue::Queue;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ttcc {
     queue: Queue,
     guard: Guard,
@@ -52,6 +54,13 @@ impl Policy for Ttcc {
     fn dequeue(&mut self, entry: &Entry) {
         self.queue.remove(entry);
         self.guard.forget(entry);
+    }
+
+    fn guarantee(&self, entry: &Entry, board: &Board, now: Time) -> Option<Time> {
+        self.guard
+            .first()
+            .filter(|&job| job == entry.id)
+            .and_then(|_| board.earliest_start(entry, now))
     }
 
     fn plan(&mut self, draft: &mut Draft) {

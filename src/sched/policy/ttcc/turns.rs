@@ -38,6 +38,7 @@ impl Market<'_, '_> {
             };
             // A job is not bound by its own reservation.
             let ordinary = self.shortcuts
+                && !self.draft.board().is_booker(&entry)
                 && self.draft.reservations().iter().all(|held| held.entry.id != entry.id);
             if ordinary && entry.estimate.unwrap_or(ANY_LENGTH) > longest(&entry) {
                 continue;
@@ -59,9 +60,9 @@ impl Market<'_, '_> {
 
     /// The longest that a job could be and cross fewer reservations than this one.
     fn crossing_less_than(&self, entry: &Entry) -> Span {
-        let (now, end) = (self.draft.now(), self.draft.end_of(entry).latest());
-        let crossed = self.draft.reservations().iter().map(|held| held.at).filter(|&at| at < end);
-        crossed.max().map_or(NO_LENGTH, |at| at - now)
+        self.draft
+            .last_crossed(self.draft.end_of(entry))
+            .map_or(NO_LENGTH, |at| at - self.draft.now())
     }
 
     /// The longest job of this one's shape for which a turn in backfill could do anything.
@@ -71,7 +72,7 @@ impl Market<'_, '_> {
         } else if !(in_reach(self.draft, like) && self.might_find_room(like)) {
             return NO_LENGTH;
         }
-        let endless = Entry { id: JobId::MAX, estimate: None, ..*like };
+        let endless = Entry { id: JobId::MAX, estimate: None, account: None, ..*like };
         let plain =
             !self.anyone_can_give_way() && self.draft.board().shape(like).poolable == Memory::ZERO;
         match plain && self.draft.place(&endless, Packing::Preferred).is_none() {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::Table;
 use crate::model::{ArraySpec, Cores, Gpus, Memory, Span, TaskSet, Time};
-use crate::report::Table;
 use crate::rpc::proto::{self, Clock, Job};
 
 /// Longer names and lists are cut in the queue. `show` has them whole.
@@ -87,7 +87,12 @@ pub fn ran(job: &Job, clock: Clock) -> Option<Span> {
 
 /// Reads as `by 14:05` or `~Tue 09:00`.
 pub fn expected_start(job: &Job, clock: Clock) -> Option<String> {
-    Some(format!("by {}", brief_moment(Time(job.reserved_start_ms?), clock)))
+    let when = |time: i64| match clock.is_virtual {
+        true => format!("+{}", Span(time - clock.now_ms)),
+        false => brief_moment(Time(time), clock),
+    };
+    let guaranteed = job.guaranteed_start_ms.map(|time| format!("by {}", when(time)));
+    guaranteed.or_else(|| Some(format!("~{}", when(job.expected_start_ms?))))
 }
 
 /// To the minute, with the day only if that is not today.
@@ -141,7 +146,8 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("Deadline", time(job.deadline_ms)),
         ("Submitted", time(Some(job.submitted_ms))),
         ("Not before", time(job.begin_ms)),
-        ("Starts by", time(job.reserved_start_ms)),
+        ("Reserved for", time(job.reserved_start_ms)),
+        ("Starts by", time(job.guaranteed_start_ms)),
         ("Started", time(job.started_ms)),
         ("Finished", time(job.finished_ms)),
         ("Ran for", ran(job, clock).map(|ran| ran.to_string())),
@@ -174,7 +180,7 @@ pub fn details(job: &Job, clock: Clock) -> Table {
 }
 
 /// Local time, or seconds on the trace's axis.
-fn moment(time: Time, clock: Clock) -> String {
+pub fn moment(time: Time, clock: Clock) -> String {
     match jiff::Timestamp::from_millisecond(time.0) {
         Ok(stamp) if !clock.is_virtual => {
             stamp.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %T").to_string()
@@ -215,11 +221,11 @@ fn used(used: proto::Used) -> String {
     )
 }
 
-fn cores(millicores: u64) -> String {
+pub fn cores(millicores: u64) -> String {
     format!("{} core{}", Cores(millicores), if millicores == Cores::ONE.0 { "" } else { "s" })
 }
 
-fn devices(devices: &BTreeMap<String, u32>) -> impl Iterator<Item = String> {
+pub fn devices(devices: &BTreeMap<String, u32>) -> impl Iterator<Item = String> {
     devices.iter().map(|(name, count)| format!("{count} {name}"))
 }
 
@@ -251,4 +257,10 @@ fn lease(lease: &proto::Lease) -> String {
     );
     let parts = [cores(lease.millicores), local].into_iter().chain(pooled);
     format!("{}: {}", lease.node, joined(parts.chain(cards).chain(devices(&lease.devices)), ", "))
+}
+
+/// What a reservation keeps on each of its nodes.
+pub fn reserved_part(reservation: &proto::Reservation) -> String {
+    let part = joined(devices(&reservation.devices).chain(reservation.millicores.map(cores)), ", ");
+    if part.is_empty() { "all".into() } else { part }
 }

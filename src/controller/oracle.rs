@@ -1,0 +1,151 @@
+//! Looking ahead on a copy of the engine. Only the copying takes the controller's thread, and never more
+//! than a tenth of its time.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Mutex, watch};
+use tonic::Status;
+
+use super::explain::{Case, explain};
+use super::mailbox::stopping;
+use super::submit::Checked;
+use super::{Controller, Handle, Pulse};
+use crate::engine::{Engine, Forecast, Refusal};
+use crate::model::{Caller, JobId, JobRef};
+use crate::rpc::proto;
+
+/// With more unfinished jobs than this, a copy would hold up scheduling for too long.
+pub const MAX_COPIED: usize = 250_000;
+/// With no more than this, a listing waits for its forecast.
+const SHORT_QUEUE: usize = 1000;
+/// How many starts a listing's forecast goes on for, in a short queue and in a long one.
+const MAX_STARTS: [usize; 2] = [5000, 200_000];
+const MAX_TIME: Duration = Duration::from_secs(5);
+/// A forecast for an unchanged queue is kept this long.
+const FRESH_FOR: Duration = Duration::from_secs(2);
+
+/// A forecast, with when it was made and of which state.
+type Latest = Option<(Arc<Forecast>, Instant, u64)>;
+
+#[derive(Clone)]
+pub struct Oracle {
+    pub(super) controller: Handle,
+    /// When the next copy may be made. Whoever has a copy holds this, so there is one at a time.
+    turn: Arc<Mutex<Instant>>,
+    latest: watch::Sender<Latest>,
+}
+
+pub enum Subject {
+    Job(JobRef),
+    DryRun(Box<Checked>),
+}
+
+impl Oracle {
+    pub fn new(controller: Handle) -> Self {
+        Self { controller, turn: Arc::new(Mutex::new(Instant::now())), latest: Default::default() }
+    }
+
+    pub fn pulse(&self) -> &Pulse {
+        &self.controller.pulse
+    }
+
+    /// `take` runs on the controller's thread, and `study` on another. It goes on if its caller leaves.
+    async fn consult<T: Send + 'static, R: Send + 'static>(
+        &self,
+        take: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+        study: impl FnOnce(T) -> R + Send + 'static,
+    ) -> Result<R, Status> {
+        let (mut turn, controller) =
+            (self.turn.clone().lock_owned().await, self.controller.clone());
+        let work = async move {
+            if *turn > Instant::now() + Duration::from_millis(1) {
+                tokio::time::sleep_until((*turn).into()).await;
+            }
+            let timed = |controller: &mut Controller| {
+                Ok((Instant::now(), take(controller), Instant::now()))
+            };
+            let (began, taken, ended) = controller.read(timed).await?;
+            *turn = ended + 9 * (ended - began);
+            let taken = taken?;
+            tokio::task::spawn_blocking(|| study(taken)).await.map_err(|_| stopping())
+        };
+        tokio::spawn(work).await.map_err(|_| stopping())?
+    }
+
+    /// For a long queue it is the last one that was made, while the next is.
+    pub(super) async fn forecast(&self) -> Result<Arc<Forecast>, Status> {
+        let (records, version) =
+            self.controller.read(|it| Ok((it.engine.records(), it.version))).await?;
+        let latest = self.latest.borrow().clone();
+        let young = latest.as_ref().filter(|latest| latest.1.elapsed() < FRESH_FOR);
+        let stands = young.is_some_and(|young| young.2 == version || records > SHORT_QUEUE);
+        if records > MAX_COPIED {
+            return Ok(Arc::default());
+        } else if !stands && records <= SHORT_QUEUE {
+            return self.clone().renew(MAX_STARTS[0]).await;
+        } else if !stands && self.turn.try_lock().is_ok() {
+            tokio::spawn(self.clone().renew(MAX_STARTS[1]));
+        }
+        Ok(latest.map(|latest| latest.0).unwrap_or_default())
+    }
+
+    async fn renew(self, most: usize) -> Result<Arc<Forecast>, Status> {
+        let latest = self.latest.clone();
+        let study = move |(engine, version): (Option<Engine>, u64)| {
+            let began = Instant::now();
+            let run = |engine: Engine| {
+                engine.run_forward(|so_far, _| {
+                    so_far.starts.len() >= most || began.elapsed() > MAX_TIME
+                })
+            };
+            let forecast = Arc::new(engine.map(run).unwrap_or_default());
+            latest.send_replace(Some((forecast.clone(), Instant::now(), version)));
+            forecast
+        };
+        let take = |Controller { engine, version, .. }: &mut Controller| {
+            let could_start =
+                engine.jobs_from(JobId::FIRST).any(|job| !job.held && job.running().is_none());
+            Ok((could_start.then(|| engine.clone()), *version))
+        };
+        self.consult(take, study).await
+    }
+
+    pub async fn explain(
+        &self,
+        caller: Caller,
+        subject: Subject,
+    ) -> Result<proto::Explanation, Status> {
+        self.consult(
+            |controller| controller.open_case(caller, subject),
+            |case| explain(case, MAX_TIME),
+        )
+        .await
+    }
+}
+
+impl Controller {
+    fn open_case(&mut self, caller: Caller, subject: Subject) -> Result<Case, Status> {
+        let copy = || (self.engine.records() <= MAX_COPIED).then(|| self.engine.clone());
+        let checked = match subject {
+            Subject::DryRun(checked) => checked,
+            Subject::Job(target) => {
+                let job =
+                    self.engine.find(target, &self.store).ok_or(Refusal::UnknownJob(target))?;
+                let copy = self.engine.wait_reason(&job).and_then(|_| copy());
+                return Ok(
+                    Case::of(job.into_owned(), caller, &self.engine, self.clock()).with(copy)
+                );
+            }
+        };
+        let too_long = || {
+            Status::failed_precondition(format!(
+                "a dry run takes a queue of up to {MAX_COPIED} jobs: submit it with --hold"
+            ))
+        };
+        let (mut copy, warnings) =
+            (copy().ok_or_else(too_long)?, self.unknown_preferences(&checked));
+        let id = copy.submit(&caller, checked.into_submission(copy.now())?.0, &self.store)?;
+        Ok(Case::dry_run(id, caller, copy, self.clock(), warnings))
+    }
+}

@@ -1,0 +1,133 @@
+//! Making and ending advance reservations.
+
+use super::{Engine, Refusal};
+use crate::model::{Booking, Caller, Name, Span, Time, compress_hosts, quoted};
+
+const MAX_BOOKINGS: usize = 1000;
+/// How many jobs a message names.
+const NAMED: usize = 5;
+
+impl Engine {
+    pub fn bookings(&self) -> &[Booking] {
+        self.board.bookings()
+    }
+
+    fn may_book(&self, caller: &Caller, account: &Name) -> Result<(), Refusal> {
+        let granted = self
+            .settings
+            .accounts
+            .get(account)
+            .is_some_and(|it| it.may_reserve && it.members.include(caller));
+        (caller.admin || granted).then_some(()).ok_or_else(|| {
+            Refusal::Denied(format!(
+                "{} may not reserve for account {account}: ask an administrator to do it, or to make you a \
+                 member of [account.{account}] and set its may_reserve",
+                caller.user
+            ))
+        })
+    }
+
+    /// With `force`, jobs that are in the way go on running into it.
+    pub fn book(&mut self, caller: &Caller, booking: Booking, force: bool) -> Result<(), Refusal> {
+        self.may_book(caller, &booking.account)?;
+        let refuse = |why: String| Err(Refusal::WrongState(why));
+        if booking.until <= booking.from.max(self.now) {
+            return Err(Refusal::Invalid(
+                "it would be over before it began: give a later end".into(),
+            ));
+        } else if self.bookings().iter().any(|old| old.name == booking.name) {
+            return refuse(format!(
+                "there is a reservation {} already: choose another name",
+                quoted(&booking.name)
+            ));
+        } else if self.bookings().len() == MAX_BOOKINGS {
+            return refuse(format!(
+                "there are {MAX_BOOKINGS} reservations, which is the most: wait for one to end"
+            ));
+        }
+        for spec in booking.nodes.iter().map(|&node| &self.cluster().node(node).spec) {
+            let mut devices = booking.part.iter().flat_map(|part| &part.devices);
+            if let Some((name, count)) =
+                devices.find(|&(name, count)| spec.devices.get(name) < Some(count))
+            {
+                let has = spec.devices.get(name).unwrap_or(&0);
+                return refuse(format!(
+                    "node {} has {has} {name}, and not {count}: see `ttctl nodes`",
+                    spec.name
+                ));
+            }
+        }
+        if let Some((node, rivals)) = self.board.overbooked(&booking) {
+            let (node, names) = (
+                &self.cluster().node(node).spec.name,
+                rivals.iter().take(NAMED).map(|it| quoted(&it.name)),
+            );
+            return refuse(match names.collect::<Vec<_>>().join(", ") {
+                none if none.is_empty() => {
+                    format!("node {node} has fewer cores than that: see `ttctl nodes`")
+                }
+                names => format!(
+                    "node {node} is reserved for part of that time by {names}: see `ttctl reservations`"
+                ),
+            });
+        }
+        let in_the_way = self.board.in_the_way_of(&booking);
+        if let Some(&last) = in_the_way.values().max().filter(|_| !force) {
+            let jobs = in_the_way
+                .keys()
+                .take(NAMED)
+                .filter_map(|&id| Some(self.job(id)?.reference().to_string()));
+            let later = match last {
+                Time::MAX => "wait for them, since not all have a limit".into(),
+                _ => format!("start in {} or later", last - self.now + Span::minutes(1)),
+            };
+            return refuse(format!(
+                "jobs of other accounts may still be running then ({}): {later}, or let them run into it with --force",
+                jobs.collect::<Vec<_>>().join(", ")
+            ));
+        }
+        self.set_bookings([self.bookings(), &[booking]].concat());
+        Ok(())
+    }
+
+    pub fn unbook(&mut self, caller: &Caller, name: &str) -> Result<(), Refusal> {
+        let (named, rest): (Vec<_>, _) = self
+            .bookings()
+            .iter()
+            .cloned()
+            .partition(|booking| booking.name.eq_ignore_ascii_case(name));
+        let unknown = || {
+            Refusal::Invalid(format!(
+                "there is no reservation {}: `ttctl reservations` lists them",
+                quoted(name)
+            ))
+        };
+        self.may_book(caller, &named.first().ok_or_else(unknown)?.account)?;
+        self.set_bookings(rest);
+        Ok(())
+    }
+
+    pub fn booked_nodes(&self, booking: &Booking) -> String {
+        compress_hosts(
+            booking.nodes.iter().map(|&node| self.cluster().node(node).spec.name.as_str()),
+        )
+    }
+
+    pub(super) fn set_bookings(&mut self, mut all: Vec<Booking>) {
+        all.retain(|booking| booking.until > self.now);
+        all.sort_by_key(|booking| booking.from);
+        let edges = all.iter().flat_map(|booking| [booking.from, booking.until]);
+        (self.bookings_due, self.bookings_changed) =
+            (edges.filter(|&edge| edge > self.now).min(), true);
+        let queued = self
+            .jobs
+            .from(crate::model::JobId::FIRST)
+            .filter(|record| self.board.queued_count(record.job.id).is_some());
+        let queued: Vec<_> = queued
+            .filter(|record| record.entry.account.is_some())
+            .map(|record| &record.entry)
+            .collect();
+        self.board.set_bookings(all, queued.into_iter());
+        self.request_pass(Span::ZERO);
+    }
+}

@@ -1,0 +1,109 @@
+//! What is said of the future comes true: forecasts, guarantees and advance reservations.
+
+use std::collections::BTreeMap;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use super::strategies::{booking, job, nodes, settings};
+use super::{Rig, admin};
+use crate::engine::Engine;
+use crate::model::{Booking, JobId, JobSpec, Span, Time};
+use crate::sched::PolicyKind;
+
+/// Every job has ended by then.
+const END: Time = Time(i64::MAX / 4);
+
+fn policy() -> impl Strategy<Value = PolicyKind> {
+    prop_oneof![Just(PolicyKind::default()), select(PolicyKind::all().collect::<Vec<_>>())]
+}
+
+/// Jobs with limits, and the minutes until the next.
+fn arrivals() -> impl Strategy<Value = Vec<(JobSpec, i64)>> {
+    vec((job(1.0), 0..8i64), 1..25)
+}
+
+fn note_starts(engine: &Engine, starts: &mut BTreeMap<JobId, Time>) {
+    for job in engine.jobs_from(JobId::FIRST).filter(|job| job.running().is_some()) {
+        starts.entry(job.id).or_insert(engine.now());
+    }
+}
+
+impl Rig {
+    fn receive(&mut self, arrivals: Vec<(JobSpec, i64)>, mut observe: impl FnMut(&Engine)) {
+        for (spec, gap) in arrivals {
+            _ = self.submit(spec);
+            self.run_until(self.engine.now() + Span::minutes(gap), &mut observe);
+        }
+    }
+}
+
+/// Whether the jobs of other accounts leave the booking what it is owed.
+fn is_kept(booking: &Booking, engine: &Engine) -> bool {
+    let node = booking.nodes[0];
+    let others =
+        engine.jobs_on(node).filter(|job| job.spec.account.as_ref() != Some(&booking.account));
+    let runs = others.filter_map(|job| job.running().filter(|run| run.stop.is_none()));
+    let leases: Vec<_> =
+        runs.flat_map(|run| run.allocation.iter()).filter(|lease| lease.node == node).collect();
+    let (spec, Some(part)) = (&engine.cluster().node(node).spec, &booking.part) else {
+        return leases.is_empty();
+    };
+    let radios: u32 = leases.iter().flat_map(|lease| &lease.devices).map(|device| device.1).sum();
+    let cores: u64 = leases.iter().map(|lease| lease.cores.0).sum();
+    radios < spec.devices.values().sum() && cores + part.cores.0 <= spec.cores.0
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(400))]
+
+    #[test]
+    fn with_no_new_jobs_every_start_is_as_forecast(
+        policy in policy(), settings in settings(), nodes in nodes(), arrivals in arrivals(), bookings in vec(booking(), 0..2),
+    ) {
+        let (mut rig, mut starts) = (Rig::new(settings, policy, nodes), BTreeMap::new());
+        bookings.into_iter().for_each(|booking| _ = rig.engine.book(&admin("root"), booking, false));
+        rig.receive(arrivals, |engine| note_starts(engine, &mut starts));
+        let (forecast, before) = (rig.engine.clone().run_forward(|_, _| false), starts.clone());
+        rig.run_until(END, |engine| note_starts(engine, &mut starts));
+        for (job, start) in starts.into_iter().filter(|(job, _)| !before.contains_key(job)) {
+            prop_assert_eq!(forecast.first_of(job).map(|expected| expected.at), Some(start), "job {}", job);
+        }
+    }
+
+    #[test]
+    fn a_guarantee_holds_whatever_arrives(
+        policy in select(&["ttcc", "easy", "fcfs", "conservative"][..]), settings in settings(), nodes in nodes(), arrivals in arrivals(),
+    ) {
+        let mut rig = Rig::new(settings, policy.parse().unwrap(), nodes);
+        let (mut starts, mut promises) = (BTreeMap::new(), Vec::new());
+        let mut observe = |engine: &Engine| {
+            note_starts(engine, &mut starts);
+            let jobs = engine.jobs_from(JobId::FIRST);
+            promises.extend(jobs.filter_map(|job| Some((job.id, engine.guaranteed_start(job.id)?))));
+        };
+        rig.receive(arrivals, &mut observe);
+        rig.run_until(END, &mut observe);
+        for (job, latest) in promises {
+            prop_assert!(starts[&job] <= latest, "job {job} was promised {latest:?} and started {:?}", starts[&job]);
+        }
+    }
+
+    #[test]
+    fn no_policy_runs_into_a_booking(
+        policy in policy(), settings in settings(), nodes in nodes(), early in arrivals(), late in arrivals(), bookings in vec(booking(), 1..4),
+    ) {
+        let mut rig = Rig::new(settings, policy, nodes);
+        let observe = |engine: &Engine| {
+            for booking in engine.bookings().iter().filter(|booking| booking.is_open(engine.now())) {
+                assert!(is_kept(booking, engine), "{booking:?} at {:?}", engine.now());
+            }
+        };
+        rig.receive(early.into_iter().take(4).collect(), observe);
+        bookings.into_iter().for_each(|booking| _ = rig.engine.book(&admin("root"), booking, false));
+        rig.receive(late, observe);
+        rig.run_until(END, observe);
+        prop_assert_eq!(rig.engine.jobs_from(JobId::FIRST).count(), 0, "a job was left waiting");
+    }
+}

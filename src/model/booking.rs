@@ -1,0 +1,42 @@
+//! An advance reservation. In the code it is a booking, to keep it apart from a blocked job's reservation.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cores, Label, Name, NodeId, Time};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Booking {
+    pub name: Name,
+    pub account: Name,
+    /// Who made it.
+    pub by: Name,
+    /// Sorted.
+    pub nodes: Vec<NodeId>,
+    /// Absent for the whole of each node.
+    pub part: Option<Part>,
+    pub from: Time,
+    pub until: Time,
+}
+
+/// What is booked on each node. The cores come with their share of its memory.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    pub cores: Cores,
+    pub devices: BTreeMap<Label, u32>,
+}
+
+impl Booking {
+    pub fn has(&self, node: NodeId) -> bool {
+        self.nodes.binary_search(&node).is_ok()
+    }
+
+    pub fn overlaps(&self, from: Time, until: Time) -> bool {
+        self.from < until && from < self.until
+    }
+
+    pub fn is_open(&self, at: Time) -> bool {
+        (self.from..self.until).contains(&at)
+    }
+}

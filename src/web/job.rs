@@ -1,0 +1,37 @@
+//! A job's page. It shows what every user may see, which is neither its script nor its files.
+
+use maud::{Markup, html};
+use tonic::Status;
+
+use super::{frame, job_link, parameter};
+use crate::controller::{Oracle, Subject};
+use crate::model::{Caller, printable};
+use crate::report::html::facts;
+use crate::report::job::details;
+
+pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
+    let id = parameter(query, "id").unwrap_or_default().parse()?;
+    let answer = oracle.explain(Caller::nobody(), Subject::Job(id)).await?;
+    let job = answer.job.unwrap_or_default();
+    let remedies: Vec<_> = answer.remedies.into_iter().map(|remedy| remedy.sentence).collect();
+    let parts = [
+        ("Why it waits", answer.findings),
+        ("When it starts", answer.outlook),
+        ("What would start it sooner", remedies),
+    ];
+    let content = html! {
+        section { h1 { "Job " (job.id) ": " (printable(&job.name)) " " span class=(job.state_name()) { (job.state_name()) } } }
+        @for (title, sentences) in parts.iter().filter(|part| !part.1.is_empty()) {
+            section { h2 { (title) } ul { @for sentence in sentences { li { (with_code(&printable(sentence))) } } } }
+        }
+        @if !answer.holders.is_empty() {
+            section { h2 { "In its way" } p { @for holder in answer.holders.iter().take(50) { a href=(job_link(holder)) { (holder) } " " } } }
+        }
+        section { (facts(&details(&job, answer.clock.unwrap_or_default()))) }
+    };
+    Ok(frame(&format!("Job {id} · ttcc"), "", content))
+}
+
+fn with_code(sentence: &str) -> Markup {
+    html! { @for (at, part) in sentence.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
+}
