@@ -24,12 +24,7 @@ pub struct Options {
 impl Options {
     pub async fn bind(&self) -> Result<Option<(TcpListener, Access)>, Invalid> {
         let Some(address) = &self.http else { return Ok(None) };
-        let token = self
-            .http_token
-            .as_deref()
-            .filter(|token| !token.is_empty())
-            .map(str::parse)
-            .transpose()?;
+        let token = self.http_token.as_deref().map(str::parse).transpose()?;
         let unusable = |why| {
             invalid!(
                 "cannot listen on {}: {why}; give --http an address of this machine and a free port, as in 127.0.0.1:7718",

@@ -278,6 +278,18 @@ fn told_to_stop() -> Result<impl Future<Output = ()>, Invalid> {
     })
 }
 
+/// For a daemon that has no file to read again, and that a SIGHUP meant for one that has would end.
+fn outlive_hangups() -> Result<(), Invalid> {
+    let mut hangups =
+        signal(SignalKind::hangup()).map_err(|why| invalid!("cannot listen for signals: {why}"))?;
+    tokio::spawn(async move {
+        while hangups.recv().await.is_some() {
+            tracing::warn!("only a live controller reloads on SIGHUP, so the old settings stay");
+        }
+    });
+    Ok(())
+}
+
 #[test]
 fn the_command_lines_are_consistent() {
     Ttccd::command().debug_assert();

@@ -70,6 +70,7 @@ fn address(text: &str) -> Result<Address, Invalid> {
 impl Ttagent {
     pub async fn run(self) -> Result<(), Invalid> {
         let stop = told_to_stop()?;
+        super::outlive_hangups()?;
         tokio::select! {
             refusal = self.serve() => refusal,
             () = stop => Ok(()),

@@ -243,6 +243,7 @@ impl Run {
         http: &super::http::Options,
     ) -> Result<(), Invalid> {
         let stop = told_to_stop()?;
+        super::outlive_hangups()?;
         Listener::prepare(socket)?;
         let (engine, dashboard) = (self.scenario.engine(policy), http.bind().await?);
         tracing::info!(

@@ -70,9 +70,9 @@ pub struct Nodes {
     /// Only nodes in these states
     #[arg(long, short, value_name = "STATE", value_delimiter = ',', ignore_case = true, value_parser = ["up", "down", "draining", "drained"])]
     state: Vec<String>,
-    /// Only nodes of this name, in which * stands for anything
-    #[arg(long, short, value_name = "PATTERN")]
-    name: Option<Name>,
+    /// Only nodes of these names, as in 'gpu*' or 'gpu[01-04]'
+    #[arg(long, short, value_name = "PATTERN", value_parser = patterns)]
+    name: Option<Patterns>,
     #[command(flatten)]
     screen: Screen,
 }
@@ -89,7 +89,10 @@ impl Nodes {
                             .user
                             .iter()
                             .any(|user| node.users.iter().any(|own| **own == **user)))
-                    && self.name.iter().all(|pattern| matches(pattern, &node.name))
+                    && self
+                        .name
+                        .iter()
+                        .all(|any| any.iter().any(|pattern| matches(pattern, &node.name)))
             });
             Ok(if as_json {
                 print_json(&nodes.iter().map(json).collect::<Vec<_>>()).map(|()| None)?
@@ -126,6 +129,15 @@ impl Names {
             client.control_node(request(name)).await
         })
         .await
+    }
+}
+
+type Patterns = Vec<Name>;
+
+fn patterns(text: &str) -> Result<Patterns, crate::model::Invalid> {
+    match text.contains('*') {
+        true => text.split(',').map(str::parse).collect(),
+        false => crate::model::list_of_hosts(text),
     }
 }
 

@@ -51,10 +51,11 @@ fn heading(answer: &Explanation, job: &Job, dry_run: bool) -> String {
         _ if dry_run && job.has_ended() => {
             format!("Nothing was submitted. The job would be cancelled{reason}.")
         }
-        _ if dry_run && answer.cause.is_some() => {
-            "Nothing was submitted. The job would wait.".into()
+        _ if dry_run => {
+            let what = if job.array.is_some() { "Its first task" } else { "The job" };
+            let fate = if answer.cause.is_some() { "wait" } else { "not have to wait" };
+            format!("Nothing was submitted. {what} would {fate}.")
         }
-        _ if dry_run => "Nothing was submitted. The job would not have to wait.".into(),
         _ if answer.cause.is_some() && job.array.is_some() => {
             format!("{subject} has tasks waiting. Of the next:")
         }

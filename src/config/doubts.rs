@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use super::ClusterFile;
-use crate::model::printable;
+use crate::model::{Hooks, printable};
 
 impl ClusterFile {
     pub fn doubts(&self) -> Vec<String> {
@@ -14,19 +14,20 @@ impl ClusterFile {
             owners.chain(settings.classes.iter().flat_map(|class| &class.accounts)).collect();
         let undeclared = named.into_iter().filter(|name| !settings.accounts.contains_key(*name));
         let accounts = undeclared.map(|name| format!("there is no [account.{name}], so anyone can claim what is granted to it: declare it"));
-        // The other hooks run on the nodes.
         let runs = |path: &&String| {
             std::fs::metadata(path)
                 .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
         };
-        let hook = settings.hooks.job_end.iter().filter(|path| !runs(path));
-        accounts
-            .chain(hook.map(|path| {
-                format!(
-                    "the job_end hook {} is no program on this machine: check its path",
-                    printable(path)
-                )
-            }))
-            .collect()
+        let Hooks { prolog, epilog, health, job_end, pool_grant, pool_release, .. } =
+            &settings.hooks;
+        let hooks =
+            [prolog, epilog, health, job_end, pool_grant, pool_release].into_iter().flatten();
+        let missing = hooks.filter(|path| !runs(path)).map(|path| {
+            format!(
+                "the hook {} is no program on this machine: check that it is one where it runs",
+                printable(path)
+            )
+        });
+        accounts.chain(missing).collect()
     }
 }

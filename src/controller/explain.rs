@@ -99,7 +99,7 @@ pub fn explain(mut case: Case, patience: Duration) -> Explanation {
         engine.remedies(&job, start.filter(|_| has_record), owner, || began.elapsed() > patience);
     let exists = dry_run.is_none();
     answer.remedies =
-        remedies.into_iter().map(|remedy| advice(remedy, exists.then_some(&job), now)).collect();
+        remedies.into_iter().map(|remedy| advice(remedy, &job, exists, now)).collect();
     answer
 }
 
@@ -138,17 +138,24 @@ fn outlook(
 
 fn advice(
     Remedy { option, dropped, in_place, start, backfills }: Remedy,
-    job: Option<&Job>,
+    job: &Job,
+    exists: bool,
     now: Time,
 ) -> proto::Remedy {
     let verb = if backfills { "backfill" } else { "start" };
-    let how = match job {
-        Some(job) if in_place => format!(": `ttctl update {} {option}`", job.reference()),
-        Some(_) => ", if you submit it again".into(),
-        None => String::new(),
+    let how = match exists {
+        true if in_place => format!(": `ttctl update {} {option}`", job.reference()),
+        true => ", if you submit it again".into(),
+        false => String::new(),
     };
+    let any_type = option.starts_with("--gpus")
+        && !option.contains(':')
+        && job.spec.request.gpu_type.is_some();
+    let any_type = if any_type { ", of any type," } else { "" };
+    let passes =
+        if in_place && !backfills { ", ahead of jobs that may then start later" } else { "" };
     let sentence = format!(
-        "{} `{option}` it would {verb} {}{how}.",
+        "{} `{option}`{any_type} it would {verb} {}{passes}{how}.",
         if dropped { "Without" } else { "With" },
         when(start, now)
     );

@@ -8,6 +8,9 @@ use crate::model::{
 };
 use crate::rpc::proto::{self, reserve_request::Finish};
 
+/// A start that is no longer ago means now.
+const JUST_NOW: Span = Span::minutes(5);
+
 impl Controller {
     pub(super) fn reserve(
         &mut self,
@@ -63,7 +66,14 @@ impl Controller {
         let cores = request.millicores.map_or(Cores::ONE, Cores).min(Cores::MAX);
         let part = Some(Part { cores, devices: devices.collect::<Result<_, Invalid>>()? })
             .filter(|part| !part.devices.is_empty());
-        let from = request.start.unwrap_or_default().resolve(now)?.unwrap_or(now).max(now);
+        let from = request.start.unwrap_or_default().resolve(now)?.unwrap_or(now);
+        if now - from > JUST_NOW {
+            return Err(invalid!(
+                "its start is {} ago: check the date, or give none to start now",
+                now - from
+            ));
+        }
+        let from = from.max(now);
         let until = match request.finish {
             Some(Finish::End(when)) => when.resolve(now)?,
             Some(Finish::DurationMs(length)) => Some(from + Span::checked(length)?),

@@ -38,16 +38,14 @@ fn listed(items: impl IntoIterator<Item = String>) -> String {
 
 impl Engine {
     pub fn findings(&self, job: &Job, reason: &WaitReason) -> Findings {
-        let (Some(entry), id) =
-            (self.jobs.get(job.id).map(|record| &record.entry), job.reference())
-        else {
+        let Some(entry) = self.jobs.get(job.id).map(|record| &record.entry) else {
             return Findings::default();
         };
         let sentence = match reason {
             WaitReason::Held if job.held_by_admin => {
                 "An administrator is holding it, and only one can release it.".into()
             }
-            WaitReason::Held => format!("It is held. `ttctl release {id}` lets it start."),
+            WaitReason::Held => "It is held, until `ttctl release` lets it go.".into(),
             WaitReason::Dependency(dependency) => self.unmet(job, dependency),
             WaitReason::NotBefore => format!(
                 "It asked not to begin for another {}.",
@@ -56,9 +54,7 @@ impl Engine {
             WaitReason::Throttled(most) => {
                 format!("Its array runs at most {most} at once, and that many have their turn now.")
             }
-            WaitReason::Limit(limit) => format!(
-                "It is over a limit: {limit}. It can start once another of their jobs ends."
-            ),
+            WaitReason::Limit(limit) => format!("It is over a limit: {limit}."),
             WaitReason::NeverFits(why) => format!(
                 "It no longer fits the cluster: {why}. Cancel it, and submit one that does."
             ),
@@ -217,7 +213,10 @@ impl Engine {
         let reserved = matches!(reason, WaitReason::Reserved(_));
         sentences.extend(
             reserved.then(|| {
-                "It holds a reservation: no job is backfilled that would delay it.".into()
+                match self.guaranteed_start(job.id) {
+                    Some(_) => "It holds a reservation, which no other job may delay.".into(),
+                    None => "It holds a reservation. Backfill may not delay it, but a job that comes to rank above it may.".into(),
+                }
             }),
         );
         Findings { sentences, holders }

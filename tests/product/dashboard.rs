@@ -116,7 +116,9 @@ fn only_its_own_names_and_its_token_open_it() {
 fn an_open_address_needs_a_token_that_is_long_enough() {
     let lab = Lab::empty();
     run(lab.ttccd().args(["--http", "0.0.0.0:0"])).fails(1, &["TTCC_HTTP_TOKEN"]);
-    run(lab.ttccd().args(HTTP).args(["--http-token", "short"])).fails(1, &["16"]);
+    for token in ["short", ""] {
+        run(lab.ttccd().args(HTTP).env("TTCC_HTTP_TOKEN", token)).fails(1, &["16"]);
+    }
 }
 
 #[test]

@@ -53,6 +53,7 @@ fn the_queue_is_filtered_and_arrays_are_folded() {
     assert_eq!(first_column(&lab.tell("queue --state completed")), ["1"]);
     assert_eq!(lab.ask("queue --user nobody --json").json(), json!([]));
     assert_eq!(first_column(&lab.tell("nodes --name *2")), ["n2"]);
+    assert_eq!(first_column(&lab.tell("nodes --name n[2-3]")), ["n2"]);
     assert_eq!(lab.ask("nodes --state down --json").json(), json!([]));
     assert_eq!(lab.ask("nodes --user nobody --json").json(), json!([]));
     lab.ask("queue --state pendng").fails(2, &["pending"]);

@@ -11,6 +11,7 @@ fn a_check_reads_the_file_and_starts_nothing() {
     };
     has_all(&check(ONE_GPU).ok(), &["1 node"]);
     has_all(&check(&format!("{ONE_GPU}owner = 'lab'")).err, &["[account.lab]"]);
+    has_all(&check("[hooks]\nprolog = '/no/such'").err, &["/no/such"]);
     check(&ONE_GPU.replace("kill_wait", "kill_wiat")).fails(1, &["kill_wiat", "kill_wait"]);
     assert!(!lab.path("state").exists());
     run(lab.command(TTCCD).arg("--check-config")).fails(2, &["--config"]);
@@ -34,6 +35,13 @@ fn a_reload_takes_a_good_file_and_keeps_the_old_settings_for_a_bad_one() {
     lab.open("go");
     lab.reach(&first, "COMPLETED");
     assert_eq!(lab.output(&first), "start 0 on t4:1\n");
+}
+
+#[test]
+fn a_served_replay_outlives_a_hangup() {
+    let lab = Lab::paused(ONE_GPU, &[]);
+    has_all(&lab.reload(""), &["only a live controller"]);
+    assert_eq!(lab.nodes()[0]["name"], "n1");
 }
 
 #[test]

@@ -57,6 +57,8 @@ fn a_reservation_that_cannot_be_kept_is_refused() {
 #[test]
 fn a_reservation_survives_a_crash_until_it_is_cancelled() {
     let mut lab = Lab::simulate(TESTBED);
+    lab.ask("reserve old --account ran --nodes edge1 --start 2020-01-01T09:00 --duration 1h")
+        .fails(1, &["ago"]);
     let made = lab.ask("reserve demo --account ran --nodes edge1 --duration 1d --json").json();
     let job = lab.submit("", &["true"]);
     lab.stop(SIGKILL);

@@ -78,6 +78,17 @@ fn the_limit_that_would_backfill_does_and_a_dry_run_knew_it() {
 }
 
 #[test]
+fn a_remedy_that_would_pass_a_reservation_says_so() {
+    let lab = Lab::paused(FOUR_GPUS, &[]);
+    let jobs = ["3 --time 1h", "4 --time 1h", "1 --time 3h"]
+        .map(|rest| lab.job_of(&format!("--gpus a100:{rest}")));
+    lab.why(&jobs[1], "resources", &["comes to rank above it", "an estimate"]);
+    lab.why(&jobs[2], "priority", &["it would start now, ahead of jobs that may then start later"]);
+    let array = lab.try_submit("--array 1-100 --time 1m --dry-run", &["true"]).ok();
+    has_all(&array, &["Its first task would not have to wait"]);
+}
+
+#[test]
 fn a_job_that_is_not_eligible_is_told_what_it_waits_for() {
     let lab = Lab::paused(&format!("[scheduler]\nmax_gpus_per_user = 1\n{FOUR_GPUS}"), &[]);
     let first = lab.job_of("--gpus 1 --cpus 1 --time 20m");
