@@ -62,30 +62,33 @@ pub fn growth() {
         "[[node]]\nname = 'n[1-4]'\ncores = 96\nmemory = '384G'\ngpus = { a100 = 8 }\n",
     );
     std::fs::write(dir.join("cluster.toml"), cluster).unwrap();
-    for (name, jobs) in [("1", 20_000), ("10", 200_000)] {
-        run(&mut ttccd(dir, &format!("--generate bursty --jobs {jobs} --out steady{name}")));
+    for jobs in [2_000, 20_000, 200_000] {
+        run(&mut ttccd(dir, &format!("--generate bursty --jobs {jobs} --out steady{jobs}")));
         let mut all_at_once = "submit,runtime,cores,gpus,user\n".to_owned();
         for draw in (0..jobs).map(crate::agents::scatter) {
             let (runtime, gpus, user) =
                 (60 + draw % 3600, 1 << (draw / 3600 % 4), draw / 14_400 % 10);
             writeln!(all_at_once, "0,{runtime},{},{gpus},user{user}", 8 * gpus).unwrap();
         }
-        std::fs::write(dir.join(format!("deep{name}")), all_at_once).unwrap();
+        std::fs::write(dir.join(format!("deep{jobs}")), all_at_once).unwrap();
     }
-    let tenfold = |trace: &str, policy: &str| {
+    let tenfold = |trace: &str, jobs: u32, policy: &str| {
         let time = |size| {
             replay(dir, &format!("--config cluster.toml --trace {trace}{size} --policy {policy}"))
         };
-        median(3, || time(10) / time(1))
+        time(10 * jobs) / time(jobs)
     };
     for policy in POLICIES.split(' ') {
+        let ratio = median(3, || tenfold("steady", 20_000, policy));
+        report(&format!("Ten times the jobs, under {policy}"), ratio, Target::Under(12.0));
+    }
+    for jobs in [2_000, 20_000] {
         report(
-            &format!("Ten times the jobs, under {policy}"),
-            tenfold("steady", policy),
-            Target::Under(12.0),
+            &format!("A queue ten times as deep as {jobs}, under ttcc"),
+            tenfold("deep", jobs, "ttcc"),
+            Target::Under(15.0),
         );
     }
-    report("A queue ten times as deep, under ttcc", tenfold("deep", "ttcc"), Target::Under(15.0));
 }
 
 pub fn experiment() {

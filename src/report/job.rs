@@ -87,12 +87,13 @@ pub fn ran(job: &Job, clock: Clock) -> Option<Span> {
 
 /// Reads as `by 14:05` or `~Tue 09:00`.
 pub fn expected_start(job: &Job, clock: Clock) -> Option<String> {
-    let when = |time: i64| match clock.is_virtual {
-        true => format!("+{}", Span(time - clock.now_ms)),
-        false => brief_moment(Time(time), clock),
-    };
-    let guaranteed = job.guaranteed_start_ms.map(|time| format!("by {}", when(time)));
-    guaranteed.or_else(|| Some(format!("~{}", when(job.expected_start_ms?))))
+    let time = job.guaranteed_start_ms.or(job.expected_start_ms)?;
+    Some(match (job.guaranteed_start_ms.is_some(), clock.is_virtual) {
+        (true, true) => format!("within {}", Span(time - clock.now_ms)),
+        (false, true) => format!("in ~{}", Span(time - clock.now_ms)),
+        (true, false) => format!("by {}", brief_moment(Time(time), clock)),
+        (false, false) => format!("~{}", brief_moment(Time(time), clock)),
+    })
 }
 
 /// To the minute, with the day only if that is not today.

@@ -8,6 +8,7 @@ use super::board::Board;
 use super::cluster::Class;
 use super::draft::Draft;
 use super::entry::Entry;
+use super::holders::End;
 use super::place::Packing;
 use super::shape::Fit;
 use crate::model::{Booking, JobId, Lease, Name, NodeId, Rank, Time};
@@ -134,6 +135,15 @@ impl Board {
             booking.part.is_none() || over.zip(&need.0).any(|(over, &wanted)| over && wanted > 0)
         };
         here().filter(|booking| Some(&booking.account) != account).find(refuses)
+    }
+
+    /// Whether no booking keeps the job from holding `leases` until `end`.
+    pub(super) fn is_unbooked(&self, entry: &Entry, leases: &[Lease], now: Time, end: End) -> bool {
+        self.bookings.all.is_empty()
+            || leases.iter().all(|lease| {
+                let need = Need::of_lease(self.cluster.class_of(lease.node), lease);
+                self.booked_against(entry, lease.node, &need, (now, end.latest()), &[]).is_none()
+            })
     }
 
     fn held_at(&self, node: NodeId, at: Time) -> impl Iterator<Item = (Option<&Name>, Need)> {

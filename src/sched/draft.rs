@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::board::Board;
-use super::bookings::Need;
 use super::books::Books;
 use super::entry::{Entry, Queued};
 use super::holders::{End, Holder};
@@ -212,15 +211,9 @@ impl<'a> Draft<'a> {
         let Search { board, entry, .. } = *search;
         let binds = |held: &&Reservation| held.entry.id != entry.id && self.is_waiting(&held.entry);
         let others = || self.reservations.iter().filter(binds);
-        let unbooked = |leases: &[Lease]| {
-            let span = (self.now, self.slowed_end(entry, leases, end).latest());
-            let need = |lease: &Lease| Need::of_lease(board.cluster.class_of(lease.node), lease);
-            leases.iter().all(|lease| {
-                board.booked_against(entry, lease.node, &need(lease), span, &[]).is_none()
-            })
-        };
         search.run(|leases| {
-            (board.bookings().is_empty() || unbooked(leases))
+            (board.bookings().is_empty()
+                || board.is_unbooked(entry, leases, self.now, self.slowed_end(entry, leases, end)))
                 && others()
                     .all(|held| held.allows(board, leases, self.slowed_end(entry, leases, end)))
                 && accept(leases)
@@ -359,7 +352,9 @@ impl<'a> Draft<'a> {
 
     /// Puts a lifted holder back as it was, if that is free and delays no reservation.
     pub fn put_back(&mut self, lifted: Holder) -> bool {
-        if !self.board.books().cover(&self.board.cluster, &lifted.allocation) {
+        if !self.board.books().cover(&self.board.cluster, &lifted.allocation)
+            || !self.board.is_unbooked(&lifted.entry, &lifted.allocation, self.now, lifted.end)
+        {
             return false;
         }
         self.undo.push(Undo::Hold(lifted.entry.id));
@@ -389,6 +384,7 @@ impl<'a> Draft<'a> {
         let taken = [Lease { local_memory: amount, ..Lease::empty(node) }];
         let mut waiting = self.reservations.iter().filter(|held| self.is_waiting(&held.entry));
         let safe = waiting.all(|held| held.allows(self.board, &taken, end));
+        let safe = safe && self.board.is_unbooked(&holder.entry, &taken, self.now, end);
         if !safe || self.spare_memory(node) < amount {
             return None;
         }

@@ -45,7 +45,7 @@ fn a_shortage_is_given_in_numbers_with_its_holders_and_a_guarantee() {
     let last = lab.job_of("--gpus 4 --cpus 1 --time 1h");
     let answer = lab.why(&last, "resources", &["start in 1h50m", "an estimate"]);
     assert_eq!((&answer["jobs_ahead"], &answer["guaranteed_start"]), (&json!(1), &Value::Null));
-    has_all(&lab.tell("queue"), &["by +50m", "~+1h50m", "waiting for resources: GPUs"]);
+    has_all(&lab.tell("queue"), &["within 50m", "in ~1h50m", "waiting for resources: GPUs"]);
     has_all(&lab.tell(&format!("why {holder}")), &["is running on n1"]);
     lab.ask("why 99").fails(1, &["99"]);
 }

@@ -9,7 +9,10 @@ use proptest::sample::select;
 use super::strategies::{booking, job, nodes, settings};
 use super::{Rig, admin};
 use crate::engine::Engine;
-use crate::model::{Booking, JobId, JobSpec, Span, Time};
+use crate::model::{
+    Booking, Cores, Gpu, Gpus, JobId, JobSpec, Label, Memory, NodeId, NodeSpec, Part, Request,
+    Settings, Span, Time,
+};
 use crate::sched::PolicyKind;
 
 /// Every job has ended by then.
@@ -55,6 +58,12 @@ fn is_kept(booking: &Booking, engine: &Engine) -> bool {
     radios < spec.devices.values().sum() && cores + part.cores.0 <= spec.cores.0
 }
 
+fn assert_kept(engine: &Engine) {
+    for booking in engine.bookings().iter().filter(|booking| booking.is_open(engine.now())) {
+        assert!(is_kept(booking, engine), "{booking:?} at {:?}", engine.now());
+    }
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded(400))]
 
@@ -74,7 +83,7 @@ proptest! {
 
     #[test]
     fn a_guarantee_holds_whatever_arrives(
-        policy in select(&["ttcc", "easy", "fcfs", "conservative"][..]), settings in settings(), nodes in nodes(), arrivals in arrivals(),
+        policy in select(&["ttcc", "easy", "fcfs"][..]), settings in settings(), nodes in nodes(), arrivals in arrivals(),
     ) {
         let mut rig = Rig::new(settings, policy.parse().unwrap(), nodes);
         let (mut starts, mut promises) = (BTreeMap::new(), Vec::new());
@@ -95,15 +104,92 @@ proptest! {
         policy in policy(), settings in settings(), nodes in nodes(), early in arrivals(), late in arrivals(), bookings in vec(booking(), 1..4),
     ) {
         let mut rig = Rig::new(settings, policy, nodes);
-        let observe = |engine: &Engine| {
-            for booking in engine.bookings().iter().filter(|booking| booking.is_open(engine.now())) {
-                assert!(is_kept(booking, engine), "{booking:?} at {:?}", engine.now());
-            }
-        };
-        rig.receive(early.into_iter().take(4).collect(), observe);
+        rig.receive(early.into_iter().take(4).collect(), assert_kept);
         bookings.into_iter().for_each(|booking| _ = rig.engine.book(&admin("root"), booking, false));
-        rig.receive(late, observe);
-        rig.run_until(END, observe);
+        rig.receive(late, assert_kept);
+        rig.run_until(END, assert_kept);
         prop_assert_eq!(rig.engine.jobs_from(JobId::FIRST).count(), 0, "a job was left waiting");
     }
+}
+
+#[test]
+fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
+    let radios = |count| (count > 0).then(|| (Label::literal("sdr"), count)).into_iter().collect();
+    let node = |(name, cores, memory, kinds, sdr): (&str, _, _, &str, _)| NodeSpec {
+        name: name.into(),
+        cores: Cores::whole(cores),
+        memory: Memory(memory),
+        gpus: kinds
+            .split_whitespace()
+            .map(|kind| Gpu { kind: kind.parse().unwrap(), uuid: None })
+            .collect(),
+        devices: radios(sdr),
+        owner: (name == "1").then(|| "x".into()),
+        ..NodeSpec::default()
+    };
+    let nodes =
+        [("0", 3, 5, "b c", 2), ("1", 2, 4, "a a", 0), ("2", 3, 7, "a a", 2), ("3", 5, 4, "", 0)];
+    let settings = Settings {
+        move_cost: Span::ZERO,
+        move_interval: Span::ZERO,
+        max_chain: 2,
+        ..Settings::default()
+    };
+    let mut rig = Rig::new(settings, PolicyKind::default(), nodes.map(node).into());
+
+    let (any, cores) = (Request::default, |count| Some(Cores::whole(count)));
+    let (pair, share) = (Request { nodes: 2, ..any() }, Request { gpus: Gpus(300), ..any() });
+    let radio = |nodes, prefer: &str| Request {
+        nodes,
+        devices: radios(1),
+        prefer: prefer.parse().unwrap(),
+        ..any()
+    };
+    let job = |(user, owner, minutes, request, gap): (&str, bool, _, Request, _)| {
+        let spec = JobSpec {
+            user: user.into(),
+            account: owner.then(|| "x".into()),
+            qos: Some(Label::literal("gold")),
+            limit: Some(Span::minutes(minutes)),
+            movable: request.prefer != Default::default(),
+            request: request.into(),
+            ..JobSpec::default()
+        };
+        (spec, gap)
+    };
+    let early = [(14, radio(1, "")), (1, any()), (1, any()), (45, radio(2, "a,b,c"))];
+    let late = [
+        ("bo", true, 40, Request { cores: cores(2), ..pair.clone() }, 0),
+        ("ann", false, 45, Request { memory: Some(Memory(6)), ..any() }, 1),
+        (
+            "ann",
+            false,
+            4,
+            Request { cores: cores(2), gpu_type: Some(Label::literal("b")), ..share.clone() },
+            0,
+        ),
+        ("ann", true, 1, pair.clone(), 0),
+        ("ann", false, 1, Request { cores: cores(3), ..share.clone() }, 0),
+        ("ann", false, 45, pair, 0),
+        ("ann", false, 1, share, 0),
+        ("bo", false, 1, any(), 0),
+        ("ann", true, 27, radio(1, "c,b"), 0),
+        ("ann", false, 1, any(), 0),
+    ];
+    let booking = Booking {
+        name: "radio".into(),
+        account: "y".into(),
+        by: "root".into(),
+        nodes: vec![NodeId(0)],
+        part: Some(Part { cores: Cores::ONE, devices: radios(1) }),
+        from: Time::default(),
+        until: Time::default() + Span::minutes(46),
+    };
+    rig.receive(
+        early.map(|(minutes, request)| job(("ann", false, minutes, request, 0))).into(),
+        assert_kept,
+    );
+    rig.engine.book(&admin("root"), booking, false).unwrap();
+    rig.receive(late.map(job).into(), assert_kept);
+    rig.run_until(END, assert_kept);
 }

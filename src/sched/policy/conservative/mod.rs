@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::Policy;
-use crate::model::{JobId, Lease, Memory, NodeId, Rank, Span, Time};
+use crate::model::{JobId, Lease, NodeId, Rank, Span, Time};
 use crate::sched::board::Board;
 use crate::sched::cluster::Class;
 use crate::sched::draft::Draft;
@@ -72,16 +72,6 @@ impl Policy for Conservative {
     fn released(&mut self, entry: &Entry, _: &[Lease], ran: Span) {
         self.foreseen =
             self.foreseen.filter(|_| entry.estimate == Some(ran)).map(|count| count + 1);
-    }
-
-    fn guarantee(&self, entry: &Entry, board: &Board, _: Time) -> Option<Time> {
-        let (shape, mut ends) =
-            (board.shape(entry), board.holders.iter().map(|holder| holder.end.latest()));
-        let counted_exactly = !shape.request.gpus.is_share() && shape.poolable == Memory::ZERO;
-        let first = self.by_start.first().filter(|(_, arrival)| *arrival == entry.arrival());
-        first
-            .filter(|_| counted_exactly && ends.next_back() != Some(Time::MAX))
-            .map(|first| first.0)
     }
 
     fn plan(&mut self, draft: &mut Draft) {
