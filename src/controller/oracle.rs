@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 use tonic::Status;
 
 use super::explain::{Case, explain};
@@ -22,8 +22,10 @@ const SHORT_QUEUE: usize = 1000;
 /// How many starts a listing's forecast goes on for, in a short queue and in a long one.
 const MAX_STARTS: [usize; 2] = [5000, 200_000];
 const MAX_TIME: Duration = Duration::from_secs(5);
-/// A forecast for an unchanged queue is kept this long.
-const FRESH_FOR: Duration = Duration::from_secs(2);
+/// How long a forecast is kept: for a short queue that has not changed, and for any long one.
+const FRESH_FOR: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
+/// How many jobs are explained at once. Each takes copies of the engine.
+const MAX_CASES: usize = 2;
 
 /// A forecast, with when it was made and of which state.
 type Latest = Option<(Arc<Forecast>, Instant, u64)>;
@@ -31,8 +33,10 @@ type Latest = Option<(Arc<Forecast>, Instant, u64)>;
 #[derive(Clone)]
 pub struct Oracle {
     pub(super) controller: Handle,
-    /// When the next copy may be made. Whoever has a copy holds this, so there is one at a time.
+    /// When the next copy may be made.
     turn: Arc<Mutex<Instant>>,
+    forecasting: Arc<Semaphore>,
+    explaining: Arc<Semaphore>,
     latest: watch::Sender<Latest>,
 }
 
@@ -43,7 +47,9 @@ pub enum Subject {
 
 impl Oracle {
     pub fn new(controller: Handle) -> Self {
-        Self { controller, turn: Arc::new(Mutex::new(Instant::now())), latest: Default::default() }
+        let [forecasting, explaining] = [1, MAX_CASES].map(|most| Arc::new(Semaphore::new(most)));
+        let turn = Arc::new(Mutex::new(Instant::now()));
+        Self { controller, turn, forecasting, explaining, latest: Default::default() }
     }
 
     pub fn pulse(&self) -> &Pulse {
@@ -53,6 +59,7 @@ impl Oracle {
     /// `take` runs on the controller's thread, and `study` on another. It goes on if its caller leaves.
     async fn consult<T: Send + 'static, R: Send + 'static>(
         &self,
+        permit: OwnedSemaphorePermit,
         take: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
         study: impl FnOnce(T) -> R + Send + 'static,
     ) -> Result<R, Status> {
@@ -67,8 +74,11 @@ impl Oracle {
             };
             let (began, taken, ended) = controller.read(timed).await?;
             *turn = ended + 9 * (ended - began);
+            drop(turn);
             let taken = taken?;
-            tokio::task::spawn_blocking(|| study(taken)).await.map_err(|_| stopping())
+            let found = tokio::task::spawn_blocking(|| study(taken)).await;
+            drop(permit);
+            found.map_err(|_| stopping())
         };
         tokio::spawn(work).await.map_err(|_| stopping())?
     }
@@ -78,19 +88,26 @@ impl Oracle {
         let (records, version) =
             self.controller.read(|it| Ok((it.engine.records(), it.version))).await?;
         let latest = self.latest.borrow().clone();
-        let young = latest.as_ref().filter(|latest| latest.1.elapsed() < FRESH_FOR);
+        let young = latest
+            .as_ref()
+            .filter(|latest| latest.1.elapsed() < FRESH_FOR[usize::from(records > SHORT_QUEUE)]);
         let stands = young.is_some_and(|young| young.2 == version || records > SHORT_QUEUE);
         if records > MAX_COPIED {
             return Ok(Arc::default());
         } else if !stands && records <= SHORT_QUEUE {
-            return self.clone().renew(MAX_STARTS[0]).await;
-        } else if !stands && self.turn.try_lock().is_ok() {
-            tokio::spawn(self.clone().renew(MAX_STARTS[1]));
+            let permit = self.forecasting.clone().acquire_owned().await.map_err(|_| stopping())?;
+            return self.clone().renew(permit, MAX_STARTS[0]).await;
+        } else if !stands && let Ok(permit) = self.forecasting.clone().try_acquire_owned() {
+            tokio::spawn(self.clone().renew(permit, MAX_STARTS[1]));
         }
         Ok(latest.map(|latest| latest.0).unwrap_or_default())
     }
 
-    async fn renew(self, most: usize) -> Result<Arc<Forecast>, Status> {
+    async fn renew(
+        self,
+        permit: OwnedSemaphorePermit,
+        most: usize,
+    ) -> Result<Arc<Forecast>, Status> {
         let latest = self.latest.clone();
         let study = move |(engine, version): (Option<Engine>, u64)| {
             let began = Instant::now();
@@ -108,17 +125,19 @@ impl Oracle {
                 engine.jobs_from(JobId::FIRST).any(|job| !job.held && job.running().is_none());
             Ok((could_start.then(|| engine.clone()), *version))
         };
-        self.consult(take, study).await
+        self.consult(permit, take, study).await
     }
 
     pub async fn explain(
         &self,
         caller: Caller,
         subject: Subject,
+        patience: Duration,
     ) -> Result<proto::Explanation, Status> {
         self.consult(
+            self.explaining.clone().acquire_owned().await.map_err(|_| stopping())?,
             |controller| controller.open_case(caller, subject),
-            |case| explain(case, MAX_TIME),
+            move |case| explain(case, patience),
         )
         .await
     }

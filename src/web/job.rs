@@ -1,5 +1,7 @@
 //! A job's page. It shows what every user may see, which is neither its script nor its files.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 use tonic::Status;
 
@@ -9,9 +11,12 @@ use crate::model::{Caller, printable};
 use crate::report::html::facts;
 use crate::report::job::details;
 
+/// A page must come quickly, so it looks less far ahead than `ttctl why`.
+const PATIENCE: Duration = Duration::from_millis(500);
+
 pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
     let id = parameter(query, "id").unwrap_or_default().parse()?;
-    let answer = oracle.explain(Caller::nobody(), Subject::Job(id)).await?;
+    let answer = oracle.explain(Caller::nobody(), Subject::Job(id), PATIENCE).await?;
     let job = answer.job.unwrap_or_default();
     let remedies: Vec<_> = answer.remedies.into_iter().map(|remedy| remedy.sentence).collect();
     let parts = [

@@ -17,6 +17,8 @@ use crate::rpc::proto::explain_request::Subject as Asked;
 use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
 
 const MAX_USERS: usize = 1000;
+/// For the forecast of one job.
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl Service {
     /// Streams a listing as fast as the client reads it. Scheduling goes on between pages.
@@ -99,7 +101,7 @@ impl Scheduler for Service {
                 ));
             }
         };
-        self.oracle.explain(caller, subject).await.map(Response::new)
+        self.oracle.explain(caller, subject, PATIENCE).await.map(Response::new)
     }
 
     async fn reserve(
