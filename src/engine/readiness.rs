@@ -10,6 +10,13 @@ fn wants_leases(job: &Job) -> bool {
     job.ending.is_none() && job.promised.is_none() && between_attempts
 }
 
+/// When the mere passing of time may next make the job ready.
+fn next_due(job: &Job, now: Time) -> Option<Time> {
+    let begins = job.spec.not_before.filter(|&due| due > now);
+    let Some(dependency) = &job.dependency else { return begins };
+    dependency.next_due(now).filter(|&due| due > now).into_iter().chain(begins).min()
+}
+
 impl Engine {
     /// Looks at every job that something has happened to.
     pub(super) fn settle(&mut self) {
@@ -52,8 +59,7 @@ impl Engine {
         let now = self.now;
         let Some(record) = self.jobs.get_mut(id) else { return };
         let job = &record.job;
-        let due = [job.spec.not_before, job.dependency.as_ref().and_then(|d| d.next_due(now))];
-        let due = due.into_iter().flatten().filter(|&due| due > now && job.ending.is_none()).min();
+        let due = job.ending.is_none().then(|| next_due(job, now)).flatten();
         if record.timer != due {
             record.timer.into_iter().for_each(|old| _ = self.timers.remove(&(old, id)));
             self.timers.extend(due.map(|due| (due, id)));

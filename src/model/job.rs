@@ -319,7 +319,10 @@ impl Job {
 
     /// How long the scheduler expects the current or next attempt to take at full speed, at most.
     pub fn estimate_left(&self) -> Option<Span> {
-        let whole = [self.spec.estimate, self.spec.limit].into_iter().flatten().min();
+        let whole = match (self.spec.estimate, self.spec.limit) {
+            (Some(estimate), Some(limit)) => Some(estimate.min(limit)),
+            (estimate, limit) => estimate.or(limit),
+        };
         whole.map(|whole| self.less_spent(whole))
     }
 

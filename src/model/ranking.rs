@@ -10,7 +10,7 @@ use super::{Invalid, Label, invalid, quoted};
 const MAX_LABELS: usize = 32;
 
 /// A place in a job's ranking, from 1 for its first choice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Rank(pub u8);
 
@@ -27,13 +27,21 @@ pub struct Satisfaction(pub u32);
 
 impl Satisfaction {
     pub const FULL: Self = Self(1_000_000);
-
-    pub fn of(ranks: impl IntoIterator<Item = Rank>) -> Self {
-        let (mut sum, mut units) = (0, 0);
-        for rank in ranks {
-            sum += (1..rank.0).fold(u64::from(Self::FULL.0), |worth, _| worth * 9 / 10);
-            units += 1;
+    const BY_RANK: [u32; 256] = {
+        let (mut worth, mut rank) = ([Self::FULL.0; 256], 2);
+        while rank < worth.len() {
+            worth[rank] = worth[rank - 1] * 9 / 10;
+            rank += 1;
         }
+        worth
+    };
+
+    #[inline]
+    pub fn of(ranks: impl IntoIterator<Item = Rank>) -> Self {
+        let add = |(sum, units): (u64, u64), rank: Rank| {
+            (sum + u64::from(Self::BY_RANK[usize::from(rank.0)]), units + 1)
+        };
+        let (sum, units) = ranks.into_iter().fold((0, 0), add);
         sum.checked_div(units).map_or(Self::FULL, |mean| Self(mean as u32))
     }
 

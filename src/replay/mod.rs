@@ -1,5 +1,6 @@
 //! The virtual clock: the engine, driven by a trace in place of users and agents.
 
+mod exits;
 mod pods;
 mod world;
 

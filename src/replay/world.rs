@@ -1,9 +1,9 @@
 //! Stands in for the users and the agents: submits the trace's jobs, and ends each attempt when
 //! its work is done. Only this file knows how long a job really takes.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 
+use super::exits::Exits;
 use super::{Estimates, Report, Scenario};
 use crate::controller::VirtualWorld;
 use crate::engine::{Effect, Engine, NoArchive, Submission};
@@ -41,8 +41,7 @@ pub struct World {
     keep_leases: bool,
     /// Rows still to be submitted, the next one last.
     arrivals: Vec<u32>,
-    /// When each attempt ends, and whether that is because it was told to.
-    exits: BinaryHeap<Reverse<(Time, AttemptId, bool)>>,
+    exits: Exits,
     /// By job id.
     work: Vec<Work>,
     outcomes: Vec<Outcome>,
@@ -62,7 +61,7 @@ impl World {
         Self {
             keep_leases,
             arrivals,
-            exits: BinaryHeap::new(),
+            exits: Exits::default(),
             work: Vec::with_capacity(jobs.len() + 1),
             outcomes: vec![Outcome::Open; jobs.len()],
             rejections: BTreeMap::new(),
@@ -110,7 +109,9 @@ impl World {
 
     fn work(&mut self, job: JobId) -> &mut Work {
         let at = job.0 as usize;
-        self.work.resize(self.work.len().max(at + 1), UNSTARTED);
+        if at >= self.work.len() {
+            self.work.resize(at + 1, UNSTARTED);
+        }
         &mut self.work[at]
     }
 
@@ -137,7 +138,13 @@ impl World {
             program: None,
             arguments: Box::default(),
         };
-        let submission = Submission { spec, slowdown: slowdown.cloned(), ..Submission::default() };
+        let submission = Submission {
+            spec,
+            hold: false,
+            array: None,
+            dependency: None,
+            slowdown: slowdown.cloned(),
+        };
         match engine.submit(&caller, submission, &NoArchive) {
             Ok(id) => self.work(id).row = Some(row),
             Err(refusal) => {
@@ -187,7 +194,7 @@ impl World {
         let ends =
             (run.started + run.pace.time_for(work.left.unwrap_or_default())).max(engine.now());
         if std::mem::replace(&mut work.ends, ends) != ends {
-            self.exits.push(Reverse((ends, attempt, false)));
+            self.exits.push(ends, attempt, false);
         }
     }
 
@@ -203,7 +210,7 @@ impl World {
             Some(StopCause::Preempt) => work.left.map(|left| left - ran),
             _ => None,
         };
-        self.exits.push(Reverse((engine.now(), attempt, true)));
+        self.exits.push(engine.now(), attempt, true);
     }
 
     fn utility(&self, job: &Job, row: &TraceJob, finish: Time) -> f64 {
@@ -219,15 +226,12 @@ impl World {
 impl VirtualWorld for World {
     fn next_event(&self) -> Option<Time> {
         let arrival = self.arrivals.last().map(|&row| self.row(row).submit);
-        self.exits.peek().map(|exit| exit.0.0).into_iter().chain(arrival).min()
+        self.exits.next_time().into_iter().chain(arrival).min()
     }
 
     /// Completions come before arrivals.
     fn feed(&mut self, engine: &mut Engine) {
-        while let Some(&Reverse((at, attempt, stopped))) = self.exits.peek()
-            && at <= engine.now()
-        {
-            self.exits.pop();
+        while let Some((at, attempt, stopped)) = self.exits.pop_by(engine.now()) {
             if !stopped && self.work(attempt.job).ends != at {
                 continue;
             }

@@ -165,7 +165,7 @@ impl Board {
             length: Span::ZERO,
             deadline: job.submitted,
             curve: spec.slowdown.as_ref().map(|curve| curve.scaled(settings.slowdown_scale)),
-            shrinks_from: spec.request.min_cores.and(spec.request.cores),
+            shrinks_from: spec.request.min_cores.and(spec.request.cores).unwrap_or_default(),
             spill: self.spill,
         };
         *self.tenants.entered(entry.user) += 1;
@@ -388,12 +388,7 @@ impl Board {
     pub fn worst_rank(&self, entry: &Entry, leases: &[Lease]) -> Rank {
         match self.shape(entry).ranks[..] {
             [only] => only,
-            _ => self
-                .shape(entry)
-                .unit_ranks(&self.cluster, leases)
-                .into_iter()
-                .max()
-                .unwrap_or(Rank::FIRST),
+            _ => self.shape(entry).unit_ranks(&self.cluster, leases).max().unwrap_or(Rank::FIRST),
         }
     }
 

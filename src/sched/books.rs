@@ -1,9 +1,8 @@
 //! Plain bookkeeping of what is free on each node and in each pool.
 
-use std::borrow::Cow;
-
 use smallvec::SmallVec;
 
+use super::cards::{CardSet, copy};
 use super::cluster::{Class, Cluster, PoolId};
 use crate::model::{Cores, Gpus, Lease, Memory, NodeId};
 
@@ -20,22 +19,26 @@ pub struct Free {
     pub cards: SmallVec<[u16; 8]>,
     /// Cards that nobody has a share of, by group.
     pub idle: SmallVec<[u16; 4]>,
+    /// Which cards those are.
+    pub idle_set: CardSet,
     pub devices: SmallVec<[u32; 2]>,
 }
 
 /// A state of the cluster, present or future, in which to look for space.
 pub trait Room {
-    fn free(&self, node: NodeId) -> Cow<'_, Free>;
+    /// Shows `look` what is free on the node.
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T;
     fn pool_used(&self, pool: PoolId) -> Memory;
 }
 
-// The derived clone copies element by element, and this is on the backfill path.
 impl Clone for Free {
+    #[inline]
     fn clone(&self) -> Self {
         Self {
-            cards: SmallVec::from_slice(&self.cards),
-            idle: SmallVec::from_slice(&self.idle),
-            devices: SmallVec::from_slice(&self.devices),
+            cards: copy(&self.cards),
+            idle: copy(&self.idle),
+            idle_set: self.idle_set.clone(),
+            devices: copy(&self.devices),
             ..*self
         }
     }
@@ -49,6 +52,7 @@ impl Free {
             gpus: class.gpus(),
             cards: SmallVec::from_elem(WHOLE_CARD, class.group_of.len()),
             idle: class.groups.iter().map(|group| group.cards.len() as u16).collect(),
+            idle_set: CardSet::all_of(class.group_of.len()),
             devices: class.devices.iter().map(|&(_, count)| count).collect(),
         }
     }
@@ -77,6 +81,7 @@ impl Free {
             let card = usize::from(share.card);
             idle[class.group_of[card]] -= u16::from(cards[card] == WHOLE_CARD);
             cards[card] = cards[card].saturating_sub(share.thousandths);
+            self.idle_set.set(card, false);
             self.gpus -= share.amount();
         }
         self.adjust_devices(class, lease, u32::saturating_sub);
@@ -90,6 +95,7 @@ impl Free {
             let card = usize::from(share.card);
             cards[card] += share.thousandths;
             idle[class.group_of[card]] += u16::from(cards[card] == WHOLE_CARD);
+            self.idle_set.set(card, cards[card] == WHOLE_CARD);
             self.gpus += share.amount();
         }
         self.adjust_devices(class, lease, u32::saturating_add);
@@ -177,8 +183,8 @@ impl Books {
 }
 
 impl Room for Books {
-    fn free(&self, node: NodeId) -> Cow<'_, Free> {
-        Cow::Borrowed(self.node(node))
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T {
+        look(self.node(node))
     }
 
     fn pool_used(&self, pool: PoolId) -> Memory {
@@ -190,8 +196,8 @@ impl Room for Books {
 pub struct Vacant<'a>(pub &'a Cluster);
 
 impl Room for Vacant<'_> {
-    fn free(&self, node: NodeId) -> Cow<'_, Free> {
-        Cow::Owned(Free::all_of(self.0.class_of(node)))
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T {
+        look(&Free::all_of(self.0.class_of(node)))
     }
 
     fn pool_used(&self, _: PoolId) -> Memory {

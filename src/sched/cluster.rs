@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::cards::CardSet;
 use super::footprint::Footprint;
 use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, NodeSpec};
 
@@ -14,6 +15,8 @@ pub struct PoolId(pub usize);
 pub struct Group {
     pub kind: Label,
     pub cards: Vec<u16>,
+    /// The same cards.
+    pub set: CardSet,
 }
 
 /// Hardware that several nodes may have in common.
@@ -66,10 +69,12 @@ impl Class {
         let mut group_of = Vec::new();
         for (card, gpu) in spec.gpus.iter().enumerate() {
             let at = groups.iter().position(|group| group.kind == gpu.kind).unwrap_or_else(|| {
-                groups.push(Group { kind: gpu.kind.clone(), cards: Vec::new() });
+                let set = CardSet::none_of(spec.gpus.len());
+                groups.push(Group { kind: gpu.kind.clone(), cards: Vec::new(), set });
                 groups.len() - 1
             });
             groups[at].cards.push(card as u16);
+            groups[at].set.set(card, true);
             group_of.push(at);
         }
         let devices = spec.devices.iter().map(|(name, &count)| (name.clone(), count)).collect();

@@ -116,11 +116,17 @@ impl<'a> Draft<'a> {
     /// Whether there is room for the job now, reservations aside.
     #[inline]
     pub fn has_room(&mut self, entry: &Entry) -> bool {
-        let shape = self.board.shape(entry);
-        let pooled = shape.most_pooled(entry.spill);
-        if shape.request.gpus > self.board.capacity.total_free().gpus
-            || self.board.memo.lacks_room(entry.shape, pooled)
-        {
+        self.has_gpus_for(entry) && self.has_node_for(entry)
+    }
+
+    #[inline]
+    fn has_gpus_for(&self, entry: &Entry) -> bool {
+        self.board.shape(entry).gpus() <= self.board.capacity.total_free().gpus
+    }
+
+    fn has_node_for(&mut self, entry: &Entry) -> bool {
+        let pooled = self.board.shape(entry).most_pooled(entry.spill);
+        if self.board.memo.lacks_room(entry.shape, pooled) {
             return false;
         }
         let room = self.board.fits_now(entry.shape, entry.spill);
@@ -152,15 +158,13 @@ impl<'a> Draft<'a> {
     /// A quick test that is false only if the job certainly cannot start.
     #[inline]
     pub fn might_start(&mut self, entry: &Entry) -> bool {
-        let (shape, end) = (self.board.shape(entry), self.end_of(entry));
-        let (enough, pooled) = (
-            shape.request.gpus <= self.board.capacity.total_free().gpus,
-            shape.most_pooled(entry.spill),
-        );
-        enough
-            && (!self.board.memo.is_unsafe(entry.shape, pooled, end.latest())
-                || self.board.is_booker(entry))
-            && self.has_room(entry)
+        self.has_gpus_for(entry) && !self.is_known_unsafe(entry) && self.has_node_for(entry)
+    }
+
+    #[inline]
+    fn is_known_unsafe(&mut self, entry: &Entry) -> bool {
+        let (pooled, end) = (self.board.shape(entry).most_pooled(entry.spill), self.end_of(entry));
+        self.board.memo.is_unsafe(entry.shape, pooled, end.latest()) && !self.board.is_booker(entry)
     }
 
     /// The best free leases, no unit of them worse than `worst`, that `accept` allows and that

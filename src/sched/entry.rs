@@ -23,13 +23,20 @@ pub struct Entry {
     pub deadline: Time,
     /// With the cluster's scale factor. Absent if nobody knows, and then none is assumed.
     pub curve: Option<Curve>,
-    /// The cores that it asks for, if it can do with fewer.
-    pub shrinks_from: Option<Cores>,
+    /// The cores that it asks for, if it can do with fewer; else zero.
+    pub shrinks_from: Cores,
     /// A policy may change this in its own copy, before it places the job.
     pub spill: Spill,
 }
 
+// Entries are copied all the time, and a larger one is copied by a call.
+const _: () = assert!(size_of::<Entry>() <= 128);
+
 impl Entry {
+    pub fn can_shrink(&self) -> bool {
+        self.shrinks_from > Cores::ZERO
+    }
+
     pub fn tenants(&self) -> impl Iterator<Item = TenantId> + use<> {
         std::iter::once(self.user).chain(self.account)
     }
@@ -45,17 +52,17 @@ impl Entry {
     }
 
     /// How much longer it takes on `leases`.
+    #[inline]
     pub fn stretch(&self, leases: &[Lease]) -> Stretch {
-        if self.curve.is_none() && self.shrinks_from.is_none() {
+        if self.curve.is_none() && !self.can_shrink() {
             return Stretch::NONE;
         }
         let slowed = 1.0 + self.curve.map_or(0.0, |curve| curve.excess(pooled_share(leases)));
         let granted =
             leases.iter().map(|lease| lease.cores).min().filter(|&cores| cores > Cores::ZERO);
-        let shrunk = self
-            .shrinks_from
-            .zip(granted)
-            .map_or(1.0, |(asked, got)| asked.as_f64() / got.as_f64());
+        let shrunk = granted
+            .filter(|_| self.can_shrink())
+            .map_or(1.0, |got| self.shrinks_from.as_f64() / got.as_f64());
         Stretch::by(slowed * shrunk)
     }
 }

@@ -8,6 +8,7 @@ mod board;
 mod bookings;
 mod books;
 mod capacity;
+mod cards;
 mod cluster;
 mod draft;
 mod entry;

@@ -64,9 +64,22 @@ pub fn hosts(
     pooled: Memory,
     node: NodeId,
 ) -> bool {
-    let free = room.free(node);
-    Site::new(cluster, shape, node, &free, Filter::any(pooled)).is_some_and(|site| {
-        site.has_room() && pool_has(cluster, room, node, site.spill(), |_| Memory::ZERO)
+    spill_on(cluster, room, shape, &Filter::any(pooled), node)
+        .is_some_and(|spill| pool_has(cluster, room, node, spill, |_| Memory::ZERO))
+}
+
+/// What one of the shape's leases would need from the pool, if it fits on `node`.
+#[inline]
+fn spill_on(
+    cluster: &Cluster,
+    room: &impl Room,
+    shape: &Shape,
+    filter: &Filter,
+    node: NodeId,
+) -> Option<Memory> {
+    room.with_free(node, |free| {
+        let site = Site::new(cluster, shape, node, free, filter)?;
+        site.has_room().then(|| site.spill())
     })
 }
 
@@ -83,10 +96,7 @@ pub fn fits(
     }
     shape.kinds.iter().any(|kind| {
         let filter = Filter { kind: kind.as_ref(), ..Filter::any(pooled) };
-        let spill = |node: NodeId| {
-            let free = room.free(node);
-            Some(Site::new(cluster, shape, node, &free, filter).filter(Site::has_room)?.spill())
-        };
+        let spill = |node| spill_on(cluster, room, shape, &filter, node);
         let (mut wanted, mut spilling) = (shape.request.nodes as usize, Vec::new());
         for (spill, node) in nodes.clone().filter_map(|node| Some((spill(node)?, node))) {
             match spill {
@@ -137,7 +147,7 @@ impl Search<'_> {
             let mut tries = local_first.then_some(Memory::ZERO).into_iter().chain([most]);
             tries.find_map(|pooled| {
                 shape.kinds.iter().find_map(|kind| {
-                    let filter = Filter { worst, kind: kind.as_ref(), pooled, cores: self.cores };
+                    let filter = &Filter { worst, kind: kind.as_ref(), pooled, cores: self.cores };
                     let again = shares_pools && pooled > Memory::ZERO;
                     let found = self.gather(filter, false, &mut accept);
                     found.or_else(|| again.then(|| self.gather(filter, true, &mut accept))?)
@@ -150,15 +160,17 @@ impl Search<'_> {
         shape.levels().take_while(|&rank| rank <= self.worst).find_map(within)
     }
 
-    fn site<'a>(&'a self, node: NodeId, filter: Filter<'a>) -> Option<Site<'a>> {
+    #[inline(always)]
+    fn site<'a>(&'a self, node: NodeId, filter: &'a Filter<'a>) -> Option<Site<'a>> {
         let free = self.board.capacity.books().node(node);
-        Site::new(&self.board.cluster, self.shape, node, free, filter).filter(Site::has_room)
+        let site = Site::new(&self.board.cluster, self.shape, node, free, filter)?;
+        site.has_room().then_some(site)
     }
 
     /// A `thrifty` search takes the nodes that need the least pooled memory first.
     fn gather(
         &self,
-        filter: Filter,
+        filter: &Filter,
         thrifty: bool,
         accept: &mut impl FnMut(&[Lease]) -> bool,
     ) -> Option<Allocation> {
@@ -186,19 +198,19 @@ impl Search<'_> {
             };
             return nodes.any(&mut completes).then_some(leases);
         }
-        let mut sites = nodes.filter_map(|node| {
-            let site = self.site(node, filter)?;
-            Some((node, self.pooled(node, &site, filter, thrifty, &[])?, site))
-        });
         let mut leases = Allocation::new();
         let mut ranked = SmallVec::<[_; BEST_FIT_WINDOW]>::new();
         loop {
-            let score = |(node, pooled, site): (NodeId, Memory, Site)| {
-                let mut score = self.score(node, &site, pooled);
-                score.thrift = if thrifty { pooled } else { Memory::ZERO };
-                (score, node)
-            };
-            ranked.extend(sites.by_ref().take(window).map(score));
+            while ranked.len() < window
+                && let Some(node) = nodes.next()
+            {
+                if let Some(site) = self.site(node, filter)
+                    && let Some(pooled) = self.pooled(node, &site, filter, thrifty, &[])
+                {
+                    let thrift = if thrifty { pooled } else { Memory::ZERO };
+                    ranked.push((thrift, self.score(node, &site, pooled), node));
+                }
+            }
             if ranked.is_empty() {
                 return None;
             }
@@ -208,8 +220,8 @@ impl Search<'_> {
             }
             while let Some(last) = ranked.len().checked_sub(1) {
                 let best =
-                    if wanted > 1 { last } else { (0..=last).min_by_key(|&at| ranked[at])? };
-                self.add_lease(ranked.swap_remove(best).1, filter, thrifty, &mut leases, accept);
+                    if wanted > 1 { last } else { (0..=last).min_by_key(|&at| &ranked[at])? };
+                self.add_lease(ranked.swap_remove(best).2, filter, thrifty, &mut leases, accept);
                 if leases.len() == wanted {
                     return Some(leases);
                 }
@@ -218,11 +230,12 @@ impl Search<'_> {
     }
 
     /// What the job takes from the node's pool beside its other `leases`, if the pool has enough.
+    #[inline]
     fn pooled(
         &self,
         node: NodeId,
         site: &Site,
-        filter: Filter,
+        filter: &Filter,
         thrifty: bool,
         leases: &[Lease],
     ) -> Option<Memory> {
@@ -240,7 +253,7 @@ impl Search<'_> {
     fn add_lease(
         &self,
         node: NodeId,
-        filter: Filter,
+        filter: &Filter,
         thrifty: bool,
         leases: &mut Allocation,
         accept: &mut impl FnMut(&[Lease]) -> bool,

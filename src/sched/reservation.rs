@@ -3,8 +3,6 @@
 //!
 //! A reservation names no cards. It holds for as long as the job would still fit somewhere then.
 
-use std::borrow::Cow;
-
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -104,6 +102,7 @@ impl Reservation {
         for &node in leases.iter().flat_map(|lease| affected(board, lease)) {
             if let Err(at) = self.hosts.binary_search(&node)
                 && board.cluster.node(node).open
+                && board.shape(&self.entry).fits[board.cluster.node(node).class].is_some()
             {
                 self.hosts.insert(at, node);
             }
@@ -175,8 +174,8 @@ impl<'a> Draining<'a> {
 }
 
 impl Room for Draining<'_> {
-    fn free(&self, node: NodeId) -> Cow<'_, Free> {
-        Cow::Borrowed(self.nodes.get(&node).unwrap_or_else(|| self.board.books().node(node)))
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T {
+        look(self.nodes.get(&node).unwrap_or_else(|| self.board.books().node(node)))
     }
 
     fn pool_used(&self, pool: PoolId) -> Memory {
@@ -199,7 +198,7 @@ impl Then<'_> {
 }
 
 impl Room for Then<'_> {
-    fn free(&self, node: NodeId) -> Cow<'_, Free> {
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T {
         let class = self.board.cluster.class_of(node);
         let mut free = self.board.books().node(node).clone();
         self.extra
@@ -207,7 +206,7 @@ impl Room for Then<'_> {
             .filter(|lease| lease.node == node)
             .for_each(|lease| free.take(class, lease));
         self.gone_from(node).for_each(|lease| free.give(class, lease));
-        Cow::Owned(free)
+        look(&free)
     }
 
     fn pool_used(&self, pool: PoolId) -> Memory {

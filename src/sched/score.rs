@@ -10,7 +10,6 @@ use crate::model::{Memory, NodeId, Satisfaction};
 /// Fields compare in order. Each packing fills in those that it cares for.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Score {
-    pub thrift: Memory,
     satisfaction: Reverse<Satisfaction>,
     /// How much is not on the side, local or pooled, that the job is meant for.
     misplaced: Memory,
@@ -24,6 +23,7 @@ pub struct Score {
 
 impl Search<'_> {
     /// `pooled` is what the job would take from the node's pool.
+    #[inline(always)]
     pub(super) fn score(&self, node: NodeId, site: &Site, pooled: Memory) -> Score {
         let (board, local) = (self.board, site.fit.memory - pooled);
         let misplaced = if self.entry.spill.first { local } else { pooled };
@@ -57,7 +57,6 @@ impl Search<'_> {
                 let (gpus, (satisfaction, card_left)) =
                     (self.shape.request.gpus, site.suitability());
                 Score {
-                    thrift: Memory::ZERO,
                     satisfaction: Reverse(satisfaction),
                     misplaced,
                     foreign: owner.is_some() && owner != account,
@@ -74,9 +73,11 @@ impl Search<'_> {
 /// Cores and memory left over, each as a fraction of the node. Squares favour a node that is left
 /// even, on which neither is stranded by lack of the other.
 fn slack(site: &Site, local: Memory) -> u64 {
-    let left =
-        |free: u64, taken: u64, all: u64| free.saturating_sub(taken) as f32 / all.max(1) as f32;
+    // Only signed numbers convert in one instruction.
+    let left = |free: u64, taken: u64, all: u64| {
+        free.saturating_sub(taken) as i64 as f32 / all.max(1) as i64 as f32
+    };
     let cores = left(site.free.cores.0, site.fit.cores.0, site.class.cores.0);
     let memory = left(site.free.memory.0, local.0, site.class.memory.0);
-    ((cores * cores + memory * memory) * 1e6) as u64
+    u64::from(((cores * cores + memory * memory) * 1e6) as u32)
 }

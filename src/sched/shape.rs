@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::books::Vacant;
 use super::capacity::Amounts;
+use super::cards::copy;
 use super::cluster::{Class, Cluster};
 use super::footprint::Footprint;
 use super::place::fits;
@@ -172,7 +173,7 @@ impl Shape {
         ranks.dedup();
         let must_agree = request.nodes > 1 && request.gpus > Gpus::ZERO && !request.mix_gpus;
         let kinds = if must_agree { best_first(kinds) } else { vec![None] };
-        let least = least.unwrap_or_default();
+        let least = Amounts { gpus: request.gpus, ..least.unwrap_or_default() };
         let uses_all = |(class, fit): (&Class, &Option<Fit>)| {
             fit.as_ref().is_none_or(|fit| fit.groups.len() == class.groups.len())
         };
@@ -198,6 +199,7 @@ impl Shape {
         shape
     }
 
+    #[inline]
     pub fn admits(&self, node: NodeId) -> bool {
         self.allowed.as_ref().is_none_or(|allowed| allowed.contains(node.0))
             && !self.request.shunned.contains(&node)
@@ -206,6 +208,11 @@ impl Shape {
     /// The most that it may take from a node's pool on these terms.
     pub fn most_pooled(&self, spill: Spill) -> Memory {
         if self.possible_locally { self.poolable.min(spill.most) } else { self.poolable }
+    }
+
+    /// On each of its nodes.
+    pub fn gpus(&self) -> Gpus {
+        self.least.gpus
     }
 
     /// What a node must have free if up to `pooled` may come from its pool.
@@ -230,7 +237,7 @@ impl Shape {
     /// The worst rank to allow at each try, best first. A blended bundle is judged by its mean and
     /// not by its worst unit, so after its first choice it considers everything at once.
     pub fn levels(&self) -> impl Iterator<Item = Rank> + use<> {
-        let (ranks, blended) = (SmallVec::<[Rank; 4]>::from_slice(&self.ranks), self.is_blended());
+        let (ranks, blended) = (copy(&self.ranks), self.is_blended());
         let last = ranks.len().saturating_sub(1);
         let kept = move |&(at, _): &(usize, Rank)| !blended || at == 0 || at == last;
         ranks.into_iter().enumerate().filter(kept).map(|(_, rank)| rank)
@@ -242,18 +249,17 @@ impl Shape {
     }
 
     /// The rank of each GPU in the leases, or of each node if there are no GPUs.
-    pub fn unit_ranks(&self, cluster: &Cluster, leases: &[Lease]) -> SmallVec<[Rank; 16]> {
-        let mut ranks = SmallVec::new();
-        for lease in leases {
-            let (node, class) = (cluster.node(lease.node), cluster.class_of(lease.node));
-            let Some(fit) = &self.fits[node.class] else { continue };
-            if lease.gpus.is_empty() {
-                ranks.push(fit.rank);
-            }
+    pub fn unit_ranks(&self, cluster: &Cluster, leases: &[Lease]) -> impl Iterator<Item = Rank> {
+        let fitting = leases
+            .iter()
+            .filter_map(|lease| Some((lease, self.fits[cluster.node(lease.node).class].as_ref()?)));
+        fitting.flat_map(|(lease, fit)| {
+            let class = cluster.class_of(lease.node);
             let groups = lease.gpus.iter().map(|share| class.group_of[usize::from(share.card)]);
-            ranks.extend(groups.filter_map(|group| fit.rank_of(group)));
-        }
-        ranks
+            groups
+                .filter_map(|group| fit.rank_of(group))
+                .chain(lease.gpus.is_empty().then_some(fit.rank))
+        })
     }
 
     pub fn satisfaction(&self, cluster: &Cluster, leases: &[Lease]) -> Satisfaction {

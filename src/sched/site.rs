@@ -38,24 +38,25 @@ pub struct Site<'a> {
     pub class: &'a Class,
     pub fit: &'a Fit,
     pub free: &'a Free,
-    filter: Filter<'a>,
+    filter: &'a Filter<'a>,
 }
 
 impl<'a> Site<'a> {
-    #[inline]
+    // Out of line, copying the result costs as much as finding it.
+    #[inline(always)]
     pub fn new(
         cluster: &'a Cluster,
         shape: &'a Shape,
         node: NodeId,
         free: &'a Free,
-        filter: Filter<'a>,
+        filter: &'a Filter<'a>,
     ) -> Option<Self> {
         let fit = shape.fits[cluster.node(node).class].as_ref().filter(|_| shape.admits(node))?;
         Some(Self { shape, class: cluster.class_of(node), fit, free, filter })
     }
 
     fn groups(&self) -> impl Iterator<Item = (usize, Rank)> {
-        let Filter { worst, kind, .. } = self.filter;
+        let Filter { worst, kind, .. } = *self.filter;
         let wanted = move |at: usize| kind.is_none_or(|kind| *kind == self.class.groups[at].kind);
         self.fit.groups.iter().copied().filter(move |&(at, rank)| rank <= worst && wanted(at))
     }
@@ -70,20 +71,21 @@ impl<'a> Site<'a> {
     }
 
     /// Whether one lease fits, the pool aside.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&self) -> bool {
         self.free.cores >= self.cores()
             && self.spill() <= self.filter.pooled
             && self.fit.devices.iter().all(|&(at, count)| self.free.devices[at] >= count)
-            && self.has_gpus()
+            && match self.shape.gpus() {
+                Gpus::ZERO => self.fit.rank <= self.filter.worst,
+                gpus => gpus <= self.free.gpus && self.has_cards(),
+            }
     }
 
-    fn has_gpus(&self) -> bool {
+    fn has_cards(&self) -> bool {
         let request = &self.shape.request;
         let mut idle = self.groups().map(|(at, _)| u64::from(self.free.idle[at]));
         match request.gpus {
-            Gpus::ZERO => self.fit.rank <= self.filter.worst,
-            many if many > self.free.gpus => false,
             share if share.is_share() => self.cards_for_share().next().is_some(),
             whole if request.mix_gpus => idle.sum::<u64>() >= whole.cards(),
             whole => idle.any(|idle| idle >= whole.cards()),
@@ -102,9 +104,10 @@ impl<'a> Site<'a> {
     }
 
     /// How well its best cards suit the job, and the thousandths free on the card that a share gets.
+    #[inline]
     pub fn suitability(&self) -> (Satisfaction, u16) {
         let request = &self.shape.request;
-        match request.gpus {
+        match self.shape.gpus() {
             Gpus::ZERO => (Satisfaction::of([self.fit.rank]), 0),
             share if share.is_share() => {
                 let (rank, free, _) = self.cards_for_share().min().unwrap_or((Rank::ANY, 0, 0));
@@ -149,7 +152,9 @@ impl<'a> Site<'a> {
             left = left.saturating_sub(self.idle(at));
         }
         take_split(&best)
-            || (every_split && self.other_splits(&best).iter().any(|split| take_split(split)))
+            || (every_split
+                && best.len() > 1
+                && self.other_splits(&best).iter().any(|split| take_split(split)))
     }
 
     fn idle(&self, group: usize) -> usize {
@@ -187,17 +192,10 @@ impl<'a> Site<'a> {
     }
 
     fn cards_of(&self, split: &[(usize, Rank, usize)]) -> Cards {
-        let (mut cards, free) = (Cards::new(), &*self.free.cards);
+        let mut cards = Cards::new();
         for &(at, _, count) in split {
-            // Writing every card, and counting only the idle, leaves no branch to mispredict.
-            let (mut taken, wanted) = (cards.len(), cards.len() + count);
-            cards.resize(wanted, 0);
-            let slots = &mut cards[..];
-            for &card in &self.class.groups[at].cards {
-                let Some(slot) = slots.get_mut(taken) else { break };
-                (*slot, taken) = (card, taken + usize::from(free[usize::from(card)] == WHOLE_CARD));
-            }
-            cards.truncate(taken);
+            let idle = self.free.idle_set.common(&self.class.groups[at].set);
+            idle.take(count).for_each(|card| cards.push(card));
         }
         if !cards.is_sorted() {
             cards.sort_unstable();

@@ -1,6 +1,7 @@
 //! Users and accounts: what each runs now, against its limits, and what it has used lately.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +18,13 @@ pub enum Tenant {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TenantId(u32);
+pub struct TenantId(NonZeroU32);
+
+impl TenantId {
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
 
 /// Use of the cluster, as a fraction of it, averaged with exponential decay.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -84,7 +91,7 @@ impl Tenants {
                 held: Amounts::default(),
                 usage,
             });
-            TenantId(self.records.len() as u32 - 1)
+            TenantId(NonZeroU32::MIN.saturating_add(self.records.len() as u32 - 1))
         })
     }
 
@@ -130,22 +137,22 @@ impl Tenants {
     }
 
     pub fn entered(&mut self, id: TenantId) -> &mut u32 {
-        &mut self.records[id.0 as usize].entered
+        &mut self.records[id.index()].entered
     }
 
     pub fn count_in(&mut self, id: TenantId, size: Amounts) {
-        let record = &mut self.records[id.0 as usize];
+        let record = &mut self.records[id.index()];
         (record.jobs, record.held) = (record.jobs + 1, record.held + size);
     }
 
     pub fn count_out(&mut self, id: TenantId, size: Amounts) {
-        let record = &mut self.records[id.0 as usize];
+        let record = &mut self.records[id.index()];
         (record.jobs, record.held) = (record.jobs - 1, record.held - size);
     }
 
     /// From `now`, it uses the fraction `by` more of the cluster.
     pub fn charge(&mut self, id: TenantId, now: Time, by: f64) {
-        let record = &mut self.records[id.0 as usize];
+        let record = &mut self.records[id.index()];
         record.usage.change_rate(now, by, self.half_life);
         if matches!(record.tenant, Tenant::User(_)) {
             self.everyone.change_rate(now, by, self.half_life);
@@ -165,7 +172,7 @@ impl Tenants {
     /// Takes up a stored usage, before any job is charged.
     pub fn restore(&mut self, id: TenantId, now: Time, stored: Usage) {
         let average = stored.average_at(now, self.half_life);
-        let record = &mut self.records[id.0 as usize];
+        let record = &mut self.records[id.index()];
         record.usage = Usage { average, at: now, rate: 0.0 };
         if matches!(record.tenant, Tenant::User(_)) {
             self.everyone = Usage { average: self.everyone.average + average, at: now, rate: 0.0 };
@@ -173,6 +180,6 @@ impl Tenants {
     }
 
     fn record(&self, id: TenantId) -> &Record {
-        &self.records[id.0 as usize]
+        &self.records[id.index()]
     }
 }

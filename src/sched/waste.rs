@@ -8,6 +8,7 @@ use crate::model::{Cores, Gpus, Memory, NodeId, Span, Time};
 const WHOLE_NODE_DEMAND: f64 = 0.03;
 
 /// In GPU-seconds, for a lease of `fit` and `gpus` that is held from `now` for `length`.
+#[inline]
 pub fn waste(board: &Board, node: NodeId, fit: &Fit, gpus: Gpus, now: Time, length: Span) -> u64 {
     let (class, free, all) = (board.cluster.class_of(node), board.books().node(node), board.size);
     if class.groups.is_empty() {

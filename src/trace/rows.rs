@@ -11,9 +11,8 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// Where a format's columns stand in one file.
 pub struct Layout {
-    names: &'static [&'static str],
-    /// By the column's place in `names`.
-    cells: Vec<Option<usize>>,
+    /// Only the columns that the file has, since every row asks for every column.
+    cells: Vec<(&'static str, usize)>,
     width: usize,
     /// The same, with any empty cell that a trailing delimiter makes.
     written: usize,
@@ -44,17 +43,17 @@ impl Layout {
         aliases: &[(&str, &str)],
     ) -> Result<Self, Invalid> {
         let mut layout = Self::positional(names);
-        (layout.cells, layout.width) = (vec![None; names.len()], header.len());
+        (layout.cells, layout.width) = (Vec::new(), header.len());
         for (at, cell) in header.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
             let name = aliases
                 .iter()
                 .find(|(alias, _)| alias == cell)
                 .map_or(cell.as_str(), |alias| alias.1);
-            match names.iter().position(|known| *known == name) {
-                Some(column) if layout.cells[column].replace(at).is_some() => {
+            match names.iter().find(|known| **known == name) {
+                Some(_) if layout.has(name) => {
                     return Err(invalid!("the column {} is given twice: remove one", quoted(name)));
                 }
-                Some(_) => {}
+                Some(known) => layout.cells.push((known, at)),
                 None => layout.ignored.push(printable(cell).into()),
             }
         }
@@ -63,10 +62,8 @@ impl Layout {
 
     /// For a file with no header.
     pub fn positional(names: &'static [&'static str]) -> Self {
-        let cells = (0..names.len()).map(Some).collect();
         Self {
-            names,
-            cells,
+            cells: names.iter().copied().zip(0..).collect(),
             width: names.len(),
             written: names.len(),
             header: None,
@@ -79,16 +76,22 @@ impl Layout {
         self.cell_of(name).is_some()
     }
 
+    #[inline]
     pub fn cell_of(&self, name: &str) -> Option<usize> {
-        self.cells[self.names.iter().position(|known| *known == name)?]
+        self.cells.iter().find(|cell| cell.0 == name).map(|cell| cell.1)
     }
 
     fn is_header(&self, record: &ByteRecord) -> bool {
         let same = |(cell, name): (&[u8], &String)| normalise(&decode(cell)) == *name;
-        // Checking the first byte spares every other row the decoding.
-        let might_be =
-            record.get(0).is_some_and(|cell| !cell.first().is_some_and(u8::is_ascii_digit));
-        self.header.as_ref().is_some_and(|header| might_be && record.iter().zip(header).all(same))
+        // A number spares nearly every other row the decoding.
+        let is_number = |(cell, name): (&[u8], &String)| {
+            cell.first()
+                .is_some_and(|byte| byte.is_ascii_digit() && name.as_bytes().first() != Some(byte))
+        };
+        let cells = |header| record.iter().zip(header);
+        self.header
+            .as_ref()
+            .is_some_and(|header| !cells(header).any(is_number) && cells(header).all(same))
     }
 }
 
@@ -271,21 +274,25 @@ impl Row<'_> {
     }
 
     /// Reads a cell. An empty or missing one is absent.
+    #[inline]
     pub fn text<T>(
         &self,
         column: &str,
         parse: impl FnOnce(&str) -> Result<T, Invalid>,
     ) -> Result<Option<T>, Invalid> {
-        let cell = self.layout.cell_of(column).and_then(|at| self.record.get(at)).map(decode);
-        match cell.as_deref().map(unquote) {
-            None | Some("") => Ok(None),
-            Some(text) => {
+        let Some(cell) = self.layout.cell_of(column).and_then(|at| self.record.get(at)) else {
+            return Ok(None);
+        };
+        match unquote(&decode(cell)) {
+            "" => Ok(None),
+            text => {
                 parse(text).map(Some).map_err(|why| self.error(format!("column {column}: {why}")))
             }
         }
     }
 
     /// Reads a cell that may have a decimal comma, if commas do not delimit.
+    #[inline]
     pub fn number<T>(
         &self,
         column: &str,

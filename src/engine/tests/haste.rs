@@ -8,7 +8,9 @@ use proptest::sample::Index;
 
 use super::Rig;
 use super::strategies::{job, nodes, settings};
-use crate::model::{JobSpec, Span, Time};
+use crate::model::{
+    Cores, Gpu, Gpus, JobId, JobSpec, Label, NodeSpec, Request, Settings, Span, Time,
+};
 use crate::sched::PolicyKind;
 
 proptest! {
@@ -26,25 +28,56 @@ proptest! {
             node.pool.take_if(|_| !pools);
             node.owner.take_if(|_| !owners);
         }
-        let [lazy, plain] = PolicyKind::TTCC_LAZY_AND_PLAIN.map(|policy| {
-            let (mut rig, mut runs) = (Rig::new(settings.clone(), policy, nodes.clone()), BTreeMap::new());
-            let mut run_until = |rig: &mut Rig, end| {
-                rig.run_until(end, |engine| {
-                    let jobs = engine.jobs_from(crate::model::JobId::FIRST);
-                    runs.extend(jobs.filter_map(|job| Some((job.attempt(), job.running()?.clone()))));
-                });
-            };
-            for ([kind, shape], minutes, gap) in &jobs {
-                let (request, limit) = (shape.get(&kinds[..kinds.len().min(4)]).request.clone(), minutes.map(Span::minutes));
-                _ = rig.submit(JobSpec { request, limit, ..kind.get(&kinds).clone() });
-                if *gap > 0 {
-                    let end = rig.engine.now() + Span::minutes(*gap);
-                    run_until(&mut rig, end);
-                }
-            }
-            run_until(&mut rig, Time::default() + Span::hours(100));
-            runs
-        });
-        prop_assert_eq!(lazy, plain);
+        let jobs: Vec<_> = jobs.iter().map(|([kind, shape], minutes, gap)| {
+            let (request, limit) = (shape.get(&kinds[..kinds.len().min(4)]).request.clone(), minutes.map(Span::minutes));
+            (JobSpec { request, limit, ..kind.get(&kinds).clone() }, *gap)
+        }).collect();
+        assert_same_runs(&settings, &nodes, &jobs);
     }
+
+    /// Most searches for a chain fail here, and a few succeed if the effort has lasted.
+    #[test]
+    fn so_it_does_for_gangs_that_crowd_a_few_nodes(
+        (settings, count) in (settings(), 2..5usize),
+        jobs in vec((1..=6u64, 1..=4u64, 1..200i64, -8..60i64, any::<bool>()), 50..150),
+    ) {
+        let node = |number: usize| NodeSpec {
+            name: number.to_string()[..].into(),
+            cores: Cores::whole(8),
+            gpus: vec![Gpu { kind: Label::literal("a"), uuid: None }; 6],
+            ..NodeSpec::default()
+        };
+        let job = |(gpus, cores, minutes, gap, in_a_burst): (u64, u64, i64, i64, bool)| {
+            let cores = Some(Cores::whole(cores.next_power_of_two()));
+            let request = Request { gpus: Gpus::whole(gpus), cores, ..Request::default() }.into();
+            let spec = JobSpec { request, limit: Some(Span::minutes(minutes)), ..JobSpec::default() };
+            (spec, if in_a_burst { 0 } else { gap })
+        };
+        let jobs: Vec<_> = jobs.into_iter().map(job).collect();
+        assert_same_runs(&settings, &(0..count).map(node).collect::<Vec<_>>(), &jobs);
+    }
+}
+
+/// Each job comes with the minutes until the next, if that is above zero.
+fn assert_same_runs(settings: &Settings, nodes: &[NodeSpec], jobs: &[(JobSpec, i64)]) {
+    let [lazy, plain] = PolicyKind::TTCC_LAZY_AND_PLAIN.map(|policy| {
+        let (mut rig, mut runs) =
+            (Rig::new(settings.clone(), policy, nodes.into()), BTreeMap::new());
+        let mut run_until = |rig: &mut Rig, end| {
+            rig.run_until(end, |engine| {
+                let jobs = engine.jobs_from(JobId::FIRST);
+                runs.extend(jobs.filter_map(|job| Some((job.attempt(), job.running()?.clone()))));
+            });
+        };
+        for (spec, gap) in jobs {
+            _ = rig.submit(spec.clone());
+            if *gap > 0 {
+                let end = rig.engine.now() + Span::minutes(*gap);
+                run_until(&mut rig, end);
+            }
+        }
+        run_until(&mut rig, Time::default() + Span::hours(100));
+        runs
+    });
+    assert_eq!(lazy, plain);
 }

@@ -3,6 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use crate::model::{Gpu, Gpus, Invalid, Label, Name, NodeSpec, Request, Settings, Span, Time};
 use crate::replay::{Estimates, Scenario};
 use crate::trace::{Random, SYNTHETIC, Trace, TraceJob, blank_request};
@@ -88,7 +90,8 @@ impl Workload {
     /// Each with its probability. Their times are drawn later.
     fn kinds(self) -> Vec<(TraceJob, f64)> {
         let demand = if matches!(self, Self::Paper(9..)) { LARGE_DEMAND } else { SMALL_DEMAND };
-        let mut kinds = Vec::new();
+        // The engine is quickest to recognise a request that is shared.
+        let (mut kinds, mut requests) = (Vec::new(), FxHashSet::<Arc<Request>>::default());
         for (class, of_class, prefer) in CLASSES {
             let tastes =
                 if matches!(self, Self::Rich) { &TASTES[..] } else { &[(prefer, "", 1.0)] };
@@ -97,6 +100,8 @@ impl Workload {
                 let taste = Request { prefer, constraint, ..blank_request() };
                 kinds.extend(demand.iter().map(|&(count, of_count)| {
                     let request = Arc::new(Request { gpus: Gpus::whole(count), ..taste.clone() });
+                    let request = requests.get(&request).cloned().unwrap_or(request);
+                    requests.insert(request.clone());
                     let (id, qos) =
                         (format!("{SYNTHETIC}{class}")[..].into(), Some(literal(class)));
                     let job = TraceJob { id, qos, request, movable: true, ..TraceJob::default() };

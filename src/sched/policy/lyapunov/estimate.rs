@@ -1,6 +1,6 @@
 //! The paper's estimate of when a job will start, and the cores that follow from it.
 
-use crate::model::{Cores, NodeId, Span, Time};
+use crate::model::{Cores, Memory, NodeId, Span, Time};
 use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
 use crate::sched::entry::Entry;
@@ -28,9 +28,12 @@ fn wait(mean_left: Span, covered: f64) -> Span {
 }
 
 /// The open nodes on which the job could ever run.
-fn hosts<'a>(entry: &'a Entry, board: &'a Board) -> impl Iterator<Item = (NodeId, Site<'a>)> {
+fn hosts<'a>(
+    entry: &'a Entry,
+    board: &'a Board,
+    filter: &'a Filter,
+) -> impl Iterator<Item = (NodeId, Site<'a>)> {
     let shape = board.shape(entry);
-    let filter = Filter { cores: Some(Cores::ZERO), ..Filter::any(shape.most_pooled(entry.spill)) };
     let site = move |node| {
         Some((node, Site::new(&board.cluster, shape, node, board.books().node(node), filter)?))
     };
@@ -40,7 +43,8 @@ fn hosts<'a>(entry: &'a Entry, board: &'a Board) -> impl Iterator<Item = (NodeId
 /// The job's expected wait, by its scarcest resource on the node that comes nearest to holding it.
 pub fn expected_wait(entry: &Entry, board: &Board, mean_left: Span) -> Span {
     let part = |free: u64, wanted: u64| if wanted > 0 { free as f64 / wanted as f64 } else { 1.0 };
-    let covered = hosts(entry, board).map(|(_, Site { fit, free, .. })| {
+    let filter = Filter::any(Memory::ZERO);
+    let covered = hosts(entry, board, &filter).map(|(_, Site { fit, free, .. })| {
         let gpus = part(free.gpus.0, board.request(entry).gpus.0);
         gpus.min(part(free.cores.0, fit.cores.0)).min(part(free.memory.0, fit.memory.0))
     });
@@ -51,7 +55,9 @@ pub fn expected_wait(entry: &Entry, board: &Board, mean_left: Span) -> Span {
 pub fn grant(entry: &Entry, board: &Board, mean_left: Span) -> Option<Cores> {
     let request = board.request(entry);
     let (least, asked) = (request.min_cores?, request.cores?);
-    let roomy = hosts(entry, board)
+    let pooled = board.shape(entry).most_pooled(entry.spill);
+    let filter = Filter { cores: Some(Cores::ZERO), ..Filter::any(pooled) };
+    let roomy = hosts(entry, board, &filter)
         .filter(|(node, site)| site.has_room() && site.spill() <= board.pool_free_on(*node));
     let mut free: Vec<_> = roomy.map(|(_, site)| site.free.cores).collect();
     free.sort_unstable();

@@ -73,7 +73,7 @@ impl Policy for Lyapunov {
         }
         self.v = self.v.clamp(least, most);
 
-        let hopeful = |head: &Entry| head.shrinks_from.is_some() || draft.has_room(head);
+        let hopeful = |head: &Entry| head.can_shrink() || draft.has_room(head);
         if self.queue.heads().any(hopeful) {
             let mean_left = estimate::mean_time_left(draft.board(), draft.now());
             Slot { draft, v: self.v, backlog, mean_left, head: None }.serve(&self.queue);
@@ -96,9 +96,8 @@ impl Slot<'_, '_> {
             if self.draft.is_ready(entry) && !fits {
                 self.head.get_or_insert((*entry, None));
             }
-            let goes_on = self.draft.is_allowed(entry)
-                && (fits || entry.shrinks_from.is_some())
-                && tried < TRIES;
+            let goes_on =
+                self.draft.is_allowed(entry) && (fits || entry.can_shrink()) && tried < TRIES;
             let next = queue.behind(entry).filter(|_| goes_on);
             line.extend(next.map(|next| ((next.submitted - wait, next.id), (next, wait, tried))));
         }

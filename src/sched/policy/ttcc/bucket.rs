@@ -123,12 +123,22 @@ impl Bucket {
     }
 
     /// Visits its candidates. A large bucket may offer a job more than once.
-    pub fn candidates(&self, now: Time, visit: impl FnMut(&Entry)) {
-        self.candidates_if(now, |_| true, visit);
+    pub fn candidates(&self, now: Time, mut visit: impl FnMut(&Entry)) {
+        let orders = match self {
+            Self::Small(entries) => return entries.iter().for_each(visit),
+            Self::Large(orders) => orders,
+        };
+        orders.entries().take(PER_ORDER).for_each(|entry| visit(&entry));
+        let shortest = orders.by_length.iter().take(PER_ORDER).map(|(_, age)| age);
+        let due = orders.by_last_start.range(moment(now)..).take(PER_ORDER / 2);
+        let just_late = orders.by_last_start.range(..moment(now)).rev().take(PER_ORDER / 2);
+        let ages = shortest.chain(due.chain(just_late).map(|(_, age)| age));
+        ages.filter_map(|age| orders.by_age.get_key_value(age))
+            .for_each(|pair| visit(&orders.entry(pair)));
     }
 
-    /// Passes over those that are not `wanted`, before the trouble of finding them.
-    pub fn candidates_if(
+    /// Visits those of its candidates that one job's leaving may have let in, if they are `wanted`.
+    pub fn last_candidates(
         &self,
         now: Time,
         mut wanted: impl FnMut(JobId) -> bool,
@@ -140,13 +150,13 @@ impl Bucket {
             }
             Self::Large(orders) => orders,
         };
-        let oldest = orders.by_age.iter().take(PER_ORDER).filter(|(age, _)| wanted(age.1));
-        oldest.for_each(|pair| visit(&orders.entry(pair)));
-        let shortest = orders.by_length.iter().take(PER_ORDER).map(|(_, age)| age);
-        let due = orders.by_last_start.range(moment(now)..).take(PER_ORDER / 2);
-        let just_late = orders.by_last_start.range(..moment(now)).rev().take(PER_ORDER / 2);
-        let ages =
-            shortest.chain(due.chain(just_late).map(|(_, age)| age)).filter(|age| wanted(age.1));
+        let last = [
+            orders.by_age.keys().nth(PER_ORDER - 1),
+            orders.by_length.iter().nth(PER_ORDER - 1).map(|at| &at.1),
+            orders.by_last_start.range(moment(now)..).nth(PER_ORDER / 2 - 1).map(|at| &at.1),
+            orders.by_last_start.range(..moment(now)).nth_back(PER_ORDER / 2 - 1).map(|at| &at.1),
+        ];
+        let ages = last.into_iter().flatten().filter(|age| wanted(age.1));
         ages.filter_map(|age| orders.by_age.get_key_value(age))
             .for_each(|pair| visit(&orders.entry(pair)));
     }

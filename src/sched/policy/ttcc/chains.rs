@@ -21,6 +21,11 @@ const RECENT: usize = 32;
 /// How many bundles a job tries for the sake of the rest of its chain.
 const SEATS: usize = 8;
 
+/// How much of the pass's `effort` one search may use, so that a hopeless one does not use it up.
+fn allowance(effort: usize) -> usize {
+    effort.div_ceil(4)
+}
+
 /// A job in need of leases.
 struct Seeker {
     entry: Entry,
@@ -48,6 +53,11 @@ struct Chain {
 impl Market<'_, '_> {
     pub(super) fn anyone_can_give_way(&self) -> bool {
         self.effort > 0 && self.flexible().next().is_some()
+    }
+
+    /// Whether searches that come to `cost` in all would now run to their end.
+    pub(super) fn can_afford(&self, cost: usize) -> bool {
+        cost < allowance(self.effort.saturating_sub(cost))
     }
 
     /// False if the job has no room, and the jobs just placed could not make any.
@@ -163,8 +173,7 @@ impl Market<'_, '_> {
         if !can_reach_a_free_gpu(&first.entry, first.worst, &others, self.draft.board()) {
             return None;
         }
-        // One hopeless search must not use up the pass.
-        let floor = self.effort - self.effort.div_ceil(4);
+        let floor = self.effort - allowance(self.effort);
         let mut chain = Chain {
             seekers: vec![first],
             seated: Vec::new(),
@@ -183,6 +192,7 @@ impl Market<'_, '_> {
                 return Some(job);
             }
         }
+        self.thorough &= self.effort > floor;
         None
     }
 
@@ -193,7 +203,10 @@ impl Market<'_, '_> {
         let (entry, worst, mark) = (seeker.entry, seeker.worst, self.draft.mark());
         // Which of its seats a job takes matters only to those who come after it.
         let most = if chain.seated.len() + 1 < chain.seekers.len() { SEATS } else { 1 };
-        for leases in self.seats(seeker, most) {
+        let seats = self.seats(seeker, most);
+        // Which seats are left out, and which nodes a gang is offered, depend on the jobs' lengths.
+        self.thorough &= seats.len() < SEATS && self.draft.board().request(&entry).nodes == 1;
+        for leases in seats {
             let Some(job) = self.seat(&chain.seekers[chain.seated.len()], leases) else { continue };
             chain.seated.push(job);
             if self.seat_next(chain, 0) {

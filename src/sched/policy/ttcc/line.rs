@@ -158,7 +158,7 @@ impl Line {
         queue.remove(entry);
         let urgency = queue.urgency(place, entry, draft.board(), draft.now());
         let mut offered = std::mem::take(&mut self.offered);
-        queue.bucket(place).candidates_if(
+        queue.bucket(place).last_candidates(
             draft.now(),
             |job| offered.insert(job),
             |entry| self.issue(&urgency, entry, None),

@@ -16,25 +16,26 @@ use crate::sched::reservation::Reservation;
 
 /// How many times one pass may lift a job in search of a chain. Each time, a search may look at
 /// every node, so a large cluster gets fewer.
-fn effort(nodes: usize) -> usize {
-    (64_000 / nodes.max(1)).clamp(16, 4000)
+fn effort(nodes: usize, most: usize) -> usize {
+    (64_000 / nodes.max(1)).max(16).min(most)
 }
 
 /// With more buckets than this, nobody gives way to backfill: to find who is next to ask would mean
 /// opening them all.
 const CROWD: usize = 1024;
 
-/// How a pass saves time. It makes the same plan whatever these are.
+/// How a pass saves time. Only `most_effort` can change its plan.
 #[derive(Clone, Copy)]
 pub struct Haste {
     /// With no more buckets than this, it costs less to open them all than to keep their ceilings.
     pub opens_up_to: usize,
     pub shortcuts: bool,
+    pub most_effort: usize,
 }
 
 impl Default for Haste {
     fn default() -> Self {
-        Self { opens_up_to: 32, shortcuts: true }
+        Self { opens_up_to: 32, shortcuts: true, most_effort: 4000 }
     }
 }
 
@@ -53,6 +54,8 @@ pub struct Market<'a, 'b> {
     /// The turns in progress: each job waits on the next.
     pub(super) turns: Vec<Turn>,
     pub(super) effort: usize,
+    /// Whether this turn's searches for chains have left nothing untried.
+    pub(super) thorough: bool,
     /// Whether jobs chose out of order, which may have left gains on the table.
     pub(super) unsettled: bool,
     /// Whether owners' jobs go first on their nodes. An overdue job overrides that.
@@ -87,7 +90,8 @@ impl<'a, 'b> Market<'a, 'b> {
             shortcuts: haste.shortcuts,
             unsettled: !movers.is_empty(),
             owners_first: draft.board().has_owners,
-            effort: effort(draft.board().cluster.len()),
+            effort: effort(draft.board().cluster.len(), haste.most_effort),
+            thorough: true,
             draft,
             queue,
             movers,

@@ -35,14 +35,23 @@ pub struct Ttcc {
 
 #[cfg(test)]
 impl Ttcc {
+    /// So little effort that a small case runs out, and shows it if a shortcut is charged wrongly.
+    const SCANT: usize = 24;
+
     /// It opens every bucket and gives every candidate its turn.
     pub fn plain() -> Self {
-        Self { haste: Haste { opens_up_to: usize::MAX, shortcuts: false }, ..Self::default() }
+        Self {
+            haste: Haste { opens_up_to: usize::MAX, shortcuts: false, most_effort: Self::SCANT },
+            ..Self::default()
+        }
     }
 
     /// It takes every shortcut, however short the queue.
     pub fn lazy() -> Self {
-        Self { haste: Haste { opens_up_to: 0, shortcuts: true }, ..Self::default() }
+        Self {
+            haste: Haste { opens_up_to: 0, shortcuts: true, most_effort: Self::SCANT },
+            ..Self::default()
+        }
     }
 }
 

@@ -2,14 +2,20 @@
 //!
 //! A turn that changed nothing and searched for no chain would go the same way for any job of that
 //! shape that crosses the same reservations. That stays so until some turn does change something.
+//!
+//! So would a turn whose search for a chain tried everything and failed, and it would use as much of
+//! the pass's effort. The next such job is charged that effort, and spared the search.
 
 use std::ops::ControlFlow;
 
+use rustc_hash::FxHashMap;
+
 use super::line::{ANY_LENGTH, Next};
 use super::market::{Market, in_reach};
-use crate::model::{JobId, Memory, Span};
+use crate::model::{JobId, Memory, Span, Time};
 use crate::sched::entry::Entry;
 use crate::sched::place::Packing;
+use crate::sched::shape::ShapeId;
 
 /// Shorter than any job.
 pub const NO_LENGTH: Span = Span(-1);
@@ -23,7 +29,9 @@ impl Market<'_, '_> {
         mut turn: impl FnMut(&mut Self, &Entry) -> ControlFlow<()>,
     ) {
         // By shape, the longest job that is worth a turn.
-        let mut dead_ends = rustc_hash::FxHashMap::default();
+        let mut dead_ends = FxHashMap::default();
+        // By shape and by the last reservation crossed, the effort that a turn would waste.
+        let mut futile = FxHashMap::default();
         self.line.reconsider(self.queue, self.draft);
         while let Some(next) = self.line.pop(self.draft) {
             let longest = |like: &Entry| dead_ends.get(&like.shape).copied().unwrap_or(ANY_LENGTH);
@@ -43,19 +51,40 @@ impl Market<'_, '_> {
             if ordinary && entry.estimate.unwrap_or(ANY_LENGTH) > longest(&entry) {
                 continue;
             }
+            let kind = self.kind_of_search(&entry).filter(|_| ordinary);
+            if let Some(&cost) = kind.and_then(|kind| futile.get(&kind))
+                && self.can_afford(cost)
+            {
+                self.effort -= cost;
+                continue;
+            }
             let (mark, effort, settled) = (self.draft.mark(), self.effort, self.movers.is_empty());
+            self.thorough = true;
             if turn(self, &entry).is_break() {
                 return;
             } else if self.draft.mark() != mark || !settled {
                 dead_ends.clear();
+                futile.clear();
                 self.line.reconsider(self.queue, self.draft);
             } else if ordinary
                 && self.effort == effort
                 && self.draft.board().shape(&entry).poolable == Memory::ZERO
             {
                 dead_ends.insert(entry.shape, self.crossing_less_than(&entry));
+            } else if self.thorough {
+                futile.extend(kind.map(|kind| (kind, effort - self.effort)));
             }
         }
+    }
+
+    /// What a search for a chain depends on, if that is only the job's shape and what it crosses.
+    fn kind_of_search(&self, entry: &Entry) -> Option<(ShapeId, Option<Time>)> {
+        let board = self.draft.board();
+        let plain = entry.estimate.is_some()
+            && board.shape(entry).poolable == Memory::ZERO
+            && board.bookings().is_empty()
+            && !board.has_owners;
+        plain.then(|| (entry.shape, self.draft.last_crossed(self.draft.end_of(entry))))
     }
 
     /// The longest that a job could be and cross fewer reservations than this one.
