@@ -1,25 +1,34 @@
 //! The sled backend, with what sled 0.34 needs in order to be durable.
+//!
+//! A commit of sled's takes three trips to the disk and wakes half a dozen threads. So ours go to a
+//! [`Journal`], and sled gets many at once, less whatever they have overwritten.
 
 use std::fs::{self, File};
+use std::ops::Bound;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
 use std::time::Duration;
 
 use super::StoreError;
 use super::backend::{Backend, Batch, Pair};
+use super::journal::Journal;
 
 const CACHE_BYTES: u64 = 2 << 20;
-/// Sorts before every table.
+/// These sort before every table.
 const COMMITS: &[u8] = b"#";
+const SEED: &[u8] = b"$";
 const OPEN_ATTEMPTS: u32 = 50;
 
 pub struct Sled {
     db: sled::Db,
     /// sled's log. Its `flush` only starts writeback, so we sync this file ourselves.
     log: File,
+    journal: Journal,
+    /// What the journal holds.
+    recent: Batch,
     commits: u64,
-    /// A copy of that count, written once a commit is synced. sled takes damage to its log for a
-    /// write that was cut short, and drops all that follows without a word.
+    /// A copy of that count, written once a commit is synced. Damage to sled's log or to the journal
+    /// looks like a write that was cut short, and all that follows would be dropped without a word.
     witness: File,
 }
 
@@ -49,42 +58,89 @@ impl Sled {
             }
         };
         let log = File::open(dir.join("db"))?;
-        // Makes the directory entries, and sled's other files, durable once and for all.
+        let seed =
+            db.get(SEED)?.and_then(|bytes| bytes[..].try_into().ok().map(u32::from_be_bytes));
+        let (journal, journaled) = Journal::open(&dir.join("journal"), seed.unwrap_or_default())?;
+        // Makes the directory entries, and the other files, durable once and for all.
         nix::unistd::syncfs(&log).map_err(std::io::Error::from)?;
         let count = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_be_bytes);
-        let commits = db.get(COMMITS)?.map_or(0, |bytes| count(&bytes));
+        let commits = db.get(COMMITS)?.map_or(0, |bytes| count(&bytes)) + journaled.len() as u64;
         if let Some(missing @ 1..) = count(&witnessed).checked_sub(commits) {
             return Err(StoreError::Truncated(missing));
         }
         let witness =
             File::options().write(true).create(true).truncate(false).open(dir.join("commits"))?;
-        Ok(Self { db, log, commits, witness })
-    }
-}
-
-impl Backend for Sled {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self.db.get(key)?.map(|value| value.to_vec()))
-    }
-
-    fn scan(&self, first: &[u8], end: &[u8], most: usize) -> Result<Vec<Pair>, StoreError> {
-        let pairs = self.db.range(first..end).take(most);
-        pairs.map(|pair| Ok(pair.map(|(key, value)| (key.to_vec(), value.to_vec()))?)).collect()
+        let recent = journaled.into_iter().flatten().collect();
+        let mut sled = Self { db, log, journal, recent, commits, witness };
+        if seed.is_none() {
+            sled.checkpoint()?;
+        }
+        Ok(sled)
     }
 
-    fn commit(&mut self, batch: Batch) -> Result<(), StoreError> {
+    /// Gives sled all that is recent, and a new seed, which empties the journal.
+    fn checkpoint(&mut self) -> Result<(), StoreError> {
+        let seed = getrandom::u32().map_err(std::io::Error::from)?;
         let mut writes = sled::Batch::default();
-        for (key, value) in batch {
+        for (key, value) in std::mem::take(&mut self.recent) {
             match value {
                 Some(value) => writes.insert(key, value),
                 None => writes.remove(key),
             }
         }
-        self.commits += 1;
         writes.insert(COMMITS, &self.commits.to_be_bytes());
+        writes.insert(SEED, &seed.to_be_bytes());
         self.db.apply_batch(writes)?;
         self.db.flush()?;
         self.log.sync_data()?;
+        self.journal.restart(seed);
+        Ok(())
+    }
+}
+
+impl Backend for Sled {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        match self.recent.get(key) {
+            Some(value) => Ok(value.clone()),
+            None => Ok(self.db.get(key)?.map(|value| value.to_vec())),
+        }
+    }
+
+    fn scan(&self, first: &[u8], end: &[u8], most: usize) -> Result<Vec<Pair>, StoreError> {
+        let range = (Bound::Included(first), Bound::Excluded(end));
+        let (mut recent, mut stored) =
+            (self.recent.range::<[u8], _>(range).peekable(), self.db.range(first..end));
+        let (mut pairs, mut next) = (Vec::new(), stored.next().transpose()?);
+        while pairs.len() < most {
+            let comes_first = |key: &[u8]| next.as_ref().is_none_or(|old| *key <= *old.0);
+            let passed = match (recent.next_if(|new| comes_first(new.0)), &next) {
+                (Some((key, value)), old) => {
+                    pairs.extend(value.clone().map(|value| (key.clone(), value)));
+                    old.as_ref().is_some_and(|old| old.0 == key)
+                }
+                (None, Some((key, value))) => {
+                    pairs.push((key.to_vec(), value.to_vec()));
+                    true
+                }
+                (None, None) => break,
+            };
+            if passed {
+                next = stored.next().transpose()?;
+            }
+        }
+        Ok(pairs)
+    }
+
+    fn commit(&mut self, batch: Batch) -> Result<(), StoreError> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let journaled = self.journal.append(&batch)?;
+        self.recent.extend(batch);
+        self.commits += 1;
+        if !journaled {
+            self.checkpoint()?;
+        }
         Ok(self.witness.write_all_at(&self.commits.to_be_bytes(), 0)?)
     }
 
@@ -100,5 +156,35 @@ impl From<sled::Error> for StoreError {
             sled::Error::Io(error) => Self::Io(error),
             other => Self::Damaged(other.to_string()),
         }
+    }
+}
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::testing::seeded(8))]
+
+    #[test]
+    fn it_holds_what_a_plain_map_holds_through_checkpoints_and_restarts(
+        commits in proptest::collection::vec(
+            proptest::collection::btree_map(0..60u8, proptest::option::weighted(0.7, 0..4000usize), 0..30),
+            30..60,
+        ),
+    ) {
+        let (dir, mut plain) = (tempfile::tempdir().unwrap(), super::backend::InMemory::default());
+        let mut sled = Sled::open(dir.path()).unwrap();
+        for (number, writes) in (0..).zip(commits) {
+            let write = |(key, size): (u8, Option<usize>)| (vec![b'a', key], size.map(|size| vec![number; size]));
+            let batch: Batch = writes.into_iter().map(write).collect();
+            sled.commit(batch.clone()).unwrap();
+            plain.commit(batch).unwrap();
+            if number % 25 == 24 {
+                drop(sled);
+                sled = Sled::open(dir.path()).unwrap();
+            }
+            let (key, most) = ([b'a', number], usize::from(number % 7) * 10);
+            assert!(sled.scan(&key, b"b", most).unwrap() == plain.scan(&key, b"b", most).unwrap());
+            assert!(sled.get(&key).unwrap() == plain.get(&key).unwrap());
+        }
+        assert!(sled.db.range(&b"a"[..]..).next().is_some(), "the journal never filled");
     }
 }

@@ -3,6 +3,7 @@
 pub mod backend;
 mod backup;
 mod disk;
+mod journal;
 mod lock;
 mod records;
 mod sharing;

@@ -191,15 +191,19 @@ fn a_backup_of_a_running_controller_restores_and_no_id_or_attempt_repeats() {
 
 #[test]
 fn a_store_that_has_lost_commits_says_so() {
-    let mut lab = Lab::simulate(ONE_GPU);
-    (0..20).for_each(|_| _ = lab.sh("--hold", "true"));
-    lab.stop(SIGKILL);
-    let log = fs::read(lab.path("state/store/db")).unwrap();
-    let used = log.iter().rposition(|&byte| byte != 0).unwrap();
-    let mut damaged = log.clone();
-    damaged[used / 2..used / 2 + 200].fill(0xff);
-    lab.write("state/store/db", damaged);
-    run(&mut lab.ttccd()).fails(1, &["cannot open the state", "--restore"]);
+    // Long commands soon fill the journal, and go on to sled.
+    for (file, padding) in [("state/store/journal", 0), ("state/store/db", 50_000)] {
+        let mut lab = Lab::simulate(ONE_GPU);
+        for job in 0..20 {
+            lab.sh("--hold", &format!("true {job} {}", "x".repeat(padding)));
+        }
+        lab.stop(SIGKILL);
+        let mut log = fs::read(lab.path(file)).unwrap();
+        let used = log.iter().rposition(|&byte| byte != 0).unwrap();
+        log[used / 2..used].fill(0xff);
+        lab.write(file, log);
+        run(&mut lab.ttccd()).fails(1, &["cannot open the state", "--restore"]);
+    }
 }
 
 #[test]
