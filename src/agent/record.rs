@@ -76,8 +76,19 @@ impl Record {
 
     /// Absent if it holds no attempt. Call it before adding to what another process wrote.
     pub fn read(&self) -> io::Result<Option<Recorded>> {
-        let mut bytes = vec![0; self.file.metadata()?.len() as usize];
-        self.file.read_exact_at(&mut bytes, 0)?;
+        // Most of the file is seldom in use.
+        let mut bytes = vec![0; FIRST_BYTES / 4];
+        loop {
+            let count = self.file.read_at(&mut bytes, 0)?;
+            match self.parse(&bytes[..count])? {
+                (_, true) if count == bytes.len() => bytes.resize(4 * count, 0),
+                (recorded, _) => return Ok(recorded),
+            }
+        }
+    }
+
+    /// Also returns whether the frames may go on beyond `bytes`.
+    fn parse(&self, bytes: &[u8]) -> io::Result<(Option<Recorded>, bool)> {
         let (mut tail, mut launch, mut scratch, mut exit) = (Tail::default(), None, None, None);
         while let Some(([a, b, c, d, sum @ ..], rest)) =
             bytes[tail.at as usize..].split_first_chunk::<HEADER>()
@@ -95,8 +106,12 @@ impl Record {
                 _ => {}
             }
         }
+        let next = bytes[tail.at as usize..].split_first_chunk::<HEADER>();
+        let goes_on = next.is_none_or(|(&[a, b, c, d, ..], rest)| {
+            u32::from_be_bytes([a, b, c, d]) as usize > rest.len()
+        });
         *self.tail() = tail;
-        Ok(launch.map(|launch| Recorded { launch, scratch, exit }))
+        Ok((launch.map(|launch| Recorded { launch, scratch, exit }), goes_on))
     }
 
     fn append(&self, kind: u8, value: &[u8]) -> io::Result<()> {
@@ -179,4 +194,17 @@ fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
     );
     record.clear().unwrap();
     assert!(record.read().unwrap().is_none());
+}
+
+#[test]
+fn a_record_reads_whole_wherever_its_frames_end() {
+    let dir = tempfile::tempdir().unwrap();
+    let record = Record::create(&dir.path().join("record")).unwrap();
+    for size in (4040..4100).chain([100_000, 10]) {
+        let launch = proto::Launch { environment: vec![b'x'; size], ..Default::default() };
+        record.begin(&launch).unwrap();
+        record.append(STARTED, b"scratch").unwrap();
+        let found = record.read().unwrap().unwrap();
+        assert_eq!((found.launch().unwrap(), found.scratch), (launch, Some("scratch".into())));
+    }
 }

@@ -81,10 +81,8 @@ impl Runner {
     }
 
     pub fn start(&mut self, attempt: AttemptId, mut launch: Launch) {
-        launch.environment.push(self.marker(attempt));
-        launch
-            .environment
-            .push([b"TTCC_SERVER=", self.host.socket.as_os_str().as_bytes()].concat());
+        launch.set(MARKER, self.mark(attempt));
+        launch.set("TTCC_SERVER", self.host.socket.as_os_str().as_bytes());
         let others: Vec<_> = self.holdings.values().map(|holding| &holding.fence).collect();
         let name = format!("{attempt}-{}", self.identity());
         let planned = self.host.fencing.plan(&mut launch, &name, &self.host.gpus.cards, &others);
@@ -145,15 +143,15 @@ impl Runner {
         self.crew.dismiss_idle();
     }
 
-    fn marker(&self, attempt: AttemptId) -> Vec<u8> {
-        format!("{MARKER}={attempt}@{}", self.identity()).into()
+    fn mark(&self, attempt: AttemptId) -> String {
+        format!("{attempt}@{}", self.identity())
     }
 
     fn follow(&mut self, supervisor: Arc<Supervisor>, launch: Launch) {
         let attempt = launch.attempt.into();
         self.holdings.insert(attempt, launch.into());
         self.supervisors.insert(attempt, supervisor.clone());
-        let (marker, ended) = (self.marker(attempt), self.ended.clone());
+        let (mark, ended) = (self.mark(attempt), self.ended.clone());
         tokio::spawn(async move {
             supervisor.done().await;
             let exit = match supervisor.record.read().ok().flatten() {
@@ -164,7 +162,7 @@ impl Runner {
                     now(),
                 )),
                 left => {
-                    tokio::task::spawn_blocking(move || clear_up(&supervisor.record, left, &marker))
+                    tokio::task::spawn_blocking(move || clear_up(&supervisor.record, left, &mark))
                         .await
                 }
             };
@@ -174,11 +172,11 @@ impl Runner {
 }
 
 /// Ends what a supervisor that died left running, since its leases are about to go to others.
-fn clear_up(record: &Record, left: Option<Recorded>, marker: &[u8]) -> Exit {
+fn clear_up(record: &Record, left: Option<Recorded>, mark: &str) -> Exit {
     let (launch, scratch) =
         left.map(|left| (left.launch().unwrap_or_default(), left.scratch)).unwrap_or_default();
-    let cgroup = Cgroup::of(&launch);
-    while processes::kill_marked(marker) | cgroup.as_ref().is_some_and(Cgroup::clear) {
+    let (cgroup, marker) = (Cgroup::of(&launch), format!("{MARKER}={mark}"));
+    while processes::kill_marked(marker.as_bytes()) | cgroup.as_ref().is_some_and(Cgroup::clear) {
         std::thread::sleep(Duration::from_millis(50));
     }
     drop(scratch.map(Scratch::at));

@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::io;
+use std::time::{Duration, Instant};
 
 use nix::unistd::{self, Gid, Uid, User};
 
@@ -14,6 +15,23 @@ const NO_GROUP: Gid = Gid::from_raw(65_534);
 
 /// Empty if we are that user already.
 pub struct Identity(Option<(Uid, Gid, Vec<Gid>)>);
+
+/// Spares a run of short jobs a trip to the user database for each.
+#[derive(Default)]
+pub struct LastUser(Option<(String, Identity, Instant)>);
+
+impl LastUser {
+    const KEPT: Duration = Duration::from_secs(1);
+
+    pub fn identity(&mut self, name: &str) -> io::Result<&Identity> {
+        let known = self.0.take().filter(|last| last.0 == name && last.2.elapsed() < Self::KEPT);
+        let known = match known {
+            Some(known) => known,
+            None => (name.into(), Identity::of(name)?, Instant::now()),
+        };
+        Ok(&self.0.insert(known).1)
+    }
+}
 
 impl Identity {
     pub fn of(name: &str) -> io::Result<Self> {

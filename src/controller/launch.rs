@@ -5,27 +5,8 @@ use std::path::Path;
 use super::views::{lease_view, partition_of};
 use crate::engine::Engine;
 use crate::model::{Cores, Job, Lease, NodeDecl, Program, describe_gpus, expand_pattern, repeats};
-use crate::rpc::proto;
+use crate::rpc::{pack, proto, unpack};
 use crate::store::Store;
-
-/// A list of strings as it is stored: each ends in a NUL.
-pub fn pack(items: &[Vec<u8>]) -> Vec<u8> {
-    let mut packed = Vec::with_capacity(items.iter().map(|item| item.len() + 1).sum());
-    for item in items {
-        packed.extend_from_slice(item);
-        packed.push(0);
-    }
-    packed
-}
-
-fn unpack(mut packed: &[u8]) -> Vec<Vec<u8>> {
-    let next = || {
-        let item = std::ffi::CStr::from_bytes_until_nul(packed).ok()?.to_bytes();
-        packed = &packed[item.len() + 1..];
-        Some(item.to_vec())
-    };
-    std::iter::from_fn(next).collect()
-}
 
 /// For the node at `place` among its leases. Absent only if the store has failed, in which case its next commit does too.
 pub fn launch(
@@ -36,18 +17,14 @@ pub fn launch(
     store: &Store,
 ) -> Option<proto::Launch> {
     let program = job.spec.program.as_ref()?;
-    let mut environment = unpack(&store.blob(program.environment)?);
+    let mut environment = store.blob(program.environment)?;
     // A job submitted from inside another must not take on that one's allocation.
-    if environment.iter().any(|variable| variable.starts_with(b"SLURM_JOB_ID=")) {
-        let inherited = |variable: &[u8]| {
-            [&b"SLURM"[..], b"TTCC_ARRAY_"].iter().any(|start| variable.starts_with(start))
+    if unpack(&environment).any(|variable| variable.starts_with(b"SLURM_JOB_ID=")) {
+        let own = |variable: &&[u8]| {
+            ![&b"SLURM"[..], b"TTCC_ARRAY_"].iter().any(|start| variable.starts_with(start))
         };
-        environment.retain(|variable| !inherited(variable));
+        environment = pack(&unpack(&environment).filter(own).collect::<Vec<_>>());
     }
-    let ours = variables(job, place, program, engine)?;
-    environment.extend(
-        ours.into_iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()),
-    );
     let proto::Files { directory, output, error } = files(job, program, engine);
     let (lease, settings) = (job.running()?.allocation.get(place)?, engine.settings());
     let cards = &engine.cluster().node(lease.node).spec.gpus;
@@ -56,7 +33,7 @@ pub fn launch(
     let device_files = node.iter().flat_map(|node| &node.device_files).flat_map(|(name, paths)| {
         paths.iter().map(|path| proto::DeviceFile { name: name.to_string(), path: path.clone() })
     });
-    Some(proto::Launch {
+    let mut launch = proto::Launch {
         attempt: Some(job.attempt().into()),
         user: job.spec.user.as_str().into(),
         script: match program.script {
@@ -64,8 +41,8 @@ pub fn launch(
             None => None,
         },
         arguments: match program.arguments {
-            Some(digest) => unpack(&store.blob(digest)?),
-            None => unpack(&job.spec.arguments),
+            Some(digest) => unpack(&store.blob(digest)?).map(Vec::from).collect(),
+            None => unpack(&job.spec.arguments).map(Vec::from).collect(),
         },
         environment,
         directory,
@@ -99,7 +76,11 @@ pub fn launch(
         pool_release: settings.hooks.pool_release.clone(),
         far_nodes: Vec::new(),
         fence: None,
-    })
+    };
+    for (name, value) in variables(job, place, program, engine)? {
+        launch.set(name, value);
+    }
+    Some(launch)
 }
 
 fn variables(

@@ -7,10 +7,9 @@ use tonic::Status;
 use uuid::Uuid;
 
 use super::Controller;
-use super::launch::pack;
 use crate::engine::Submission;
 use crate::model::{Caller, Digest, Invalid, JobSpec, Program, Span, Time, invalid, suggestion};
-use crate::rpc::{check_program, proto};
+use crate::rpc::{check_program, pack, proto};
 use crate::store::{RESERVE_MIB, digest};
 
 /// Longer arguments are stored apart, and are not kept in memory.

@@ -41,6 +41,14 @@ fn a_job_gets_the_submitters_environment_and_its_lease() {
 }
 
 #[test]
+fn a_job_may_have_huge_pages_though_the_controller_does_without() {
+    let lab = Lab::simulate(ONE_GPU);
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let ours = status.lines().find(|line| line.starts_with("THP_enabled")).unwrap();
+    lab.says(&lab.sh("", "grep THP_enabled /proc/self/status"), ours);
+}
+
+#[test]
 fn a_script_runs_as_it_was_when_submitted_with_its_directives() {
     let lab = Lab::simulate(ONE_GPU);
     lab.write("job.sh", "#!/bin/sh\n#SBATCH -J old --mem=1G\n#TTCC --gpus 0.5\necho first $1\n");

@@ -49,23 +49,20 @@ impl Fencing {
             let own = visible.enumerate().filter(|(_, card)| is_leased(card));
             own.map(|(index, _)| index.to_string()).collect::<Vec<_>>().join(",")
         };
-        let mut variables = vec![format!("TTCC_DEVICES={}", granted.join(","))];
+        let mut variables = vec![("TTCC_DEVICES", granted.join(","))];
         if cards.iter().any(|card| card.vendor == Vendor::Amd) {
-            variables.push(format!(
-                "ROCR_VISIBLE_DEVICES={}",
-                indices(Vendor::Amd, self.filters_devices)
-            ));
+            variables.push(("ROCR_VISIBLE_DEVICES", indices(Vendor::Amd, self.filters_devices)));
         }
         if !launch.card_uuids.is_empty() {
             // HIP obeys CUDA's variable too, among the cards that ROCR's leaves it.
             let nvidia =
                 Some(indices(Vendor::Nvidia, self.filters_devices)).filter(|list| !list.is_empty());
-            variables.push(format!(
-                "CUDA_VISIBLE_DEVICES={}",
-                nvidia.unwrap_or_else(|| indices(Vendor::Amd, true))
+            variables.push((
+                "CUDA_VISIBLE_DEVICES",
+                nvidia.unwrap_or_else(|| indices(Vendor::Amd, true)),
             ));
         }
-        launch.environment.extend(variables.into_iter().map(String::into_bytes));
+        variables.into_iter().for_each(|(name, value)| launch.set(name, value));
         let cgroup = self.home.as_ref().map(|home| home.path_for(name));
         let mut near_nodes =
             if launch.far_nodes.is_empty() { Vec::new() } else { numa::listed("has_memory") };
@@ -125,7 +122,7 @@ mod tests {
         let mut launch = Launch { card_uuids: vec!["b".into()], ..Launch::default() };
         Fencing::default().plan(&mut launch, "", &[card("a"), card("b")], &[]).unwrap();
         assert_eq!(
-            launch.environment[1..],
+            launch.variables().skip(1).collect::<Vec<_>>(),
             [&b"ROCR_VISIBLE_DEVICES=1"[..], b"CUDA_VISIBLE_DEVICES=0"]
         );
         assert!(Fencing::default().plan(&mut launch, "", &[card("a")], &[]).is_err());

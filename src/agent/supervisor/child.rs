@@ -26,7 +26,7 @@ const PATH: &[u8] = b"/bin:/usr/bin";
 
 pub struct Job<'a> {
     pub launch: &'a Launch,
-    pub user: Identity,
+    pub user: &'a Identity,
     pub scratch: &'a Scratch,
 }
 
@@ -145,9 +145,12 @@ impl Job<'_> {
         ];
         ours.extend(what.terminal.map(|terminal| format!("TERM={}", terminal.kind).into()));
         let of_task = what.task.map(|task| task_environment(launch, task));
-        let variables =
-            last_of_each(of_task.as_ref().unwrap_or(&launch.environment).iter().chain(&ours));
-        if words.iter().chain(&variables).any(|word| word.contains(&0)) {
+        let mut variables = Vec::with_capacity(128);
+        variables.extend(launch.variables().take_while(|_| of_task.is_none()));
+        let added = of_task.iter().flatten().chain(&ours).map(Vec::as_slice);
+        variables.extend(added.clone());
+        keep_last_of_each(&mut variables);
+        if words.iter().copied().chain(added).any(|word| word.contains(&0)) {
             return Err(io::ErrorKind::InvalidInput.into());
         }
 
@@ -166,33 +169,28 @@ impl Job<'_> {
 }
 
 /// Of two `NAME=VALUE` with one name, the later wins.
-fn last_of_each<'a>(variables: impl DoubleEndedIterator<Item = &'a Vec<u8>>) -> Vec<&'a [u8]> {
-    let mut names =
-        FxHashSet::with_capacity_and_hasher(variables.size_hint().0, Default::default());
+fn keep_last_of_each(variables: &mut Vec<&[u8]>) {
+    let mut names = FxHashSet::with_capacity_and_hasher(variables.len() + 1, Default::default());
     names.insert(PID_VARIABLE.as_bytes());
-    let is_new = |variable: &&'a [u8]| {
-        variable
-            .iter()
-            .position(|&byte| byte == b'=')
-            .is_some_and(|end| names.insert(&variable[..end]))
-    };
-    let mut kept: Vec<_> = variables.rev().map(Vec::as_slice).filter(is_new).collect();
-    kept.reverse();
-    kept
+    variables.reverse();
+    variables.retain(|&variable| {
+        let end = variable.iter().position(|&byte| byte == b'=');
+        end.is_some_and(|end| names.insert(&variable[..end]))
+    });
+    variables.reverse();
 }
 
 /// What its client sent, and what only this node knows.
 fn task_environment(launch: &Launch, task: Task) -> Vec<Vec<u8>> {
-    let own = |variable: &Vec<u8>| match String::from_utf8_lossy(variable)
-        .split_once("_VISIBLE_DEVICES=")
-    {
-        Some((vendor, all)) if !task.gpus.is_empty() => {
-            format!("{vendor}_VISIBLE_DEVICES={}", some_devices(all, &task.gpus)).into()
-        }
-        _ => variable.clone(),
-    };
+    let own =
+        |variable: &[u8]| match String::from_utf8_lossy(variable).split_once("_VISIBLE_DEVICES=") {
+            Some((vendor, all)) if !task.gpus.is_empty() => {
+                format!("{vendor}_VISIBLE_DEVICES={}", some_devices(all, &task.gpus)).into()
+            }
+            _ => variable.into(),
+        };
     let of_node: Vec<_> =
-        launch.environment.iter().filter(|variable| describes_node(variable)).map(own).collect();
+        launch.variables().filter(|variable| describes_node(variable)).map(own).collect();
     [task.environment, of_node].concat()
 }
 

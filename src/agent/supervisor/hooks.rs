@@ -44,9 +44,10 @@ pub fn release(launch: &Launch, record: &Record, amount: Memory) -> Result<(), S
 fn run(kind: &str, path: Option<&str>, launch: &Launch, pooled: Memory) -> Result<(), String> {
     let Some(path) = path else { return Ok(()) };
     let value = |name: &'static str| {
-        let mut all = launch.environment.iter().rev();
-        let value =
-            all.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        let all = launch.variables();
+        let value = all
+            .filter_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+            .last()?;
         Some((name, String::from_utf8_lossy(value).into()))
     };
     let more = [

@@ -27,7 +27,7 @@ use nix::unistd::setsid;
 use super::fence::cgroup::Cgroup;
 use super::record::{Record, Recorded};
 use super::spool::Berth;
-use super::user::Identity;
+use super::user::{Identity, LastUser};
 use super::{now, sys};
 use crate::model::{Exit, Status};
 use crate::rpc::proto::Launch;
@@ -64,7 +64,7 @@ pub fn run(berth: &Berth) -> io::Result<()> {
         entrance: io::stderr().as_fd().try_clone_to_owned()?.into(),
         scratch: None,
     };
-    let (mut last_end, mut put_off) = (None::<Instant>, false);
+    let (mut last_end, mut put_off, mut users) = (None::<Instant>, false, LastUser::default());
     loop {
         let mut sources = [link.as_fd(), supervisor.entrance.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
@@ -89,7 +89,7 @@ pub fn run(berth: &Berth) -> io::Result<()> {
         let began = last_end
             .filter(|end| end.elapsed().as_millis() < STREAK_MS.into())
             .map(|_| Instant::now());
-        let exit = match Identity::of(&launch.user) {
+        let exit = match users.identity(&launch.user) {
             Ok(user) => supervisor.attempt(&launch, user)?,
             Err(why) => Exit::new(Status::Unwelcome(why.to_string()), None, now()),
         };
@@ -118,9 +118,9 @@ impl Supervisor {
         self.scratch = self.scratch.take().and_then(Scratch::without_spare);
     }
 
-    fn attempt(&mut self, launch: &Launch, user: Identity) -> io::Result<Exit> {
+    fn attempt(&mut self, launch: &Launch, user: &Identity) -> io::Result<Exit> {
         let refused = |why: String| Exit::new(Status::Refused(why), None, now());
-        let scratch = Scratch::prepare(self.scratch.take(), launch, &user)
+        let scratch = Scratch::prepare(self.scratch.take(), launch, user)
             .and_then(|scratch| self.record.mark_started(&scratch.dir).map(|()| scratch));
         let scratch = match scratch {
             Ok(scratch) => scratch,

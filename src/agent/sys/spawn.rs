@@ -68,11 +68,7 @@ impl Image {
         variables: &[&[u8]],
         pid_variable: &'static str,
     ) -> Self {
-        let mut text = Vec::new();
-        for word in arguments.iter().chain(variables) {
-            text.extend_from_slice(word);
-            text.push(0);
-        }
+        let text = crate::rpc::pack(&[arguments, variables].concat());
         let (mut next, null) = (text.as_ptr().cast::<c_char>(), std::ptr::null());
         let mut start = |word: &&[u8]| {
             let after = next.wrapping_add(word.len() + 1);
