@@ -1,4 +1,4 @@
-//! The shortcuts of a `ttcc` pass change no schedule.
+//! The shortcuts of a `ttcc` pass change no schedule, and use as much of its effort as the long way.
 
 use std::collections::BTreeMap;
 
@@ -77,7 +77,7 @@ fn assert_same_runs(settings: &Settings, nodes: &[NodeSpec], jobs: &[(JobSpec, i
             }
         }
         run_until(&mut rig, Time::default() + Span::hours(100));
-        runs
+        (runs, rig.engine.policy_weight())
     });
     assert_eq!(lazy, plain);
 }
