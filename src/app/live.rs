@@ -49,6 +49,8 @@ impl Options {
         http: &super::http::Options,
         reread: impl Fn() -> Result<(ClusterFile, PolicyKind), Invalid>,
     ) -> Result<(), Invalid> {
+        // Kept for a while, sled's large buffers end up scattered under small things that last.
+        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
         let stop = told_to_stop()?;
         let mut hangups = signal(SignalKind::hangup())
             .map_err(|why| invalid!("cannot listen for signals: {why}"))?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tokio::net::{TcpListener, UnixStream};
+use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tonic::transport::Channel;
@@ -10,7 +10,7 @@ use tonic::transport::Channel;
 use crate::config::shown;
 use crate::controller::{self, Controller, Handle, Oracle};
 use crate::model::{Invalid, invalid};
-use crate::rpc::{Connection, Listener, dial};
+use crate::rpc::{Connection, Listener};
 use crate::store::StoreError;
 use crate::web::{self, Access};
 
@@ -38,12 +38,9 @@ impl Server {
 
     /// A connection from within this process, which works before the socket is open.
     pub async fn connect(&self) -> std::io::Result<Channel> {
-        let (ours, theirs) = UnixStream::pair()?;
-        self.connections
-            .send(Connection::local(theirs)?)
-            .await
-            .map_err(|_| std::io::ErrorKind::NotConnected)?;
-        dial(ours).await
+        let (connection, channel) = Connection::internal();
+        self.connections.send(connection).await.map_err(|_| std::io::ErrorKind::NotConnected)?;
+        channel.await
     }
 
     /// Opens the socket, and serves until `stop`, which may bring an error of its own.

@@ -44,6 +44,13 @@ impl Connection {
         Ok(Self { stream: Box::new(stream), peer })
     }
 
+    /// One that stays within this process, and the channel at its other end.
+    pub fn internal() -> (Self, impl Future<Output = io::Result<Channel>>) {
+        let (ours, theirs) = tokio::io::duplex(STREAM_WINDOW as usize);
+        let ours = Self { stream: Box::new(ours), peer: Peer::Local(Uid::effective()) };
+        (ours, dial_with(Endpoint::from_static("http://ttccd"), theirs))
+    }
+
     /// A gRPC server for connections like these.
     pub fn server() -> tonic::transport::Server {
         let server = tonic::transport::Server::builder();

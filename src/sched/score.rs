@@ -72,6 +72,7 @@ impl Search<'_> {
 
 /// Cores and memory left over, each as a fraction of the node. Squares favour a node that is left
 /// even, on which neither is stranded by lack of the other.
+#[inline(always)]
 fn slack(site: &Site, local: Memory) -> u64 {
     // Only signed numbers convert in one instruction.
     let left = |free: u64, taken: u64, all: u64| {

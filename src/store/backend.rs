@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::StoreError;
+use super::writes::Write;
 
 /// No value is larger. sled does not sync the files to which it moves large pages.
 pub const MAX_VALUE: usize = 4000;
@@ -10,6 +11,10 @@ pub const MAX_VALUE: usize = 4000;
 /// Writes by key; `None` deletes.
 pub type Batch = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 pub type Pair = (Vec<u8>, Vec<u8>);
+
+pub fn writes_of(batch: &Batch) -> impl Iterator<Item = Write<'_>> {
+    batch.iter().map(|(key, value)| (&key[..], value.as_deref()))
+}
 
 pub trait Backend: Send {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;

@@ -10,7 +10,7 @@ use std::path::Path;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 
-use super::backend::{Backend, Batch};
+use super::backend::{Backend, Batch, MAX_VALUE};
 use super::disk::Sled;
 use super::{Standing, Store, StoreError};
 use crate::config::shown;
@@ -95,5 +95,8 @@ fn take(file: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
 
 fn field(file: &mut impl Read) -> io::Result<Vec<u8>> {
     let length = take(file, 2)?;
-    take(file, u16::from_be_bytes([length[0], length[1]]).into())
+    match u16::from_be_bytes([length[0], length[1]]).into() {
+        length @ ..=MAX_VALUE => take(file, length),
+        _ => Err(io::Error::other("a record is too long")),
+    }
 }

@@ -4,25 +4,31 @@
 //! [`Journal`], and sled gets many at once, less whatever they have overwritten.
 
 use std::fs::{self, File};
-use std::ops::Bound;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
 use std::time::Duration;
 
 use super::StoreError;
 use super::backend::{Backend, Batch, Pair};
+use super::blocks::Blocks;
 use super::journal::Journal;
 
 const CACHE_BYTES: u64 = 2 << 20;
 /// These sort before every table.
 const COMMITS: &[u8] = b"#";
 const SEED: &[u8] = b"$";
+/// Where the first table begins.
+const TABLES: &[u8] = b"a";
+const MOVED_AT_ONCE: usize = 4096;
+/// What tells a reader of format 1 that this is format 2.
+const TURNED_AWAY: (&[u8], &[u8]) = (b"v", &[0, 0, 0, 0, 2]);
 const OPEN_ATTEMPTS: u32 = 50;
 
 pub struct Sled {
     db: sled::Db,
     /// sled's log. Its `flush` only starts writeback, so we sync this file ourselves.
     log: File,
+    blocks: Blocks,
     journal: Journal,
     /// What the journal holds.
     recent: Batch,
@@ -71,26 +77,37 @@ impl Sled {
         let witness =
             File::options().write(true).create(true).truncate(false).open(dir.join("commits"))?;
         let recent = journaled.into_iter().flatten().collect();
-        let mut sled = Self { db, log, journal, recent, commits, witness };
+        let mut sled =
+            Self { blocks: Blocks::new(db.clone()), db, log, journal, recent, commits, witness };
         if seed.is_none() {
-            sled.checkpoint()?;
+            sled.leave_format_1()?;
         }
         Ok(sled)
     }
 
-    /// Gives sled all that is recent, and a new seed, which empties the journal.
-    fn checkpoint(&mut self) -> Result<(), StoreError> {
-        let seed = getrandom::u32().map_err(std::io::Error::from)?;
-        let mut writes = sled::Batch::default();
-        for (key, value) in std::mem::take(&mut self.recent) {
-            match value {
-                Some(value) => writes.insert(key, value),
-                None => writes.remove(key),
+    /// Format 1 had no journal, and gave sled each pair as it was. A new store passes through here too.
+    fn leave_format_1(&mut self) -> Result<(), StoreError> {
+        loop {
+            let plain = self.db.range(TABLES..).take(MOVED_AT_ONCE);
+            let plain =
+                plain.map(|pair| pair.map(|(key, value)| (key.to_vec(), Some(value.to_vec()))));
+            let plain: Batch = plain.collect::<Result<_, _>>()?;
+            let mut changes = self.blocks.rewrite(&plain)?;
+            plain.keys().for_each(|key| changes.remove(&key[..]));
+            if plain.len() < MOVED_AT_ONCE {
+                changes.insert(TURNED_AWAY.0, TURNED_AWAY.1);
+                return self.apply(changes);
             }
+            self.db.apply_batch(changes)?;
         }
-        writes.insert(COMMITS, &self.commits.to_be_bytes());
-        writes.insert(SEED, &seed.to_be_bytes());
-        self.db.apply_batch(writes)?;
+    }
+
+    /// Makes the changes durable along with a new seed, which empties the journal.
+    fn apply(&mut self, mut changes: sled::Batch) -> Result<(), StoreError> {
+        let seed = getrandom::u32().map_err(std::io::Error::from)?;
+        changes.insert(COMMITS, &self.commits.to_be_bytes());
+        changes.insert(SEED, &seed.to_be_bytes());
+        self.db.apply_batch(changes)?;
         self.db.flush()?;
         self.log.sync_data()?;
         self.journal.restart(seed);
@@ -102,33 +119,12 @@ impl Backend for Sled {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         match self.recent.get(key) {
             Some(value) => Ok(value.clone()),
-            None => Ok(self.db.get(key)?.map(|value| value.to_vec())),
+            None => self.blocks.get(key),
         }
     }
 
     fn scan(&self, first: &[u8], end: &[u8], most: usize) -> Result<Vec<Pair>, StoreError> {
-        let range = (Bound::Included(first), Bound::Excluded(end));
-        let (mut recent, mut stored) =
-            (self.recent.range::<[u8], _>(range).peekable(), self.db.range(first..end));
-        let (mut pairs, mut next) = (Vec::new(), stored.next().transpose()?);
-        while pairs.len() < most {
-            let comes_first = |key: &[u8]| next.as_ref().is_none_or(|old| *key <= *old.0);
-            let passed = match (recent.next_if(|new| comes_first(new.0)), &next) {
-                (Some((key, value)), old) => {
-                    pairs.extend(value.clone().map(|value| (key.clone(), value)));
-                    old.as_ref().is_some_and(|old| old.0 == key)
-                }
-                (None, Some((key, value))) => {
-                    pairs.push((key.to_vec(), value.to_vec()));
-                    true
-                }
-                (None, None) => break,
-            };
-            if passed {
-                next = stored.next().transpose()?;
-            }
-        }
-        Ok(pairs)
+        self.blocks.scan((first, end), most, &self.recent)
     }
 
     fn commit(&mut self, batch: Batch) -> Result<(), StoreError> {
@@ -139,7 +135,8 @@ impl Backend for Sled {
         self.recent.extend(batch);
         self.commits += 1;
         if !journaled {
-            self.checkpoint()?;
+            let changes = self.blocks.rewrite(&std::mem::take(&mut self.recent))?;
+            self.apply(changes)?;
         }
         Ok(self.witness.write_all_at(&self.commits.to_be_bytes(), 0)?)
     }
@@ -166,25 +163,47 @@ proptest::proptest! {
     #[test]
     fn it_holds_what_a_plain_map_holds_through_checkpoints_and_restarts(
         commits in proptest::collection::vec(
-            proptest::collection::btree_map(0..60u8, proptest::option::weighted(0.7, 0..4000usize), 0..30),
-            30..60,
+            proptest::collection::btree_map(0..120u8, proptest::option::weighted(0.7, 0..4000usize), 0..60),
+            50..100,
         ),
     ) {
         let (dir, mut plain) = (tempfile::tempdir().unwrap(), super::backend::InMemory::default());
         let mut sled = Sled::open(dir.path()).unwrap();
+        // Short ones, long ones that compress, and long ones that do not.
+        let value = |number: u8, size: usize| match size % 4 {
+            0 => vec![number; size],
+            1 => (0..size / 32).flat_map(|at| super::digest(&[number, at as u8]).0).collect(),
+            _ => vec![number; size / 40],
+        };
         for (number, writes) in (0..).zip(commits) {
-            let write = |(key, size): (u8, Option<usize>)| (vec![b'a', key], size.map(|size| vec![number; size]));
+            let write = |(key, size): (u8, Option<usize>)| (vec![b'a', key], size.map(|size| value(number, size)));
             let batch: Batch = writes.into_iter().map(write).collect();
             sled.commit(batch.clone()).unwrap();
             plain.commit(batch).unwrap();
-            if number % 25 == 24 {
+            if number % 40 == 39 {
                 drop(sled);
                 sled = Sled::open(dir.path()).unwrap();
             }
             let (key, most) = ([b'a', number], usize::from(number % 7) * 10);
             assert!(sled.scan(&key, b"b", most).unwrap() == plain.scan(&key, b"b", most).unwrap());
-            assert!(sled.get(&key).unwrap() == plain.get(&key).unwrap());
+            for key in (0..=120).rev().step_by(usize::from(number % 9) + 1).map(|at| [b'a', at]) {
+                assert!(sled.get(&key).unwrap() == plain.get(&key).unwrap());
+            }
         }
-        assert!(sled.db.range(&b"a"[..]..).next().is_some(), "the journal never filled");
+        assert!(sled.db.scan_prefix("B").count() > 1, "the journal never filled");
+    }
+}
+
+#[test]
+fn a_large_store_of_format_1_keeps_every_pair() {
+    let dir = tempfile::tempdir().unwrap();
+    let pair = |at: u32| ([&b"h"[..], &at.to_be_bytes()].concat(), at.to_string().into_bytes());
+    let (pairs, old): (Vec<_>, _) =
+        ((0..2 * MOVED_AT_ONCE as u32).map(pair).collect(), sled::open(dir.path()).unwrap());
+    pairs.iter().for_each(|(key, value)| drop(old.insert(key, &value[..]).unwrap()));
+    old.flush().unwrap();
+    drop(old);
+    for _ in ["converted", "opened again"] {
+        assert!(Sled::open(dir.path()).unwrap().scan(b"a", b"z", usize::MAX).unwrap() == pairs);
     }
 }

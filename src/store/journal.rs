@@ -10,13 +10,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::backend::Batch;
+use super::backend::{Batch, writes_of};
+use super::writes;
 
 /// It bounds both the memory that recent writes take, and the pause while sled is given them.
 pub const BYTES: usize = 256 << 10;
 const HEADER: usize = 8;
-/// In place of a value's length.
-const DELETED: u16 = u16::MAX;
 
 pub struct Journal {
     file: File,
@@ -30,28 +29,6 @@ fn checksum(before: u32, batch: &[u8]) -> u32 {
     sum.update(&(batch.len() as u32).to_be_bytes());
     sum.update(batch);
     sum.finalize()
-}
-
-/// Each key and value comes after a two-byte length.
-fn encode(batch: &Batch, out: &mut Vec<u8>) {
-    for field in batch.iter().flat_map(|(key, value)| [Some(key), value.as_ref()]) {
-        out.extend(field.map_or(DELETED, |bytes| bytes.len() as u16).to_be_bytes());
-        out.extend_from_slice(field.map_or(&[], Vec::as_slice));
-    }
-}
-
-fn decode(mut bytes: &[u8]) -> Option<Batch> {
-    fn field(bytes: &mut &[u8]) -> Option<Option<Vec<u8>>> {
-        match u16::from_be_bytes(bytes.split_off(..2)?.try_into().ok()?) {
-            DELETED => Some(None),
-            length => bytes.split_off(..length.into()).map(|field| Some(field.into())),
-        }
-    }
-    let mut batch = Batch::new();
-    while !bytes.is_empty() {
-        batch.insert(field(&mut bytes)??, field(&mut bytes)?);
-    }
-    Some(batch)
 }
 
 impl Journal {
@@ -68,11 +45,11 @@ impl Journal {
             bytes[journal.end..].split_first_chunk::<HEADER>()
             && let Some(frame @ [_, ..]) = rest.get(..u32::from_be_bytes([*a, *b, *c, *d]) as usize)
             && checksum(journal.checksum, frame).to_be_bytes() == *sum
-            && let Some(batch) = decode(frame)
         {
             (journal.end, journal.checksum) =
                 (journal.end + HEADER + frame.len(), u32::from_be_bytes(*sum));
-            commits.push(batch);
+            let owned = |(key, value): writes::Write| (key.into(), value.map(Vec::from));
+            commits.push(writes::decode(frame).map(owned).collect());
         }
         Ok((journal, commits))
     }
@@ -80,15 +57,13 @@ impl Journal {
     /// Returns once the batch, which is not empty, would survive a power cut; or false if there is no
     /// room for it.
     pub fn append(&mut self, batch: &Batch) -> io::Result<bool> {
-        let sizes =
-            batch.iter().map(|(key, value)| 4 + key.len() + value.as_ref().map_or(0, Vec::len));
-        let length: usize = sizes.sum();
+        let length: usize = writes_of(batch).map(writes::size).sum();
         if self.end + HEADER + length > BYTES {
             return Ok(false);
         }
         let mut frame = Vec::with_capacity(HEADER + length);
         frame.extend([(length as u32).to_be_bytes(), [0; 4]].as_flattened());
-        encode(batch, &mut frame);
+        writes_of(batch).for_each(|write| writes::encode(write, &mut frame));
         let sum = checksum(self.checksum, &frame[HEADER..]);
         frame[4..HEADER].copy_from_slice(&sum.to_be_bytes());
         self.file.write_all_at(&frame, self.end as u64)?;
@@ -129,13 +104,5 @@ mod tests {
         let mut steps: Vec<_> = (0..60).map(found).collect();
         steps.dedup();
         assert_eq!(steps, [&commits[..0], &commits[..1], &commits]);
-    }
-
-    #[test]
-    fn a_frame_of_format_1_still_reads() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, b"\0\0\0\x0e\x02\xb0\xfb\x78\0\x01a\0\x011\0\x04gone\xff\xff")
-            .unwrap();
-        assert_eq!(Journal::open(file.path(), 7).unwrap().1, [batch("a", "1")]);
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod backend;
 mod backup;
+mod blocks;
 mod disk;
 mod journal;
 mod lock;
@@ -10,6 +11,7 @@ mod sharing;
 mod sweep;
 #[cfg(test)]
 mod tests;
+mod writes;
 
 use std::cell::OnceCell;
 use std::path::Path;
@@ -28,7 +30,7 @@ pub use lock::DirLock;
 use records::Records;
 
 /// Raised whenever an older release could misread what this one writes.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 const LOADED_AT_ONCE: usize = 512;
 
@@ -138,8 +140,8 @@ impl Store {
         let mut store = Self { records: Records::new(backend), fault, sharing, sweep };
         match store.get(&Table::Format.key([])) {
             Some(format) if format > FORMAT => return Err(StoreError::Newer(format)),
-            Some(_) => {}
-            None => store.put(Table::Format.key([]), &FORMAT),
+            Some(FORMAT) => {}
+            _ => store.put(Table::Format.key([]), &FORMAT),
         }
         store.check().map(|()| store)
     }

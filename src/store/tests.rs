@@ -64,7 +64,7 @@ fn a_newer_format_is_refused() {
     store.put(Table::Format.key([]), &(FORMAT + 1));
     commit(&mut store);
     drop(store);
-    assert!(matches!(Store::open(dir.path()), Err(StoreError::Newer(2))));
+    assert!(matches!(Store::open(dir.path()), Err(StoreError::Newer(3))));
 }
 
 #[test]

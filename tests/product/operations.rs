@@ -192,10 +192,11 @@ fn a_backup_of_a_running_controller_restores_and_no_id_or_attempt_repeats() {
 #[test]
 fn a_store_that_has_lost_commits_says_so() {
     // Long commands soon fill the journal, and go on to sled.
-    for (file, padding) in [("state/store/journal", 0), ("state/store/db", 50_000)] {
+    for (file, padding) in [("state/store/journal", 0), ("state/store/db", 1500)] {
         let mut lab = Lab::simulate(ONE_GPU);
         for job in 0..20 {
-            lab.sh("--hold", &format!("true {job} {}", "x".repeat(padding)));
+            let noise: String = (0..padding).map(|_| uuid::Uuid::new_v4().to_string()).collect();
+            lab.sh("--hold", &format!("true {job} {noise}"));
         }
         lab.stop(SIGKILL);
         let mut log = fs::read(lab.path(file)).unwrap();
@@ -207,10 +208,16 @@ fn a_store_that_has_lost_commits_says_so() {
 }
 
 #[test]
-fn a_state_directory_of_format_1_opens_whole() {
+fn a_state_directory_of_each_format_opens_whole() {
+    ["state-1", "state-2"].into_iter().for_each(opens_whole);
+}
+
+fn opens_whole(fixture: &str) {
     let mut lab = Lab::empty();
     fs::create_dir_all(lab.path("state/store")).unwrap();
-    for entry in fs::read_dir(repo("tests/fixtures/state-1")).unwrap().map(Result::unwrap) {
+    for entry in
+        fs::read_dir(repo(&format!("tests/fixtures/{fixture}"))).unwrap().map(Result::unwrap)
+    {
         let name = entry.file_name().into_string().unwrap();
         let Some(name) = name.strip_suffix(".gz") else { continue };
         let mut packed = flate2::read::GzDecoder::new(File::open(entry.path()).unwrap());

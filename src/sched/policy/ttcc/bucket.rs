@@ -95,12 +95,17 @@ impl Bucket {
         }
     }
 
-    /// Does nothing if the job has been removed already.
-    pub fn remove(&mut self, entry: &Entry) {
+    /// False if the job has been removed already.
+    pub fn remove(&mut self, entry: &Entry) -> bool {
         match self {
-            Self::Small(entries) => entries.retain(|other| age(other) != age(entry)),
+            Self::Small(entries) => {
+                let Ok(at) = entries.binary_search_by_key(&age(entry), age) else { return false };
+                entries.remove(at);
+            }
             Self::Large(orders) => {
-                orders.by_age.remove(&age(entry));
+                if orders.by_age.remove(&age(entry)).is_none() {
+                    return false;
+                }
                 orders.by_length.remove(&length(entry));
                 orders.by_last_start.remove(&last_start(entry));
                 if orders.by_age.len() == PER_ORDER {
@@ -108,6 +113,7 @@ impl Bucket {
                 }
             }
         }
+        true
     }
 
     pub fn oldest(&self) -> Option<Entry> {

@@ -86,8 +86,9 @@ impl Queue {
     pub fn remove(&mut self, entry: &Entry) {
         let Some((rack, at)) = self.place_of(entry) else { return };
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
-        buckets[at].remove(entry);
-        if let Some(oldest) = buckets[at].oldest() {
+        if !buckets[at].remove(entry) {
+            return;
+        } else if let Some(oldest) = buckets[at].oldest() {
             return (labels[at].oldest, labels[at].ceiling) = (age(&oldest), Ceiling::STALE);
         }
         self.places.remove(&key(entry));
