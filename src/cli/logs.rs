@@ -20,7 +20,6 @@ enum Copied {
     Unwanted,
 }
 
-/// Print what a job has written
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ttctl logs 12\n  ttctl logs -f 12_3")]
 pub struct Logs {

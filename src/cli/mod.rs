@@ -61,10 +61,23 @@ struct Ids {
     ids: Vec<JobRef>,
 }
 
+// To build every command's options would take a sixth of a submission's time.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
+    /// Queue a script or a command, and print its id
+    ///
+    /// A script may carry these options on #TTCC or #SBATCH lines before its first command; the
+    /// command line overrides them. The job runs in this directory and with this environment.
     Submit(Box<submit::Submit>),
+    /// Run a command on the cluster, attached to this terminal, and exit as it does
+    ///
+    /// It waits its turn as any job does. It is hung up if the connection breaks.
     Run(Box<run::Run>),
+    /// List the jobs that wait or run
+    ///
+    /// START is when a waiting job is expected to start: `by` a time if that is guaranteed, and `~` if it is
+    /// an estimate. `ttctl why` explains it.
     Queue(queue::Queue),
     /// List the jobs that have ended, or write the cluster's past as a trace
     #[command(after_help = "Examples:\n  ttctl history\n  ttctl history --export past.csv\n  \
@@ -89,7 +102,9 @@ enum Command {
     /// Wait for jobs to end, and exit 0 only if all completed
     #[command(after_help = "Example:\n  ttctl wait \"$(ttctl submit train.sh)\" && echo done")]
     Wait(Ids),
+    /// Print what a job has written
     Logs(logs::Logs),
+    /// List the nodes and what is free on each
     Nodes(nodes::Nodes),
     /// End jobs: TERM, then KILL, to all their processes
     #[command(after_help = "Example:\n  ttctl cancel 12 15_3")]
@@ -118,7 +133,15 @@ enum Command {
         #[arg(long, short, value_name = "CLASS", group = "change")]
         qos: Option<Label>,
     },
+    /// Report GPU-hours, waits and how often first choices were met, by user and by account
+    ///
+    /// It counts the jobs that ran in the period, and their time within it. A wait is from when nothing but
+    /// the scheduler held a job back. FIRST CHOICE is of the jobs that ranked their hardware.
     Usage(usage::Usage),
+    /// Keep nodes, or devices on them, for one account's jobs for a time
+    ///
+    /// That account's jobs go first there, with no further option. Other jobs start there only if they are
+    /// sure to have ended by then.
     Reserve(reservations::Reserve),
     /// List the advance reservations that are open or to come
     #[command(after_help = "Example:\n  ttctl reservations")]
@@ -221,6 +244,10 @@ pub fn command_line() -> clap::Command {
     Cli::command()
 }
 
+fn warn(warnings: &[String]) {
+    warnings.iter().for_each(|warning| remark(format_args!("ttctl: warning: {warning}")));
+}
+
 /// The client.
 pub fn ttctl() -> ExitCode {
     let cli = Cli::parse();
@@ -251,10 +278,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
                 )?);
             }
             let reply = connect().await?.submit(request).await?;
-            reply
-                .warnings
-                .iter()
-                .for_each(|warning| remark(format_args!("ttctl: warning: {warning}")));
+            warn(&reply.warnings);
             match json {
                 true => Ok(print_json(&serde_json::json!({ "id": reply.id }))?),
                 false => Ok(print(format_args!("{}\n", reply.id))?),

@@ -58,7 +58,6 @@ const GIVE: [Give; 12] = [
     Give::Cut("FREE GPUS", 0),
 ];
 
-/// List the nodes and what is free on each
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  ttctl nodes\n  ttctl nodes --state down,drained\n  ttctl nodes --name 'gpu*' --watch"

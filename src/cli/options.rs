@@ -87,7 +87,7 @@ pub struct Options {
     #[arg(long, value_name = "MODEL", value_parser = checked::<Slowdown>, help_heading = "Placement")]
     pub slowdown: Option<String>,
 
-    /// Time limit, as in 90s, 2h30m or 1-00:00:00; a bare number is minutes [default: none]
+    /// Time limit, as in 90s, 2h30m or 1-00:00:00; a bare number is minutes [default: the cluster's, or none]
     #[arg(long, short = 't', value_name = "DURATION", value_parser = parse_limit, help_heading = "Scheduling")]
     pub time: Option<Limit>,
     /// gold, silver, bronze or a class from the cluster file [default: silver]

@@ -35,10 +35,6 @@ const GIVE: [Give; 13] = [
     Give::Drop("REASON"),
 ];
 
-/// List the jobs that wait or run
-///
-/// START is when a waiting job is expected to start: `by` a time if that is guaranteed, and `~` if it is
-/// an estimate. `ttctl why` explains it.
 #[derive(clap::Args, Default)]
 #[command(after_help = "Examples:
   ttctl queue

@@ -7,14 +7,10 @@ use super::json::Decimal;
 use super::options::parse_when;
 use crate::model::{Cores, Invalid, Label, Name, Span, Time, list_of_hosts, parse_device};
 use crate::report::job::{moment, reserved_part};
-use crate::report::{Table, print, print_json, remark};
+use crate::report::{Table, print, print_json};
 use crate::rpc::Client;
 use crate::rpc::proto::{Clock, Reservation, ReserveRequest, When, reserve_request::Finish};
 
-/// Keep nodes, or devices on them, for one account's jobs for a time
-///
-/// That account's jobs go first there, with no further option. Other jobs start there only if they are
-/// sure to have ended by then.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   ttctl reserve demo --account ran-lab --nodes 'edge[1-2]' --start 14:00 --duration 2h
@@ -65,7 +61,7 @@ impl Reserve {
             force: self.force,
         };
         let reply = client.reserve(request).await?;
-        reply.warnings.iter().for_each(|warning| remark(format_args!("ttctl: warning: {warning}")));
+        super::warn(&reply.warnings);
         let made = reply.reservation.unwrap_or_default();
         Ok(if as_json {
             print_json(&as_value(&made))

@@ -20,9 +20,6 @@ use crate::rpc::{Client, ClientError, Tunnel};
 /// How long a job may wait before we say why.
 const QUIET_TIME: Duration = Duration::from_millis(500);
 
-/// Run a command on the cluster, attached to this terminal, and exit as it does
-///
-/// It waits its turn as any job does. It is hung up if the connection breaks.
 #[derive(clap::Args)]
 #[command(
     args_override_self = true,
@@ -66,7 +63,9 @@ impl Run {
         let mut request = Submit::of(options, words, true)?;
         request.program.iter_mut().for_each(|program| program.interactive = true);
         let interrupted = interrupted()?;
-        let (id, mut canceller) = (client.submit(request).await?.id.parse()?, client.clone());
+        let reply = client.submit(request).await?;
+        super::warn(&reply.warnings);
+        let (id, mut canceller) = (reply.id.parse()?, client.clone());
         let mut session = std::pin::pin!(see_through(&mut client, id));
         tokio::select! {
             status = &mut session => exit_with(status?),

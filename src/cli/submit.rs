@@ -13,10 +13,6 @@ use crate::config::{read_at_most, shown};
 use crate::model::{Invalid, invalid};
 use crate::rpc::{MAX_SCRIPT_MIB, check_program, proto};
 
-/// Queue a script or a command, and print its id
-///
-/// A script may carry these options on #TTCC or #SBATCH lines before its first command; the
-/// command line overrides them. The job runs in this directory and with this environment.
 #[derive(Parser)]
 #[command(
     args_override_self = true,
@@ -115,7 +111,7 @@ impl Submit {
                 .map_or_else(|| name.chars().take(255).collect(), String::from),
             resources: Some((&options.resources().map_err(Failure::Usage)?).into()),
             program: Some(program),
-            time_limit_ms: options.time.and_then(|limit| limit.0).map(|limit| limit.0),
+            time_limit_ms: options.time.map(|limit| limit.0.unwrap_or_default().0),
             qos: options.qos.as_deref().map(String::from),
             account: options.account.as_deref().map(String::from),
             deadline: options.deadline,

@@ -10,10 +10,6 @@ use crate::report::{Table, print, print_json, thousands};
 use crate::rpc::Client;
 use crate::rpc::proto::{Job, ListJobsRequest};
 
-/// Report GPU-hours, waits and how often first choices were met, by user and by account
-///
-/// It counts the jobs that ran in the period, and their time within it. A wait is from when nothing but
-/// the scheduler held a job back. FIRST CHOICE is of the jobs that ranked their hardware.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  ttctl usage\n  ttctl usage --since 7d --json")]
 pub struct Usage {

@@ -5,12 +5,12 @@ use serde_json::json;
 use super::json::Decimal;
 use crate::model::{Invalid, Time, printable, quoted};
 use crate::report::job::moment;
-use crate::report::{print, print_json, remark};
+use crate::report::{print, print_json};
 use crate::rpc::proto::{Explanation, Job, JobState};
 
 pub fn tell(answer: &Explanation, dry_run: bool, as_json: bool) -> Result<(), Invalid> {
     let (job, clock) = (answer.job.clone().unwrap_or_default(), answer.clock.unwrap_or_default());
-    answer.warnings.iter().for_each(|warning| remark(format_args!("ttctl: warning: {warning}")));
+    super::warn(&answer.warnings);
     if as_json {
         let remedies = answer.remedies.iter().map(
             |it| json!({ "option": it.option, "start": Decimal(it.start_ms), "text": it.sentence }),

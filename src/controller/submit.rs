@@ -24,6 +24,7 @@ pub struct Checked {
     deadline: Option<proto::When>,
     begin: Option<proto::When>,
     blobs: Blobs,
+    unlimited: bool,
 }
 
 impl TryFrom<proto::SubmitRequest> for Checked {
@@ -88,7 +89,9 @@ impl TryFrom<proto::SubmitRequest> for Checked {
             dependency: request.dependency.as_deref().map(str::parse).transpose()?,
             slowdown: request.slowdown.as_deref().map(str::parse).transpose()?,
         };
-        Ok(Self { token, submission, deadline: request.deadline, begin: request.begin, blobs })
+        let (deadline, begin, unlimited) =
+            (request.deadline, request.begin, request.time_limit_ms == Some(0));
+        Ok(Self { token, submission, deadline, begin, blobs, unlimited })
     }
 }
 
@@ -108,7 +111,8 @@ impl Controller {
         caller: &Caller,
         checked: Checked,
     ) -> Result<proto::SubmitReply, Status> {
-        let (token, warnings) = (checked.token, self.unknown_preferences(&checked));
+        let (token, unlimited, mut warnings) =
+            (checked.token, checked.unlimited, self.unknown_preferences(&checked));
         let id = match self.store.submission(token) {
             Some(id) => id,
             None if self.store.is_nearly_full() => {
@@ -126,6 +130,11 @@ impl Controller {
                 id
             }
         };
+        if let Some(limit) =
+            self.engine.job(id).and_then(|job| job.spec.limit).filter(|_| unlimited)
+        {
+            warnings.push(format!("every job here has a time limit, and this one got {limit}; ask for another with --time"));
+        }
         Ok(proto::SubmitReply { id: id.to_string(), warnings })
     }
 

@@ -8,10 +8,10 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
 use std::time::Duration;
 
-use super::StoreError;
 use super::backend::{Backend, Batch, Pair};
 use super::blocks::Blocks;
 use super::journal::Journal;
+use super::{FORMAT, StoreError};
 
 const CACHE_BYTES: u64 = 2 << 20;
 /// These sort before every table.
@@ -20,8 +20,8 @@ const SEED: &[u8] = b"$";
 /// Where the first table begins.
 const TABLES: &[u8] = b"a";
 const MOVED_AT_ONCE: usize = 4096;
-/// What tells a reader of format 1 that this is format 2.
-const TURNED_AWAY: (&[u8], &[u8]) = (b"v", &[0, 0, 0, 0, 2]);
+/// Every format keeps its number here, outside any block, so that every release can read it.
+const LABEL: &[u8] = b"v";
 const OPEN_ATTEMPTS: u32 = 50;
 
 pub struct Sled {
@@ -63,6 +63,10 @@ impl Sled {
                 opened => break opened?,
             }
         };
+        let format = db.get(LABEL)?.and_then(|label| label.last().map(|&last| u32::from(last)));
+        if let Some(newer) = format.filter(|&format| format > FORMAT) {
+            return Err(StoreError::Newer(newer));
+        }
         let log = File::open(dir.join("db"))?;
         let seed =
             db.get(SEED)?.and_then(|bytes| bytes[..].try_into().ok().map(u32::from_be_bytes));
@@ -95,7 +99,7 @@ impl Sled {
             let mut changes = self.blocks.rewrite(&plain)?;
             plain.keys().for_each(|key| changes.remove(&key[..]));
             if plain.len() < MOVED_AT_ONCE {
-                changes.insert(TURNED_AWAY.0, TURNED_AWAY.1);
+                changes.insert(LABEL, &[0, 0, 0, 0, FORMAT as u8]);
                 return self.apply(changes);
             }
             self.db.apply_batch(changes)?;
@@ -206,4 +210,15 @@ fn a_large_store_of_format_1_keeps_every_pair() {
     for _ in ["converted", "opened again"] {
         assert!(Sled::open(dir.path()).unwrap().scan(b"a", b"z", usize::MAX).unwrap() == pairs);
     }
+}
+
+#[test]
+fn a_newer_layout_is_refused_before_anything_else_is_read() {
+    let dir = tempfile::tempdir().unwrap();
+    let sled = Sled::open(dir.path()).unwrap();
+    sled.db.insert(LABEL, &[0, 0, 0, 0, 9]).unwrap();
+    sled.db.flush().unwrap();
+    drop(sled);
+    fs::write(dir.path().join("commits"), 5u64.to_be_bytes()).unwrap();
+    assert!(matches!(Sled::open(dir.path()), Err(StoreError::Newer(9))));
 }

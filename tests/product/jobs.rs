@@ -178,3 +178,14 @@ async fn the_library_submits_waits_and_cancels() {
     client.cancel(&held).await.unwrap();
     assert_eq!(client.state(&held).await.unwrap(), "CANCELLED");
 }
+
+#[test]
+fn a_job_that_asks_for_no_limit_is_told_if_it_gets_one() {
+    let lab = Lab::simulate(&ONE_GPU.replace("[scheduler]", "[scheduler]\ndefault_time = '2h'"));
+    for command in ["submit", "run"] {
+        let ran = lab.ctl(&[command, "--time", "unlimited", "--", "true"]);
+        assert!(ran.err.contains("this one got 2h"), "{ran:?}");
+        ran.ok();
+    }
+    assert_eq!(lab.ctl(&["submit", "--", "true"]).err, "");
+}
