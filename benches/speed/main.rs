@@ -5,6 +5,7 @@
 
 mod agents;
 mod daemon;
+mod floor;
 mod measure;
 mod peers;
 mod replay;

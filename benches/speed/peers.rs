@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::daemon::{Daemon, scratch};
 use crate::measure::{Target, figure, median, mib, report, run, seconds};
 
-const SLOTS: u32 = 16;
+pub const SLOTS: u32 = 16;
 const WAITING: usize = 10_000;
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed");
 
@@ -62,7 +62,7 @@ impl Scheduler for Daemon {
 }
 
 /// What the command printed, and the seconds from its start until `started` returned.
-fn race(command: &mut Command, started: &dyn Fn()) -> (String, f64) {
+pub fn race(command: &mut Command, started: &dyn Fn()) -> (String, f64) {
     let began = Instant::now();
     let child = command.stdout(Stdio::piped()).spawn().unwrap();
     started();
@@ -203,10 +203,21 @@ impl Scheduler for HyperQueue {
     }
 }
 
-fn against_xargs(tasks: usize, mut work: impl FnMut() -> f64) -> f64 {
+pub fn against_xargs(tasks: usize, mut work: impl FnMut() -> f64) -> f64 {
     let mut xargs = Command::new("sh");
     xargs.args(["-c", &format!("seq {tasks} | xargs -P2 -n1 /bin/true")]);
     median(5, || seconds(|| drop(run(&mut xargs))) / work())
+}
+
+/// The median, in milliseconds, of what `start` returns after an idle moment. See [`Scheduler::start`].
+pub fn time_to_start(starts: usize, mut start: impl FnMut(&str, &dyn Fn()) -> f64) -> f64 {
+    let dir = scratch();
+    let pipe = dir.path().join("started");
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    median(starts, || {
+        std::thread::sleep(Duration::from_millis(50));
+        1e3 * start(&format!(": >{}", pipe.display()), &|| drop(File::open(&pipe).unwrap()))
+    })
 }
 
 /// By row. The queue is filled on a controller that has run nothing.
@@ -217,14 +228,7 @@ fn measure<S: Scheduler>(
 ) -> Option<Vec<f64>> {
     let mut scheduler = up()?;
     let mut figures = vec![against_xargs(tasks, || scheduler.array(tasks))];
-    let dir = scratch();
-    let pipe: PathBuf = dir.path().join("started");
-    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
-    figures.push(median(starts, || {
-        std::thread::sleep(Duration::from_millis(50));
-        1e3 * scheduler
-            .start(&format!(": >{}", pipe.display()), &|| drop(File::open(&pipe).unwrap()))
-    }));
+    figures.push(time_to_start(starts, |script, started| scheduler.start(script, started)));
     drop(scheduler);
     let scheduler = up()?;
     if let Some(Commands { mut submit_held, mut list, controller }) = scheduler.commands() {
@@ -282,19 +286,7 @@ pub fn compare() {
             columns.iter().map(|(_, figures)| figures.get(at).copied().map_or("-".into(), figure));
         println!("{what:<44}{}  {}", line(cells.collect()), target.verdict(columns[0].1[at]));
     }
-    bare_loop(4000);
-}
-
-fn bare_loop(tasks: usize) {
-    let half = || {
-        (0..tasks / 2).for_each(|_| assert!(Command::new("/bin/true").status().unwrap().success()))
-    };
-    let both = || std::thread::scope(|scope| drop([scope.spawn(half), scope.spawn(half)]));
-    report(
-        "Two bare loops of posix_spawn, against xargs",
-        against_xargs(tasks, || seconds(both)),
-        Target::None,
-    );
+    crate::floor::measure(4000, 41);
 }
 
 /// Small enough for an emulated guest, where there are cgroups to fence with.

@@ -18,7 +18,7 @@ use crate::model::{Invalid, Name, NodeDecl, Span, invalid, quoted};
 use crate::report::print;
 use crate::rpc::{Acceptor, Listener, StoredAuthority};
 use crate::sched::PolicyKind;
-use crate::store::{self, DirLock, Store};
+use crate::store::{self, DirLock, Store, StoreError};
 
 #[derive(clap::Args)]
 #[group(id = "live", conflicts_with = "virtual_clock")]
@@ -49,8 +49,6 @@ impl Options {
         http: &super::http::Options,
         reread: impl Fn() -> Result<(ClusterFile, PolicyKind), Invalid>,
     ) -> Result<(), Invalid> {
-        // Kept for a while, sled's large buffers end up scattered under small things that last.
-        mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
         let stop = told_to_stop()?;
         let mut hangups = signal(SignalKind::hangup())
             .map_err(|why| invalid!("cannot listen for signals: {why}"))?;
@@ -68,7 +66,7 @@ impl Options {
         let unreadable = |why: &dyn std::fmt::Display| {
             invalid!("cannot open the state in {}: {why}", shown(state_dir))
         };
-        let mut store = Store::open(state_dir).map_err(|why| unreadable(&why))?;
+        let mut store = open_store(state_dir).map_err(|why| unreadable(&why))?;
         let (snapshot, last_stored) = store.load().map_err(|why| unreadable(&why))?;
         let (settings, clock) = (Arc::new(file.settings), Clock::start(last_stored));
         tracing::info!(
@@ -207,4 +205,13 @@ async fn open_door(
     let authority = stored.open()?;
     let acceptor = Acceptor::new(&authority)?;
     Ok((Door { authority, address }, (acceptor, listener)))
+}
+
+/// sled panics on some damage to its log.
+fn open_store(state_dir: &Path) -> Result<Store, StoreError> {
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let opened = std::panic::catch_unwind(|| Store::open(state_dir));
+    std::panic::set_hook(hook);
+    opened.unwrap_or_else(|_| Err(StoreError::Damaged("sled cannot make sense of its log".into())))
 }

@@ -48,7 +48,6 @@ use waiters::Waiters;
 const MAX_BATCH: usize = 4096;
 
 const TRADES_KEPT: usize = 20;
-const QUIET: Span = Span(250);
 
 /// Stands in for users and agents under a virtual clock.
 pub trait VirtualWorld: Send {
@@ -149,11 +148,7 @@ impl Controller {
             let wait = self.next_wake().map_or(Span::MAX, |wake| wake - clock.now());
             first = match mailbox.recv_timeout(wait.into()) {
                 Ok(message) => Some(message),
-                Err(RecvTimeoutError::Timeout) => {
-                    // In a quiet moment, give back what the last rush of requests took.
-                    (wait > QUIET).then(|| mimalloc::collect(true));
-                    None
-                }
+                Err(RecvTimeoutError::Timeout) => None,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             };
         }

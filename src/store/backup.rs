@@ -14,9 +14,11 @@ use super::backend::{Backend, Batch, MAX_VALUE};
 use super::disk::Sled;
 use super::{Standing, Store, StoreError};
 use crate::config::shown;
-use crate::model::{Invalid, NodeId, invalid};
+use crate::model::{Invalid, Name, NodeId, invalid};
 
 const MAGIC: &[u8] = b"ttcc backup 1\n";
+/// A name, and a few bytes beside it.
+const MAX_KEY: usize = Name::MAX_BYTES + 16;
 const PAGE: usize = 4096;
 /// Ids given out after the backup was made are not in it, so a restored store leaves room for them.
 const SKIPPED_IDS: u64 = 1_000_000;
@@ -70,7 +72,10 @@ fn build(file: &mut impl BufRead, dir: &Path) -> Result<(), StoreError> {
     }
     let (mut sled, mut batch) = (Sled::open(dir)?, Batch::new());
     while !file.fill_buf().map_err(damaged)?.is_empty() {
-        batch.insert(field(file).map_err(damaged)?, Some(field(file).map_err(damaged)?));
+        batch.insert(
+            field(file, MAX_KEY).map_err(damaged)?,
+            Some(field(file, MAX_VALUE).map_err(damaged)?),
+        );
         if batch.len() == PAGE {
             sled.commit(std::mem::take(&mut batch))?;
         }
@@ -84,7 +89,6 @@ fn build(file: &mut impl BufRead, dir: &Path) -> Result<(), StoreError> {
         store.put_standing(node, &Standing { agent: None, ..store.standing(node) });
     }
     snapshot.counters.jobs += SKIPPED_IDS;
-    store.put(super::Table::Format.key([]), &super::FORMAT);
     store.commit(snapshot.counters, time)
 }
 
@@ -93,10 +97,10 @@ fn take(file: &mut impl Read, count: usize) -> io::Result<Vec<u8>> {
     file.read_exact(&mut bytes).map(|()| bytes)
 }
 
-fn field(file: &mut impl Read) -> io::Result<Vec<u8>> {
+fn field(file: &mut impl Read, most: usize) -> io::Result<Vec<u8>> {
     let length = take(file, 2)?;
     match u16::from_be_bytes([length[0], length[1]]).into() {
-        length @ ..=MAX_VALUE => take(file, length),
+        length if length <= most => take(file, length),
         _ => Err(io::Error::other("a record is too long")),
     }
 }

@@ -23,13 +23,20 @@ const KEPT_OPEN: usize = 12;
 
 pub struct Blocks {
     db: sled::Db,
+    /// The sum of every block's checksum, by which a lost write shows.
+    pub sum: u64,
     /// Those last read, the latest first, each with the least key known to belong in it.
     open: RefCell<VecDeque<(Vec<u8>, Block)>>,
 }
 
 struct Block {
+    checksum: u64,
     last: Vec<u8>,
     bytes: Vec<u8>,
+}
+
+fn checksum(packed: &[u8]) -> u64 {
+    crc32fast::hash(packed).into()
 }
 
 impl Block {
@@ -38,7 +45,7 @@ impl Block {
         let length = lz4_flex::decompress_into(packed, &mut bytes)
             .map_err(|why| StoreError::Damaged(why.to_string()))?;
         bytes.truncate(length);
-        Ok(Self { last: key[PREFIX.len()..].into(), bytes })
+        Ok(Self { checksum: checksum(packed), last: key[PREFIX.len()..].into(), bytes })
     }
 
     fn pairs(&self) -> impl Iterator<Item = Write<'_>> {
@@ -47,8 +54,11 @@ impl Block {
 }
 
 impl Blocks {
-    pub fn new(db: sled::Db) -> Self {
-        Self { db, open: RefCell::default() }
+    /// Reads them all.
+    pub fn open(db: sled::Db) -> Result<Self, StoreError> {
+        let sums =
+            db.scan_prefix(PREFIX).values().map(|packed| packed.map(|packed| checksum(&packed)));
+        Ok(Self { sum: sums.sum::<Result<_, _>>()?, db, open: RefCell::default() })
     }
 
     /// From the one in which `key` belongs.
@@ -109,8 +119,9 @@ impl Blocks {
                 overwrite(block.as_ref(), &mut newer, |pair| writes::encode(pair, &mut bytes));
                 let Some(block) = block else { break };
                 changes.remove([PREFIX, &block.last].concat());
+                self.sum -= block.checksum;
             }
-            pack(&bytes, &mut changes);
+            self.sum += pack(&bytes, &mut changes);
         }
         Ok(changes)
     }
@@ -133,8 +144,8 @@ fn overwrite<'a>(
     older.for_each(visit);
 }
 
-/// Makes blocks of a run of pairs, halving it until each is small enough.
-fn pack(bytes: &[u8], changes: &mut sled::Batch) {
+/// Makes blocks of a run of pairs, halving it until each is small enough. Returns their sum.
+fn pack(bytes: &[u8], changes: &mut sled::Batch) -> u64 {
     let (mut last, mut offset, mut middle) = (None, 0, 0);
     for pair in writes::decode(bytes) {
         if middle == 0 || offset <= bytes.len() / 2 {
@@ -142,12 +153,14 @@ fn pack(bytes: &[u8], changes: &mut sled::Batch) {
         }
         (last, offset) = (Some(pair.0), offset + writes::size(pair));
     }
-    let Some(last) = last else { return };
+    let Some(last) = last else { return 0 };
     let alone = middle == 0;
     match (alone || bytes.len() <= MAX_BYTES).then(|| lz4_flex::compress(bytes)) {
         Some(packed) if alone || packed.len() <= MAX_VALUE => {
-            changes.insert([PREFIX, last].concat(), packed)
+            let sum = checksum(&packed);
+            changes.insert([PREFIX, last].concat(), packed);
+            sum
         }
-        _ => [&bytes[..middle], &bytes[middle..]].into_iter().for_each(|half| pack(half, changes)),
+        _ => pack(&bytes[..middle], changes) + pack(&bytes[middle..], changes),
     }
 }

@@ -17,6 +17,7 @@ const CACHE_BYTES: u64 = 2 << 20;
 /// These sort before every table.
 const COMMITS: &[u8] = b"#";
 const SEED: &[u8] = b"$";
+const SUM: &[u8] = b"%";
 /// Where the first table begins.
 const TABLES: &[u8] = b"a";
 const MOVED_AT_ONCE: usize = 4096;
@@ -33,7 +34,7 @@ pub struct Sled {
     /// What the journal holds.
     recent: Batch,
     commits: u64,
-    /// A copy of that count, written once a commit is synced. Damage to sled's log or to the journal
+    /// A copy of that count, written once a commit is synced. Damage to the end of either log
     /// looks like a write that was cut short, and all that follows would be dropped without a word.
     witness: File,
 }
@@ -78,44 +79,56 @@ impl Sled {
         if let Some(missing @ 1..) = count(&witnessed).checked_sub(commits) {
             return Err(StoreError::Truncated(missing));
         }
+        // sled passes over damage in the midst of its log, and goes on with what follows.
+        let (blocks, sum) =
+            (Blocks::open(db.clone())?, db.get(SUM)?.map_or(0, |bytes| count(&bytes)));
+        if blocks.sum != sum && !witnessed.is_empty() {
+            return Err(StoreError::Incomplete);
+        }
         let witness =
             File::options().write(true).create(true).truncate(false).open(dir.join("commits"))?;
         let recent = journaled.into_iter().flatten().collect();
-        let mut sled =
-            Self { blocks: Blocks::new(db.clone()), db, log, journal, recent, commits, witness };
+        let mut sled = Self { blocks, db, log, journal, recent, commits, witness };
         if seed.is_none() {
             sled.leave_format_1()?;
+        } else if sled.blocks.sum != sum {
+            sled.store(sled::Batch::default())?;
         }
         Ok(sled)
     }
 
     /// Format 1 had no journal, and gave sled each pair as it was. A new store passes through here too.
     fn leave_format_1(&mut self) -> Result<(), StoreError> {
-        loop {
-            let plain = self.db.range(TABLES..).take(MOVED_AT_ONCE);
-            let plain =
-                plain.map(|pair| pair.map(|(key, value)| (key.to_vec(), Some(value.to_vec()))));
-            let plain: Batch = plain.collect::<Result<_, _>>()?;
-            let mut changes = self.blocks.rewrite(&plain)?;
-            plain.keys().for_each(|key| changes.remove(&key[..]));
-            if plain.len() < MOVED_AT_ONCE {
-                changes.insert(LABEL, &[0, 0, 0, 0, FORMAT as u8]);
-                return self.apply(changes);
-            }
-            self.db.apply_batch(changes)?;
-        }
+        while self.move_a_page()? {}
+        self.checkpoint()
     }
 
-    /// Makes the changes durable along with a new seed, which empties the journal.
-    fn apply(&mut self, mut changes: sled::Batch) -> Result<(), StoreError> {
+    /// Returns whether there may be more.
+    fn move_a_page(&mut self) -> Result<bool, StoreError> {
+        let plain = self.db.range(TABLES..).take(MOVED_AT_ONCE);
+        let plain = plain.map(|pair| pair.map(|(key, value)| (key.to_vec(), Some(value.to_vec()))));
+        let mut plain: Batch = plain.collect::<Result<_, _>>()?;
+        plain.remove(LABEL);
+        let mut changes = self.blocks.rewrite(&plain)?;
+        plain.keys().for_each(|key| changes.remove(&key[..]));
+        changes.insert(LABEL, &[0, 0, 0, 0, FORMAT as u8]);
+        self.store(changes).map(|()| !plain.is_empty())
+    }
+
+    /// Gives sled all that is recent, along with a new seed, which empties the journal.
+    fn checkpoint(&mut self) -> Result<(), StoreError> {
         let seed = getrandom::u32().map_err(std::io::Error::from)?;
+        let mut changes = self.blocks.rewrite(&std::mem::take(&mut self.recent))?;
         changes.insert(COMMITS, &self.commits.to_be_bytes());
         changes.insert(SEED, &seed.to_be_bytes());
+        self.store(changes).map(|()| self.journal.restart(seed))
+    }
+
+    fn store(&mut self, mut changes: sled::Batch) -> Result<(), StoreError> {
+        changes.insert(SUM, &self.blocks.sum.to_be_bytes());
         self.db.apply_batch(changes)?;
         self.db.flush()?;
-        self.log.sync_data()?;
-        self.journal.restart(seed);
-        Ok(())
+        Ok(self.log.sync_data()?)
     }
 }
 
@@ -139,8 +152,7 @@ impl Backend for Sled {
         self.recent.extend(batch);
         self.commits += 1;
         if !journaled {
-            let changes = self.blocks.rewrite(&std::mem::take(&mut self.recent))?;
-            self.apply(changes)?;
+            self.checkpoint()?;
         }
         Ok(self.witness.write_all_at(&self.commits.to_be_bytes(), 0)?)
     }
@@ -199,14 +211,22 @@ proptest::proptest! {
 }
 
 #[test]
-fn a_large_store_of_format_1_keeps_every_pair() {
+fn a_large_store_of_format_1_keeps_every_pair_though_its_conversion_is_interrupted() {
     let dir = tempfile::tempdir().unwrap();
     let pair = |at: u32| ([&b"h"[..], &at.to_be_bytes()].concat(), at.to_string().into_bytes());
     let (pairs, old): (Vec<_>, _) =
         ((0..2 * MOVED_AT_ONCE as u32).map(pair).collect(), sled::open(dir.path()).unwrap());
     pairs.iter().for_each(|(key, value)| drop(old.insert(key, &value[..]).unwrap()));
-    old.flush().unwrap();
-    drop(old);
+    let file = || File::create(dir.path().join("other")).unwrap();
+    let (blocks, journal) = (
+        Blocks::open(old.clone()).unwrap(),
+        Journal::open(&dir.path().join("journal"), 0).unwrap().0,
+    );
+    let (recent, log, witness) = (Batch::new(), file(), file());
+    let mut half = Sled { db: old, log, blocks, journal, recent, commits: 0, witness };
+    assert!(half.move_a_page().unwrap());
+    assert_eq!(half.db.get(LABEL).unwrap().unwrap(), [0, 0, 0, 0, 2]);
+    drop(half);
     for _ in ["converted", "opened again"] {
         assert!(Sled::open(dir.path()).unwrap().scan(b"a", b"z", usize::MAX).unwrap() == pairs);
     }

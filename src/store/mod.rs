@@ -32,6 +32,8 @@ use records::Records;
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 2;
 
+/// The table of jobs takes a little memory for every id between its oldest and its newest.
+const MAX_ID: u64 = 1 << 40;
 const LOADED_AT_ONCE: usize = 512;
 
 /// With less free than this, no job is accepted.
@@ -48,6 +50,11 @@ pub enum StoreError {
          backup with --restore, or delete store/commits to go on without them"
     )]
     Truncated(u64),
+    #[error(
+        "some of its records are missing or out of date, so jobs may have been lost; move it aside and \
+         start from a backup with --restore, or delete store/commits to go on as it is"
+    )]
+    Incomplete,
     #[error("it has format {0} and this ttccd reads up to format {FORMAT}: use a newer ttccd")]
     Newer(u32),
 }
@@ -157,6 +164,9 @@ impl Store {
             usage: self.scan(&Table::Usage.key([]), usize::MAX),
             bookings: self.get(&Table::Bookings.key([])).unwrap_or_default(),
         };
+        if snapshot.jobs.last().map_or(0, |job| job.id.0).max(meta.counters.jobs) > MAX_ID {
+            return Err(StoreError::Damaged("it has a job id that no cluster reaches".into()));
+        }
         self.check().map(|()| (snapshot, meta.time))
     }
 

@@ -41,11 +41,14 @@ fn a_job_gets_the_submitters_environment_and_its_lease() {
 }
 
 #[test]
-fn a_job_may_have_huge_pages_though_the_controller_does_without() {
+fn the_controllers_allocator_does_not_take_huge_pages_from_jobs() {
     let lab = Lab::simulate(ONE_GPU);
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let ours = status.lines().find(|line| line.starts_with("THP_enabled")).unwrap();
-    lab.says(&lab.sh("", "grep THP_enabled /proc/self/status"), ours);
+    assert!(
+        status.contains("THP_enabled:\t1"),
+        "they are off here, or the library turned them off"
+    );
+    lab.says(&lab.sh("", "grep THP_enabled /proc/self/status"), "THP_enabled:\t1");
 }
 
 #[test]

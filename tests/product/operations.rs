@@ -201,7 +201,8 @@ fn a_store_that_has_lost_commits_says_so() {
         lab.stop(SIGKILL);
         let mut log = fs::read(lab.path(file)).unwrap();
         let used = log.iter().rposition(|&byte| byte != 0).unwrap();
-        log[used / 2..used].fill(0xff);
+        // sled has no more use for some of its log.
+        (1..8).for_each(|eighth| log[used * eighth / 16..][..200].fill(0xff));
         lab.write(file, log);
         run(&mut lab.ttccd()).fails(1, &["cannot open the state", "--restore"]);
     }

@@ -27,8 +27,6 @@ pub fn disinherit() -> io::Result<()> {
         // SAFETY: the supervisor has no file of its own open yet, so nothing owns this one.
         unsafe { nix::libc::close(fd) };
     }
-    // The controller's allocator turns huge pages off, and every descendant would inherit that.
-    _ = nix::sys::prctl::set_thp_disable(false);
     for each in Signal::iterator().filter(|&each| each != Signal::SIGPIPE) {
         // SAFETY: the default action runs none of our code. KILL and STOP refuse, harmlessly.
         _ = unsafe { signal(each, SigHandler::SigDfl) };
