@@ -163,6 +163,10 @@ impl Line {
             |job| offered.insert(job),
             |entry| self.issue(&urgency, entry, None),
         );
+        #[cfg(test)]
+        queue.bucket(place).candidates(draft.now(), |entry| {
+            assert!(offered.contains(&entry.id), "a plain scan would offer job {}", entry.id);
+        });
         self.offered = offered;
     }
 
