@@ -37,6 +37,12 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// As it was stored, with nothing running.
+    #[cfg(test)]
+    pub fn recorded(average: f64, at: Time) -> Self {
+        Self { average, at, rate: 0.0 }
+    }
+
     fn average_at(&self, time: Time, half_life: Span) -> f64 {
         let elapsed = (time - self.at).max(Span::ZERO);
         let kept = libm::exp2(-(elapsed.0 as f64) / half_life.0 as f64);

@@ -4,6 +4,8 @@ pub mod backend;
 mod backup;
 mod blocks;
 mod disk;
+#[cfg(test)]
+mod golden;
 mod journal;
 mod lock;
 mod records;

@@ -1,0 +1,343 @@
+//! Golden bytes: every kind of record, with every field and variant, exactly as format 2 stores it.
+//!
+//! A failure here means that the stored format has changed. A new optional field needs a new sample
+//! and its line in the fixture. Anything else needs a new format, and a migration.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::backend::{Backend, InMemory};
+use super::{Member, Standing, Store, digest};
+use crate::engine::{Archive, Change, Counters};
+use crate::model::{
+    Allocation, Array, Booking, Cores, Curve, Dependency, Digest, Ending, Gpu, GpuShare, Gpus, Job,
+    JobId, JobRef, JobSpec, JobState, Label, Lease, Memory, NodeId, NodeSpec, Pace, Part, Program,
+    Progress, Rank, Request, Run, Satisfaction, SignalSpec, SlurmJob, Span, Status, StopCause,
+    Stretch, TaskOf, TaskSet, Time, Trade, TradeKind, TradeStep, Used,
+};
+use crate::sched::{Tenant, Usage};
+
+/// A line for each record: its key and its value, in hexadecimal.
+const GOLDEN: &str = include_str!("../../tests/fixtures/records-2.txt");
+
+const COUNTERS: Counters =
+    Counters { jobs: 40, cycles: 2, chains: 3, moves: 4, preemptions: 5, promotions: 6 };
+const COMMIT_TIME: Time = Time(1_700_000_000_000);
+const TOKEN: Uuid = Uuid::from_u128(7);
+
+fn label(text: &'static str) -> Label {
+    Label::literal(text)
+}
+
+fn full_request() -> Request {
+    Request {
+        nodes: 2,
+        tasks_per_node: 3,
+        cores: Some(Cores(4000)),
+        min_cores: Some(Cores(500)),
+        memory: Some(Memory(8192)),
+        gpus: Gpus(2000),
+        gpu_type: Some(label("a100")),
+        mix_gpus: true,
+        devices: [(label("sdr"), 1)].into(),
+        constraint: "a100|h100&fast".parse().unwrap(),
+        prefer: "h100,a100=a40".parse().unwrap(),
+        pool_memory: false,
+        exclusive: true,
+        all_memory: true,
+        partitions: vec!["gpu".into()],
+        only_nodes: vec!["n1".into()],
+        excluded_nodes: vec!["n2".into()],
+        shunned: vec![NodeId(1)],
+    }
+}
+
+fn full_program() -> Program {
+    Program {
+        script: Some(Digest([1; 32])),
+        arguments: Some(Digest([2; 32])),
+        environment: Digest([3; 32]),
+        directory: "/run".into(),
+        submit_directory: "/home".into(),
+        output: Some("out".into()),
+        error: Some("err".into()),
+        umask: 0o22,
+        signal: Some(SignalSpec { number: 10, lead: Span(60_000), script_only: true }),
+        interactive: true,
+        append: true,
+        input: Some("in".into()),
+        slurm: Some(Box::new(SlurmJob {
+            tasks: 6,
+            cpus_per_task: Some(2),
+            memory_per_cpu: Some(Memory(512)),
+            comment: "comment".into(),
+            command: "train.sh".into(),
+        })),
+    }
+}
+
+fn full_spec() -> JobSpec {
+    JobSpec {
+        name: "train".into(),
+        user: "user".into(),
+        account: Some("vision".into()),
+        qos: Some(label("gold")),
+        request: Arc::new(full_request()),
+        limit: Some(Span(3_600_000)),
+        estimate: Some(Span(1_800_000)),
+        deadline: Some(Time(9000)),
+        not_before: Some(Time(8000)),
+        movable: true,
+        requeue: true,
+        slowdown: Some(Box::new(Curve([0.5, 0.1, 0.0]))),
+        program: Some(Arc::new(full_program())),
+        arguments: b"a\0b\0"[..].into(),
+    }
+}
+
+fn two_leases() -> Allocation {
+    let full = Lease {
+        node: NodeId(0),
+        cores: Cores(4000),
+        local_memory: Memory(6144),
+        pool_memory: Memory(2048),
+        gpus: vec![GpuShare { card: 1, thousandths: 500, kind: label("a100") }],
+        devices: vec![(label("sdr"), 1)],
+    };
+    [full, Lease::empty(NodeId(1))].into_iter().collect()
+}
+
+fn plain_attempt() -> Run {
+    Run {
+        allocation: [Lease::empty(NodeId(0))].into(),
+        started: Time(100),
+        rank: Rank(2),
+        satisfaction: Satisfaction(900_000),
+        pace: Pace::default(),
+        stop: None,
+        off_board: false,
+        ended: None,
+    }
+}
+
+fn full_array() -> Array {
+    Array {
+        all: (1..=9).collect(),
+        throttle: Some(2),
+        pending: [7, 8, 9].into(),
+        dropped: [6].into(),
+        started: [1, 2, 3, 4].into(),
+        succeeded: [1].into(),
+        cancelled: [2].into(),
+        failed: [3].into(),
+    }
+}
+
+fn full_dependency() -> Dependency {
+    let text = "after:1+2?afterok:2_3?afternotok:3?afterany:4?aftercorr:5?singleton";
+    let mut dependency: Dependency = text.parse().unwrap();
+    dependency.conditions[0].progress = Progress::MetFrom(Time(50));
+    dependency.conditions[1].progress = Progress::Never;
+    dependency.conditions[4].progress =
+        Progress::PerTask { met: TaskSet::from([1]), never: TaskSet::from([2]) };
+    dependency
+}
+
+fn trade(kind: TradeKind) -> Arc<Trade> {
+    let steps = vec![
+        TradeStep {
+            job: JobRef { id: JobId(1), task: Some(4) },
+            from: Some("t4:1 on n1".into()),
+            to: "a100:1 on n2".into(),
+        },
+        TradeStep { job: JobId(2).into(), from: None, to: "t4:1 on n1".into() },
+    ];
+    Arc::new(Trade { number: 5, kind, steps })
+}
+
+fn plain_job(id: u64) -> Job {
+    Job::new(JobId(id), Arc::default(), Time(10))
+}
+
+/// It has every field, though no real job would.
+fn full_job(id: u64) -> Job {
+    let attempt = Run {
+        allocation: two_leases(),
+        pace: Pace::at(Stretch::by(2.0)).changed(Span(1000), Stretch::by(1.5)),
+        stop: Some(StopCause::Cancel { by: "root".into() }),
+        off_board: true,
+        ended: Some(Time(200)),
+        ..plain_attempt()
+    };
+    let usage = Used {
+        cpu: Span(11),
+        peak_memory: Memory(12),
+        gpu: Some(Span(13)),
+        peak_gpu_memory: Some(Memory(14)),
+        overshoot: Some(Memory(15)),
+    };
+    Job {
+        id: JobId(id),
+        spec: Arc::new(full_spec()),
+        submitted: Time(10),
+        task: Some(TaskOf { array: JobId(1), index: 4 }),
+        array: Some(Box::new(full_array())),
+        dependency: Some(Box::new(full_dependency())),
+        held: true,
+        held_by_admin: true,
+        eligible: Some(Time(20)),
+        promised: Some(Box::new(two_leases())),
+        run: Some(Box::new(attempt)),
+        attempts: 3,
+        first_start: Some(Time(30)),
+        ran: Span(40),
+        spent: Span(-50),
+        allowed: Span(60),
+        moves: 1,
+        refusals: 2,
+        retries: 4,
+        used: Some(Box::new(usage)),
+        trade: Some(trade(TradeKind::Cycle)),
+        ending: None,
+    }
+}
+
+fn unfinished_jobs() -> Vec<Job> {
+    let sparse = Job {
+        spec: Arc::new(JobSpec { program: Some(Arc::default()), ..JobSpec::default() }),
+        used: Some(Box::default()),
+        trade: Some(trade(TradeKind::Chain)),
+        ..plain_job(3)
+    };
+    let stops = [
+        None,
+        Some(StopCause::Requeue),
+        Some(StopCause::Preempt),
+        Some(StopCause::Move),
+        Some(StopCause::NodeFail("why".into())),
+    ];
+    let running = (4..).zip(stops).map(|(id, stop)| Job {
+        run: Some(Box::new(Run { stop, ..plain_attempt() })),
+        ..plain_job(id)
+    });
+    [plain_job(1), full_job(2), sparse].into_iter().chain(running).collect()
+}
+
+fn ended_jobs() -> Vec<Job> {
+    let ends = [
+        (JobState::Completed, Some(Status::Code(0))),
+        (JobState::Cancelled, None),
+        (JobState::Timeout, Some(Status::Signal(15))),
+        (JobState::OutOfMemory, Some(Status::Signal(9))),
+        (JobState::NodeFail, Some(Status::Lost("why".into()))),
+        (JobState::Failed, Some(Status::NotStarted("why".into()))),
+        (JobState::Failed, Some(Status::Refused("why".into()))),
+        (JobState::Failed, Some(Status::Unwelcome("why".into()))),
+    ];
+    let job = |(id, (state, status))| {
+        let reason = (state != JobState::Completed).then(|| "reason".into());
+        let ending = Ending { state, at: Time(300), status, reason };
+        Job { ending: Some(Box::new(ending)), ..plain_job(id) }
+    };
+    (20..).zip(ends).map(job).collect()
+}
+
+/// Each with whether it is retired.
+fn nodes() -> Vec<(NodeSpec, bool)> {
+    let full = NodeSpec {
+        name: "n1".into(),
+        cores: Cores(8000),
+        memory: Memory(65_536),
+        gpus: vec![
+            Gpu { kind: label("t4"), uuid: Some("GPU-1".into()) },
+            Gpu { kind: label("a100"), uuid: None },
+        ],
+        devices: [(label("sdr"), 2)].into(),
+        tags: [label("fast")].into(),
+        pool: Some("pod".into()),
+        owner: Some("vision".into()),
+    };
+    vec![(full, false), (NodeSpec::default(), true)]
+}
+
+fn advance_reservations() -> Vec<Booking> {
+    let whole = Booking {
+        name: "demo".into(),
+        account: "vision".into(),
+        by: "root".into(),
+        nodes: vec![NodeId(0), NodeId(1)],
+        part: None,
+        from: Time(1000),
+        until: Time(2000),
+    };
+    let part = Part { cores: Cores(1000), devices: [(label("sdr"), 1)].into() };
+    vec![whole.clone(), Booking { part: Some(part), ..whole }]
+}
+
+fn usage() -> Vec<(Tenant, Usage)> {
+    vec![
+        (Tenant::Account("vision".into()), Usage::recorded(0.1, Time(70))),
+        (Tenant::User("user".into()), Usage::recorded(0.25, Time(80))),
+    ]
+}
+
+fn node_status() -> Standing {
+    Standing { agent: Some("agent".into()), boot: "boot".into(), drained: Some("why".into()) }
+}
+
+fn member() -> Member {
+    Member { node: "n1".into(), key: Digest([4; 32]), only_user: Some("user".into()) }
+}
+
+#[test]
+fn every_record_is_written_as_the_golden_bytes() {
+    let mut store = Store::in_memory().unwrap();
+    for job in unfinished_jobs().iter().chain(&ended_jobs()) {
+        store.record(&Change::Job(job));
+    }
+    for (id, (spec, retired)) in (0..).zip(&nodes()) {
+        store.record(&Change::Node(NodeId(id), spec, *retired));
+    }
+    for (tenant, usage) in &usage() {
+        store.record(&Change::Usage(tenant, *usage));
+    }
+    store.record(&Change::Bookings(&advance_reservations()));
+    store.put_standing(NodeId(0), &node_status());
+    store.put_member(&member());
+    store.put_submission(TOKEN, JobId(2));
+    store.put_blob(digest(b"script"), b"script");
+    store.commit(COUNTERS, COMMIT_TIME).unwrap();
+
+    let pairs = store.records.backend().scan(b"a", b"z", usize::MAX).unwrap();
+    let lines: Vec<_> = pairs
+        .iter()
+        .map(|(key, value)| format!("{} {}", hex::encode(key), hex::encode(value)))
+        .collect();
+    assert_eq!(lines, GOLDEN.lines().collect::<Vec<_>>());
+}
+
+#[test]
+fn the_golden_bytes_are_read_as_every_record() {
+    let pair = |line: &str| {
+        let (key, value) = line.split_once(' ').unwrap();
+        (hex::decode(key).unwrap(), Some(hex::decode(value).unwrap()))
+    };
+    let mut backend = InMemory::default();
+    backend.commit(GOLDEN.lines().map(pair).collect()).unwrap();
+    let mut store = Store::over(Box::new(backend)).unwrap();
+
+    let (snapshot, time) = store.load().unwrap();
+    assert_eq!(time, COMMIT_TIME);
+    assert_eq!(snapshot.counters, COUNTERS);
+    assert_eq!(snapshot.jobs, unfinished_jobs());
+    assert_eq!(snapshot.nodes, nodes());
+    assert_eq!(snapshot.usage, usage());
+    assert_eq!(snapshot.bookings, advance_reservations());
+    assert_eq!(store.history_from(JobId::FIRST, usize::MAX), ended_jobs());
+    assert_eq!(store.task(JobId(1), 4), Some(JobId(2)));
+    assert_eq!(store.standing(NodeId(0)), node_status());
+    assert_eq!(store.members(), [member()]);
+    assert_eq!(store.submission(TOKEN), Some(JobId(2)));
+    assert_eq!(store.blob(digest(b"script")).unwrap(), b"script");
+}
