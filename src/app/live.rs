@@ -16,7 +16,7 @@ use crate::controller::{Clock, Controller, Door, Handle, Roster};
 use crate::engine::Engine;
 use crate::model::{Invalid, Name, NodeDecl, Span, invalid, quoted};
 use crate::report::print;
-use crate::rpc::{Acceptor, Listener, StoredAuthority};
+use crate::rpc::{Acceptor, Authority, Listener};
 use crate::sched::PolicyKind;
 use crate::store::{self, DirLock, Store, StoreError};
 
@@ -198,11 +198,11 @@ async fn open_door(
     } else {
         bound.to_string()
     };
-    let stored = store.authority().map_or_else(StoredAuthority::generate, Ok)?;
+    let stored = store.authority().map_or_else(Authority::generate, Ok)?;
     store
         .put_authority(&stored)
         .map_err(|why| invalid!("cannot store the certificate authority: {why}"))?;
-    let authority = stored.open()?;
+    let authority = Authority::open(&stored)?;
     let acceptor = Acceptor::new(&authority)?;
     Ok((Door { authority, address }, (acceptor, listener)))
 }

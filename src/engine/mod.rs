@@ -27,8 +27,6 @@ mod why;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{
     ArraySpec, AttemptId, Booking, ByJob, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId,
     NodeSpec, Settings, Slowdown, Span, Time, Trade,
@@ -114,7 +112,7 @@ impl Archive for NoArchive {
 }
 
 /// Totals since the cluster began. They are stored.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counters {
     /// The highest id given out.
     pub jobs: u64,
@@ -122,7 +120,6 @@ pub struct Counters {
     pub chains: u64,
     pub moves: u64,
     pub preemptions: u64,
-    #[serde(default)]
     pub promotions: u64,
 }
 

@@ -3,8 +3,6 @@
 use std::fmt::Write;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Invalid, JobState, invalid, quoted};
 
 /// A set of task indices.
@@ -22,7 +20,7 @@ pub struct ArraySpec {
 }
 
 /// An array's progress.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Array {
     pub all: TaskSet,
     pub throttle: Option<u32>,

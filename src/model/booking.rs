@@ -2,11 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Cores, Label, Name, NodeId, Time};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Booking {
     pub name: Name,
     pub account: Name,
@@ -21,7 +19,7 @@ pub struct Booking {
 }
 
 /// What is booked on each node. The cores come with their share of its memory.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Part {
     pub cores: Cores,
     pub devices: BTreeMap<Label, u32>,

@@ -3,15 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Invalid, JobRef, Span, TaskSet, Time, invalid, quoted, suggestion};
 
 const MAX_CONDITIONS: usize = 10_000;
 const KINDS: [&str; 6] = ["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"];
 
 /// What a condition waits for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trigger {
     /// This long after the job started or was cancelled.
     After(JobRef, Span),
@@ -26,7 +24,7 @@ pub enum Trigger {
 
 /// How far a condition has come. It is kept with the job that waits, since the job waited for
 /// leaves memory when it ends.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Progress {
     Waiting,
     MetFrom(Time),
@@ -34,14 +32,14 @@ pub enum Progress {
     PerTask { met: TaskSet, never: TaskSet },
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Condition {
     pub trigger: Trigger,
     pub progress: Progress,
 }
 
 /// Conditions joined by `,` (all of them) or by `?` (any).
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Dependency {
     pub conditions: Vec<Condition>,
     pub any: bool,

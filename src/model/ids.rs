@@ -26,7 +26,7 @@ pub struct AttemptId {
 }
 
 /// A job as users write it: `12`, or `12_3` for one task of an array.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobRef {
     pub id: JobId,
     pub task: Option<u32>,

@@ -3,51 +3,39 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Allocation, Array, AttemptId, Curve, Dependency, JobId, JobRef, Label, Memory, Name, NodeId,
-    Pace, Program, Rank, Request, Satisfaction, Span, Time, is_default,
+    Pace, Program, Rank, Request, Satisfaction, Span, Time,
 };
 
 /// What was submitted. The tasks of an array share one.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct JobSpec {
     pub name: Name,
     pub user: Name,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub account: Option<Name>,
     /// Absent for the default class.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub qos: Option<Label>,
     pub request: Arc<Request>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub limit: Option<Span>,
     /// What the scheduler plans with in place of the limit. Only a replay knows it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub estimate: Option<Span>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub deadline: Option<Time>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub not_before: Option<Time>,
     /// It checkpoints on its signal, so it may be moved to hardware that it prefers.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub movable: bool,
     /// Run it again if its node fails.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub requeue: bool,
     /// What pooled memory does to it, before the cluster's scale factor. Absent if nobody knows.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub slowdown: Option<Box<Curve>>,
     /// Absent in a replay.
     pub program: Option<Arc<Program>>,
     /// Its program's arguments, each ending in a NUL, if they are short. Jobs that differ only in
     /// these share one program.
-    #[serde(default, skip_serializing_if = "is_default", with = "serde_bytes")]
     pub arguments: Box<[u8]>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobState {
     Pending,
     Running,
@@ -60,7 +48,7 @@ pub enum JobState {
 }
 
 /// How an attempt's main process ended.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Status {
     Code(i32),
     Signal(i32),
@@ -75,7 +63,7 @@ pub enum Status {
 }
 
 /// Why the supervisor signalled an attempt.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Interruption {
     TimeLimit,
     /// The controller asked.
@@ -84,7 +72,7 @@ pub enum Interruption {
 }
 
 /// A node's report that an attempt and all its descendants are gone.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Exit {
     pub status: Status,
     pub interruption: Option<Interruption>,
@@ -101,17 +89,14 @@ impl Exit {
 }
 
 /// What a job's processes really took, on its first node.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Used {
     pub cpu: Span,
     pub peak_memory: Memory,
     /// How long its cards were busy, in all. Absent if they were never sampled.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub gpu: Option<Span>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub peak_gpu_memory: Option<Memory>,
     /// The most that it held on one side, local or pooled, beyond that part of its lease.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub overshoot: Option<Memory>,
 }
 
@@ -129,7 +114,7 @@ impl Used {
 }
 
 /// Why the controller asked an attempt to stop, which decides what becomes of the job.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StopCause {
     Cancel {
         by: Name,
@@ -142,41 +127,36 @@ pub enum StopCause {
 }
 
 /// An attempt: the current one, or the last.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Run {
     pub allocation: Allocation,
     pub started: Time,
     /// The worst rank among its units.
     pub rank: Rank,
     pub satisfaction: Satisfaction,
-    #[serde(default, skip_serializing_if = "Pace::is_full")]
     pub pace: Pace,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub stop: Option<StopCause>,
     /// The scheduler has already given its leases to whoever comes next.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub off_board: bool,
     /// The job's leases are held until this is set.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ended: Option<Time>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Ending {
     pub state: JobState,
     pub at: Time,
     pub status: Option<Status>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TaskOf {
     pub array: JobId,
     pub index: u32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum TradeKind {
     /// Jobs exchanged what they held or had first claim on.
     Cycle,
@@ -185,7 +165,7 @@ pub enum TradeKind {
 }
 
 /// One job's part in a trade.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TradeStep {
     pub job: JobRef,
     /// What it gave up, if anything.
@@ -193,7 +173,7 @@ pub struct TradeStep {
     pub to: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Trade {
     pub number: u64,
     pub kind: TradeKind,
@@ -201,56 +181,38 @@ pub struct Trade {
 }
 
 /// A job, an array, or a task that has left its array.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Job {
     pub id: JobId,
     pub spec: Arc<JobSpec>,
     pub submitted: Time,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<TaskOf>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub array: Option<Box<Array>>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub dependency: Option<Box<Dependency>>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub held: bool,
     /// Its owner may not release it.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub held_by_admin: bool,
     /// Since when nothing but the scheduler has kept it waiting.
     pub eligible: Option<Time>,
     /// Leases that are its own as soon as their last holders have gone.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub promised: Option<Box<Allocation>>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub run: Option<Box<Run>>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub first_start: Option<Time>,
     /// Time run in attempts that have ended.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ran: Span,
     /// How much of its limit earlier attempts used, less the cost of its moves.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub spent: Span,
     /// What is added to the limit of its attempt, for pages that were still on their way to local memory.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub allowed: Span,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub moves: u32,
     /// Attempts that a node refused, and that therefore never ran.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub refusals: u32,
     /// Times that it has been run again after a node's failure.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub used: Option<Box<Used>>,
     /// The last trade that it took part in.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub trade: Option<Arc<Trade>>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub ending: Option<Box<Ending>>,
 }
 

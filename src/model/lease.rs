@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::{Cores, Gpus, Label, Memory, NodeId, is_default};
+use super::{Cores, Gpus, Label, Memory, NodeId};
 
 /// All or part of one card.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct GpuShare {
     /// Index into the node's cards.
     pub card: u16,
@@ -18,16 +17,13 @@ pub struct GpuShare {
 }
 
 /// Exactly what a job holds on one node.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Lease {
     pub node: NodeId,
     pub cores: Cores,
     pub local_memory: Memory,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub pool_memory: Memory,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub gpus: Vec<GpuShare>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub devices: Vec<(Label, u32)>,
 }
 

@@ -1,8 +1,8 @@
 //! The vocabulary: quantities, requests, nodes, leases, jobs and settings. No behaviour beyond
 //! parsing and arithmetic lives here.
 //!
-//! Types that derive `Serialize` are stored. Their field and variant names are the on-disk format,
-//! so a new field needs `#[serde(default)]` and a renamed one needs `#[serde(rename)]`.
+//! Only plain numbers, texts and lists derive `Serialize`. The stored form of everything else is in
+//! `store/schema/`, so a field here can be renamed freely.
 
 mod array;
 mod booking;
@@ -52,8 +52,3 @@ pub(crate) use text::invalid;
 pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
 pub use time::{Span, Time};
 pub use units::{Cores, Gpus, Memory, scale_decimal};
-
-/// Such a field is left out of a stored record.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}

@@ -2,8 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Cores, Label, Memory, Name};
 
 /// The most nodes that a cluster may have.
@@ -14,7 +12,7 @@ pub const MAX_CARDS: usize = 2_000_000;
 pub const MAX_NUMA_NODE: u32 = 1023;
 
 /// One card.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Gpu {
     pub kind: Label,
     /// Absent for a card that is declared and was not detected.
@@ -22,7 +20,7 @@ pub struct Gpu {
 }
 
 /// What a node has. A card's place in `gpus` is its index on that node.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NodeSpec {
     pub name: Name,
     pub cores: Cores,

@@ -49,20 +49,16 @@ impl Default for Stretch {
 }
 
 /// An attempt's speed, which rises if it is handed local memory.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Pace {
     pub stretch: Stretch,
     /// What it lost while it was slower than it is now.
-    behind: Span,
+    pub behind: Span,
 }
 
 impl Pace {
     pub fn at(stretch: Stretch) -> Self {
         Self { stretch, behind: Span::ZERO }
-    }
-
-    pub fn is_full(&self) -> bool {
-        *self == Self::default()
     }
 
     /// How long after its start the attempt has done `work`.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Memory, Span, invalid, is_default, quoted};
+use super::{Invalid, Memory, Span, invalid, quoted};
 
 /// The SHA-256 of a script, an argument list or an environment, each of which is stored once.
 #[derive(
@@ -14,38 +14,29 @@ use super::{Invalid, Memory, Span, invalid, is_default, quoted};
 #[serde(transparent)]
 pub struct Digest(#[serde(with = "serde_bytes")] pub [u8; 32]);
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct Program {
     /// Without a script, the first argument is the executable.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub script: Option<Digest>,
     /// Absent if the job has them itself.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub arguments: Option<Digest>,
     pub environment: Digest,
     pub directory: String,
     pub submit_directory: String,
     /// Patterns, relative to `directory`.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub output: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
     pub umask: u32,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub signal: Option<SignalSpec>,
     /// It waits for `ttctl run` to attach, and has no files.
-    #[serde(default, skip_serializing_if = "is_default")]
     pub interactive: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub append: bool,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub input: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
     pub slurm: Option<Box<SlurmJob>>,
 }
 
 /// What Slurm's commands were told, and show again.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct SlurmJob {
     pub tasks: u32,
     pub cpus_per_task: Option<u32>,
@@ -105,7 +96,7 @@ pub fn expand_pattern(pattern: &str, field: impl Fn(char) -> Option<String>) -> 
 }
 
 /// `--signal [B:]SIG[@SECONDS]`: a job's warning that it is about to lose its lease.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SignalSpec {
     pub number: i32,
     /// How long the warning comes before TERM.

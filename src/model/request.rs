@@ -2,66 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, invalid,
-    is_default, quoted,
+    quoted,
 };
 
 /// The resources that a job wants. Amounts are per node.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Request {
-    #[serde(skip_serializing_if = "is_one")]
     pub nodes: u32,
-    #[serde(skip_serializing_if = "is_one")]
     pub tasks_per_node: u32,
     /// If absent: a core per task, or the GPUs' share of the node's cores.
-    #[serde(skip_serializing_if = "is_default")]
     pub cores: Option<Cores>,
     /// It can run on as few as this, for longer in proportion.
-    #[serde(skip_serializing_if = "is_default")]
     pub min_cores: Option<Cores>,
     /// If absent: the cores' share of the node's memory.
-    #[serde(skip_serializing_if = "is_default")]
     pub memory: Option<Memory>,
-    #[serde(skip_serializing_if = "is_default")]
     pub gpus: Gpus,
-    #[serde(skip_serializing_if = "is_default")]
     pub gpu_type: Option<Label>,
     /// Whether the GPUs may be of several types.
-    #[serde(skip_serializing_if = "is_default")]
     pub mix_gpus: bool,
-    #[serde(skip_serializing_if = "is_default")]
     pub devices: BTreeMap<Label, u32>,
-    #[serde(skip_serializing_if = "is_default")]
     pub constraint: Constraint,
-    #[serde(skip_serializing_if = "is_default")]
     pub prefer: Ranking,
     /// Whether memory may come from the node's pool.
     pub pool_memory: bool,
     /// It takes every core of its nodes.
-    #[serde(skip_serializing_if = "is_default")]
     pub exclusive: bool,
     /// It takes all the memory of its nodes.
-    #[serde(skip_serializing_if = "is_default")]
     pub all_memory: bool,
     /// It runs in any of these. Empty on a cluster that declares none.
-    #[serde(skip_serializing_if = "is_default")]
     pub partitions: Vec<Name>,
     /// If there are any, it runs on no others.
-    #[serde(skip_serializing_if = "is_default")]
     pub only_nodes: Vec<Name>,
-    #[serde(skip_serializing_if = "is_default")]
     pub excluded_nodes: Vec<Name>,
     /// Nodes that have turned its user away.
-    #[serde(skip_serializing_if = "is_default")]
     pub shunned: Vec<NodeId>,
-}
-
-fn is_one(count: &u32) -> bool {
-    *count == 1
 }
 
 impl Default for Request {

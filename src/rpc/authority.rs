@@ -7,10 +7,10 @@ use rcgen::{
 use ring::hmac;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::ParsedCertificate;
-use serde::{Deserialize, Serialize};
 
 use super::token::{Token, pin_of};
 use crate::model::{Digest, Invalid, Span, Time, invalid};
+use crate::store::StoredAuthority;
 
 /// The name in the controller's certificate. No node's certificate has one.
 pub(super) const SERVER_NAME: &str = "ttccd";
@@ -19,14 +19,6 @@ const NODE_LIFETIME: Span = Span::hours(90 * 24);
 
 /// Of a public key. A node keeps its key through renewals.
 pub type Fingerprint = Digest;
-
-#[derive(Serialize, Deserialize)]
-pub struct StoredAuthority {
-    #[serde(with = "serde_bytes")]
-    key: Vec<u8>,
-    #[serde(with = "serde_bytes")]
-    certificate: Vec<u8>,
-}
 
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
@@ -73,26 +65,24 @@ fn root() -> CertificateParams {
     params
 }
 
-impl StoredAuthority {
-    pub fn generate() -> Result<Self, Invalid> {
+impl Authority {
+    pub fn generate() -> Result<StoredAuthority, Invalid> {
         let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).map_err(failed)?;
         let certificate = root().self_signed(&key).map_err(failed)?.der().to_vec();
-        Ok(Self { key: key.serialize_der(), certificate })
+        Ok(StoredAuthority { key: key.serialize_der(), certificate })
     }
 
-    pub fn open(&self) -> Result<Authority, Invalid> {
-        let key = PrivatePkcs8KeyDer::from(&self.key[..]);
+    pub fn open(stored: &StoredAuthority) -> Result<Self, Invalid> {
+        let key = PrivatePkcs8KeyDer::from(&stored.key[..]);
         let key = KeyPair::from_pkcs8_der_and_sign_algo(&key, &PKCS_ECDSA_P256_SHA256);
-        let secret = crate::store::digest(&[b"ttcc join token", &self.key[..]].concat());
-        Ok(Authority {
+        let secret = crate::store::digest(&[b"ttcc join token", &stored.key[..]].concat());
+        Ok(Self {
             issuer: Issuer::new(root(), key.map_err(failed)?),
-            certificate: self.certificate.clone().into(),
+            certificate: stored.certificate.clone().into(),
             token_key: hmac::Key::new(hmac::HMAC_SHA256, &secret.0),
         })
     }
-}
 
-impl Authority {
     pub fn token(&self, expires: Time) -> Token {
         Token::new(pin_of(&self.certificate), expires, &self.token_key)
     }

@@ -10,7 +10,7 @@ mod socket;
 mod tls;
 mod token;
 
-pub use authority::{Authority, Fingerprint, StoredAuthority, new_key};
+pub use authority::{Authority, Fingerprint, new_key};
 pub use client::{Client, ClientError, Tunnel};
 pub use connection::{Connection, Peer, dial};
 pub use convert::{MAX_SCRIPT_MIB, check_program, exited, read_exited, short};

@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
-use serde::{Deserialize, Serialize};
-
 use super::capacity::Amounts;
 use crate::model::{Gpus, Limits, Name, Settings, Span, Time};
 
 /// A share looks this far ahead, so that a job counts from the instant it starts.
 const LOOK_AHEAD: Span = Span::minutes(1);
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tenant {
     User(Name),
     Account(Name),
@@ -27,18 +25,16 @@ impl TenantId {
 }
 
 /// Use of the cluster, as a fraction of it, averaged with exponential decay.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Usage {
-    average: f64,
-    at: Time,
+    pub average: f64,
+    pub at: Time,
     /// The fraction in use now. Running jobs add it back after a restart.
-    #[serde(skip)]
     rate: f64,
 }
 
 impl Usage {
     /// As it was stored, with nothing running.
-    #[cfg(test)]
     pub fn recorded(average: f64, at: Time) -> Self {
         Self { average, at, rate: 0.0 }
     }

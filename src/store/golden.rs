@@ -8,7 +8,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::backend::{Backend, InMemory};
-use super::{Member, Standing, Store, digest};
+use super::{Member, Standing, Store, StoredAuthority, digest};
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
     Allocation, Array, Booking, Cores, Curve, Dependency, Digest, Ending, Gpu, GpuShare, Gpus, Job,
@@ -290,6 +290,10 @@ fn member() -> Member {
     Member { node: "n1".into(), key: Digest([4; 32]), only_user: Some("user".into()) }
 }
 
+fn authority() -> StoredAuthority {
+    StoredAuthority { key: vec![5], certificate: vec![6] }
+}
+
 #[test]
 fn every_record_is_written_as_the_golden_bytes() {
     let mut store = Store::in_memory().unwrap();
@@ -308,6 +312,7 @@ fn every_record_is_written_as_the_golden_bytes() {
     store.put_submission(TOKEN, JobId(2));
     store.put_blob(digest(b"script"), b"script");
     store.commit(COUNTERS, COMMIT_TIME).unwrap();
+    store.put_authority(&authority()).unwrap();
 
     let pairs = store.records.backend().scan(b"a", b"z", usize::MAX).unwrap();
     let lines: Vec<_> = pairs
@@ -338,6 +343,7 @@ fn the_golden_bytes_are_read_as_every_record() {
     assert_eq!(store.task(JobId(1), 4), Some(JobId(2)));
     assert_eq!(store.standing(NodeId(0)), node_status());
     assert_eq!(store.members(), [member()]);
+    assert_eq!(store.authority(), Some(authority()));
     assert_eq!(store.submission(TOKEN), Some(JobId(2)));
     assert_eq!(store.blob(digest(b"script")).unwrap(), b"script");
 }

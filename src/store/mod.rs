@@ -9,6 +9,7 @@ mod golden;
 mod journal;
 mod lock;
 mod records;
+mod schema;
 mod sharing;
 mod sweep;
 #[cfg(test)]
@@ -19,17 +20,18 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
 
 use crate::engine::{Archive, Change, Counters, Snapshot};
-use crate::model::{Digest, Job, JobId, JobSpec, Name, NodeId, NodeSpec, Time};
+use crate::model::{Digest, Job, JobId, JobSpec, Name, NodeId, Time};
 use crate::sched::Tenant;
 pub use backup::restore;
 pub use lock::DirLock;
 use records::Records;
+pub use schema::{Member, Standing, StoredAuthority};
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 2;
@@ -94,37 +96,6 @@ fn task_key(array: JobId, index: u32) -> Vec<u8> {
     Table::Task.key([&array.0.to_be_bytes()[..], &index.to_be_bytes()].concat())
 }
 
-#[derive(Default, Serialize, Deserialize)]
-struct Meta {
-    counters: Counters,
-    time: Time,
-}
-
-#[derive(Serialize, Deserialize)]
-struct NodeRecord {
-    spec: NodeSpec,
-    retired: bool,
-}
-
-/// What the controller knows of a node beside its hardware.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
-    /// Which agent state directory the node's attempts were sent to.
-    pub agent: Option<String>,
-    pub boot: String,
-    /// Why it takes no new work.
-    pub drained: Option<String>,
-}
-
-/// A node that has joined over TLS.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Member {
-    pub node: Name,
-    pub key: Digest,
-    /// If its agent is not root, the one user that it may speak for.
-    pub only_user: Option<Name>,
-}
-
 /// Reads and writes report no errors. The first one is kept and fails the next [`Self::commit`],
 /// which the controller makes before it answers anyone: no answer rests on a failed read.
 pub struct Store {
@@ -157,16 +128,20 @@ impl Store {
 
     /// What the engine needs in order to go on, and the time of the last commit.
     pub fn load(&mut self) -> Result<(Snapshot, Time), StoreError> {
-        let meta: Meta = self.get(&Table::Meta.key([])).unwrap_or_default();
-        let nodes = self.scan::<NodeRecord>(&Table::Node.key([]), usize::MAX);
+        let meta: schema::Meta = self.get(&Table::Meta.key([])).unwrap_or_default();
+        let nodes: Vec<schema::Node> = self.scan(&Table::Node.key([]), usize::MAX);
+        let usage: Vec<(schema::Tenant, schema::Usage)> =
+            self.scan(&Table::Usage.key([]), usize::MAX);
+        let reservations: Vec<schema::Booking> =
+            self.get(&Table::Bookings.key([])).unwrap_or_default();
         let snapshot = Snapshot {
-            counters: meta.counters,
-            nodes: nodes.into_iter().map(|node| (node.spec, node.retired)).collect(),
+            counters: meta.counters.into(),
+            nodes: nodes.into_iter().map(|node| (node.spec.into(), node.retired)).collect(),
             jobs: self.active_jobs()?,
-            usage: self.scan(&Table::Usage.key([]), usize::MAX),
-            bookings: self.get(&Table::Bookings.key([])).unwrap_or_default(),
+            usage: usage.into_iter().map(|(tenant, usage)| (tenant.into(), usage.into())).collect(),
+            bookings: reservations.into_iter().map(Into::into).collect(),
         };
-        if snapshot.jobs.last().map_or(0, |job| job.id.0).max(meta.counters.jobs) > MAX_ID {
+        if snapshot.jobs.last().map_or(0, |job| job.id.0).max(snapshot.counters.jobs) > MAX_ID {
             return Err(StoreError::Damaged("it has a job id that no cluster reaches".into()));
         }
         self.check().map(|()| (snapshot, meta.time))
@@ -188,7 +163,7 @@ impl Store {
             let mut jobs = Vec::new();
             for page in pages {
                 for (_, bytes) in page? {
-                    let mut job: Job = decode(&bytes)?;
+                    let mut job = decode_job(&bytes)?;
                     sharing.apply(Arc::make_mut(&mut job.spec));
                     jobs.push(job);
                 }
@@ -211,7 +186,7 @@ impl Store {
                 };
                 self.sweep.iter_mut().for_each(|sweep| sweep.spare(job));
                 self.delete(&from.job_key(job.id));
-                self.put(to.job_key(job.id), job);
+                self.put(to.job_key(job.id), &schema::Job::from(job));
                 job.task
                     .into_iter()
                     .for_each(|task| self.put(task_key(task.array, task.index), &job.id));
@@ -219,16 +194,20 @@ impl Store {
             Change::Node(id, spec, retired) => {
                 self.put(
                     Table::Node.key(id.0.to_be_bytes()),
-                    &NodeRecord { spec: spec.clone(), retired },
+                    &schema::Node { spec: spec.clone().into(), retired },
                 );
             }
-            Change::Bookings(all) => self.put(Table::Bookings.key([]), &all),
+            Change::Bookings(all) => {
+                let records: Vec<_> = all.iter().cloned().map(schema::Booking::from).collect();
+                self.put(Table::Bookings.key([]), &records);
+            }
             Change::Usage(tenant, usage) => {
                 let key = match tenant {
                     Tenant::User(name) => format!("u{}", &**name),
                     Tenant::Account(name) => format!("a{}", &**name),
                 };
-                self.put(Table::Usage.key(key), &(tenant, usage));
+                let record = (schema::Tenant::from(tenant.clone()), schema::Usage::from(usage));
+                self.put(Table::Usage.key(key), &record);
             }
         }
     }
@@ -236,7 +215,7 @@ impl Store {
     /// Makes every write since the last commit durable, all or none.
     pub fn commit(&mut self, counters: Counters, time: Time) -> Result<(), StoreError> {
         if self.records.has_pending() {
-            self.put(Table::Meta.key([]), &Meta { counters, time });
+            self.put(Table::Meta.key([]), &schema::Meta { counters: counters.into(), time });
             self.check()?;
             self.records.commit()?;
         }
@@ -245,7 +224,8 @@ impl Store {
 
     /// Up to `most` jobs that have ended, by id, from `first` on.
     pub fn history_from(&self, first: JobId, most: usize) -> Vec<Job> {
-        self.scan(&Table::History.job_key(first), most)
+        let records: Vec<schema::Job> = self.scan(&Table::History.job_key(first), most);
+        records.into_iter().map(Job::from).collect()
     }
 
     pub fn put_blob(&mut self, digest: Digest, bytes: &[u8]) {
@@ -291,13 +271,12 @@ impl Store {
         self.delete(&Table::Member.key(&**node));
     }
 
-    /// The certificate authority's key and certificate.
-    pub fn authority<T: DeserializeOwned>(&self) -> Option<T> {
+    pub fn authority(&self) -> Option<StoredAuthority> {
         self.get(&Table::Authority.key([]))
     }
 
     /// Commits at once, since tokens may be printed before the controller has made any commit.
-    pub fn put_authority(&mut self, authority: &impl Serialize) -> Result<(), StoreError> {
+    pub fn put_authority(&mut self, authority: &StoredAuthority) -> Result<(), StoreError> {
         self.put(Table::Authority.key([]), authority);
         self.check()?;
         self.records.commit()
@@ -348,9 +327,13 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
     minicbor_serde::from_slice(bytes).map_err(|why| StoreError::Damaged(why.to_string()))
 }
 
+fn decode_job(bytes: &[u8]) -> Result<Job, StoreError> {
+    decode::<schema::Job>(bytes).map(Job::from)
+}
+
 impl Archive for Store {
     fn job(&self, id: JobId) -> Option<Job> {
-        self.get(&Table::History.job_key(id))
+        self.get::<schema::Job>(&Table::History.job_key(id)).map(Job::from)
     }
 
     fn task(&self, array: JobId, index: u32) -> Option<JobId> {

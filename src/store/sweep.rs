@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Store, Table, decode, task_key};
+use super::{Store, Table, decode, decode_job, task_key};
 use crate::model::{Digest, Job, JobId, Time};
 
 const PAGE: usize = 256;
@@ -52,7 +52,7 @@ impl Store {
                     key[1..].try_into().is_ok_and(|bytes| sweep.needed.contains(&Digest(bytes)))
                 }
                 Table::Submission => self.note(decode(value)).is_none_or(|id| self.has_job(id)),
-                _ => self.note(decode(value)).is_none_or(|job| self.visit(&job, &mut sweep)),
+                _ => self.note(decode_job(value)).is_none_or(|job| self.visit(&job, &mut sweep)),
             };
             if !stays {
                 self.delete(key);

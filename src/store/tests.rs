@@ -121,8 +121,10 @@ fn a_sweep_leaves_nothing_of_expired_jobs_and_all_that_the_others_need() {
             _ => {}
         }
     }
-    let ids =
-        |table: &[u8]| store.scan::<Job>(table, 99).iter().map(|job| job.id.0).collect::<Vec<_>>();
+    let ids = |table: &[u8]| -> Vec<u64> {
+        let records: Vec<schema::Job> = store.scan(table, 99);
+        records.into_iter().map(|record| Job::from(record).id.0).collect()
+    };
     assert_eq!((ids(b"a"), ids(b"h")), (vec![6, 9], vec![3, 7]));
     assert_eq!(
         [b"b", b"c", b"t", b"u"].map(|table| store.records.scan(table, 99).unwrap().len()),

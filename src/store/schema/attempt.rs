@@ -1,0 +1,191 @@
+//! An attempt, its leases, and what it used.
+
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::model::{
+    self, Cores, Label, Memory, Name, NodeId, Rank, Satisfaction, Span, Stretch, Time,
+};
+
+#[derive(Serialize, Deserialize)]
+pub struct Run {
+    allocation: Allocation,
+    started: Time,
+    rank: Rank,
+    satisfaction: Satisfaction,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pace: Pace,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stop: Option<StopCause>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    off_board: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    ended: Option<Time>,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Pace {
+    stretch: Stretch,
+    behind: Span,
+}
+
+impl From<&model::Run> for Run {
+    fn from(attempt: &model::Run) -> Self {
+        Self {
+            allocation: (&attempt.allocation).into(),
+            started: attempt.started,
+            rank: attempt.rank,
+            satisfaction: attempt.satisfaction,
+            pace: Pace { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
+            stop: attempt.stop.clone().map(StopCause::from),
+            off_board: attempt.off_board,
+            ended: attempt.ended,
+        }
+    }
+}
+
+impl From<Run> for model::Run {
+    fn from(attempt: Run) -> Self {
+        Self {
+            allocation: attempt.allocation.into(),
+            started: attempt.started,
+            rank: attempt.rank,
+            satisfaction: attempt.satisfaction,
+            pace: model::Pace { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
+            stop: attempt.stop.map(Into::into),
+            off_board: attempt.off_board,
+            ended: attempt.ended,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum StopCause {
+    Cancel { by: Name },
+    Requeue,
+    Preempt,
+    Move,
+    NodeFail(String),
+}
+
+impl From<model::StopCause> for StopCause {
+    fn from(cause: model::StopCause) -> Self {
+        match cause {
+            model::StopCause::Cancel { by } => Self::Cancel { by },
+            model::StopCause::Requeue => Self::Requeue,
+            model::StopCause::Preempt => Self::Preempt,
+            model::StopCause::Move => Self::Move,
+            model::StopCause::NodeFail(why) => Self::NodeFail(why),
+        }
+    }
+}
+
+impl From<StopCause> for model::StopCause {
+    fn from(cause: StopCause) -> Self {
+        match cause {
+            StopCause::Cancel { by } => Self::Cancel { by },
+            StopCause::Requeue => Self::Requeue,
+            StopCause::Preempt => Self::Preempt,
+            StopCause::Move => Self::Move,
+            StopCause::NodeFail(why) => Self::NodeFail(why),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Allocation(Vec<Lease>);
+
+impl From<&model::Allocation> for Allocation {
+    fn from(leases: &model::Allocation) -> Self {
+        Self(leases.iter().map(Lease::from).collect())
+    }
+}
+
+impl From<Allocation> for model::Allocation {
+    fn from(Allocation(leases): Allocation) -> Self {
+        leases.into_iter().map(Into::into).collect()
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Lease {
+    node: NodeId,
+    cores: Cores,
+    local_memory: Memory,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pool_memory: Memory,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    gpus: Vec<GpuShare>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<(Label, u32)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct GpuShare {
+    card: u16,
+    thousandths: u16,
+    kind: Label,
+}
+
+impl From<&model::Lease> for Lease {
+    fn from(lease: &model::Lease) -> Self {
+        let gpus = lease.gpus.iter().map(|share| GpuShare {
+            card: share.card,
+            thousandths: share.thousandths,
+            kind: share.kind.clone(),
+        });
+        Self {
+            node: lease.node,
+            cores: lease.cores,
+            local_memory: lease.local_memory,
+            pool_memory: lease.pool_memory,
+            gpus: gpus.collect(),
+            devices: lease.devices.clone(),
+        }
+    }
+}
+
+impl From<Lease> for model::Lease {
+    fn from(lease: Lease) -> Self {
+        let gpus = lease.gpus.into_iter().map(|share| model::GpuShare {
+            card: share.card,
+            thousandths: share.thousandths,
+            kind: share.kind,
+        });
+        Self {
+            node: lease.node,
+            cores: lease.cores,
+            local_memory: lease.local_memory,
+            pool_memory: lease.pool_memory,
+            gpus: gpus.collect(),
+            devices: lease.devices,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Used {
+    cpu: Span,
+    peak_memory: Memory,
+    #[serde(default, skip_serializing_if = "is_default")]
+    gpu: Option<Span>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    peak_gpu_memory: Option<Memory>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    overshoot: Option<Memory>,
+}
+
+impl From<&model::Used> for Used {
+    fn from(used: &model::Used) -> Self {
+        let model::Used { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = *used;
+        Self { cpu, peak_memory, gpu, peak_gpu_memory, overshoot }
+    }
+}
+
+impl From<Used> for model::Used {
+    fn from(used: Used) -> Self {
+        let Used { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = used;
+        Self { cpu, peak_memory, gpu, peak_gpu_memory, overshoot }
+    }
+}

@@ -1,0 +1,139 @@
+//! Nodes, what is known of their agents, and advance reservations.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{self, Cores, Digest, Label, Memory, Name, NodeId, Time};
+
+#[derive(Serialize, Deserialize)]
+pub struct Node {
+    pub spec: NodeSpec,
+    pub retired: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NodeSpec {
+    name: Name,
+    cores: Cores,
+    memory: Memory,
+    gpus: Vec<Gpu>,
+    devices: BTreeMap<Label, u32>,
+    tags: BTreeSet<Label>,
+    pool: Option<Name>,
+    owner: Option<Name>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Gpu {
+    kind: Label,
+    uuid: Option<String>,
+}
+
+impl From<model::NodeSpec> for NodeSpec {
+    fn from(spec: model::NodeSpec) -> Self {
+        let gpus = spec.gpus.into_iter().map(|gpu| Gpu { kind: gpu.kind, uuid: gpu.uuid });
+        Self {
+            name: spec.name,
+            cores: spec.cores,
+            memory: spec.memory,
+            gpus: gpus.collect(),
+            devices: spec.devices,
+            tags: spec.tags,
+            pool: spec.pool,
+            owner: spec.owner,
+        }
+    }
+}
+
+impl From<NodeSpec> for model::NodeSpec {
+    fn from(spec: NodeSpec) -> Self {
+        let gpus = spec.gpus.into_iter().map(|gpu| model::Gpu { kind: gpu.kind, uuid: gpu.uuid });
+        Self {
+            name: spec.name,
+            cores: spec.cores,
+            memory: spec.memory,
+            gpus: gpus.collect(),
+            devices: spec.devices,
+            tags: spec.tags,
+            pool: spec.pool,
+            owner: spec.owner,
+        }
+    }
+}
+
+/// What the controller knows of a node beside its hardware.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    /// Which agent state directory the node's attempts were sent to.
+    pub agent: Option<String>,
+    /// The kernel's id for the boot in which that agent last attached.
+    pub boot: String,
+    /// Why it takes no new work.
+    pub drained: Option<String>,
+}
+
+/// A node that has joined over TLS.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub node: Name,
+    /// The fingerprint of its public key.
+    pub key: Digest,
+    /// If its agent is not root, the one user that it may speak for.
+    pub only_user: Option<Name>,
+}
+
+/// The private key and the certificate of the controller's certificate authority, in DER.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredAuthority {
+    #[serde(with = "serde_bytes")]
+    pub key: Vec<u8>,
+    #[serde(with = "serde_bytes")]
+    pub certificate: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Booking {
+    name: Name,
+    account: Name,
+    by: Name,
+    nodes: Vec<NodeId>,
+    part: Option<Part>,
+    from: Time,
+    until: Time,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Part {
+    cores: Cores,
+    devices: BTreeMap<Label, u32>,
+}
+
+impl From<model::Booking> for Booking {
+    fn from(reservation: model::Booking) -> Self {
+        Self {
+            name: reservation.name,
+            account: reservation.account,
+            by: reservation.by,
+            nodes: reservation.nodes,
+            part: reservation.part.map(|part| Part { cores: part.cores, devices: part.devices }),
+            from: reservation.from,
+            until: reservation.until,
+        }
+    }
+}
+
+impl From<Booking> for model::Booking {
+    fn from(reservation: Booking) -> Self {
+        let part = |part: Part| model::Part { cores: part.cores, devices: part.devices };
+        Self {
+            name: reservation.name,
+            account: reservation.account,
+            by: reservation.by,
+            nodes: reservation.nodes,
+            part: reservation.part.map(part),
+            from: reservation.from,
+            until: reservation.until,
+        }
+    }
+}

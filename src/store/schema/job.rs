@@ -1,0 +1,120 @@
+//! A job, an array, or a task that has left its array.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::array::{Array, TaskOf};
+use super::attempt::{Allocation, Run, Used};
+use super::dependency::Dependency;
+use super::is_default;
+use super::spec::JobSpec;
+use super::termination::Ending;
+use super::trade::Trade;
+use crate::model::{self, JobId, Span, Time};
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    id: JobId,
+    spec: JobSpec,
+    submitted: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    task: Option<TaskOf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    array: Option<Array>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dependency: Option<Dependency>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    held: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    held_by_admin: bool,
+    eligible: Option<Time>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    promised: Option<Allocation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    run: Option<Run>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    attempts: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    first_start: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    ran: Span,
+    #[serde(default, skip_serializing_if = "is_default")]
+    spent: Span,
+    #[serde(default, skip_serializing_if = "is_default")]
+    allowed: Span,
+    #[serde(default, skip_serializing_if = "is_default")]
+    moves: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    refusals: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    retries: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    used: Option<Used>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trade: Option<Trade>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    ending: Option<Ending>,
+}
+
+impl From<&model::Job> for Job {
+    fn from(job: &model::Job) -> Self {
+        Self {
+            id: job.id,
+            spec: job.spec.as_ref().into(),
+            submitted: job.submitted,
+            task: job.task.map(TaskOf::from),
+            array: job.array.as_deref().map(Array::from),
+            dependency: job.dependency.as_deref().map(Dependency::from),
+            held: job.held,
+            held_by_admin: job.held_by_admin,
+            eligible: job.eligible,
+            promised: job.promised.as_deref().map(Allocation::from),
+            run: job.run.as_deref().map(Run::from),
+            attempts: job.attempts,
+            first_start: job.first_start,
+            ran: job.ran,
+            spent: job.spent,
+            allowed: job.allowed,
+            moves: job.moves,
+            refusals: job.refusals,
+            retries: job.retries,
+            used: job.used.as_deref().map(Used::from),
+            trade: job.trade.as_deref().map(Trade::from),
+            ending: job.ending.as_deref().map(Ending::from),
+        }
+    }
+}
+
+impl From<Job> for model::Job {
+    fn from(job: Job) -> Self {
+        Self {
+            id: job.id,
+            spec: Arc::new(job.spec.into()),
+            submitted: job.submitted,
+            task: job.task.map(Into::into),
+            array: job.array.map(boxed),
+            dependency: job.dependency.map(boxed),
+            held: job.held,
+            held_by_admin: job.held_by_admin,
+            eligible: job.eligible,
+            promised: job.promised.map(boxed),
+            run: job.run.map(boxed),
+            attempts: job.attempts,
+            first_start: job.first_start,
+            ran: job.ran,
+            spent: job.spent,
+            allowed: job.allowed,
+            moves: job.moves,
+            refusals: job.refusals,
+            retries: job.retries,
+            used: job.used.map(boxed),
+            trade: job.trade.map(|trade| Arc::new(trade.into())),
+            ending: job.ending.map(boxed),
+        }
+    }
+}
+
+fn boxed<Model>(record: impl Into<Model>) -> Box<Model> {
+    Box::new(record.into())
+}

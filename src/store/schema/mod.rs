@@ -1,0 +1,25 @@
+//! The records of the store, as they stand on disk in CBOR.
+//!
+//! The names of these fields and variants are the stored format, so none may change, and a new field
+//! needs `#[serde(default)]`. Of the model, the records use only numbers, texts and lists, which put
+//! no names on disk. `store/golden.rs` pins the bytes.
+
+mod array;
+mod attempt;
+mod cluster;
+mod dependency;
+mod job;
+mod program;
+mod spec;
+mod termination;
+mod totals;
+mod trade;
+
+pub use cluster::{Booking, Member, Node, Standing, StoredAuthority};
+pub use job::Job;
+pub use totals::{Meta, Tenant, Usage};
+
+/// A field that has its default value is left out of its record.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
