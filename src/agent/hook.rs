@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
-use crate::model::Span;
+use crate::model::Millis;
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How much of the end of its output is searched for a last line.
@@ -20,7 +20,7 @@ pub fn run(
     kind: &str,
     path: &str,
     variables: Vec<(&str, String)>,
-    timeout: Span,
+    timeout: Millis,
 ) -> Result<(), String> {
     let attempt = || -> io::Result<Option<String>> {
         let mut output =
@@ -34,7 +34,7 @@ pub fn run(
             match child.try_wait()? {
                 Some(status) if status.success() => return Ok(None),
                 Some(status) => break format!("failed ({status})"),
-                None if Span::from(began.elapsed()) > timeout => {
+                None if Millis::from(began.elapsed()) > timeout => {
                     _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
                     child.wait()?;
                     break format!("took over {timeout}");

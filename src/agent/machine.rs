@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{AttemptId, Exit, Interruption, Status, Time};
+use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Time};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{Launch, Manner};
 
@@ -94,7 +94,8 @@ impl Machine {
             Some(_) => Vec::new(),
             // Its launch was lost.
             None => {
-                let status = Status::NotStarted("it was stopped before it reached its node".into());
+                let status =
+                    ExitStatus::NotStarted("it was stopped before it reached its node".into());
                 let exit = Exit::new(status, Some(Interruption::Stop), now);
                 self.handle(now, Event::Ended(id, exit))
             }
@@ -108,7 +109,7 @@ mod tests {
     use crate::model::JobId;
 
     const ID: AttemptId = AttemptId { job: JobId(7), number: 1 };
-    const EXIT: Exit = Exit::new(Status::Code(0), None, Time(5));
+    const EXIT: Exit = Exit::new(ExitStatus::Code(0), None, Time(5));
 
     fn run(machine: &mut Machine, events: impl IntoIterator<Item = Event>) -> Vec<Action> {
         events.into_iter().flat_map(|event| machine.handle(Time(0), event)).collect()
@@ -156,7 +157,7 @@ mod tests {
         let actions = run(&mut Machine::new([]), [Event::Stop(ID, Manner::Terminate), launch()]);
         assert!(matches!(
             actions[..],
-            [Action::Report(ID, Exit { status: Status::NotStarted(_), .. })]
+            [Action::Report(ID, Exit { status: ExitStatus::NotStarted(_), .. })]
         ));
     }
 }

@@ -159,7 +159,7 @@ impl Record {
 
 #[test]
 fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
-    use crate::model::{JobId, Status, Time};
+    use crate::model::{ExitStatus, JobId, Time};
 
     let dir = tempfile::tempdir().unwrap();
     let (path, attempt) = (dir.path().join("record"), AttemptId { job: JobId(1), number: 1 });
@@ -167,7 +167,7 @@ fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
     let [old, new] = ["ann", "bob"].map(|user| {
         record.begin(&proto::Launch { user: user.into(), ..Default::default() }).unwrap();
         record.mark_started(user.as_ref()).unwrap();
-        let exit = Exit::new(Status::NotStarted(user.into()), None, Time(0));
+        let exit = Exit::new(ExitStatus::NotStarted(user.into()), None, Time(0));
         record.write_exit(attempt, exit).unwrap();
         std::fs::read(&path).unwrap()
     });

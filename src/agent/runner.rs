@@ -15,7 +15,7 @@ use super::spool::{Berth, Spool};
 use super::supervisor::{Order, Scratch};
 use super::{Host, now, processes, supervisor};
 use crate::config::shown;
-use crate::model::{AttemptId, Exit, Invalid, Span, Status, Used, invalid};
+use crate::model::{AttemptId, Exit, ExitStatus, Invalid, Millis, ResourceUsage, invalid};
 use crate::rpc::proto::{Fence, Launch};
 
 /// A variable in each job's environment by which its processes are found if its supervisor dies.
@@ -34,7 +34,7 @@ pub struct Runner {
 struct Holding {
     fence: Fence,
     cards: Vec<String>,
-    used: Used,
+    used: ResourceUsage,
 }
 
 impl From<Launch> for Holding {
@@ -42,7 +42,7 @@ impl From<Launch> for Holding {
         Self {
             fence: launch.fence.unwrap_or_default(),
             cards: launch.card_uuids,
-            used: Used::default(),
+            used: ResourceUsage::default(),
         }
     }
 }
@@ -94,7 +94,7 @@ impl Runner {
         match planned.and_then(assign) {
             Ok(supervisor) => self.follow(supervisor, launch),
             Err(why) => {
-                _ = self.ended.send((attempt, Exit::new(Status::Refused(why), None, now())))
+                _ = self.ended.send((attempt, Exit::new(ExitStatus::Refused(why), None, now())))
             }
         }
     }
@@ -107,17 +107,17 @@ impl Runner {
 
     /// Credits each attempt with what its cards did over the last `period`. Returns the cards that
     /// compute though nobody holds them.
-    pub fn account(&mut self, samples: Vec<Sample>, period: Span) -> Vec<String> {
+    pub fn account(&mut self, samples: Vec<Sample>, period: Millis) -> Vec<String> {
         for Holding { cards, used, .. } in
             self.holdings.values_mut().filter(|held| !held.cards.is_empty())
         {
             let own = samples.iter().filter(|sample| cards.contains(&sample.uuid));
             let busy = period.scaled(own.clone().map(|sample| sample.load).sum());
             let memory = own.map(|sample| sample.memory).sum();
-            *used = used.and(Used {
+            *used = used.and(ResourceUsage {
                 gpu: Some(busy),
                 peak_gpu_memory: Some(memory),
-                ..Used::default()
+                ..ResourceUsage::default()
             });
         }
         let held =
@@ -157,7 +157,7 @@ impl Runner {
             let exit = match supervisor.record.read().ok().flatten() {
                 Some(Recorded { exit: Some(exit), .. }) => Ok(exit),
                 Some(Recorded { scratch: None, .. }) => Ok(Exit::new(
-                    Status::Refused("its supervisor died before it began".into()),
+                    ExitStatus::Refused("its supervisor died before it began".into()),
                     None,
                     now(),
                 )),
@@ -180,7 +180,7 @@ fn clear_up(record: &Record, left: Option<Recorded>, mark: &str) -> Exit {
         std::thread::sleep(Duration::from_millis(50));
     }
     drop(scratch.map(Scratch::at));
-    let status = Status::Lost("its supervisor was killed, or its node restarted".into());
+    let status = ExitStatus::Lost("its supervisor was killed, or its node restarted".into());
     Exit {
         fault: supervisor::hooks::after(&launch, record).err(),
         ..Exit::new(status, None, now())

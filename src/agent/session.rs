@@ -15,7 +15,7 @@ use super::route::Patience;
 use super::runner::Runner;
 use super::supervisor::Order as ToSupervisor;
 use super::{Host, Route, Spool, detect, hook, now, tunnel};
-use crate::model::{AttemptId, Exit, Invalid, Memory, Name, Span};
+use crate::model::{AttemptId, Exit, Invalid, Memory, Millis, Name};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::proto::agents_client::AgentsClient;
 use crate::rpc::proto::controller_message::Message as Order;
@@ -58,7 +58,7 @@ impl Agent {
         let (ended, exits) = mpsc::unbounded_channel();
         let mut runner = Runner::new(spool, host.clone(), ended);
         let machine = Machine::new(runner.recover()?);
-        let busy_cards = runner.account(host.gpus.sample(), Span::ZERO);
+        let busy_cards = runner.account(host.gpus.sample(), Millis::ZERO);
         let (sampling, checking, last_sample) = (JoinSet::new(), JoinSet::new(), Instant::now());
         Ok(Self {
             node,
@@ -125,7 +125,7 @@ impl Agent {
                     Ok(None) | Err(_) => return,
                 },
                 () = tokio::time::sleep_until(next_beat.unwrap_or_else(Instant::now).into()), if next_beat.is_some() => {
-                    next_beat = Some(Instant::now() + Duration::from(Span(welcome.heartbeat_ms.clamp(10, 60_000))));
+                    next_beat = Some(Instant::now() + Duration::from(Millis(welcome.heartbeat_ms.clamp(10, 60_000))));
                     self.beat(None, &reports);
                     self.look_around(&welcome);
                     self.runner.dismiss_idle();
@@ -154,11 +154,11 @@ impl Agent {
         }
         let due = self
             .last_check
-            .is_none_or(|last| Span::from(last.elapsed()).0 >= welcome.health_interval_ms);
+            .is_none_or(|last| Millis::from(last.elapsed()).0 >= welcome.health_interval_ms);
         if let Some(path) = welcome.health_hook.clone().filter(|_| due && self.checking.is_empty())
         {
             let (variables, timeout) =
-                (vec![("TTCC_NODE", self.node.to_string())], Span(welcome.hook_timeout_ms));
+                (vec![("TTCC_NODE", self.node.to_string())], Millis(welcome.hook_timeout_ms));
             self.checking.spawn_blocking(move || hook::run("health", &path, variables, timeout));
             self.last_check = Some(Instant::now());
         }
@@ -168,7 +168,7 @@ impl Agent {
         match order {
             Order::Amend(terms) => {
                 let tell = |order| self.runner.tell(terms.attempt.into(), order);
-                tell(ToSupervisor::Retime(terms.time_limit_ms.map(Span)));
+                tell(ToSupervisor::Retime(terms.time_limit_ms.map(Millis)));
                 terms
                     .pool_memory_mib
                     .map(Memory)

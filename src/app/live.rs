@@ -14,7 +14,7 @@ use crate::agent::{Leases, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
 use crate::controller::{Clock, Controller, Door, Handle, Roster};
 use crate::engine::Engine;
-use crate::model::{Invalid, Name, NodeDecl, Span, invalid, quoted};
+use crate::model::{Invalid, Millis, Name, NodeDecl, invalid, quoted};
 use crate::report::print;
 use crate::rpc::{Acceptor, Authority, Listener};
 use crate::sched::PolicyKind;
@@ -86,7 +86,7 @@ impl Options {
             Some(address) => Some(open_door(address, &mut store).await?).unzip(),
             None => (None, None),
         };
-        let invitation = door.as_ref().map(|door| door.token(Span::hours(1)));
+        let invitation = door.as_ref().map(|door| door.token(Millis::hours(1)));
         let server = Server::start(Controller::live(engine, store, roster, door), dashboard);
         if let Some(((acceptor, listener), invitation)) = entrance.zip(invitation) {
             tokio::spawn(acceptor.run(listener, server.connections.clone()));

@@ -23,7 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::run_helper;
 use crate::config::{ClusterFile, MAX_SCALE, paths, shown};
-use crate::model::{Invalid, Placement, Slowdown, invalid, quoted, scale_decimal};
+use crate::model::{Invalid, PlacementSetting, Slowdown, invalid, quoted, scale_decimal};
 use crate::report::{counted, print, remark};
 use crate::rpc::socket_path;
 use crate::sched::PolicyKind;
@@ -68,7 +68,7 @@ struct Ttccd {
     /// How the policies that are only an order of jobs choose a node: first-fit, local-first,
     /// best-fit, epvm or epvm-far [default: first-fit]
     #[arg(long, value_name = "RULE")]
-    placement: Option<Placement>,
+    placement: Option<PlacementSetting>,
     /// What pooled memory does to jobs that do not say: the slowdown when wholly pooled, as in 1.2; a
     /// curve's name; or mix [default: none]
     #[arg(long, value_name = "MODEL")]

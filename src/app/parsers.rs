@@ -8,8 +8,8 @@ use proptest::prelude::*;
 
 use crate::cli::{directives, submission};
 use crate::model::{
-    ArraySpec, AttemptId, Constraint, Cores, Dependency, Gpus, JobRef, Memory, Ranking, SignalSpec,
-    Slowdown, Span, expand_hosts,
+    ArraySpec, AttemptId, Constraint, Cores, Dependency, Gpus, JobRef, Memory, Millis, Ranking,
+    SignalSpec, Slowdown, expand_hosts,
 };
 use crate::rpc::Token;
 use crate::testing::{damaged, edits, seeded};
@@ -37,8 +37,8 @@ const TOKEN: &str = "00112233445566778899aabbccddeeff.19a2b3c4d5e.\
 
 /// Each with input that it accepts.
 const PARSERS: &[(Parse, &str)] = &[
-    (parses::<Span>, "1-02:03:04"),
-    (parses::<Span>, "2h30m1.5s"),
+    (parses::<Millis>, "1-02:03:04"),
+    (parses::<Millis>, "2h30m1.5s"),
     (parses::<Memory>, "1.5 GiB"),
     (parses::<Cores>, "0.5"),
     (parses::<Gpus>, "2"),

@@ -82,7 +82,7 @@ fn parse(line: &str) -> Result<Options, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Gpus, Memory, Span};
+    use crate::model::{Gpus, Memory, Millis};
 
     const SCRIPT: &str = "#!/bin/sh\n#SBATCH -J 'a b' --gres=gpu:t4:2 -t 5 # note\n\n##SBATCH --bogus\n\
                           #TTCC --time 1h --mem=1G\necho\n#TTCC --mem 2G\n";
@@ -94,7 +94,7 @@ mod tests {
         assert_eq!(options.resources().unwrap().gpus, Gpus(2000));
         assert_eq!(
             (options.time.unwrap().0, options.mem),
-            (Some(Span::hours(1)), Some(Memory::GIB))
+            (Some(Millis::hours(1)), Some(Memory::GIB))
         );
     }
 

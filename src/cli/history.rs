@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Failure;
 use crate::config::shown;
-use crate::model::{Cores, Invalid, Memory, Request, Span, Time};
+use crate::model::{Cores, Invalid, Memory, Millis, Request, Time};
 use crate::report::{counted, print_json, remark, save, write_trace};
 use crate::rpc::Client;
 use crate::rpc::proto::Job;
@@ -62,8 +62,8 @@ fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
     Ok(Some(TraceJob {
         id: job.id.parse()?,
         submit: Time(job.submitted_ms),
-        runtime: Span(worked),
-        limit: job.time_limit_ms.map(Span),
+        runtime: Millis(worked),
+        limit: job.time_limit_ms.map(Millis),
         eligible: eligible
             .filter(|&time| time > job.submitted_ms)
             .map(|time| Time(time.min(start))),

@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::model::{Invalid, JobRef, Label, Span, Time};
+use crate::model::{Invalid, JobRef, Label, Millis, Time};
 use crate::report::{print, print_json, remark, write_out};
 use crate::rpc::proto::explain_request::Subject;
 use crate::rpc::proto::{Action, NodeAction, UpdateJobRequest};
@@ -173,7 +173,7 @@ enum Command {
     Token {
         /// How long it can be used, by any number of machines; up to 7d
         #[arg(long, value_name = "DURATION", default_value = "1h")]
-        ttl: Span,
+        ttl: Millis,
     },
     /// Save the controller's whole state, for `ttccd --restore`
     #[command(after_help = "Example:\n  ttctl backup ttcc.backup")]
@@ -219,7 +219,7 @@ enum Clock {
     #[command(after_help = "Example:\n  ttctl clock advance 2h")]
     Advance {
         /// As in 90s, 30m or 1d; a bare number is minutes
-        duration: Span,
+        duration: Millis,
     },
 }
 

@@ -4,8 +4,8 @@ use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
 
 use crate::model::{
-    ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, Label, Memory, Name, Ranking, Request,
-    SignalSpec, Slowdown, Span, Time, invalid, parse_device, parse_gpu_request, quoted,
+    ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, Label, Memory, Millis, Name, Ranking,
+    Request, SignalSpec, Slowdown, Time, invalid, parse_device, parse_gpu_request, quoted,
 };
 use crate::rpc::proto::{When, when};
 
@@ -17,7 +17,7 @@ pub enum PoolMemory {
 
 /// A time limit, or none.
 #[derive(Debug, Clone, Copy)]
-pub struct Limit(pub Option<Span>);
+pub struct Limit(pub Option<Millis>);
 
 #[derive(Debug, Clone, Default, Args)]
 pub struct Options {
@@ -209,7 +209,7 @@ fn checked<T: std::str::FromStr<Err = Invalid>>(text: &str) -> Result<String, In
 }
 
 pub fn parse_limit(text: &str) -> Result<Limit, Invalid> {
-    Span::parse_limit(text, Span::minutes(1)).map(Limit)
+    Millis::parse_limit(text, Millis::minutes(1)).map(Limit)
 }
 
 fn parse_gres(text: &str) -> Result<(Option<Label>, Gpus), Invalid> {
@@ -240,15 +240,15 @@ fn read_when(text: &str, now: &jiff::ZonedDateTime) -> Option<when::When> {
     let local = |time: jiff::civil::DateTime| {
         Some(at(time.to_zoned_datetime(now.time_zone().clone()).ok()?.timestamp()))
     };
-    let after = |text, bare| Some(when::When::AfterMs(Span::parse_in(text, bare).ok()?.0));
+    let after = |text, bare| Some(when::When::AfterMs(Millis::parse_in(text, bare).ok()?.0));
     if let Some(rest) = text.strip_prefix("now") {
-        return after(if rest.is_empty() { "0" } else { rest.strip_prefix('+')? }, Span::secs(1));
+        return after(if rest.is_empty() { "0" } else { rest.strip_prefix('+')? }, Millis::secs(1));
     } else if let Ok(stamp) = text.parse() {
         return Some(at(stamp));
     } else if text.matches('-').count() == 2 {
         return local(text.parse().ok()?);
     } else if !text.contains(':') || text.contains('-') {
-        return after(text, Span::minutes(1));
+        return after(text, Millis::minutes(1));
     }
     let time: jiff::civil::Time =
         format!("{}{text}", if text.find(':') == Some(1) { "0" } else { "" }).parse().ok()?;
@@ -265,7 +265,7 @@ mod tests {
         let now: jiff::ZonedDateTime = "1970-01-01T12:00+01:00[+01:00]".parse().unwrap();
         let (after, at) = (
             |secs: i64| when::When::AfterMs(secs * 1000),
-            |hours| when::When::AtMs(Span::hours(hours).0),
+            |hours| when::When::AtMs(Millis::hours(hours).0),
         );
         let cases = [
             ("6h", after(21_600)),

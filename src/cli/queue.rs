@@ -6,7 +6,7 @@ use std::path::Path;
 use super::screen::Screen;
 use super::{Failure, jobs};
 use crate::model::{
-    Invalid, JobId, JobRef, Name, Span, TaskSet, compress_hosts, format_tasks, invalid, quoted,
+    Invalid, JobId, JobRef, Millis, Name, TaskSet, compress_hosts, format_tasks, invalid, quoted,
     suggestion,
 };
 use crate::report::job::{self as text, DROPPED, shortened};
@@ -174,7 +174,7 @@ fn row(job: &Job, [id, state, ran, nodes, start, reason]: [&str; 6]) -> Row {
     let limit = job
         .attempt_limit_ms
         .or(job.time_limit_ms)
-        .map(|limit| Span(limit).to_string())
+        .map(|limit| Millis(limit).to_string())
         .unwrap_or_default();
     let cells = [
         id,

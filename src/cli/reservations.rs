@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Failure;
 use super::json::Decimal;
 use super::options::parse_when;
-use crate::model::{Cores, Invalid, Label, Name, Span, Time, list_of_hosts, parse_device};
+use crate::model::{Cores, Invalid, Label, Millis, Name, Time, list_of_hosts, parse_device};
 use crate::report::job::{moment, reserved_part};
 use crate::report::{Table, print, print_json};
 use crate::rpc::Client;
@@ -39,7 +39,7 @@ pub struct Reserve {
     end: Option<When>,
     /// How long it lasts
     #[arg(long, value_name = "DURATION", group = "finish")]
-    duration: Option<Span>,
+    duration: Option<Millis>,
     /// Make it even if other accounts' jobs may still be running then; they are not stopped
     #[arg(long)]
     force: bool,

@@ -4,22 +4,22 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use super::Failure;
-use crate::model::{Invalid, Span, invalid};
+use crate::model::{Invalid, Millis, invalid};
 use crate::report::{Give, Paint, Table, print, thousands};
 
 #[derive(clap::Args, Default)]
 pub struct Screen {
     /// Show it afresh every 2s, or as often as this says, until interrupted
     #[arg(long, short, value_name = "EVERY", num_args = 0..=1, default_missing_value = "2s", value_parser = interval)]
-    watch: Option<Span>,
+    watch: Option<Millis>,
     /// On a terminal, keep every column whole
     #[arg(long)]
     wide: bool,
 }
 
-fn interval(text: &str) -> Result<Span, Invalid> {
-    let every = Span::parse_in(text, Span::secs(1))?;
-    (every >= Span(100))
+fn interval(text: &str) -> Result<Millis, Invalid> {
+    let every = Millis::parse_in(text, Millis::secs(1))?;
+    (every >= Millis(100))
         .then_some(every)
         .ok_or_else(|| invalid!("that is too often: use 0.1s or more"))
 }

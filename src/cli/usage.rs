@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::Failure;
-use crate::model::{Cores, Gpus, Span};
+use crate::model::{Cores, Gpus, Millis};
 use crate::report::{Table, print, print_json, thousands};
 use crate::rpc::Client;
 use crate::rpc::proto::{Job, ListJobsRequest};
@@ -15,7 +15,7 @@ use crate::rpc::proto::{Job, ListJobsRequest};
 pub struct Usage {
     /// How far back to go, as in 12h or 7d
     #[arg(long, value_name = "DURATION", default_value = "30d")]
-    since: Span,
+    since: Millis,
 }
 
 /// In `--json`, these keys are a promise. Times are seconds.
@@ -39,13 +39,13 @@ impl Tally {
         Self { gpu_hours, core_hours, mean_wait, ..self }
     }
 
-    fn add(&mut self, job: &Job, started: i64, within: Span) {
+    fn add(&mut self, job: &Job, started: i64, within: Millis) {
         let asked = job.resources.clone().unwrap_or_default();
         let cores = match job.leases[..] {
             [] => Cores(asked.millicores.unwrap_or(Cores::ONE.0)) * asked.nodes,
             _ => Cores(job.leases.iter().map(|lease| lease.millicores).sum()),
         };
-        let wait = Span(
+        let wait = Millis(
             started - job.eligible_ms.filter(|&time| time <= started).unwrap_or(job.submitted_ms),
         )
         .seconds();
@@ -71,7 +71,7 @@ impl Usage {
             let Some(started) = job.first_started_ms.filter(|_| job.array.is_none()) else {
                 return;
             };
-            let within = Span(job.ran_ms.min(job.finished_ms.unwrap_or(now) - from));
+            let within = Millis(job.ran_ms.min(job.finished_ms.unwrap_or(now) - from));
             for (tally, name) in
                 tallies.iter_mut().zip([Some(job.user.clone()), job.account.clone()])
             {
@@ -109,7 +109,7 @@ fn table(kind: &str, tallies: &[Tally]) -> Table {
         "FIRST CHOICE",
     ])
     .numbers_from(1);
-    let time = |seconds| Span::secs(1).scaled(seconds).to_string();
+    let time = |seconds| Millis::secs(1).scaled(seconds).to_string();
     for tally in tallies {
         let met = (100 * tally.first_choices)
             .checked_div(tally.ranked_jobs)

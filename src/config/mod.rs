@@ -98,7 +98,7 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Gpus, Label, Limits, Memory, Span};
+    use crate::model::{Gpus, Label, Limits, Memory, Millis};
 
     const FULL: &str = r#"
         [scheduler]
@@ -132,7 +132,7 @@ mod tests {
         for bytes in [FULL.as_bytes(), windows.as_bytes(), &utf16] {
             let file = ClusterFile::parse("c.toml", &decode(bytes)).unwrap();
             assert_eq!(file.policy.map(PolicyKind::name), Some("easy"));
-            assert_eq!(file.settings.max_wait, Span::hours(2));
+            assert_eq!(file.settings.max_wait, Millis::hours(2));
             assert_eq!(
                 file.settings.limits_of_user("ada"),
                 Limits { jobs: Some(2), gpus: Some(Gpus(4000)) }

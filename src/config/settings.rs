@@ -2,8 +2,8 @@
 
 use super::table::{Item, Table};
 use crate::model::{
-    Account, Gpus, Hooks, Invalid, Label, Limits, MAX_NODES, MAX_TASKS, Members, Name, QosClass,
-    Settings, Slowdown, Weight, expand_hosts,
+    Account, Gpus, Hooks, Invalid, Label, Limits, LyapunovWeight, MAX_NODES, MAX_TASKS, Members,
+    Name, QosClass, Settings, Slowdown, expand_hosts,
 };
 use crate::sched::PolicyKind;
 
@@ -114,7 +114,7 @@ pub fn read_hooks(item: &Item, hooks: &mut Hooks) -> Result<(), Invalid> {
     table.set("timeout", &mut hooks.timeout, Item::at_least_a_second)
 }
 
-pub fn read_lyapunov(item: &Item, weight: &mut Weight) -> Result<(), Invalid> {
+pub fn read_lyapunov(item: &Item, weight: &mut LyapunovWeight) -> Result<(), Invalid> {
     let (table, value) =
         (item.table(&["v", "v_min", "v_max", "q_max"])?, |item: &Item| item.number(1e-9, 1e9));
     table.set("v_min", &mut weight.least, value)?;

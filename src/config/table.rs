@@ -6,7 +6,7 @@ use std::str::FromStr;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::model::{Invalid, Span, invalid, printable, quoted, suggestion};
+use crate::model::{Invalid, Millis, invalid, printable, quoted, suggestion};
 
 /// The file being read.
 #[derive(Clone, Copy)]
@@ -145,7 +145,7 @@ impl<'a> Item<'a> {
     }
 
     /// A bare number would be minutes to one reader and seconds to another, so it is refused.
-    pub fn duration(&self) -> Result<Span, Invalid> {
+    pub fn duration(&self) -> Result<Millis, Invalid> {
         self.read(|text| match text.trim().parse::<f64>() {
             Ok(number) if number != 0.0 => {
                 Err(invalid!("{} needs a unit, as in \"{text}s\" or \"{text}m\"", quoted(text)))
@@ -154,15 +154,15 @@ impl<'a> Item<'a> {
         })
     }
 
-    pub fn positive_duration(&self) -> Result<Span, Invalid> {
+    pub fn positive_duration(&self) -> Result<Millis, Invalid> {
         Some(self.duration()?)
-            .filter(|&span| span > Span::ZERO)
+            .filter(|&span| span > Millis::ZERO)
             .ok_or_else(|| self.error("use a duration above zero"))
     }
 
-    pub fn at_least_a_second(&self) -> Result<Span, Invalid> {
+    pub fn at_least_a_second(&self) -> Result<Millis, Invalid> {
         Some(self.duration()?)
-            .filter(|&span| span >= Span::secs(1))
+            .filter(|&span| span >= Millis::secs(1))
             .ok_or_else(|| self.error("use a duration of 1s or more"))
     }
 

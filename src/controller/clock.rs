@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use crate::model::{Span, Time};
+use crate::model::{Millis, Time};
 
 /// The time at start-up, carried forward by the monotonic clock: setting the date neither ends a
 /// job early nor breaks a reservation.
@@ -19,6 +19,6 @@ impl Clock {
     }
 
     pub fn now(&self) -> Time {
-        self.origin + Span::from(self.began.elapsed())
+        self.origin + Millis::from(self.began.elapsed())
     }
 }

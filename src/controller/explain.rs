@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::oracle::MAX_COPIED;
 use super::views::job_view;
 use crate::engine::{Engine, Forecast, Remedy, Start};
-use crate::model::{Caller, Job, JobId, Span, Time, compress_hosts};
+use crate::model::{Caller, Job, JobId, Millis, Time, compress_hosts};
 use crate::rpc::proto::{self, Explanation};
 
 /// What was found on the controller's thread, and the copy on which to find the rest.
@@ -118,7 +118,7 @@ fn outlook(
             _ if forecast.whole => "As things stand it will not start.".into(),
             last => format!(
                 "It will not start within {}, which is as far ahead as was looked.",
-                last.map_or(Span::ZERO, |last| last.at - engine.now())
+                last.map_or(Millis::ZERO, |last| last.at - engine.now())
             ),
         };
         return vec![unforeseen];

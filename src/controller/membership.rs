@@ -6,12 +6,12 @@ use tonic::Status;
 
 use super::agents::set_drained;
 use super::{Controller, Roster, World};
-use crate::model::{Caller, Name, Span, Time, one_host, quoted};
+use crate::model::{Caller, Millis, Name, Time, one_host, quoted};
 use crate::rpc::proto::{self, NodeAction};
 use crate::rpc::{Authority, Fingerprint, short};
 use crate::store::{Member, Store};
 
-const MAX_TOKEN_LIFE: Span = Span::hours(7 * 24);
+const MAX_TOKEN_LIFE: Millis = Millis::hours(7 * 24);
 
 /// Where the controller listens for other machines, and the authority that admits them.
 pub struct Door {
@@ -32,7 +32,7 @@ fn today() -> Time {
 }
 
 impl Door {
-    pub fn token(&self, valid: Span) -> proto::CreateTokenReply {
+    pub fn token(&self, valid: Millis) -> proto::CreateTokenReply {
         proto::CreateTokenReply {
             token: self.authority.token(today() + valid).to_string(),
             address: self.address.clone(),
@@ -62,7 +62,7 @@ impl Membership {
         self.members.values().find(|member| member.node == *node)
     }
 
-    pub fn token(&self, valid: Span) -> Result<proto::CreateTokenReply, Status> {
+    pub fn token(&self, valid: Millis) -> Result<proto::CreateTokenReply, Status> {
         if valid > MAX_TOKEN_LIFE {
             return Err(Status::invalid_argument(format!(
                 "a token lasts at most {MAX_TOKEN_LIFE}: ask for less"

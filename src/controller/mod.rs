@@ -28,7 +28,7 @@ use std::time::Instant;
 use tokio::sync::watch;
 
 use crate::engine::{Change, Effect, Engine};
-use crate::model::{Invalid, Job, Settings, Span, Time, Trade};
+use crate::model::{Invalid, Job, Millis, Settings, Time, Trade};
 use crate::sched::PolicyKind;
 use crate::store::{Store, StoreError};
 use agents::Agents;
@@ -145,7 +145,7 @@ impl Controller {
             if self.batch(clock.now(), messages)?.is_break() {
                 return Ok(());
             }
-            let wait = self.next_wake().map_or(Span::MAX, |wake| wake - clock.now());
+            let wait = self.next_wake().map_or(Millis::MAX, |wake| wake - clock.now());
             first = match mailbox.recv_timeout(wait.into()) {
                 Ok(message) => Some(message),
                 Err(RecvTimeoutError::Timeout) => None,
@@ -199,7 +199,7 @@ impl Controller {
         let due = now >= self.next_sweep && !self.store.is_sweeping();
         if let Some(keep) = self.engine.settings().keep_history.filter(|_| due) {
             self.store.begin_sweep(now - keep);
-            self.next_sweep = now + keep.scaled(0.25).min(Span::hours(24));
+            self.next_sweep = now + keep.scaled(0.25).min(Millis::hours(24));
         }
         self.store.sweep_a_page();
     }

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use crate::agent::hook;
-use crate::model::{Hooks, Job, Status, printable};
+use crate::model::{ExitStatus, Hooks, Job, printable};
 
 /// How many ends may wait for a slow hook before further ones are dropped.
 const BACKLOG: usize = 10_000;
@@ -45,7 +45,7 @@ impl Notifier {
         tracing::info!("job {} ended as {}{colon}{reason}", job.reference(), ending.state);
         // One message for an array, and not a million.
         if self.hook.is_some() && job.task.is_none() {
-            let code = if let Some(Status::Code(code)) = ending.status {
+            let code = if let Some(ExitStatus::Code(code)) = ending.status {
                 code.to_string()
             } else {
                 String::new()

@@ -6,7 +6,7 @@ use tonic::Status;
 
 use super::{Controller, Oracle};
 use crate::engine::{Counters, Forecast};
-use crate::model::{Booking, Caller, Job, JobId, JobRef, Name, NodeId, Time, Trade};
+use crate::model::{AdvanceReservation, Caller, Job, JobId, JobRef, Name, NodeId, Time, Trade};
 use crate::rpc::proto;
 use crate::sched::Amounts;
 
@@ -60,7 +60,7 @@ pub struct NodeRow {
     /// The type of each card, and the thousandths of it that are in use.
     pub cards: Vec<(String, u16)>,
     pub bars: Vec<Bar>,
-    pub bookings: Vec<Booking>,
+    pub bookings: Vec<AdvanceReservation>,
 }
 
 /// A job's time on a node.
@@ -188,7 +188,7 @@ impl Controller {
                 .iter()
                 .filter(|booking| booking.has(id))
                 .take(BARS_SHOWN)
-                .map(|booking| Booking { nodes: Vec::new(), ..booking.clone() })
+                .map(|booking| AdvanceReservation { nodes: Vec::new(), ..booking.clone() })
                 .collect(),
         }
     }

@@ -4,12 +4,13 @@ use tonic::Status;
 
 use super::Controller;
 use crate::model::{
-    Booking, Caller, Cores, Invalid, Label, MAX_NODES, Name, Part, Request, Span, invalid, quoted,
+    AdvanceReservation, Caller, Cores, Invalid, Label, MAX_NODES, Millis, Name, Request,
+    ReservedPart, invalid, quoted,
 };
 use crate::rpc::proto::{self, reserve_request::Finish};
 
 /// A start that is no longer ago means now.
-const JUST_NOW: Span = Span::minutes(5);
+const JUST_NOW: Millis = Millis::minutes(5);
 
 impl Controller {
     pub(super) fn reserve(
@@ -38,7 +39,7 @@ impl Controller {
         &self,
         caller: &Caller,
         request: &proto::ReserveRequest,
-    ) -> Result<Booking, Invalid> {
+    ) -> Result<AdvanceReservation, Invalid> {
         let (cluster, now) = (self.engine.cluster(), self.engine.now());
         let (name, account): (Label, Name) = (request.name.parse()?, request.account.parse()?);
         if !(1..=MAX_NODES).contains(&request.nodes.len())
@@ -64,7 +65,7 @@ impl Controller {
             .filter(|device| *device.1 > 0)
             .map(|(name, &count)| Ok((name.parse()?, count)));
         let cores = request.millicores.map_or(Cores::ONE, Cores).min(Cores::MAX);
-        let part = Some(Part { cores, devices: devices.collect::<Result<_, Invalid>>()? })
+        let part = Some(ReservedPart { cores, devices: devices.collect::<Result<_, Invalid>>()? })
             .filter(|part| !part.devices.is_empty());
         let from = request.start.unwrap_or_default().resolve(now)?.unwrap_or(now);
         if now - from > JUST_NOW {
@@ -76,12 +77,12 @@ impl Controller {
         let from = from.max(now);
         let until = match request.finish {
             Some(Finish::End(when)) => when.resolve(now)?,
-            Some(Finish::DurationMs(length)) => Some(from + Span::checked(length)?),
+            Some(Finish::DurationMs(length)) => Some(from + Millis::checked(length)?),
             None => None,
         };
         let until =
             until.ok_or_else(|| invalid!("a reservation needs an end: give one, or a duration"))?;
-        Ok(Booking {
+        Ok(AdvanceReservation {
             name: (*name).into(),
             account,
             by: caller.user.clone(),
@@ -98,7 +99,7 @@ impl Controller {
         proto::Reservations { reservations, clock: Some(self.clock()) }
     }
 
-    fn reservation_view(&self, booking: &Booking) -> proto::Reservation {
+    fn reservation_view(&self, booking: &AdvanceReservation) -> proto::Reservation {
         let devices = booking.part.iter().flat_map(|part| &part.devices);
         proto::Reservation {
             name: booking.name.as_str().into(),

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::Controller;
 use crate::engine::Submission;
-use crate::model::{Caller, Digest, Invalid, JobSpec, Program, Span, Time, invalid, suggestion};
+use crate::model::{Caller, Digest, Invalid, JobSpec, Millis, Program, Time, invalid, suggestion};
 use crate::rpc::{check_program, pack, proto};
 use crate::store::{RESERVE_MIB, digest};
 
@@ -69,7 +69,7 @@ impl TryFrom<proto::SubmitRequest> for Checked {
             limit: request
                 .time_limit_ms
                 .filter(|&limit| limit != 0)
-                .map(Span::checked)
+                .map(Millis::checked)
                 .transpose()?,
             movable: request.movable,
             requeue: request.requeue,

@@ -9,7 +9,7 @@ use super::launch::files;
 use super::{Controller, World};
 use crate::engine::{Engine, Forecast, Refusal, WaitReason};
 use crate::model::{
-    self, Array, Caller, Gpus, Job, JobId, JobRef, Lease, Name, NodeId, Partition, Run, Span,
+    self, Array, Attempt, Caller, Gpus, Job, JobId, JobRef, Lease, Millis, Name, NodeId, Partition,
     StopCause, format_tasks,
 };
 use crate::rpc::proto::{self, Amount};
@@ -217,10 +217,10 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
         state: proto::JobState::from(job.state()).into(),
         reason: waiting.as_ref().map(WaitReason::to_string).or_else(|| other_reason(job, engine)),
         exit_code: status.and_then(|status| {
-            if let model::Status::Code(code) = status { Some(*code) } else { None }
+            if let model::ExitStatus::Code(code) = status { Some(*code) } else { None }
         }),
         signal: status.and_then(|status| {
-            if let model::Status::Signal(number) = status { Some(*number) } else { None }
+            if let model::ExitStatus::Signal(number) = status { Some(*number) } else { None }
         }),
         resources: Some((&*spec.request).into()),
         time_limit_ms: spec.limit.map(|limit| limit.0),
@@ -277,7 +277,7 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
             .as_ref()
             .and_then(|_| engine.guaranteed_start(job.id))
             .map(|time| time.0),
-        ran_ms: (job.ran + job.running().map_or(Span::ZERO, |run| engine.now() - run.started)).0,
+        ran_ms: (job.ran + job.running().map_or(Millis::ZERO, |run| engine.now() - run.started)).0,
         attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
     }
 }
@@ -299,7 +299,7 @@ fn other_reason(job: &Job, engine: &Engine) -> Option<String> {
     stopping.into_iter().chain(away).reduce(|first, second| format!("{first}; {second}"))
 }
 
-pub(super) fn partition_of(job: &Job, run: Option<&Run>, engine: &Engine) -> String {
+pub(super) fn partition_of(job: &Job, run: Option<&Attempt>, engine: &Engine) -> String {
     let (asked, first) = (&job.spec.request.partitions, run.and_then(|run| run.allocation.first()));
     let holds = |name: &&Name| {
         let node = first.map(|lease| &engine.cluster().node(lease.node).spec.name);

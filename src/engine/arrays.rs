@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Archive, Engine};
-use crate::model::{Array, Ending, Job, JobId, JobRef, JobState, TaskOf, TaskSet};
+use crate::model::{Array, Job, JobId, JobRef, JobState, TaskOf, TaskSet, Termination};
 
 /// What is derived from the tasks of one array that have records in the engine.
 #[derive(Clone, Default)]
@@ -45,8 +45,12 @@ impl Engine {
         if array.dropped.contains(index) {
             let at = parent.ending.as_ref().map_or(self.now, |ending| ending.at);
             let reason = Some("cancelled before it started".into());
-            task.ending =
-                Some(Box::new(Ending { state: JobState::Cancelled, at, status: None, reason }));
+            task.ending = Some(Box::new(Termination {
+                state: JobState::Cancelled,
+                at,
+                status: None,
+                reason,
+            }));
         }
         Some(Cow::Owned(task))
     }

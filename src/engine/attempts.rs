@@ -6,8 +6,8 @@ use nix::sys::signal::Signal;
 
 use super::{Effect, Engine};
 use crate::model::{
-    AttemptId, Exit, Interruption, Job, JobId, JobState, Lease, Pace, Run, Settings, Span, Status,
-    StopCause, Time, Used,
+    Attempt, AttemptId, Exit, ExitStatus, Interruption, Job, JobId, JobState, Lease, Millis,
+    ResourceUsage, Settings, StopCause, Time, WorkRate,
 };
 use crate::sched::End;
 
@@ -39,8 +39,8 @@ impl Engine {
         };
         let (rank, satisfaction) =
             (self.board.worst_rank(&record.entry, &allocation), holder.satisfaction);
-        job.run = Some(Box::new(Run {
-            pace: Pace::at(record.entry.stretch(&allocation)),
+        job.run = Some(Box::new(Attempt {
+            pace: WorkRate::at(record.entry.stretch(&allocation)),
             allocation: *allocation,
             started: now,
             rank,
@@ -74,7 +74,7 @@ impl Engine {
     pub(super) fn enter_in_calendar(&mut self, id: JobId) {
         let Some(job) = self.job(id) else { return };
         if let Some(run) = job.running().filter(|run| run.stop.is_none()) {
-            let rest = if job.moves > 0 { self.settings.move_interval } else { Span::ZERO };
+            let rest = if job.moves > 0 { self.settings.move_interval } else { Millis::ZERO };
             let movable_from =
                 (job.spec.movable && self.settings.migration).then(|| run.started + rest);
             let length = job.estimate_left().map(|work| run.pace.time_for(work));
@@ -120,12 +120,12 @@ impl Engine {
         self.apply_deferred_nodes();
         if self.policy.plans_on_each_release() {
             self.pass();
-            self.request_pass(Span::ZERO);
+            self.request_pass(Millis::ZERO);
         }
     }
 
     /// Ends the job, or readies it for another attempt, now that one is over.
-    fn decide(&mut self, id: JobId, exit: Exit, ran: Span, at: Time) {
+    fn decide(&mut self, id: JobId, exit: Exit, ran: Millis, at: Time) {
         let Settings { move_cost, max_retries, .. } = *self.settings;
         let Some(job) = self.jobs.get_mut(id).map(|record| &mut record.job) else { return };
         let worked = job.run.as_ref().map_or(ran, |run| run.pace.work_in(ran));
@@ -135,12 +135,13 @@ impl Engine {
             .map(|used| *used)
             .into_iter()
             .chain(exit.used)
-            .reduce(Used::and)
+            .reduce(ResourceUsage::and)
             .map(Box::new);
         // A job that ended by itself just before its signal has no checkpoint to restart from.
-        let obeyed =
-            exit.interruption == Some(Interruption::Stop) || matches!(exit.status, Status::Lost(_));
-        let refused = matches!(exit.status, Status::Refused(_) | Status::Unwelcome(_));
+        let obeyed = exit.interruption == Some(Interruption::Stop)
+            || matches!(exit.status, ExitStatus::Lost(_));
+        let refused =
+            matches!(exit.status, ExitStatus::Refused(_) | ExitStatus::UserUnavailable(_));
         let stop = job
             .run
             .as_ref()
@@ -150,11 +151,11 @@ impl Engine {
             (Some(StopCause::Cancel { by }), _) => {
                 (JobState::Cancelled, Some(format!("cancelled by {by}")))
             }
-            (_, Status::Refused(_) | Status::Unwelcome(_)) => {
+            (_, ExitStatus::Refused(_) | ExitStatus::UserUnavailable(_)) => {
                 job.refusals += 1;
                 job.first_start.take_if(|_| job.refusals == job.attempts);
                 match &exit.status {
-                    Status::Unwelcome(why) if !self.shun_last_node(id) => {
+                    ExitStatus::UserUnavailable(why) if !self.shun_last_node(id) => {
                         (JobState::Failed, Some(why.clone()))
                     }
                     _ => return,
@@ -170,14 +171,16 @@ impl Engine {
             }
             (Some(StopCause::Preempt), _) => {
                 // Only a job that checkpoints keeps its progress. Any other needs its whole limit.
-                job.spent = if job.spec.movable { job.spent + worked } else { Span::ZERO };
+                job.spent = if job.spec.movable { job.spent + worked } else { Millis::ZERO };
                 return self.counters.preemptions += 1;
             }
-            (Some(StopCause::Requeue), _) => return (job.spent, job.eligible) = (Span::ZERO, None),
-            (Some(StopCause::NodeFail(_)), _) | (None, Status::Lost(_))
+            (Some(StopCause::Requeue), _) => {
+                return (job.spent, job.eligible) = (Millis::ZERO, None);
+            }
+            (Some(StopCause::NodeFail(_)), _) | (None, ExitStatus::Lost(_))
                 if job.spec.requeue && job.retries < max_retries =>
             {
-                return (job.spent, job.retries) = (Span::ZERO, job.retries + 1);
+                return (job.spent, job.retries) = (Millis::ZERO, job.retries + 1);
             }
             (Some(StopCause::NodeFail(why)), _) => (JobState::NodeFail, Some(why)),
             (None, _) => verdict(&exit, job),
@@ -194,7 +197,7 @@ impl Engine {
     }
 
     /// Frees the attempt's leases. Returns how long it ran and when it ended.
-    fn close_attempt(&mut self, id: JobId, reported: Time) -> Option<(Span, Time)> {
+    fn close_attempt(&mut self, id: JobId, reported: Time) -> Option<(Millis, Time)> {
         self.edit(id);
         let record = self.jobs.get_mut(id)?;
         let run = record.job.run.as_mut()?;
@@ -234,16 +237,19 @@ fn verdict(exit: &Exit, job: &Job) -> (JobState, Option<String>) {
                 format!("used more than its {most} of memory: ask for more with --mem"),
             )
         }
-        (Status::Code(0), _) => return (JobState::Completed, None),
-        (Status::Code(code), _) => (JobState::Failed, format!("exited with status {code}")),
-        (Status::Signal(number), _) => match Signal::try_from(*number) {
+        (ExitStatus::Code(0), _) => return (JobState::Completed, None),
+        (ExitStatus::Code(code), _) => (JobState::Failed, format!("exited with status {code}")),
+        (ExitStatus::Signal(number), _) => match Signal::try_from(*number) {
             Ok(signal) => (JobState::Failed, format!("killed by {signal}")),
             Err(_) => (JobState::Failed, format!("killed by signal {number}")),
         },
-        (Status::NotStarted(why) | Status::Refused(why) | Status::Unwelcome(why), _) => {
-            (JobState::Failed, why.clone())
-        }
-        (Status::Lost(why), _) => (JobState::NodeFail, why.clone()),
+        (
+            ExitStatus::NotStarted(why)
+            | ExitStatus::Refused(why)
+            | ExitStatus::UserUnavailable(why),
+            _,
+        ) => (JobState::Failed, why.clone()),
+        (ExitStatus::Lost(why), _) => (JobState::NodeFail, why.clone()),
     };
     (state, Some(reason))
 }

@@ -1,14 +1,14 @@
 //! Making and ending advance reservations.
 
 use super::{Engine, Refusal};
-use crate::model::{Booking, Caller, Name, Span, Time, compress_hosts, quoted};
+use crate::model::{AdvanceReservation, Caller, Millis, Name, Time, compress_hosts, quoted};
 
 const MAX_BOOKINGS: usize = 1000;
 /// How many jobs a message names.
 const NAMED: usize = 5;
 
 impl Engine {
-    pub fn bookings(&self) -> &[Booking] {
+    pub fn bookings(&self) -> &[AdvanceReservation] {
         self.board.bookings()
     }
 
@@ -28,7 +28,12 @@ impl Engine {
     }
 
     /// With `force`, jobs that are in the way go on running into it.
-    pub fn book(&mut self, caller: &Caller, booking: Booking, force: bool) -> Result<(), Refusal> {
+    pub fn book(
+        &mut self,
+        caller: &Caller,
+        booking: AdvanceReservation,
+        force: bool,
+    ) -> Result<(), Refusal> {
         self.may_book(caller, &booking.account)?;
         let refuse = |why: String| Err(Refusal::WrongState(why));
         if booking.until <= booking.from.max(self.now) {
@@ -79,7 +84,7 @@ impl Engine {
                 .filter_map(|&id| Some(self.job(id)?.reference().to_string()));
             let later = match last {
                 Time::MAX => "wait for them, since not all have a limit".into(),
-                _ => format!("start in {} or later", last - self.now + Span::minutes(1)),
+                _ => format!("start in {} or later", last - self.now + Millis::minutes(1)),
             };
             return refuse(format!(
                 "jobs of other accounts may still be running then ({}): {later}, or let them run into it with --force",
@@ -107,13 +112,13 @@ impl Engine {
         Ok(())
     }
 
-    pub fn booked_nodes(&self, booking: &Booking) -> String {
+    pub fn booked_nodes(&self, booking: &AdvanceReservation) -> String {
         compress_hosts(
             booking.nodes.iter().map(|&node| self.cluster().node(node).spec.name.as_str()),
         )
     }
 
-    pub(super) fn set_bookings(&mut self, mut all: Vec<Booking>) {
+    pub(super) fn set_bookings(&mut self, mut all: Vec<AdvanceReservation>) {
         all.retain(|booking| booking.until > self.now);
         all.sort_by_key(|booking| booking.from);
         let edges = all.iter().flat_map(|booking| [booking.from, booking.until]);
@@ -128,6 +133,6 @@ impl Engine {
             .map(|record| &record.entry)
             .collect();
         self.board.set_bookings(all, queued.into_iter());
-        self.request_pass(Span::ZERO);
+        self.request_pass(Millis::ZERO);
     }
 }

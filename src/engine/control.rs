@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Archive, Engine, Refusal};
-use crate::model::{Caller, Job, JobId, JobRef, JobState, Span, StopCause, TaskSet};
+use crate::model::{Caller, Job, JobId, JobRef, JobState, Millis, StopCause, TaskSet};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -152,7 +152,7 @@ impl Engine {
             }
             self.tell_watchers(task.array);
         }
-        (job.ending, job.eligible, job.spent, job.retries) = (None, None, Span::ZERO, 0);
+        (job.ending, job.eligible, job.spent, job.retries) = (None, None, Millis::ZERO, 0);
         if !job.spec.request.shunned.is_empty() {
             Arc::make_mut(&mut Arc::make_mut(&mut job.spec).request).shunned.clear();
         }

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use rustc_hash::FxHashMap;
 
 use super::{Effect, Engine};
-use crate::model::{AttemptId, Exit, Interruption, Job, JobId, JobRef, NodeId, Status, Time};
+use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Job, JobId, JobRef, NodeId, Time};
 
 #[derive(Debug, Clone)]
 pub struct Start {
@@ -127,7 +127,7 @@ impl Engine {
                 guessed |= !stopped && job.estimate_left().is_none();
                 self.exited(
                     attempt,
-                    Exit::new(Status::Code(0), stopped.then_some(Interruption::Stop), self.now),
+                    Exit::new(ExitStatus::Code(0), stopped.then_some(Interruption::Stop), self.now),
                 );
             }
         }

@@ -28,8 +28,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use crate::model::{
-    ArraySpec, AttemptId, Booking, ByJob, Dependency, Job, JobId, JobRef, JobSpec, Name, NodeId,
-    NodeSpec, Settings, Slowdown, Span, Time, Trade,
+    AdvanceReservation, ArraySpec, AttemptId, Dependency, Job, JobId, JobMap, JobRef, JobSpec,
+    Millis, Name, NodeId, NodeSpec, Settings, Slowdown, Time, Trade,
 };
 use crate::sched::{Amounts, Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usage};
 pub use control::Action;
@@ -88,7 +88,7 @@ pub enum Change<'a> {
     Job(&'a Job),
     Node(NodeId, &'a NodeSpec, bool),
     Usage(&'a Tenant, Usage),
-    Bookings(&'a [Booking]),
+    Bookings(&'a [AdvanceReservation]),
 }
 
 /// Where the engine finds jobs that have left it.
@@ -140,7 +140,7 @@ pub struct Engine {
     settings: Arc<Settings>,
     now: Time,
     counters: Counters,
-    jobs: ByJob<Box<Record>>,
+    jobs: JobMap<Box<Record>>,
 
     policy: Box<dyn Policy>,
     board: Board,
@@ -175,7 +175,7 @@ impl Engine {
             settings,
             now,
             counters: Counters::default(),
-            jobs: ByJob::default(),
+            jobs: JobMap::default(),
             policy: policy.build(),
             leased: Books::default(),
             promised: Vec::new(),
@@ -334,7 +334,7 @@ impl Engine {
         JobId(self.counters.jobs)
     }
 
-    fn request_pass(&mut self, after: Span) {
+    fn request_pass(&mut self, after: Millis) {
         let due = self.now + after;
         self.pass_due = Some(self.pass_due.map_or(due, |earlier| earlier.min(due)));
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Engine;
-use crate::model::{GpuShare, Job, JobId, Lease, NodeId, NodeSpec, Span, StopCause};
+use crate::model::{GpuShare, Job, JobId, Lease, Millis, NodeId, NodeSpec, StopCause};
 
 #[derive(Clone, Default)]
 pub(super) struct Nodes {
@@ -86,7 +86,7 @@ impl Engine {
     /// Leases none of these cards, on which something else is running, until told otherwise.
     pub fn withhold(&mut self, node: NodeId, cards: &[u16]) {
         if self.board.withhold(node, cards) {
-            self.request_pass(Span::ZERO);
+            self.request_pass(Millis::ZERO);
         }
     }
 
@@ -98,13 +98,13 @@ impl Engine {
     /// is stopped first.
     #[cfg(test)]
     pub fn fail_node(&mut self, node: NodeId, why: &str) {
-        use crate::model::{Exit, Status};
+        use crate::model::{Exit, ExitStatus};
         let reason = format!("node {} {why}", self.cluster().node(node).spec.name);
         let attempts: Vec<_> =
             self.jobs_on(node).map(|job| (job.attempt(), job.head_node())).collect();
         for (attempt, head) in attempts {
             if head == Some(node) {
-                self.exited(attempt, Exit::new(Status::Lost(reason.clone()), None, self.now));
+                self.exited(attempt, Exit::new(ExitStatus::Lost(reason.clone()), None, self.now));
             } else {
                 self.fail_attempt(attempt.job, reason.clone());
             }
@@ -183,7 +183,7 @@ impl Engine {
                 self.board.holders_on(node).map(|holder| holder.entry.id).collect();
             holders.into_iter().for_each(|job| self.revoke_promise(job));
         }
-        self.request_pass(Span::ZERO);
+        self.request_pass(Millis::ZERO);
         self.settle();
     }
 }

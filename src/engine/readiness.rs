@@ -1,7 +1,9 @@
 //! Deciding which jobs are in the scheduler's queue. Every change to a job ends up here.
 
 use super::Engine;
-use crate::model::{Ending, Job, JobId, JobState, Span, Status, StopCause, TaskSet, Time};
+use crate::model::{
+    ExitStatus, Job, JobId, JobState, Millis, StopCause, TaskSet, Termination, Time,
+};
 
 /// Whether the job needs leases and has none coming. A preempted job does at once, while its old
 /// attempt is still winding down.
@@ -83,7 +85,7 @@ impl Engine {
         }
         // A job that leaves the queue without starting may have been holding others back.
         if before.unwrap_or(0) != count {
-            self.request_pass(Span::ZERO);
+            self.request_pass(Millis::ZERO);
         }
     }
 
@@ -93,12 +95,12 @@ impl Engine {
         id: JobId,
         state: JobState,
         at: Time,
-        status: Option<Status>,
+        status: Option<ExitStatus>,
         reason: Option<String>,
     ) {
         self.revoke_promise(id);
         let Some(record) = self.edit(id) else { return };
-        record.job.ending = Some(Box::new(Ending { state, at, status, reason }));
+        record.job.ending = Some(Box::new(Termination { state, at, status, reason }));
         if let Some(task) = record.job.task {
             self.task_ended(task, id, state);
         }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Counters, Engine};
-use crate::model::{Booking, Invalid, Job, JobId, NodeId, NodeSpec, Settings, Time, invalid};
+use crate::model::{
+    AdvanceReservation, Invalid, Job, JobId, NodeId, NodeSpec, Settings, Time, invalid,
+};
 use crate::sched::{End, PolicyKind, Tenant, Usage};
 
 /// The latest of every [`super::Change`], less the jobs that have ended.
@@ -15,7 +17,7 @@ pub struct Snapshot {
     /// By id.
     pub jobs: Vec<Job>,
     pub usage: Vec<(Tenant, Usage)>,
-    pub bookings: Vec<Booking>,
+    pub bookings: Vec<AdvanceReservation>,
 }
 
 impl Engine {

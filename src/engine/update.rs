@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Archive, Effect, Engine, Refusal};
-use crate::model::{Caller, JobId, JobRef, JobSpec, JobState, Label, Span};
+use crate::model::{Caller, JobId, JobRef, JobSpec, JobState, Label, Millis};
 
 /// What is absent stays as it is.
 #[derive(Debug, Clone, Default)]
 pub struct Update {
-    pub limit: Option<Option<Span>>,
+    pub limit: Option<Option<Millis>>,
     pub qos: Option<Label>,
 }
 
@@ -36,7 +36,8 @@ impl Engine {
         if !caller.admin && update.limit.is_some() {
             self.apply_limits(&mut checked)?;
             // Other jobs' reservations rest on its limit.
-            let longer = checked.limit.unwrap_or(Span::MAX) > job.spec.limit.unwrap_or(Span::MAX);
+            let longer =
+                checked.limit.unwrap_or(Millis::MAX) > job.spec.limit.unwrap_or(Millis::MAX);
             if longer && job.state() == JobState::Running {
                 let why =
                     format!("job {target} is running: only an administrator can give it more time");
@@ -61,7 +62,7 @@ impl Engine {
                 self.job(id).filter(|job| update.limit.is_some() && job.running().is_some());
             self.effects.extend(retimed.map(|job| Effect::Amend(job.attempt())));
         }
-        self.request_pass(Span::ZERO);
+        self.request_pass(Millis::ZERO);
         self.settle();
         Ok(())
     }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::{Engine, Start};
 use crate::model::{
-    Caller, Constraint, Cores, Gpus, Job, JobId, JobSpec, Memory, Request, Span, Time,
+    Caller, Constraint, Cores, Gpus, Job, JobId, JobSpec, Memory, Millis, Request, Time,
 };
 
 /// A job with no limit is offered none longer.
-const LONGEST: Span = Span::hours(7 * 24);
+const LONGEST: Millis = Millis::hours(7 * 24);
 
 /// A change to a job, and when the job would start with it.
 pub struct Remedy {
@@ -43,7 +43,7 @@ impl Engine {
                 (self.now, None, self.now);
         }
         copy.settle();
-        copy.request_pass(Span::ZERO);
+        copy.request_pass(Millis::ZERO);
         let forecast =
             copy.run_forward(|so_far, next| so_far.first_of(id).is_some() || next > by || weary());
         Some(forecast.first_of(id)?.at)
@@ -86,19 +86,20 @@ impl Engine {
     /// The longest limit with which it starts now, or else half its own.
     fn shorter(&self, job: &Job, by: Time, weary: &impl Fn() -> bool) -> Option<Remedy> {
         let with = |minutes: i64, by| {
-            let spec = JobSpec { limit: Some(Span::minutes(minutes)), ..JobSpec::clone(&job.spec) };
+            let spec =
+                JobSpec { limit: Some(Millis::minutes(minutes)), ..JobSpec::clone(&job.spec) };
             let start = self.start_as(job.id, spec, false, by, weary)?;
             let option = match (minutes / 60, minutes % 60) {
                 (0, _) => format!("--time {minutes}m"),
                 (hours, 0) => format!("--time {hours}h"),
                 (hours, minutes) => format!("--time {hours}h{minutes}m"),
             };
-            let end = Some(start + Span::minutes(minutes));
+            let end = Some(start + Millis::minutes(minutes));
             let backfills = start <= self.now
                 && self.reserved.iter().all(|other| other.0 == job.id || other.1 >= end);
             Some(Remedy { option, dropped: false, in_place: true, start, backfills })
         };
-        let own = job.spec.limit.unwrap_or(LONGEST).0 / Span::minutes(1).0;
+        let own = job.spec.limit.unwrap_or(LONGEST).0 / Millis::minutes(1).0;
         let (mut best, mut low, mut high) = ((own > 1).then(|| with(1, self.now))?, 1, own);
         if best.is_none() {
             return job.spec.limit.and_then(|_| with(own / 2, by));

@@ -14,7 +14,7 @@ const TOLERANCE: f64 = 1e-3;
 /// The coefficients of `p`, `p²` and `p³` in the slowdown's excess over 1, for a pooled share `p`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Curve(pub [f64; 3]);
+pub struct SlowdownCurve(pub [f64; 3]);
 
 /// Three cubics that rise from 0 to 1 early, midway and late. Any sum of them rises too.
 const RISES: [[f64; 3]; 3] = [[3.0, -3.0, 1.0], [0.0, 3.0, -2.0], [0.0, 0.0, 1.0]];
@@ -23,7 +23,7 @@ fn value([a, b, c]: [f64; 3], pooled: f64) -> f64 {
     pooled * (a + pooled * (b + pooled * c))
 }
 
-impl Curve {
+impl SlowdownCurve {
     /// `whole` when wholly pooled, and linear in between.
     pub fn linear(whole: f64) -> Self {
         Self([whole - 1.0, 0.0, 0.0])
@@ -114,7 +114,7 @@ impl Curve {
 }
 
 /// As `--slowdown` reads it.
-impl fmt::Display for Curve {
+impl fmt::Display for SlowdownCurve {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let round = |value: f64| (value * 1e6).round() / 1e6 + 0.0;
         match self.0 {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Invalid, JobRef, Span, TaskSet, Time, invalid, quoted, suggestion};
+use super::{Invalid, JobRef, Millis, TaskSet, Time, invalid, quoted, suggestion};
 
 const MAX_CONDITIONS: usize = 10_000;
 const KINDS: [&str; 6] = ["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"];
@@ -12,7 +12,7 @@ const KINDS: [&str; 6] = ["after", "afterok", "afternotok", "afterany", "afterco
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trigger {
     /// This long after the job started or was cancelled.
-    After(JobRef, Span),
+    After(JobRef, Millis),
     AfterOk(JobRef),
     AfterNotOk(JobRef),
     AfterAny(JobRef),
@@ -138,7 +138,7 @@ fn parse_clause(clause: &str, triggers: &mut Vec<Trigger>) -> Result<(), Invalid
 impl fmt::Display for Trigger {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::After(job, Span::ZERO) => write!(f, "after:{job}"),
+            Self::After(job, Millis::ZERO) => write!(f, "after:{job}"),
             Self::After(job, delay) => write!(f, "after:{job}+{}s", delay.seconds()),
             Self::AfterOk(job) => write!(f, "afterok:{job}"),
             Self::AfterNotOk(job) => write!(f, "afternotok:{job}"),

@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{
-    Allocation, Array, AttemptId, Curve, Dependency, JobId, JobRef, Label, Memory, Name, NodeId,
-    Pace, Program, Rank, Request, Satisfaction, Span, Time,
+    Allocation, Array, AttemptId, Dependency, JobId, JobRef, Label, Memory, Millis, Name, NodeId,
+    Program, Rank, Request, Satisfaction, SlowdownCurve, Time, WorkRate,
 };
 
 /// What was submitted. The tasks of an array share one.
@@ -17,9 +17,9 @@ pub struct JobSpec {
     /// Absent for the default class.
     pub qos: Option<Label>,
     pub request: Arc<Request>,
-    pub limit: Option<Span>,
+    pub limit: Option<Millis>,
     /// What the scheduler plans with in place of the limit. Only a replay knows it.
-    pub estimate: Option<Span>,
+    pub estimate: Option<Millis>,
     pub deadline: Option<Time>,
     pub not_before: Option<Time>,
     /// It checkpoints on its signal, so it may be moved to hardware that it prefers.
@@ -27,7 +27,7 @@ pub struct JobSpec {
     /// Run it again if its node fails.
     pub requeue: bool,
     /// What pooled memory does to it, before the cluster's scale factor. Absent if nobody knows.
-    pub slowdown: Option<Box<Curve>>,
+    pub slowdown: Option<Box<SlowdownCurve>>,
     /// Absent in a replay.
     pub program: Option<Arc<Program>>,
     /// Its program's arguments, each ending in a NUL, if they are short. Jobs that differ only in
@@ -49,7 +49,7 @@ pub enum JobState {
 
 /// How an attempt's main process ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Status {
+pub enum ExitStatus {
     Code(i32),
     Signal(i32),
     /// It never ran, for this reason.
@@ -59,7 +59,7 @@ pub enum Status {
     /// It never ran, through a fault of the node. It is tried again, and that does not count.
     Refused(String),
     /// It never ran, since the node cannot run its user's jobs. It is tried on another.
-    Unwelcome(String),
+    UserUnavailable(String),
 }
 
 /// Why the supervisor signalled an attempt.
@@ -74,33 +74,33 @@ pub enum Interruption {
 /// A node's report that an attempt and all its descendants are gone.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Exit {
-    pub status: Status,
+    pub status: ExitStatus,
     pub interruption: Option<Interruption>,
     pub at: Time,
-    pub used: Option<Used>,
+    pub used: Option<ResourceUsage>,
     /// Why the node should take no more work, as when a hook has failed.
     pub fault: Option<String>,
 }
 
 impl Exit {
-    pub const fn new(status: Status, interruption: Option<Interruption>, at: Time) -> Self {
+    pub const fn new(status: ExitStatus, interruption: Option<Interruption>, at: Time) -> Self {
         Self { status, interruption, at, used: None, fault: None }
     }
 }
 
 /// What a job's processes really took, on its first node.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Used {
-    pub cpu: Span,
+pub struct ResourceUsage {
+    pub cpu: Millis,
     pub peak_memory: Memory,
     /// How long its cards were busy, in all. Absent if they were never sampled.
-    pub gpu: Option<Span>,
+    pub gpu: Option<Millis>,
     pub peak_gpu_memory: Option<Memory>,
     /// The most that it held on one side, local or pooled, beyond that part of its lease.
     pub overshoot: Option<Memory>,
 }
 
-impl Used {
+impl ResourceUsage {
     /// Over this attempt and a `later` one.
     pub fn and(self, later: Self) -> Self {
         Self {
@@ -128,13 +128,13 @@ pub enum StopCause {
 
 /// An attempt: the current one, or the last.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Run {
+pub struct Attempt {
     pub allocation: Allocation,
     pub started: Time,
     /// The worst rank among its units.
     pub rank: Rank,
     pub satisfaction: Satisfaction,
-    pub pace: Pace,
+    pub pace: WorkRate,
     pub stop: Option<StopCause>,
     /// The scheduler has already given its leases to whoever comes next.
     pub off_board: bool,
@@ -143,10 +143,10 @@ pub struct Run {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Ending {
+pub struct Termination {
     pub state: JobState,
     pub at: Time,
-    pub status: Option<Status>,
+    pub status: Option<ExitStatus>,
     pub reason: Option<String>,
 }
 
@@ -196,24 +196,24 @@ pub struct Job {
     pub eligible: Option<Time>,
     /// Leases that are its own as soon as their last holders have gone.
     pub promised: Option<Box<Allocation>>,
-    pub run: Option<Box<Run>>,
+    pub run: Option<Box<Attempt>>,
     pub attempts: u32,
     pub first_start: Option<Time>,
     /// Time run in attempts that have ended.
-    pub ran: Span,
+    pub ran: Millis,
     /// How much of its limit earlier attempts used, less the cost of its moves.
-    pub spent: Span,
+    pub spent: Millis,
     /// What is added to the limit of its attempt, for pages that were still on their way to local memory.
-    pub allowed: Span,
+    pub allowed: Millis,
     pub moves: u32,
     /// Attempts that a node refused, and that therefore never ran.
     pub refusals: u32,
     /// Times that it has been run again after a node's failure.
     pub retries: u32,
-    pub used: Option<Box<Used>>,
+    pub used: Option<Box<ResourceUsage>>,
     /// The last trade that it took part in.
     pub trade: Option<Arc<Trade>>,
-    pub ending: Option<Box<Ending>>,
+    pub ending: Option<Box<Termination>>,
 }
 
 impl Job {
@@ -232,9 +232,9 @@ impl Job {
             run: None,
             attempts: 0,
             first_start: None,
-            ran: Span::ZERO,
-            spent: Span::ZERO,
-            allowed: Span::ZERO,
+            ran: Millis::ZERO,
+            spent: Millis::ZERO,
+            allowed: Millis::ZERO,
             moves: 0,
             refusals: 0,
             retries: 0,
@@ -250,7 +250,7 @@ impl Job {
     }
 
     /// The attempt that holds leases now.
-    pub fn running(&self) -> Option<&Run> {
+    pub fn running(&self) -> Option<&Attempt> {
         self.run.as_deref().filter(|run| run.ended.is_none())
     }
 
@@ -275,12 +275,12 @@ impl Job {
     }
 
     /// The limit of the running attempt, stretched by its slowdown.
-    pub fn attempt_limit(&self) -> Option<Span> {
+    pub fn attempt_limit(&self) -> Option<Millis> {
         Some(self.running()?.pace.time_for(self.less_spent(self.spec.limit?)))
     }
 
     /// How long the scheduler expects the current or next attempt to take at full speed, at most.
-    pub fn estimate_left(&self) -> Option<Span> {
+    pub fn estimate_left(&self) -> Option<Millis> {
         let whole = match (self.spec.estimate, self.spec.limit) {
             (Some(estimate), Some(limit)) => Some(estimate.min(limit)),
             (estimate, limit) => estimate.or(limit),
@@ -288,8 +288,8 @@ impl Job {
         whole.map(|whole| self.less_spent(whole))
     }
 
-    fn less_spent(&self, whole: Span) -> Span {
-        (whole + self.allowed - self.spent).max(Span::ZERO)
+    fn less_spent(&self, whole: Millis) -> Millis {
+        (whole + self.allowed - self.spent).max(Millis::ZERO)
     }
 
     pub fn state(&self) -> JobState {

@@ -4,17 +4,16 @@
 //! Only plain numbers, texts and lists derive `Serialize`. The stored form of everything else is in
 //! `store/schema/`, so a field here can be renamed freely.
 
+mod advance_reservation;
 mod array;
-mod booking;
-mod by_job;
 mod curve;
 mod dependency;
 mod hostlist;
 mod ids;
 mod job;
+mod job_map;
 mod lease;
 mod node;
-mod pace;
 mod program;
 mod ranking;
 mod request;
@@ -23,32 +22,33 @@ mod slowdown;
 mod text;
 mod time;
 mod units;
+mod work_rate;
 
+pub use advance_reservation::{AdvanceReservation, ReservedPart};
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
-pub use booking::{Booking, Part};
-pub use by_job::ByJob;
-pub use curve::Curve;
+pub use curve::SlowdownCurve;
 pub use dependency::{Condition, Dependency, Progress, Trigger};
 pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host};
 pub use ids::{AttemptId, JobId, JobRef, NodeId};
 pub use job::{
-    Ending, Exit, Interruption, Job, JobSpec, JobState, Run, Status, StopCause, TaskOf, Trade,
-    TradeKind, TradeStep, Used,
+    Attempt, Exit, ExitStatus, Interruption, Job, JobSpec, JobState, ResourceUsage, StopCause,
+    TaskOf, Termination, Trade, TradeKind, TradeStep,
 };
+pub use job_map::JobMap;
 pub use lease::{Allocation, GpuShare, Lease, describe_gpus, pooled_share};
 pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeSpec};
-pub use pace::{Pace, Stretch};
 pub use program::{
     Digest, Program, SignalSpec, SlurmJob, describes_node, expand_pattern, repeats, some_devices,
 };
 pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
 pub use settings::{
-    Account, Caller, Hooks, Limits, Members, Partition, Placement, QosClass, QosId, Settings,
-    Weight,
+    Account, Caller, Hooks, Limits, LyapunovWeight, Members, Partition, PlacementSetting, QosClass,
+    QosId, Settings,
 };
 pub use slowdown::Slowdown;
 pub(crate) use text::invalid;
 pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
-pub use time::{Span, Time};
+pub use time::{Millis, Time};
 pub use units::{Cores, Gpus, Memory, scale_decimal};
+pub use work_rate::{SlowdownFactor, WorkRate};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Memory, Span, invalid, quoted};
+use super::{Invalid, Memory, Millis, invalid, quoted};
 
 /// The SHA-256 of a script, an argument list or an environment, each of which is stored once.
 #[derive(
@@ -100,7 +100,7 @@ pub fn expand_pattern(pattern: &str, field: impl Fn(char) -> Option<String>) -> 
 pub struct SignalSpec {
     pub number: i32,
     /// How long the warning comes before TERM.
-    pub lead: Span,
+    pub lead: Millis,
     /// Signal the script alone, not its descendants.
     pub script_only: bool,
 }
@@ -120,7 +120,7 @@ impl FromStr for SignalSpec {
         let signal = signal.map_err(|_| {
             invalid!("{} is not a signal: use SIG[@SECONDS], as in USR1@90", quoted(text))
         })?;
-        let lead = Span::parse_in(lead, Span::secs(1))?;
+        let lead = Millis::parse_in(lead, Millis::secs(1))?;
         Ok(Self { number: signal as i32, lead, script_only: rest.is_some() })
     }
 }
@@ -139,9 +139,9 @@ mod tests {
     fn a_signal_is_named_or_numbered_and_leads_by_a_minute_unless_told() {
         let usr1 = Signal::SIGUSR1 as i32;
         let spec = |lead, script_only| Ok(SignalSpec { number: usr1, lead, script_only });
-        assert_eq!("usr1".parse(), spec(Span::secs(60), false));
-        assert_eq!("B:SIGUSR1@5".parse(), spec(Span::secs(5), true));
-        assert_eq!(format!("{usr1}@0").parse(), spec(Span::ZERO, false));
+        assert_eq!("usr1".parse(), spec(Millis::secs(60), false));
+        assert_eq!("B:SIGUSR1@5".parse(), spec(Millis::secs(5), true));
+        assert_eq!(format!("{usr1}@0").parse(), spec(Millis::ZERO, false));
         assert!("NOPE".parse::<SignalSpec>().is_err());
     }
 }

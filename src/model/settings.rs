@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use super::slowdown::built_in;
 use super::{
-    Cores, Curve, Gpus, Invalid, Label, MAX_TASKS, Memory, Name, Ranking, Satisfaction, Slowdown,
-    Span, invalid, quoted, suggestion,
+    Cores, Gpus, Invalid, Label, MAX_TASKS, Memory, Millis, Name, Ranking, Satisfaction, Slowdown,
+    SlowdownCurve, invalid, quoted, suggestion,
 };
 
 /// Who makes a request.
@@ -63,7 +63,7 @@ pub struct QosClass {
     /// A job's deadline is this many times its limit after it became eligible.
     pub deadline_factor: f64,
     /// Lateness over which utility falls to 1/e.
-    pub decay: Span,
+    pub decay: Millis,
     /// The ranking of jobs that give none.
     pub prefer: Ranking,
     /// Whether everyone may use it. If not: administrators, `members` and `accounts`.
@@ -74,8 +74,8 @@ pub struct QosClass {
 
 impl QosClass {
     /// Equations 2 and 3 of the TTCC paper.
-    pub fn utility(&self, late: Span, satisfaction: Satisfaction) -> f64 {
-        let decay = libm::exp(-late.max(Span::ZERO).seconds() / self.decay.seconds());
+    pub fn utility(&self, late: Millis, satisfaction: Satisfaction) -> f64 {
+        let decay = libm::exp(-late.max(Millis::ZERO).seconds() / self.decay.seconds());
         self.weight * decay * satisfaction.as_f64()
     }
 }
@@ -89,13 +89,13 @@ pub struct Hooks {
     pub job_end: Option<String>,
     pub pool_grant: Option<String>,
     pub pool_release: Option<String>,
-    pub health_interval: Span,
-    pub timeout: Span,
+    pub health_interval: Millis,
+    pub timeout: Millis,
 }
 
 /// How a policy that is only an order of jobs chooses a node. `docs/scheduling.md` explains each.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Placement {
+pub enum PlacementSetting {
     #[default]
     FirstFit,
     LocalFirst,
@@ -104,7 +104,7 @@ pub enum Placement {
     EpvmFar,
 }
 
-impl Placement {
+impl PlacementSetting {
     pub const ALL: [(&str, Self); 5] = [
         ("first-fit", Self::FirstFit),
         ("local-first", Self::LocalFirst),
@@ -114,7 +114,7 @@ impl Placement {
     ];
 }
 
-impl FromStr for Placement {
+impl FromStr for PlacementSetting {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -132,8 +132,8 @@ pub struct Partition {
     pub name: Name,
     /// Absent for every node.
     pub nodes: Option<BTreeSet<Name>>,
-    pub max_time: Option<Span>,
-    pub default_time: Option<Span>,
+    pub max_time: Option<Millis>,
+    pub default_time: Option<Millis>,
 }
 
 impl Partition {
@@ -147,14 +147,14 @@ impl Partition {
 
 /// The `lyapunov` policy's weight on time lost, in waiting jobs to an hour.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Weight {
+pub struct LyapunovWeight {
     pub least: f64,
     pub most: f64,
     /// It rises while fewer than this many jobs wait, and falls while more do.
     pub target_queue: u32,
 }
 
-impl Weight {
+impl LyapunovWeight {
     pub fn fixed(self, value: f64) -> Self {
         Self { least: value, most: value, ..self }
     }
@@ -163,30 +163,30 @@ impl Weight {
 /// The cluster file, less its nodes. `docs/cluster-file.md` explains each setting.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
-    pub max_wait: Span,
-    pub kill_wait: Span,
-    pub assumed_time: Span,
-    pub default_time: Option<Span>,
-    pub max_time: Option<Span>,
+    pub max_wait: Millis,
+    pub kill_wait: Millis,
+    pub assumed_time: Millis,
+    pub default_time: Option<Millis>,
+    pub max_time: Option<Millis>,
     pub default_mem_per_cpu: Option<Memory>,
     pub default_cpus_per_gpu: Option<Cores>,
     pub migration: bool,
-    pub move_cost: Span,
-    pub move_interval: Span,
+    pub move_cost: Millis,
+    pub move_interval: Millis,
     pub max_chain: usize,
-    pub batch_window: Span,
+    pub batch_window: Millis,
     pub fair_share_weight: f64,
-    pub fair_share_half_life: Span,
+    pub fair_share_half_life: Millis,
     pub admins: Vec<Name>,
     /// Nodes whose agents may vouch for an administrator.
     pub trusted_nodes: Vec<Name>,
-    pub node_timeout: Span,
+    pub node_timeout: Millis,
     pub max_retries: u32,
     pub max_array_size: u64,
     pub max_jobs_per_user: u32,
     pub max_processes: u32,
     /// How long a job stays in history after its end. Absent for ever.
-    pub keep_history: Option<Span>,
+    pub keep_history: Option<Millis>,
     pub hooks: Hooks,
     /// Gold, silver and bronze, then any others.
     pub classes: Vec<QosClass>,
@@ -197,14 +197,14 @@ pub struct Settings {
     pub pools: BTreeMap<Name, Memory>,
     /// The default comes first.
     pub partitions: Vec<Partition>,
-    pub placement: Placement,
+    pub placement: PlacementSetting,
     /// For jobs that give none.
     pub slowdown: Option<Slowdown>,
     pub slowdown_scale: f64,
-    pub curves: BTreeMap<Label, Curve>,
+    pub curves: BTreeMap<Label, SlowdownCurve>,
     /// For the draws of `mix`.
     pub seed: u64,
-    pub lyapunov: Weight,
+    pub lyapunov: LyapunovWeight,
 }
 
 impl Settings {
@@ -232,7 +232,11 @@ impl Settings {
     }
 
     /// The curve of job `number`, which `asked` for a model or takes the cluster's.
-    pub fn curve(&self, asked: Option<&Slowdown>, number: u64) -> Result<Option<Curve>, Invalid> {
+    pub fn curve(
+        &self,
+        asked: Option<&Slowdown>,
+        number: u64,
+    ) -> Result<Option<SlowdownCurve>, Invalid> {
         let resolve = |model: &Slowdown| match model {
             Slowdown::Curve(curve) => Ok(*curve),
             Slowdown::Mix => Ok(Slowdown::draw(self.seed, number)),
@@ -271,30 +275,30 @@ impl Default for Settings {
             name: Label::literal(name),
             weight,
             deadline_factor,
-            decay: Span::minutes(decay_minutes),
+            decay: Millis::minutes(decay_minutes),
             prefer: Ranking::default(),
             open: name != "gold",
             members: Members::default(),
             accounts: Vec::new(),
         };
         Self {
-            max_wait: Span::hours(24),
-            kill_wait: Span::secs(30),
-            assumed_time: Span::hours(1),
+            max_wait: Millis::hours(24),
+            kill_wait: Millis::secs(30),
+            assumed_time: Millis::hours(1),
             default_time: None,
             max_time: None,
             default_mem_per_cpu: None,
             default_cpus_per_gpu: None,
             migration: true,
-            move_cost: Span::minutes(1),
-            move_interval: Span::minutes(10),
+            move_cost: Millis::minutes(1),
+            move_interval: Millis::minutes(10),
             max_chain: 4,
-            batch_window: Span::ZERO,
+            batch_window: Millis::ZERO,
             fair_share_weight: 6.0,
-            fair_share_half_life: Span::hours(24),
+            fair_share_half_life: Millis::hours(24),
             admins: Vec::new(),
             trusted_nodes: Vec::new(),
-            node_timeout: Span::minutes(5),
+            node_timeout: Millis::minutes(5),
             max_retries: 5,
             max_array_size: MAX_TASKS,
             max_jobs_per_user: 1_000_000,
@@ -307,8 +311,8 @@ impl Default for Settings {
                 job_end: None,
                 pool_grant: None,
                 pool_release: None,
-                health_interval: Span::minutes(5),
-                timeout: Span::minutes(1),
+                health_interval: Millis::minutes(5),
+                timeout: Millis::minutes(1),
             },
             classes: vec![
                 class("gold", 3.0, 1.0, 60),
@@ -320,12 +324,12 @@ impl Default for Settings {
             users: BTreeMap::new(),
             pools: BTreeMap::new(),
             partitions: Vec::new(),
-            placement: Placement::default(),
+            placement: PlacementSetting::default(),
             slowdown: None,
             slowdown_scale: 1.0,
             curves: BTreeMap::new(),
             seed: 1,
-            lyapunov: Weight { least: 0.01, most: 10.0, target_queue: 10 },
+            lyapunov: LyapunovWeight { least: 0.01, most: 10.0, target_queue: 10 },
         }
     }
 }

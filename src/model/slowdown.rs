@@ -1,10 +1,10 @@
-//! The ways of naming a [`Curve`].
+//! The ways of naming a [`SlowdownCurve`].
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::curve::{Curve, MAX_SLOWDOWN};
-use super::{Invalid, Label, Span, invalid, quoted};
+use super::curve::{MAX_SLOWDOWN, SlowdownCurve};
+use super::{Invalid, Label, Millis, invalid, quoted};
 
 const MAX_MEASUREMENTS: usize = 64;
 
@@ -27,7 +27,7 @@ const BANDS: [(f64, f64, f64); 4] =
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Slowdown {
-    Curve(Curve),
+    Curve(SlowdownCurve),
     /// Built in, or from the cluster file.
     Named(Label),
     /// A draw for each job.
@@ -52,7 +52,7 @@ impl Slowdown {
     }
 
     /// The curve of `mix` for job `number`. It is the same on every machine.
-    pub fn draw(seed: u64, number: u64) -> Curve {
+    pub fn draw(seed: u64, number: u64) -> SlowdownCurve {
         let unit = (scramble(scramble(seed) ^ number) >> 11) as f64 / (1u64 << 53) as f64;
         let mut below = 0.0;
         let rises = BANDS.map(|(share, low, high)| {
@@ -61,7 +61,7 @@ impl Slowdown {
             within * (high - low)
         });
         // To the digits that an exported trace keeps.
-        Curve::linear(((1.0 + rises.iter().sum::<f64>()) * 1e5).round() / 1e5)
+        SlowdownCurve::linear(((1.0 + rises.iter().sum::<f64>()) * 1e5).round() / 1e5)
     }
 }
 
@@ -84,7 +84,7 @@ fn read_runtimes(text: &str) -> Result<Measurements, Invalid> {
     let pair = |part: &str| {
         let (share, runtime) = part.split_once('=').ok_or_else(|| malformed(part))?;
         let share = share.trim().parse().ok().filter(|share| (0.0..=1.0).contains(share));
-        let runtime = Span::parse_in(runtime, Span::secs(1))?.seconds();
+        let runtime = Millis::parse_in(runtime, Millis::secs(1))?.seconds();
         share.filter(|_| runtime > 0.0).map(|share| (share, runtime)).ok_or_else(|| malformed(part))
     };
     if text.split(',').count() > MAX_MEASUREMENTS {
@@ -125,15 +125,15 @@ impl FromStr for Slowdown {
             )
         };
         if let Ok(whole) = if text == "none" { Ok(1.0) } else { text.parse() } {
-            let curve = (1.0..=MAX_SLOWDOWN).contains(&whole).then(|| Curve::linear(whole));
+            let curve = (1.0..=MAX_SLOWDOWN).contains(&whole).then(|| SlowdownCurve::linear(whole));
             return curve.map(Self::Curve).ok_or_else(unknown);
         } else if let Some(list) = text.strip_prefix("cubic:") {
             let numbers: Option<Vec<f64>> =
                 list.split(':').map(|c| c.trim().parse().ok()).collect();
             let numbers = numbers.and_then(|all| all.try_into().ok()).ok_or_else(unknown)?;
-            return Curve::cubic(numbers).map(Self::Curve);
+            return SlowdownCurve::cubic(numbers).map(Self::Curve);
         } else if text.contains('=') {
-            return Curve::fit(&read_runtimes(text)?).map(Self::Curve);
+            return SlowdownCurve::fit(&read_runtimes(text)?).map(Self::Curve);
         }
         let name: Label = text.parse().map_err(|_| unknown())?;
         Ok(if &*name == "mix" { Self::Mix } else { Self::Named(name) })
@@ -141,10 +141,10 @@ impl FromStr for Slowdown {
 }
 
 /// The built-in curve of that name.
-pub fn built_in(name: &str) -> Option<Curve> {
-    static CURVES: std::sync::OnceLock<[Option<Curve>; 6]> = std::sync::OnceLock::new();
+pub fn built_in(name: &str) -> Option<SlowdownCurve> {
+    static CURVES: std::sync::OnceLock<[Option<SlowdownCurve>; 6]> = std::sync::OnceLock::new();
     let at = Slowdown::built_in_names().position(|known| known == name)?;
-    let fit = |name| Curve::fit(&Slowdown::measurements(name).ok()??).ok();
+    let fit = |name| SlowdownCurve::fit(&Slowdown::measurements(name).ok()??).ok();
     CURVES.get_or_init(|| PUBLISHED.map(|row| fit(row.0)))[at]
 }
 
@@ -152,14 +152,14 @@ pub fn built_in(name: &str) -> Option<Curve> {
 mod tests {
     use super::*;
 
-    fn curve(text: &str) -> Curve {
+    fn curve(text: &str) -> SlowdownCurve {
         match text.parse().unwrap() {
             Slowdown::Curve(curve) => curve,
             other => panic!("{other:?}"),
         }
     }
 
-    fn assert_near(curve: Curve, local: f64, slowdown: f64, within: f64) {
+    fn assert_near(curve: SlowdownCurve, local: f64, slowdown: f64, within: f64) {
         let found = 1.0 + curve.excess(1.0 - local);
         assert!((found - slowdown).abs() <= within, "{curve} gives {found} at {local}");
     }

@@ -20,7 +20,7 @@ pub struct Time(pub i64);
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(transparent)]
-pub struct Span(pub i64);
+pub struct Millis(pub i64);
 
 impl Time {
     pub const MIN: Self = Self(i64::MIN);
@@ -31,7 +31,7 @@ impl Time {
     }
 }
 
-impl Span {
+impl Millis {
     pub const ZERO: Self = Self(0);
     /// The longest duration that any input may give: 100 years.
     pub const MAX: Self = Self::hours(100 * 365 * 24);
@@ -106,7 +106,7 @@ fn millis_with_units(mut text: &str) -> Option<f64> {
             "w" | "week" | "weeks" => 6.048e8,
             _ => return None,
         };
-        *total.get_or_insert(0.0) += scale_decimal(number, scale, Span::MAX.0 as u64)?;
+        *total.get_or_insert(0.0) += scale_decimal(number, scale, Millis::MAX.0 as u64)?;
         text = rest[unit_len..].trim_start();
     }
     total
@@ -122,11 +122,11 @@ fn millis_as_slurm(text: &str) -> Option<f64> {
         _ => return None,
     };
     let parts = fields.into_iter().zip(scales.iter().copied()).chain(days.map(|d| (d, 8.64e7)));
-    parts.map(|(field, scale)| scale_decimal(field, scale, Span::MAX.0 as u64)).sum()
+    parts.map(|(field, scale)| scale_decimal(field, scale, Millis::MAX.0 as u64)).sum()
 }
 
 /// The command line's form, in which a bare number is minutes.
-impl FromStr for Span {
+impl FromStr for Millis {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
@@ -135,7 +135,7 @@ impl FromStr for Span {
 }
 
 /// The two largest units, as in `2h30m`.
-impl fmt::Display for Span {
+impl fmt::Display for Millis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let secs = self.0.max(0) / 1000;
         let (large, large_unit, small, small_unit) = match secs {
@@ -151,13 +151,13 @@ impl fmt::Display for Span {
     }
 }
 
-impl From<Span> for std::time::Duration {
-    fn from(span: Span) -> Self {
+impl From<Millis> for std::time::Duration {
+    fn from(span: Millis) -> Self {
         Self::from_millis(span.0.max(0) as u64)
     }
 }
 
-impl From<std::time::Duration> for Span {
+impl From<std::time::Duration> for Millis {
     fn from(duration: std::time::Duration) -> Self {
         Self(duration.as_millis().try_into().unwrap_or(i64::MAX))
     }
@@ -181,14 +181,14 @@ macro_rules! saturating {
 }
 
 saturating! {
-    Add add saturating_add: Time, Span => Time;
-    Sub sub saturating_sub: Time, Span => Time;
-    Sub sub saturating_sub: Time, Time => Span;
-    Add add saturating_add: Span, Span => Span;
-    Sub sub saturating_sub: Span, Span => Span;
+    Add add saturating_add: Time, Millis => Time;
+    Sub sub saturating_sub: Time, Millis => Time;
+    Sub sub saturating_sub: Time, Time => Millis;
+    Add add saturating_add: Millis, Millis => Millis;
+    Sub sub saturating_sub: Millis, Millis => Millis;
 }
 
-impl AddAssign for Span {
+impl AddAssign for Millis {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
     }
@@ -213,23 +213,23 @@ mod tests {
             ("2-3:04:05", 183_845),
         ];
         for (text, secs) in cases {
-            assert_eq!(text.parse(), Ok(Span::secs(secs)), "{text}");
+            assert_eq!(text.parse(), Ok(Millis::secs(secs)), "{text}");
         }
         for bad in ["", "h", "-5", "1:2:3:4", "2h30", "1x", "nan", "99999999d", "1-"] {
-            assert!(bad.parse::<Span>().is_err(), "{bad}");
+            assert!(bad.parse::<Millis>().is_err(), "{bad}");
         }
     }
 
     #[test]
     fn zero_and_unlimited_mean_no_limit() {
         for text in ["0", "UNLIMITED", "infinite", "-1"] {
-            assert_eq!(Span::parse_limit(text, Span::minutes(1)), Ok(None));
+            assert_eq!(Millis::parse_limit(text, Millis::minutes(1)), Ok(None));
         }
     }
 
     #[test]
     fn durations_display_their_two_largest_units() {
-        let shown = [Span(1500), Span::secs(90), Span::secs(9010), Span::hours(48)];
+        let shown = [Millis(1500), Millis::secs(90), Millis::secs(9010), Millis::hours(48)];
         assert_eq!(shown.map(|span| span.to_string()), ["1.5s", "1m30s", "2h30m", "2d"]);
     }
 }

@@ -8,8 +8,8 @@ use super::{Estimates, Report, Scenario};
 use crate::controller::VirtualWorld;
 use crate::engine::{Effect, Engine, NoArchive, Submission};
 use crate::model::{
-    AttemptId, Caller, Exit, Interruption, Job, JobId, JobSpec, Name, Span, Status, StopCause,
-    Time, pooled_share,
+    AttemptId, Caller, Exit, ExitStatus, Interruption, Job, JobId, JobSpec, Millis, Name,
+    StopCause, Time, pooled_share,
 };
 use crate::sched::PolicyKind;
 use crate::stats::{Finished, Outcome, Recorded, Summary, Timeline};
@@ -25,7 +25,7 @@ struct Work {
     /// Its place in the trace. Absent for a job submitted by hand to a served replay.
     row: Option<u32>,
     /// At full speed, from the start of its attempt. Absent until it is launched.
-    left: Option<Span>,
+    left: Option<Millis>,
     /// When its attempt ends. An entry of `exits` for any other time has been overtaken.
     ends: Time,
     pooled: bool,
@@ -237,8 +237,11 @@ impl VirtualWorld for World {
             }
             let timed_out = self.work(attempt.job).outruns_limit.then_some(Interruption::TimeLimit);
             let interruption = if stopped { Some(Interruption::Stop) } else { timed_out };
-            let status =
-                if interruption.is_some() { Status::Signal(SIGTERM) } else { Status::Code(0) };
+            let status = if interruption.is_some() {
+                ExitStatus::Signal(SIGTERM)
+            } else {
+                ExitStatus::Code(0)
+            };
             self.meter(attempt, engine, false);
             engine.exited(attempt, Exit::new(status, interruption, at));
         }
@@ -260,7 +263,7 @@ impl VirtualWorld for World {
             state: ending.state,
             start: job.first_start,
             finish: ending.at,
-            worked: job.ran.min(self.row(row).runtime).min(job.spec.limit.unwrap_or(Span::MAX)),
+            worked: job.ran.min(self.row(row).runtime).min(job.spec.limit.unwrap_or(Millis::MAX)),
             utility: self.utility(job, self.row(row), ending.at),
             leases: job
                 .run

@@ -1,7 +1,7 @@
 //! How full the cluster and the queue were over a replay.
 
 use crate::engine::Engine;
-use crate::model::{Span, Time};
+use crate::model::{Millis, Time};
 use crate::replay::Probe;
 
 /// When there would be more bins than this, each two become one.
@@ -50,16 +50,16 @@ impl Probe for History {
 }
 
 impl History {
-    fn means(&self, column: usize) -> impl Iterator<Item = (Span, f64)> {
-        (0..).zip(&self.bins).map(move |(at, bin)| (Span(at * self.width), bin[column] / bin[0]))
+    fn means(&self, column: usize) -> impl Iterator<Item = (Millis, f64)> {
+        (0..).zip(&self.bins).map(move |(at, bin)| (Millis(at * self.width), bin[column] / bin[0]))
     }
 
     /// As shares, of GPUs or else of cores, by time from the start.
-    pub fn utilization(&self, of_gpus: bool) -> impl Iterator<Item = (Span, f64)> {
+    pub fn utilization(&self, of_gpus: bool) -> impl Iterator<Item = (Millis, f64)> {
         self.means(if of_gpus { 1 } else { 2 })
     }
 
-    pub fn queue_length(&self) -> impl Iterator<Item = (Span, f64)> {
+    pub fn queue_length(&self) -> impl Iterator<Item = (Millis, f64)> {
         self.means(3)
     }
 }

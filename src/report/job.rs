@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Table;
-use crate::model::{ArraySpec, Cores, Gpus, Memory, Span, TaskSet, Time};
+use crate::model::{ArraySpec, Cores, Gpus, Memory, Millis, TaskSet, Time};
 use crate::rpc::proto::{self, Clock, Job};
 
 /// Longer names and lists are cut in the queue. `show` has them whole.
@@ -70,8 +70,8 @@ fn slowdown(job: &Job) -> Option<String> {
 }
 
 fn limit(job: &Job) -> Option<String> {
-    let asked = Span(job.time_limit_ms?);
-    Some(match job.attempt_limit_ms.map(Span).filter(|&limit| limit != asked) {
+    let asked = Millis(job.time_limit_ms?);
+    Some(match job.attempt_limit_ms.map(Millis).filter(|&limit| limit != asked) {
         Some(limit) => format!("{asked}; {limit} for this attempt"),
         None => asked.to_string(),
     })
@@ -81,7 +81,7 @@ pub fn nodes(job: &Job) -> String {
     joined(job.leases.iter().map(|lease| lease.node.clone()), ",")
 }
 
-pub fn ran(job: &Job, clock: Clock) -> Option<Span> {
+pub fn ran(job: &Job, clock: Clock) -> Option<Millis> {
     job.started_ms.map(|start| Time(job.finished_ms.unwrap_or(clock.now_ms)) - Time(start))
 }
 
@@ -89,8 +89,8 @@ pub fn ran(job: &Job, clock: Clock) -> Option<Span> {
 pub fn expected_start(job: &Job, clock: Clock) -> Option<String> {
     let time = job.guaranteed_start_ms.or(job.expected_start_ms)?;
     Some(match (job.guaranteed_start_ms.is_some(), clock.is_virtual) {
-        (true, true) => format!("within {}", Span(time - clock.now_ms)),
-        (false, true) => format!("in ~{}", Span(time - clock.now_ms)),
+        (true, true) => format!("within {}", Millis(time - clock.now_ms)),
+        (false, true) => format!("in ~{}", Millis(time - clock.now_ms)),
         (true, false) => format!("by {}", brief_moment(Time(time), clock)),
         (false, false) => format!("~{}", brief_moment(Time(time), clock)),
     })
@@ -107,7 +107,7 @@ pub fn brief_moment(time: Time, clock: Clock) -> String {
     };
     match local(time.0).zip(local(clock.now_ms)).filter(|_| !clock.is_virtual) {
         Some((then, now)) if then.date() == now.date() => then.strftime("%H:%M").to_string(),
-        Some((then, _)) if (0..Span::hours(6 * 24).0).contains(&(time.0 - clock.now_ms)) => {
+        Some((then, _)) if (0..Millis::hours(6 * 24).0).contains(&(time.0 - clock.now_ms)) => {
             then.strftime("%a %H:%M").to_string()
         }
         Some((then, _)) => then.strftime("%F %H:%M").to_string(),
@@ -213,10 +213,10 @@ fn progress(array: &proto::Array) -> String {
 fn used(used: proto::Used) -> String {
     let gpu = used.gpu_ms.zip(used.peak_gpu_memory_mib);
     let gpu =
-        gpu.map(|(busy, peak)| format!("; {} of GPU, {} at its peak", Span(busy), Memory(peak)));
+        gpu.map(|(busy, peak)| format!("; {} of GPU, {} at its peak", Millis(busy), Memory(peak)));
     format!(
         "{} of CPU, {} at its peak{}",
-        Span(used.cpu_ms),
+        Millis(used.cpu_ms),
         Memory(used.peak_memory_mib),
         gpu.unwrap_or_default()
     )

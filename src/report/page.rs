@@ -6,7 +6,7 @@ use maud::{Markup, PreEscaped, html};
 
 use super::html::{document, facts};
 use super::{Chart, History, Marks, Table, comparison_table, counted, save, svg};
-use crate::model::{Gpus, Invalid, Span, Time, printable};
+use crate::model::{Gpus, Invalid, Millis, Time, printable};
 use crate::replay::{Report, Scenario};
 use crate::sched::PolicyKind;
 use crate::stats::{Finished, Outcome, Summary};
@@ -34,7 +34,7 @@ impl Run {
         }
     }
 
-    fn waits<'a>(&'a self, trace: &'a Trace) -> impl Iterator<Item = Span> {
+    fn waits<'a>(&'a self, trace: &'a Trace) -> impl Iterator<Item = Millis> {
         trace
             .jobs
             .iter()
@@ -58,7 +58,7 @@ pub struct Page<'a> {
 }
 
 /// The unit in which a length of time reads well.
-fn unit(longest: Span) -> (&'static str, f64) {
+fn unit(longest: Millis) -> (&'static str, f64) {
     let units = [("days", 86_400.0), ("hours", 3600.0), ("minutes", 60.0)];
     units.into_iter().find(|unit| longest.seconds() >= 3.0 * unit.1).unwrap_or(("seconds", 1.0))
 }
@@ -99,10 +99,10 @@ impl Page<'_> {
         Ok(document(self.title, body))
     }
 
-    fn longest(&self) -> Span {
+    fn longest(&self) -> Millis {
         let makespans =
-            self.runs.iter().map(|run| Span::secs(1).scaled(run.report.summary.makespan));
-        makespans.max().unwrap_or_default().max(Span(1))
+            self.runs.iter().map(|run| Millis::secs(1).scaled(run.report.summary.makespan));
+        makespans.max().unwrap_or_default().max(Millis(1))
     }
 
     fn charts(&self, summaries: &[Summary]) -> Result<Vec<(&'static str, String)>, Invalid> {
@@ -115,12 +115,13 @@ impl Page<'_> {
                 self.runs.iter().map(|run| (run.report.summary.policy.clone(), points(run))),
             )
         };
-        let timed = |(at, value): (Span, f64)| (at.seconds() / seconds, value);
+        let timed = |(at, value): (Millis, f64)| (at.seconds() / seconds, value);
         let busy = |run: &Run| {
             run.history.utilization(of_gpus).map(|(at, share)| timed((at, 100.0 * share))).collect()
         };
-        let (wait, per) =
-            unit(Span::secs(1).scaled(summaries.iter().map(|it| it.max_wait).fold(0.0, f64::max)));
+        let (wait, per) = unit(
+            Millis::secs(1).scaled(summaries.iter().map(|it| it.max_wait).fold(0.0, f64::max)),
+        );
         let waits = |run: &Run| {
             let mut waits: Vec<_> = run.waits(self.trace).collect();
             waits.sort_unstable();
@@ -134,7 +135,8 @@ impl Page<'_> {
         };
         let groups = ["mean wait", "mean completion"].map(String::from).into_iter();
         let (mean, each) = unit(
-            Span::secs(1).scaled(summaries.iter().map(|it| it.mean_completion).fold(0.0, f64::max)),
+            Millis::secs(1)
+                .scaled(summaries.iter().map(|it| it.mean_completion).fold(0.0, f64::max)),
         );
         let means = summaries
             .iter()
@@ -170,7 +172,7 @@ impl Page<'_> {
         let (rows, longest): (Vec<_>, _) =
             (jobs.iter().step_by(jobs.len().div_ceil(MAX_ROWS).max(1)).collect(), self.longest());
         let first = jobs.first().map_or(Time::default(), |row| row.0.submit);
-        let (height, length) = ((SIZE.1 / rows.len().max(1) as f64).min(24.0), |span: Span| {
+        let (height, length) = ((SIZE.1 / rows.len().max(1) as f64).min(24.0), |span: Millis| {
             SIZE.0 * span.0 as f64 / longest.0 as f64
         });
         let bar = |row: usize, from: Time, to: Time, fill, least: f64| {

@@ -1,7 +1,7 @@
 //! A replay's result, as text.
 
 use super::Table;
-use crate::model::{Slowdown, Span};
+use crate::model::{Millis, Slowdown};
 use crate::replay::{Estimates, Report, Scenario};
 use crate::stats::{Recorded, Summary};
 
@@ -68,7 +68,7 @@ pub fn comparison(summaries: &[Summary]) -> String {
 
 pub fn comparison_table(summaries: &[Summary]) -> Table {
     fn time(seconds: f64) -> String {
-        Span::secs(1).scaled(seconds).to_string()
+        Millis::secs(1).scaled(seconds).to_string()
     }
     type Row = (&'static str, fn(&Summary) -> String);
     let on_record: [Row; 7] = [

@@ -9,13 +9,13 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::ParsedCertificate;
 
 use super::token::{Token, pin_of};
-use crate::model::{Digest, Invalid, Span, Time, invalid};
+use crate::model::{Digest, Invalid, Millis, Time, invalid};
 use crate::store::StoredAuthority;
 
 /// The name in the controller's certificate. No node's certificate has one.
 pub(super) const SERVER_NAME: &str = "ttccd";
 /// An agent renews its certificate daily.
-const NODE_LIFETIME: Span = Span::hours(90 * 24);
+const NODE_LIFETIME: Millis = Millis::hours(90 * 24);
 
 /// Of a public key. A node keeps its key through renewals.
 pub type Fingerprint = Digest;

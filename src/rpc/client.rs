@@ -13,7 +13,7 @@ use tonic::{Code, Response, Status, Streaming};
 use super::dial;
 use super::proto::{self, frame::Frame, scheduler_client::SchedulerClient};
 use crate::config::{paths, shown};
-use crate::model::{JobRef, Span, printable};
+use crate::model::{JobRef, Millis, printable};
 
 /// How long a request that is safe to repeat waits for a controller that went away under it.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -185,7 +185,7 @@ impl Client {
         self.answer(reply).map(drop)
     }
 
-    pub async fn token(&mut self, valid: Span) -> Result<proto::CreateTokenReply, ClientError> {
+    pub async fn token(&mut self, valid: Millis) -> Result<proto::CreateTokenReply, ClientError> {
         let reply = self.stub.create_token(proto::CreateTokenRequest { valid_ms: valid.0 }).await;
         self.answer(reply)
     }
@@ -264,7 +264,7 @@ impl Client {
         Ok(self.collect(reply).await?.into_iter().flat_map(|page| page.nodes).collect())
     }
 
-    pub async fn advance_clock(&mut self, by: Span) -> Result<proto::Clock, ClientError> {
+    pub async fn advance_clock(&mut self, by: Millis) -> Result<proto::Clock, ClientError> {
         let reply = self.stub.advance_clock(proto::AdvanceClockRequest { by_ms: by.0 }).await;
         Ok(self.answer(reply)?.clock.unwrap_or_default())
     }

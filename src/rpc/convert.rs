@@ -5,8 +5,8 @@ use tonic::Code;
 use super::proto::{self, exited};
 use crate::engine::{Action, Refusal};
 use crate::model::{
-    AttemptId, Cores, Exit, Gpu, Gpus, Interruption, Invalid, JobId, JobState, Memory, Name,
-    NodeSpec, Request, SignalSpec, SlurmJob, Span, Status, Time, Used, invalid, quoted,
+    AttemptId, Cores, Exit, ExitStatus, Gpu, Gpus, Interruption, Invalid, JobId, JobState, Memory,
+    Millis, Name, NodeSpec, Request, ResourceUsage, SignalSpec, SlurmJob, Time, invalid, quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
@@ -185,7 +185,7 @@ impl TryFrom<proto::Warning> for SignalSpec {
     fn try_from(warning: proto::Warning) -> Result<Self, Invalid> {
         let known: Self = warning.signal.to_string().parse()?;
         Ok(Self {
-            lead: Span::checked(warning.lead_ms)?,
+            lead: Millis::checked(warning.lead_ms)?,
             script_only: warning.script_only,
             ..known
         })
@@ -196,9 +196,9 @@ impl proto::When {
     pub fn resolve(self, now: Time) -> Result<Option<Time>, Invalid> {
         Ok(match self.when {
             Some(proto::when::When::AtMs(at)) => {
-                Some(Time(at).clamp(now - Span::MAX, now + Span::MAX))
+                Some(Time(at).clamp(now - Millis::MAX, now + Millis::MAX))
             }
-            Some(proto::when::When::AfterMs(after)) => Some(now + Span::checked(after)?),
+            Some(proto::when::When::AfterMs(after)) => Some(now + Millis::checked(after)?),
             None => None,
         })
     }
@@ -270,12 +270,12 @@ pub fn exited(attempt: AttemptId, exit: Exit) -> proto::Exited {
     proto::Exited {
         attempt: Some(attempt.into()),
         status: Some(match exit.status {
-            Status::Code(code) => exited::Status::Code(code),
-            Status::Signal(number) => exited::Status::Signal(number),
-            Status::NotStarted(why) => exited::Status::NotStarted(why),
-            Status::Lost(why) => exited::Status::Lost(why),
-            Status::Refused(why) => exited::Status::Refused(why),
-            Status::Unwelcome(why) => exited::Status::Unwelcome(why),
+            ExitStatus::Code(code) => exited::Status::Code(code),
+            ExitStatus::Signal(number) => exited::Status::Signal(number),
+            ExitStatus::NotStarted(why) => exited::Status::NotStarted(why),
+            ExitStatus::Lost(why) => exited::Status::Lost(why),
+            ExitStatus::Refused(why) => exited::Status::Refused(why),
+            ExitStatus::UserUnavailable(why) => exited::Status::Unwelcome(why),
         }),
         interruption: interruption.into(),
         at_ms: exit.at.0,
@@ -292,13 +292,13 @@ pub fn read_exited(exited: proto::Exited) -> (AttemptId, Exit) {
         proto::Interruption::Unspecified => None,
     };
     let status = match exited.status {
-        Some(exited::Status::Code(code)) => Status::Code(code),
-        Some(exited::Status::Signal(number)) => Status::Signal(number),
-        Some(exited::Status::NotStarted(why)) => Status::NotStarted(short(why)),
-        Some(exited::Status::Lost(why)) => Status::Lost(short(why)),
-        Some(exited::Status::Refused(why)) => Status::Refused(short(why)),
-        Some(exited::Status::Unwelcome(why)) => Status::Unwelcome(short(why)),
-        None => Status::Lost("its node did not say how it ended".into()),
+        Some(exited::Status::Code(code)) => ExitStatus::Code(code),
+        Some(exited::Status::Signal(number)) => ExitStatus::Signal(number),
+        Some(exited::Status::NotStarted(why)) => ExitStatus::NotStarted(short(why)),
+        Some(exited::Status::Lost(why)) => ExitStatus::Lost(short(why)),
+        Some(exited::Status::Refused(why)) => ExitStatus::Refused(short(why)),
+        Some(exited::Status::Unwelcome(why)) => ExitStatus::UserUnavailable(short(why)),
+        None => ExitStatus::Lost("its node did not say how it ended".into()),
     };
     let (used, fault) = (exited.used.map(Into::into), exited.fault.map(short));
     (exited.attempt.into(), Exit { status, interruption, at: Time(exited.at_ms), used, fault })
@@ -309,8 +309,8 @@ pub fn short(why: String) -> String {
     why.chars().take(MAX_REASON_CHARS).collect()
 }
 
-impl From<Used> for proto::Used {
-    fn from(used: Used) -> Self {
+impl From<ResourceUsage> for proto::Used {
+    fn from(used: ResourceUsage) -> Self {
         Self {
             cpu_ms: used.cpu.0,
             peak_memory_mib: used.peak_memory.0,
@@ -321,12 +321,12 @@ impl From<Used> for proto::Used {
     }
 }
 
-impl From<proto::Used> for Used {
+impl From<proto::Used> for ResourceUsage {
     fn from(used: proto::Used) -> Self {
         Self {
-            cpu: Span(used.cpu_ms.max(0)),
+            cpu: Millis(used.cpu_ms.max(0)),
             peak_memory: Memory(used.peak_memory_mib),
-            gpu: used.gpu_ms.map(|busy| Span(busy.max(0))),
+            gpu: used.gpu_ms.map(|busy| Millis(busy.max(0))),
             peak_gpu_memory: used.peak_gpu_memory_mib.map(Memory),
             overshoot: used.overshoot_mib.map(Memory),
         }

@@ -22,8 +22,8 @@ use super::shortage;
 use super::spill::Spill;
 use super::tenants::{Tenant, TenantId, Tenants, Usage};
 use crate::model::{
-    Allocation, ByJob, GpuShare, Job, JobId, Lease, Memory, NodeId, NodeSpec, Rank, Request,
-    Settings, Span, Time,
+    Allocation, GpuShare, Job, JobId, JobMap, Lease, Memory, Millis, NodeId, NodeSpec, Rank,
+    Request, Settings, Time,
 };
 
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct Board {
     pub(super) capacity: Capacity,
     pub(super) holders: Holders,
     pub(super) tenants: Tenants,
-    pub(super) queued: ByJob<Queued>,
+    pub(super) queued: JobMap<Queued>,
     pub(super) memo: Memo,
     pub(super) bookings: Bookings,
     /// The sum over the nodes that are not retired.
@@ -62,7 +62,7 @@ impl Board {
             capacity: Capacity::default(),
             holders: Holders::default(),
             tenants: Tenants::new(settings.fair_share_half_life),
-            queued: ByJob::default(),
+            queued: JobMap::default(),
             memo: Memo::default(),
             bookings: Bookings::default(),
             size: Amounts::default(),
@@ -162,7 +162,7 @@ impl Board {
             submitted: job.submitted,
             eligible: job.submitted,
             estimate: None,
-            length: Span::ZERO,
+            length: Millis::ZERO,
             deadline: job.submitted,
             curve: spec.slowdown.as_ref().map(|curve| curve.scaled(settings.slowdown_scale)),
             shrinks_from: spec.request.min_cores.and(spec.request.cores).unwrap_or_default(),

@@ -11,14 +11,14 @@ use super::entry::Entry;
 use super::holders::End;
 use super::place::Packing;
 use super::shape::Fit;
-use crate::model::{Booking, JobId, Lease, Name, NodeId, Rank, Time};
+use crate::model::{AdvanceReservation, JobId, Lease, Name, NodeId, Rank, Time};
 
 /// A pass tries this many of the bookers' jobs in vain before it gives up on the rest.
 const MAX_MISSES: usize = 1024;
 
 #[derive(Debug, Clone, Default)]
 pub struct Bookings {
-    pub(super) all: Vec<Booking>,
+    pub(super) all: Vec<AdvanceReservation>,
     /// The waiting jobs of the accounts that have one, in order of submission.
     pub(super) waiting: BTreeMap<(Time, JobId), Entry>,
 }
@@ -65,7 +65,7 @@ impl Need {
         )
     }
 
-    fn of_booking(class: &Class, booking: &Booking) -> Self {
+    fn of_booking(class: &Class, booking: &AdvanceReservation) -> Self {
         let Some(part) = &booking.part else { return Self::all_of(class) };
         let memory = u128::from(class.memory.0) * u128::from(part.cores.0)
             / u128::from(class.cores.0.max(1));
@@ -79,14 +79,14 @@ impl Need {
 }
 
 impl Board {
-    pub fn bookings(&self) -> &[Booking] {
+    pub fn bookings(&self) -> &[AdvanceReservation] {
         &self.bookings.all
     }
 
     /// `waiting` are all the entries in the queue.
     pub fn set_bookings<'a>(
         &mut self,
-        all: Vec<Booking>,
+        all: Vec<AdvanceReservation>,
         waiting: impl Iterator<Item = &'a Entry>,
     ) {
         self.bookings.all = all;
@@ -114,9 +114,9 @@ impl Board {
         need: &Need,
         (from, until): (Time, Time),
         beside: &[Lease],
-    ) -> Option<&Booking> {
+    ) -> Option<&AdvanceReservation> {
         let (account, class) = (self.account_of(entry), self.cluster.class_of(node));
-        let until = until.max(from + crate::model::Span(1));
+        let until = until.max(from + crate::model::Millis(1));
         let here = || {
             self.bookings
                 .all
@@ -124,7 +124,7 @@ impl Board {
                 .filter(|booking| booking.overlaps(from, until) && booking.has(node))
         };
         // Demand rises only where a booking opens.
-        let refuses = |booking: &&Booking| {
+        let refuses = |booking: &&AdvanceReservation| {
             let at = booking.from.max(from);
             let beside = beside
                 .iter()
@@ -163,7 +163,7 @@ impl Board {
         node: NodeId,
         start: Time,
         beside: &[Lease],
-    ) -> Option<&Booking> {
+    ) -> Option<&AdvanceReservation> {
         let fit = self.shape(entry).fits[self.cluster.node(node).class]
             .as_ref()
             .filter(|_| !self.bookings.all.is_empty())?;
@@ -178,7 +178,10 @@ impl Board {
     }
 
     /// A node on which there is too little for `new`, and the bookings that it would share that with.
-    pub fn overbooked(&self, new: &Booking) -> Option<(NodeId, Vec<&Booking>)> {
+    pub fn overbooked(
+        &self,
+        new: &AdvanceReservation,
+    ) -> Option<(NodeId, Vec<&AdvanceReservation>)> {
         new.nodes.iter().find_map(|&node| {
             let rivals = self
                 .bookings
@@ -197,7 +200,7 @@ impl Board {
     }
 
     /// The running jobs of other accounts that would still be in the way of `new`, and when each ends.
-    pub fn in_the_way_of(&self, new: &Booking) -> BTreeMap<JobId, Time> {
+    pub fn in_the_way_of(&self, new: &AdvanceReservation) -> BTreeMap<JobId, Time> {
         let crowded = |&node: &NodeId| {
             let open = self
                 .bookings
@@ -222,7 +225,7 @@ impl Board {
 /// holds, whichever is more.
 fn excess<'a>(
     class: &Class,
-    booked: impl Iterator<Item = &'a Booking>,
+    booked: impl Iterator<Item = &'a AdvanceReservation>,
     held: impl Iterator<Item = (Option<&'a Name>, Need)>,
 ) -> impl Iterator<Item = bool> {
     let (all, mut accounts) = (Need::all_of(class), BTreeMap::new());
@@ -249,7 +252,7 @@ pub(super) fn serve_bookers(draft: &mut Draft) -> bool {
             })
         };
         let is_booked = |lease: &Lease| {
-            let uses = |booking: &Booking| {
+            let uses = |booking: &AdvanceReservation| {
                 booking.part.iter().all(|part| {
                     lease.devices.iter().any(|(name, _)| part.devices.contains_key(name))
                 })

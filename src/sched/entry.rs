@@ -3,7 +3,9 @@
 use super::shape::ShapeId;
 use super::spill::Spill;
 use super::tenants::TenantId;
-use crate::model::{Cores, Curve, JobId, Lease, QosId, Span, Stretch, Time, pooled_share};
+use crate::model::{
+    Cores, JobId, Lease, Millis, QosId, SlowdownCurve, SlowdownFactor, Time, pooled_share,
+};
 
 /// All that a policy knows of a job. Its true runtime is not here.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -16,13 +18,13 @@ pub struct Entry {
     pub submitted: Time,
     pub eligible: Time,
     /// At full speed. Absent for a job with no limit.
-    pub estimate: Option<Span>,
+    pub estimate: Option<Millis>,
     /// The estimate, or the assumed length.
-    pub length: Span,
+    pub length: Millis,
     /// Never tighter than its class's own.
     pub deadline: Time,
     /// With the cluster's scale factor. Absent if nobody knows, and then none is assumed.
-    pub curve: Option<Curve>,
+    pub curve: Option<SlowdownCurve>,
     /// The cores that it asks for, if it can do with fewer; else zero.
     pub shrinks_from: Cores,
     /// A policy may change this in its own copy, before it places the job.
@@ -53,9 +55,9 @@ impl Entry {
 
     /// How much longer it takes on `leases`.
     #[inline]
-    pub fn stretch(&self, leases: &[Lease]) -> Stretch {
+    pub fn stretch(&self, leases: &[Lease]) -> SlowdownFactor {
         if self.curve.is_none() && !self.can_shrink() {
-            return Stretch::NONE;
+            return SlowdownFactor::NONE;
         }
         let slowed = 1.0 + self.curve.map_or(0.0, |curve| curve.excess(pooled_share(leases)));
         let granted =
@@ -63,7 +65,7 @@ impl Entry {
         let shrunk = granted
             .filter(|_| self.can_shrink())
             .map_or(1.0, |got| self.shrinks_from.as_f64() / got.as_f64());
-        Stretch::by(slowed * shrunk)
+        SlowdownFactor::by(slowed * shrunk)
     }
 }
 

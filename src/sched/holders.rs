@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::Entry;
-use crate::model::{Allocation, ByJob, JobId, Lease, Memory, NodeId, Satisfaction, Span, Time};
+use crate::model::{Allocation, JobId, JobMap, Lease, Memory, Millis, NodeId, Satisfaction, Time};
 
 /// When a job will be gone at the latest.
 ///
@@ -17,12 +17,12 @@ pub enum End {
 }
 
 impl End {
-    pub fn after(start: Time, length: Option<Span>) -> Self {
+    pub fn after(start: Time, length: Option<Millis>) -> Self {
         length.map_or(Self::Unknown { started: start }, |length| Self::At(start + length))
     }
 
     /// With what is left of it at `now` passed through `change`.
-    pub fn map_left(self, now: Time, change: impl FnOnce(Span) -> Span) -> Self {
+    pub fn map_left(self, now: Time, change: impl FnOnce(Millis) -> Millis) -> Self {
         match self {
             Self::At(end) if end > now => Self::At(now + change(end - now)),
             other => other,
@@ -97,7 +97,7 @@ impl Holder {
 
 #[derive(Debug, Clone, Default)]
 pub struct Holders {
-    by_job: ByJob<Box<Holder>>,
+    by_job: JobMap<Box<Holder>>,
     by_end: BTreeSet<Position>,
     /// The last to end first, since those at the other end come and go most.
     by_node: Vec<Vec<Position>>,

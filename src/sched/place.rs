@@ -8,7 +8,7 @@ use super::cluster::{Cluster, PoolId};
 use super::entry::Entry;
 use super::shape::Shape;
 use super::site::{Filter, Site};
-use crate::model::{Allocation, Cores, Lease, Memory, NodeId, Placement, Rank, Time};
+use crate::model::{Allocation, Cores, Lease, Memory, NodeId, PlacementSetting, Rank, Time};
 
 /// Best fit compares this many fitting nodes, so that its cost does not grow with the cluster.
 const BEST_FIT_WINDOW: usize = 32;
@@ -33,13 +33,13 @@ pub enum Packing {
     Preferred,
 }
 
-impl From<Placement> for Packing {
-    fn from(placement: Placement) -> Self {
+impl From<PlacementSetting> for Packing {
+    fn from(placement: PlacementSetting) -> Self {
         match placement {
-            Placement::FirstFit => Self::FirstFit,
-            Placement::LocalFirst => Self::LocalFirst,
-            Placement::BestFit => Self::BestFit,
-            Placement::Epvm | Placement::EpvmFar => Self::Epvm,
+            PlacementSetting::FirstFit => Self::FirstFit,
+            PlacementSetting::LocalFirst => Self::LocalFirst,
+            PlacementSetting::BestFit => Self::BestFit,
+            PlacementSetting::Epvm | PlacementSetting::EpvmFar => Self::Epvm,
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::board::Board;
 use super::entry::Entry;
 use super::place::hosts;
-use crate::model::{Booking, Gpus, Label, Lease, Memory, NodeId, Time};
+use crate::model::{AdvanceReservation, Gpus, Label, Lease, Memory, NodeId, Time};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Resource {
@@ -99,7 +99,7 @@ impl Board {
     }
 
     /// A booking without which the job would have room now.
-    pub fn booked_out(&self, entry: &Entry, now: Time) -> Option<(NodeId, &Booking)> {
+    pub fn booked_out(&self, entry: &Entry, now: Time) -> Option<(NodeId, &AdvanceReservation)> {
         let shape = self.shape(entry);
         let roomy = self
             .capacity

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::capacity::Amounts;
-use crate::model::{Gpus, Limits, Name, Settings, Span, Time};
+use crate::model::{Gpus, Limits, Millis, Name, Settings, Time};
 
 /// A share looks this far ahead, so that a job counts from the instant it starts.
-const LOOK_AHEAD: Span = Span::minutes(1);
+const LOOK_AHEAD: Millis = Millis::minutes(1);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tenant {
@@ -39,13 +39,13 @@ impl Usage {
         Self { average, at, rate: 0.0 }
     }
 
-    fn average_at(&self, time: Time, half_life: Span) -> f64 {
-        let elapsed = (time - self.at).max(Span::ZERO);
+    fn average_at(&self, time: Time, half_life: Millis) -> f64 {
+        let elapsed = (time - self.at).max(Millis::ZERO);
         let kept = libm::exp2(-(elapsed.0 as f64) / half_life.0 as f64);
         self.average * kept + self.rate * (1.0 - kept)
     }
 
-    fn change_rate(&mut self, now: Time, by: f64, half_life: Span) {
+    fn change_rate(&mut self, now: Time, by: f64, half_life: Millis) {
         if now > self.at {
             (self.average, self.at) = (self.average_at(now, half_life), now);
         }
@@ -70,11 +70,11 @@ pub struct Tenants {
     records: Vec<Record>,
     ids: BTreeMap<Tenant, TenantId>,
     everyone: Usage,
-    half_life: Span,
+    half_life: Millis,
 }
 
 impl Tenants {
-    pub fn new(half_life: Span) -> Self {
+    pub fn new(half_life: Millis) -> Self {
         Self { records: Vec::new(), ids: BTreeMap::new(), everyone: Usage::default(), half_life }
     }
 

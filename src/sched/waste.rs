@@ -2,14 +2,14 @@
 
 use super::board::Board;
 use super::shape::Fit;
-use crate::model::{Cores, Gpus, Memory, NodeId, Span, Time};
+use crate::model::{Cores, Gpus, Memory, Millis, NodeId, Time};
 
 /// How much of the time we suppose that some job wants the whole of a node.
 const WHOLE_NODE_DEMAND: f64 = 0.03;
 
 /// In GPU-seconds, for a lease of `fit` and `gpus` that is held from `now` for `length`.
 #[inline]
-pub fn waste(board: &Board, node: NodeId, fit: &Fit, gpus: Gpus, now: Time, length: Span) -> u64 {
+pub fn waste(board: &Board, node: NodeId, fit: &Fit, gpus: Gpus, now: Time, length: Millis) -> u64 {
     let (class, free, all) = (board.cluster.class_of(node), board.books().node(node), board.size);
     if class.groups.is_empty() {
         return 0;
@@ -31,7 +31,7 @@ pub fn waste(board: &Board, node: NodeId, fit: &Fit, gpus: Gpus, now: Time, leng
 
     // A job that needs the whole node must wait for the last job on it.
     let empty_at = board.holders.last_end_on(node).map_or(now, |end| end.latest().max(now));
-    let delay = (now + length - empty_at).max(Span::ZERO);
+    let delay = (now + length - empty_at).max(Millis::ZERO);
     let kept = WHOLE_NODE_DEMAND * class.gpus().as_f64() * delay.seconds();
     ((after - before).max(0.0) * length.seconds() + kept) as u64
 }

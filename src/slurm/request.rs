@@ -8,7 +8,9 @@ use super::values::{self, bad, count, size};
 use super::{Outcome, Quit, connect, warn};
 use crate::cli::options::{Limit, Options};
 use crate::cli::submit::Submit;
-use crate::model::{Cores, Gpus, Label, Memory, Name, Span, list_of_hosts, parse_device, repeats};
+use crate::model::{
+    Cores, Gpus, Label, Memory, Millis, Name, list_of_hosts, parse_device, repeats,
+};
 use crate::rpc::Client;
 use crate::rpc::proto::{self, Node, SubmitRequest};
 
@@ -165,7 +167,7 @@ impl Asked {
         })
     }
 
-    pub fn limit(&self) -> Option<Span> {
+    pub fn limit(&self) -> Option<Millis> {
         self.options.time.and_then(|limit| limit.0)
     }
 
@@ -183,13 +185,14 @@ impl Asked {
     }
 
     /// For a job that asks for no limit, which must not be given a default in silence.
-    async fn longest_limit(&self, client: &mut Client) -> Outcome<Option<Span>> {
+    async fn longest_limit(&self, client: &mut Client) -> Outcome<Option<Millis>> {
         let (mut partitions, named) = (client.config().await?.partitions, &self.options.partition);
         partitions.retain(|partition| {
             named.iter().any(|name| **name == partition.name)
                 || (named.is_empty() && partition.is_default)
         });
-        let most = partitions.iter().filter_map(|partition| partition.max_time_ms).min().map(Span);
+        let most =
+            partitions.iter().filter_map(|partition| partition.max_time_ms).min().map(Millis);
         match most {
             Some(most) => warn(format_args!("its limit is {most}, the longest that it may have")),
             None if partitions.iter().any(|partition| partition.default_time_ms.is_some()) => {

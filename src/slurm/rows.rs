@@ -4,7 +4,7 @@ use nix::unistd::{Uid, User};
 
 use super::getopt::Given;
 use super::{Outcome, Quit};
-use crate::model::{ArraySpec, Cores, Gpus, JobRef, Span, TaskSet, compress_hosts, quoted};
+use crate::model::{ArraySpec, Cores, Gpus, JobRef, Millis, TaskSet, compress_hosts, quoted};
 use crate::rpc::Client;
 use crate::rpc::proto::{Job, JobState, ListJobsRequest, Resources};
 
@@ -281,8 +281,8 @@ impl Row {
         self.asked().memory_mib.or(held).unwrap_or(0)
     }
 
-    pub fn elapsed(&self) -> Span {
-        Span(
+    pub fn elapsed(&self) -> Millis {
+        Millis(
             self.job.started_ms.map_or(0, |start| self.job.finished_ms.unwrap_or(self.now) - start),
         )
     }

@@ -6,7 +6,7 @@ use super::getopt::{Given, Table, only_options};
 use super::rows::{self, Row};
 use super::values::{duration, limit_text, memory, moment, past};
 use super::{CLUSTER, Outcome, Quit, connect, say, variable};
-use crate::model::{Span, Time, printable, quoted, suggestion};
+use crate::model::{Millis, Time, printable, quoted, suggestion};
 use crate::rpc::proto::JobState;
 
 const OPTIONS: Table = Table {
@@ -22,8 +22,8 @@ const OPTIONS: Table = Table {
 /// Its name, its width, which is to the left if negative, and its value for a job.
 type Field = (&'static str, i32, fn(&Row) -> String);
 
-fn cpu_time(row: &Row) -> Span {
-    Span(row.job.used.map_or(0, |used| used.cpu_ms))
+fn cpu_time(row: &Row) -> Millis {
+    Millis(row.job.used.map_or(0, |used| used.cpu_ms))
 }
 
 const FIELDS: &[Field] = &[
@@ -67,14 +67,14 @@ const FIELDS: &[Field] = &[
     ("ReqTRES", 10, |row| row.tres(false)),
     ("AllocTRES", 10, |row| row.tres(true)),
     ("CPUTime", 10, |row| {
-        duration(Span(row.elapsed().0.saturating_mul(row.held_cpus() as i64)), true)
+        duration(Millis(row.elapsed().0.saturating_mul(row.held_cpus() as i64)), true)
     }),
     ("CPUTimeRAW", 10, |row| (row.elapsed().0 / 1000 * row.held_cpus() as i64).to_string()),
     ("TotalCPU", 10, |row| match cpu_time(row).0 {
         millis @ ..3_600_000 => {
             format!("{:02}:{:06.3}", millis / 60_000, (millis % 60_000) as f64 / 1000.0)
         }
-        millis => duration(Span(millis), true),
+        millis => duration(Millis(millis), true),
     }),
     ("MaxRSS", 10, |_| String::new()),
 ];

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use super::getopt::{self, Table};
 use super::{Outcome, Quit, connect, rows, say, show, values, variable};
-use crate::model::{Name, Span, compress_hosts, list_of_hosts, quoted};
+use crate::model::{Millis, Name, compress_hosts, list_of_hosts, quoted};
 use crate::rpc::proto::{Action, ControlNodeRequest, NodeAction, UpdateJobRequest};
 
 const OPTIONS: Table = Table {
@@ -117,7 +117,7 @@ async fn update(words: &[String]) -> Outcome {
                 .into_iter()
                 .find_map(|(mark, sign)| Some((sign, text.strip_prefix(mark)?)))
                 .unwrap_or((0, text));
-            let amount = values::limit(amount)?.unwrap_or(Span::ZERO).0;
+            let amount = values::limit(amount)?.unwrap_or(Millis::ZERO).0;
             let old = client.job(id).await?.job.unwrap_or_default().time_limit_ms;
             time_limit_ms = Some(if sign == 0 {
                 amount

@@ -7,7 +7,7 @@ use super::getopt::{Table, only_options};
 use super::squeue::or_null;
 use super::values::duration;
 use super::{CLUSTER, Outcome, connect, say, variable};
-use crate::model::{Cores, Gpus, Span, compress_hosts, list_of_hosts};
+use crate::model::{Cores, Gpus, Millis, compress_hosts, list_of_hosts};
 use crate::rpc::proto::{Amount, Node, NodeState, Partition};
 
 const OPTIONS: Table = Table {
@@ -90,10 +90,10 @@ const FIELDS: &[Field<Group>] = &[
     ('V', "Cluster", "CLUSTER", |_| CLUSTER.into()),
     ('a', "Available", "AVAIL", |_| "up".into()),
     ('l', "Time", "TIMELIMIT", |group| {
-        group.partition.max_time_ms.map_or("infinite".into(), |most| duration(Span(most), false))
+        group.partition.max_time_ms.map_or("infinite".into(), |most| duration(Millis(most), false))
     }),
     ('L', "DefaultTime", "DEFAULTTIME", |group| {
-        group.partition.default_time_ms.map_or("n/a".into(), |most| duration(Span(most), false))
+        group.partition.default_time_ms.map_or("n/a".into(), |most| duration(Millis(most), false))
     }),
     ('D', "Nodes", "NODES", |group| group.nodes.len().to_string()),
     ('N', "NodeList", "NODELIST", |group| {

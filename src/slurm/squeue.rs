@@ -8,7 +8,7 @@ use super::getopt::{Table, only_options};
 use super::rows::{self, Row};
 use super::values::{duration, limit_text, memory, moment};
 use super::{Outcome, Quit, connect, say, variable};
-use crate::model::{Gpus, Span};
+use crate::model::{Gpus, Millis};
 use crate::rpc::proto::{JobState, ListJobsRequest};
 
 const OPTIONS: Table = Table {
@@ -21,7 +21,7 @@ const SHORT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const START: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %R";
 /// How long a job that has ended is still listed, if its state is asked for.
-pub const MIN_JOB_AGE: Span = Span::minutes(5);
+pub const MIN_JOB_AGE: Millis = Millis::minutes(5);
 
 pub fn or_null(text: Option<&str>) -> String {
     text.filter(|text| !text.is_empty()).unwrap_or("(null)").into()

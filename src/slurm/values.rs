@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use super::getopt::Given;
 use super::{Outcome, Quit};
 use crate::cli::options::parse_when;
-use crate::model::{Label, Memory, Span, Time, quoted};
+use crate::model::{Label, Memory, Millis, Time, quoted};
 use crate::rpc::proto::When;
 
 const MAX_COUNT: u32 = 1_000_000;
@@ -23,10 +23,10 @@ pub fn count(option: &str, text: &str) -> Outcome<u32> {
     })
 }
 
-pub fn limit(text: &str) -> Outcome<Option<Span>> {
+pub fn limit(text: &str) -> Outcome<Option<Millis>> {
     let plain = text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte));
     let read =
-        Span::parse_limit(text, Span::minutes(1)).ok().filter(|limit| plain || limit.is_none());
+        Millis::parse_limit(text, Millis::minutes(1)).ok().filter(|limit| plain || limit.is_none());
     read.ok_or_else(|| bad("time", text, "minutes, M:S, H:M:S, D-H, D-H:M or D-H:M:S"))
 }
 
@@ -65,7 +65,7 @@ pub fn when(option: &str, text: &str) -> Outcome<When> {
 pub fn past(option: &str, text: &str, now: Time) -> Outcome<Time> {
     let today = jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date();
     if let Some(ago) = text.strip_prefix("now-") {
-        return Ok(now - Span::parse_in(ago, Span::secs(1))?);
+        return Ok(now - Millis::parse_in(ago, Millis::secs(1))?);
     }
     let dated = match text {
         "midnight" => today.to_string(),
@@ -86,7 +86,7 @@ impl Given {
 }
 
 /// `1-02:03:04`. Unless `padded`, hours that are zero and a leading zero are left out.
-pub fn duration(span: Span, padded: bool) -> String {
+pub fn duration(span: Millis, padded: bool) -> String {
     let all = span.0.max(0) / 1000;
     let (days, hours, minutes, seconds) = (all / 86_400, all / 3600 % 24, all / 60 % 60, all % 60);
     match (days, hours, padded) {
@@ -98,7 +98,7 @@ pub fn duration(span: Span, padded: bool) -> String {
 }
 
 pub fn limit_text(millis: Option<i64>, padded: bool) -> String {
-    millis.map_or("UNLIMITED".into(), |millis| duration(Span(millis), padded))
+    millis.map_or("UNLIMITED".into(), |millis| duration(Millis(millis), padded))
 }
 
 fn local(millis: i64, format: &str) -> Option<String> {

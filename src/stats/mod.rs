@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::engine::Counters;
-use crate::model::{Allocation, Gpus, JobState, NodeSpec, Span, Time};
+use crate::model::{Allocation, Gpus, JobState, Millis, NodeSpec, Time};
 use crate::trace::{Trace, TraceJob};
 pub use pool::{Tails, margin, mean};
 pub use timeline::{Timeline, Window};
 
 /// The floor on a job's runtime in bounded slowdown, as in the TTCC authors' simulator.
-const SLOWDOWN_FLOOR: Span = Span::secs(300);
+const SLOWDOWN_FLOOR: Millis = Millis::secs(300);
 
 /// What became of one job of a trace.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -34,7 +34,7 @@ pub struct Finished {
     pub start: Option<Time>,
     pub finish: Time,
     /// What its work would have taken at full speed, with no moves.
-    pub worked: Span,
+    pub worked: Millis,
     /// Whether it ever held pooled memory.
     pub pooled: bool,
     pub utility: f64,
@@ -211,7 +211,7 @@ impl Summary {
         }
         summary.jain_index =
             if squares > 0.0 { served * served / (summary.jobs as f64 * squares) } else { 1.0 };
-        summary.makespan = (last - first).max(Span::ZERO).seconds();
+        summary.makespan = (last - first).max(Millis::ZERO).seconds();
         let size =
             |node: &NodeSpec| if by_gpus { node.gpus.len() as f64 } else { node.cores.as_f64() };
         let available = nodes.iter().map(size).sum::<f64>() * summary.makespan;

@@ -1,7 +1,7 @@
 //! The use of cores over a replay, in windows, and the Lyapunov paper's metrics that follow from it.
 
 use super::{Finished, Outcome};
-use crate::model::{Cores, Lease, NodeSpec, Span, Time};
+use crate::model::{Cores, Lease, Millis, NodeSpec, Time};
 use crate::trace::Trace;
 
 const WINDOWS: usize = 100;
@@ -38,7 +38,7 @@ struct Node {
 #[derive(Clone)]
 pub struct Timeline {
     first: Time,
-    width: Span,
+    width: Millis,
     now: Time,
     nodes: Vec<Node>,
     busy: Cores,
@@ -60,7 +60,7 @@ impl Timeline {
         };
         Self {
             first,
-            width: Span(((last - first).0 as u64).div_ceil(WINDOWS as u64).max(1) as i64),
+            width: Millis(((last - first).0 as u64).div_ceil(WINDOWS as u64).max(1) as i64),
             now: first,
             nodes: nodes.iter().map(node).collect(),
             busy: Cores::ZERO,
@@ -81,7 +81,8 @@ impl Timeline {
     }
 
     pub fn advance(&mut self, now: Time) {
-        let edge = |line: &Self| line.first + Span(line.width.0 * (line.windows.len() as i64 + 1));
+        let edge =
+            |line: &Self| line.first + Millis(line.width.0 * (line.windows.len() as i64 + 1));
         while self.windows.len() < WINDOWS && edge(self) <= now {
             let (edge, mut window) = (edge(self), Window::default());
             self.count_until(edge);

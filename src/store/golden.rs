@@ -11,10 +11,11 @@ use super::backend::{Backend, InMemory};
 use super::{Member, Standing, Store, StoredAuthority, digest};
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
-    Allocation, Array, Booking, Cores, Curve, Dependency, Digest, Ending, Gpu, GpuShare, Gpus, Job,
-    JobId, JobRef, JobSpec, JobState, Label, Lease, Memory, NodeId, NodeSpec, Pace, Part, Program,
-    Progress, Rank, Request, Run, Satisfaction, SignalSpec, SlurmJob, Span, Status, StopCause,
-    Stretch, TaskOf, TaskSet, Time, Trade, TradeKind, TradeStep, Used,
+    AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
+    GpuShare, Gpus, Job, JobId, JobRef, JobSpec, JobState, Label, Lease, Memory, Millis, NodeId,
+    NodeSpec, Program, Progress, Rank, Request, ReservedPart, ResourceUsage, Satisfaction,
+    SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, StopCause, TaskOf, TaskSet, Termination,
+    Time, Trade, TradeKind, TradeStep, WorkRate,
 };
 use crate::sched::{Tenant, Usage};
 
@@ -63,7 +64,7 @@ fn full_program() -> Program {
         output: Some("out".into()),
         error: Some("err".into()),
         umask: 0o22,
-        signal: Some(SignalSpec { number: 10, lead: Span(60_000), script_only: true }),
+        signal: Some(SignalSpec { number: 10, lead: Millis(60_000), script_only: true }),
         interactive: true,
         append: true,
         input: Some("in".into()),
@@ -84,13 +85,13 @@ fn full_spec() -> JobSpec {
         account: Some("vision".into()),
         qos: Some(label("gold")),
         request: Arc::new(full_request()),
-        limit: Some(Span(3_600_000)),
-        estimate: Some(Span(1_800_000)),
+        limit: Some(Millis(3_600_000)),
+        estimate: Some(Millis(1_800_000)),
         deadline: Some(Time(9000)),
         not_before: Some(Time(8000)),
         movable: true,
         requeue: true,
-        slowdown: Some(Box::new(Curve([0.5, 0.1, 0.0]))),
+        slowdown: Some(Box::new(SlowdownCurve([0.5, 0.1, 0.0]))),
         program: Some(Arc::new(full_program())),
         arguments: b"a\0b\0"[..].into(),
     }
@@ -108,13 +109,13 @@ fn two_leases() -> Allocation {
     [full, Lease::empty(NodeId(1))].into_iter().collect()
 }
 
-fn plain_attempt() -> Run {
-    Run {
+fn plain_attempt() -> Attempt {
+    Attempt {
         allocation: [Lease::empty(NodeId(0))].into(),
         started: Time(100),
         rank: Rank(2),
         satisfaction: Satisfaction(900_000),
-        pace: Pace::default(),
+        pace: WorkRate::default(),
         stop: None,
         off_board: false,
         ended: None,
@@ -162,18 +163,18 @@ fn plain_job(id: u64) -> Job {
 
 /// It has every field, though no real job would.
 fn full_job(id: u64) -> Job {
-    let attempt = Run {
+    let attempt = Attempt {
         allocation: two_leases(),
-        pace: Pace::at(Stretch::by(2.0)).changed(Span(1000), Stretch::by(1.5)),
+        pace: WorkRate::at(SlowdownFactor::by(2.0)).changed(Millis(1000), SlowdownFactor::by(1.5)),
         stop: Some(StopCause::Cancel { by: "root".into() }),
         off_board: true,
         ended: Some(Time(200)),
         ..plain_attempt()
     };
-    let usage = Used {
-        cpu: Span(11),
+    let usage = ResourceUsage {
+        cpu: Millis(11),
         peak_memory: Memory(12),
-        gpu: Some(Span(13)),
+        gpu: Some(Millis(13)),
         peak_gpu_memory: Some(Memory(14)),
         overshoot: Some(Memory(15)),
     };
@@ -191,9 +192,9 @@ fn full_job(id: u64) -> Job {
         run: Some(Box::new(attempt)),
         attempts: 3,
         first_start: Some(Time(30)),
-        ran: Span(40),
-        spent: Span(-50),
-        allowed: Span(60),
+        ran: Millis(40),
+        spent: Millis(-50),
+        allowed: Millis(60),
         moves: 1,
         refusals: 2,
         retries: 4,
@@ -218,7 +219,7 @@ fn unfinished_jobs() -> Vec<Job> {
         Some(StopCause::NodeFail("why".into())),
     ];
     let running = (4..).zip(stops).map(|(id, stop)| Job {
-        run: Some(Box::new(Run { stop, ..plain_attempt() })),
+        run: Some(Box::new(Attempt { stop, ..plain_attempt() })),
         ..plain_job(id)
     });
     [plain_job(1), full_job(2), sparse].into_iter().chain(running).collect()
@@ -226,18 +227,18 @@ fn unfinished_jobs() -> Vec<Job> {
 
 fn ended_jobs() -> Vec<Job> {
     let ends = [
-        (JobState::Completed, Some(Status::Code(0))),
+        (JobState::Completed, Some(ExitStatus::Code(0))),
         (JobState::Cancelled, None),
-        (JobState::Timeout, Some(Status::Signal(15))),
-        (JobState::OutOfMemory, Some(Status::Signal(9))),
-        (JobState::NodeFail, Some(Status::Lost("why".into()))),
-        (JobState::Failed, Some(Status::NotStarted("why".into()))),
-        (JobState::Failed, Some(Status::Refused("why".into()))),
-        (JobState::Failed, Some(Status::Unwelcome("why".into()))),
+        (JobState::Timeout, Some(ExitStatus::Signal(15))),
+        (JobState::OutOfMemory, Some(ExitStatus::Signal(9))),
+        (JobState::NodeFail, Some(ExitStatus::Lost("why".into()))),
+        (JobState::Failed, Some(ExitStatus::NotStarted("why".into()))),
+        (JobState::Failed, Some(ExitStatus::Refused("why".into()))),
+        (JobState::Failed, Some(ExitStatus::UserUnavailable("why".into()))),
     ];
     let job = |(id, (state, status))| {
         let reason = (state != JobState::Completed).then(|| "reason".into());
-        let ending = Ending { state, at: Time(300), status, reason };
+        let ending = Termination { state, at: Time(300), status, reason };
         Job { ending: Some(Box::new(ending)), ..plain_job(id) }
     };
     (20..).zip(ends).map(job).collect()
@@ -261,8 +262,8 @@ fn nodes() -> Vec<(NodeSpec, bool)> {
     vec![(full, false), (NodeSpec::default(), true)]
 }
 
-fn advance_reservations() -> Vec<Booking> {
-    let whole = Booking {
+fn advance_reservations() -> Vec<AdvanceReservation> {
+    let whole = AdvanceReservation {
         name: "demo".into(),
         account: "vision".into(),
         by: "root".into(),
@@ -271,8 +272,8 @@ fn advance_reservations() -> Vec<Booking> {
         from: Time(1000),
         until: Time(2000),
     };
-    let part = Part { cores: Cores(1000), devices: [(label("sdr"), 1)].into() };
-    vec![whole.clone(), Booking { part: Some(part), ..whole }]
+    let part = ReservedPart { cores: Cores(1000), devices: [(label("sdr"), 1)].into() };
+    vec![whole.clone(), AdvanceReservation { part: Some(part), ..whole }]
 }
 
 fn usage() -> Vec<(Tenant, Usage)> {

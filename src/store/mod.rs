@@ -132,7 +132,7 @@ impl Store {
         let nodes: Vec<schema::Node> = self.scan(&Table::Node.key([]), usize::MAX);
         let usage: Vec<(schema::Tenant, schema::Usage)> =
             self.scan(&Table::Usage.key([]), usize::MAX);
-        let reservations: Vec<schema::Booking> =
+        let reservations: Vec<schema::AdvanceReservation> =
             self.get(&Table::Bookings.key([])).unwrap_or_default();
         let snapshot = Snapshot {
             counters: meta.counters.into(),
@@ -198,7 +198,8 @@ impl Store {
                 );
             }
             Change::Bookings(all) => {
-                let records: Vec<_> = all.iter().cloned().map(schema::Booking::from).collect();
+                let records: Vec<_> =
+                    all.iter().cloned().map(schema::AdvanceReservation::from).collect();
                 self.put(Table::Bookings.key([]), &records);
             }
             Change::Usage(tenant, usage) => {

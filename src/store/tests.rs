@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::*;
-use crate::model::{Ending, JobSpec, JobState};
+use crate::model::{JobSpec, JobState, Termination};
 
 fn job(id: u64, name: &str) -> Job {
     Job::new(JobId(id), Arc::new(JobSpec { name: name.into(), ..JobSpec::default() }), Time(5))
@@ -15,7 +15,8 @@ fn commit(store: &mut Store) {
 fn what_is_committed_is_there_on_reopening_and_nothing_else_is() {
     let dir = tempfile::tempdir().unwrap();
     let mut store = Store::open(dir.path()).unwrap();
-    let ending = Ending { state: JobState::Completed, at: Time(7), status: None, reason: None };
+    let ending =
+        Termination { state: JobState::Completed, at: Time(7), status: None, reason: None };
     let ended = Job { ending: Some(ending.into()), ..job(2, "ended") };
     for job in [&job(256, "late"), &job(1, "early"), &job(2, "ended"), &ended] {
         store.record(&Change::Job(job));
@@ -89,7 +90,8 @@ fn a_sweep_leaves_nothing_of_expired_jobs_and_all_that_the_others_need() {
         let program = Program { environment: digest(environment), ..Program::default() };
         Arc::make_mut(&mut job.spec).program = Some(program.into());
         job.ending = ended.map(|at| {
-            Ending { state: JobState::Completed, at: Time(at), status: None, reason: None }.into()
+            Termination { state: JobState::Completed, at: Time(at), status: None, reason: None }
+                .into()
         });
         change(&mut job);
         store.put_blob(digest(environment), environment);

@@ -1,6 +1,6 @@
 //! The values in a trace's cells.
 
-use crate::model::{Invalid, Name, Span, Time, invalid, quoted, scale_decimal};
+use crate::model::{Invalid, Millis, Name, Time, invalid, quoted, scale_decimal};
 
 /// Times reach this far either side of zero, in seconds: some 3,000 years.
 const MAX_TIME: f64 = 1e11;
@@ -22,12 +22,12 @@ pub fn time(text: &str) -> Result<Time, Invalid> {
 }
 
 /// Seconds, unless it has a unit.
-pub fn duration(text: &str) -> Result<Span, Invalid> {
-    Span::parse_in(text, Span::secs(1))
+pub fn duration(text: &str) -> Result<Millis, Invalid> {
+    Millis::parse_in(text, Millis::secs(1))
 }
 
-pub fn limit(text: &str) -> Result<Option<Span>, Invalid> {
-    Span::parse_limit(text, Span::secs(1))
+pub fn limit(text: &str) -> Result<Option<Millis>, Invalid> {
+    Millis::parse_limit(text, Millis::secs(1))
 }
 
 pub fn count(text: &str) -> Result<u32, Invalid> {
@@ -50,13 +50,13 @@ pub fn flag(text: &str) -> Result<bool, Invalid> {
 }
 
 /// The time from `start` to `end`.
-pub fn lifetime(start: Time, end: Time) -> Result<Span, Invalid> {
+pub fn lifetime(start: Time, end: Time) -> Result<Millis, Invalid> {
     let (from, to) = (start.seconds(), end.seconds());
     match end - start {
-        span if span < Span::ZERO => {
+        span if span < Millis::ZERO => {
             Err(invalid!("it ends at {to}, before it starts at {from}: correct the row"))
         }
-        span if span > Span::MAX => {
+        span if span > Millis::MAX => {
             Err(invalid!("it runs from {from} to {to}, over 100 years: give times in seconds"))
         }
         span => Ok(span),

@@ -25,7 +25,7 @@ use rustc_hash::FxHashSet;
 
 use crate::config::shown;
 use crate::model::{
-    Cores, Invalid, Label, Memory, Name, Request, Slowdown, Span, Time, invalid, quoted,
+    Cores, Invalid, Label, Memory, Millis, Name, Request, Slowdown, Time, invalid, quoted,
 };
 use input::Input;
 pub use node_list::load_cluster;
@@ -53,8 +53,8 @@ pub struct TraceJob {
     pub id: Name,
     pub submit: Time,
     /// What it takes on the virtual clock. The engine is never told.
-    pub runtime: Span,
-    pub limit: Option<Span>,
+    pub runtime: Millis,
+    pub limit: Option<Millis>,
     pub eligible: Option<Time>,
     pub deadline: Option<Time>,
     pub request: Arc<Request>,

@@ -3,7 +3,7 @@
 use super::rows::{Layout, Row};
 use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
 use crate::model::{
-    Cores, Gpus, Invalid, Label, Memory, Request, Span, Time, invalid, quoted, scale_decimal,
+    Cores, Gpus, Invalid, Label, Memory, Millis, Request, Time, invalid, quoted, scale_decimal,
 };
 
 pub(super) const FORMAT: Format = Format { name: "sacct", recognise, parse };
@@ -143,7 +143,7 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
     // Slurm gives a job that it refused, or that was cancelled while it waited, a start and nothing else.
     let held = row.text("alloctres", tres)?;
     let ran = !job.id.contains('[')
-        && (held.is_some() || !row.has("alloctres") || lasted(row)? > Some(Span::ZERO));
+        && (held.is_some() || !row.has("alloctres") || lasted(row)? > Some(Millis::ZERO));
     let Some(start) = row.number("start", time)?.flatten().filter(|_| ran) else {
         return Ok(Parsed::Skipped("never started"));
     };
@@ -162,7 +162,7 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
         row.number("eligible", time)?.flatten().filter(|&eligible| eligible > job.submit);
     let limit = |text: &str| match is_one_of(&["partition_limit", "invalid"], text) {
         true => Ok(None),
-        false => Span::parse_limit(text, Span::minutes(1)).map(Some),
+        false => Millis::parse_limit(text, Millis::minutes(1)).map(Some),
     };
     match any(row, &["timelimit", "timelimitraw"], limit)? {
         Some(None) => assumed.push("no time limit, in place of its partition's"),
@@ -174,7 +174,7 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
     Ok(Parsed::Job(job, request, assumed))
 }
 
-fn lasted(row: &Row) -> Result<Option<Span>, Invalid> {
+fn lasted(row: &Row) -> Result<Option<Millis>, Invalid> {
     any(row, &["elapsed", "elapsedraw"], cell::duration)
 }
 

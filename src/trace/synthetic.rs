@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Random, Trace, TraceJob, blank_request};
-use crate::model::{Cores, Gpus, Label, Memory, Request, Span, Time};
+use crate::model::{Cores, Gpus, Label, Memory, Millis, Request, Time};
 
 const DAY: f64 = 86_400.0;
 
@@ -66,12 +66,12 @@ impl Trace {
         });
         let (mut random, mut submit, mut spell) = (Random::new(seed, 1), Time::default(), 0);
         let job = |_| {
-            submit = submit + Span::secs(1).scaled(random.exponential(SPELLS[spell].0));
+            submit = submit + Millis::secs(1).scaled(random.exponential(SPELLS[spell].0));
             spell ^= usize::from(random.chance(1.0 / SPELLS[spell].1));
             let class = POD_CLASSES[random.pick(POD_CLASSES.iter().map(|class| class.1))].0;
             TraceJob {
                 submit,
-                runtime: Span::secs(1).scaled(random.exponential(POD_SECONDS)),
+                runtime: Millis::secs(1).scaled(random.exponential(POD_SECONDS)),
                 request: requests[random.pick(POD_SIZES.iter().map(|size| size.3))].clone(),
                 qos: Some(Label::literal(class)),
                 ..TraceJob::default()
@@ -111,7 +111,7 @@ impl Trace {
             Arc::new(Request { cores: Some(Cores::whole(cores)), memory, ..blank_request() })
         });
         let (mut random, mut jobs) = (Random::new(seed, 0), Vec::with_capacity(count));
-        let tick = |seconds: f64| Span::secs(((seconds / VM_TICK).round() * VM_TICK) as i64);
+        let tick = |seconds: f64| Millis::secs(((seconds / VM_TICK).round() * VM_TICK) as i64);
         while jobs.len() < count {
             // As many long-lived ones arrive as leave.
             let kind = random.between(0.0, 1.0) / VMS_AT_START;
@@ -159,7 +159,8 @@ fn an_azure_like_trace_has_the_real_ones_load_for_its_size() {
     let trace = Trace::like_azure(100_000, 1);
     let hours = |job: &TraceJob| job.request.cores.unwrap().as_f64() * job.runtime.as_hours();
     let all: f64 = trace.jobs.iter().map(hours).sum();
-    let long: f64 = trace.jobs.iter().filter(|job| job.runtime > Span::hours(144)).map(hours).sum();
+    let long: f64 =
+        trace.jobs.iter().filter(|job| job.runtime > Millis::hours(144)).map(hours).sum();
     let real = 237.8e6 / 2_013_767.0;
     assert!((all / 1e5 / real - 1.0).abs() < 0.1, "{} core-hours each", all / 1e5);
     assert!((0.85..0.95).contains(&(long / all)), "{}", long / all);

@@ -76,11 +76,11 @@ fn every_oddity_of_sacct_is_read_or_counted() {
         .jobs
         .iter()
         .map(|job| (&*job.id, job.qos.as_deref(), job.limit, job.started.unwrap() - job.submit));
-    let (day, gold) = (Some(Span::hours(26)), Some("gold"));
+    let (day, gold) = (Some(Millis::hours(26)), Some("gold"));
     assert!(each.eq([
-        ("1", None, day, Span::secs(60)),
-        ("2", gold, None, Span::ZERO),
-        ("2", gold, None, Span::secs(10))
+        ("1", None, day, Millis::secs(60)),
+        ("2", gold, None, Millis::ZERO),
+        ("2", gold, None, Millis::secs(10))
     ]));
     assert_eq!(trace.skipped, [("a step of a job".into(), 1), ("never started".into(), 2)].into());
     let assumed = trace.assumed.keys().zip(["still running", "partition's", "QoS normal"]);
@@ -200,7 +200,7 @@ fn what_is_not_a_number_is_kept_too() {
         (read(NATIVE).unwrap(), read(ALIBABA).unwrap(), read(SWF).unwrap());
     let job = &native.jobs[0];
     assert_eq!((&*job.id, job.user.as_deref(), job.movable), ("a", Some("ann"), true));
-    assert_eq!((job.limit, native.jobs[1].limit), (Some(Span::secs(120)), None));
+    assert_eq!((job.limit, native.jobs[1].limit), (Some(Millis::secs(120)), None));
     assert_eq!(job.request.prefer, "edge,cloud".parse().unwrap());
     assert_eq!(alibaba.jobs[0].request.constraint, "t4|p100".parse().unwrap());
     assert_eq!((alibaba.jobs[0].qos.as_deref(), alibaba.skipped_total()), (Some("gold"), 1));

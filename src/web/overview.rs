@@ -7,7 +7,7 @@ use super::timeline::timeline;
 use super::{frame, job_link, parameter};
 use crate::controller::Oracle;
 use crate::controller::overview::{Census, Jobs, NODES_SHOWN, NodeRow, Overview, Selection};
-use crate::model::{Cores, Gpus, Memory, Span, Time, printable};
+use crate::model::{Cores, Gpus, Memory, Millis, Time, printable};
 use crate::report::job::{self as text, brief_moment, shortened};
 use crate::report::thousands;
 use crate::rpc::proto::{Amount, Clock, Job};
@@ -81,7 +81,7 @@ pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
                 @if reservations.is_empty() { p.soft { "None." } }
                 @for it in &reservations { p {
                     b { (printable(&it.name)) } ": " (text::reserved_part(it)) " of " (shortened(&it.nodes)) " for " (printable(&it.account)) ", from "
-                    (brief_moment(Time(it.start_ms), clock)) " for " (Span(it.end_ms - it.start_ms))
+                    (brief_moment(Time(it.start_ms), clock)) " for " (Millis(it.end_ms - it.start_ms))
                 } }
             }
         }
@@ -138,7 +138,7 @@ fn who(job: &Job) -> Markup {
         td.name { (printable(&job.name)) }
         td.wide { (printable(&job.user)) }
         td.wide { (text::gpus(job)) }
-        td.wide { (job.attempt_limit_ms.or(job.time_limit_ms).map_or("none".into(), |limit| Span(limit).to_string())) }
+        td.wide { (job.attempt_limit_ms.or(job.time_limit_ms).map_or("none".into(), |limit| Millis(limit).to_string())) }
     }
 }
 

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::job_link;
 use crate::controller::overview::{Bar, BarKind, NodeRow};
-use crate::model::{Span, Time};
+use crate::model::{Millis, Time};
 use crate::report::html::span;
 
 const MAX_LANES: usize = 6;
@@ -35,10 +35,10 @@ pub fn timeline(nodes: &[NodeRow], now: Time) -> Markup {
         .chain(booked)
         .max();
     let reach = REACHES
-        .map(Span::minutes)
+        .map(Millis::minutes)
         .into_iter()
         .find(|&reach| Some(now + reach) >= last)
-        .unwrap_or(Span::minutes(REACHES[8]));
+        .unwrap_or(Millis::minutes(REACHES[8]));
     let share = |time: Time| 0.125 + 0.875 * (time.0 as f64 - now.0 as f64) / reach.0 as f64;
     let class = |kind| match kind {
         BarKind::Running => "running",

@@ -8,7 +8,7 @@ use std::time::Duration;
 use nix::unistd::{Pid, Uid};
 
 use crate::agent::numa;
-use crate::model::{Memory, Span};
+use crate::model::{Memory, Millis};
 use crate::rpc::proto::{Fence, Launch};
 
 const MOUNT: &str = "/sys/fs/cgroup";
@@ -168,7 +168,7 @@ impl Cgroup {
         self.number("memory.events", "oom_kill ") > Some(0)
     }
 
-    pub fn cpu_time(&self) -> Option<Span> {
+    pub fn cpu_time(&self) -> Option<Millis> {
         self.number("cpu.stat", "usage_usec ").map(|micros| Duration::from_micros(micros).into())
     }
 

@@ -2,7 +2,7 @@
 
 use crate::agent::hook;
 use crate::agent::record::Record;
-use crate::model::{Memory, Span};
+use crate::model::{Memory, Millis};
 use crate::rpc::proto::Launch;
 
 /// What hooks are told of a job. Its user can set none of these.
@@ -56,5 +56,5 @@ fn run(kind: &str, path: Option<&str>, launch: &Launch, pooled: Memory) -> Resul
         ("TTCC_POOL_MIB", pooled.0.to_string()),
     ];
     let variables = FOR_HOOKS.into_iter().filter_map(value).chain(more);
-    hook::run(kind, path, variables.collect(), Span(launch.hook_timeout_ms))
+    hook::run(kind, path, variables.collect(), Millis(launch.hook_timeout_ms))
 }

@@ -4,19 +4,19 @@ use nix::unistd::getpid;
 
 use crate::agent::fence::cgroup::{Cgroup, memory_of};
 use crate::agent::processes;
-use crate::model::{Memory, Span, Used};
+use crate::model::{Memory, Millis, ResourceUsage};
 use crate::rpc::proto::Launch;
 
 /// Looks grow rarer as a job ages, between these.
-const POLL_EVERY: [Span; 2] = [Span(200), Span::secs(3)];
+const POLL_EVERY: [Millis; 2] = [Millis(200), Millis::secs(3)];
 
 pub struct Meter {
     cgroup: Option<Cgroup>,
     /// The lease that polling holds it to, if the kernel does not.
     most: Option<Memory>,
-    next_poll: Span,
+    next_poll: Millis,
     /// By the processes that have been collected, or seen by polling.
-    seen: Used,
+    seen: ResourceUsage,
 }
 
 impl Meter {
@@ -25,23 +25,23 @@ impl Meter {
         let fenced = launch.fence.as_ref().is_some_and(|fence| !fence.cpus.is_empty());
         let polled = fenced && !cgroup.as_ref().is_some_and(Cgroup::limits_memory);
         let most = polled.then(|| memory_of(launch));
-        Self { cgroup, most, next_poll: POLL_EVERY[0], seen: Used::default() }
+        Self { cgroup, most, next_poll: POLL_EVERY[0], seen: ResourceUsage::default() }
     }
 
-    pub fn add(&mut self, used: Used) {
+    pub fn add(&mut self, used: ResourceUsage) {
         self.seen = self.seen.and(used);
     }
 
-    pub fn next_due(&self) -> Option<Span> {
+    pub fn next_due(&self) -> Option<Millis> {
         self.most.map(|_| self.next_poll)
     }
 
     /// Whether a look that was due found the job over its lease.
-    pub fn is_over(&mut self, now: Span) -> bool {
+    pub fn is_over(&mut self, now: Millis) -> bool {
         let Some(most) = self.most.filter(|_| now >= self.next_poll) else { return false };
         self.next_poll = now + now.scaled(0.1).clamp(POLL_EVERY[0], POLL_EVERY[1]);
         let used = processes::memory(&processes::descendants(&[getpid()]), most);
-        self.add(Used { peak_memory: used, ..Used::default() });
+        self.add(ResourceUsage { peak_memory: used, ..ResourceUsage::default() });
         used > most
     }
 
@@ -49,12 +49,12 @@ impl Meter {
         self.cgroup.as_ref().is_some_and(Cgroup::ran_out_of_memory)
     }
 
-    pub fn used(&self) -> Used {
+    pub fn used(&self) -> ResourceUsage {
         let cgroup = self.cgroup.as_ref();
-        Used {
+        ResourceUsage {
             cpu: cgroup.and_then(Cgroup::cpu_time).unwrap_or(self.seen.cpu),
             peak_memory: cgroup.and_then(Cgroup::peak_memory).unwrap_or(self.seen.peak_memory),
-            ..Used::default()
+            ..ResourceUsage::default()
         }
     }
 }

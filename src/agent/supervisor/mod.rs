@@ -29,7 +29,7 @@ use super::record::{Record, Recorded};
 use super::spool::Berth;
 use super::user::{Identity, LastUser};
 use super::{now, sys};
-use crate::model::{Exit, Status};
+use crate::model::{Exit, ExitStatus};
 use crate::rpc::proto::Launch;
 use child::Job;
 pub use order::Order;
@@ -91,7 +91,7 @@ pub fn run(berth: &Berth) -> io::Result<()> {
             .map(|_| Instant::now());
         let exit = match users.identity(&launch.user) {
             Ok(user) => supervisor.attempt(&launch, user)?,
-            Err(why) => Exit::new(Status::Unwelcome(why.to_string()), None, now()),
+            Err(why) => Exit::new(ExitStatus::UserUnavailable(why.to_string()), None, now()),
         };
         // Nobody else knows how the job ended, so wait out a full disk.
         while supervisor.record.write_exit(launch.attempt.into(), exit.clone()).is_err()
@@ -99,7 +99,7 @@ pub fn run(berth: &Berth) -> io::Result<()> {
         {
             std::thread::sleep(Duration::from_secs(1));
         }
-        let leaving = !wanted_again || matches!(exit.status, Status::Lost(_));
+        let leaving = !wanted_again || matches!(exit.status, ExitStatus::Lost(_));
         put_off = !leaving && began.is_some_and(|began| began.elapsed() < SHORT_JOB);
         if !put_off {
             supervisor.settle();
@@ -119,7 +119,7 @@ impl Supervisor {
     }
 
     fn attempt(&mut self, launch: &Launch, user: &Identity) -> io::Result<Exit> {
-        let refused = |why: String| Exit::new(Status::Refused(why), None, now());
+        let refused = |why: String| Exit::new(ExitStatus::Refused(why), None, now());
         let scratch = Scratch::prepare(self.scratch.take(), launch, user)
             .and_then(|scratch| self.record.mark_started(&scratch.dir).map(|()| scratch));
         let scratch = match scratch {

@@ -1,13 +1,13 @@
 //! What passes on a supervisor's control pipe.
 
-use crate::model::{AttemptId, Memory, Span};
+use crate::model::{AttemptId, Memory, Millis};
 use crate::rpc::proto::{Manner, Reach};
 
 /// What an agent tells a supervisor. On the pipe it is the attempt, a byte and a number.
 #[derive(Clone, Copy)]
 pub enum Order {
     Stop(Manner),
-    Retime(Option<Span>),
+    Retime(Option<Millis>),
     /// How much of its memory is now pooled.
     Pooled(Memory),
     Signal(i32, Reach),
@@ -33,7 +33,7 @@ impl Order {
             (b's', manner) => {
                 Some(Self::Stop(Manner::try_from(manner as i32).unwrap_or(Manner::Terminate)))
             }
-            (b't', limit) => Some(Self::Retime((limit >= 0).then_some(Span(limit)))),
+            (b't', limit) => Some(Self::Retime((limit >= 0).then_some(Millis(limit)))),
             (b'p', mib) => Some(Self::Pooled(Memory(mib as u64))),
             (b'k', both) => {
                 Some(Self::Signal(both as i32, Reach::try_from((both >> 32) as i32).ok()?))

@@ -5,13 +5,13 @@ use super::hooks;
 use super::pages::Sweep;
 use crate::agent::fence::cgroup::{Cgroup, memory_of};
 use crate::agent::record::Record;
-use crate::model::{Memory, Span};
+use crate::model::{Memory, Millis};
 use crate::rpc::proto::{Fence, Launch};
 
 /// Looks grow rarer as a job ages, between these.
-const LOOK_EVERY: [Span; 2] = [Span(100), Span::secs(1)];
+const LOOK_EVERY: [Millis; 2] = [Millis(100), Millis::secs(1)];
 /// After a sweep that could move nothing.
-const REST: Span = Span::secs(5);
+const REST: Millis = Millis::secs(5);
 /// Less than this on the wrong side is left there. A transparent huge page moves whole.
 const SLACK_BYTES: u64 = 2 << 20;
 
@@ -25,7 +25,7 @@ pub struct Split<'a> {
     /// What the pool has not yet been told that it has back, beside `pooled`.
     owed: Memory,
     sweep: Option<Sweep>,
-    next_look: Option<Span>,
+    next_look: Option<Millis>,
     pub overshoot: Option<Memory>,
     pub fault: Option<String>,
 }
@@ -48,12 +48,12 @@ impl<'a> Split<'a> {
         }
     }
 
-    pub fn next_due(&self) -> Option<Span> {
+    pub fn next_due(&self) -> Option<Millis> {
         self.next_look
     }
 
     /// The lease now has `pooled` from the pool, and the rest is local.
-    pub fn shrink(&mut self, now: Span, pooled: Memory) {
+    pub fn shrink(&mut self, now: Millis, pooled: Memory) {
         if pooled < self.pooled {
             (self.owed, self.pooled) = (self.owed + (self.pooled - pooled), pooled);
             (self.sweep, self.next_look) = (None, Some(now));
@@ -62,12 +62,12 @@ impl<'a> Split<'a> {
     }
 
     /// Looks, if that is due, and moves some of what is on the wrong side.
-    pub fn tend(&mut self, now: Span) {
+    pub fn tend(&mut self, now: Millis) {
         if self.next_look.is_none_or(|due| now < due) {
             return;
         }
         let rest = self.mend(now);
-        if rest > Span::ZERO && self.owed > Memory::ZERO {
+        if rest > Millis::ZERO && self.owed > Memory::ZERO {
             self.confine(self.pooled);
             let owed = std::mem::take(&mut self.owed);
             self.fault = hooks::release(self.launch, self.record, owed).err().or(self.fault.take());
@@ -77,7 +77,7 @@ impl<'a> Split<'a> {
     }
 
     /// Returns how long to wait before the next look, which is no time while pages are moving.
-    fn mend(&mut self, now: Span) -> Span {
+    fn mend(&mut self, now: Millis) -> Millis {
         let calm = now.scaled(0.1).clamp(LOOK_EVERY[0], LOOK_EVERY[1]);
         let Some((cgroup, Fence { near_nodes, far_nodes, .. })) = &self.fenced else { return calm };
         let over = |nodes, leased: Memory| cgroup.bytes_on(nodes).saturating_sub(leased.0 << 20);
@@ -98,7 +98,7 @@ impl<'a> Split<'a> {
         sweep.advance(bytes);
         match self.sweep.take_if(|sweep| sweep.is_over()) {
             Some(sweep) if !sweep.moved_any => REST,
-            _ => Span::ZERO,
+            _ => Millis::ZERO,
         }
     }
 

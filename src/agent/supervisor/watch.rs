@@ -23,11 +23,11 @@ use crate::agent::fence::cgroup::Cgroup;
 use crate::agent::record::Record;
 use crate::agent::sys::Process;
 use crate::agent::{entrance, now, processes, sys};
-use crate::model::{Exit, Interruption, Span, Status, Used};
+use crate::model::{Exit, ExitStatus, Interruption, Millis, ResourceUsage};
 use crate::rpc::proto::{Manner, Reach};
 
 /// How long an interactive job holds its lease for a client that may have gone.
-const ATTACH_TIME: Span = Span::secs(30);
+const ATTACH_TIME: Millis = Millis::secs(30);
 const MAX_GUESTS: usize = 1024;
 
 pub struct Watch<'a> {
@@ -43,7 +43,7 @@ pub struct Watch<'a> {
     orders: &'a File,
     entrance: &'a UnixListener,
     /// How the main process ended, once it has.
-    status: Option<Status>,
+    status: Option<ExitStatus>,
     /// Whether this process was told to terminate while the job ran.
     shutting_down: bool,
 }
@@ -67,14 +67,18 @@ impl<'a> Watch<'a> {
         // Orphans come to us and not to init, so no descendant can slip away.
         prctl::set_child_subreaper(true)?;
         let launch = job.launch;
-        let lead = launch.warning_signal.map(|_| Span(launch.warning_lead_ms));
+        let lead = launch.warning_signal.map(|_| Millis(launch.warning_lead_ms));
         Ok(Self {
             signals: SignalFd::with_flags(
                 &watched,
                 SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
             )?,
             orders,
-            ladder: Ladder::new(launch.time_limit_ms.map(Span), lead, Span(launch.kill_wait_ms)),
+            ladder: Ladder::new(
+                launch.time_limit_ms.map(Millis),
+                lead,
+                Millis(launch.kill_wait_ms),
+            ),
             meter: Meter::new(launch),
             split: Split::new(launch, record),
             main: None,
@@ -87,7 +91,7 @@ impl<'a> Watch<'a> {
         })
     }
 
-    fn elapsed(&self) -> Span {
+    fn elapsed(&self) -> Millis {
         self.began.elapsed().into()
     }
 
@@ -109,30 +113,30 @@ impl<'a> Watch<'a> {
         }
         stand_down()?;
         let status = match self.main.as_mut().and_then(Process::failure) {
-            Some(why) => Status::NotStarted(why),
+            Some(why) => ExitStatus::NotStarted(why),
             None if self.shutting_down => {
-                Status::Lost("its supervisor was terminated, as when a node shuts down".into())
+                ExitStatus::Lost("its supervisor was terminated, as when a node shuts down".into())
             }
-            None if self.job.launch.standby => Status::Code(0),
-            None => {
-                self.status.unwrap_or_else(|| Status::Lost("its exit status went missing".into()))
-            }
+            None if self.job.launch.standby => ExitStatus::Code(0),
+            None => self
+                .status
+                .unwrap_or_else(|| ExitStatus::Lost("its exit status went missing".into())),
         };
         let killed = self.meter.was_killed_for_memory().then_some(Interruption::OutOfMemory);
         Ok(Exit {
-            used: Some(Used { overshoot: self.split.overshoot, ..self.meter.used() }),
+            used: Some(ResourceUsage { overshoot: self.split.overshoot, ..self.meter.used() }),
             fault: self.split.fault,
             ..Exit::new(status, self.ladder.interruption().or(killed), now())
         })
     }
 
     /// Starts the main process, or returns why it never will be.
-    fn start(&mut self) -> io::Result<Option<Status>> {
-        let never = |why: &str| Ok(Some(Status::NotStarted(why.into())));
+    fn start(&mut self) -> io::Result<Option<ExitStatus>> {
+        let never = |why: &str| Ok(Some(ExitStatus::NotStarted(why.into())));
         let interactive = self.job.launch.interactive;
         while self.main.is_none() && !self.job.launch.standby {
             // An order to stop may have come during the prolog.
-            while self.wait(Some(if interactive { ATTACH_TIME } else { Span::ZERO }))?
+            while self.wait(Some(if interactive { ATTACH_TIME } else { Millis::ZERO }))?
                 && !interactive
             {}
             if self.main.is_some() {
@@ -145,7 +149,9 @@ impl<'a> Watch<'a> {
                 match self.job.spawn(None) {
                     Ok(main) => self.main = Some(main),
                     Err(why) => {
-                        return Ok(Some(Status::Refused(format!("cannot start a process: {why}"))));
+                        return Ok(Some(ExitStatus::Refused(format!(
+                            "cannot start a process: {why}"
+                        ))));
                     }
                 }
             }
@@ -183,7 +189,8 @@ impl<'a> Watch<'a> {
                 _ = agent.write_all(&ended.code().unwrap_or(128 + signal).to_be_bytes());
             }
             if Some(pid) == self.main_pid() {
-                self.status = Some(ended.code().map_or(Status::Signal(signal), Status::Code));
+                self.status =
+                    Some(ended.code().map_or(ExitStatus::Signal(signal), ExitStatus::Code));
                 self.ladder.main_ended(self.elapsed());
             }
         }
@@ -208,7 +215,7 @@ impl<'a> Watch<'a> {
     }
 
     /// Sleeps until something happens or it is `due`. Returns whether an order came.
-    fn wait(&mut self, due: Option<Span>) -> io::Result<bool> {
+    fn wait(&mut self, due: Option<Millis>) -> io::Result<bool> {
         let timeout = due.map_or(PollTimeout::NONE, |due| {
             PollTimeout::try_from(Duration::from(due - self.elapsed())).unwrap_or(PollTimeout::MAX)
         });

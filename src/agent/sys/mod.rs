@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, Uid};
 
-use crate::model::{Memory, Used};
+use crate::model::{Memory, ResourceUsage};
 pub use spawn::{Call, Image, Process, Step, spawn};
 
 /// For a supervisor, first thing. Sheds what the daemon inherited from whoever started it: open
@@ -35,15 +35,15 @@ pub fn disinherit() -> io::Result<()> {
 }
 
 /// Collects one child that has ended, with what it and those that it collected took.
-pub fn collect() -> nix::Result<Option<(Pid, ExitStatus, Used)>> {
+pub fn collect() -> nix::Result<Option<(Pid, ExitStatus, ResourceUsage)>> {
     let (mut status, mut usage) = (0, nix::libc::rusage::default());
     // SAFETY: the kernel writes only to the two values, which outlive the call.
     let pid = unsafe { nix::libc::wait4(-1, &raw mut status, nix::libc::WNOHANG, &raw mut usage) };
     let micros = |time: nix::libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
-    let used = Used {
+    let used = ResourceUsage {
         cpu: Duration::from_micros(micros(usage.ru_utime) + micros(usage.ru_stime)).into(),
         peak_memory: Memory((usage.ru_maxrss as u64).div_ceil(1024)),
-        ..Used::default()
+        ..ResourceUsage::default()
     };
     Ok((nix::errno::Errno::result(pid)? > 0)
         .then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status), used)))

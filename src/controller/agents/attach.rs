@@ -49,7 +49,8 @@ impl Agents {
             drain(node, why.into(), engine, store);
         }
         for attempt in lost {
-            let status = model::Status::Lost(format!("node {name} came back with no record of it"));
+            let status =
+                model::ExitStatus::Lost(format!("node {name} came back with no record of it"));
             self.ended_on(node, attempt, Exit::new(status, None, engine.now()), engine);
         }
         withhold(node, &hello.busy_cards, engine);

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{Agents, Order};
 use crate::engine::Engine;
-use crate::model::{AttemptId, Exit, Interruption, Job, NodeId, Status};
+use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Job, NodeId};
 use crate::rpc::proto::Manner;
 
 #[derive(Default)]
@@ -60,7 +60,10 @@ impl Agents {
             company.exit = Some(exit);
             to_stop.extend(&company.standing);
         } else if company.standing.remove(&node) && company.exit.is_none() {
-            if let Status::Lost(why) | Status::Refused(why) | Status::Unwelcome(why) = exit.status {
+            if let ExitStatus::Lost(why)
+            | ExitStatus::Refused(why)
+            | ExitStatus::UserUnavailable(why) = exit.status
+            {
                 engine.fail_attempt(attempt.job, why);
             } else if exit.interruption == Some(Interruption::OutOfMemory) {
                 company.out_of_memory = true;

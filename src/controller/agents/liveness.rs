@@ -2,13 +2,13 @@
 
 use super::Agents;
 use crate::engine::Engine;
-use crate::model::{Exit, Job, NodeId, Span, Status, Time};
+use crate::model::{Exit, ExitStatus, Job, Millis, NodeId, Time};
 use crate::store::Store;
 
-const MAX_HEARTBEAT: Span = Span::secs(2);
+const MAX_HEARTBEAT: Millis = Millis::secs(2);
 const MISSED_HEARTBEATS: f64 = 5.0;
 
-pub(super) fn heartbeat(engine: &Engine) -> Span {
+pub(super) fn heartbeat(engine: &Engine) -> Millis {
     engine.settings().node_timeout.scaled(0.1).min(MAX_HEARTBEAT)
 }
 
@@ -52,7 +52,7 @@ impl Agents {
             self.ended_on(
                 node,
                 attempt,
-                Exit::new(Status::Unwelcome(why.into()), None, now),
+                Exit::new(ExitStatus::UserUnavailable(why.into()), None, now),
                 engine,
             );
         }
@@ -86,7 +86,7 @@ impl Agents {
             self.ended_on(
                 node,
                 attempt,
-                Exit::new(Status::Lost(reason.clone()), None, engine.now()),
+                Exit::new(ExitStatus::Lost(reason.clone()), None, engine.now()),
                 engine,
             );
         }

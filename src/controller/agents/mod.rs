@@ -155,10 +155,10 @@ impl Agents {
             attached.stale.remove(&attempt);
             match &exit.status {
                 _ if !is_news => {}
-                model::Status::Refused(why) if attached.refusals + 1 >= MAX_REFUSALS => {
+                model::ExitStatus::Refused(why) if attached.refusals + 1 >= MAX_REFUSALS => {
                     fault.get_or_insert(format!("it keeps refusing jobs: {why}"));
                 }
-                model::Status::Refused(_) => attached.refusals += 1,
+                model::ExitStatus::Refused(_) => attached.refusals += 1,
                 _ => attached.refusals = 0,
             }
         }

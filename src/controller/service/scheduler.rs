@@ -12,7 +12,7 @@ use crate::controller::oracle::Subject;
 use crate::controller::submit::Checked;
 use crate::controller::{Controller, World};
 use crate::engine::{Action, Update};
-use crate::model::{JobId, JobRef, NodeId, SignalSpec, Span};
+use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
 use crate::rpc::proto::explain_request::Subject as Asked;
 use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
 
@@ -171,9 +171,9 @@ impl Scheduler for Service {
         request: Request<proto::UpdateJobRequest>,
     ) -> Answer<proto::ControlJobReply> {
         let (caller, request) = self.open(request).await?;
-        let limit = request.time_limit_ms.map(Span::checked).transpose()?;
+        let limit = request.time_limit_ms.map(Millis::checked).transpose()?;
         let update = Update {
-            limit: limit.map(|limit| Some(limit).filter(|&limit| limit > Span::ZERO)),
+            limit: limit.map(|limit| Some(limit).filter(|&limit| limit > Millis::ZERO)),
             qos: request.qos.as_deref().map(str::parse).transpose()?,
         };
         let target = request.id.parse()?;
@@ -238,7 +238,8 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::CreateTokenRequest>,
     ) -> Answer<proto::CreateTokenReply> {
-        let valid = Span::checked(self.open_as_admin(request, "invite a node").await?.1.valid_ms)?;
+        let valid =
+            Millis::checked(self.open_as_admin(request, "invite a node").await?.1.valid_ms)?;
         self.controller
             .read(move |controller| controller.membership.token(valid))
             .await
@@ -285,7 +286,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::AdvanceClockRequest>,
     ) -> Answer<proto::AdvanceClockReply> {
-        let by = Span::checked(self.open_as_admin(request, "advance the clock").await?.1.by_ms)?;
+        let by = Millis::checked(self.open_as_admin(request, "advance the clock").await?.1.by_ms)?;
         let advance = move |controller: &mut Controller| match &mut controller.world {
             World::Virtual { until, .. } => {
                 *until = *until + by;

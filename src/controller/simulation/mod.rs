@@ -17,7 +17,7 @@ use super::{Controller, Roster, World};
 use crate::agent::machine::Event;
 use crate::config::ClusterFile;
 use crate::engine::{Action, Engine};
-use crate::model::{Caller, JobId, JobState, Span, Time};
+use crate::model::{Caller, JobId, JobState, Millis, Time};
 use crate::rpc::proto::{self, agent_message::Message as Report};
 use crate::sched::PolicyKind;
 use crate::store::backend::{Backend, Batch, InMemory, Pair};
@@ -294,9 +294,9 @@ impl Simulation {
             11..35 => self.run_agent(node, few, rarely.into()),
             35..68 => self.deliver(wire, 2 * few, rarely),
             68..75 => self.nodes[node].end_one(self.now, few),
-            75..84 => (0..few).for_each(|_| self.tick(Span::secs(2))),
-            84 => self.tick(Span::hours(few as i64)),
-            85 => self.nodes[node].skew = Span::hours(few as i64 - 2),
+            75..84 => (0..few).for_each(|_| self.tick(Millis::secs(2))),
+            84 => self.tick(Millis::hours(few as i64)),
+            85 => self.nodes[node].skew = Millis::hours(few as i64 - 2),
             86..88 => self.disk.0.lock().unwrap().1 = Some(coin),
             88 if rarely => self.kill_controller(),
             89..94 => self.start_controller(),
@@ -314,7 +314,7 @@ impl Simulation {
         }
     }
 
-    fn tick(&mut self, by: Span) {
+    fn tick(&mut self, by: Millis) {
         self.now = self.now + by;
         self.batch(Vec::new());
     }
@@ -331,7 +331,7 @@ impl Simulation {
             }
             (0..self.wires.len()).for_each(|wire| self.deliver(wire, usize::MAX, false));
             self.wires.retain(|wire| wire.is_open);
-            self.tick(Span::secs(1));
+            self.tick(Millis::secs(1));
             let engine = &self.controller.as_ref().unwrap().engine;
             if engine.jobs_from(JobId::FIRST).next().is_none()
                 && self.nodes.iter().all(Node::is_idle)

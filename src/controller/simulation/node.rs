@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use crate::agent::machine::{Action, Event, Machine};
-use crate::model::{AttemptId, Exit, Interruption, Span, Status, Time};
+use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Millis, Time};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::{self, proto};
 
@@ -21,7 +21,7 @@ pub struct Node {
     agent: Option<Machine>,
     spool: BTreeMap<AttemptId, Record>,
     boots: u32,
-    pub skew: Span,
+    pub skew: Millis,
     /// What the agent has said that is not yet on a connection.
     pub said: VecDeque<Report>,
     pub started: Vec<AttemptId>,
@@ -42,7 +42,7 @@ impl Node {
         for record in
             self.spool.values_mut().filter(|record| matches!(record, Record::Running { .. }))
         {
-            *record = Record::Ended(Exit::new(Status::Lost("rebooted".into()), None, now));
+            *record = Record::Ended(Exit::new(ExitStatus::Lost("rebooted".into()), None, now));
         }
     }
 
@@ -70,7 +70,7 @@ impl Node {
             Record::Ended(_) => None,
         });
         let Some((id, stopped)) = running.cycle().nth(pick) else { return };
-        let status = if stopped { Status::Signal(15) } else { Status::Code(0) };
+        let status = if stopped { ExitStatus::Signal(15) } else { ExitStatus::Code(0) };
         let exit = Exit::new(status, stopped.then_some(Interruption::Stop), now + self.skew);
         self.completed.extend((!stopped).then_some(id));
         self.spool.insert(id, Record::Ended(exit.clone()));

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::Rig;
 use super::strategies::{job, nodes, settings};
 use crate::config::ClusterFile;
-use crate::model::{JobId, Settings, Span, Time};
+use crate::model::{JobId, Millis, Settings, Time};
 use crate::replay::{Estimates, Report, Scenario};
 use crate::sched::PolicyKind;
 use crate::stats::{Finished, Outcome};
@@ -88,7 +88,7 @@ proptest! {
         nodes in nodes(),
         jobs in prop::collection::vec((job(1.0), 0..10i64), 1..30),
     ) {
-        let settings = Settings { max_wait: Span(-1), ..settings };
+        let settings = Settings { max_wait: Millis(-1), ..settings };
         let mut rig = Rig::new(settings, policy.parse().unwrap(), nodes);
         let mut promised = BTreeMap::<JobId, Time>::new();
         let mut observe = |engine: &crate::engine::Engine| {
@@ -99,9 +99,9 @@ proptest! {
         };
         for (spec, gap) in jobs {
             _ = rig.submit(spec);
-            rig.run_until(rig.engine.now() + Span::minutes(gap), &mut observe);
+            rig.run_until(rig.engine.now() + Millis::minutes(gap), &mut observe);
         }
-        rig.run_until(rig.engine.now() + Span::hours(100), &mut observe);
+        rig.run_until(rig.engine.now() + Millis::hours(100), &mut observe);
         for (id, by) in promised {
             let start = crate::engine::Archive::job(&rig.store, id).unwrap().first_start.unwrap();
             prop_assert!(start <= by, "job {id} was promised {by:?} and started at {start:?}");
@@ -116,8 +116,8 @@ proptest! {
         (changed, fraction) in (any::<prop::sample::Index>(), 0.1..0.9),
     ) {
         let row = |(spec, minute, used): (crate::model::JobSpec, i64, f64)| TraceJob {
-            submit: Time::default() + Span::secs(10 * minute),
-            runtime: spec.limit.unwrap_or(Span::hours(1)).scaled(used),
+            submit: Time::default() + Millis::secs(10 * minute),
+            runtime: spec.limit.unwrap_or(Millis::hours(1)).scaled(used),
             limit: spec.limit,
             request: spec.request,
             user: Some(spec.user),

@@ -10,8 +10,8 @@ use super::strategies::{booking, job, nodes, settings};
 use super::{Rig, admin};
 use crate::engine::Engine;
 use crate::model::{
-    Booking, Cores, Gpu, Gpus, JobId, JobSpec, Label, Memory, NodeId, NodeSpec, Part, Request,
-    Settings, Span, Time,
+    AdvanceReservation, Cores, Gpu, Gpus, JobId, JobSpec, Label, Memory, Millis, NodeId, NodeSpec,
+    Request, ReservedPart, Settings, Time,
 };
 use crate::sched::PolicyKind;
 
@@ -37,13 +37,13 @@ impl Rig {
     fn receive(&mut self, arrivals: Vec<(JobSpec, i64)>, mut observe: impl FnMut(&Engine)) {
         for (spec, gap) in arrivals {
             _ = self.submit(spec);
-            self.run_until(self.engine.now() + Span::minutes(gap), &mut observe);
+            self.run_until(self.engine.now() + Millis::minutes(gap), &mut observe);
         }
     }
 }
 
 /// Whether the jobs of other accounts leave the booking what it is owed.
-fn is_kept(booking: &Booking, engine: &Engine) -> bool {
+fn is_kept(booking: &AdvanceReservation, engine: &Engine) -> bool {
     let node = booking.nodes[0];
     let others =
         engine.jobs_on(node).filter(|job| job.spec.account.as_ref() != Some(&booking.account));
@@ -130,8 +130,8 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
     let nodes =
         [("0", 3, 5, "b c", 2), ("1", 2, 4, "a a", 0), ("2", 3, 7, "a a", 2), ("3", 5, 4, "", 0)];
     let settings = Settings {
-        move_cost: Span::ZERO,
-        move_interval: Span::ZERO,
+        move_cost: Millis::ZERO,
+        move_interval: Millis::ZERO,
         max_chain: 2,
         ..Settings::default()
     };
@@ -150,7 +150,7 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
             user: user.into(),
             account: owner.then(|| "x".into()),
             qos: Some(Label::literal("gold")),
-            limit: Some(Span::minutes(minutes)),
+            limit: Some(Millis::minutes(minutes)),
             movable: request.prefer != Default::default(),
             request: request.into(),
             ..JobSpec::default()
@@ -176,14 +176,14 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
         ("ann", true, 27, radio(1, "c,b"), 0),
         ("ann", false, 1, any(), 0),
     ];
-    let booking = Booking {
+    let booking = AdvanceReservation {
         name: "radio".into(),
         account: "y".into(),
         by: "root".into(),
         nodes: vec![NodeId(0)],
-        part: Some(Part { cores: Cores::ONE, devices: radios(1) }),
+        part: Some(ReservedPart { cores: Cores::ONE, devices: radios(1) }),
         from: Time::default(),
-        until: Time::default() + Span::minutes(46),
+        until: Time::default() + Millis::minutes(46),
     };
     rig.receive(
         early.map(|(minutes, request)| job(("ann", false, minutes, request, 0))).into(),

@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use super::Rig;
 use super::strategies::{job, nodes, settings};
 use crate::model::{
-    Cores, Gpu, Gpus, JobId, JobSpec, Label, NodeSpec, Request, Settings, Span, Time,
+    Cores, Gpu, Gpus, JobId, JobSpec, Label, Millis, NodeSpec, Request, Settings, Time,
 };
 use crate::sched::PolicyKind;
 
@@ -29,7 +29,7 @@ proptest! {
             node.owner.take_if(|_| !owners);
         }
         let jobs: Vec<_> = jobs.iter().map(|([kind, shape], minutes, gap)| {
-            let (request, limit) = (shape.get(&kinds[..kinds.len().min(4)]).request.clone(), minutes.map(Span::minutes));
+            let (request, limit) = (shape.get(&kinds[..kinds.len().min(4)]).request.clone(), minutes.map(Millis::minutes));
             (JobSpec { request, limit, ..kind.get(&kinds).clone() }, *gap)
         }).collect();
         assert_same_runs(&settings, &nodes, &jobs);
@@ -50,7 +50,7 @@ proptest! {
         let job = |(gpus, cores, minutes, gap, in_a_burst): (u64, u64, i64, i64, bool)| {
             let cores = Some(Cores::whole(cores.next_power_of_two()));
             let request = Request { gpus: Gpus::whole(gpus), cores, ..Request::default() }.into();
-            let spec = JobSpec { request, limit: Some(Span::minutes(minutes)), ..JobSpec::default() };
+            let spec = JobSpec { request, limit: Some(Millis::minutes(minutes)), ..JobSpec::default() };
             (spec, if in_a_burst { 0 } else { gap })
         };
         let jobs: Vec<_> = jobs.into_iter().map(job).collect();
@@ -72,11 +72,11 @@ fn assert_same_runs(settings: &Settings, nodes: &[NodeSpec], jobs: &[(JobSpec, i
         for (spec, gap) in jobs {
             _ = rig.submit(spec.clone());
             if *gap > 0 {
-                let end = rig.engine.now() + Span::minutes(*gap);
+                let end = rig.engine.now() + Millis::minutes(*gap);
                 run_until(&mut rig, end);
             }
         }
-        run_until(&mut rig, Time::default() + Span::hours(100));
+        run_until(&mut rig, Time::default() + Millis::hours(100));
         (runs, rig.engine.policy_weight())
     });
     assert_eq!(lazy, plain);

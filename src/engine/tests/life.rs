@@ -6,13 +6,13 @@ use proptest::sample::{Index, select};
 use super::strategies::{booking, job, node, nodes, settings};
 use super::{Rig, admin};
 use crate::engine::{Action, Archive, Submission, Update};
-use crate::model::{Booking, JobId, JobSpec, NodeId, NodeSpec, Span, Status};
+use crate::model::{AdvanceReservation, ExitStatus, JobId, JobSpec, Millis, NodeId, NodeSpec};
 use crate::sched::PolicyKind;
 
 #[derive(Debug, Clone)]
 enum Event {
     Submit(JobSpec, Option<&'static str>, Option<(&'static str, Index)>),
-    Exit(Index, Status),
+    Exit(Index, ExitStatus),
     Control(Index, Action),
     Pass(i64),
     SetUp(Index, bool),
@@ -21,7 +21,7 @@ enum Event {
     Update(Index, i64, bool),
     FailNode(Index),
     Withhold(Index, u16),
-    Book(Booking, bool),
+    Book(AdvanceReservation, bool),
     Reconfigure(PolicyKind),
 }
 
@@ -30,12 +30,12 @@ fn event() -> impl Strategy<Value = Event> {
     let kinds = &["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"][..];
     let dependency = prop::option::weighted(0.2, (select(kinds), any::<Index>()));
     let statuses = vec![
-        Status::Code(0),
-        Status::Code(0),
-        Status::Code(1),
-        Status::Lost("".into()),
-        Status::Refused("".into()),
-        Status::Unwelcome("".into()),
+        ExitStatus::Code(0),
+        ExitStatus::Code(0),
+        ExitStatus::Code(1),
+        ExitStatus::Lost("".into()),
+        ExitStatus::Refused("".into()),
+        ExitStatus::UserUnavailable("".into()),
     ];
     let actions = &[Action::Cancel, Action::Hold, Action::Release, Action::Requeue][..];
     prop_oneof![
@@ -76,7 +76,9 @@ impl Rig {
             Event::Control(at, action) => {
                 _ = self.engine.control(&admin("root"), action, job(at).into(), &self.store);
             }
-            Event::Pass(minutes) => self.engine.advance(self.engine.now() + Span::minutes(minutes)),
+            Event::Pass(minutes) => {
+                self.engine.advance(self.engine.now() + Millis::minutes(minutes))
+            }
             Event::SetUp(at, up) => self.engine.set_up(node(at), up),
             Event::Redeclare(at, spec) => {
                 let name = self.engine.cluster().node(node(at)).spec.name.clone();
@@ -85,7 +87,7 @@ impl Rig {
             Event::Restart => self.restart(),
             Event::Update(at, minutes, demote) => {
                 let qos = demote.then(|| "bronze".parse().unwrap());
-                let update = Update { limit: Some(Some(Span::minutes(minutes))), qos };
+                let update = Update { limit: Some(Some(Millis::minutes(minutes))), qos };
                 _ = self.engine.update(&admin("root"), job(at).into(), &update, &self.store);
             }
             Event::FailNode(at) => {
@@ -114,7 +116,7 @@ impl Rig {
             }
             self.step();
             if let Some(&attempt) = self.running.keys().next() {
-                self.exit(attempt, Status::Code(0));
+                self.exit(attempt, ExitStatus::Code(0));
             } else if let Some(wake) = self.engine.next_wake() {
                 self.engine.advance(wake);
             } else if let Some(id) = self.too_big() {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::{Effect, Engine, Refusal, Submission};
 use crate::model::{
-    AttemptId, Caller, Exit, Interruption, JobId, JobSpec, NodeSpec, Settings, Status, Time,
+    AttemptId, Caller, Exit, ExitStatus, Interruption, JobId, JobSpec, NodeSpec, Settings, Time,
 };
 use crate::sched::PolicyKind;
 use crate::store::Store;
@@ -75,7 +75,7 @@ impl Rig {
         }
     }
 
-    fn exit(&mut self, attempt: AttemptId, status: Status) {
+    fn exit(&mut self, attempt: AttemptId, status: ExitStatus) {
         let (_, stopped) = self.running.remove(&attempt).unwrap();
         let interruption = stopped.then_some(Interruption::Stop);
         self.engine.exited(attempt, Exit::new(status, interruption, self.engine.now()));
@@ -94,7 +94,7 @@ impl Rig {
             self.engine.advance(next);
             let ended = self.running.iter().filter(|(_, run)| due(run) == Some(next));
             for attempt in ended.map(|(&attempt, _)| attempt).collect::<Vec<_>>() {
-                self.exit(attempt, Status::Code(0));
+                self.exit(attempt, ExitStatus::Code(0));
             }
         }
         self.engine.advance(end);

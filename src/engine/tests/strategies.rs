@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::{collection, option, sample};
 
 use crate::model::{
-    Booking, Cores, Curve, Gpu, Gpus, JobSpec, Label, Memory, Name, NodeId, NodeSpec, Part,
-    Request, Settings, Span, Time,
+    AdvanceReservation, Cores, Gpu, Gpus, JobSpec, Label, Memory, Millis, Name, NodeId, NodeSpec,
+    Request, ReservedPart, Settings, SlowdownCurve, Time,
 };
 
 const POOL: &str = "pod";
@@ -21,10 +21,10 @@ fn account() -> impl Strategy<Value = Option<Name>> {
 pub fn settings() -> impl Strategy<Value = Settings> {
     (0..3i64, 1..=4usize, sample::select(&[0, 20, 1440][..])).prop_map(|(cost, max_chain, wait)| {
         Settings {
-            move_cost: Span::minutes(cost),
-            move_interval: Span::minutes(cost),
+            move_cost: Millis::minutes(cost),
+            move_interval: Millis::minutes(cost),
             max_chain,
-            max_wait: Span::minutes(wait),
+            max_wait: Millis::minutes(wait),
             pools: [(POOL.into(), Memory(6))].into(),
             ..Settings::default()
         }
@@ -85,12 +85,12 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
     (request(), who, qos, (0.0..1.0, 1..=60i64), any::<[bool; 2]>(), slowdown).prop_map(
         move |(request, (user, account), qos, (draw, minutes), [movable, requeue], slowdown)| {
             JobSpec {
-                slowdown: slowdown.map(Curve::linear).map(Box::new),
+                slowdown: slowdown.map(SlowdownCurve::linear).map(Box::new),
                 user: user.into(),
                 account,
                 qos: Some(Label::literal(qos)),
                 request: request.into(),
-                limit: (draw < limited).then(|| Span::minutes(minutes)),
+                limit: (draw < limited).then(|| Millis::minutes(minutes)),
                 movable,
                 requeue,
                 ..JobSpec::default()
@@ -100,17 +100,19 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
 }
 
 /// Of the first node, which every cluster has, or of its radio.
-pub fn booking() -> impl Strategy<Value = Booking> {
+pub fn booking() -> impl Strategy<Value = AdvanceReservation> {
     (sample::select(&["x", "y"][..]), any::<bool>(), 0..120i64, 1..90i64).prop_map(
-        |(account, whole, from, length)| Booking {
+        |(account, whole, from, length)| AdvanceReservation {
             name: format!("{account}{from}")[..].into(),
             account: account.into(),
             by: "root".into(),
             nodes: vec![NodeId(0)],
-            part: (!whole)
-                .then(|| Part { cores: Cores::ONE, devices: [(Label::literal("sdr"), 1)].into() }),
-            from: Time::default() + Span::minutes(from),
-            until: Time::default() + Span::minutes(from + length),
+            part: (!whole).then(|| ReservedPart {
+                cores: Cores::ONE,
+                devices: [(Label::literal("sdr"), 1)].into(),
+            }),
+            from: Time::default() + Millis::minutes(from),
+            until: Time::default() + Millis::minutes(from + length),
         },
     )
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::engine::Engine;
-use crate::model::{Job, JobId, Name, NodeId, Span, Time, pooled_share};
+use crate::model::{Job, JobId, Millis, Name, NodeId, Time, pooled_share};
 use crate::replay::Probe;
 use crate::sched::Lack;
 
@@ -41,23 +41,23 @@ pub struct Placed {
     pub node: NodeId,
     pub local_share: f64,
     pub times: [Time; 3],
-    pub waits: Waits<Span>,
+    pub waits: Waits<Millis>,
 }
 
 /// The waiting jobs of one request, and a clock for each cause that runs while any of them waits.
 #[derive(Default)]
 struct Group {
-    clocks: Waits<Span>,
+    clocks: Waits<Millis>,
     /// What the clocks read as each began to wait.
-    jobs: BTreeMap<JobId, Waits<Span>>,
+    jobs: BTreeMap<JobId, Waits<Millis>>,
 }
 
 #[derive(Default)]
 pub struct Causes {
     /// By the address of the request, on which no result depends.
     groups: BTreeMap<usize, Group>,
-    started: BTreeMap<JobId, Waits<Span>>,
-    pub total: Waits<Span>,
+    started: BTreeMap<JobId, Waits<Millis>>,
+    pub total: Waits<Millis>,
     pub jobs_short_of_memory: u64,
     /// Kept only if it starts as a list.
     pub placed: Option<Vec<Placed>>,
@@ -76,7 +76,8 @@ impl Probe for Causes {
         {
             let waits = group.clocks.zip(began, |now, then| now - then);
             self.total = self.total.zip(waits, |a, b| a + b);
-            self.jobs_short_of_memory += u64::from(waits.memory + waits.fragmentation > Span::ZERO);
+            self.jobs_short_of_memory +=
+                u64::from(waits.memory + waits.fragmentation > Millis::ZERO);
             self.started.extend(self.placed.is_some().then_some((job.id, waits)));
             if group.jobs.is_empty() {
                 self.groups.remove(&key);
@@ -109,7 +110,7 @@ impl Probe for Causes {
                 Some(Lack::Cores) => &mut clocks.cores,
                 Some(Lack::Gpus) | None => &mut clocks.other,
             } += span;
-            clocks.behind += if own.is_none() { span } else { Span::ZERO };
+            clocks.behind += if own.is_none() { span } else { Millis::ZERO };
         }
     }
 }

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::causes::{Causes, Waits};
 use super::usage::{Usage, placement};
-use crate::model::{Curve, Invalid, Settings, Slowdown};
+use crate::model::{Invalid, Settings, Slowdown, SlowdownCurve};
 use crate::replay::{Pods, Probe, Scenario};
 use crate::sched::PolicyKind;
 use crate::stats::{Outcome, Summary};
@@ -104,7 +104,7 @@ impl<'a> Runs<'a> {
         settings.slowdown_scale *= setup.scale;
         if let Some(slowdown) = setup.uniform {
             (settings.slowdown, settings.slowdown_scale) =
-                (Some(Slowdown::Curve(Curve::linear(slowdown))), 1.0);
+                (Some(Slowdown::Curve(SlowdownCurve::linear(slowdown))), 1.0);
             if scenario.trace.jobs.iter().any(|job| job.slowdown.is_some()) {
                 let jobs = scenario
                     .trace

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::causes::Placed;
 use crate::engine::Engine;
-use crate::model::{Invalid, Name, Span, Time, invalid};
+use crate::model::{Invalid, Millis, Name, Time, invalid};
 use crate::replay::Probe;
 use crate::report::inert;
 use crate::stats::{mean, quantile};
@@ -15,7 +15,7 @@ const MAX_SAMPLES: i64 = 10_000;
 
 pub struct Usage {
     next: Time,
-    every: Span,
+    every: Millis,
     pub csv: String,
 }
 
@@ -25,7 +25,7 @@ impl Usage {
         let resources = ["cpu", "memory", "pool"].into_iter();
         let columns =
             resources.flat_map(|what| ["max", "median", "mean"].map(|of| format!(",{of}_{what}")));
-        let every = Span::minutes(5).max(Span((last - first).0 / MAX_SAMPLES));
+        let every = Millis::minutes(5).max(Millis((last - first).0 / MAX_SAMPLES));
         Self { next: first, every, csv: format!("time{}\n", columns.collect::<String>()) }
     }
 }
@@ -50,7 +50,7 @@ impl Probe for Usage {
         _ = writeln!(self.csv, "{}{}", self.next.seconds(), cells.concat());
         // While nothing changes, one row stands for all.
         let steps = ((until - self.next).0 - 1) / self.every.0 + 1;
-        self.next = self.next + Span(self.every.0.saturating_mul(steps));
+        self.next = self.next + Millis(self.every.0.saturating_mul(steps));
     }
 }
 
@@ -63,7 +63,7 @@ pub fn placement(mut jobs: Vec<Placed>, nodes: &[Name]) -> Result<String, Invali
         writer.write_record(header.split(','))?;
         for Placed { name, node, local_share, times, waits, .. } in &jobs {
             let waits =
-                [waits.memory, waits.fragmentation, waits.cores, waits.other].map(Span::seconds);
+                [waits.memory, waits.fragmentation, waits.cores, waits.other].map(Millis::seconds);
             let percent = (1000.0 * local_share).round() / 10.0;
             let numbers = [percent].into_iter().chain(times.map(Time::seconds)).chain(waits);
             let words = [inert(name), inert(&nodes[node.index()])].map(String::from);

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Metrics, Point, Results};
-use crate::model::Span;
+use crate::model::Millis;
 use crate::report::Table;
 
 impl Metrics {
@@ -43,7 +43,7 @@ impl Results {
                 point.v.to_string(),
                 format!("{:.3}", point.mean_queue),
                 format!("{:.1}", point.mean_wait),
-                Span::secs(1).scaled(point.max_wait).to_string(),
+                Millis::secs(1).scaled(point.max_wait).to_string(),
                 format!("{:.3}", point.balance),
             ]);
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{COLUMNS, Results};
-use crate::model::Span;
+use crate::model::Millis;
 use crate::replay::Estimates;
 use crate::report::{Table, thousands};
 
@@ -41,7 +41,7 @@ impl Results {
             let mut cells = vec![row.workload.into(), row.mode.into()];
             cells.extend(COLUMNS.into_iter().zip(DECIMALS).map(column));
             cells.push(format!("{:+.4} ±{:.4}", row.utility_gain, row.utility_gain_interval));
-            cells.push(Span::secs(1).scaled(summary.mean_wait).to_string());
+            cells.push(Millis::secs(1).scaled(summary.mean_wait).to_string());
             let rate = |count| format!("{:.1}", 1000.0 * count as f64 / summary.jobs as f64);
             cells.extend([summary.cycles, summary.chains, summary.moves].map(rate));
             table.row(cells);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use crate::model::{Gpu, Gpus, Invalid, Label, Name, NodeSpec, Request, Settings, Span, Time};
+use crate::model::{Gpu, Gpus, Invalid, Label, Millis, Name, NodeSpec, Request, Settings, Time};
 use crate::replay::{Estimates, Scenario};
 use crate::trace::{Random, SYNTHETIC, Trace, TraceJob, blank_request};
 
@@ -128,11 +128,11 @@ impl Workload {
         let mut random =
             Random::new(seed, (self.gpus() << 16 | nodes.len() << 8 | load.jobs_per_gpu) as u64);
         let mean_gap = MEAN_WORK / (load.offered * self.gpus() as f64);
-        let (hours, mut submit) = (|hours| Span::hours(1).scaled(hours), Time::default());
+        let (hours, mut submit) = (|hours| Millis::hours(1).scaled(hours), Time::default());
         let job = |_| {
             submit = submit + hours(random.exponential(mean_gap));
             let kind = &kinds[random.pick(kinds.iter().map(|kind| kind.1))].0;
-            let limit = hours(random.exponential(MEAN_LIMIT_HOURS)).max(Span(1));
+            let limit = hours(random.exponential(MEAN_LIMIT_HOURS)).max(Millis(1));
             let (chance, least, most) = EARLY;
             let used = if random.chance(chance) { random.between(least, most) } else { 1.0 };
             let lab = labs.get(random.pick(labs.iter().map(|_| 1.0))).cloned();

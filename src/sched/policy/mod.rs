@@ -22,7 +22,7 @@ use super::draft::Draft;
 use super::entry::Entry;
 use super::place::Packing;
 use super::spill::Spill;
-use crate::model::{Invalid, Lease, Placement, Span, Time, invalid, quoted, suggestion};
+use crate::model::{Invalid, Lease, Millis, PlacementSetting, Time, invalid, quoted, suggestion};
 use Placing::{Fixed, Open, Own, Spread};
 use strict::Strict;
 
@@ -38,7 +38,7 @@ pub trait Policy: Send + DynClone {
     fn plan(&mut self, draft: &mut Draft);
 
     /// An attempt has ended after holding `leases` for `ran`.
-    fn released(&mut self, _entry: &Entry, _leases: &[Lease], _ran: Span) {}
+    fn released(&mut self, _entry: &Entry, _leases: &[Lease], _ran: Millis) {}
 
     /// When the job starts at the latest, whatever arrives, while jobs keep to their limits.
     fn guarantee(&self, _entry: &Entry, _board: &Board, _now: Time) -> Option<Time> {
@@ -71,7 +71,7 @@ pub struct PolicyKind {
 enum Placing {
     /// The administrator, since the policy is only an order of jobs.
     Open,
-    Fixed(Placement),
+    Fixed(PlacementSetting),
     /// The policy, on these terms.
     Own(Spill),
     /// The emptiest and most even node.
@@ -92,8 +92,8 @@ const POLICIES: &[PolicyKind] = &[
     kind("qos-preempt", Open, || Box::<qos::Preempt>::default()),
     kind("qos-share", Open, || Box::<qos::Share>::default()),
     kind("ttcc-paper", Own(Spill::AS_NEEDED), || Box::<paper::Paper>::default()),
-    kind("epvm", Fixed(Placement::Epvm), || Box::new(Strict::by_arrival())),
-    kind("epvm-far", Fixed(Placement::EpvmFar), || Box::new(Strict::by_arrival())),
+    kind("epvm", Fixed(PlacementSetting::Epvm), || Box::new(Strict::by_arrival())),
+    kind("epvm-far", Fixed(PlacementSetting::EpvmFar), || Box::new(Strict::by_arrival())),
     kind("tetris", Own(Spill::NEVER), || Box::<tetris::Tetris>::default()),
     kind("tetris-far", Own(Spill::AS_NEEDED), || Box::<tetris::Tetris>::default()),
     kind("lyapunov", Open, || Box::<lyapunov::Lyapunov>::default()),
@@ -126,12 +126,12 @@ impl PolicyKind {
         (self.build)()
     }
 
-    /// Whether it is only an order of jobs, and leaves the node to a [`Placement`].
+    /// Whether it is only an order of jobs, and leaves the node to a [`PlacementSetting`].
     pub fn takes_placement(self) -> bool {
         self.placing == Open
     }
 
-    pub(super) fn placing(self, chosen: Placement) -> (Packing, Spill) {
+    pub(super) fn placing(self, chosen: PlacementSetting) -> (Packing, Spill) {
         let placement = match self.placing {
             Open => chosen,
             Fixed(placement) => placement,
@@ -140,7 +140,7 @@ impl PolicyKind {
         };
         (
             placement.into(),
-            if placement == Placement::Epvm { Spill::NEVER } else { Spill::AS_NEEDED },
+            if placement == PlacementSetting::Epvm { Spill::NEVER } else { Spill::AS_NEEDED },
         )
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Policy;
-use crate::model::{JobId, Span, Time};
+use crate::model::{JobId, Millis, Time};
 use crate::sched::board::Board;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
@@ -11,13 +11,13 @@ use crate::sched::entry::Entry;
 #[derive(Clone)]
 pub struct Strict {
     /// What comes before order of submission.
-    rank: fn(&Entry) -> Span,
-    queue: BTreeMap<(Span, (Time, JobId)), Entry>,
+    rank: fn(&Entry) -> Millis,
+    queue: BTreeMap<(Millis, (Time, JobId)), Entry>,
 }
 
 impl Strict {
     pub fn by_arrival() -> Self {
-        Self { rank: |_| Span::ZERO, queue: BTreeMap::new() }
+        Self { rank: |_| Millis::ZERO, queue: BTreeMap::new() }
     }
 
     pub fn by_length() -> Self {
@@ -38,7 +38,7 @@ impl Policy for Strict {
         let first = self
             .queue
             .first_key_value()
-            .filter(|((rank, _), head)| *rank == Span::ZERO && head.id == entry.id);
+            .filter(|((rank, _), head)| *rank == Millis::ZERO && head.id == entry.id);
         first.and_then(|_| board.earliest_start(entry, now))
     }
 

@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use super::Policy;
 use super::lanes::{Alike, alike};
-use crate::model::{Allocation, Curve, JobId, Lease, NodeId, Rank, Span, Time, pooled_share};
+use crate::model::{
+    Allocation, JobId, Lease, Millis, NodeId, Rank, SlowdownCurve, Time, pooled_share,
+};
 use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
 use crate::sched::draft::Draft;
@@ -25,14 +27,14 @@ pub struct Tetris {
 
 #[derive(Clone, Default)]
 struct Bucket {
-    by_length: BTreeMap<(Span, (Time, JobId)), Entry>,
+    by_length: BTreeMap<(Millis, (Time, JobId)), Entry>,
     /// The sum of the jobs' slowed lengths in seconds, as a cubic in the pooled share.
     work: [f64; 4],
 }
 
 impl Bucket {
     fn count(&mut self, entry: &Entry, sign: f64) {
-        let Curve([a, b, c]) = entry.curve.unwrap_or_default();
+        let SlowdownCurve([a, b, c]) = entry.curve.unwrap_or_default();
         for (sum, term) in self.work.iter_mut().zip([1.0, a, b, c]) {
             *sum += sign * entry.length.seconds() * term;
         }

@@ -25,7 +25,7 @@ use super::job_options::SRUN;
 use super::request::Asked;
 use super::{Outcome, Quit, connect, variable, warn};
 use crate::cli::run::attach;
-use crate::model::{JobRef, Span, describes_node, quoted};
+use crate::model::{JobRef, Millis, describes_node, quoted};
 use crate::report::remark;
 use crate::rpc::proto::{self, Job, JobState};
 use crate::rpc::{Client, ClientError};
@@ -193,7 +193,7 @@ impl Step<'_> {
         streams.start_input();
         // A job that was made for this step keeps the limit itself.
         if let Some(limit) = asked.limit().filter(|_| self.inherited.is_empty()) {
-            let grace = Span(client.config().await?.kill_wait_ms);
+            let grace = Millis(client.config().await?.kill_wait_ms);
             tokio::spawn(end_after(limit, grace, signals.clone()));
         }
         self.see_out(running, &layout, &signals).await
@@ -237,7 +237,7 @@ impl Step<'_> {
     }
 }
 
-async fn end_after(limit: Span, grace: Span, signals: broadcast::Sender<Signal>) {
+async fn end_after(limit: Millis, grace: Millis, signals: broadcast::Sender<Signal>) {
     tokio::time::sleep(limit.into()).await;
     remark(format_args!("srun: error: the step has reached its time limit of {limit}"));
     _ = signals.send(Signal::SIGTERM);

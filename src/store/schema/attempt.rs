@@ -4,17 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 use crate::model::{
-    self, Cores, Label, Memory, Name, NodeId, Rank, Satisfaction, Span, Stretch, Time,
+    self, Cores, Label, Memory, Millis, Name, NodeId, Rank, Satisfaction, SlowdownFactor, Time,
 };
 
 #[derive(Serialize, Deserialize)]
-pub struct Run {
+pub struct Attempt {
     allocation: Allocation,
     started: Time,
     rank: Rank,
     satisfaction: Satisfaction,
     #[serde(default, skip_serializing_if = "is_default")]
-    pace: Pace,
+    pace: WorkRate,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     stop: Option<StopCause>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -24,19 +24,19 @@ pub struct Run {
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Pace {
-    stretch: Stretch,
-    behind: Span,
+struct WorkRate {
+    stretch: SlowdownFactor,
+    behind: Millis,
 }
 
-impl From<&model::Run> for Run {
-    fn from(attempt: &model::Run) -> Self {
+impl From<&model::Attempt> for Attempt {
+    fn from(attempt: &model::Attempt) -> Self {
         Self {
             allocation: (&attempt.allocation).into(),
             started: attempt.started,
             rank: attempt.rank,
             satisfaction: attempt.satisfaction,
-            pace: Pace { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
+            pace: WorkRate { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
             stop: attempt.stop.clone().map(StopCause::from),
             off_board: attempt.off_board,
             ended: attempt.ended,
@@ -44,14 +44,14 @@ impl From<&model::Run> for Run {
     }
 }
 
-impl From<Run> for model::Run {
-    fn from(attempt: Run) -> Self {
+impl From<Attempt> for model::Attempt {
+    fn from(attempt: Attempt) -> Self {
         Self {
             allocation: attempt.allocation.into(),
             started: attempt.started,
             rank: attempt.rank,
             satisfaction: attempt.satisfaction,
-            pace: model::Pace { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
+            pace: model::WorkRate { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
             stop: attempt.stop.map(Into::into),
             off_board: attempt.off_board,
             ended: attempt.ended,
@@ -165,27 +165,27 @@ impl From<Lease> for model::Lease {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Used {
-    cpu: Span,
+pub struct ResourceUsage {
+    cpu: Millis,
     peak_memory: Memory,
     #[serde(default, skip_serializing_if = "is_default")]
-    gpu: Option<Span>,
+    gpu: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
     peak_gpu_memory: Option<Memory>,
     #[serde(default, skip_serializing_if = "is_default")]
     overshoot: Option<Memory>,
 }
 
-impl From<&model::Used> for Used {
-    fn from(used: &model::Used) -> Self {
-        let model::Used { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = *used;
+impl From<&model::ResourceUsage> for ResourceUsage {
+    fn from(used: &model::ResourceUsage) -> Self {
+        let model::ResourceUsage { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = *used;
         Self { cpu, peak_memory, gpu, peak_gpu_memory, overshoot }
     }
 }
 
-impl From<Used> for model::Used {
-    fn from(used: Used) -> Self {
-        let Used { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = used;
+impl From<ResourceUsage> for model::ResourceUsage {
+    fn from(used: ResourceUsage) -> Self {
+        let ResourceUsage { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = used;
         Self { cpu, peak_memory, gpu, peak_gpu_memory, overshoot }
     }
 }

@@ -93,39 +93,42 @@ pub struct StoredAuthority {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Booking {
+pub struct AdvanceReservation {
     name: Name,
     account: Name,
     by: Name,
     nodes: Vec<NodeId>,
-    part: Option<Part>,
+    part: Option<ReservedPart>,
     from: Time,
     until: Time,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Part {
+struct ReservedPart {
     cores: Cores,
     devices: BTreeMap<Label, u32>,
 }
 
-impl From<model::Booking> for Booking {
-    fn from(reservation: model::Booking) -> Self {
+impl From<model::AdvanceReservation> for AdvanceReservation {
+    fn from(reservation: model::AdvanceReservation) -> Self {
         Self {
             name: reservation.name,
             account: reservation.account,
             by: reservation.by,
             nodes: reservation.nodes,
-            part: reservation.part.map(|part| Part { cores: part.cores, devices: part.devices }),
+            part: reservation
+                .part
+                .map(|part| ReservedPart { cores: part.cores, devices: part.devices }),
             from: reservation.from,
             until: reservation.until,
         }
     }
 }
 
-impl From<Booking> for model::Booking {
-    fn from(reservation: Booking) -> Self {
-        let part = |part: Part| model::Part { cores: part.cores, devices: part.devices };
+impl From<AdvanceReservation> for model::AdvanceReservation {
+    fn from(reservation: AdvanceReservation) -> Self {
+        let part =
+            |part: ReservedPart| model::ReservedPart { cores: part.cores, devices: part.devices };
         Self {
             name: reservation.name,
             account: reservation.account,

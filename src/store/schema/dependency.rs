@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::array::JobRef;
-use crate::model::{self, Span, TaskSet, Time};
+use crate::model::{self, Millis, TaskSet, Time};
 
 #[derive(Serialize, Deserialize)]
 pub struct Dependency {
@@ -39,7 +39,7 @@ impl From<Dependency> for model::Dependency {
 
 #[derive(Serialize, Deserialize)]
 enum Trigger {
-    After(JobRef, Span),
+    After(JobRef, Millis),
     AfterOk(JobRef),
     AfterNotOk(JobRef),
     AfterAny(JobRef),

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::array::{Array, TaskOf};
-use super::attempt::{Allocation, Run, Used};
+use super::attempt::{Allocation, Attempt, ResourceUsage};
 use super::dependency::Dependency;
 use super::is_default;
 use super::spec::JobSpec;
-use super::termination::Ending;
+use super::termination::Termination;
 use super::trade::Trade;
-use crate::model::{self, JobId, Span, Time};
+use crate::model::{self, JobId, Millis, Time};
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -32,17 +32,17 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     promised: Option<Allocation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    run: Option<Run>,
+    run: Option<Attempt>,
     #[serde(default, skip_serializing_if = "is_default")]
     attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     first_start: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
-    ran: Span,
+    ran: Millis,
     #[serde(default, skip_serializing_if = "is_default")]
-    spent: Span,
+    spent: Millis,
     #[serde(default, skip_serializing_if = "is_default")]
-    allowed: Span,
+    allowed: Millis,
     #[serde(default, skip_serializing_if = "is_default")]
     moves: u32,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -50,11 +50,11 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "is_default")]
     retries: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    used: Option<Used>,
+    used: Option<ResourceUsage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     trade: Option<Trade>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    ending: Option<Ending>,
+    ending: Option<Termination>,
 }
 
 impl From<&model::Job> for Job {
@@ -70,7 +70,7 @@ impl From<&model::Job> for Job {
             held_by_admin: job.held_by_admin,
             eligible: job.eligible,
             promised: job.promised.as_deref().map(Allocation::from),
-            run: job.run.as_deref().map(Run::from),
+            run: job.run.as_deref().map(Attempt::from),
             attempts: job.attempts,
             first_start: job.first_start,
             ran: job.ran,
@@ -79,9 +79,9 @@ impl From<&model::Job> for Job {
             moves: job.moves,
             refusals: job.refusals,
             retries: job.retries,
-            used: job.used.as_deref().map(Used::from),
+            used: job.used.as_deref().map(ResourceUsage::from),
             trade: job.trade.as_deref().map(Trade::from),
-            ending: job.ending.as_deref().map(Ending::from),
+            ending: job.ending.as_deref().map(Termination::from),
         }
     }
 }

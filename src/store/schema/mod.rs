@@ -15,7 +15,7 @@ mod termination;
 mod totals;
 mod trade;
 
-pub use cluster::{Booking, Member, Node, Standing, StoredAuthority};
+pub use cluster::{AdvanceReservation, Member, Node, Standing, StoredAuthority};
 pub use job::Job;
 pub use totals::{Meta, Tenant, Usage};
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use crate::model::{self, Digest, Memory, Span};
+use crate::model::{self, Digest, Memory, Millis};
 
 #[derive(Serialize, Deserialize)]
 pub struct Program {
@@ -74,7 +74,7 @@ impl From<Program> for model::Program {
 #[derive(Serialize, Deserialize)]
 struct SignalSpec {
     number: i32,
-    lead: Span,
+    lead: Millis,
     script_only: bool,
 }
 

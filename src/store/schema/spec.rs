@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use super::program::Program;
 use crate::model::{
-    self, Constraint, Cores, Curve, Gpus, Label, Memory, Name, NodeId, Ranking, Span, Time,
+    self, Constraint, Cores, Gpus, Label, Memory, Millis, Name, NodeId, Ranking, SlowdownCurve,
+    Time,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -21,9 +22,9 @@ pub struct JobSpec {
     qos: Option<Label>,
     request: Request,
     #[serde(default, skip_serializing_if = "is_default")]
-    limit: Option<Span>,
+    limit: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
-    estimate: Option<Span>,
+    estimate: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
     deadline: Option<Time>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -33,7 +34,7 @@ pub struct JobSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     requeue: bool,
     #[serde(default, skip_serializing_if = "is_default")]
-    slowdown: Option<Curve>,
+    slowdown: Option<SlowdownCurve>,
     program: Option<Program>,
     #[serde(default, skip_serializing_if = "is_default", with = "serde_bytes")]
     arguments: Box<[u8]>,

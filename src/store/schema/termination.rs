@@ -6,27 +6,27 @@ use super::is_default;
 use crate::model::{self, Time};
 
 #[derive(Serialize, Deserialize)]
-pub struct Ending {
+pub struct Termination {
     state: JobState,
     at: Time,
-    status: Option<Status>,
+    status: Option<ExitStatus>,
     #[serde(default, skip_serializing_if = "is_default")]
     reason: Option<String>,
 }
 
-impl From<&model::Ending> for Ending {
-    fn from(termination: &model::Ending) -> Self {
+impl From<&model::Termination> for Termination {
+    fn from(termination: &model::Termination) -> Self {
         Self {
             state: termination.state.into(),
             at: termination.at,
-            status: termination.status.clone().map(Status::from),
+            status: termination.status.clone().map(ExitStatus::from),
             reason: termination.reason.clone(),
         }
     }
 }
 
-impl From<Ending> for model::Ending {
-    fn from(termination: Ending) -> Self {
+impl From<Termination> for model::Termination {
+    fn from(termination: Termination) -> Self {
         Self {
             state: termination.state.into(),
             at: termination.at,
@@ -79,7 +79,7 @@ impl From<JobState> for model::JobState {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Status {
+enum ExitStatus {
     Code(i32),
     Signal(i32),
     NotStarted(String),
@@ -88,28 +88,28 @@ enum Status {
     Unwelcome(String),
 }
 
-impl From<model::Status> for Status {
-    fn from(status: model::Status) -> Self {
+impl From<model::ExitStatus> for ExitStatus {
+    fn from(status: model::ExitStatus) -> Self {
         match status {
-            model::Status::Code(code) => Self::Code(code),
-            model::Status::Signal(number) => Self::Signal(number),
-            model::Status::NotStarted(why) => Self::NotStarted(why),
-            model::Status::Lost(why) => Self::Lost(why),
-            model::Status::Refused(why) => Self::Refused(why),
-            model::Status::Unwelcome(why) => Self::Unwelcome(why),
+            model::ExitStatus::Code(code) => Self::Code(code),
+            model::ExitStatus::Signal(number) => Self::Signal(number),
+            model::ExitStatus::NotStarted(why) => Self::NotStarted(why),
+            model::ExitStatus::Lost(why) => Self::Lost(why),
+            model::ExitStatus::Refused(why) => Self::Refused(why),
+            model::ExitStatus::UserUnavailable(why) => Self::Unwelcome(why),
         }
     }
 }
 
-impl From<Status> for model::Status {
-    fn from(status: Status) -> Self {
+impl From<ExitStatus> for model::ExitStatus {
+    fn from(status: ExitStatus) -> Self {
         match status {
-            Status::Code(code) => Self::Code(code),
-            Status::Signal(number) => Self::Signal(number),
-            Status::NotStarted(why) => Self::NotStarted(why),
-            Status::Lost(why) => Self::Lost(why),
-            Status::Refused(why) => Self::Refused(why),
-            Status::Unwelcome(why) => Self::Unwelcome(why),
+            ExitStatus::Code(code) => Self::Code(code),
+            ExitStatus::Signal(number) => Self::Signal(number),
+            ExitStatus::NotStarted(why) => Self::NotStarted(why),
+            ExitStatus::Lost(why) => Self::Lost(why),
+            ExitStatus::Refused(why) => Self::Refused(why),
+            ExitStatus::Unwelcome(why) => Self::Unwelcome(why),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::Policy;
-use crate::model::{JobId, Lease, NodeId, Rank, Span, Time};
+use crate::model::{JobId, Lease, Millis, NodeId, Rank, Time};
 use crate::sched::board::Board;
 use crate::sched::cluster::Class;
 use crate::sched::draft::Draft;
@@ -42,12 +42,12 @@ pub struct Conservative {
 }
 
 /// A job of no length still needs its place for an instant.
-fn length(entry: &Entry) -> Span {
-    entry.length.max(Span(1))
+fn length(entry: &Entry) -> Millis {
+    entry.length.max(Millis(1))
 }
 
 /// Its reservation is for local memory, unless the node has too little and it must spill.
-fn reserved_length(entry: &Entry, board: &Board) -> Span {
+fn reserved_length(entry: &Entry, board: &Board) -> Millis {
     let classes = board.cluster.classes().iter().zip(&board.shape(entry).fits);
     let on_class = |(class, fit): (&Class, &Option<Fit>)| {
         let memory = fit.as_ref()?.memory;
@@ -69,7 +69,7 @@ impl Policy for Conservative {
         }
     }
 
-    fn released(&mut self, entry: &Entry, _: &[Lease], ran: Span) {
+    fn released(&mut self, entry: &Entry, _: &[Lease], ran: Millis) {
         self.foreseen =
             self.foreseen.filter(|_| entry.estimate == Some(ran)).map(|count| count + 1);
     }
@@ -120,14 +120,14 @@ impl Conservative {
         for holder in board.holders.iter() {
             let end = match holder.end {
                 // It is being ended, and its release will bring a pass.
-                End::At(end) if end <= now => now + board.settings.kill_wait.max(Span::secs(1)),
+                End::At(end) if end <= now => now + board.settings.kill_wait.max(Millis::secs(1)),
                 End::At(end) => end,
                 End::Unknown { .. } => now + board.settings.assumed_time,
             };
             self.profile.take(&held(draft, &holder.allocation), now, now, end);
         }
         for lease in board.withheld.values() {
-            self.profile.take(&[Demand::held(&board.cluster, lease)], now, now, now + Span::MAX);
+            self.profile.take(&[Demand::held(&board.cluster, lease)], now, now, now + Millis::MAX);
         }
         self.by_start.clear();
         let planned = std::mem::take(&mut self.planned);

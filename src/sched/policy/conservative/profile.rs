@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{Gpus, Label, Lease, NodeId, Span, Time};
+use crate::model::{Gpus, Label, Lease, Millis, NodeId, Time};
 use crate::sched::cluster::{Class, Cluster};
 use crate::sched::shape::{Fit, Shape};
 
@@ -107,7 +107,7 @@ impl Timeline {
     }
 
     /// The first start in `from..=latest` at which the demand is free for `length`.
-    fn earliest(&self, demand: &Demand, from: Time, latest: Time, length: Span) -> Option<Time> {
+    fn earliest(&self, demand: &Demand, from: Time, latest: Time, length: Millis) -> Option<Time> {
         let mut start = from;
         for row in self.row_at(from)..self.times.len() {
             if self.times[row] >= start + length {
@@ -157,7 +157,7 @@ impl Profile {
         }
     }
 
-    pub fn is_free(&self, demand: &Demand, from: Time, length: Span) -> bool {
+    pub fn is_free(&self, demand: &Demand, from: Time, length: Millis) -> bool {
         self.0[demand.node.index()].earliest(demand, from, from, length).is_some()
     }
 
@@ -167,7 +167,7 @@ impl Profile {
         cluster: &Cluster,
         shape: &Shape,
         now: Time,
-        length: Span,
+        length: Millis,
     ) -> Option<(Time, Demands)> {
         let wanted = shape.request.nodes as usize;
         let of_kind = |kind: &Option<Label>| {

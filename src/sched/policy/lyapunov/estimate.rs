@@ -1,6 +1,6 @@
 //! The paper's estimate of when a job will start, and the cores that follow from it.
 
-use crate::model::{Cores, Memory, NodeId, Span, Time};
+use crate::model::{Cores, Memory, Millis, NodeId, Time};
 use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
 use crate::sched::entry::Entry;
@@ -12,19 +12,19 @@ const CONVERGED: f64 = 0.01;
 const SAMPLE: usize = 256;
 
 /// `1 / λ`: the mean time that a running job has left.
-pub fn mean_time_left(board: &Board, now: Time) -> Span {
+pub fn mean_time_left(board: &Board, now: Time) -> Millis {
     let ends = board.holders.ends().step_by(board.holders.len().div_ceil(SAMPLE).max(1));
     let left = ends.map(|end| match end.latest() {
         Time::MAX => board.settings.assumed_time,
-        end => (end - now).max(Span::ZERO),
+        end => (end - now).max(Millis::ZERO),
     });
-    let (sum, count) = left.fold((Span::ZERO, 0), |(sum, count), left| (sum + left, count + 1));
-    Span(sum.0 / count.max(1))
+    let (sum, count) = left.fold((Millis::ZERO, 0), |(sum, count), left| (sum + left, count + 1));
+    Millis(sum.0 / count.max(1))
 }
 
 /// `(1 / λ) ln(C / (C - R))`, where `R / C` is the part of its need that is free.
-fn wait(mean_left: Span, covered: f64) -> Span {
-    if covered < 1.0 { mean_left.scaled(-libm::log(1.0 - covered)) } else { Span::ZERO }
+fn wait(mean_left: Millis, covered: f64) -> Millis {
+    if covered < 1.0 { mean_left.scaled(-libm::log(1.0 - covered)) } else { Millis::ZERO }
 }
 
 /// The open nodes on which the job could ever run.
@@ -41,7 +41,7 @@ fn hosts<'a>(
 }
 
 /// The job's expected wait, by its scarcest resource on the node that comes nearest to holding it.
-pub fn expected_wait(entry: &Entry, board: &Board, mean_left: Span) -> Span {
+pub fn expected_wait(entry: &Entry, board: &Board, mean_left: Millis) -> Millis {
     let part = |free: u64, wanted: u64| if wanted > 0 { free as f64 / wanted as f64 } else { 1.0 };
     let filter = Filter::any(Memory::ZERO);
     let covered = hosts(entry, board, &filter).map(|(_, Site { fit, free, .. })| {
@@ -52,7 +52,7 @@ pub fn expected_wait(entry: &Entry, board: &Board, mean_left: Span) -> Span {
 }
 
 /// The cores to start a shrinkable job on now, if the joint iteration comes down to what is free.
-pub fn grant(entry: &Entry, board: &Board, mean_left: Span) -> Option<Cores> {
+pub fn grant(entry: &Entry, board: &Board, mean_left: Millis) -> Option<Cores> {
     let request = board.request(entry);
     let (least, asked) = (request.min_cores?, request.cores?);
     let pooled = board.shape(entry).most_pooled(entry.spill);
@@ -71,8 +71,8 @@ pub fn grant(entry: &Entry, board: &Board, mean_left: Span) -> Option<Cores> {
 
 /// Fixes the grant to find the wait, then the wait to find the grant: the fewest cores on which
 /// starting now ends no later than that wait would.
-fn iterate(asked: f64, least: f64, free: f64, length: Span, mean_left: Span) -> f64 {
-    let (mut grant, length) = (asked, length.max(Span(1)));
+fn iterate(asked: f64, least: f64, free: f64, length: Millis, mean_left: Millis) -> f64 {
+    let (mut grant, length) = (asked, length.max(Millis(1)));
     loop {
         let time = length + wait(mean_left, free / grant);
         let next = (asked * length.seconds() / time.seconds()).clamp(least, grant);
@@ -84,7 +84,7 @@ fn iterate(asked: f64, least: f64, free: f64, length: Span, mean_left: Span) -> 
 
 #[test]
 fn the_grant_settles_where_it_and_the_wait_agree() {
-    let settled = |left| iterate(8.0, 1.0, 4.0, Span::secs(100), Span::secs(left));
+    let settled = |left| iterate(8.0, 1.0, 4.0, Millis::secs(100), Millis::secs(left));
     // 8 × 100 / (100 + 10 × ln(7.42 / 3.42)) is 7.42 again.
     assert!((settled(10) - 7.425).abs() < 0.01, "{}", settled(10));
     // 8 × 100 / (100 + 100 ln 2) is 4.72, for which the wait is 188 s, and that gives 2.78.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use super::Policy;
 use super::lanes::{Alike, Lanes, alike};
-use crate::model::{Allocation, JobId, Lease, Rank, Span, Time, Weight};
+use crate::model::{Allocation, JobId, Lease, LyapunovWeight, Millis, Rank, Time};
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::reservation::Reservation;
@@ -36,7 +36,7 @@ struct Slot<'a, 'b> {
     draft: &'a mut Draft<'b>,
     v: f64,
     backlog: f64,
-    mean_left: Span,
+    mean_left: Millis,
     /// The blocked job with the greatest time loss, and its earliest start once that is worked out.
     head: Option<(Entry, Option<Option<Reservation>>)>,
 }
@@ -51,7 +51,7 @@ impl Policy for Lyapunov {
         self.queue.remove(entry);
     }
 
-    fn released(&mut self, _: &Entry, _: &[Lease], _: Span) {
+    fn released(&mut self, _: &Entry, _: &[Lease], _: Millis) {
         self.released = true;
     }
 
@@ -66,7 +66,7 @@ impl Policy for Lyapunov {
                 self.queue.insert(&entry);
             }
         }
-        let Weight { least, most, target_queue } = draft.board().settings.lyapunov;
+        let LyapunovWeight { least, most, target_queue } = draft.board().settings.lyapunov;
         let backlog = self.queue.len() as f64;
         if std::mem::take(&mut self.released) {
             self.v *= f64::from(target_queue) / (backlog + 1.0);

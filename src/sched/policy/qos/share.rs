@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use smallvec::SmallVec;
 
 use super::ClassQueues;
-use crate::model::{Gpus, Lease, QosId, Span};
+use crate::model::{Gpus, Lease, Millis, QosId};
 use crate::sched::capacity::Amounts;
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
@@ -27,7 +27,7 @@ impl Policy for Share {
         self.queues.remove(entry);
     }
 
-    fn released(&mut self, entry: &Entry, leases: &[Lease], ran: Span) {
+    fn released(&mut self, entry: &Entry, leases: &[Lease], ran: Millis) {
         let (held, used) = (Amounts::of(leases), self.used.entry(entry.qos).or_default());
         used.0 += held.gpus.as_f64() * ran.as_hours();
         used.1 += held.cores.as_f64() * ran.as_hours();

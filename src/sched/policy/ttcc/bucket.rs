@@ -5,12 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{Curve, JobId, Span, Time};
+use crate::model::{JobId, Millis, SlowdownCurve, Time};
 use crate::sched::entry::Entry;
 
 /// How many candidates a large bucket offers in each of its three orders.
 const PER_ORDER: usize = 8;
-const NO_LIMIT: Span = Span(i64::MAX);
+const NO_LIMIT: Millis = Millis(i64::MAX);
 
 pub type Age = (Time, JobId);
 
@@ -27,7 +27,7 @@ pub struct Orders {
     like: Entry,
     by_age: BTreeMap<Age, Own>,
     /// Jobs with no limit come last, so the first is the likeliest to be backfilled.
-    by_length: BTreeSet<(Span, Age)>,
+    by_length: BTreeSet<(Millis, Age)>,
     by_last_start: BTreeSet<(Time, Age)>,
 }
 
@@ -35,17 +35,17 @@ pub struct Orders {
 #[derive(Clone)]
 struct Own {
     submitted: Time,
-    length: Span,
+    length: Millis,
     deadline: Time,
     limited: bool,
-    curve: Option<Box<Curve>>,
+    curve: Option<Box<SlowdownCurve>>,
 }
 
 pub fn age(entry: &Entry) -> Age {
     (entry.eligible, entry.id)
 }
 
-fn length(entry: &Entry) -> (Span, Age) {
+fn length(entry: &Entry) -> (Millis, Age) {
     (entry.estimate.unwrap_or(NO_LIMIT), age(entry))
 }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 
 use super::queue::{Place, Queue};
 use super::urgency::Urgency;
-use crate::model::{JobId, Span, Time};
+use crate::model::{JobId, Millis, Time};
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 
@@ -19,7 +19,7 @@ use crate::sched::entry::Entry;
 type Ticket = (u64, Reverse<(Time, JobId)>, usize);
 
 /// No job is longer.
-pub const ANY_LENGTH: Span = Span(i64::MAX);
+pub const ANY_LENGTH: Millis = Millis(i64::MAX);
 
 #[derive(Default)]
 pub struct Line {
@@ -42,7 +42,7 @@ struct RackState {
     /// which may take a reservation.
     viable: bool,
     /// Buckets whose jobs are all longer stay shut. Absent once its turn has been ended.
-    longest: Option<Span>,
+    longest: Option<Millis>,
 }
 
 /// What comes next.
@@ -79,7 +79,7 @@ impl Line {
     }
 
     fn post(&mut self, rack: usize, queue: &mut Queue, draft: &Draft) {
-        let longest = self.racks[rack].longest.filter(|&longest| longest >= Span::ZERO);
+        let longest = self.racks[rack].longest.filter(|&longest| longest >= Millis::ZERO);
         let best =
             longest.and_then(|longest| queue.best_shut(rack, longest, draft.board(), draft.now()));
         self.ceilings.extend(best.map(|(most, at)| (most.to_bits(), (rack, at))));
@@ -119,7 +119,13 @@ impl Line {
     }
 
     /// Opens the bucket, unless it turns out that only jobs up to `longest` are worth a turn.
-    pub fn open_or_skip(&mut self, place: Place, longest: Span, queue: &mut Queue, draft: &Draft) {
+    pub fn open_or_skip(
+        &mut self,
+        place: Place,
+        longest: Millis,
+        queue: &mut Queue,
+        draft: &Draft,
+    ) {
         if Some(longest) < self.racks[place.0].longest {
             self.racks[place.0].longest = Some(longest);
         } else {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::market::Market;
-use crate::model::{Curve, JobId, Memory, NodeId, Span, Time};
+use crate::model::{JobId, Memory, Millis, NodeId, SlowdownCurve, Time};
 use crate::sched::draft::Draft;
 use crate::sched::entry::Entry;
 use crate::sched::reservation::Reservation;
@@ -11,7 +11,7 @@ use crate::sched::shape::ShapeId;
 use crate::sched::spill::Spill;
 
 /// A job that is barely hurt goes to a pool first if that costs it no more than this,
-const TRIFLE: Span = Span::secs(10);
+const TRIFLE: Millis = Millis::secs(10);
 /// or once this share of the cluster's local memory is leased.
 const TIGHT: f64 = 0.8;
 
@@ -19,7 +19,7 @@ const TIGHT: f64 = 0.8;
 pub type Forecasts = SmallVec<[(ShapeId, Time); 2]>;
 
 /// The job's curve, if it has a choice between the two kinds of memory.
-fn curve(entry: &Entry, draft: &Draft) -> Option<Curve> {
+fn curve(entry: &Entry, draft: &Draft) -> Option<SlowdownCurve> {
     let shape = draft.board().shape(entry);
     entry.curve.filter(|_| shape.poolable > Memory::ZERO && shape.possible_locally)
 }
@@ -31,7 +31,7 @@ fn pressure(draft: &Draft) -> f64 {
 }
 
 /// It may spill as far as costs it less than `wait`.
-fn spilling_within(entry: &Entry, curve: Curve, wait: Span, draft: &Draft) -> Entry {
+fn spilling_within(entry: &Entry, curve: SlowdownCurve, wait: Millis, draft: &Draft) -> Entry {
     let share = curve.share_within(wait.0 as f64 / entry.length.0.max(1) as f64);
     let memory = draft.board().shape(entry).least(Memory::ZERO).memory;
     let most = if share < 1.0 { Memory((memory.0 as f64 * share) as u64) } else { Memory::MAX };

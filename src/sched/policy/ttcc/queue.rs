@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::bucket::{Age, Bucket, age};
 use super::urgency::{Ceiling, Urgency, fair_share};
-use crate::model::{QosId, Span, Time};
+use crate::model::{Millis, QosId, Time};
 use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
 use crate::sched::entry::Entry;
@@ -50,7 +50,7 @@ pub struct Label {
     /// Fair share aside.
     ceiling: Ceiling,
     /// No candidate ends sooner after its start.
-    shortest: Span,
+    shortest: Millis,
     /// The last pass that opened the bucket.
     opened: u64,
 }
@@ -72,7 +72,7 @@ impl Queue {
                 self.shares.len() - 1
             });
             let (user, has_account, oldest) = (entry.user, entry.account.is_some(), age(entry));
-            let (ceiling, shortest) = (Ceiling::STALE, Span::ZERO);
+            let (ceiling, shortest) = (Ceiling::STALE, Millis::ZERO);
             labels.push(Label { user, has_account, oldest, payer, ceiling, shortest, opened: 0 });
             buckets.push(Bucket::Small(Vec::new()));
             buckets.len() - 1
@@ -150,7 +150,7 @@ impl Queue {
     pub fn best_shut(
         &mut self,
         rack: usize,
-        longest: Span,
+        longest: Millis,
         board: &Board,
         now: Time,
     ) -> Option<(f64, usize)> {
@@ -196,10 +196,11 @@ impl Label {
     fn renew(&mut self, bucket: &Bucket, board: &Board, now: Time) {
         let Some(oldest) = bucket.oldest() else { return };
         let urgency = Urgency::of_jobs_like(&oldest, board, now, 1.0);
-        (self.ceiling, self.shortest) = (Ceiling::new(now, bucket.same_until(now)), Span(i64::MAX));
+        (self.ceiling, self.shortest) =
+            (Ceiling::new(now, bucket.same_until(now)), Millis(i64::MAX));
         bucket.candidates(now, |entry| {
             urgency.raise(&mut self.ceiling, entry);
-            self.shortest = self.shortest.min(entry.estimate.unwrap_or(Span(i64::MAX)));
+            self.shortest = self.shortest.min(entry.estimate.unwrap_or(Millis(i64::MAX)));
         });
     }
 }

@@ -12,20 +12,20 @@ use rustc_hash::FxHashMap;
 
 use super::line::{ANY_LENGTH, Next};
 use super::market::{Market, in_reach};
-use crate::model::{JobId, Memory, Span, Time};
+use crate::model::{JobId, Memory, Millis, Time};
 use crate::sched::entry::Entry;
 use crate::sched::place::Packing;
 use crate::sched::shape::ShapeId;
 
 /// Shorter than any job.
-pub const NO_LENGTH: Span = Span(-1);
+pub const NO_LENGTH: Millis = Millis(-1);
 
 impl Market<'_, '_> {
     /// Gives each job in line a `turn`, until one breaks off. `worth_a_turn` says, of a job's shape, a
     /// length beyond which a turn would do nothing now.
     pub(super) fn give_turns(
         &mut self,
-        worth_a_turn: impl Fn(&mut Self, &Entry) -> Span,
+        worth_a_turn: impl Fn(&mut Self, &Entry) -> Millis,
         mut turn: impl FnMut(&mut Self, &Entry) -> ControlFlow<()>,
     ) {
         // By shape, the longest job that is worth a turn.
@@ -88,14 +88,14 @@ impl Market<'_, '_> {
     }
 
     /// The longest that a job could be and cross fewer reservations than this one.
-    fn crossing_less_than(&self, entry: &Entry) -> Span {
+    fn crossing_less_than(&self, entry: &Entry) -> Millis {
         self.draft
             .last_crossed(self.draft.end_of(entry))
             .map_or(NO_LENGTH, |at| at - self.draft.now())
     }
 
     /// The longest job of this one's shape for which a turn in backfill could do anything.
-    pub(super) fn worth_backfilling(&mut self, like: &Entry) -> Span {
+    pub(super) fn worth_backfilling(&mut self, like: &Entry) -> Millis {
         if !self.movers.is_empty() || !self.is_behind_reservation(like) {
             return ANY_LENGTH;
         } else if !(in_reach(self.draft, like) && self.might_find_room(like)) {

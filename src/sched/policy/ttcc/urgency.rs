@@ -1,7 +1,7 @@
 //! The order in which resources rank waiting jobs. `docs/scheduling.md` gives the formula, and how
 //! its constants were chosen.
 
-use crate::model::{Memory, Span, Time};
+use crate::model::{Memory, Millis, Time};
 use crate::sched::board::Board;
 use crate::sched::entry::Entry;
 use crate::sched::tenants::TenantId;
@@ -53,7 +53,7 @@ impl Urgency {
             + SLOWDOWN_WEIGHT / entry.length.as_hours().max(SHORTEST_HOURS);
         ceiling.height =
             ceiling.height.max((at_stake + SLOWDOWN_WEIGHT * slowdown) * (1.0 + ROUNDING));
-        ceiling.slope = ceiling.slope.max(rise / Span::hours(1).0 as f64 * (1.0 + ROUNDING));
+        ceiling.slope = ceiling.slope.max(rise / Millis::hours(1).0 as f64 * (1.0 + ROUNDING));
     }
 }
 
@@ -74,7 +74,7 @@ impl Ceiling {
     pub fn new(now: Time, until: Time) -> Self {
         Self {
             since: now,
-            until: until.min(now + Span::hours(1).scaled(SLACK_HOURS / 4.0)),
+            until: until.min(now + Millis::hours(1).scaled(SLACK_HOURS / 4.0)),
             ..Self::STALE
         }
     }

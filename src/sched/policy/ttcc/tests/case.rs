@@ -5,8 +5,8 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use crate::model::{
-    Allocation, Cores, Gpu, GpuShare, Gpus, Job, JobId, JobSpec, Label, Lease, Memory, Name,
-    NodeId, NodeSpec, Request, Settings, Span, Time,
+    Allocation, Cores, Gpu, GpuShare, Gpus, Job, JobId, JobSpec, Label, Lease, Memory, Millis,
+    Name, NodeId, NodeSpec, Request, Settings, Time,
 };
 use crate::sched::Books;
 use crate::sched::draft::Plan;
@@ -207,7 +207,7 @@ impl Case {
 
     /// Runs one `ttcc` pass at time zero.
     pub fn run(&self) -> Outcome {
-        let (max_chain, move_cost) = (self.max_chain, Span::minutes(self.move_minutes));
+        let (max_chain, move_cost) = (self.max_chain, Millis::minutes(self.move_minutes));
         let settings = Arc::new(Settings { max_chain, move_cost, ..Settings::default() });
         let (mut board, mut policy) =
             (Board::new(settings.clone(), PolicyKind::default()), PolicyKind::default().build());
@@ -221,7 +221,7 @@ impl Case {
                 account: account(want.account),
                 qos: Some(settings.classes[want.class].name.clone()),
                 request: want.request().into(),
-                limit: Some(Span::minutes(want.minutes)),
+                limit: Some(Millis::minutes(want.minutes)),
                 ..JobSpec::default()
             };
             let entry = board.enter(&Job::new(JobId(job as u64), spec.into(), now));
@@ -244,7 +244,7 @@ impl Case {
             _ => None,
         });
         let parties = exchanges.into_iter().flat_map(|exchange| exchange.parties);
-        let minute = |start: Option<Time>| start.unwrap().0 / Span::minutes(1).0;
+        let minute = |start: Option<Time>| start.unwrap().0 / Millis::minutes(1).0;
         Outcome {
             before,
             after: (0..self.jobs.len()).map(held).collect(),

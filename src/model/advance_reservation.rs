@@ -1,11 +1,11 @@
-//! An advance reservation. In the code it is a booking, to keep it apart from a blocked job's reservation.
+//! An advance reservation: nodes, or part of each, that are kept for one account for a period.
 
 use std::collections::BTreeMap;
 
 use super::{Cores, Label, Name, NodeId, Time};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Booking {
+pub struct AdvanceReservation {
     pub name: Name,
     pub account: Name,
     /// Who made it.
@@ -13,19 +13,19 @@ pub struct Booking {
     /// Sorted.
     pub nodes: Vec<NodeId>,
     /// Absent for the whole of each node.
-    pub part: Option<Part>,
+    pub part: Option<ReservedPart>,
     pub from: Time,
     pub until: Time,
 }
 
-/// What is booked on each node. The cores come with their share of its memory.
+/// What is reserved on each node. The cores come with their share of its memory.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Part {
+pub struct ReservedPart {
     pub cores: Cores,
     pub devices: BTreeMap<Label, u32>,
 }
 
-impl Booking {
+impl AdvanceReservation {
     pub fn has(&self, node: NodeId) -> bool {
         self.nodes.binary_search(&node).is_ok()
     }

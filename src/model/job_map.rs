@@ -16,7 +16,7 @@ type Page<T> = Box<Slots<T, PAGE>>;
 type Chapter<T> = Box<Slots<Page<T>, CHAPTER>>;
 
 #[derive(Debug, Clone)]
-pub struct ByJob<T> {
+pub struct JobMap<T> {
     /// From the one numbered `first` on.
     chapters: Vec<Option<Chapter<T>>>,
     first: u64,
@@ -35,13 +35,13 @@ fn page_of(id: JobId) -> u64 {
     id.0 / PAGE as u64
 }
 
-impl<T> Default for ByJob<T> {
+impl<T> Default for JobMap<T> {
     fn default() -> Self {
         Self { chapters: Vec::new(), first: 0, newest: JobId::FIRST, len: 0 }
     }
 }
 
-impl<T> ByJob<T> {
+impl<T> JobMap<T> {
     pub fn len(&self) -> usize {
         self.len
     }
@@ -147,7 +147,7 @@ proptest::proptest! {
         first in 0..40u64,
         stride in proptest::sample::select(&[1, 5, 700, 3000][..]),
     ) {
-        let (mut paged, mut plain) = (ByJob::default(), std::collections::BTreeMap::new());
+        let (mut paged, mut plain) = (JobMap::default(), std::collections::BTreeMap::new());
         for (value, (id, present)) in changes.into_iter().enumerate() {
             let id = JobId(stride * id);
             if present {
