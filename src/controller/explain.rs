@@ -65,7 +65,7 @@ pub fn explain(mut case: Case, patience: Duration) -> Explanation {
         return case.answer;
     };
     let Some(engine) =
-        copy.filter(|_| answer.cause.is_some() || (dry_run.is_some() && job.ending.is_none()))
+        copy.filter(|_| answer.cause.is_some() || (dry_run.is_some() && job.termination.is_none()))
     else {
         let unforeseen = format!("With over {MAX_COPIED} unfinished jobs, no start is worked out.");
         answer.outlook.extend(answer.cause.is_some().then_some(unforeseen));

@@ -34,7 +34,7 @@ pub fn launch(
         paths.iter().map(|path| proto::DeviceFile { name: name.to_string(), path: path.clone() })
     });
     let mut launch = proto::Launch {
-        attempt: Some(job.attempt().into()),
+        attempt: Some(job.attempt_id().into()),
         user: job.spec.user.as_str().into(),
         script: match program.script {
             Some(digest) => Some(store.blob(digest)?),
@@ -192,7 +192,7 @@ fn path(pattern: &str, job: &Job, program: &Program, engine: &Engine) -> String 
         'N' => Some(
             engine
                 .cluster()
-                .node(job.run.as_ref()?.allocation.first()?.node)
+                .node(job.last_attempt.as_ref()?.allocation.first()?.node)
                 .spec
                 .name
                 .as_str()

@@ -39,7 +39,7 @@ impl Notifier {
     }
 
     pub fn note(&mut self, job: &Job) {
-        let Some(ending) = &job.ending else { return };
+        let Some(ending) = &job.termination else { return };
         let reason = ending.reason.as_deref().map(printable).unwrap_or_default();
         let colon = if reason.is_empty() { "" } else { ": " };
         tracing::info!("job {} ended as {}{colon}{reason}", job.reference(), ending.state);

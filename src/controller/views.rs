@@ -56,7 +56,7 @@ impl Controller {
             (which.users.is_empty() || which.users.iter().any(|user| **user == *job.spec.user))
                 && which.array.is_none_or(|array| job.reference().id.0 == array)
                 && job
-                    .ending
+                    .termination
                     .as_ref()
                     .is_none_or(|ending| Some(ending.at.0) >= which.ended_since_ms)
         };
@@ -77,7 +77,7 @@ impl Controller {
     ) -> proto::Job {
         let start = forecast
             .first_of(job.id)
-            .filter(|_| job.running().is_none() && job.ending.is_none() && !job.held);
+            .filter(|_| job.running().is_none() && job.termination.is_none() && !job.held);
         proto::Job {
             expected_start_ms: start.map(|start| start.at.max(self.engine.now()).0),
             ..job_view(&self.engine, caller, job)
@@ -200,8 +200,9 @@ impl Controller {
 pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
     let (spec, settings) = (&job.spec, engine.settings());
     let waiting = engine.wait_reason(job);
-    let run = job.run.as_deref().filter(|run| run.ended.is_none() || job.ending.is_some());
-    let status = job.ending.as_ref().and_then(|ending| ending.status.as_ref());
+    let run =
+        job.last_attempt.as_deref().filter(|run| run.ended.is_none() || job.termination.is_some());
+    let status = job.termination.as_ref().and_then(|ending| ending.status.as_ref());
     let may_see_files = caller.admin || caller.user == spec.user;
     proto::Job {
         id: job.reference().to_string(),
@@ -229,7 +230,7 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
             .map(|run| run.started)
             .or(job.first_start.filter(|_| job.array.is_some()))
             .map(|time| time.0),
-        finished_ms: job.ending.as_ref().map(|ending| ending.at.0),
+        finished_ms: job.termination.as_ref().map(|ending| ending.at.0),
         reserved_start_ms: if let Some(WaitReason::Reserved(Some(start))) = waiting {
             Some(start.0)
         } else {
@@ -253,7 +254,7 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
             .map(|program| files(job, program, engine)),
         movable: spec.movable,
         deadline_ms: spec.deadline.map(|deadline| deadline.0),
-        used: job.used.as_deref().copied().map(Into::into),
+        used: job.usage.as_deref().copied().map(Into::into),
         begin_ms: spec.not_before.map(|time| time.0),
         slowdown: spec.slowdown.as_ref().map(|curve| curve.to_string()),
         partition: partition_of(job, run, engine),
@@ -269,22 +270,24 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
         first_started_ms: job.first_start.map(|time| time.0),
         worked_ms: run.map(|run| {
             let ran = run.ended.unwrap_or(engine.now()) - run.started;
-            (job.spent + run.pace.work_in(ran)).0.max(0)
+            (job.limit_used + run.rate.work_in(ran)).0.max(0)
         }),
-        stretch: run.map(|run| run.pace.stretch.factor()),
+        stretch: run.map(|run| run.rate.slowdown.factor()),
         expected_start_ms: None,
         guaranteed_start_ms: waiting
             .as_ref()
             .and_then(|_| engine.guaranteed_start(job.id))
             .map(|time| time.0),
-        ran_ms: (job.ran + job.running().map_or(Millis::ZERO, |run| engine.now() - run.started)).0,
+        ran_ms: (job.elapsed
+            + job.running().map_or(Millis::ZERO, |run| engine.now() - run.started))
+        .0,
         attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
     }
 }
 
 /// For a job that is not waiting.
 fn other_reason(job: &Job, engine: &Engine) -> Option<String> {
-    if let Some(ending) = &job.ending {
+    if let Some(ending) = &job.termination {
         return ending.reason.clone();
     }
     let node = job.head_node()?;

@@ -36,7 +36,8 @@ impl Controller {
         let mut replies: Vec<Reply> = Vec::new();
         for key in std::mem::take(&mut self.waiters.touched) {
             for (target, sender) in self.waiters.waiting.remove(&key).unwrap_or_default() {
-                if self.engine.find(target, &self.store).is_none_or(|job| job.ending.is_some()) {
+                if self.engine.find(target, &self.store).is_none_or(|job| job.termination.is_some())
+                {
                     replies.push(Box::new(|| _ = sender.send(())));
                 } else if !sender.is_closed() {
                     self.waiters.waiting.entry(key).or_default().push((target, sender));

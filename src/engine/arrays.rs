@@ -43,9 +43,9 @@ impl Engine {
         let array = parent.array.as_ref().filter(|array| array.all.contains(index))?;
         let mut task = task_of(&parent, index, parent.id);
         if array.dropped.contains(index) {
-            let at = parent.ending.as_ref().map_or(self.now, |ending| ending.at);
+            let at = parent.termination.as_ref().map_or(self.now, |ending| ending.at);
             let reason = Some("cancelled before it started".into());
-            task.ending = Some(Box::new(Termination {
+            task.termination = Some(Box::new(Termination {
                 state: JobState::Cancelled,
                 at,
                 status: None,
@@ -84,7 +84,7 @@ impl Engine {
     }
 
     pub(super) fn refresh_array(&mut self, id: JobId) {
-        let Some(job) = self.job(id).filter(|job| job.ending.is_none()) else { return };
+        let Some(job) = self.job(id).filter(|job| job.termination.is_none()) else { return };
         let (ready, doomed) = self.pending_verdict(job);
         let ready = if self.is_deferred(job) { 0 } else { ready.len() };
         if !doomed.is_empty() {

@@ -17,7 +17,7 @@ impl Engine {
         let mut promised = std::mem::take(&mut self.promised);
         promised.retain(|&id| {
             let Some(job) = self.job(id) else { return false };
-            let Some(leases) = &job.promised else { return false };
+            let Some(leases) = &job.nominated else { return false };
             let nodes_up = leases.iter().all(|lease| self.is_up(lease.node));
             let clear =
                 nodes_up && job.running().is_none() && self.leased.cover(self.cluster(), leases);
@@ -34,24 +34,24 @@ impl Engine {
         self.edit(id);
         let Some(record) = self.jobs.get_mut(id) else { return };
         let (job, now) = (&mut record.job, self.now);
-        let (Some(allocation), Some(holder)) = (job.promised.take(), self.board.holder(id)) else {
+        let (Some(allocation), Some(holder)) = (job.nominated.take(), self.board.holder(id)) else {
             return;
         };
         let (rank, satisfaction) =
             (self.board.worst_rank(&record.entry, &allocation), holder.satisfaction);
-        job.run = Some(Box::new(Attempt {
-            pace: WorkRate::at(record.entry.stretch(&allocation)),
+        job.last_attempt = Some(Box::new(Attempt {
+            rate: WorkRate::at(record.entry.stretch(&allocation)),
             allocation: *allocation,
             started: now,
             rank,
             satisfaction,
             stop: None,
-            off_board: false,
+            leases_reassigned: false,
             ended: None,
         }));
         job.attempts += 1;
         job.first_start.get_or_insert(now);
-        self.effects.push(Effect::Launch(job.attempt()));
+        self.effects.push(Effect::Launch(job.attempt_id()));
 
         let task = job.task;
         self.book_attempt(id);
@@ -77,7 +77,7 @@ impl Engine {
             let rest = if job.moves > 0 { self.settings.move_interval } else { Millis::ZERO };
             let movable_from =
                 (job.spec.movable && self.settings.migration).then(|| run.started + rest);
-            let length = job.estimate_left().map(|work| run.pace.time_for(work));
+            let length = job.estimate_left().map(|work| run.rate.time_for(work));
             self.board.retime(id, End::after(run.started, length), movable_from, true);
         }
     }
@@ -85,8 +85,10 @@ impl Engine {
     /// Asks the job's attempt, if it has one, to stop. A user's wish overrides the scheduler's.
     pub(super) fn stop(&mut self, id: JobId, cause: StopCause) {
         let Some(job) = self.job(id) else { return };
-        let (attempt, Some(node)) = (job.attempt(), job.head_node()) else { return };
-        let Some(run) = self.edit(id).and_then(|record| record.job.run.as_mut()) else { return };
+        let (attempt, Some(node)) = (job.attempt_id(), job.head_node()) else { return };
+        let Some(run) = self.edit(id).and_then(|record| record.job.last_attempt.as_mut()) else {
+            return;
+        };
         let warn = matches!(cause, StopCause::Move | StopCause::Preempt);
         let overridden = warn
             && matches!(
@@ -94,7 +96,7 @@ impl Engine {
                 Some(StopCause::Cancel { .. } | StopCause::Requeue | StopCause::NodeFail(_))
             );
         let news = run.stop.is_none() || !warn;
-        run.off_board |= warn;
+        run.leases_reassigned |= warn;
         if !overridden {
             run.stop = Some(cause);
         }
@@ -110,7 +112,7 @@ impl Engine {
     /// An attempt and all its processes are gone. A repeated or stale report changes nothing.
     pub fn exited(&mut self, attempt: AttemptId, exit: Exit) {
         let id = attempt.job;
-        if !self.job(id).is_some_and(|job| job.attempt() == attempt && job.running().is_some()) {
+        if !self.job(id).is_some_and(|job| job.attempt_id() == attempt && job.running().is_some()) {
             return;
         }
         let Some((ran, at)) = self.close_attempt(id, exit.at) else { return };
@@ -128,13 +130,13 @@ impl Engine {
     fn decide(&mut self, id: JobId, exit: Exit, ran: Millis, at: Time) {
         let Settings { move_cost, max_retries, .. } = *self.settings;
         let Some(job) = self.jobs.get_mut(id).map(|record| &mut record.job) else { return };
-        let worked = job.run.as_ref().map_or(ran, |run| run.pace.work_in(ran));
-        job.used = job
-            .used
+        let worked = job.last_attempt.as_ref().map_or(ran, |run| run.rate.work_in(ran));
+        job.usage = job
+            .usage
             .take()
             .map(|used| *used)
             .into_iter()
-            .chain(exit.used)
+            .chain(exit.usage)
             .reduce(ResourceUsage::and)
             .map(Box::new);
         // A job that ended by itself just before its signal has no checkpoint to restart from.
@@ -143,7 +145,7 @@ impl Engine {
         let refused =
             matches!(exit.status, ExitStatus::Refused(_) | ExitStatus::UserUnavailable(_));
         let stop = job
-            .run
+            .last_attempt
             .as_ref()
             .and_then(|run| run.stop.clone())
             .filter(|cause| obeyed || refused || *cause == StopCause::Requeue);
@@ -162,7 +164,7 @@ impl Engine {
                 }
             }
             (Some(StopCause::Move), _) => {
-                (job.spent, job.moves) = (job.spent + worked - move_cost, job.moves + 1);
+                (job.limit_used, job.moves) = (job.limit_used + worked - move_cost, job.moves + 1);
                 return self.counters.moves += 1;
             }
             (Some(StopCause::Preempt), _) if job.is_interactive() => {
@@ -171,16 +173,17 @@ impl Engine {
             }
             (Some(StopCause::Preempt), _) => {
                 // Only a job that checkpoints keeps its progress. Any other needs its whole limit.
-                job.spent = if job.spec.movable { job.spent + worked } else { Millis::ZERO };
+                job.limit_used =
+                    if job.spec.movable { job.limit_used + worked } else { Millis::ZERO };
                 return self.counters.preemptions += 1;
             }
             (Some(StopCause::Requeue), _) => {
-                return (job.spent, job.eligible) = (Millis::ZERO, None);
+                return (job.limit_used, job.eligible) = (Millis::ZERO, None);
             }
             (Some(StopCause::NodeFail(_)), _) | (None, ExitStatus::Lost(_))
                 if job.spec.requeue && job.retries < max_retries =>
             {
-                return (job.spent, job.retries) = (Millis::ZERO, job.retries + 1);
+                return (job.limit_used, job.retries) = (Millis::ZERO, job.retries + 1);
             }
             (Some(StopCause::NodeFail(why)), _) => (JobState::NodeFail, Some(why)),
             (None, _) => verdict(&exit, job),
@@ -190,9 +193,10 @@ impl Engine {
 
     /// Keeps the job off the node of its last attempt. Returns whether it could still run.
     fn shun_last_node(&mut self, id: JobId) -> bool {
-        let node = self.job(id).and_then(|job| Some(job.run.as_ref()?.allocation.first()?.node));
+        let node =
+            self.job(id).and_then(|job| Some(job.last_attempt.as_ref()?.allocation.first()?.node));
         self.revoke_promise(id);
-        self.respecify(id, |spec| Arc::make_mut(&mut spec.request).shunned.extend(node));
+        self.respecify(id, |spec| Arc::make_mut(&mut spec.request).rejected_nodes.extend(node));
         self.jobs.get(id).is_some_and(|record| self.board.never_fits(&record.entry).is_none())
     }
 
@@ -200,22 +204,22 @@ impl Engine {
     fn close_attempt(&mut self, id: JobId, reported: Time) -> Option<(Millis, Time)> {
         self.edit(id);
         let record = self.jobs.get_mut(id)?;
-        let run = record.job.run.as_mut()?;
+        let run = record.job.last_attempt.as_mut()?;
         // The node's clock is not ours.
         let at = reported.min(self.now).max(run.started);
         let ran = at - run.started;
         run.ended = Some(at);
-        record.job.ran += ran;
+        record.job.elapsed += ran;
         // A job that goes on from a checkpoint keeps what it was allowed.
-        let allowed = std::mem::take(&mut record.job.allowed);
-        if run.off_board {
-            record.job.spent = record.job.spent - allowed;
+        let allowed = std::mem::take(&mut record.job.limit_extension);
+        if run.leases_reassigned {
+            record.job.limit_used = record.job.limit_used - allowed;
         }
         self.leased.give(self.board.cluster(), &run.allocation);
         self.nodes.attempt_ended(id, &run.allocation);
         self.board.charge(&record.entry, self.now, -std::mem::take(&mut record.charged));
         self.policy.released(&record.entry, &run.allocation, ran);
-        if record.job.promised.is_none() {
+        if record.job.nominated.is_none() {
             self.release_on_board(id);
         }
         Some((ran, at))
@@ -230,7 +234,7 @@ fn verdict(exit: &Exit, job: &Job) -> (JobState, Option<String>) {
             format!("reached its time limit of {}", job.spec.limit.unwrap_or_default()),
         ),
         (_, Some(Interruption::OutOfMemory)) => {
-            let lease = job.run.as_ref().and_then(|run| run.allocation.first());
+            let lease = job.last_attempt.as_ref().and_then(|run| run.allocation.first());
             let most = lease.map(Lease::memory).unwrap_or_default();
             (
                 JobState::OutOfMemory,

@@ -44,7 +44,7 @@ impl Engine {
     fn promise(&mut self, id: JobId) {
         let allocation = self.board.holder(id).map(|holder| Box::new(holder.allocation.clone()));
         if let Some(record) = self.edit(id) {
-            record.job.promised = allocation;
+            record.job.nominated = allocation;
             self.promised.push(id);
             self.stale.push_back(id);
         }
@@ -52,7 +52,7 @@ impl Engine {
 
     fn evict(&mut self, id: JobId) {
         let Some(record) = self.edit(id) else { return };
-        record.job.promised = None;
+        record.job.nominated = None;
         self.stale.push_back(id);
         self.stop(id, StopCause::Preempt);
     }
@@ -62,9 +62,9 @@ impl Engine {
         let new = self.board.holder(id)?.allocation.clone();
         self.edit(id);
         let record = self.jobs.get_mut(id)?;
-        let run = record.job.run.as_mut().filter(|run| run.allocation != new)?;
-        let (was, stretch) = (run.pace.stretch, record.entry.stretch(&new));
-        run.pace = run.pace.changed(self.now - run.started, stretch);
+        let run = record.job.last_attempt.as_mut().filter(|run| run.allocation != new)?;
+        let (was, stretch) = (run.rate.slowdown, record.entry.stretch(&new));
+        run.rate = run.rate.changed(self.now - run.started, stretch);
         let old = std::mem::replace(&mut run.allocation, new);
         self.leased.give(self.board.cluster(), &old);
         self.leased.take(self.board.cluster(), &run.allocation);
@@ -76,8 +76,8 @@ impl Engine {
         let (from, to) = (Some(split(&old)), split(&run.allocation));
         // Pages take time to move, so its limit allows for its old pace a while longer.
         let moving = self.settings.move_cost;
-        record.job.allowed += stretch.undo(moving) - was.undo(moving);
-        let (attempt, job) = (record.job.attempt(), record.job.reference());
+        record.job.limit_extension += stretch.undo(moving) - was.undo(moving);
+        let (attempt, job) = (record.job.attempt_id(), record.job.reference());
         self.enter_in_calendar(id);
         self.effects.push(Effect::Amend(attempt));
         self.counters.promotions += 1;
@@ -87,8 +87,8 @@ impl Engine {
 
     /// Takes back leases that the job has not been launched on.
     pub(super) fn revoke_promise(&mut self, id: JobId) {
-        if self.job(id).is_some_and(|job| job.promised.is_some()) {
-            self.edit(id).map(|record| record.job.promised.take());
+        if self.job(id).is_some_and(|job| job.nominated.is_some()) {
+            self.edit(id).map(|record| record.job.nominated.take());
             self.release_on_board(id);
             self.stale.push_back(id);
         }

@@ -44,7 +44,7 @@ impl Engine {
                     self.apply(caller, action, id);
                 }
             }
-            _ if job.ending.is_some() => self.revive(job, archive),
+            _ if job.termination.is_some() => self.revive(job, archive),
             _ => self.apply(caller, action, job.id),
         }
         self.settle();
@@ -70,7 +70,7 @@ impl Engine {
 
     /// Acts on a job that has a record and has not ended.
     fn apply(&mut self, caller: &Caller, action: Action, id: JobId) {
-        let Some(job) = self.job(id).filter(|job| job.ending.is_none()) else { return };
+        let Some(job) = self.job(id).filter(|job| job.termination.is_none()) else { return };
         let stop = job.running().map(|run| run.stop.clone());
         match (action, stop) {
             (Action::Cancel, None) => {
@@ -138,7 +138,9 @@ impl Engine {
     }
 
     fn revive_array(&mut self, id: JobId, archive: &dyn Archive) {
-        if let Some(array) = self.find(id.into(), archive).filter(|array| array.ending.is_some()) {
+        if let Some(array) =
+            self.find(id.into(), archive).filter(|array| array.termination.is_some())
+        {
             self.revive(array.into_owned(), archive);
         }
     }
@@ -152,9 +154,10 @@ impl Engine {
             }
             self.tell_watchers(task.array);
         }
-        (job.ending, job.eligible, job.spent, job.retries) = (None, None, Millis::ZERO, 0);
-        if !job.spec.request.shunned.is_empty() {
-            Arc::make_mut(&mut Arc::make_mut(&mut job.spec).request).shunned.clear();
+        (job.termination, job.eligible, job.limit_used, job.retries) =
+            (None, None, Millis::ZERO, 0);
+        if !job.spec.request.rejected_nodes.is_empty() {
+            Arc::make_mut(&mut Arc::make_mut(&mut job.spec).request).rejected_nodes.clear();
         }
         // If a job that it names has expired from history, its dependency stands as it last did.
         let last = job.dependency.clone();

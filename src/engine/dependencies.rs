@@ -25,7 +25,7 @@ impl Standing {
                 }
             }
             (array, _) => {
-                let ending = target.ending.as_ref();
+                let ending = target.termination.as_ref();
                 let started = match array {
                     Some(array) => {
                         (&array.started | array.unsuccessful() == array.all).then_some(now)
@@ -148,13 +148,13 @@ impl Engine {
 
     /// Indexes a job that is about to join the engine or to come back to life.
     pub(super) fn index_dependencies(&mut self, job: &Job) {
-        if job.ending.is_some() {
+        if job.termination.is_some() {
             return;
         }
         self.watchers.extend(targets(job).map(|target| (target.id, job.id)));
         if is_singleton(job) && !self.namesakes.contains_key(&name_key(job)) {
             let others = self.jobs_from(JobId::FIRST).filter(|other| {
-                other.ending.is_none()
+                other.termination.is_none()
                     && other.spec.name == job.spec.name
                     && other.spec.user == job.spec.user
             });

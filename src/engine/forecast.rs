@@ -59,11 +59,11 @@ impl Ends {
         let (run, now) = (job.running()?, engine.now);
         let end = match job.estimate_left() {
             _ if run.stop.is_some() => now,
-            Some(work) => (run.started + run.pace.time_for(work)).max(now),
+            Some(work) => (run.started + run.rate.time_for(work)).max(now),
             None => now + engine.settings.assumed_time,
         };
-        self.order.push(Reverse((end, job.attempt())));
-        self.due.insert(job.id, (end, job.attempt()));
+        self.order.push(Reverse((end, job.attempt_id())));
+        self.due.insert(job.id, (end, job.attempt_id()));
         Some(end)
     }
 

@@ -249,12 +249,12 @@ impl Engine {
             record.changed = false;
             record.job.array.iter_mut().for_each(|array| array.compact());
             store(Change::Job(&record.job));
-            if record.job.run.is_some() {
+            if record.job.last_attempt.is_some() {
                 self.board
                     .usage_of(&record.entry)
                     .for_each(|(who, usage)| store(Change::Usage(who, usage)));
             }
-            if record.job.ending.is_some() {
+            if record.job.termination.is_some() {
                 self.evict_record(id);
             }
         }

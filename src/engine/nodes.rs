@@ -101,7 +101,7 @@ impl Engine {
         use crate::model::{Exit, ExitStatus};
         let reason = format!("node {} {why}", self.cluster().node(node).spec.name);
         let attempts: Vec<_> =
-            self.jobs_on(node).map(|job| (job.attempt(), job.head_node())).collect();
+            self.jobs_on(node).map(|job| (job.attempt_id(), job.head_node())).collect();
         for (attempt, head) in attempts {
             if head == Some(node) {
                 self.exited(attempt, Exit::new(ExitStatus::Lost(reason.clone()), None, self.now));

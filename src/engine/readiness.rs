@@ -9,7 +9,7 @@ use crate::model::{
 /// attempt is still winding down.
 fn wants_leases(job: &Job) -> bool {
     let between_attempts = job.running().is_none_or(|run| run.stop == Some(StopCause::Preempt));
-    job.ending.is_none() && job.promised.is_none() && between_attempts
+    job.termination.is_none() && job.nominated.is_none() && between_attempts
 }
 
 /// When the mere passing of time may next make the job ready.
@@ -47,7 +47,7 @@ impl Engine {
             }
             ready &= !met.is_empty();
         }
-        let placed = job.promised.is_some() || job.running().is_some();
+        let placed = job.nominated.is_some() || job.running().is_some();
         let admitted = task.is_none_or(|task| self.claim_slot(task.array, id, ready, placed));
         self.set_ready(id, ready, u64::from(ready && admitted));
     }
@@ -61,7 +61,7 @@ impl Engine {
         let now = self.now;
         let Some(record) = self.jobs.get_mut(id) else { return };
         let job = &record.job;
-        let due = job.ending.is_none().then(|| next_due(job, now)).flatten();
+        let due = job.termination.is_none().then(|| next_due(job, now)).flatten();
         if record.timer != due {
             record.timer.into_iter().for_each(|old| _ = self.timers.remove(&(old, id)));
             self.timers.extend(due.map(|due| (due, id)));
@@ -100,7 +100,7 @@ impl Engine {
     ) {
         self.revoke_promise(id);
         let Some(record) = self.edit(id) else { return };
-        record.job.ending = Some(Box::new(Termination { state, at, status, reason }));
+        record.job.termination = Some(Box::new(Termination { state, at, status, reason }));
         if let Some(task) = record.job.task {
             self.task_ended(task, id, state);
         }

@@ -32,8 +32,10 @@ pub enum WaitReason {
 impl Engine {
     /// Absent if the job is not waiting. For an array, the reason of its tasks with no record.
     pub fn wait_reason(&self, job: &Job) -> Option<WaitReason> {
-        let record =
-            self.jobs.get(job.id).filter(|_| job.ending.is_none() && job.running().is_none())?;
+        let record = self
+            .jobs
+            .get(job.id)
+            .filter(|_| job.termination.is_none() && job.running().is_none())?;
         let tasks = match &job.array {
             Some(array) if array.pending.is_empty() => return None,
             Some(array) => array.pending.clone(),
@@ -43,7 +45,7 @@ impl Engine {
         let array = self.job(job.reference().id).and_then(|parent| parent.array.as_ref());
         let throttle = array.and_then(|array| array.throttle);
         let reserved = self.reserved.iter().find(|(id, _)| *id == job.id);
-        Some(if job.promised.is_some() {
+        Some(if job.nominated.is_some() {
             WaitReason::Handover
         } else if job.held {
             WaitReason::Held

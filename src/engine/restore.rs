@@ -83,9 +83,9 @@ impl Engine {
         if run.is_some_and(|run| !self.leased.nodes_cover(cluster, &run.allocation)) {
             return None;
         }
-        let (leases, since) = match (&job.promised, run) {
+        let (leases, since) = match (&job.nominated, run) {
             (Some(leases), _) => (Some(&**leases), self.now),
-            (None, Some(run)) if !run.off_board => (Some(&run.allocation), run.started),
+            (None, Some(run)) if !run.leases_reassigned => (Some(&run.allocation), run.started),
             _ => (None, self.now),
         };
         if let Some(leases) = leases {
@@ -94,7 +94,7 @@ impl Engine {
             let end = End::after(since, job.estimate_left().map(|work| stretch.apply(work)));
             self.board.hold(self.board.holder_for(record.entry, leases.clone(), since, end));
         }
-        self.promised.extend(job.promised.is_some().then_some(id));
+        self.promised.extend(job.nominated.is_some().then_some(id));
         self.book_attempt(id);
         Some(())
     }

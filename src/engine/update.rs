@@ -22,7 +22,7 @@ impl Engine {
         archive: &dyn Archive,
     ) -> Result<(), Refusal> {
         let job = self.own_job(caller, target, archive)?;
-        if let Some(ending) = &job.ending {
+        if let Some(ending) = &job.termination {
             let why =
                 format!("job {target} has already ended as {}: submit it again", ending.state);
             return Err(Refusal::WrongState(why));
@@ -60,7 +60,7 @@ impl Engine {
             self.enter_in_calendar(id);
             let retimed =
                 self.job(id).filter(|job| update.limit.is_some() && job.running().is_some());
-            self.effects.extend(retimed.map(|job| Effect::Amend(job.attempt())));
+            self.effects.extend(retimed.map(|job| Effect::Amend(job.attempt_id())));
         }
         self.request_pass(Millis::ZERO);
         self.settle();

@@ -80,7 +80,7 @@ impl Engine {
             .filter_map(|trigger| trigger.target());
         let standing = named.filter_map(|target| {
             let other =
-                self.find(target, &super::NoArchive).filter(|other| other.ending.is_none())?;
+                self.find(target, &super::NoArchive).filter(|other| other.termination.is_none())?;
             let state = match self.wait_reason(&other).filter(|_| other.running().is_none()) {
                 Some(reason) => format!("waits itself ({reason})"),
                 None => "is running".into(),

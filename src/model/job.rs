@@ -77,14 +77,14 @@ pub struct Exit {
     pub status: ExitStatus,
     pub interruption: Option<Interruption>,
     pub at: Time,
-    pub used: Option<ResourceUsage>,
+    pub usage: Option<ResourceUsage>,
     /// Why the node should take no more work, as when a hook has failed.
     pub fault: Option<String>,
 }
 
 impl Exit {
     pub const fn new(status: ExitStatus, interruption: Option<Interruption>, at: Time) -> Self {
-        Self { status, interruption, at, used: None, fault: None }
+        Self { status, interruption, at, usage: None, fault: None }
     }
 }
 
@@ -134,10 +134,10 @@ pub struct Attempt {
     /// The worst rank among its units.
     pub rank: Rank,
     pub satisfaction: Satisfaction,
-    pub pace: WorkRate,
+    pub rate: WorkRate,
     pub stop: Option<StopCause>,
     /// The scheduler has already given its leases to whoever comes next.
-    pub off_board: bool,
+    pub leases_reassigned: bool,
     /// The job's leases are held until this is set.
     pub ended: Option<Time>,
 }
@@ -195,25 +195,25 @@ pub struct Job {
     /// Since when nothing but the scheduler has kept it waiting.
     pub eligible: Option<Time>,
     /// Leases that are its own as soon as their last holders have gone.
-    pub promised: Option<Box<Allocation>>,
-    pub run: Option<Box<Attempt>>,
+    pub nominated: Option<Box<Allocation>>,
+    pub last_attempt: Option<Box<Attempt>>,
     pub attempts: u32,
     pub first_start: Option<Time>,
     /// Time run in attempts that have ended.
-    pub ran: Millis,
+    pub elapsed: Millis,
     /// How much of its limit earlier attempts used, less the cost of its moves.
-    pub spent: Millis,
+    pub limit_used: Millis,
     /// What is added to the limit of its attempt, for pages that were still on their way to local memory.
-    pub allowed: Millis,
+    pub limit_extension: Millis,
     pub moves: u32,
     /// Attempts that a node refused, and that therefore never ran.
     pub refusals: u32,
     /// Times that it has been run again after a node's failure.
     pub retries: u32,
-    pub used: Option<Box<ResourceUsage>>,
+    pub usage: Option<Box<ResourceUsage>>,
     /// The last trade that it took part in.
     pub trade: Option<Arc<Trade>>,
-    pub ending: Option<Box<Termination>>,
+    pub termination: Option<Box<Termination>>,
 }
 
 impl Job {
@@ -228,19 +228,19 @@ impl Job {
             held: false,
             held_by_admin: false,
             eligible: None,
-            promised: None,
-            run: None,
+            nominated: None,
+            last_attempt: None,
             attempts: 0,
             first_start: None,
-            ran: Millis::ZERO,
-            spent: Millis::ZERO,
-            allowed: Millis::ZERO,
+            elapsed: Millis::ZERO,
+            limit_used: Millis::ZERO,
+            limit_extension: Millis::ZERO,
             moves: 0,
             refusals: 0,
             retries: 0,
-            used: None,
+            usage: None,
             trade: None,
-            ending: None,
+            termination: None,
         }
     }
 
@@ -251,11 +251,11 @@ impl Job {
 
     /// The attempt that holds leases now.
     pub fn running(&self) -> Option<&Attempt> {
-        self.run.as_deref().filter(|run| run.ended.is_none())
+        self.last_attempt.as_deref().filter(|attempt| attempt.ended.is_none())
     }
 
     /// The latest attempt.
-    pub fn attempt(&self) -> AttemptId {
+    pub fn attempt_id(&self) -> AttemptId {
         AttemptId { job: self.id, number: self.attempts }
     }
 
@@ -276,7 +276,7 @@ impl Job {
 
     /// The limit of the running attempt, stretched by its slowdown.
     pub fn attempt_limit(&self) -> Option<Millis> {
-        Some(self.running()?.pace.time_for(self.less_spent(self.spec.limit?)))
+        Some(self.running()?.rate.time_for(self.remaining_of(self.spec.limit?)))
     }
 
     /// How long the scheduler expects the current or next attempt to take at full speed, at most.
@@ -285,16 +285,16 @@ impl Job {
             (Some(estimate), Some(limit)) => Some(estimate.min(limit)),
             (estimate, limit) => estimate.or(limit),
         };
-        whole.map(|whole| self.less_spent(whole))
+        whole.map(|whole| self.remaining_of(whole))
     }
 
-    fn less_spent(&self, whole: Millis) -> Millis {
-        (whole + self.allowed - self.spent).max(Millis::ZERO)
+    fn remaining_of(&self, whole: Millis) -> Millis {
+        (whole + self.limit_extension - self.limit_used).max(Millis::ZERO)
     }
 
     pub fn state(&self) -> JobState {
-        match (&self.ending, &self.array) {
-            (Some(ending), _) => ending.state,
+        match (&self.termination, &self.array) {
+            (Some(termination), _) => termination.state,
             (None, Some(array)) if !array.started.is_empty() => JobState::Running,
             _ if self.running().is_some() => JobState::Running,
             _ => JobState::Pending,

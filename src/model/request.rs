@@ -37,7 +37,7 @@ pub struct Request {
     pub only_nodes: Vec<Name>,
     pub excluded_nodes: Vec<Name>,
     /// Nodes that have turned its user away.
-    pub shunned: Vec<NodeId>,
+    pub rejected_nodes: Vec<NodeId>,
 }
 
 impl Default for Request {
@@ -60,7 +60,7 @@ impl Default for Request {
             partitions: Vec::new(),
             only_nodes: Vec::new(),
             excluded_nodes: Vec::new(),
-            shunned: Vec::new(),
+            rejected_nodes: Vec::new(),
         }
     }
 }

@@ -51,28 +51,28 @@ impl Default for SlowdownFactor {
 /// An attempt's speed, which rises if it is handed local memory.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct WorkRate {
-    pub stretch: SlowdownFactor,
+    pub slowdown: SlowdownFactor,
     /// What it lost while it was slower than it is now.
-    pub behind: Millis,
+    pub time_lost: Millis,
 }
 
 impl WorkRate {
-    pub fn at(stretch: SlowdownFactor) -> Self {
-        Self { stretch, behind: Millis::ZERO }
+    pub fn at(slowdown: SlowdownFactor) -> Self {
+        Self { slowdown, time_lost: Millis::ZERO }
     }
 
     /// How long after its start the attempt has done `work`.
     pub fn time_for(self, work: Millis) -> Millis {
-        self.behind + self.stretch.apply(work)
+        self.time_lost + self.slowdown.apply(work)
     }
 
-    pub fn work_in(self, ran: Millis) -> Millis {
-        self.stretch.undo((ran - self.behind).max(Millis::ZERO))
+    pub fn work_in(self, elapsed: Millis) -> Millis {
+        self.slowdown.undo((elapsed - self.time_lost).max(Millis::ZERO))
     }
 
-    /// Its pace if it goes on at `stretch` after running for `ran`.
-    pub fn changed(self, ran: Millis, stretch: SlowdownFactor) -> Self {
-        Self { stretch, behind: ran - stretch.apply(self.work_in(ran)) }
+    /// Its pace if it goes on at `slowdown` after running for `elapsed`.
+    pub fn changed(self, elapsed: Millis, slowdown: SlowdownFactor) -> Self {
+        Self { slowdown, time_lost: elapsed - slowdown.apply(self.work_in(elapsed)) }
     }
 }
 

@@ -178,7 +178,7 @@ impl World {
 
     /// Only the trace's own jobs count.
     fn meter(&mut self, attempt: AttemptId, engine: &Engine, held: bool) {
-        let job = engine.job(attempt.job).filter(|job| job.attempt() == attempt);
+        let job = engine.job(attempt.job).filter(|job| job.attempt_id() == attempt);
         if let Some(run) =
             job.and_then(Job::running).filter(|_| self.work(attempt.job).row.is_some())
         {
@@ -192,7 +192,7 @@ impl World {
         let work = self.work(attempt.job);
         work.pooled |= pooled_share(&run.allocation) > 0.0;
         let ends =
-            (run.started + run.pace.time_for(work.left.unwrap_or_default())).max(engine.now());
+            (run.started + run.rate.time_for(work.left.unwrap_or_default())).max(engine.now());
         if std::mem::replace(&mut work.ends, ends) != ends {
             self.exits.push(ends, attempt, false);
         }
@@ -203,7 +203,7 @@ impl World {
     fn stop(&mut self, attempt: AttemptId, engine: &Engine) {
         let Some(run) = engine.job(attempt.job).and_then(Job::running) else { return };
         let (ran, cost) =
-            (run.pace.work_in(engine.now() - run.started), engine.settings().move_cost);
+            (run.rate.work_in(engine.now() - run.started), engine.settings().move_cost);
         let work = self.work(attempt.job);
         work.left = match run.stop {
             Some(StopCause::Move) => work.left.map(|left| left - ran + cost),
@@ -219,7 +219,9 @@ impl World {
         let allowed = row.limit.unwrap_or(row.runtime).scaled(class.deadline_factor);
         let deadline =
             row.deadline.unwrap_or(row.eligible.unwrap_or(row.submit).max(row.submit) + allowed);
-        job.run.as_ref().map_or(0.0, |run| class.utility(finish - deadline, run.satisfaction))
+        job.last_attempt
+            .as_ref()
+            .map_or(0.0, |run| class.utility(finish - deadline, run.satisfaction))
     }
 }
 
@@ -254,7 +256,7 @@ impl VirtualWorld for World {
     }
 
     fn observe(&mut self, job: &Job) {
-        let Some(ending) = &job.ending else { return };
+        let Some(ending) = &job.termination else { return };
         let work = self.work(job.id);
         work.left = None;
         let (Some(row), pooled) = (work.row, work.pooled) else { return };
@@ -263,10 +265,13 @@ impl VirtualWorld for World {
             state: ending.state,
             start: job.first_start,
             finish: ending.at,
-            worked: job.ran.min(self.row(row).runtime).min(job.spec.limit.unwrap_or(Millis::MAX)),
+            worked: job
+                .elapsed
+                .min(self.row(row).runtime)
+                .min(job.spec.limit.unwrap_or(Millis::MAX)),
             utility: self.utility(job, self.row(row), ending.at),
             leases: job
-                .run
+                .last_attempt
                 .as_ref()
                 .filter(|_| self.keep_leases)
                 .map(|run| Box::new(run.allocation.clone())),

@@ -124,7 +124,7 @@ impl TryFrom<proto::Resources> for Request {
             excluded_nodes: names(&asked.excluded_nodes)?,
             exclusive: asked.exclusive,
             all_memory: asked.all_memory,
-            shunned: Vec::new(),
+            rejected_nodes: Vec::new(),
         })
     }
 }
@@ -279,7 +279,7 @@ pub fn exited(attempt: AttemptId, exit: Exit) -> proto::Exited {
         }),
         interruption: interruption.into(),
         at_ms: exit.at.0,
-        used: exit.used.map(Into::into),
+        used: exit.usage.map(Into::into),
         fault: exit.fault,
     }
 }
@@ -301,7 +301,10 @@ pub fn read_exited(exited: proto::Exited) -> (AttemptId, Exit) {
         None => ExitStatus::Lost("its node did not say how it ended".into()),
     };
     let (used, fault) = (exited.used.map(Into::into), exited.fault.map(short));
-    (exited.attempt.into(), Exit { status, interruption, at: Time(exited.at_ms), used, fault })
+    (
+        exited.attempt.into(),
+        Exit { status, interruption, at: Time(exited.at_ms), usage: used, fault },
+    )
 }
 
 /// A reason that comes off the wire, cut to a length that is fit to store.

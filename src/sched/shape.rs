@@ -202,7 +202,7 @@ impl Shape {
     #[inline]
     pub fn admits(&self, node: NodeId) -> bool {
         self.allowed.as_ref().is_none_or(|allowed| allowed.contains(node.0))
-            && !self.request.shunned.contains(&node)
+            && !self.request.rejected_nodes.contains(&node)
     }
 
     /// The most that it may take from a node's pool on these terms.

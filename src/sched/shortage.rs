@@ -30,7 +30,7 @@ pub fn explain(cluster: &Cluster, shape: &Shape, settings: &Settings) -> String 
                 file"
             .into();
     }
-    if !request.shunned.is_empty() {
+    if !request.rejected_nodes.is_empty() {
         return "the nodes that could hold it cannot run its user's jobs: ask an administrator"
             .into();
     }

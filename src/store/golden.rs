@@ -50,7 +50,7 @@ fn full_request() -> Request {
         partitions: vec!["gpu".into()],
         only_nodes: vec!["n1".into()],
         excluded_nodes: vec!["n2".into()],
-        shunned: vec![NodeId(1)],
+        rejected_nodes: vec![NodeId(1)],
     }
 }
 
@@ -115,9 +115,9 @@ fn plain_attempt() -> Attempt {
         started: Time(100),
         rank: Rank(2),
         satisfaction: Satisfaction(900_000),
-        pace: WorkRate::default(),
+        rate: WorkRate::default(),
         stop: None,
-        off_board: false,
+        leases_reassigned: false,
         ended: None,
     }
 }
@@ -165,9 +165,9 @@ fn plain_job(id: u64) -> Job {
 fn full_job(id: u64) -> Job {
     let attempt = Attempt {
         allocation: two_leases(),
-        pace: WorkRate::at(SlowdownFactor::by(2.0)).changed(Millis(1000), SlowdownFactor::by(1.5)),
+        rate: WorkRate::at(SlowdownFactor::by(2.0)).changed(Millis(1000), SlowdownFactor::by(1.5)),
         stop: Some(StopCause::Cancel { by: "root".into() }),
-        off_board: true,
+        leases_reassigned: true,
         ended: Some(Time(200)),
         ..plain_attempt()
     };
@@ -188,26 +188,26 @@ fn full_job(id: u64) -> Job {
         held: true,
         held_by_admin: true,
         eligible: Some(Time(20)),
-        promised: Some(Box::new(two_leases())),
-        run: Some(Box::new(attempt)),
+        nominated: Some(Box::new(two_leases())),
+        last_attempt: Some(Box::new(attempt)),
         attempts: 3,
         first_start: Some(Time(30)),
-        ran: Millis(40),
-        spent: Millis(-50),
-        allowed: Millis(60),
+        elapsed: Millis(40),
+        limit_used: Millis(-50),
+        limit_extension: Millis(60),
         moves: 1,
         refusals: 2,
         retries: 4,
-        used: Some(Box::new(usage)),
+        usage: Some(Box::new(usage)),
         trade: Some(trade(TradeKind::Cycle)),
-        ending: None,
+        termination: None,
     }
 }
 
 fn unfinished_jobs() -> Vec<Job> {
     let sparse = Job {
         spec: Arc::new(JobSpec { program: Some(Arc::default()), ..JobSpec::default() }),
-        used: Some(Box::default()),
+        usage: Some(Box::default()),
         trade: Some(trade(TradeKind::Chain)),
         ..plain_job(3)
     };
@@ -219,7 +219,7 @@ fn unfinished_jobs() -> Vec<Job> {
         Some(StopCause::NodeFail("why".into())),
     ];
     let running = (4..).zip(stops).map(|(id, stop)| Job {
-        run: Some(Box::new(Attempt { stop, ..plain_attempt() })),
+        last_attempt: Some(Box::new(Attempt { stop, ..plain_attempt() })),
         ..plain_job(id)
     });
     [plain_job(1), full_job(2), sparse].into_iter().chain(running).collect()
@@ -239,7 +239,7 @@ fn ended_jobs() -> Vec<Job> {
     let job = |(id, (state, status))| {
         let reason = (state != JobState::Completed).then(|| "reason".into());
         let ending = Termination { state, at: Time(300), status, reason };
-        Job { ending: Some(Box::new(ending)), ..plain_job(id) }
+        Job { termination: Some(Box::new(ending)), ..plain_job(id) }
     };
     (20..).zip(ends).map(job).collect()
 }

@@ -180,7 +180,7 @@ impl Store {
     pub fn record(&mut self, change: &Change) {
         match *change {
             Change::Job(job) => {
-                let (from, to) = match job.ending {
+                let (from, to) = match job.termination {
                     Some(_) => (Table::Active, Table::History),
                     None => (Table::History, Table::Active),
                 };

@@ -68,7 +68,7 @@ impl Store {
 
     /// Returns whether the job stays. A task stays for as long as its array, whose id comes first.
     fn visit(&mut self, job: &Job, sweep: &mut Sweep) -> bool {
-        let stays = match (&job.ending, job.task) {
+        let stays = match (&job.termination, job.task) {
             (None, _) => true,
             (Some(_), Some(task)) => self.has_job(task.array),
             (Some(ending), None) => ending.at >= sweep.ended_before,

@@ -17,7 +17,7 @@ fn what_is_committed_is_there_on_reopening_and_nothing_else_is() {
     let mut store = Store::open(dir.path()).unwrap();
     let ending =
         Termination { state: JobState::Completed, at: Time(7), status: None, reason: None };
-    let ended = Job { ending: Some(ending.into()), ..job(2, "ended") };
+    let ended = Job { termination: Some(ending.into()), ..job(2, "ended") };
     for job in [&job(256, "late"), &job(1, "early"), &job(2, "ended"), &ended] {
         store.record(&Change::Job(job));
     }
@@ -89,7 +89,7 @@ fn a_sweep_leaves_nothing_of_expired_jobs_and_all_that_the_others_need() {
         let mut job = job(id, "");
         let program = Program { environment: digest(environment), ..Program::default() };
         Arc::make_mut(&mut job.spec).program = Some(program.into());
-        job.ending = ended.map(|at| {
+        job.termination = ended.map(|at| {
             Termination { state: JobState::Completed, at: Time(at), status: None, reason: None }
                 .into()
         });

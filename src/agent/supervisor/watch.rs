@@ -124,7 +124,7 @@ impl<'a> Watch<'a> {
         };
         let killed = self.meter.was_killed_for_memory().then_some(Interruption::OutOfMemory);
         Ok(Exit {
-            used: Some(ResourceUsage { overshoot: self.split.overshoot, ..self.meter.used() }),
+            usage: Some(ResourceUsage { overshoot: self.split.overshoot, ..self.meter.used() }),
             fault: self.split.fault,
             ..Exit::new(status, self.ladder.interruption().or(killed), now())
         })

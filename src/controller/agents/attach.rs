@@ -118,7 +118,7 @@ impl Agents {
         let (mut lost, mut unsent) = (Vec::new(), Vec::new());
         for job in engine.jobs_on(node) {
             let (attempt, true, Some(run)) =
-                (job.attempt(), self.expects(job, node), job.running())
+                (job.attempt_id(), self.expects(job, node), job.running())
             else {
                 continue;
             };

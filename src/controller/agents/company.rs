@@ -29,7 +29,7 @@ impl Company {
 impl Agents {
     /// Whether the attempt may still have a supervisor on the node, which we have not given up on.
     pub(super) fn expects(&self, job: &Job, node: NodeId) -> bool {
-        let company = self.companies.get(&job.attempt());
+        let company = self.companies.get(&job.attempt_id());
         match job.head_node() == Some(node) {
             true => company.is_none_or(|company| company.exit.is_none()),
             false => company.is_some_and(|company| company.standing.contains(&node)),
@@ -50,7 +50,7 @@ impl Agents {
     ) {
         let job = engine
             .job(attempt.job)
-            .filter(|job| job.attempt() == attempt && self.expects(job, node));
+            .filter(|job| job.attempt_id() == attempt && self.expects(job, node));
         let Some(head) = job.and_then(Job::head_node) else { return };
         let Some(company) = self.companies.get_mut(&attempt) else {
             return engine.exited(attempt, exit);

@@ -23,7 +23,7 @@ impl Agents {
         for attempt in unsent.into_iter().flatten() {
             let wanted = |job: &&Job| {
                 let goes_on = job.running().is_some_and(|run| run.stop.is_none());
-                job.attempt() == attempt && goes_on && !self.is_over_on_first_node(attempt)
+                job.attempt_id() == attempt && goes_on && !self.is_over_on_first_node(attempt)
             };
             if let Some(job) = engine.job(attempt.job).filter(wanted) {
                 self.launch(node, job, engine, store);
@@ -82,7 +82,7 @@ impl Agents {
         self.attached.remove(&node);
         engine.set_up(node, false);
         let reason = format!("node {} {why}", engine.cluster().node(node).spec.name);
-        for attempt in engine.jobs_on(node).map(Job::attempt).collect::<Vec<_>>() {
+        for attempt in engine.jobs_on(node).map(Job::attempt_id).collect::<Vec<_>>() {
             self.ended_on(
                 node,
                 attempt,

@@ -95,7 +95,7 @@ impl Agents {
             bounced: Vec::new(),
             companies: engine
                 .jobs_from(JobId::FIRST)
-                .filter_map(|job| Some((job.attempt(), Company::of(job)?)))
+                .filter_map(|job| Some((job.attempt_id(), Company::of(job)?)))
                 .collect(),
             outbox: Vec::new(),
         }
@@ -144,7 +144,7 @@ impl Agents {
         store: &mut Store,
     ) {
         let is_news = |job: &Job| {
-            job.attempt() == attempt && job.running().is_some() && self.expects(job, node)
+            job.attempt_id() == attempt && job.running().is_some() && self.expects(job, node)
         };
         let is_news = engine
             .job(attempt.job)
@@ -221,7 +221,7 @@ impl Agents {
     fn launch(&mut self, node: NodeId, job: &Job, engine: &Engine, store: &Store) {
         let only_user = self.attached.get(&node).and_then(|attached| attached.only_user.as_ref());
         if only_user.is_some_and(|user| *user != job.spec.user) {
-            return self.bounced.push((node, job.attempt()));
+            return self.bounced.push((node, job.attempt_id()));
         }
         let declared = self.roster.declared(&engine.cluster().node(node).spec.name);
         let order = nodes_of(job)
@@ -244,7 +244,7 @@ impl Agents {
     fn amend(&mut self, job: &Job) {
         for lease in job.running().into_iter().flat_map(|run| &run.allocation) {
             let terms = proto::Amend {
-                attempt: Some(job.attempt().into()),
+                attempt: Some(job.attempt_id().into()),
                 time_limit_ms: job.attempt_limit().map(|limit| limit.0),
                 pool_memory_mib: Some(lease.pool_memory.0),
             };
@@ -254,7 +254,7 @@ impl Agents {
 
     pub fn signal(&mut self, job: &Job, signal: i32, reach: proto::Reach) {
         let order =
-            proto::Signal { attempt: Some(job.attempt().into()), signal, reach: reach.into() };
+            proto::Signal { attempt: Some(job.attempt_id().into()), signal, reach: reach.into() };
         nodes_of(job).for_each(|node| self.send(node, Order::Signal(order)));
     }
 }

@@ -102,7 +102,7 @@ impl Controller {
             return Err(refuse("is part of a replay, and has no processes or files"));
         };
         let node = job
-            .run
+            .last_attempt
             .as_ref()
             .and_then(|run| run.allocation.get(place as usize))
             .map(|lease| lease.node);
@@ -129,7 +129,7 @@ impl Controller {
             return Err(Status::aborted(format!("node {name} is down: {}", agents.absence(node))));
         }
         let (ticket, user, attempt) =
-            (ticket.into(), job.spec.user.as_str().into(), Some(job.attempt().into()));
+            (ticket.into(), job.spec.user.as_str().into(), Some(job.attempt_id().into()));
         agents.send(node, Order::Open(proto::Open { ticket, user, what: Some(what), attempt }));
         Ok(())
     }

@@ -362,7 +362,7 @@ impl Simulation {
                 job.id
             );
             let really_completed =
-                self.nodes.iter().any(|node| node.completed.contains(&job.attempt()));
+                self.nodes.iter().any(|node| node.completed.contains(&job.attempt_id()));
             assert!(
                 really_completed || job.state() != JobState::Completed,
                 "job {} never completed",

@@ -66,7 +66,9 @@ fn assert_same_runs(settings: &Settings, nodes: &[NodeSpec], jobs: &[(JobSpec, i
         let mut run_until = |rig: &mut Rig, end| {
             rig.run_until(end, |engine| {
                 let jobs = engine.jobs_from(JobId::FIRST);
-                runs.extend(jobs.filter_map(|job| Some((job.attempt(), job.running()?.clone()))));
+                runs.extend(
+                    jobs.filter_map(|job| Some((job.attempt_id(), job.running()?.clone()))),
+                );
             });
         };
         for (spec, gap) in jobs {

@@ -94,7 +94,7 @@ impl Rig {
                 self.step();
                 let lost =
                     self.engine.jobs_on(node(at)).filter(|job| job.head_node() == Some(node(at)));
-                lost.for_each(|job| _ = self.running.remove(&job.attempt()));
+                lost.for_each(|job| _ = self.running.remove(&job.attempt_id()));
                 self.engine.fail_node(node(at), "failed");
             }
             Event::Withhold(at, card) => self.engine.withhold(node(at), &[card]),

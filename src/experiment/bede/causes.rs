@@ -66,7 +66,7 @@ pub struct Causes {
 impl Probe for Causes {
     fn observe(&mut self, job: &Job) {
         let key = Arc::as_ptr(&job.spec.request) as usize;
-        let (Some(start), Some(run)) = (job.first_start, &job.run) else {
+        let (Some(start), Some(run)) = (job.first_start, &job.last_attempt) else {
             let group = self.groups.entry(key).or_default();
             group.jobs.entry(job.id).or_insert(group.clocks);
             return;
@@ -84,7 +84,7 @@ impl Probe for Causes {
             }
         }
         if let (Some(ending), Some(placed), Some(lease)) =
-            (&job.ending, &mut self.placed, run.allocation.first())
+            (&job.termination, &mut self.placed, run.allocation.first())
         {
             placed.push(Placed {
                 id: job.id,

@@ -36,9 +36,9 @@ impl From<&model::Attempt> for Attempt {
             started: attempt.started,
             rank: attempt.rank,
             satisfaction: attempt.satisfaction,
-            pace: WorkRate { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
+            pace: WorkRate { stretch: attempt.rate.slowdown, behind: attempt.rate.time_lost },
             stop: attempt.stop.clone().map(StopCause::from),
-            off_board: attempt.off_board,
+            off_board: attempt.leases_reassigned,
             ended: attempt.ended,
         }
     }
@@ -51,9 +51,12 @@ impl From<Attempt> for model::Attempt {
             started: attempt.started,
             rank: attempt.rank,
             satisfaction: attempt.satisfaction,
-            pace: model::WorkRate { stretch: attempt.pace.stretch, behind: attempt.pace.behind },
+            rate: model::WorkRate {
+                slowdown: attempt.pace.stretch,
+                time_lost: attempt.pace.behind,
+            },
             stop: attempt.stop.map(Into::into),
-            off_board: attempt.off_board,
+            leases_reassigned: attempt.off_board,
             ended: attempt.ended,
         }
     }

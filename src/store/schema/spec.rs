@@ -149,7 +149,7 @@ impl From<&model::Request> for Request {
             partitions: request.partitions.clone(),
             only_nodes: request.only_nodes.clone(),
             excluded_nodes: request.excluded_nodes.clone(),
-            shunned: request.shunned.clone(),
+            shunned: request.rejected_nodes.clone(),
         }
     }
 }
@@ -174,7 +174,7 @@ impl From<Request> for model::Request {
             partitions: request.partitions,
             only_nodes: request.only_nodes,
             excluded_nodes: request.excluded_nodes,
-            shunned: request.shunned,
+            rejected_nodes: request.shunned,
         }
     }
 }

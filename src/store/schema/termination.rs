@@ -109,7 +109,7 @@ impl From<ExitStatus> for model::ExitStatus {
             ExitStatus::NotStarted(why) => Self::NotStarted(why),
             ExitStatus::Lost(why) => Self::Lost(why),
             ExitStatus::Refused(why) => Self::Refused(why),
-            ExitStatus::Unwelcome(why) => Self::Unwelcome(why),
+            ExitStatus::Unwelcome(why) => Self::UserUnavailable(why),
         }
     }
 }
