@@ -28,7 +28,7 @@ impl Case {
             clock: Some(clock),
             cause: reason.map(|reason| reason.cause().into()),
             findings: findings.sentences,
-            holders: findings.holders.iter().map(ToString::to_string).collect(),
+            holders: findings.assignments.iter().map(ToString::to_string).collect(),
             ..Explanation::default()
         };
         Self { answer, job: Some(job), caller, copy: None, dry_run: None }

@@ -118,8 +118,12 @@ impl Controller {
             jobs.extend(shown.map(|job| self.foreseen_view(&Caller::nobody(), job, forecast)));
             Jobs { jobs, next: all.peek().map(|job| job.id) }
         };
-        let pools =
-            engine.cluster().pools().iter().zip(engine.books().pools_in_use()).take(POOLS_SHOWN);
+        let pools = engine
+            .cluster()
+            .pools()
+            .iter()
+            .zip(engine.free_resources().pools_in_use())
+            .take(POOLS_SHOWN);
         let nodes = engine.cluster().members().skip(selection.first_node).take(NODES_SHOWN);
         Overview {
             clock: self.clock(),
@@ -175,7 +179,8 @@ impl Controller {
                     if reserved { BarKind::Reserved } else { BarKind::Expected },
                 ))
             });
-        let cards = engine.cluster().node(id).spec.gpus.iter().zip(&engine.books().node(id).cards);
+        let cards =
+            engine.cluster().node(id).spec.gpus.iter().zip(&engine.free_resources().node(id).cards);
         NodeRow {
             node: self.node_view(id),
             cards: cards
@@ -184,7 +189,7 @@ impl Controller {
                 .collect(),
             bars: running.take(BARS_SHOWN).chain(to_come.take(BARS_SHOWN)).collect(),
             bookings: engine
-                .bookings()
+                .advance_reservations()
                 .iter()
                 .filter(|booking| booking.has(id))
                 .take(BARS_SHOWN)

@@ -27,7 +27,7 @@ impl Controller {
             )
         });
         let reservation = Some(self.reservation_view(&booking));
-        self.engine.book(caller, booking, request.force)?;
+        self.engine.reserve(caller, booking, request.force)?;
         Ok(proto::ReserveReply {
             reservation,
             clock: Some(self.clock()),
@@ -94,8 +94,12 @@ impl Controller {
     }
 
     pub(super) fn reservations(&self) -> proto::Reservations {
-        let reservations =
-            self.engine.bookings().iter().map(|booking| self.reservation_view(booking)).collect();
+        let reservations = self
+            .engine
+            .advance_reservations()
+            .iter()
+            .map(|booking| self.reservation_view(booking))
+            .collect();
         proto::Reservations { reservations, clock: Some(self.clock()) }
     }
 

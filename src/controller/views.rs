@@ -131,7 +131,7 @@ impl Controller {
 
     pub(super) fn node_view(&self, id: NodeId) -> proto::Node {
         let (engine, node) = (&self.engine, self.engine.cluster().node(id));
-        let (spec, free) = (&node.spec, engine.books().node(id));
+        let (spec, free) = (&node.spec, engine.free_resources().node(id));
         let mut gpus = BTreeMap::<String, Amount>::new();
         for (card, &left) in spec.gpus.iter().zip(&free.cards) {
             let amount = gpus.entry(card.kind.to_string()).or_default();
@@ -170,7 +170,7 @@ impl Controller {
             pool: spec.pool.as_deref().map(String::from),
             pool_memory_mib: node.pool.map(|pool| {
                 let size = engine.cluster().pool(pool).size;
-                Amount { total: size.0, free: (size - engine.books().pool_in_use(pool)).0 }
+                Amount { total: size.0, free: (size - engine.free_resources().pool_in_use(pool)).0 }
             }),
             owner: spec.owner.as_deref().map(String::from),
             jobs: engine.jobs_on(id).map(|job| job.reference().to_string()).collect(),

@@ -41,11 +41,11 @@ impl Engine {
         job.dependency = dependency.map(Box::new);
         self.resolve_dependency(&mut job, archive)?;
 
-        let entry = self.board.enter(&job);
-        self.board.share_request(&entry, &mut job);
+        let info = self.sched.register(&job);
+        self.sched.share_request(&info, &mut job);
         // A trace with no users is all one user's, so the limit is for real jobs only.
         let most = self.settings.max_jobs_per_user;
-        let too_many = job.spec.program.is_some() && self.board.entries_of_user(&entry) > most;
+        let too_many = job.spec.program.is_some() && self.sched.registered_by_user(&info) > most;
         let too_many = too_many.then(|| {
             Refusal::WrongState(format!(
                 "{} has {most} unfinished jobs, which is this cluster's max_jobs_per_user: wait for some \
@@ -54,15 +54,15 @@ impl Engine {
             ))
         });
         if let Some(refusal) =
-            too_many.or_else(|| self.board.never_fits(&entry).map(Refusal::NeverFits))
+            too_many.or_else(|| self.sched.infeasible(&info).map(Refusal::NeverFits))
         {
-            self.board.dismiss(&entry);
+            self.sched.unregister(&info);
             return Err(refusal);
         }
         let id = self.new_id();
-        self.adopt(job, entry);
+        self.adopt(job, info);
         self.edit(id);
-        self.settle();
+        self.process_dirty();
         Ok(id)
     }
 

@@ -56,7 +56,7 @@ impl Engine {
     }
 
     pub(super) fn edit_array(&mut self, id: JobId) -> Option<&mut Array> {
-        self.stale.push_back(id);
+        self.dirty.push_back(id);
         self.edit(id)?.job.array.as_deref_mut()
     }
 
@@ -68,8 +68,8 @@ impl Engine {
         }
         let id = self.new_id();
         let task = task_of(self.job(array)?, index, id);
-        let entry = self.board.enter(&task);
-        self.adopt(task, entry);
+        let info = self.sched.register(&task);
+        self.adopt(task, info);
         self.edit(id);
         Some(id)
     }
@@ -100,7 +100,7 @@ impl Engine {
             && let Some(task) = tasks.parked.pop_first()
         {
             tasks.slots.insert(task);
-            self.stale.push_back(task);
+            self.dirty.push_back(task);
         }
         let room = throttle.saturating_sub(tasks.slots.len());
         self.set_ready(id, ready > 0, ready.min(room as u64));
@@ -111,7 +111,7 @@ impl Engine {
             array.pending -= tasks;
             array.dropped |= tasks;
         }
-        self.tell_watchers(id);
+        self.notify_dependents(id);
     }
 
     fn finish_array(&mut self, id: JobId) {
@@ -144,7 +144,7 @@ impl Engine {
             _ = if member { set.insert(task) } else { set.remove(&task) };
         }
         if changed {
-            self.stale.push_back(array);
+            self.dirty.push_back(array);
         }
         has_slot
     }
@@ -153,7 +153,7 @@ impl Engine {
         let now = self.now;
         self.edit_array(task.array).map(|array| array.started.insert(task.index));
         self.edit(task.array).map(|parent| parent.job.first_start.get_or_insert(now));
-        self.tell_watchers(task.array);
+        self.notify_dependents(task.array);
     }
 
     pub(super) fn task_ended(&mut self, task: TaskOf, id: JobId, state: JobState) {
@@ -161,7 +161,7 @@ impl Engine {
         if let Some(array) = self.edit_array(task.array) {
             array.record_end(task.index, state);
         }
-        self.tell_watchers(task.array);
+        self.notify_dependents(task.array);
     }
 
     pub(super) fn index_task(&mut self, job: &Job) {

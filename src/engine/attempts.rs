@@ -9,38 +9,41 @@ use crate::model::{
     Attempt, AttemptId, Exit, ExitStatus, Interruption, Job, JobId, JobState, Lease, Millis,
     ResourceUsage, Settings, StopCause, Time, WorkRate,
 };
-use crate::sched::End;
+use crate::sched::ExpectedEnd;
 
 impl Engine {
     /// Launches each promised job whose leases, and whose own last attempt, are clear.
-    pub(super) fn launch_promised(&mut self) {
+    pub(super) fn launch_nominated(&mut self) {
         let mut promised = std::mem::take(&mut self.promised);
         promised.retain(|&id| {
             let Some(job) = self.job(id) else { return false };
             let Some(leases) = &job.nominated else { return false };
             let nodes_up = leases.iter().all(|lease| self.is_up(lease.node));
-            let clear =
-                nodes_up && job.running().is_none() && self.leased.cover(self.cluster(), leases);
+            let clear = nodes_up
+                && job.running().is_none()
+                && self.actual_free.cover(self.cluster(), leases);
             if clear {
                 self.launch(id);
             }
             !clear
         });
         self.promised = promised;
-        self.settle();
+        self.process_dirty();
     }
 
     fn launch(&mut self, id: JobId) {
         self.edit(id);
         let Some(record) = self.jobs.get_mut(id) else { return };
         let (job, now) = (&mut record.job, self.now);
-        let (Some(allocation), Some(holder)) = (job.nominated.take(), self.board.holder(id)) else {
+        let (Some(allocation), Some(assignment)) =
+            (job.nominated.take(), self.sched.assignment(id))
+        else {
             return;
         };
         let (rank, satisfaction) =
-            (self.board.worst_rank(&record.entry, &allocation), holder.satisfaction);
+            (self.sched.worst_rank(&record.info, &allocation), assignment.satisfaction);
         job.last_attempt = Some(Box::new(Attempt {
-            rate: WorkRate::at(record.entry.stretch(&allocation)),
+            rate: WorkRate::at(record.info.stretch(&allocation)),
             allocation: *allocation,
             started: now,
             rank,
@@ -54,31 +57,36 @@ impl Engine {
         self.effects.push(Effect::Launch(job.attempt_id()));
 
         let task = job.task;
-        self.book_attempt(id);
+        self.account_attempt(id);
         task.into_iter().for_each(|task| self.task_started(task));
-        self.tell_watchers(id);
+        self.notify_dependents(id);
     }
 
     /// Enters a running attempt in the books, in its user's usage, and in the board's calendar.
-    pub(super) fn book_attempt(&mut self, id: JobId) {
+    pub(super) fn account_attempt(&mut self, id: JobId) {
         let Some(record) = self.jobs.get_mut(id) else { return };
         let Some(run) = record.job.running() else { return };
-        self.leased.take(self.board.cluster(), &run.allocation);
+        self.actual_free.take(self.sched.cluster(), &run.allocation);
         self.nodes.attempt_began(id, &run.allocation);
-        record.charged = self.board.weigh(&run.allocation);
-        self.board.charge(&record.entry, self.now, record.charged);
-        self.enter_in_calendar(id);
+        record.charged = self.sched.weigh(&run.allocation);
+        self.sched.charge(&record.info, self.now, record.charged);
+        self.update_expected_end(id);
     }
 
     /// Tells the board when a running attempt will end, and from when it may move.
-    pub(super) fn enter_in_calendar(&mut self, id: JobId) {
+    pub(super) fn update_expected_end(&mut self, id: JobId) {
         let Some(job) = self.job(id) else { return };
         if let Some(run) = job.running().filter(|run| run.stop.is_none()) {
             let rest = if job.moves > 0 { self.settings.move_interval } else { Millis::ZERO };
             let movable_from =
                 (job.spec.movable && self.settings.migration).then(|| run.started + rest);
             let length = job.estimate_left().map(|work| run.rate.time_for(work));
-            self.board.retime(id, End::after(run.started, length), movable_from, true);
+            self.sched.set_expected_end(
+                id,
+                ExpectedEnd::after(run.started, length),
+                movable_from,
+                true,
+            );
         }
     }
 
@@ -103,10 +111,10 @@ impl Engine {
         if news {
             self.effects.push(Effect::Stop { attempt, node, warn });
         }
-        if let Some(end) = self.board.holder(id).map(|holder| holder.end) {
-            self.board.retime(id, end, None, false);
+        if let Some(end) = self.sched.assignment(id).map(|assignment| assignment.end) {
+            self.sched.set_expected_end(id, end, None, false);
         }
-        self.stale.push_back(id);
+        self.dirty.push_back(id);
     }
 
     /// An attempt and all its processes are gone. A repeated or stale report changes nothing.
@@ -117,8 +125,8 @@ impl Engine {
         }
         let Some((ran, at)) = self.close_attempt(id, exit.at) else { return };
         self.decide(id, exit, ran, at);
-        self.stale.push_back(id);
-        self.settle();
+        self.dirty.push_back(id);
+        self.process_dirty();
         self.apply_deferred_nodes();
         if self.policy.plans_on_each_release() {
             self.pass();
@@ -195,9 +203,9 @@ impl Engine {
     fn shun_last_node(&mut self, id: JobId) -> bool {
         let node =
             self.job(id).and_then(|job| Some(job.last_attempt.as_ref()?.allocation.first()?.node));
-        self.revoke_promise(id);
+        self.revoke_nomination(id);
         self.respecify(id, |spec| Arc::make_mut(&mut spec.request).rejected_nodes.extend(node));
-        self.jobs.get(id).is_some_and(|record| self.board.never_fits(&record.entry).is_none())
+        self.jobs.get(id).is_some_and(|record| self.sched.infeasible(&record.info).is_none())
     }
 
     /// Frees the attempt's leases. Returns how long it ran and when it ended.
@@ -215,12 +223,12 @@ impl Engine {
         if run.leases_reassigned {
             record.job.limit_used = record.job.limit_used - allowed;
         }
-        self.leased.give(self.board.cluster(), &run.allocation);
+        self.actual_free.give(self.sched.cluster(), &run.allocation);
         self.nodes.attempt_ended(id, &run.allocation);
-        self.board.charge(&record.entry, self.now, -std::mem::take(&mut record.charged));
-        self.policy.released(&record.entry, &run.allocation, ran);
+        self.sched.charge(&record.info, self.now, -std::mem::take(&mut record.charged));
+        self.policy.released(&record.info, &run.allocation, ran);
         if record.job.nominated.is_none() {
-            self.release_on_board(id);
+            self.unassign(id);
         }
         Some((ran, at))
     }

@@ -47,7 +47,7 @@ impl Engine {
             _ if job.termination.is_some() => self.revive(job, archive),
             _ => self.apply(caller, action, job.id),
         }
-        self.settle();
+        self.process_dirty();
         Ok(())
     }
 
@@ -82,15 +82,15 @@ impl Engine {
             | (Action::Requeue, None | Some(Some(StopCause::Move | StopCause::Preempt)))
             | (Action::Hold, Some(_)) => {}
             (Action::Cancel, Some(_)) => {
-                self.revoke_promise(id);
+                self.revoke_nomination(id);
                 self.stop(id, StopCause::Cancel { by: caller.user.clone() });
             }
             (Action::Requeue, Some(_)) => {
-                self.revoke_promise(id);
+                self.revoke_nomination(id);
                 self.stop(id, StopCause::Requeue);
             }
             (Action::Hold, None) => {
-                self.revoke_promise(id);
+                self.revoke_nomination(id);
                 self.set_held(caller, id, true);
             }
             (Action::Release, _) => self.set_held(caller, id, false),
@@ -103,7 +103,7 @@ impl Engine {
         {
             record.job.held = held;
             record.job.held_by_admin = held && caller.user != record.job.spec.user;
-            self.stale.push_back(id);
+            self.dirty.push_back(id);
         }
     }
 
@@ -134,7 +134,7 @@ impl Engine {
             array.dropped -= tasks;
             array.pending |= tasks;
         }
-        self.tell_watchers(id);
+        self.notify_dependents(id);
     }
 
     fn revive_array(&mut self, id: JobId, archive: &dyn Archive) {
@@ -152,7 +152,7 @@ impl Engine {
             if let Some(array) = self.edit_array(task.array) {
                 array.forget_end(task.index);
             }
-            self.tell_watchers(task.array);
+            self.notify_dependents(task.array);
         }
         (job.termination, job.eligible, job.limit_used, job.retries) =
             (None, None, Millis::ZERO, 0);
@@ -166,10 +166,10 @@ impl Engine {
         }
         let id = job.id;
         if let Some(ended) = self.jobs.remove(id) {
-            self.board.dismiss(&ended.entry);
+            self.sched.unregister(&ended.info);
         }
-        let entry = self.board.enter(&job);
-        self.adopt(job, entry);
+        let info = self.sched.register(&job);
+        self.adopt(job, info);
         self.edit(id);
     }
 }

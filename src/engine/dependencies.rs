@@ -6,13 +6,13 @@ use super::{Archive, Engine, Refusal};
 use crate::model::{Condition, Job, JobId, JobRef, JobState, Name, Progress, Time, Trigger};
 
 /// What a condition needs to know of the job, array or task that it names.
-struct Standing {
+struct TargetState {
     started: Option<Time>,
     /// Whether it succeeded, once it has ended.
     ended: Option<bool>,
 }
 
-impl Standing {
+impl TargetState {
     fn of(target: &Job, task: Option<u32>, now: Time) -> Self {
         match (&target.array, task) {
             (Some(array), Some(index)) => {
@@ -46,7 +46,7 @@ fn progress(trigger: Trigger, waiter_has_tasks: bool, target: &Job, now: Time) -
     {
         return Progress::PerTask { met: array.succeeded.clone(), never: array.unsuccessful() };
     }
-    let standing = Standing::of(target, task, now);
+    let standing = TargetState::of(target, task, now);
     let met = match trigger {
         Trigger::After(_, delay) => {
             return standing
@@ -119,12 +119,12 @@ impl Engine {
     }
 
     /// Passes a job's start or end on to those that depend on it.
-    pub(super) fn tell_watchers(&mut self, id: JobId) {
-        if self.watchers.is_empty() {
+    pub(super) fn notify_dependents(&mut self, id: JobId) {
+        if self.dependents.is_empty() {
             return;
         }
-        let watchers = self.watchers.range((id, JobId::FIRST)..=(id, JobId::MAX));
-        for watcher in watchers.map(|&(_, watcher)| watcher).collect::<Vec<_>>() {
+        let dependents = self.dependents.range((id, JobId::FIRST)..=(id, JobId::MAX));
+        for watcher in dependents.map(|&(_, watcher)| watcher).collect::<Vec<_>>() {
             let (Some(target), Some(job)) = (self.job(id), self.job(watcher)) else { continue };
             let mut updates = Vec::new();
             for (at, condition) in job.dependency.iter().flat_map(|d| &d.conditions).enumerate() {
@@ -143,7 +143,7 @@ impl Engine {
         if let Some(dependency) = self.edit(id).and_then(|record| record.job.dependency.as_mut()) {
             dependency.conditions[at].progress = progress;
         }
-        self.stale.push_back(id);
+        self.dirty.push_back(id);
     }
 
     /// Indexes a job that is about to join the engine or to come back to life.
@@ -151,18 +151,18 @@ impl Engine {
         if job.termination.is_some() {
             return;
         }
-        self.watchers.extend(targets(job).map(|target| (target.id, job.id)));
-        if is_singleton(job) && !self.namesakes.contains_key(&name_key(job)) {
+        self.dependents.extend(targets(job).map(|target| (target.id, job.id)));
+        if is_singleton(job) && !self.singleton_index.contains_key(&name_key(job)) {
             let others = self.jobs_from(JobId::FIRST).filter(|other| {
                 other.termination.is_none()
                     && other.spec.name == job.spec.name
                     && other.spec.user == job.spec.user
             });
             let others: BTreeSet<_> = others.map(|other| other.id).collect();
-            self.namesakes.insert(name_key(job), others);
+            self.singleton_index.insert(name_key(job), others);
         }
-        if !self.namesakes.is_empty() {
-            self.namesakes.entry(name_key(job)).and_modify(|jobs| _ = jobs.insert(job.id));
+        if !self.singleton_index.is_empty() {
+            self.singleton_index.entry(name_key(job)).and_modify(|jobs| _ = jobs.insert(job.id));
         }
     }
 
@@ -170,21 +170,21 @@ impl Engine {
     pub(super) fn unindex_dependencies(&mut self, id: JobId) {
         let Some(job) = self.jobs.get(id).map(|record| &record.job) else { return };
         for target in targets(job) {
-            self.watchers.remove(&(target.id, id));
+            self.dependents.remove(&(target.id, id));
         }
-        if self.namesakes.is_empty() {
+        if self.singleton_index.is_empty() {
             return;
         }
         let key = name_key(job);
-        let Some(jobs) = self.namesakes.get_mut(&key) else { return };
+        let Some(jobs) = self.singleton_index.get_mut(&key) else { return };
         jobs.remove(&id);
         match jobs.first().copied() {
             Some(first) => {
                 let tasks =
                     self.arrays.get(&first).into_iter().flat_map(|tasks| tasks.by_index.values());
-                self.stale.extend(tasks.copied().chain([first]));
+                self.dirty.extend(tasks.copied().chain([first]));
             }
-            None => drop(self.namesakes.remove(&key)),
+            None => drop(self.singleton_index.remove(&key)),
         }
     }
 
@@ -195,7 +195,7 @@ impl Engine {
         let waiting =
             |c: &Condition| c.trigger == Trigger::Singleton && c.progress == Progress::Waiting;
         let Some(at) = dependency.conditions.iter().position(waiting) else { return };
-        let first = self.namesakes.get(&name_key(job)).and_then(BTreeSet::first);
+        let first = self.singleton_index.get(&name_key(job)).and_then(BTreeSet::first);
         if first == Some(&job.reference().id) {
             self.set_progress(id, at, Progress::MetFrom(self.now));
         }

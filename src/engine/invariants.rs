@@ -14,18 +14,21 @@ impl Engine {
         running().for_each(|(job, leases)| self.check_request(job, leases));
 
         // The board runs ahead: it is what will be held once every promise has been kept.
-        let planned = jobs().filter_map(|job| self.board.holder(job.id));
-        self.check_capacity(planned.flat_map(|holder| &holder.allocation).collect());
+        let planned = jobs().filter_map(|job| self.sched.assignment(job.id));
+        self.check_capacity(planned.flat_map(|assignment| &assignment.allocation).collect());
 
         for node in self.cluster().members() {
             let leases = running().flat_map(|(_, leases)| leases);
             let held: Cores = leases.filter(|lease| lease.node == node).map(|l| l.cores).sum();
-            assert_eq!(self.books().node(node).cores + held, self.cluster().node(node).spec.cores);
+            assert_eq!(
+                self.free_resources().node(node).cores + held,
+                self.cluster().node(node).spec.cores
+            );
             let leases =
                 running().flat_map(|(_, leases)| leases).filter(|lease| lease.node == node);
             let held: Memory = leases.map(|lease| lease.local_memory).sum();
             assert_eq!(
-                self.books().node(node).memory + held,
+                self.free_resources().node(node).memory + held,
                 self.cluster().node(node).spec.memory
             );
         }

@@ -5,10 +5,10 @@
 //! after that, carries out [`Engine::take_effects`]. It comes back by [`Engine::next_wake`].
 
 mod admission;
+mod advance_reservations;
+mod apply_plan;
 mod arrays;
 mod attempts;
-mod bookings;
-mod commit;
 mod control;
 mod dependencies;
 mod forecast;
@@ -31,7 +31,9 @@ use crate::model::{
     AdvanceReservation, ArraySpec, AttemptId, Dependency, Job, JobId, JobMap, JobRef, JobSpec,
     Millis, Name, NodeId, NodeSpec, Settings, Slowdown, Time, Trade,
 };
-use crate::sched::{Amounts, Board, Books, Cluster, Entry, Policy, PolicyKind, Tenant, Usage};
+use crate::sched::{
+    Amounts, Cluster, FreeResources, JobInfo, Policy, PolicyKind, SchedState, Tenant, Usage,
+};
 pub use control::Action;
 pub use forecast::{Forecast, Start};
 pub use reasons::WaitReason;
@@ -127,7 +129,7 @@ pub struct Counters {
 #[derive(Clone)]
 struct Record {
     job: Job,
-    entry: Entry,
+    info: JobInfo,
     /// The fraction of the cluster that its attempt is being charged for.
     charged: f64,
     /// When a timer will look at it again.
@@ -143,9 +145,9 @@ pub struct Engine {
     jobs: JobMap<Box<Record>>,
 
     policy: Box<dyn Policy>,
-    board: Board,
+    sched: SchedState,
     /// What attempts hold at this moment. A launch must fit here as well as on the board.
-    leased: Books,
+    actual_free: FreeResources,
     /// Jobs with a promise, in the order made.
     promised: Vec<JobId>,
     reserved: Vec<(JobId, Option<Time>)>,
@@ -157,12 +159,12 @@ pub struct Engine {
     nodes: nodes::Nodes,
     arrays: BTreeMap<JobId, arrays::Tasks>,
     /// Pairs of a job and one that depends on it.
-    watchers: BTreeSet<(JobId, JobId)>,
+    dependents: BTreeSet<(JobId, JobId)>,
     /// The unfinished jobs of each user and name that some singleton has asked about.
-    namesakes: BTreeMap<(Name, Name), BTreeSet<JobId>>,
+    singleton_index: BTreeMap<(Name, Name), BTreeSet<JobId>>,
     timers: BTreeSet<(Time, JobId)>,
     /// Jobs to look at again. A list, since a failure may cascade down a long line of dependents.
-    stale: VecDeque<JobId>,
+    dirty: VecDeque<JobId>,
 
     changed_jobs: Vec<JobId>,
     effects: Vec<Effect>,
@@ -171,13 +173,13 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Arc<Settings>, policy: PolicyKind, now: Time) -> Self {
         Self {
-            board: Board::new(settings.clone(), policy),
+            sched: SchedState::new(settings.clone(), policy),
             settings,
             now,
             counters: Counters::default(),
             jobs: JobMap::default(),
             policy: policy.build(),
-            leased: Books::default(),
+            actual_free: FreeResources::default(),
             promised: Vec::new(),
             reserved: Vec::new(),
             pass_due: None,
@@ -185,10 +187,10 @@ impl Engine {
             bookings_changed: false,
             nodes: nodes::Nodes::default(),
             arrays: BTreeMap::new(),
-            watchers: BTreeSet::new(),
-            namesakes: BTreeMap::new(),
+            dependents: BTreeSet::new(),
+            singleton_index: BTreeMap::new(),
             timers: BTreeSet::new(),
-            stale: VecDeque::new(),
+            dirty: VecDeque::new(),
             changed_jobs: Vec::new(),
             effects: Vec::new(),
         }
@@ -198,15 +200,15 @@ impl Engine {
     pub fn advance(&mut self, now: Time) {
         self.now = self.now.max(now);
         if self.bookings_due.is_some_and(|due| due <= self.now) {
-            self.set_bookings(self.bookings().to_vec());
+            self.set_advance_reservations(self.advance_reservations().to_vec());
         }
         while let Some(&(due, job)) = self.timers.first()
             && due <= self.now
         {
             self.timers.pop_first();
-            self.stale.push_back(job);
+            self.dirty.push_back(job);
         }
-        self.settle();
+        self.process_dirty();
     }
 
     /// Runs a pass if one is due, and launches every job whose leases are free. Returns whether one was.
@@ -215,7 +217,7 @@ impl Engine {
         if due {
             self.pass();
         }
-        self.launch_promised();
+        self.launch_nominated();
         due
     }
 
@@ -237,11 +239,11 @@ impl Engine {
     /// Reports what has changed since the last call.
     pub fn take_changes(&mut self, mut store: impl FnMut(Change)) {
         for node in self.nodes.take_changed() {
-            let node_now = self.board.cluster().node(node);
+            let node_now = self.sched.cluster().node(node);
             store(Change::Node(node, &node_now.spec, node_now.retired));
         }
         if std::mem::take(&mut self.bookings_changed) {
-            store(Change::Bookings(self.bookings()));
+            store(Change::Bookings(self.advance_reservations()));
         }
         let mut changed = std::mem::take(&mut self.changed_jobs);
         for id in changed.drain(..) {
@@ -250,8 +252,8 @@ impl Engine {
             record.job.array.iter_mut().for_each(|array| array.compact());
             store(Change::Job(&record.job));
             if record.job.last_attempt.is_some() {
-                self.board
-                    .usage_of(&record.entry)
+                self.sched
+                    .usage_of(&record.info)
                     .for_each(|(who, usage)| store(Change::Usage(who, usage)));
             }
             if record.job.termination.is_some() {
@@ -279,17 +281,17 @@ impl Engine {
     }
 
     pub fn cluster(&self) -> &Cluster {
-        self.board.cluster()
+        self.sched.cluster()
     }
 
     /// What running attempts leave free.
-    pub fn books(&self) -> &Books {
-        &self.leased
+    pub fn free_resources(&self) -> &FreeResources {
+        &self.actual_free
     }
 
     /// What the cluster has, and what jobs hold of it.
     pub fn size_and_use(&self) -> (Amounts, Amounts) {
-        self.board.size_and_use()
+        self.sched.size_and_use()
     }
 
     /// How many jobs, arrays and tasks have a record.
@@ -302,7 +304,7 @@ impl Engine {
         let arrays = self.arrays.keys().filter_map(|&id| self.job(id)?.array.as_ref());
         let (arrays, tasks) =
             arrays.fold((0, 0), |(arrays, tasks), array| (arrays + 1, tasks + array.pending.len()));
-        let running = self.board.holder_count();
+        let running = self.sched.assignment_count();
         (running as u64, self.jobs.len().saturating_sub(arrays + running) as u64 + tasks)
     }
 
@@ -340,19 +342,19 @@ impl Engine {
     }
 
     /// Takes a job in and indexes it. It waits in no queue until it is next looked at.
-    fn adopt(&mut self, job: Job, entry: Entry) {
+    fn adopt(&mut self, job: Job, info: JobInfo) {
         let id = job.id;
         self.index_task(&job);
         self.index_dependencies(&job);
         self.jobs
-            .insert(id, Box::new(Record { job, entry, charged: 0.0, timer: None, changed: false }));
-        self.stale.push_back(id);
+            .insert(id, Box::new(Record { job, info, charged: 0.0, timer: None, changed: false }));
+        self.dirty.push_back(id);
     }
 
     fn evict_record(&mut self, id: JobId) {
         if let Some(record) = self.jobs.remove(id) {
             self.unindex_task(&record.job);
-            self.board.dismiss(&record.entry);
+            self.sched.unregister(&record.info);
         }
     }
 }

@@ -85,13 +85,13 @@ impl Engine {
 
     /// Leases none of these cards, on which something else is running, until told otherwise.
     pub fn withhold(&mut self, node: NodeId, cards: &[u16]) {
-        if self.board.withhold(node, cards) {
+        if self.sched.withhold(node, cards) {
             self.request_pass(Millis::ZERO);
         }
     }
 
     pub fn withheld(&self, node: NodeId) -> &[GpuShare] {
-        self.board.withheld(node)
+        self.sched.withheld(node)
     }
 
     /// Gives up on every attempt that holds a lease on the node. One whose script runs elsewhere
@@ -115,7 +115,7 @@ impl Engine {
     pub fn fail_attempt(&mut self, job: JobId, reason: String) {
         if self.job(job).and_then(Job::running).is_some_and(|run| run.stop.is_none()) {
             self.stop(job, StopCause::NodeFail(reason));
-            self.settle();
+            self.process_dirty();
         }
     }
 
@@ -141,9 +141,9 @@ impl Engine {
     }
 
     pub(super) fn define(&mut self, spec: NodeSpec, retired: bool) -> NodeId {
-        let node = self.board.define_node(spec, retired);
-        self.leased.reset(self.board.cluster(), node);
-        self.nodes.states.resize_with(self.board.cluster().len(), State::default);
+        let node = self.sched.define_node(spec, retired);
+        self.actual_free.reset(self.sched.cluster(), node);
+        self.nodes.states.resize_with(self.sched.cluster().len(), State::default);
         self.nodes.changed.insert(node);
         self.update_open(node);
         node
@@ -177,13 +177,13 @@ impl Engine {
             && self.drained(node).is_none()
             && !self.is_changing(node)
             && !self.cluster().node(node).retired;
-        self.board.set_open(node, open);
+        self.sched.set_open(node, open);
         if !open {
-            let holders: Vec<_> =
-                self.board.holders_on(node).map(|holder| holder.entry.id).collect();
-            holders.into_iter().for_each(|job| self.revoke_promise(job));
+            let assignments: Vec<_> =
+                self.sched.assignments_on(node).map(|assignment| assignment.info.id).collect();
+            assignments.into_iter().for_each(|job| self.revoke_nomination(job));
         }
         self.request_pass(Millis::ZERO);
-        self.settle();
+        self.process_dirty();
     }
 }

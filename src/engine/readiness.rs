@@ -21,9 +21,9 @@ fn next_due(job: &Job, now: Time) -> Option<Time> {
 
 impl Engine {
     /// Looks at every job that something has happened to.
-    pub(super) fn settle(&mut self) {
-        while let Some(id) = self.stale.pop_front() {
-            if !self.namesakes.is_empty() {
+    pub(super) fn process_dirty(&mut self) {
+        while let Some(id) = self.dirty.pop_front() {
+            if !self.singleton_index.is_empty() {
                 self.check_singleton(id);
             }
             match self.job(id) {
@@ -75,13 +75,13 @@ impl Engine {
         }
 
         let Some(record) = self.jobs.get_mut(id) else { return };
-        let before = self.board.queued_count(id);
+        let before = self.sched.queued_count(id);
         if before.is_none() && count > 0 {
-            self.board.update(&mut record.entry, &record.job);
+            self.sched.update(&mut record.info, &record.job);
         }
         if before.is_some() || count > 0 {
             let is_array = record.job.array.is_some();
-            self.board.set_queued(&record.entry, count, is_array, &mut *self.policy);
+            self.sched.set_queued(&record.info, count, is_array, &mut *self.policy);
         }
         // A job that leaves the queue without starting may have been holding others back.
         if before.unwrap_or(0) != count {
@@ -98,14 +98,14 @@ impl Engine {
         status: Option<ExitStatus>,
         reason: Option<String>,
     ) {
-        self.revoke_promise(id);
+        self.revoke_nomination(id);
         let Some(record) = self.edit(id) else { return };
         record.job.termination = Some(Box::new(Termination { state, at, status, reason }));
         if let Some(task) = record.job.task {
             self.task_ended(task, id, state);
         }
         self.set_ready(id, false, 0);
-        self.tell_watchers(id);
+        self.notify_dependents(id);
         self.unindex_dependencies(id);
     }
 }

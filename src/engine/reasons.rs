@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Engine;
 use crate::model::{Job, JobId, Name, TaskSet, Time};
-use crate::sched::Lack;
+use crate::sched::BlockingResource;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum WaitReason {
@@ -21,7 +21,7 @@ pub enum WaitReason {
     Handover,
     /// It is next on its hardware, and starts by this time if that is known.
     Reserved(Option<Time>),
-    Resources(Lack),
+    Resources(BlockingResource),
     NodesAway,
     /// The advance reservation of this name keeps it from the room that there is.
     Booked(Name),
@@ -53,36 +53,37 @@ impl Engine {
             WaitReason::Dependency(dependency.to_string())
         } else if self.is_deferred(job) {
             WaitReason::NotBefore
-        } else if let Some(most) = throttle.filter(|_| self.board.queued_count(job.id).is_none()) {
+        } else if let Some(most) = throttle.filter(|_| self.sched.queued_count(job.id).is_none()) {
             WaitReason::Throttled(most)
-        } else if let Some(why) = self.board.never_fits(&record.entry) {
+        } else if let Some(why) = self.sched.infeasible(&record.info) {
             WaitReason::NeverFits(why)
-        } else if let Some(limit) = self.board.limit_reached(&record.entry) {
+        } else if let Some(limit) = self.sched.limit_reached(&record.info) {
             WaitReason::Limit(limit)
-        } else if let Some((_, booking)) = self.board.booked_out(&record.entry, self.now) {
-            WaitReason::Booked(booking.name.clone())
+        } else if let Some((_, reservation)) = self.sched.booked_out(&record.info, self.now) {
+            WaitReason::Booked(reservation.name.clone())
         } else if let Some(&(_, start)) = reserved {
             WaitReason::Reserved(start)
         } else {
-            match self.board.lack(&record.entry) {
+            match self.sched.blocking_resource(&record.info) {
                 None => WaitReason::Priority,
-                Some(_) if !self.board.fits_open_nodes(&record.entry) => WaitReason::NodesAway,
-                Some(lack) => WaitReason::Resources(lack),
+                Some(_) if !self.sched.fits_open_nodes(&record.info) => WaitReason::NodesAway,
+                Some(blocking_resource) => WaitReason::Resources(blocking_resource),
             }
         })
     }
 
     /// When a waiting job starts at the latest, whatever arrives, while jobs keep to their limits.
     pub fn guaranteed_start(&self, job: JobId) -> Option<Time> {
-        let entry = &self.jobs.get(job).filter(|_| self.board.queued_count(job).is_some())?.entry;
+        let info = &self.jobs.get(job).filter(|_| self.sched.queued_count(job).is_some())?.info;
         // A booker's job may outlast its booking.
-        let firm = self.bookings().is_empty() && self.board.limit_reached(entry).is_none();
-        self.policy.guarantee(entry, &self.board, self.now).filter(|_| firm)
+        let firm =
+            self.advance_reservations().is_empty() && self.sched.limit_reached(info).is_none();
+        self.policy.guarantee(info, &self.sched, self.now).filter(|_| firm)
     }
 
     /// What the job would lack if it were to start now.
-    pub fn lack(&self, job: JobId) -> Option<Lack> {
-        self.board.lack(&self.jobs.get(job)?.entry)
+    pub fn blocking_resource(&self, job: JobId) -> Option<BlockingResource> {
+        self.sched.blocking_resource(&self.jobs.get(job)?.info)
     }
 }
 
@@ -131,12 +132,12 @@ impl fmt::Display for WaitReason {
             Self::NeverFits(why) => write!(f, "no longer fits the cluster: {why}"),
             Self::Handover => write!(f, "its resources are being handed over"),
             Self::Reserved(_) => write!(f, "waiting for resources, with a reservation"),
-            Self::Resources(lack) => f.write_str(match lack {
-                Lack::Gpus => "waiting for resources: GPUs",
-                Lack::Memory => "waiting for resources: memory",
-                Lack::Cores => "waiting for resources: cores",
-                Lack::Together => "waiting for resources",
-                Lack::LocalMemory => "waiting for resources: local memory",
+            Self::Resources(blocking_resource) => f.write_str(match blocking_resource {
+                BlockingResource::Gpus => "waiting for resources: GPUs",
+                BlockingResource::Memory => "waiting for resources: memory",
+                BlockingResource::Cores => "waiting for resources: cores",
+                BlockingResource::Together => "waiting for resources",
+                BlockingResource::LocalMemory => "waiting for resources: local memory",
             }),
             Self::NodesAway => write!(f, "the nodes that it fits are down or drained"),
             Self::Booked(name) => write!(f, "would run into reservation {name}"),

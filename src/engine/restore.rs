@@ -6,7 +6,7 @@ use super::{Counters, Engine};
 use crate::model::{
     AdvanceReservation, Invalid, Job, JobId, NodeId, NodeSpec, Settings, Time, invalid,
 };
-use crate::sched::{End, PolicyKind, Tenant, Usage};
+use crate::sched::{ExpectedEnd, PolicyKind, Tenant, Usage};
 
 /// The latest of every [`super::Change`], less the jobs that have ended.
 #[derive(Debug, Clone, Default)]
@@ -17,7 +17,7 @@ pub struct Snapshot {
     /// By id.
     pub jobs: Vec<Job>,
     pub usage: Vec<(Tenant, Usage)>,
-    pub bookings: Vec<AdvanceReservation>,
+    pub advance_reservations: Vec<AdvanceReservation>,
 }
 
 impl Engine {
@@ -35,21 +35,22 @@ impl Engine {
         }
         engine.nodes.take_changed();
         for (tenant, usage) in snapshot.usage {
-            engine.board.restore_usage(now, tenant, usage);
+            engine.sched.restore_usage(now, tenant, usage);
         }
         for job in snapshot.jobs {
-            let (id, entry) = (job.id, engine.board.enter(&job));
-            engine.adopt(job, entry);
+            let (id, info) = (job.id, engine.sched.register(&job));
+            engine.adopt(job, info);
             engine
                 .restore_leases(id)
                 .ok_or_else(|| invalid!("job {id} holds leases that its nodes do not have free"))?;
         }
-        engine.settle();
-        let mut nodes = snapshot.bookings.iter().flat_map(|booking| &booking.nodes);
+        engine.process_dirty();
+        let mut nodes =
+            snapshot.advance_reservations.iter().flat_map(|reservation| &reservation.nodes);
         if nodes.any(|node| node.index() >= engine.cluster().len()) {
             return Err(invalid!("a reservation names a node that is not on record"));
-        } else if !snapshot.bookings.is_empty() {
-            engine.set_bookings(snapshot.bookings);
+        } else if !snapshot.advance_reservations.is_empty() {
+            engine.set_advance_reservations(snapshot.advance_reservations);
         }
         Ok(engine)
     }
@@ -65,8 +66,8 @@ impl Engine {
             counters: self.counters,
             nodes: nodes.map(|node| (node.spec.clone(), node.retired)).collect(),
             jobs: self.jobs_from(JobId::FIRST).cloned().collect(),
-            usage: self.board.all_usage().collect(),
-            bookings: self.bookings().to_vec(),
+            usage: self.sched.all_usage().collect(),
+            advance_reservations: self.advance_reservations().to_vec(),
         };
         let old = std::mem::replace(self, Self::restore(settings, policy, self.now, snapshot)?);
         old.changed_jobs.iter().for_each(|&id| _ = self.edit(id));
@@ -78,9 +79,9 @@ impl Engine {
 
     fn restore_leases(&mut self, id: JobId) -> Option<()> {
         let record = self.jobs.get(id)?;
-        let (job, cluster) = (&record.job, self.board.cluster());
+        let (job, cluster) = (&record.job, self.sched.cluster());
         let run = job.running();
-        if run.is_some_and(|run| !self.leased.nodes_cover(cluster, &run.allocation)) {
+        if run.is_some_and(|run| !self.actual_free.nodes_cover(cluster, &run.allocation)) {
             return None;
         }
         let (leases, since) = match (&job.nominated, run) {
@@ -89,13 +90,14 @@ impl Engine {
             _ => (None, self.now),
         };
         if let Some(leases) = leases {
-            self.board.books().nodes_cover(cluster, leases).then_some(())?;
-            let stretch = record.entry.stretch(leases);
-            let end = End::after(since, job.estimate_left().map(|work| stretch.apply(work)));
-            self.board.hold(self.board.holder_for(record.entry, leases.clone(), since, end));
+            self.sched.free_resources().nodes_cover(cluster, leases).then_some(())?;
+            let stretch = record.info.stretch(leases);
+            let end =
+                ExpectedEnd::after(since, job.estimate_left().map(|work| stretch.apply(work)));
+            self.sched.assign(self.sched.assignment_for(record.info, leases.clone(), since, end));
         }
         self.promised.extend(job.nominated.is_some().then_some(id));
-        self.book_attempt(id);
+        self.account_attempt(id);
         Some(())
     }
 }

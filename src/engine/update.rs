@@ -52,18 +52,18 @@ impl Engine {
         let tasks = own.and_then(|id| self.arrays.get(&id)).into_iter();
         let tasks = tasks.flat_map(|tasks| tasks.by_index.values().copied());
         for id in own.into_iter().chain(tasks).collect::<Vec<_>>() {
-            self.revoke_promise(id);
+            self.revoke_nomination(id);
             self.respecify(id, |spec| {
                 spec.limit = update.limit.map_or(spec.limit, |_| checked.limit);
                 spec.qos = update.qos.clone().or(spec.qos.take());
             });
-            self.enter_in_calendar(id);
+            self.update_expected_end(id);
             let retimed =
                 self.job(id).filter(|job| update.limit.is_some() && job.running().is_some());
             self.effects.extend(retimed.map(|job| Effect::Amend(job.attempt_id())));
         }
         self.request_pass(Millis::ZERO);
-        self.settle();
+        self.process_dirty();
         Ok(())
     }
 
@@ -71,14 +71,14 @@ impl Engine {
     pub(super) fn respecify(&mut self, id: JobId, change: impl FnOnce(&mut JobSpec)) {
         self.edit(id);
         let Some(record) = self.jobs.get_mut(id) else { return };
-        self.board.set_queued(&record.entry, 0, false, &mut *self.policy);
+        self.sched.set_queued(&record.info, 0, false, &mut *self.policy);
         change(Arc::make_mut(&mut record.job.spec));
-        let old = std::mem::replace(&mut record.entry, self.board.enter(&record.job));
-        self.board.dismiss(&old);
-        if let Some(mut holder) = self.board.release(id) {
-            holder.entry = record.entry;
-            self.board.hold(holder);
+        let old = std::mem::replace(&mut record.info, self.sched.register(&record.job));
+        self.sched.unregister(&old);
+        if let Some(mut assignment) = self.sched.unassign(id) {
+            assignment.info = record.info;
+            self.sched.assign(assignment);
         }
-        self.stale.push_back(id);
+        self.dirty.push_back(id);
     }
 }

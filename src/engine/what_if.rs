@@ -33,44 +33,45 @@ impl Engine {
         spec: JobSpec,
         afresh: bool,
         by: Time,
-        weary: &impl Fn() -> bool,
+        out_of_time: &impl Fn() -> bool,
     ) -> Option<Time> {
-        let mut copy = (!weary()).then(|| self.clone())?;
+        let mut copy = (!out_of_time()).then(|| self.clone())?;
         copy.respecify(id, |old| *old = spec);
         if afresh {
             let record = copy.jobs.get_mut(id)?;
-            (record.job.submitted, record.job.eligible, record.entry.submitted) =
+            (record.job.submitted, record.job.eligible, record.info.submitted) =
                 (self.now, None, self.now);
         }
-        copy.settle();
+        copy.process_dirty();
         copy.request_pass(Millis::ZERO);
-        let forecast =
-            copy.run_forward(|so_far, next| so_far.first_of(id).is_some() || next > by || weary());
+        let forecast = copy.run_forward(|so_far, next| {
+            so_far.first_of(id).is_some() || next > by || out_of_time()
+        });
         Some(forecast.first_of(id)?.at)
     }
 
-    /// For a job that has a record, and is `expected` then. It stops trying once it is `weary`.
+    /// For a job that has a record, and is `expected` then. It stops trying once it is `out_of_time`.
     pub fn remedies(
         &self,
         job: &Job,
         expected: Option<&Start>,
         owner: Option<&Caller>,
-        weary: impl Fn() -> bool,
+        out_of_time: impl Fn() -> bool,
     ) -> Vec<Remedy> {
         let Some(expected) = expected
             .map(|start| start.at)
-            .filter(|&at| at > self.now && self.board.queued_count(job.id).is_some())
+            .filter(|&at| at > self.now && self.sched.queued_count(job.id).is_some())
         else {
             return Vec::new();
         };
         // A gain of less than a tenth is not worth a change.
         let by = expected - (expected - self.now).scaled(0.1);
-        let mut remedies = Vec::from_iter(self.shorter(job, by, &weary));
+        let mut remedies = Vec::from_iter(self.shorter(job, by, &out_of_time));
         let classes = self.heavier_classes(job, owner).into_iter().map(|idea| (idea, true));
         for ((option, dropped, spec), in_place) in
             classes.chain(smaller(&job.spec).into_iter().map(|idea| (idea, false)))
         {
-            let start = self.start_as(job.id, spec, !in_place, by, &weary);
+            let start = self.start_as(job.id, spec, !in_place, by, &out_of_time);
             remedies.extend(start.map(|start| Remedy {
                 option,
                 dropped,
@@ -84,11 +85,11 @@ impl Engine {
     }
 
     /// The longest limit with which it starts now, or else half its own.
-    fn shorter(&self, job: &Job, by: Time, weary: &impl Fn() -> bool) -> Option<Remedy> {
+    fn shorter(&self, job: &Job, by: Time, out_of_time: &impl Fn() -> bool) -> Option<Remedy> {
         let with = |minutes: i64, by| {
             let spec =
                 JobSpec { limit: Some(Millis::minutes(minutes)), ..JobSpec::clone(&job.spec) };
-            let start = self.start_as(job.id, spec, false, by, weary)?;
+            let start = self.start_as(job.id, spec, false, by, out_of_time)?;
             let option = match (minutes / 60, minutes % 60) {
                 (0, _) => format!("--time {minutes}m"),
                 (hours, 0) => format!("--time {hours}h"),

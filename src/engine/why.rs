@@ -2,7 +2,7 @@
 
 use super::{Engine, Forecast, WaitReason};
 use crate::model::{Cores, Gpus, Job, JobId, JobRef, Memory, Time, compress_hosts};
-use crate::sched::{Entry, Lack, Resource, Shortfall};
+use crate::sched::{BlockingResource, JobInfo, NodeDeficit, Resource};
 
 /// How many jobs or nodes a sentence names.
 const NAMED: usize = 4;
@@ -11,7 +11,7 @@ const NAMED: usize = 4;
 pub struct Findings {
     pub sentences: Vec<String>,
     /// The jobs that hold what is short, on the node that comes nearest to having room.
-    pub holders: Vec<JobRef>,
+    pub assignments: Vec<JobRef>,
 }
 
 fn amount(resource: &Resource, count: u64) -> String {
@@ -38,7 +38,7 @@ fn listed(items: impl IntoIterator<Item = String>) -> String {
 
 impl Engine {
     pub fn findings(&self, job: &Job, reason: &WaitReason) -> Findings {
-        let Some(entry) = self.jobs.get(job.id).map(|record| &record.entry) else {
+        let Some(info) = self.jobs.get(job.id).map(|record| &record.info) else {
             return Findings::default();
         };
         let sentence = match reason {
@@ -62,14 +62,14 @@ impl Engine {
                 "Its resources are its own already, and the jobs that had them are being stopped."
                     .into()
             }
-            WaitReason::NodesAway => self.away(entry),
-            WaitReason::Booked(_) => self.booked(job, entry).unwrap_or_default(),
-            WaitReason::Priority => self.passed_over(entry),
+            WaitReason::NodesAway => self.away(info),
+            WaitReason::Booked(_) => self.booked(job, info).unwrap_or_default(),
+            WaitReason::Priority => self.passed_over(info),
             WaitReason::Reserved(_) | WaitReason::Resources(_) => {
-                return self.shortage(job, entry, reason);
+                return self.shortage(job, info, reason);
             }
         };
-        Findings { sentences: vec![sentence], holders: Vec::new() }
+        Findings { sentences: vec![sentence], assignments: Vec::new() }
     }
 
     fn unmet(&self, job: &Job, dependency: &str) -> String {
@@ -93,9 +93,9 @@ impl Engine {
         }
     }
 
-    fn away(&self, entry: &Entry) -> String {
+    fn away(&self, info: &JobInfo) -> String {
         let closed: Vec<_> =
-            self.board.could_host(entry).filter(|&node| !self.cluster().node(node).open).collect();
+            self.sched.could_host(info).filter(|&node| !self.cluster().node(node).open).collect();
         let names = compress_hosts(
             closed.iter().take(1000).map(|&node| self.cluster().node(node).spec.name.as_str()),
         );
@@ -108,11 +108,11 @@ impl Engine {
         format!("Too few of the nodes that could hold it take work: {names} {state}.")
     }
 
-    fn booked(&self, job: &Job, entry: &Entry) -> Option<String> {
-        let (node, booking) = self.board.booked_out(entry, self.now)?;
-        let (node, left) = (&self.cluster().node(node).spec.name, booking.until - self.now);
-        let when = match (booking.from - self.now, job.spec.limit) {
-            _ if booking.is_open(self.now) => format!("for another {left}"),
+    fn booked(&self, job: &Job, info: &JobInfo) -> Option<String> {
+        let (node, reservation) = self.sched.booked_out(info, self.now)?;
+        let (node, left) = (&self.cluster().node(node).spec.name, reservation.until - self.now);
+        let when = match (reservation.from - self.now, job.spec.limit) {
+            _ if reservation.is_open(self.now) => format!("for another {left}"),
             (opens, Some(limit)) => {
                 format!("in {opens}, for {}, and this job may run for {limit}", left - opens)
             }
@@ -122,22 +122,19 @@ impl Engine {
         };
         Some(format!(
             "There is room on {node}, but reservation {} keeps it for account {} {when}.",
-            booking.name, booking.account
+            reservation.name, reservation.account
         ))
     }
 
-    fn passed_over(&self, entry: &Entry) -> String {
+    fn passed_over(&self, info: &JobInfo) -> String {
         let rival = self.reserved.iter().find_map(|&(id, start)| {
-            Some((
-                self.jobs.get(id).filter(|other| self.board.compete(entry, &other.entry))?,
-                start,
-            ))
+            Some((self.jobs.get(id).filter(|other| self.sched.compete(info, &other.info))?, start))
         });
         let Some((rival, start)) = rival else {
             return "There is room for it, but the policy puts other jobs first.".into();
         };
         let when = start.map(|start| format!(" in {}", start - self.now)).unwrap_or_default();
-        let endless = if entry.estimate.is_none() {
+        let endless = if info.estimate.is_none() {
             " It has no time limit, so it cannot be fitted into the gap."
         } else {
             ""
@@ -149,11 +146,11 @@ impl Engine {
         )
     }
 
-    fn shortage(&self, job: &Job, entry: &Entry, reason: &WaitReason) -> Findings {
-        let pooled = self.board.lack(entry) != Some(Lack::LocalMemory);
-        let Some(Shortfall { node, short, roomy }) = self.board.shortfall(entry, pooled) else {
+    fn shortage(&self, job: &Job, info: &JobInfo, reason: &WaitReason) -> Findings {
+        let pooled = self.sched.blocking_resource(info) != Some(BlockingResource::LocalMemory);
+        let Some(NodeDeficit { node, short, roomy }) = self.sched.deficit(info, pooled) else {
             let sentence = "Its nodes have room one by one, but not together: they share a pool, or differ in their type of GPU.";
-            return Findings { sentences: vec![sentence.into()], holders: Vec::new() };
+            return Findings { sentences: vec![sentence.into()], assignments: Vec::new() };
         };
         let (name, nodes) = (&self.cluster().node(node).spec.name, job.spec.request.nodes);
         let column = |part: fn(u64, u64) -> u64| {
@@ -172,9 +169,13 @@ impl Engine {
                 "It needs {nodes} nodes, and there is room on {roomy}. The next nearest, {name}, has {free} free of the {wanted} needed: it is short by {missing}."
             ),
         }];
-        let holds = |holder: &Job, ends: Time| {
-            let lease =
-                self.board.holder(holder.id)?.allocation.iter().find(|lease| lease.node == node)?;
+        let holds = |assignment: &Job, ends: Time| {
+            let lease = self
+                .sched
+                .assignment(assignment.id)?
+                .allocation
+                .iter()
+                .find(|lease| lease.node == node)?;
             let parts = short
                 .iter()
                 .map(|(what, ..)| (what, what.in_lease(lease)))
@@ -187,23 +188,23 @@ impl Engine {
                 format!("for up to {} more", ends - self.now)
             };
             Some((
-                holder.reference(),
+                assignment.reference(),
                 format!(
                     "Job {} of {} holds {parts} there, {left}.",
-                    holder.reference(),
-                    holder.spec.user
+                    assignment.reference(),
+                    assignment.spec.user
                 ),
             ))
         };
         let held = self
-            .board
-            .holders_on(node)
-            .filter_map(|holder| holds(self.job(holder.entry.id)?, holder.end.latest()));
-        let (holders, lines): (Vec<_>, Vec<_>) = held.unzip();
+            .sched
+            .assignments_on(node)
+            .filter_map(|assignment| holds(self.job(assignment.info.id)?, assignment.end.latest()));
+        let (assignments, lines): (Vec<_>, Vec<_>) = held.unzip();
         sentences.extend(lines.into_iter().take(NAMED));
         sentences.extend(
-            (holders.len() > NAMED)
-                .then(|| format!("So do {} more, which end later.", holders.len() - NAMED)),
+            (assignments.len() > NAMED)
+                .then(|| format!("So do {} more, which end later.", assignments.len() - NAMED)),
         );
         let foreign = Some(self.withheld(node).len()).filter(|&count| count > 0);
         sentences.extend(
@@ -219,7 +220,7 @@ impl Engine {
                 }
             }),
         );
-        Findings { sentences, holders }
+        Findings { sentences, assignments }
     }
 
     /// How many waiting jobs that could want the same hardware start before `at`, and a sentence on that.
@@ -228,7 +229,7 @@ impl Engine {
             self.jobs
                 .get(job)
                 .zip(self.jobs.get(other))
-                .is_some_and(|(a, b)| self.board.compete(&a.entry, &b.entry))
+                .is_some_and(|(a, b)| self.sched.compete(&a.info, &b.info))
         };
         let ahead = forecast
             .starts

@@ -2,8 +2,8 @@
 
 use std::ops::{Add, Sub};
 
-use super::books::{Books, Free};
 use super::cluster::Cluster;
+use super::free::{FreeOnNode, FreeResources};
 use crate::model::{Cores, Gpus, Lease, Memory, NodeId};
 
 const LEVELS: usize = 64;
@@ -49,7 +49,7 @@ impl Amounts {
         cores.max(share(self.memory.0, whole.memory.0)).max(share(self.gpus.0, whole.gpus.0))
     }
 
-    pub fn free_on(free: &Free) -> Self {
+    pub fn free_on(free: &FreeOnNode) -> Self {
         Self { cores: free.cores, memory: free.memory, gpus: free.gpus }
     }
 }
@@ -83,10 +83,10 @@ fn levels(amounts: Amounts) -> [usize; 3] {
     })
 }
 
-/// The [`Books`], with a bit for each open node at every level of each resource that it has free.
+/// The [`FreeResources`], with a bit for each open node at every level of each resource that it has free.
 #[derive(Debug, Clone, Default)]
-pub struct Capacity {
-    books: Books,
+pub struct CapacityIndex {
+    free_resources: FreeResources,
     /// By node. Absent for one that is closed.
     free: Vec<Option<Amounts>>,
     /// For each 64 nodes: by resource and level, those that have that much or more.
@@ -94,9 +94,9 @@ pub struct Capacity {
     total_free: Amounts,
 }
 
-impl Capacity {
-    pub fn books(&self) -> &Books {
-        &self.books
+impl CapacityIndex {
+    pub fn free_resources(&self) -> &FreeResources {
+        &self.free_resources
     }
 
     /// The sum over the open nodes.
@@ -106,24 +106,25 @@ impl Capacity {
 
     /// Makes all of a new or redefined node free.
     pub fn reset(&mut self, cluster: &Cluster, node: NodeId) {
-        self.books.reset(cluster, node);
+        self.free_resources.reset(cluster, node);
         self.free.resize(cluster.len(), None);
         self.blocks.resize(cluster.len().div_ceil(64), [[0; LEVELS]; 3]);
         self.reindex(cluster, node);
     }
 
     pub fn take(&mut self, cluster: &Cluster, leases: &[Lease]) {
-        self.books.take(cluster, leases);
+        self.free_resources.take(cluster, leases);
         leases.iter().for_each(|lease| self.reindex(cluster, lease.node));
     }
 
     pub fn give(&mut self, cluster: &Cluster, leases: &[Lease]) {
-        self.books.give(cluster, leases);
+        self.free_resources.give(cluster, leases);
         leases.iter().for_each(|lease| self.reindex(cluster, lease.node));
     }
 
     pub fn reindex(&mut self, cluster: &Cluster, node: NodeId) {
-        let free = cluster.node(node).open.then(|| Amounts::free_on(self.books.node(node)));
+        let free =
+            cluster.node(node).open.then(|| Amounts::free_on(self.free_resources.node(node)));
         let before = std::mem::replace(&mut self.free[node.index()], free);
         self.total_free = self.total_free - before.unwrap_or_default() + free.unwrap_or_default();
         let reach =
@@ -136,14 +137,14 @@ impl Capacity {
     }
 
     /// The open nodes that have at least `least` free, in order.
-    pub fn nodes_with(&self, least: Amounts) -> Roomy<'_> {
-        Roomy { capacity: self, least, levels: levels(least), next_block: 0, bits: 0 }
+    pub fn nodes_with(&self, least: Amounts) -> CandidateNodes<'_> {
+        CandidateNodes { capacity: self, least, levels: levels(least), next_block: 0, bits: 0 }
     }
 }
 
 #[derive(Clone)]
-pub struct Roomy<'a> {
-    capacity: &'a Capacity,
+pub struct CandidateNodes<'a> {
+    capacity: &'a CapacityIndex,
     least: Amounts,
     levels: [usize; 3],
     next_block: usize,
@@ -151,7 +152,7 @@ pub struct Roomy<'a> {
     bits: u64,
 }
 
-impl Iterator for Roomy<'_> {
+impl Iterator for CandidateNodes<'_> {
     type Item = NodeId;
 
     #[inline]
@@ -196,7 +197,7 @@ mod tests {
             changes in prop::collection::vec((0..150usize, amounts(), any::<bool>()), 0..300),
             least in amounts(),
         ) {
-            let (mut cluster, mut capacity, mut plain) = (Cluster::default(), Capacity::default(), Vec::new());
+            let (mut cluster, mut capacity, mut plain) = (Cluster::default(), CapacityIndex::default(), Vec::new());
             for (at, has, open) in changes {
                 let at = at.min(plain.len());
                 let gpus = vec![Gpu { kind: Label::literal("a"), uuid: None }; has.gpus.cards() as usize];

@@ -12,7 +12,7 @@ pub struct PoolId(pub usize);
 
 /// The cards of one type on a node.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Group {
+pub struct GpuGroup {
     pub kind: Label,
     pub cards: Vec<u16>,
     /// The same cards.
@@ -21,11 +21,11 @@ pub struct Group {
 
 /// Hardware that several nodes may have in common.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Class {
+pub struct NodeClass {
     pub cores: Cores,
     pub memory: Memory,
     pub pool_size: Memory,
-    pub groups: Vec<Group>,
+    pub groups: Vec<GpuGroup>,
     /// Index into `groups`, by card.
     pub group_of: Vec<usize>,
     pub devices: Vec<(Label, u32)>,
@@ -55,22 +55,22 @@ pub struct Pool {
 pub struct Cluster {
     nodes: Vec<Node>,
     by_name: BTreeMap<Name, NodeId>,
-    classes: Vec<Class>,
-    class_index: BTreeMap<Class, usize>,
+    classes: Vec<NodeClass>,
+    class_index: BTreeMap<NodeClass, usize>,
     /// By class: where its bits begin in a [`Footprint`].
     first_bits: Vec<usize>,
     bits: usize,
     pools: Vec<Pool>,
 }
 
-impl Class {
+impl NodeClass {
     fn of(spec: &NodeSpec, pool_size: Memory) -> Self {
-        let mut groups: Vec<Group> = Vec::new();
+        let mut groups: Vec<GpuGroup> = Vec::new();
         let mut group_of = Vec::new();
         for (card, gpu) in spec.gpus.iter().enumerate() {
             let at = groups.iter().position(|group| group.kind == gpu.kind).unwrap_or_else(|| {
                 let set = CardSet::none_of(spec.gpus.len());
-                groups.push(Group { kind: gpu.kind.clone(), cards: Vec::new(), set });
+                groups.push(GpuGroup { kind: gpu.kind.clone(), cards: Vec::new(), set });
                 groups.len() - 1
             });
             groups[at].cards.push(card as u16);
@@ -120,11 +120,11 @@ impl Cluster {
         (0..self.nodes.len() as u32).map(NodeId).filter(|&id| !self.node(id).retired)
     }
 
-    pub fn classes(&self) -> &[Class] {
+    pub fn classes(&self) -> &[NodeClass] {
         &self.classes
     }
 
-    pub fn class_of(&self, id: NodeId) -> &Class {
+    pub fn class_of(&self, id: NodeId) -> &NodeClass {
         &self.classes[self.node(id).class]
     }
 
@@ -149,7 +149,7 @@ impl Cluster {
             self.pools[pool.0].nodes.retain(|&member| member != id);
         }
         let pool = spec.pool.as_ref().map(|name| self.join_pool(name, id));
-        let class = Class::of(&spec, pool.map_or(Memory::ZERO, |pool| self.pool(pool).size));
+        let class = NodeClass::of(&spec, pool.map_or(Memory::ZERO, |pool| self.pool(pool).size));
         let class = *self.class_index.entry(class).or_insert_with_key(|class| {
             self.classes.push(class.clone());
             self.first_bits.push(self.bits);

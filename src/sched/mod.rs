@@ -1,41 +1,41 @@
 //! Deciding what runs where.
 //!
-//! The [`Board`] is the cluster as the scheduler sees it. In a pass, a [`Policy`] works on a
-//! [`Draft`] of the board, which refuses any step that would overdraw a resource, and the draft
+//! The [`SchedState`] is the cluster as the scheduler sees it. In a pass, a [`Policy`] works on a
+//! [`PassTxn`] of the board, which refuses any step that would overdraw a resource, and the draft
 //! becomes a [`Plan`] for the engine to carry out.
 
-mod board;
-mod bookings;
-mod books;
+mod advance;
+mod assignments;
+mod backfill;
+mod blocking;
+mod candidate;
 mod capacity;
 mod cards;
 mod cluster;
-mod draft;
-mod entry;
+mod deficit;
 mod footprint;
-mod holders;
-mod lack;
-mod memo;
+mod free;
+mod infeasible;
+mod job_info;
+mod no_fit;
 mod place;
 mod policy;
-mod reservation;
+mod pool_policy;
 mod score;
 mod shape;
-mod shortage;
-mod shortfall;
-mod site;
-mod spill;
+mod state;
 mod tenants;
+mod txn;
 mod waste;
 
-pub use board::Board;
-pub use books::Books;
+pub use assignments::ExpectedEnd;
+pub use blocking::BlockingResource;
 pub use capacity::Amounts;
 pub use cluster::Cluster;
-pub use draft::{Exchange, Step};
-pub use entry::Entry;
-pub use holders::End;
-pub use lack::Lack;
+pub use deficit::{NodeDeficit, Resource};
+pub use free::FreeResources;
+pub use job_info::JobInfo;
 pub use policy::{Policy, PolicyKind};
-pub use shortfall::{Resource, Shortfall};
+pub use state::SchedState;
 pub use tenants::{Tenant, Usage};
+pub use txn::{Decision, PlannedTrade};

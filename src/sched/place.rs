@@ -2,12 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::board::Board;
-use super::books::{Room, pool_use};
+use super::candidate::{NodeCandidate, NodeFilter};
 use super::cluster::{Cluster, PoolId};
-use super::entry::Entry;
+use super::free::{CapacityView, pool_use};
+use super::job_info::JobInfo;
 use super::shape::Shape;
-use super::site::{Filter, Site};
+use super::state::SchedState;
 use crate::model::{Allocation, Cores, Lease, Memory, NodeId, PlacementSetting, Rank, Time};
 
 /// Best fit compares this many fitting nodes, so that its cost does not grow with the cluster.
@@ -15,7 +15,7 @@ const BEST_FIT_WINDOW: usize = 32;
 
 /// How to choose among the nodes that fit. On a node, a job always gets the cards it prefers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Packing {
+pub enum NodeScorer {
     /// The first, in the cluster file's order.
     FirstFit,
     /// The first that needs no pool, or else the first.
@@ -33,7 +33,7 @@ pub enum Packing {
     Preferred,
 }
 
-impl From<PlacementSetting> for Packing {
+impl From<PlacementSetting> for NodeScorer {
     fn from(placement: PlacementSetting) -> Self {
         match placement {
             PlacementSetting::FirstFit => Self::FirstFit,
@@ -47,7 +47,7 @@ impl From<PlacementSetting> for Packing {
 /// Whether `node`'s pool has `spill` left beside what the job has `already` drawn from it.
 fn pool_has(
     cluster: &Cluster,
-    room: &impl Room,
+    room: &impl CapacityView,
     node: NodeId,
     spill: Memory,
     already: impl FnOnce(PoolId) -> Memory,
@@ -59,12 +59,12 @@ fn pool_has(
 /// Whether one of the shape's leases fits on `node`, with at most `pooled` from its pool.
 pub fn hosts(
     cluster: &Cluster,
-    room: &impl Room,
+    room: &impl CapacityView,
     shape: &Shape,
     pooled: Memory,
     node: NodeId,
 ) -> bool {
-    spill_on(cluster, room, shape, &Filter::any(pooled), node)
+    spill_on(cluster, room, shape, &NodeFilter::any(pooled), node)
         .is_some_and(|spill| pool_has(cluster, room, node, spill, |_| Memory::ZERO))
 }
 
@@ -72,13 +72,13 @@ pub fn hosts(
 #[inline]
 fn spill_on(
     cluster: &Cluster,
-    room: &impl Room,
+    room: &impl CapacityView,
     shape: &Shape,
-    filter: &Filter,
+    filter: &NodeFilter,
     node: NodeId,
 ) -> Option<Memory> {
     room.with_free(node, |free| {
-        let site = Site::new(cluster, shape, node, free, filter)?;
+        let site = NodeCandidate::new(cluster, shape, node, free, filter)?;
         site.has_room().then(|| site.spill())
     })
 }
@@ -86,7 +86,7 @@ fn spill_on(
 /// Whether all of the shape's leases fit among `nodes`.
 pub fn fits(
     cluster: &Cluster,
-    room: &impl Room,
+    room: &impl CapacityView,
     shape: &Shape,
     pooled: Memory,
     mut nodes: impl Iterator<Item = NodeId> + Clone,
@@ -95,7 +95,7 @@ pub fn fits(
         return nodes.any(|node| hosts(cluster, room, shape, pooled, node));
     }
     shape.kinds.iter().any(|kind| {
-        let filter = Filter { kind: kind.as_ref(), ..Filter::any(pooled) };
+        let filter = NodeFilter { kind: kind.as_ref(), ..NodeFilter::any(pooled) };
         let spill = |node| spill_on(cluster, room, shape, &filter, node);
         let (mut wanted, mut spilling) = (shape.request.nodes as usize, Vec::new());
         for (spill, node) in nodes.clone().filter_map(|node| Some((spill(node)?, node))) {
@@ -118,12 +118,12 @@ pub fn fits(
 }
 
 /// A search for a job's leases among what is free.
-pub struct Search<'a> {
-    pub board: &'a Board,
-    pub entry: &'a Entry,
+pub struct NodeSearch<'a> {
+    pub state: &'a SchedState,
+    pub info: &'a JobInfo,
     pub shape: &'a Shape,
     pub now: Time,
-    pub packing: Packing,
+    pub scorer: NodeScorer,
     /// No unit may rank worse.
     pub worst: Rank,
     /// Whether a mixed gang that is refused its best cards may be allowed others on that node.
@@ -132,61 +132,65 @@ pub struct Search<'a> {
     pub cores: Option<Cores>,
 }
 
-impl Search<'_> {
+impl NodeSearch<'_> {
     /// The best allocation that `accept` allows. It is asked as each lease is added.
     pub fn run(&self, mut accept: impl FnMut(&[Lease]) -> bool) -> Option<Allocation> {
-        let (shape, spill) = (self.shape, self.entry.spill);
-        let most = self.board.within_pools(shape.most_pooled(spill));
-        let local_first =
-            matches!(self.packing, Packing::LocalFirst | Packing::BestFit | Packing::Preferred)
-                && most > Memory::ZERO
-                && !spill.first;
+        let (shape, spill) = (self.shape, self.info.pool_policy);
+        let most = self.state.within_pools(shape.most_pooled(spill));
+        let local_first = matches!(
+            self.scorer,
+            NodeScorer::LocalFirst | NodeScorer::BestFit | NodeScorer::Preferred
+        ) && most > Memory::ZERO
+            && !spill.first;
         // The nodes that a job likes best may drain a pool that the rest of it needs.
         let shares_pools = shape.request.nodes > 1 && most > Memory::ZERO;
         let mut within = |worst: Rank| {
             let mut tries = local_first.then_some(Memory::ZERO).into_iter().chain([most]);
             tries.find_map(|pooled| {
                 shape.kinds.iter().find_map(|kind| {
-                    let filter = &Filter { worst, kind: kind.as_ref(), pooled, cores: self.cores };
+                    let filter =
+                        &NodeFilter { worst, kind: kind.as_ref(), pooled, cores: self.cores };
                     let again = shares_pools && pooled > Memory::ZERO;
                     let found = self.gather(filter, false, &mut accept);
                     found.or_else(|| again.then(|| self.gather(filter, true, &mut accept))?)
                 })
             })
         };
-        if self.packing != Packing::Preferred {
+        if self.scorer != NodeScorer::Preferred {
             return within(self.worst);
         }
         shape.levels().take_while(|&rank| rank <= self.worst).find_map(within)
     }
 
     #[inline(always)]
-    fn site<'a>(&'a self, node: NodeId, filter: &'a Filter<'a>) -> Option<Site<'a>> {
-        let free = self.board.capacity.books().node(node);
-        let site = Site::new(&self.board.cluster, self.shape, node, free, filter)?;
+    fn site<'a>(&'a self, node: NodeId, filter: &'a NodeFilter<'a>) -> Option<NodeCandidate<'a>> {
+        let free = self.state.capacity.free_resources().node(node);
+        let site = NodeCandidate::new(&self.state.cluster, self.shape, node, free, filter)?;
         site.has_room().then_some(site)
     }
 
     /// A `thrifty` search takes the nodes that need the least pooled memory first.
     fn gather(
         &self,
-        filter: &Filter,
+        filter: &NodeFilter,
         thrifty: bool,
         accept: &mut impl FnMut(&[Lease]) -> bool,
     ) -> Option<Allocation> {
         let wanted = self.shape.request.nodes as usize;
-        let window = match self.packing {
+        let window = match self.scorer {
             _ if thrifty => usize::MAX,
-            Packing::FirstFit | Packing::LocalFirst => 1,
-            Packing::Preferred if wanted == 1 => BEST_FIT_WINDOW,
-            Packing::Preferred | Packing::BestFit | Packing::Epvm | Packing::Spread => usize::MAX,
-            Packing::On(node) => {
+            NodeScorer::FirstFit | NodeScorer::LocalFirst => 1,
+            NodeScorer::Preferred if wanted == 1 => BEST_FIT_WINDOW,
+            NodeScorer::Preferred | NodeScorer::BestFit | NodeScorer::Epvm | NodeScorer::Spread => {
+                usize::MAX
+            }
+            NodeScorer::On(node) => {
                 let mut leases = Allocation::new();
                 self.add_lease(node, filter, false, &mut leases, accept);
                 return (leases.len() == wanted).then_some(leases);
             }
         };
-        let Board { cluster, capacity, .. } = self.board;
+        let SchedState { cluster, capacity, .. } = self.state;
         let mut least = self.shape.least(filter.pooled);
         least.cores = self.cores.unwrap_or(least.cores);
         let mut nodes = capacity.nodes_with(least);
@@ -234,17 +238,17 @@ impl Search<'_> {
     fn pooled(
         &self,
         node: NodeId,
-        site: &Site,
-        filter: &Filter,
+        site: &NodeCandidate,
+        filter: &NodeFilter,
         thrifty: bool,
         leases: &[Lease],
     ) -> Option<Memory> {
-        let first = self.entry.spill.first && !thrifty;
+        let first = self.info.pool_policy.first && !thrifty;
         if site.spill() == Memory::ZERO && !first {
             return Some(Memory::ZERO);
         }
-        let cluster = &self.board.cluster;
-        let left = |pool| self.board.pool_free(pool) - pool_use(cluster, pool, leases);
+        let cluster = &self.state.cluster;
+        let left = |pool| self.state.pool_free(pool) - pool_use(cluster, pool, leases);
         let left = cluster.node(node).pool.map_or(Memory::ZERO, left);
         let wanted = if first { site.fit.memory.min(filter.pooled) } else { site.spill() };
         (site.spill() <= left).then_some(wanted.min(left))
@@ -253,7 +257,7 @@ impl Search<'_> {
     fn add_lease(
         &self,
         node: NodeId,
-        filter: &Filter,
+        filter: &NodeFilter,
         thrifty: bool,
         leases: &mut Allocation,
         accept: &mut impl FnMut(&[Lease]) -> bool,

@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::place::{Packing, Search};
-use super::site::Site;
+use super::candidate::NodeCandidate;
+use super::place::{NodeScorer, NodeSearch};
 use super::waste::waste;
 use crate::model::{Memory, NodeId, Satisfaction};
 
@@ -21,22 +21,22 @@ pub struct Score {
     cost: u64,
 }
 
-impl Search<'_> {
+impl NodeSearch<'_> {
     /// `pooled` is what the job would take from the node's pool.
     #[inline(always)]
-    pub(super) fn score(&self, node: NodeId, site: &Site, pooled: Memory) -> Score {
-        let (board, local) = (self.board, site.fit.memory - pooled);
-        let misplaced = if self.entry.spill.first { local } else { pooled };
-        match self.packing {
-            Packing::FirstFit | Packing::LocalFirst | Packing::On(_) => Score::default(),
-            Packing::Epvm => {
+    pub(super) fn score(&self, node: NodeId, site: &NodeCandidate, pooled: Memory) -> Score {
+        let (state, local) = (self.state, site.fit.memory - pooled);
+        let misplaced = if self.info.pool_policy.first { local } else { pooled };
+        match self.scorer {
+            NodeScorer::FirstFit | NodeScorer::LocalFirst | NodeScorer::On(_) => Score::default(),
+            NodeScorer::Epvm => {
                 let (fit, free) = (site.fit, site.free);
                 let memory =
-                    local.gib() * free.memory.gib() + pooled.gib() * board.pool_free_on(node).gib();
+                    local.gib() * free.memory.gib() + pooled.gib() * state.pool_free_on(node).gib();
                 let cost = fit.cores.as_f64() * free.cores.as_f64() + memory / 2.0;
                 Score { cost: cost.to_bits(), ..Score::default() }
             }
-            Packing::Spread => {
+            NodeScorer::Spread => {
                 let used = |free: u64, taken: u64, all: u64| {
                     (all - free + taken) as f64 / all.max(1) as f64
                 };
@@ -45,15 +45,15 @@ impl Search<'_> {
                 let cost = (cores + memory) / 2.0 + (cores - memory).abs() / 2.0;
                 Score { misplaced, cost: cost.to_bits(), ..Score::default() }
             }
-            Packing::BestFit => Score {
+            NodeScorer::BestFit => Score {
                 misplaced,
                 idle_cards: site.free.idle_cards(),
                 cost: slack(site, local),
                 ..Score::default()
             },
-            Packing::Preferred => {
-                let account = self.entry.account.map(|account| board.tenants.name(account));
-                let owner = board.cluster.node(node).spec.owner.as_ref();
+            NodeScorer::Preferred => {
+                let account = self.info.account.map(|account| state.tenants.name(account));
+                let owner = state.cluster.node(node).spec.owner.as_ref();
                 let (gpus, (satisfaction, card_left)) =
                     (self.shape.request.gpus, site.suitability());
                 Score {
@@ -61,7 +61,7 @@ impl Search<'_> {
                     misplaced,
                     foreign: owner.is_some() && owner != account,
                     card_left,
-                    waste: waste(board, node, site.fit, gpus, self.now, self.entry.length),
+                    waste: waste(state, node, site.fit, gpus, self.now, self.info.length),
                     idle_cards: site.free.idle_cards(),
                     cost: slack(site, local),
                 }
@@ -73,7 +73,7 @@ impl Search<'_> {
 /// Cores and memory left over, each as a fraction of the node. Squares favour a node that is left
 /// even, on which neither is stranded by lack of the other.
 #[inline(always)]
-fn slack(site: &Site, local: Memory) -> u64 {
+fn slack(site: &NodeCandidate, local: Memory) -> u64 {
     // Only signed numbers convert in one instruction.
     let left = |free: u64, taken: u64, all: u64| {
         free.saturating_sub(taken) as i64 as f32 / all.max(1) as i64 as f32

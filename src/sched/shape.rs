@@ -6,13 +6,13 @@ use roaring::RoaringBitmap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::books::Vacant;
 use super::capacity::Amounts;
 use super::cards::copy;
-use super::cluster::{Class, Cluster};
+use super::cluster::{Cluster, NodeClass};
 use super::footprint::Footprint;
+use super::free::EmptyCluster;
 use super::place::fits;
-use super::spill::Spill;
+use super::pool_policy::PoolPolicy;
 use crate::model::{
     Cores, Gpus, Label, Lease, Memory, Name, NodeId, Rank, Request, Satisfaction, Settings,
 };
@@ -31,7 +31,7 @@ impl ShapeId {
 
 /// What a request comes to on one class of node.
 #[derive(Debug, Clone)]
-pub struct Fit {
+pub struct ClassDemand {
     pub cores: Cores,
     pub memory: Memory,
     /// Index into the class's devices, and how many.
@@ -46,7 +46,7 @@ pub struct Fit {
 pub struct Shape {
     pub request: Arc<Request>,
     /// By class; absent where it could never run.
-    pub fits: Vec<Option<Fit>>,
+    pub fits: Vec<Option<ClassDemand>>,
     /// What it takes on a node, whatever its class.
     least: Amounts,
     /// The most memory that it could take from any node's pool.
@@ -68,7 +68,11 @@ pub struct Shape {
 }
 
 /// The cores and memory that `request` takes on a node of `class`, defaults filled in.
-pub fn cores_and_memory(request: &Request, class: &Class, settings: &Settings) -> (Cores, Memory) {
+pub fn cores_and_memory(
+    request: &Request,
+    class: &NodeClass,
+    settings: &Settings,
+) -> (Cores, Memory) {
     let part = |whole: u64, part: u64, of: u64| {
         let exact = u128::from(whole) * u128::from(part) / u128::from(of.max(1));
         u64::try_from(exact).unwrap_or(u64::MAX)
@@ -99,7 +103,7 @@ pub fn cores_and_memory(request: &Request, class: &Class, settings: &Settings) -
 }
 
 /// The groups of `class` whose cards `request` may use, best first.
-pub fn allowed_groups(request: &Request, class: &Class) -> SmallVec<[(usize, Rank); 2]> {
+pub fn allowed_groups(request: &Request, class: &NodeClass) -> SmallVec<[(usize, Rank); 2]> {
     let mut groups = SmallVec::new();
     for (at, group) in class.groups.iter().enumerate() {
         let has = |label: &Label| *label == group.kind || class.tags.contains(label);
@@ -112,8 +116,8 @@ pub fn allowed_groups(request: &Request, class: &Class) -> SmallVec<[(usize, Ran
     groups
 }
 
-impl Fit {
-    fn new(request: &Request, class: &Class, settings: &Settings) -> Option<Self> {
+impl ClassDemand {
+    fn new(request: &Request, class: &NodeClass, settings: &Settings) -> Option<Self> {
         let (cores, memory) = cores_and_memory(request, class, settings);
         let pooled = if request.pool_memory { class.pool_size } else { Memory::ZERO };
         if cores > class.cores || memory > class.memory + pooled {
@@ -149,7 +153,7 @@ impl Shape {
     pub fn new(request: Arc<Request>, cluster: &Cluster, settings: &Settings) -> Self {
         let classes = cluster.classes();
         let by_class: Vec<_> =
-            classes.iter().map(|class| Fit::new(&request, class, settings)).collect();
+            classes.iter().map(|class| ClassDemand::new(&request, class, settings)).collect();
         let (mut least, mut poolable) = (None::<Amounts>, Memory::ZERO);
         let (mut ranks, mut kinds, mut footprint) =
             (SmallVec::<[Rank; 4]>::new(), Vec::new(), Footprint::NONE);
@@ -174,7 +178,7 @@ impl Shape {
         let must_agree = request.nodes > 1 && request.gpus > Gpus::ZERO && !request.mix_gpus;
         let kinds = if must_agree { best_first(kinds) } else { vec![None] };
         let least = Amounts { gpus: request.gpus, ..least.unwrap_or_default() };
-        let uses_all = |(class, fit): (&Class, &Option<Fit>)| {
+        let uses_all = |(class, fit): (&NodeClass, &Option<ClassDemand>)| {
             fit.as_ref().is_none_or(|fit| fit.groups.len() == class.groups.len())
         };
         let mixes = request.mix_gpus && !request.gpus.is_share();
@@ -192,7 +196,8 @@ impl Shape {
             possible: false,
             possible_locally: false,
         };
-        let possible = |most| fits(cluster, &Vacant(cluster), &shape, most, cluster.members());
+        let possible =
+            |most| fits(cluster, &EmptyCluster(cluster), &shape, most, cluster.members());
         let locally = possible(Memory::ZERO);
         let at_all = locally || (poolable > Memory::ZERO && possible(poolable));
         (shape.possible, shape.possible_locally) = (at_all, locally);
@@ -206,8 +211,8 @@ impl Shape {
     }
 
     /// The most that it may take from a node's pool on these terms.
-    pub fn most_pooled(&self, spill: Spill) -> Memory {
-        if self.possible_locally { self.poolable.min(spill.most) } else { self.poolable }
+    pub fn most_pooled(&self, pool_policy: PoolPolicy) -> Memory {
+        if self.possible_locally { self.poolable.min(pool_policy.most) } else { self.poolable }
     }
 
     /// On each of its nodes.

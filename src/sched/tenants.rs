@@ -59,7 +59,7 @@ struct Record {
     tenant: Tenant,
     limits: Limits,
     /// Its unfinished jobs, of which an array's waiting tasks are one.
-    entered: u32,
+    registered: u32,
     jobs: u32,
     held: Amounts,
     usage: Usage,
@@ -88,7 +88,7 @@ impl Tenants {
             self.records.push(Record {
                 tenant,
                 limits,
-                entered: 0,
+                registered: 0,
                 jobs: 0,
                 held: Amounts::default(),
                 usage,
@@ -138,8 +138,8 @@ impl Tenants {
         self.ids.keys().take(2).filter(|tenant| matches!(tenant, Tenant::User(_))).count()
     }
 
-    pub fn entered(&mut self, id: TenantId) -> &mut u32 {
-        &mut self.records[id.index()].entered
+    pub fn registered(&mut self, id: TenantId) -> &mut u32 {
+        &mut self.records[id.index()].registered
     }
 
     pub fn count_in(&mut self, id: TenantId, size: Amounts) {

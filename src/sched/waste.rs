@@ -1,7 +1,7 @@
 //! The GPU time that putting a job on a node would keep from others.
 
-use super::board::Board;
-use super::shape::Fit;
+use super::shape::ClassDemand;
+use super::state::SchedState;
 use crate::model::{Cores, Gpus, Memory, Millis, NodeId, Time};
 
 /// How much of the time we suppose that some job wants the whole of a node.
@@ -9,8 +9,16 @@ const WHOLE_NODE_DEMAND: f64 = 0.03;
 
 /// In GPU-seconds, for a lease of `fit` and `gpus` that is held from `now` for `length`.
 #[inline]
-pub fn waste(board: &Board, node: NodeId, fit: &Fit, gpus: Gpus, now: Time, length: Millis) -> u64 {
-    let (class, free, all) = (board.cluster.class_of(node), board.books().node(node), board.size);
+pub fn waste(
+    state: &SchedState,
+    node: NodeId,
+    fit: &ClassDemand,
+    gpus: Gpus,
+    now: Time,
+    length: Millis,
+) -> u64 {
+    let (class, free, all) =
+        (state.cluster.class_of(node), state.free_resources().node(node), state.size);
     if class.groups.is_empty() {
         return 0;
     }
@@ -30,7 +38,7 @@ pub fn waste(board: &Board, node: NodeId, fit: &Fit, gpus: Gpus, now: Time, leng
     let after = stranded(free.gpus - gpus, free.cores - fit.cores, free.memory - fit.memory);
 
     // A job that needs the whole node must wait for the last job on it.
-    let empty_at = board.holders.last_end_on(node).map_or(now, |end| end.latest().max(now));
+    let empty_at = state.assignments.last_end_on(node).map_or(now, |end| end.latest().max(now));
     let delay = (now + length - empty_at).max(Millis::ZERO);
     let kept = WHOLE_NODE_DEMAND * class.gpus().as_f64() * delay.seconds();
     ((after - before).max(0.0) * length.seconds() + kept) as u64

@@ -339,7 +339,7 @@ fn the_golden_bytes_are_read_as_every_record() {
     assert_eq!(snapshot.jobs, unfinished_jobs());
     assert_eq!(snapshot.nodes, nodes());
     assert_eq!(snapshot.usage, usage());
-    assert_eq!(snapshot.bookings, advance_reservations());
+    assert_eq!(snapshot.advance_reservations, advance_reservations());
     assert_eq!(store.history_from(JobId::FIRST, usize::MAX), ended_jobs());
     assert_eq!(store.task(JobId(1), 4), Some(JobId(2)));
     assert_eq!(store.standing(NodeId(0)), node_status());

@@ -139,7 +139,7 @@ impl Store {
             nodes: nodes.into_iter().map(|node| (node.spec.into(), node.retired)).collect(),
             jobs: self.active_jobs()?,
             usage: usage.into_iter().map(|(tenant, usage)| (tenant.into(), usage.into())).collect(),
-            bookings: reservations.into_iter().map(Into::into).collect(),
+            advance_reservations: reservations.into_iter().map(Into::into).collect(),
         };
         if snapshot.jobs.last().map_or(0, |job| job.id.0).max(snapshot.counters.jobs) > MAX_ID {
             return Err(StoreError::Damaged("it has a job id that no cluster reaches".into()));

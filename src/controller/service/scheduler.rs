@@ -121,7 +121,9 @@ impl Scheduler for Service {
     ) -> Answer<proto::CancelReservationReply> {
         let (caller, request) = self.open(request).await?;
         self.controller
-            .change(move |controller| Ok(controller.engine.unbook(&caller, &request.name)?))
+            .change(move |controller| {
+                Ok(controller.engine.cancel_reservation(&caller, &request.name)?)
+            })
             .await?;
         Ok(Response::new(proto::CancelReservationReply {}))
     }

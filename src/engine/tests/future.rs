@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use super::strategies::{booking, job, nodes, settings};
+use super::strategies::{job, nodes, reservation, settings};
 use super::{Rig, admin};
 use crate::engine::Engine;
 use crate::model::{
@@ -43,14 +43,14 @@ impl Rig {
 }
 
 /// Whether the jobs of other accounts leave the booking what it is owed.
-fn is_kept(booking: &AdvanceReservation, engine: &Engine) -> bool {
-    let node = booking.nodes[0];
+fn is_kept(reservation: &AdvanceReservation, engine: &Engine) -> bool {
+    let node = reservation.nodes[0];
     let others =
-        engine.jobs_on(node).filter(|job| job.spec.account.as_ref() != Some(&booking.account));
+        engine.jobs_on(node).filter(|job| job.spec.account.as_ref() != Some(&reservation.account));
     let runs = others.filter_map(|job| job.running().filter(|run| run.stop.is_none()));
     let leases: Vec<_> =
         runs.flat_map(|run| run.allocation.iter()).filter(|lease| lease.node == node).collect();
-    let (spec, Some(part)) = (&engine.cluster().node(node).spec, &booking.part) else {
+    let (spec, Some(part)) = (&engine.cluster().node(node).spec, &reservation.part) else {
         return leases.is_empty();
     };
     let radios: u32 = leases.iter().flat_map(|lease| &lease.devices).map(|device| device.1).sum();
@@ -59,8 +59,10 @@ fn is_kept(booking: &AdvanceReservation, engine: &Engine) -> bool {
 }
 
 fn assert_kept(engine: &Engine) {
-    for booking in engine.bookings().iter().filter(|booking| booking.is_open(engine.now())) {
-        assert!(is_kept(booking, engine), "{booking:?} at {:?}", engine.now());
+    for reservation in
+        engine.advance_reservations().iter().filter(|reservation| reservation.is_open(engine.now()))
+    {
+        assert!(is_kept(reservation, engine), "{reservation:?} at {:?}", engine.now());
     }
 }
 
@@ -69,10 +71,10 @@ proptest! {
 
     #[test]
     fn with_no_new_jobs_every_start_is_as_forecast(
-        policy in policy(), settings in settings(), nodes in nodes(), arrivals in arrivals(), bookings in vec(booking(), 0..2),
+        policy in policy(), settings in settings(), nodes in nodes(), arrivals in arrivals(), advance_reservations in vec(reservation(), 0..2),
     ) {
         let (mut rig, mut starts) = (Rig::new(settings, policy, nodes), BTreeMap::new());
-        bookings.into_iter().for_each(|booking| _ = rig.engine.book(&admin("root"), booking, false));
+        advance_reservations.into_iter().for_each(|reservation| _ = rig.engine.reserve(&admin("root"), reservation, false));
         rig.receive(arrivals, |engine| note_starts(engine, &mut starts));
         let (forecast, before) = (rig.engine.clone().run_forward(|_, _| false), starts.clone());
         rig.run_until(END, |engine| note_starts(engine, &mut starts));
@@ -101,11 +103,11 @@ proptest! {
 
     #[test]
     fn no_policy_runs_into_a_booking(
-        policy in policy(), settings in settings(), nodes in nodes(), early in arrivals(), late in arrivals(), bookings in vec(booking(), 1..4),
+        policy in policy(), settings in settings(), nodes in nodes(), early in arrivals(), late in arrivals(), advance_reservations in vec(reservation(), 1..4),
     ) {
         let mut rig = Rig::new(settings, policy, nodes);
         rig.receive(early.into_iter().take(4).collect(), assert_kept);
-        bookings.into_iter().for_each(|booking| _ = rig.engine.book(&admin("root"), booking, false));
+        advance_reservations.into_iter().for_each(|reservation| _ = rig.engine.reserve(&admin("root"), reservation, false));
         rig.receive(late, assert_kept);
         rig.run_until(END, assert_kept);
         prop_assert_eq!(rig.engine.jobs_from(JobId::FIRST).count(), 0, "a job was left waiting");
@@ -176,7 +178,7 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
         ("ann", true, 27, radio(1, "c,b"), 0),
         ("ann", false, 1, any(), 0),
     ];
-    let booking = AdvanceReservation {
+    let reservation = AdvanceReservation {
         name: "radio".into(),
         account: "y".into(),
         by: "root".into(),
@@ -189,7 +191,7 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
         early.map(|(minutes, request)| job(("ann", false, minutes, request, 0))).into(),
         assert_kept,
     );
-    rig.engine.book(&admin("root"), booking, false).unwrap();
+    rig.engine.reserve(&admin("root"), reservation, false).unwrap();
     rig.receive(late.map(job).into(), assert_kept);
     rig.run_until(END, assert_kept);
 }

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::strategies::{booking, job, node, nodes, settings};
+use super::strategies::{job, node, nodes, reservation, settings};
 use super::{Rig, admin};
 use crate::engine::{Action, Archive, Submission, Update};
 use crate::model::{AdvanceReservation, ExitStatus, JobId, JobSpec, Millis, NodeId, NodeSpec};
@@ -49,7 +49,7 @@ fn event() -> impl Strategy<Value = Event> {
         2 => (any::<Index>(), 1..90i64, any::<bool>()).prop_map(|(a, b, c)| Event::Update(a, b, c)),
         1 => any::<Index>().prop_map(Event::FailNode),
         1 => (any::<Index>(), 0..4u16).prop_map(|(a, b)| Event::Withhold(a, b)),
-        1 => (booking(), any::<bool>()).prop_map(|(a, b)| Event::Book(a, b)),
+        1 => (reservation(), any::<bool>()).prop_map(|(a, b)| Event::Book(a, b)),
         1 => select(PolicyKind::all().collect::<Vec<_>>()).prop_map(Event::Reconfigure),
     ]
 }
@@ -98,7 +98,9 @@ impl Rig {
                 self.engine.fail_node(node(at), "failed");
             }
             Event::Withhold(at, card) => self.engine.withhold(node(at), &[card]),
-            Event::Book(booking, force) => _ = self.engine.book(&admin("root"), booking, force),
+            Event::Book(reservation, force) => {
+                _ = self.engine.reserve(&admin("root"), reservation, force)
+            }
             Event::Reconfigure(policy) => {
                 self.step();
                 self.policy = policy;
@@ -133,7 +135,7 @@ impl Rig {
     /// A job that no longer fits, since its node has shrunk.
     fn too_big(&self) -> Option<JobId> {
         let mut records = self.engine.jobs.from(JobId::FIRST);
-        let too_big = records.find(|record| self.engine.board.never_fits(&record.entry).is_some());
+        let too_big = records.find(|record| self.engine.sched.infeasible(&record.info).is_some());
         too_big.map(|record| record.job.id)
     }
 }

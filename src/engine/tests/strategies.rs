@@ -100,7 +100,7 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
 }
 
 /// Of the first node, which every cluster has, or of its radio.
-pub fn booking() -> impl Strategy<Value = AdvanceReservation> {
+pub fn reservation() -> impl Strategy<Value = AdvanceReservation> {
     (sample::select(&["x", "y"][..]), any::<bool>(), 0..120i64, 1..90i64).prop_map(
         |(account, whole, from, length)| AdvanceReservation {
             name: format!("{account}{from}")[..].into(),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::engine::Engine;
 use crate::model::{Job, JobId, Millis, Name, NodeId, Time, pooled_share};
 use crate::replay::Probe;
-use crate::sched::Lack;
+use crate::sched::BlockingResource;
 
 /// Waiting, by cause. A job that fits but may not start takes the cause of the oldest that does not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
@@ -99,16 +99,18 @@ impl Probe for Causes {
 
     fn hold(&mut self, engine: &Engine, until: Time) {
         let firsts = self.groups.values().filter_map(|group| group.jobs.keys().next());
-        let lacks: Vec<_> = firsts.map(|&job| (job, engine.lack(job))).collect();
+        let lacks: Vec<_> = firsts.map(|&job| (job, engine.blocking_resource(job))).collect();
         let blocked = lacks.iter().filter(|(_, lack)| lack.is_some());
         let oldest = blocked.min_by_key(|(job, _)| job).and_then(|&(_, lack)| lack);
         let span = until - engine.now();
         for (Group { clocks, .. }, (_, own)) in self.groups.values_mut().zip(lacks) {
             *match own.or(oldest) {
-                Some(Lack::Memory | Lack::LocalMemory) => &mut clocks.memory,
-                Some(Lack::Together) => &mut clocks.fragmentation,
-                Some(Lack::Cores) => &mut clocks.cores,
-                Some(Lack::Gpus) | None => &mut clocks.other,
+                Some(BlockingResource::Memory | BlockingResource::LocalMemory) => {
+                    &mut clocks.memory
+                }
+                Some(BlockingResource::Together) => &mut clocks.fragmentation,
+                Some(BlockingResource::Cores) => &mut clocks.cores,
+                Some(BlockingResource::Gpus) | None => &mut clocks.other,
             } += span;
             clocks.behind += if own.is_none() { span } else { Millis::ZERO };
         }

@@ -36,7 +36,7 @@ impl Probe for Usage {
         if self.next >= until {
             return;
         }
-        let (cluster, books) = (engine.cluster(), engine.books());
+        let (cluster, books) = (engine.cluster(), engine.free_resources());
         let nodes = cluster.members().map(|node| (&cluster.node(node).spec, books.node(node)));
         let used: [Vec<f64>; 3] = [
             nodes.clone().map(|(all, free)| (all.cores - free.cores).as_f64()).collect(),

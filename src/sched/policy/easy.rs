@@ -4,49 +4,49 @@ use std::collections::BTreeMap;
 
 use super::Policy;
 use crate::model::{JobId, Time};
-use crate::sched::board::Board;
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
+use crate::sched::state::SchedState;
+use crate::sched::txn::PassTxn;
 
 #[derive(Clone, Default)]
 pub struct Easy {
-    queue: BTreeMap<(Time, JobId), Entry>,
+    queue: BTreeMap<(Time, JobId), JobInfo>,
 }
 
 impl Policy for Easy {
-    fn enqueue(&mut self, entry: &Entry) {
-        self.queue.insert(entry.arrival(), *entry);
+    fn enqueue(&mut self, info: &JobInfo) {
+        self.queue.insert(info.arrival(), *info);
     }
 
-    fn dequeue(&mut self, entry: &Entry) {
-        self.queue.remove(&entry.arrival());
+    fn dequeue(&mut self, info: &JobInfo) {
+        self.queue.remove(&info.arrival());
     }
 
-    fn guarantee(&self, entry: &Entry, board: &Board, now: Time) -> Option<Time> {
+    fn guarantee(&self, info: &JobInfo, state: &SchedState, now: Time) -> Option<Time> {
         self.queue
             .values()
             .next()
-            .filter(|head| head.id == entry.id)
-            .and_then(|_| board.earliest_start(entry, now))
+            .filter(|head| head.id == info.id)
+            .and_then(|_| state.earliest_start(info, now))
     }
 
-    fn plan(&mut self, draft: &mut Draft) {
+    fn plan(&mut self, txn: &mut PassTxn) {
         let mut queue = self.queue.values();
         // A head whose nodes are down has no start to protect, and the next job takes its place.
-        while let Some(head) = queue.find(|entry| draft.start_all(entry)) {
-            if !draft.has_room_for_any(queue.clone()) || draft.reserve(head) {
+        while let Some(head) = queue.find(|info| txn.start_all(info)) {
+            if !txn.has_room_for_any(queue.clone()) || txn.reserve(head) {
                 break;
             }
         }
-        backfill(draft, queue);
+        backfill(txn, queue);
     }
 }
 
 /// Starts, in order, every job that fits and delays no reservation.
-pub fn backfill<'a>(draft: &mut Draft, queue: impl Iterator<Item = &'a Entry>) {
-    for entry in queue {
-        if draft.might_start(entry) {
-            draft.start_all(entry);
+pub fn backfill<'a>(txn: &mut PassTxn, queue: impl Iterator<Item = &'a JobInfo>) {
+    for info in queue {
+        if txn.might_start(info) {
+            txn.start_all(info);
         }
     }
 }

@@ -4,33 +4,33 @@
 use std::collections::BTreeMap;
 
 use super::Policy;
-use super::lanes::{Alike, Lanes, alike};
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
+use super::fifos::{EquivalenceKey, KeyedFifos, equivalence_key};
+use crate::sched::job_info::JobInfo;
+use crate::sched::txn::PassTxn;
 
 #[derive(Clone)]
-pub struct FilterScore(Lanes<Alike>);
+pub struct FilterScore(KeyedFifos<EquivalenceKey>);
 
 impl Default for FilterScore {
     fn default() -> Self {
-        Self(Lanes::by(alike))
+        Self(KeyedFifos::by(equivalence_key))
     }
 }
 
 impl Policy for FilterScore {
-    fn enqueue(&mut self, entry: &Entry) {
-        self.0.insert(entry);
+    fn enqueue(&mut self, info: &JobInfo) {
+        self.0.insert(info);
     }
 
-    fn dequeue(&mut self, entry: &Entry) {
-        self.0.remove(entry);
+    fn dequeue(&mut self, info: &JobInfo) {
+        self.0.remove(info);
     }
 
-    fn plan(&mut self, draft: &mut Draft) {
+    fn plan(&mut self, txn: &mut PassTxn) {
         let mut line: BTreeMap<_, _> = self.0.heads().map(|head| (head.arrival(), head)).collect();
-        while let Some((_, entry)) = line.pop_first() {
-            draft.start_all(entry);
-            let next = self.0.behind(entry).filter(|_| !draft.is_waiting(entry));
+        while let Some((_, info)) = line.pop_first() {
+            txn.start_all(info);
+            let next = self.0.behind(info).filter(|_| !txn.is_waiting(info));
             line.extend(next.map(|next| (next.arrival(), next)));
         }
     }

@@ -3,8 +3,8 @@
 mod conservative;
 mod drf;
 mod easy;
+mod fifos;
 mod filter_score;
-mod lanes;
 mod lyapunov;
 mod paper;
 mod qos;
@@ -17,31 +17,31 @@ use std::str::FromStr;
 
 use dyn_clone::DynClone;
 
-use super::board::Board;
-use super::draft::Draft;
-use super::entry::Entry;
-use super::place::Packing;
-use super::spill::Spill;
+use super::job_info::JobInfo;
+use super::place::NodeScorer;
+use super::pool_policy::PoolPolicy;
+use super::state::SchedState;
+use super::txn::PassTxn;
 use crate::model::{Invalid, Lease, Millis, PlacementSetting, Time, invalid, quoted, suggestion};
-use Placing::{Fixed, Open, Own, Spread};
+use ScorerSource::{Fixed, Open, Own, Spread};
 use strict::Strict;
 
 /// An order of jobs and a way of placing them. It keeps its own index of the queue. After a
 /// restart it is given the waiting jobs again, and anything else that it remembered is gone.
 pub trait Policy: Send + DynClone {
-    fn enqueue(&mut self, entry: &Entry);
+    fn enqueue(&mut self, info: &JobInfo);
 
     /// Called for every job that leaves the queue, including those that [`Self::plan`] started.
-    fn dequeue(&mut self, entry: &Entry);
+    fn dequeue(&mut self, info: &JobInfo);
 
     /// One pass.
-    fn plan(&mut self, draft: &mut Draft);
+    fn plan(&mut self, txn: &mut PassTxn);
 
     /// An attempt has ended after holding `leases` for `ran`.
-    fn released(&mut self, _entry: &Entry, _leases: &[Lease], _ran: Millis) {}
+    fn released(&mut self, _entry: &JobInfo, _leases: &[Lease], _ran: Millis) {}
 
     /// When the job starts at the latest, whatever arrives, while jobs keep to their limits.
-    fn guarantee(&self, _entry: &Entry, _board: &Board, _now: Time) -> Option<Time> {
+    fn guarantee(&self, _entry: &JobInfo, _board: &SchedState, _now: Time) -> Option<Time> {
         None
     }
 
@@ -62,40 +62,44 @@ dyn_clone::clone_trait_object!(Policy);
 #[derive(Clone, Copy)]
 pub struct PolicyKind {
     name: &'static str,
-    placing: Placing,
+    placing: ScorerSource,
     build: fn() -> Box<dyn Policy>,
 }
 
 /// Who chooses a job's node.
 #[derive(Clone, Copy, PartialEq)]
-enum Placing {
+enum ScorerSource {
     /// The administrator, since the policy is only an order of jobs.
     Open,
     Fixed(PlacementSetting),
     /// The policy, on these terms.
-    Own(Spill),
+    Own(PoolPolicy),
     /// The emptiest and most even node.
     Spread,
 }
 
-const fn kind(name: &'static str, placing: Placing, build: fn() -> Box<dyn Policy>) -> PolicyKind {
+const fn kind(
+    name: &'static str,
+    placing: ScorerSource,
+    build: fn() -> Box<dyn Policy>,
+) -> PolicyKind {
     PolicyKind { name, placing, build }
 }
 
 /// The default comes first.
 const POLICIES: &[PolicyKind] = &[
-    kind("ttcc", Own(Spill::AS_NEEDED), || Box::<ttcc::Ttcc>::default()),
+    kind("ttcc", Own(PoolPolicy::AS_NEEDED), || Box::<ttcc::Ttcc>::default()),
     kind("fcfs", Open, || Box::new(Strict::by_arrival())),
     kind("sjf", Open, || Box::new(Strict::by_length())),
     kind("easy", Open, || Box::<easy::Easy>::default()),
     kind("conservative", Open, || Box::<conservative::Conservative>::default()),
     kind("qos-preempt", Open, || Box::<qos::Preempt>::default()),
     kind("qos-share", Open, || Box::<qos::Share>::default()),
-    kind("ttcc-paper", Own(Spill::AS_NEEDED), || Box::<paper::Paper>::default()),
+    kind("ttcc-paper", Own(PoolPolicy::AS_NEEDED), || Box::<paper::Paper>::default()),
     kind("epvm", Fixed(PlacementSetting::Epvm), || Box::new(Strict::by_arrival())),
     kind("epvm-far", Fixed(PlacementSetting::EpvmFar), || Box::new(Strict::by_arrival())),
-    kind("tetris", Own(Spill::NEVER), || Box::<tetris::Tetris>::default()),
-    kind("tetris-far", Own(Spill::AS_NEEDED), || Box::<tetris::Tetris>::default()),
+    kind("tetris", Own(PoolPolicy::NEVER), || Box::<tetris::Tetris>::default()),
+    kind("tetris-far", Own(PoolPolicy::AS_NEEDED), || Box::<tetris::Tetris>::default()),
     kind("lyapunov", Open, || Box::<lyapunov::Lyapunov>::default()),
     kind("drf", Open, || Box::<drf::Drf>::default()),
     kind("filter-score", Spread, || Box::<filter_score::FilterScore>::default()),
@@ -114,8 +118,8 @@ impl PolicyKind {
     /// `ttcc` with every shortcut, and with none.
     #[cfg(test)]
     pub const TTCC_LAZY_AND_PLAIN: [Self; 2] = [
-        kind("ttcc", Own(Spill::AS_NEEDED), || Box::new(ttcc::Ttcc::lazy())),
-        kind("ttcc", Own(Spill::AS_NEEDED), || Box::new(ttcc::Ttcc::plain())),
+        kind("ttcc", Own(PoolPolicy::AS_NEEDED), || Box::new(ttcc::Ttcc::lazy())),
+        kind("ttcc", Own(PoolPolicy::AS_NEEDED), || Box::new(ttcc::Ttcc::plain())),
     ];
 
     pub fn name(self) -> &'static str {
@@ -131,16 +135,20 @@ impl PolicyKind {
         self.placing == Open
     }
 
-    pub(super) fn placing(self, chosen: PlacementSetting) -> (Packing, Spill) {
+    pub(super) fn placing(self, chosen: PlacementSetting) -> (NodeScorer, PoolPolicy) {
         let placement = match self.placing {
             Open => chosen,
             Fixed(placement) => placement,
-            Own(spill) => return (Packing::FirstFit, spill),
-            Spread => return (Packing::Spread, Spill::AS_NEEDED),
+            Own(spill) => return (NodeScorer::FirstFit, spill),
+            Spread => return (NodeScorer::Spread, PoolPolicy::AS_NEEDED),
         };
         (
             placement.into(),
-            if placement == PlacementSetting::Epvm { Spill::NEVER } else { Spill::AS_NEEDED },
+            if placement == PlacementSetting::Epvm {
+                PoolPolicy::NEVER
+            } else {
+                PoolPolicy::AS_NEEDED
+            },
         )
     }
 }

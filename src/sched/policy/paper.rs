@@ -7,55 +7,54 @@ use std::collections::BTreeMap;
 use super::Policy;
 use super::easy::backfill;
 use crate::model::{Allocation, JobId, Time};
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
-use crate::sched::place::Packing;
+use crate::sched::job_info::JobInfo;
+use crate::sched::place::NodeScorer;
+use crate::sched::txn::PassTxn;
 
 #[derive(Clone, Default)]
 pub struct Paper {
-    queue: BTreeMap<(Time, JobId), Entry>,
+    queue: BTreeMap<(Time, JobId), JobInfo>,
 }
 
 impl Policy for Paper {
-    fn enqueue(&mut self, entry: &Entry) {
-        self.queue.insert(entry.arrival(), *entry);
+    fn enqueue(&mut self, info: &JobInfo) {
+        self.queue.insert(info.arrival(), *info);
     }
 
-    fn dequeue(&mut self, entry: &Entry) {
-        self.queue.remove(&entry.arrival());
+    fn dequeue(&mut self, info: &JobInfo) {
+        self.queue.remove(&info.arrival());
     }
 
     fn plans_on_each_release(&self) -> bool {
         true
     }
 
-    fn plan(&mut self, draft: &mut Draft) {
+    fn plan(&mut self, txn: &mut PassTxn) {
         let mut behind = self.queue.values();
-        let Some(head) = behind.find(|entry| draft.is_ready(entry)) else { return };
+        let Some(head) = behind.find(|info| txn.is_ready(info)) else { return };
         let mut jumper = None;
-        if let Some(leases) = draft.place(head, Packing::FirstFit) {
-            if first_choice(draft, head).is_none() {
-                jumper =
-                    behind.clone().find_map(|entry| Some((entry, first_choice(draft, entry)?)));
+        if let Some(leases) = txn.place(head, NodeScorer::FirstFit) {
+            if first_choice(txn, head).is_none() {
+                jumper = behind.clone().find_map(|info| Some((info, first_choice(txn, info)?)));
             }
             if jumper.is_none() {
-                draft.start(head, leases);
+                txn.start(head, leases);
                 return;
             }
-        } else if !draft.has_room_for_any(behind.clone()) {
+        } else if !txn.has_room_for_any(behind.clone()) {
             return;
         }
-        draft.reserve(head);
-        if let Some((entry, leases)) = jumper {
-            draft.start(entry, leases);
+        txn.reserve(head);
+        if let Some((info, leases)) = jumper {
+            txn.start(info, leases);
         }
-        backfill(draft, behind);
+        backfill(txn, behind);
     }
 }
 
 /// Free leases that are wholly of the job's first choice.
-fn first_choice(draft: &mut Draft, entry: &Entry) -> Option<Allocation> {
-    let (best, end) = (draft.board().shape(entry).best_rank(), draft.end_of(entry));
-    let possible = draft.has_room(entry) && draft.is_ready(entry);
-    possible.then(|| draft.place_if(entry, Packing::FirstFit, best, end, |_| true))?
+fn first_choice(txn: &mut PassTxn, info: &JobInfo) -> Option<Allocation> {
+    let (best, end) = (txn.state().shape(info).best_rank(), txn.end_of(info));
+    let possible = txn.has_room(info) && txn.is_ready(info);
+    possible.then(|| txn.place_if(info, NodeScorer::FirstFit, best, end, |_| true))?
 }

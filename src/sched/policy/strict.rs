@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use super::Policy;
 use crate::model::{JobId, Millis, Time};
-use crate::sched::board::Board;
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
+use crate::sched::state::SchedState;
+use crate::sched::txn::PassTxn;
 
 #[derive(Clone)]
 pub struct Strict {
     /// What comes before order of submission.
-    rank: fn(&Entry) -> Millis,
-    queue: BTreeMap<(Millis, (Time, JobId)), Entry>,
+    rank: fn(&JobInfo) -> Millis,
+    queue: BTreeMap<(Millis, (Time, JobId)), JobInfo>,
 }
 
 impl Strict {
@@ -21,30 +21,30 @@ impl Strict {
     }
 
     pub fn by_length() -> Self {
-        Self { rank: |entry| entry.length, queue: BTreeMap::new() }
+        Self { rank: |info| info.length, queue: BTreeMap::new() }
     }
 }
 
 impl Policy for Strict {
-    fn enqueue(&mut self, entry: &Entry) {
-        self.queue.insert(((self.rank)(entry), entry.arrival()), *entry);
+    fn enqueue(&mut self, info: &JobInfo) {
+        self.queue.insert(((self.rank)(info), info.arrival()), *info);
     }
 
-    fn dequeue(&mut self, entry: &Entry) {
-        self.queue.remove(&((self.rank)(entry), entry.arrival()));
+    fn dequeue(&mut self, info: &JobInfo) {
+        self.queue.remove(&((self.rank)(info), info.arrival()));
     }
 
-    fn guarantee(&self, entry: &Entry, board: &Board, now: Time) -> Option<Time> {
+    fn guarantee(&self, info: &JobInfo, state: &SchedState, now: Time) -> Option<Time> {
         let first = self
             .queue
             .first_key_value()
-            .filter(|((rank, _), head)| *rank == Millis::ZERO && head.id == entry.id);
-        first.and_then(|_| board.earliest_start(entry, now))
+            .filter(|((rank, _), head)| *rank == Millis::ZERO && head.id == info.id);
+        first.and_then(|_| state.earliest_start(info, now))
     }
 
-    fn plan(&mut self, draft: &mut Draft) {
-        for entry in self.queue.values() {
-            if draft.start_all(entry) {
+    fn plan(&mut self, txn: &mut PassTxn) {
+        for info in self.queue.values() {
+            if txn.start_all(info) {
                 break;
             }
         }

@@ -7,48 +7,48 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
 use super::Policy;
-use super::lanes::{Alike, alike};
+use super::fifos::{EquivalenceKey, equivalence_key};
 use crate::model::{
     Allocation, JobId, Lease, Millis, NodeId, Rank, SlowdownCurve, Time, pooled_share,
 };
-use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
-use crate::sched::place::Packing;
+use crate::sched::job_info::JobInfo;
+use crate::sched::place::NodeScorer;
+use crate::sched::state::SchedState;
+use crate::sched::txn::PassTxn;
 
 /// Of jobs that differ only in length and slowdown, this many of the shortest are compared.
 const SHORTEST: usize = 32;
 
 #[derive(Clone, Default)]
 pub struct Tetris {
-    buckets: BTreeMap<Alike, Bucket>,
+    buckets: BTreeMap<EquivalenceKey, Bucket>,
 }
 
 #[derive(Clone, Default)]
 struct Bucket {
-    by_length: BTreeMap<(Millis, (Time, JobId)), Entry>,
+    by_length: BTreeMap<(Millis, (Time, JobId)), JobInfo>,
     /// The sum of the jobs' slowed lengths in seconds, as a cubic in the pooled share.
     work: [f64; 4],
 }
 
 impl Bucket {
-    fn count(&mut self, entry: &Entry, sign: f64) {
-        let SlowdownCurve([a, b, c]) = entry.curve.unwrap_or_default();
+    fn count(&mut self, info: &JobInfo, sign: f64) {
+        let SlowdownCurve([a, b, c]) = info.curve.unwrap_or_default();
         for (sum, term) in self.work.iter_mut().zip([1.0, a, b, c]) {
-            *sum += sign * entry.length.seconds() * term;
+            *sum += sign * info.length.seconds() * term;
         }
     }
 
     /// The job with the least slowed length, and that length.
-    fn quickest(&self, leases: &[Lease]) -> Option<(f64, &Entry)> {
-        let mut best: Option<(f64, &Entry)> = None;
-        for entry in self.by_length.values().take(SHORTEST) {
-            if best.is_some_and(|(least, _)| least <= entry.length.seconds()) {
+    fn quickest(&self, leases: &[Lease]) -> Option<(f64, &JobInfo)> {
+        let mut best: Option<(f64, &JobInfo)> = None;
+        for info in self.by_length.values().take(SHORTEST) {
+            if best.is_some_and(|(least, _)| least <= info.length.seconds()) {
                 break;
             }
-            let slowed = entry.stretch(leases).apply(entry.length).seconds();
-            best = best.filter(|&(least, _)| least <= slowed).or(Some((slowed, entry)));
+            let slowed = info.stretch(leases).apply(info.length).seconds();
+            best = best.filter(|&(least, _)| least <= slowed).or(Some((slowed, info)));
         }
         best
     }
@@ -56,47 +56,45 @@ impl Bucket {
 
 /// A bucket's quickest job on one machine, with the slides' `a` and `b`.
 struct Offer {
-    entry: Entry,
+    info: JobInfo,
     leases: Allocation,
     alignment: f64,
     work: f64,
 }
 
 impl Policy for Tetris {
-    fn enqueue(&mut self, entry: &Entry) {
-        let bucket = self.buckets.entry(alike(entry)).or_default();
-        bucket.by_length.insert((entry.length, entry.arrival()), *entry);
-        bucket.count(entry, 1.0);
+    fn enqueue(&mut self, info: &JobInfo) {
+        let bucket = self.buckets.entry(equivalence_key(info)).or_default();
+        bucket.by_length.insert((info.length, info.arrival()), *info);
+        bucket.count(info, 1.0);
     }
 
-    fn dequeue(&mut self, entry: &Entry) {
-        let Some(bucket) = self.buckets.get_mut(&alike(entry)) else { return };
-        if bucket.by_length.remove(&(entry.length, entry.arrival())).is_some() {
-            bucket.count(entry, -1.0);
+    fn dequeue(&mut self, info: &JobInfo) {
+        let Some(bucket) = self.buckets.get_mut(&equivalence_key(info)) else { return };
+        if bucket.by_length.remove(&(info.length, info.arrival())).is_some() {
+            bucket.count(info, -1.0);
         }
         if bucket.by_length.is_empty() {
-            self.buckets.remove(&alike(entry));
+            self.buckets.remove(&equivalence_key(info));
         }
     }
 
-    fn plan(&mut self, draft: &mut Draft) {
-        if !self.anything_fits(draft) {
+    fn plan(&mut self, txn: &mut PassTxn) {
+        if !self.anything_fits(txn) {
             return;
         }
-        let board = draft.board();
-        let open = board.capacity.nodes_with(Amounts::default());
-        let mut machines: BinaryHeap<_> = open.map(|node| emptiness(board, node)).collect();
+        let state = txn.state();
+        let open = state.capacity.nodes_with(Amounts::default());
+        let mut machines: BinaryHeap<_> = open.map(|node| emptiness(state, node)).collect();
         while let Some((_, Reverse(node))) = machines.pop() {
-            match self.choose(draft, node) {
-                Some(Offer { entry, leases, .. })
-                    if draft.start(&entry, leases.clone()).is_some() =>
-                {
-                    if !draft.is_waiting(&entry) {
-                        self.dequeue(&entry);
+            match self.choose(txn, node) {
+                Some(Offer { info, leases, .. }) if txn.start(&info, leases.clone()).is_some() => {
+                    if !txn.is_waiting(&info) {
+                        self.dequeue(&info);
                     }
-                    machines.push(emptiness(draft.board(), node));
+                    machines.push(emptiness(txn.state(), node));
                 }
-                _ if self.anything_fits(draft) => {}
+                _ if self.anything_fits(txn) => {}
                 _ => return,
             }
         }
@@ -104,52 +102,53 @@ impl Policy for Tetris {
 }
 
 impl Tetris {
-    fn anything_fits(&self, draft: &mut Draft) -> bool {
+    fn anything_fits(&self, txn: &mut PassTxn) -> bool {
         let mut firsts =
             self.buckets.values().filter_map(|bucket| bucket.by_length.values().next());
-        firsts.any(|entry| draft.is_allowed(entry) && draft.has_room(entry))
+        firsts.any(|info| txn.is_allowed(info) && txn.has_room(info))
     }
 
-    fn choose(&self, draft: &Draft, node: NodeId) -> Option<Offer> {
+    fn choose(&self, txn: &PassTxn, node: NodeId) -> Option<Offer> {
         // Sums over every job that could run here, whose ratio is that of the means.
         let (mut offers, mut all_alignment, mut all_work) = (Vec::new(), 0.0, 0.0);
         for bucket in self.buckets.values() {
             let Some(leases) =
-                bucket.by_length.values().next().and_then(|like| place(draft, like, node))
+                bucket.by_length.values().next().and_then(|like| place(txn, like, node))
             else {
                 continue;
             };
-            let Some((length, &entry)) = bucket.quickest(&leases) else { continue };
-            let (size, alignment) = size_and_alignment(draft.board(), &leases[0]);
+            let Some((length, &info)) = bucket.quickest(&leases) else { continue };
+            let (size, alignment) = size_and_alignment(txn.state(), &leases[0]);
             let pooled = pooled_share(&leases);
             all_alignment += alignment * bucket.by_length.len() as f64;
             all_work += size * bucket.work.iter().rfold(0.0, |sum, term| sum * pooled + term);
-            offers.push(Offer { entry, leases, alignment, work: size * length });
+            offers.push(Offer { info, leases, alignment, work: size * length });
         }
         let weight = if all_work > 0.0 { all_alignment / all_work } else { 0.0 };
         let score = |offer: &Offer| offer.alignment - weight * offer.work;
         offers.into_iter().max_by(|a, b| {
-            score(a).total_cmp(&score(b)).then(b.entry.arrival().cmp(&a.entry.arrival()))
+            score(a).total_cmp(&score(b)).then(b.info.arrival().cmp(&a.info.arrival()))
         })
     }
 }
 
 /// A job of several nodes takes the first that fit.
-fn place(draft: &Draft, entry: &Entry, node: NodeId) -> Option<Allocation> {
-    let alone = draft.board().request(entry).nodes == 1;
-    let packing = if alone { Packing::On(node) } else { Packing::FirstFit };
-    let place = || draft.place_if(entry, packing, Rank::ANY, draft.end_of(entry), |_| true);
-    draft.is_allowed(entry).then(place)?
+fn place(txn: &PassTxn, info: &JobInfo, node: NodeId) -> Option<Allocation> {
+    let alone = txn.state().request(info).nodes == 1;
+    let scorer = if alone { NodeScorer::On(node) } else { NodeScorer::FirstFit };
+    let place = || txn.place_if(info, scorer, Rank::ANY, txn.end_of(info), |_| true);
+    txn.is_allowed(info).then(place)?
 }
 
 /// The sum of the lease's shares of its machine's resources, and the same with each share weighted
 /// by what is unused, in cores, GiB and GPUs.
-fn size_and_alignment(board: &Board, lease: &Lease) -> (f64, f64) {
-    let (class, free) = (board.cluster.class_of(lease.node), board.books().node(lease.node));
+fn size_and_alignment(state: &SchedState, lease: &Lease) -> (f64, f64) {
+    let (class, free) =
+        (state.cluster.class_of(lease.node), state.free_resources().node(lease.node));
     let resources = [
         (lease.cores.as_f64(), class.cores.as_f64(), free.cores.as_f64()),
         (lease.local_memory.gib(), class.memory.gib(), free.memory.gib()),
-        (lease.pool_memory.gib(), class.pool_size.gib(), board.pool_free_on(lease.node).gib()),
+        (lease.pool_memory.gib(), class.pool_size.gib(), state.pool_free_on(lease.node).gib()),
         (lease.gpu_total().as_f64(), class.gpus().as_f64(), free.gpus.as_f64()),
     ];
     let asked = resources.into_iter().filter(|&(asked, ..)| asked > 0.0);
@@ -159,8 +158,8 @@ fn size_and_alignment(board: &Board, lease: &Lease) -> (f64, f64) {
 }
 
 /// Orders machines, the emptiest last.
-fn emptiness(board: &Board, node: NodeId) -> (u64, Reverse<NodeId>) {
-    let (class, free) = (board.cluster.class_of(node), board.books().node(node));
+fn emptiness(state: &SchedState, node: NodeId) -> (u64, Reverse<NodeId>) {
+    let (class, free) = (state.cluster.class_of(node), state.free_resources().node(node));
     let parts = [
         (free.cores.0, class.cores.0),
         (free.memory.0, class.memory.0),

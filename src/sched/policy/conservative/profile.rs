@@ -6,8 +6,8 @@
 use smallvec::SmallVec;
 
 use crate::model::{Gpus, Label, Lease, Millis, NodeId, Time};
-use crate::sched::cluster::{Class, Cluster};
-use crate::sched::shape::{Fit, Shape};
+use crate::sched::cluster::{Cluster, NodeClass};
+use crate::sched::shape::{ClassDemand, Shape};
 
 /// The columns that every node has. Its GPU types follow, and then its devices.
 const CORES: usize = 0;
@@ -54,7 +54,13 @@ impl Demand {
     }
 
     /// With no `group`, the GPUs are of any type.
-    fn asked(cluster: &Cluster, node: NodeId, fit: &Fit, gpus: Gpus, group: Option<usize>) -> Self {
+    fn asked(
+        cluster: &Cluster,
+        node: NodeId,
+        fit: &ClassDemand,
+        gpus: Gpus,
+        group: Option<usize>,
+    ) -> Self {
         let class = cluster.class_of(node);
         let common =
             [(CORES, fit.cores.0), (MEMORY, fit.memory.min(class.memory).0), (GPUS, gpus.0)];
@@ -67,7 +73,7 @@ impl Demand {
     }
 }
 
-fn device(class: &Class, at: usize, count: u32) -> (usize, u64) {
+fn device(class: &NodeClass, at: usize, count: u32) -> (usize, u64) {
     (FIRST_TYPE + class.groups.len() + at, count.into())
 }
 
@@ -80,7 +86,7 @@ struct Timeline {
 }
 
 impl Timeline {
-    fn idle(class: &Class) -> Self {
+    fn idle(class: &NodeClass) -> Self {
         let types = class.groups.iter().map(|group| Gpus::whole(group.cards.len() as u64).0);
         let devices = class.devices.iter().map(|&(_, count)| count.into());
         let all =

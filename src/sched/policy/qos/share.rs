@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 use super::ClassQueues;
 use crate::model::{Gpus, Lease, Millis, QosId};
 use crate::sched::capacity::Amounts;
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
 use crate::sched::policy::Policy;
+use crate::sched::txn::PassTxn;
 
 #[derive(Clone, Default)]
 pub struct Share {
@@ -19,22 +19,22 @@ pub struct Share {
 }
 
 impl Policy for Share {
-    fn enqueue(&mut self, entry: &Entry) {
-        self.queues.push(entry);
+    fn enqueue(&mut self, info: &JobInfo) {
+        self.queues.push(info);
     }
 
-    fn dequeue(&mut self, entry: &Entry) {
-        self.queues.remove(entry);
+    fn dequeue(&mut self, info: &JobInfo) {
+        self.queues.remove(info);
     }
 
-    fn released(&mut self, entry: &Entry, leases: &[Lease], ran: Millis) {
-        let (held, used) = (Amounts::of(leases), self.used.entry(entry.qos).or_default());
+    fn released(&mut self, info: &JobInfo, leases: &[Lease], ran: Millis) {
+        let (held, used) = (Amounts::of(leases), self.used.entry(info.qos).or_default());
         used.0 += held.gpus.as_f64() * ran.as_hours();
         used.1 += held.cores.as_f64() * ran.as_hours();
     }
 
-    fn plan(&mut self, draft: &mut Draft) {
-        let (settings, by_gpus) = (&draft.board().settings, draft.board().size.gpus > Gpus::ZERO);
+    fn plan(&mut self, txn: &mut PassTxn) {
+        let (settings, by_gpus) = (&txn.state().settings, txn.state().size.gpus > Gpus::ZERO);
         let mut classes: SmallVec<[_; 4]> = settings.class_ids().collect();
         // Ties go by name, as in the paper's simulator.
         classes.sort_by_key(|id| {
@@ -43,7 +43,7 @@ impl Policy for Share {
             ((if by_gpus { gpus } else { cores } / class.weight).to_bits(), &class.name)
         });
         for class in classes {
-            self.queues.of(class).any(|head| draft.start_all(head));
+            self.queues.of(class).any(|head| txn.start_all(head));
         }
     }
 }

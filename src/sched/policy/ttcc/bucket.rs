@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{JobId, Millis, SlowdownCurve, Time};
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
 
 /// How many candidates a large bucket offers in each of its three orders.
 const PER_ORDER: usize = 8;
@@ -17,14 +17,14 @@ pub type Age = (Time, JobId);
 #[derive(Clone)]
 pub enum Bucket {
     /// By age. It offers them all.
-    Small(Vec<Entry>),
+    Small(Vec<JobInfo>),
     Large(Box<Orders>),
 }
 
 #[derive(Clone)]
 pub struct Orders {
     /// What they have in common.
-    like: Entry,
+    like: JobInfo,
     by_age: BTreeMap<Age, Own>,
     /// Jobs with no limit come last, so the first is the likeliest to be backfilled.
     by_length: BTreeSet<(Millis, Age)>,
@@ -41,16 +41,16 @@ struct Own {
     curve: Option<Box<SlowdownCurve>>,
 }
 
-pub fn age(entry: &Entry) -> Age {
-    (entry.eligible, entry.id)
+pub fn age(info: &JobInfo) -> Age {
+    (info.eligible, info.id)
 }
 
-fn length(entry: &Entry) -> (Millis, Age) {
-    (entry.estimate.unwrap_or(NO_LIMIT), age(entry))
+fn length(info: &JobInfo) -> (Millis, Age) {
+    (info.estimate.unwrap_or(NO_LIMIT), age(info))
 }
 
-fn last_start(entry: &Entry) -> (Time, Age) {
-    (entry.deadline - entry.length, age(entry))
+fn last_start(info: &JobInfo) -> (Time, Age) {
+    (info.deadline - info.length, age(info))
 }
 
 fn moment(now: Time) -> (Time, Age) {
@@ -58,37 +58,37 @@ fn moment(now: Time) -> (Time, Age) {
 }
 
 impl Orders {
-    fn insert(&mut self, entry: &Entry) {
-        let Entry { submitted, length: own, deadline, estimate, curve, .. } = *entry;
+    fn insert(&mut self, info: &JobInfo) {
+        let JobInfo { submitted, length: own, deadline, estimate, curve, .. } = *info;
         let (limited, curve) = (estimate.is_some(), curve.map(Box::new));
-        self.by_age.insert(age(entry), Own { submitted, length: own, deadline, limited, curve });
-        self.by_length.insert(length(entry));
-        self.by_last_start.insert(last_start(entry));
+        self.by_age.insert(age(info), Own { submitted, length: own, deadline, limited, curve });
+        self.by_length.insert(length(info));
+        self.by_last_start.insert(last_start(info));
     }
 
-    fn entry(&self, (&(eligible, id), own): (&Age, &Own)) -> Entry {
+    fn entry(&self, (&(eligible, id), own): (&Age, &Own)) -> JobInfo {
         let Own { submitted, length, deadline, limited, .. } = *own;
         let (estimate, curve) = (limited.then_some(length), own.curve.as_deref().copied());
-        Entry { id, submitted, eligible, estimate, length, deadline, curve, ..self.like }
+        JobInfo { id, submitted, eligible, estimate, length, deadline, curve, ..self.like }
     }
 
-    fn entries(&self) -> impl Iterator<Item = Entry> {
+    fn entries(&self) -> impl Iterator<Item = JobInfo> {
         self.by_age.iter().map(|pair| self.entry(pair))
     }
 }
 
 impl Bucket {
-    pub fn insert(&mut self, entry: &Entry) {
+    pub fn insert(&mut self, info: &JobInfo) {
         match self {
-            Self::Large(orders) => orders.insert(entry),
+            Self::Large(orders) => orders.insert(info),
             Self::Small(entries) => {
-                if let Err(at) = entries.binary_search_by_key(&age(entry), age) {
-                    entries.insert(at, *entry);
+                if let Err(at) = entries.binary_search_by_key(&age(info), age) {
+                    entries.insert(at, *info);
                 }
                 if entries.len() > 3 * PER_ORDER {
                     let (by_age, by_length, by_last_start) = Default::default();
-                    let mut orders = Orders { like: *entry, by_age, by_length, by_last_start };
-                    entries.iter().for_each(|entry| orders.insert(entry));
+                    let mut orders = Orders { like: *info, by_age, by_length, by_last_start };
+                    entries.iter().for_each(|info| orders.insert(info));
                     *self = Self::Large(Box::new(orders));
                 }
             }
@@ -96,18 +96,18 @@ impl Bucket {
     }
 
     /// False if the job has been removed already.
-    pub fn remove(&mut self, entry: &Entry) -> bool {
+    pub fn remove(&mut self, info: &JobInfo) -> bool {
         match self {
             Self::Small(entries) => {
-                let Ok(at) = entries.binary_search_by_key(&age(entry), age) else { return false };
+                let Ok(at) = entries.binary_search_by_key(&age(info), age) else { return false };
                 entries.remove(at);
             }
             Self::Large(orders) => {
-                if orders.by_age.remove(&age(entry)).is_none() {
+                if orders.by_age.remove(&age(info)).is_none() {
                     return false;
                 }
-                orders.by_length.remove(&length(entry));
-                orders.by_last_start.remove(&last_start(entry));
+                orders.by_length.remove(&length(info));
+                orders.by_last_start.remove(&last_start(info));
                 if orders.by_age.len() == PER_ORDER {
                     *self = Self::Small(orders.entries().collect());
                 }
@@ -116,7 +116,7 @@ impl Bucket {
         true
     }
 
-    pub fn oldest(&self) -> Option<Entry> {
+    pub fn oldest(&self) -> Option<JobInfo> {
         match self {
             Self::Small(entries) => entries.first().copied(),
             Self::Large(orders) => orders.entries().next(),
@@ -129,12 +129,12 @@ impl Bucket {
     }
 
     /// Visits its candidates. A large bucket may offer a job more than once.
-    pub fn candidates(&self, now: Time, mut visit: impl FnMut(&Entry)) {
+    pub fn candidates(&self, now: Time, mut visit: impl FnMut(&JobInfo)) {
         let orders = match self {
             Self::Small(entries) => return entries.iter().for_each(visit),
             Self::Large(orders) => orders,
         };
-        orders.entries().take(PER_ORDER).for_each(|entry| visit(&entry));
+        orders.entries().take(PER_ORDER).for_each(|info| visit(&info));
         let shortest = orders.by_length.iter().take(PER_ORDER).map(|(_, age)| age);
         let due = orders.by_last_start.range(moment(now)..).take(PER_ORDER / 2);
         let just_late = orders.by_last_start.range(..moment(now)).rev().take(PER_ORDER / 2);
@@ -148,11 +148,11 @@ impl Bucket {
         &self,
         now: Time,
         mut wanted: impl FnMut(JobId) -> bool,
-        mut visit: impl FnMut(&Entry),
+        mut visit: impl FnMut(&JobInfo),
     ) {
         let orders = match self {
             Self::Small(entries) => {
-                return entries.iter().filter(|entry| wanted(entry.id)).for_each(visit);
+                return entries.iter().filter(|info| wanted(info.id)).for_each(visit);
             }
             Self::Large(orders) => orders,
         };

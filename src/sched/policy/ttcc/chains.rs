@@ -11,10 +11,10 @@ use super::market::{Market, in_reach};
 use super::prospects::{can_reach_a_free_gpu, could_clear_a_node, keep_hopeful};
 use super::turns::NO_LENGTH;
 use crate::model::{Allocation, JobId, Rank, Satisfaction, TradeKind};
-use crate::sched::draft::Exchange;
-use crate::sched::entry::Entry;
-use crate::sched::holders::{End, Holder};
-use crate::sched::place::Packing;
+use crate::sched::assignments::{Assignment, ExpectedEnd};
+use crate::sched::job_info::JobInfo;
+use crate::sched::place::NodeScorer;
+use crate::sched::txn::PlannedTrade;
 
 /// Only this many of the jobs last placed are asked to give way.
 const RECENT: usize = 32;
@@ -28,11 +28,11 @@ fn allowance(effort: usize) -> usize {
 
 /// A job in need of leases.
 struct Seeker {
-    entry: Entry,
+    info: JobInfo,
     worst: Rank,
     least: Satisfaction,
     /// What it was lifted from. Absent for a waiting job.
-    lifted: Option<Holder>,
+    lifted: Option<Assignment>,
     /// Whether new leases mean a restart.
     running: bool,
 }
@@ -61,26 +61,26 @@ impl Market<'_, '_> {
     }
 
     /// False if the job has no room, and the jobs just placed could not make any.
-    pub(super) fn might_find_room(&mut self, entry: &Entry) -> bool {
-        self.draft.has_room(entry)
-            || (self.effort > 0 && could_clear_a_node(entry, self.flexible(), self.draft.board()))
+    pub(super) fn might_find_room(&mut self, info: &JobInfo) -> bool {
+        self.txn.has_room(info)
+            || (self.effort > 0 && could_clear_a_node(info, self.flexible(), self.txn.state()))
     }
 
     /// The jobs just placed that could do as well elsewhere.
     fn flexible(&self) -> impl Iterator<Item = JobId> {
-        let board = self.draft.board();
+        let state = self.txn.state();
         let flexible = move |job: &JobId| {
-            board.holder(*job).is_some_and(|holder| {
-                let shape = board.shape(&holder.entry);
+            state.assignment(*job).is_some_and(|assignment| {
+                let shape = state.shape(&assignment.info);
                 let has_ties =
                     |groups: &[(usize, Rank)]| groups.windows(2).any(|pair| pair[0].1 == pair[1].1);
-                board.cluster.len() > 1
+                state.cluster.len() > 1
                     || shape.request.gpus.is_share()
                     || shape.fits.iter().flatten().any(|fit| has_ties(&fit.groups))
-                    || (self.unsettled && holder.satisfaction < shape.best_satisfaction())
+                    || (self.unsettled && assignment.satisfaction < shape.best_satisfaction())
             })
         };
-        let chains_allowed = board.settings.max_chain > 1;
+        let chains_allowed = state.settings.max_chain > 1;
         self.placed
             .iter()
             .rev()
@@ -92,13 +92,13 @@ impl Market<'_, '_> {
     /// Starts a waiting job on a bundle no worse than `worst`, if others can make room.
     pub(super) fn start_by_chain(
         &mut self,
-        entry: &Entry,
+        info: &JobInfo,
         worst: Rank,
         with_moves: bool,
     ) -> Option<JobId> {
         let least = Satisfaction::default();
-        let seeker = Seeker { entry: *entry, worst, least, lifted: None, running: false };
-        let hopeful = with_moves || (self.anyone_can_give_way() && in_reach(self.draft, entry));
+        let seeker = Seeker { info: *info, worst, least, lifted: None, running: false };
+        let hopeful = with_moves || (self.anyone_can_give_way() && in_reach(self.txn, info));
         hopeful.then(|| self.search(seeker, with_moves))?
     }
 
@@ -108,7 +108,7 @@ impl Market<'_, '_> {
         if !self.unsettled {
             return false;
         }
-        keep_hopeful(&mut self.stayers, &self.placed, self.draft.board());
+        keep_hopeful(&mut self.stayers, &self.placed, self.txn.state());
         let placed = self.placed.iter().rev().take(RECENT).rev().map(|&job| (job, false));
         let jobs: Vec<_> =
             placed.chain(self.stayers.iter().map(|stayer| (stayer.job, true))).collect();
@@ -117,22 +117,22 @@ impl Market<'_, '_> {
             traded |= (!running || self.stayers.iter().any(|stayer| stayer.job == job))
                 && self.better_by_chain(job, running);
         }
-        self.line.restart(self.queue, self.draft);
+        self.line.restart(self.queue, self.txn);
         if traded {
             return true;
         }
         self.give_turns(
-            |market, like| if in_reach(market.draft, like) { ANY_LENGTH } else { NO_LENGTH },
-            |market, entry| {
-                let entry = market.with_terms(entry);
-                traded = in_reach(market.draft, &entry)
-                    && market.start_by_chain(&entry, Rank::ANY, true).is_some();
+            |market, like| if in_reach(market.txn, like) { ANY_LENGTH } else { NO_LENGTH },
+            |market, info| {
+                let info = market.with_terms(info);
+                traded = in_reach(market.txn, &info)
+                    && market.start_by_chain(&info, Rank::ANY, true).is_some();
                 if !traded {
                     return ControlFlow::Continue(());
                 }
-                market.draft.unreserve(entry.id);
-                market.line.started(&entry, market.queue, market.draft);
-                market.line.restart(market.queue, market.draft);
+                market.txn.unreserve(info.id);
+                market.line.started(&info, market.queue, market.txn);
+                market.line.restart(market.queue, market.txn);
                 ControlFlow::Break(())
             },
         );
@@ -140,37 +140,38 @@ impl Market<'_, '_> {
     }
 
     fn better_by_chain(&mut self, job: JobId, running: bool) -> bool {
-        let board = self.draft.board();
-        let could_gain =
-            |holder: &Holder| holder.satisfaction < board.shape(&holder.entry).best_satisfaction();
-        if !board.holder(job).is_some_and(could_gain) {
+        let state = self.txn.state();
+        let could_gain = |assignment: &Assignment| {
+            assignment.satisfaction < state.shape(&assignment.info).best_satisfaction()
+        };
+        if !state.assignment(job).is_some_and(could_gain) {
             return false;
         }
-        let mark = self.draft.mark();
+        let savepoint = self.txn.savepoint();
         let found = self
             .lift_seeker(job, running, true)
             .and_then(|seeker| self.search(seeker, true))
             .is_some();
         if !found {
-            self.draft.undo_to(mark);
+            self.txn.undo_to(savepoint);
         }
         found
     }
 
     fn lift_seeker(&mut self, job: JobId, running: bool, must_gain: bool) -> Option<Seeker> {
-        let holder = self.draft.lift(job)?;
-        let least = Satisfaction(holder.satisfaction.0 + u32::from(must_gain));
-        let shape = self.draft.board().shape(&holder.entry);
+        let assignment = self.txn.unassign(job)?;
+        let least = Satisfaction(assignment.satisfaction.0 + u32::from(must_gain));
+        let shape = self.txn.state().shape(&assignment.info);
         let good_enough = |&rank: &Rank| shape.is_blended() || Satisfaction::of([rank]) >= least;
         let worst = shape.levels().filter(good_enough).last().unwrap_or(Rank(0));
-        Some(Seeker { entry: holder.entry, worst, least, lifted: Some(holder), running })
+        Some(Seeker { info: assignment.info, worst, least, lifted: Some(assignment), running })
     }
 
     /// Returns the id under which `first` is seated.
     fn search(&mut self, first: Seeker, with_moves: bool) -> Option<JobId> {
         let mut others: Vec<_> = self.flexible().map(|job| (job, false)).collect();
         others.extend(self.stayers.iter().filter(|_| with_moves).map(|stayer| (stayer.job, true)));
-        if !can_reach_a_free_gpu(&first.entry, first.worst, &others, self.draft.board()) {
+        if !can_reach_a_free_gpu(&first.info, first.worst, &others, self.txn.state()) {
             return None;
         }
         let floor = self.effort - allowance(self.effort);
@@ -183,7 +184,7 @@ impl Market<'_, '_> {
             cut_short: true,
         };
         while std::mem::take(&mut chain.cut_short)
-            && chain.most < self.draft.board().settings.max_chain
+            && chain.most < self.txn.state().settings.max_chain
         {
             chain.most += 1;
             if self.seat_next(&mut chain, 0) {
@@ -200,12 +201,12 @@ impl Market<'_, '_> {
     /// draft and the chain are as they were.
     fn seat_next(&mut self, chain: &mut Chain, from: usize) -> bool {
         let Some(seeker) = chain.seekers.get(chain.seated.len()) else { return true };
-        let (entry, worst, mark) = (seeker.entry, seeker.worst, self.draft.mark());
+        let (info, worst, savepoint) = (seeker.info, seeker.worst, self.txn.savepoint());
         // Which of its seats a job takes matters only to those who come after it.
         let most = if chain.seated.len() + 1 < chain.seekers.len() { SEATS } else { 1 };
         let seats = self.seats(seeker, most);
         // Which seats are left out, and which nodes a gang is offered, depend on the jobs' lengths.
-        self.thorough &= seats.len() < SEATS && self.draft.board().request(&entry).nodes == 1;
+        self.thorough &= seats.len() < SEATS && self.txn.state().request(&info).nodes == 1;
         for leases in seats {
             let Some(job) = self.seat(&chain.seekers[chain.seated.len()], leases) else { continue };
             chain.seated.push(job);
@@ -213,7 +214,7 @@ impl Market<'_, '_> {
                 return true;
             }
             chain.seated.pop();
-            self.draft.undo_to(mark);
+            self.txn.undo_to(savepoint);
             self.effort = self.effort.saturating_sub(1);
             if self.effort <= chain.floor {
                 return false;
@@ -225,9 +226,9 @@ impl Market<'_, '_> {
         }
         for at in from..chain.others.len() {
             let (job, running) = chain.others[at];
-            let asked = chain.seekers.iter().any(|seeker| seeker.entry.id == job);
+            let asked = chain.seekers.iter().any(|seeker| seeker.info.id == job);
             let helps =
-                || self.is_in_the_way(job, &entry, worst) || self.pins_reservation(job, &entry);
+                || self.is_in_the_way(job, &info, worst) || self.pins_reservation(job, &info);
             if self.effort <= chain.floor || asked || !helps() {
                 continue;
             }
@@ -238,39 +239,39 @@ impl Market<'_, '_> {
                 return true;
             }
             chain.seekers.pop();
-            self.draft.undo_to(mark);
+            self.txn.undo_to(savepoint);
         }
         false
     }
 
     /// Whether `job` may be what confines a reserved job to the hardware that `entry` wants.
-    fn pins_reservation(&self, job: JobId, entry: &Entry) -> bool {
-        let board = self.draft.board();
-        let outlasts = |at| board.holder(job).is_some_and(|holder| holder.end.latest() > at);
+    fn pins_reservation(&self, job: JobId, info: &JobInfo) -> bool {
+        let state = self.txn.state();
+        let outlasts =
+            |at| state.assignment(job).is_some_and(|assignment| assignment.end.latest() > at);
         let mut reservations =
-            self.draft.reservations().iter().filter(|held| held.entry.id != entry.id);
-        reservations
-            .any(|held| outlasts(held.at) && self.is_in_the_way(job, &held.entry, Rank::ANY))
-            && board.fits_now(entry.shape, entry.spill)
+            self.txn.reservations().iter().filter(|held| held.info.id != info.id);
+        reservations.any(|held| outlasts(held.at) && self.is_in_the_way(job, &held.info, Rank::ANY))
+            && state.fits_now(info.shape, info.pool_policy)
     }
 
-    fn end_of(&self, seeker: &Seeker) -> End {
+    fn end_of(&self, seeker: &Seeker) -> ExpectedEnd {
         match &seeker.lifted {
-            Some(holder) if seeker.running => self.end_after_move(holder),
-            Some(holder) => self.draft.unslowed_end(holder),
-            None => self.draft.end_of(&seeker.entry),
+            Some(assignment) if seeker.running => self.end_after_move(assignment),
+            Some(assignment) => self.txn.unslowed_end(assignment),
+            None => self.txn.end_of(&seeker.info),
         }
     }
 
     /// The best `most` free bundles that are good enough for the job.
     fn seats(&self, seeker: &Seeker, most: usize) -> Vec<Allocation> {
-        let (board, mut seats) = (self.draft.board(), Vec::<Allocation>::new());
-        let (shape, end) = (board.shape(&seeker.entry), self.end_of(seeker));
-        self.draft.place_if(&seeker.entry, Packing::Preferred, seeker.worst, end, |leases| {
+        let (state, mut seats) = (self.txn.state(), Vec::<Allocation>::new());
+        let (shape, end) = (state.shape(&seeker.info), self.end_of(seeker));
+        self.txn.place_if(&seeker.info, NodeScorer::Preferred, seeker.worst, end, |leases| {
             if leases.len() < shape.request.nodes as usize {
                 return true;
             }
-            let good = shape.satisfaction(&board.cluster, leases) >= seeker.least;
+            let good = shape.satisfaction(&state.cluster, leases) >= seeker.least;
             if good && !seats.iter().any(|seat| seat[..] == *leases) {
                 seats.push(leases.into());
             }
@@ -281,18 +282,19 @@ impl Market<'_, '_> {
 
     fn seat(&mut self, seeker: &Seeker, leases: Allocation) -> Option<JobId> {
         match &seeker.lifted {
-            Some(old) => self.draft.put(old, leases, self.end_of(seeker)).then_some(old.entry.id),
-            None => self.draft.start(&seeker.entry, leases),
+            Some(old) => self.txn.reassign(old, leases, self.end_of(seeker)).then_some(old.info.id),
+            None => self.txn.start(&seeker.info, leases),
         }
     }
 
     fn record(&mut self, chain: Chain) {
-        let board = self.draft.board();
+        let state = self.txn.state();
         let took_from = |job: &JobId, old: &Allocation| {
-            let new = board.holder(*job).into_iter().flat_map(|holder| &holder.allocation);
+            let new =
+                state.assignment(*job).into_iter().flat_map(|assignment| &assignment.allocation);
             new.into_iter().any(|lease| old.iter().any(|held| overlap(held, lease)))
         };
-        let given_up = chain.seekers[0].lifted.as_ref().map(|holder| &holder.allocation);
+        let given_up = chain.seekers[0].lifted.as_ref().map(|assignment| &assignment.allocation);
         let closed =
             given_up.is_some_and(|old| chain.seated[1..].iter().any(|job| took_from(job, old)));
 
@@ -300,18 +302,18 @@ impl Market<'_, '_> {
         let is_trade = chain.seekers.len() > 1 || chain.seekers[0].running;
         for (seeker, job) in chain.seekers.into_iter().zip(chain.seated).rev() {
             if seeker.running {
-                self.draft.note_move(job);
+                self.txn.note_move(job);
                 self.stayers.retain(|stayer| stayer.job != job);
             }
             if seeker.running || seeker.lifted.is_none() {
                 self.placed.push(job);
             }
-            parties.push((job, seeker.lifted.map(|holder| holder.allocation)));
+            parties.push((job, seeker.lifted.map(|assignment| assignment.allocation)));
         }
         self.unsettled = true;
         if is_trade {
             let kind = if closed { TradeKind::Cycle } else { TradeKind::Chain };
-            self.draft.note_exchange(Exchange { kind, parties });
+            self.txn.note_trade(PlannedTrade { kind, parties });
         }
     }
 }

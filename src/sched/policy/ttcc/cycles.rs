@@ -9,15 +9,15 @@
 use super::market::{Market, account, owner};
 use super::prospects::Mover;
 use crate::model::{Allocation, Gpus, JobId, Lease, Rank, Satisfaction, TradeKind};
-use crate::sched::draft::Exchange;
-use crate::sched::entry::Entry;
-use crate::sched::holders::{End, Holder};
-use crate::sched::place::Packing;
+use crate::sched::assignments::{Assignment, ExpectedEnd};
+use crate::sched::job_info::JobInfo;
+use crate::sched::place::NodeScorer;
 use crate::sched::tenants::TenantId;
+use crate::sched::txn::PlannedTrade;
 
 #[derive(Clone)]
 pub(super) struct Turn {
-    entry: Entry,
+    info: JobInfo,
     /// What a running job stands to give up.
     holding: Option<Allocation>,
     /// If it is part of a closed cycle, the depth of that cycle's first turn.
@@ -29,7 +29,7 @@ pub(super) struct Turn {
 impl Turn {
     /// The account whose first claim the job can use. Only a waiting job has one.
     fn claim(&self) -> Option<TenantId> {
-        self.entry.account.filter(|_| self.holding.is_none())
+        self.info.account.filter(|_| self.holding.is_none())
     }
 }
 
@@ -38,45 +38,45 @@ impl Market<'_, '_> {
     ///
     /// With gangs, running jobs that move on its account may take what it would have had, now or
     /// by a reservation. It then has its turn again, and points to none of them.
-    pub(super) fn waiting_turn(&mut self, entry: &Entry) -> bool {
+    pub(super) fn waiting_turn(&mut self, info: &JobInfo) -> bool {
         if self.movers.is_empty() {
-            return self.choose(entry, false).is_some();
+            return self.choose(info, false).is_some();
         }
-        let (before, end) = (self.checkpoint(), self.draft.end_of(entry));
-        let alone = self.draft.place_if(entry, Packing::Preferred, Rank::ANY, end, |_| true);
-        let board = self.draft.board();
-        let alone = alone.map(|leases| board.shape(entry).satisfaction(&board.cluster, &leases));
+        let (before, end) = (self.checkpoint(), self.txn.end_of(info));
+        let alone = self.txn.place_if(info, NodeScorer::Preferred, Rank::ANY, end, |_| true);
+        let state = self.txn.state();
+        let alone = alone.map(|leases| state.shape(info).satisfaction(&state.cluster, &leases));
         let got = self
-            .choose(entry, true)
-            .and_then(|job| Some(self.draft.board().holder(job)?.satisfaction));
-        let harmed = got < alone || (got.is_none() && !self.is_behind_reservation(entry));
+            .choose(info, true)
+            .and_then(|job| Some(self.txn.state().assignment(job)?.satisfaction));
+        let harmed = got < alone || (got.is_none() && !self.is_behind_reservation(info));
         // An owner that goes first is within its rights.
         if !harmed
             || self.claimants.len() > before.claimants
-            || !self.draft.has_moves_since(before.mark)
+            || !self.txn.has_moves_since(before.savepoint)
         {
             return got.is_some();
         }
         self.roll_back(before);
-        self.choose(entry, false).is_some()
+        self.choose(info, false).is_some()
     }
 
-    fn choose(&mut self, entry: &Entry, asks_movers: bool) -> Option<JobId> {
-        self.turns.push(Turn { entry: *entry, holding: None, cycle: None, parties: Vec::new() });
-        let end = self.draft.end_of(entry);
-        for rank in self.draft.board().shape(entry).levels() {
-            if let Some(leases) = self.point(entry, rank, end, Satisfaction::default(), asks_movers)
+    fn choose(&mut self, info: &JobInfo, asks_movers: bool) -> Option<JobId> {
+        self.turns.push(Turn { info: *info, holding: None, cycle: None, parties: Vec::new() });
+        let end = self.txn.end_of(info);
+        for rank in self.txn.state().shape(info).levels() {
+            if let Some(leases) = self.point(info, rank, end, Satisfaction::default(), asks_movers)
             {
-                let job = self.draft.start(entry, leases);
+                let job = self.txn.start(info, leases);
                 self.placed.extend(job);
                 // Between its first choice and its last, a blend may yet gain by a chain.
-                let shape = self.draft.board().shape(entry);
+                let shape = self.txn.state().shape(info);
                 self.unsettled |= shape.is_blended() && rank > shape.best_rank();
                 self.end_turn(job);
                 return job;
             }
             if !self.is_mid_move()
-                && let Some(job) = self.start_by_chain(entry, rank, false)
+                && let Some(job) = self.start_by_chain(info, rank, false)
             {
                 self.end_turn(None);
                 return Some(job);
@@ -97,16 +97,16 @@ impl Market<'_, '_> {
         let job = mover.job;
         self.movers.retain(|other| other.job != job);
         let before = self.checkpoint();
-        let Some(old) = self.draft.lift(job) else { return };
+        let Some(old) = self.txn.unassign(job) else { return };
         let holding = Some(old.allocation.clone());
-        self.turns.push(Turn { entry: old.entry, holding, cycle: None, parties: Vec::new() });
+        self.turns.push(Turn { info: old.info, holding, cycle: None, parties: Vec::new() });
 
         if self.move_up(&old) {
-            self.draft.note_move(job);
+            self.txn.note_move(job);
             self.placed.push(job);
             return self.end_turn(Some(job));
         }
-        if self.draft.put_back(old) {
+        if self.txn.restore(old) {
             self.end_turn(None);
         } else {
             // Others built on its leaving, as can happen with gangs. None of that stands.
@@ -115,39 +115,37 @@ impl Market<'_, '_> {
         self.stayers.push(mover);
     }
 
-    fn move_up(&mut self, old: &Holder) -> bool {
-        let shape = self.draft.board().shape(&old.entry);
+    fn move_up(&mut self, old: &Assignment) -> bool {
+        let shape = self.txn.state().shape(&old.info);
         let blended = shape.is_blended();
         let better =
             shape.levels().filter(|&rank| blended || Satisfaction::of([rank]) > old.satisfaction);
         let (end, least) = (self.end_after_move(old), Satisfaction(old.satisfaction.0 + 1));
         let found =
-            better.into_iter().find_map(|rank| self.point(&old.entry, rank, end, least, true));
-        found.is_some_and(|leases| self.draft.put(old, leases, end))
+            better.into_iter().find_map(|rank| self.point(&old.info, rank, end, least, true));
+        found.is_some_and(|leases| self.txn.reassign(old, leases, end))
     }
 
     /// The job's best bundle down to `worst`, once those it points to have had their turns.
     fn point(
         &mut self,
-        entry: &Entry,
+        info: &JobInfo,
         worst: Rank,
-        end: End,
+        end: ExpectedEnd,
         least: Satisfaction,
         asks_movers: bool,
     ) -> Option<Allocation> {
         loop {
-            let board = self.draft.board();
+            let state = self.txn.state();
             let found = self
-                .draft
-                .place_if(entry, Packing::Preferred, worst, end, |leases| self.may_enter(leases));
+                .txn
+                .place_if(info, NodeScorer::Preferred, worst, end, |leases| self.may_enter(leases));
             let found = found
-                .filter(|leases| board.shape(entry).satisfaction(&board.cluster, leases) >= least);
+                .filter(|leases| state.shape(info).satisfaction(&state.cluster, leases) >= least);
             let Some(leases) = found else {
-                let room_for_one_more = asks_movers && self.turns.len() < board.settings.max_chain;
+                let room_for_one_more = asks_movers && self.turns.len() < state.settings.max_chain;
                 let mut movers = self.movers.iter().take_while(|_| room_for_one_more);
-                self.moving_turn(
-                    *movers.find(|mover| self.is_in_the_way(mover.job, entry, worst))?,
-                );
+                self.moving_turn(*movers.find(|mover| self.is_in_the_way(mover.job, info, worst))?);
                 continue;
             };
             if let Some(first) = self.closes_cycle(&leases) {
@@ -166,12 +164,13 @@ impl Market<'_, '_> {
     }
 
     /// Whether `job`'s leaving could help `entry` to a bundle no worse than `worst`.
-    pub(super) fn is_in_the_way(&self, job: JobId, entry: &Entry, worst: Rank) -> bool {
-        let board = self.draft.board();
-        let (cluster, shape) = (&board.cluster, board.shape(entry));
+    pub(super) fn is_in_the_way(&self, job: JobId, info: &JobInfo, worst: Rank) -> bool {
+        let state = self.txn.state();
+        let (cluster, shape) = (&state.cluster, state.shape(info));
         let helps = |lease: &Lease| {
             let Some(fit) = &shape.fits[cluster.node(lease.node).class] else { return false };
-            let (class, free) = (cluster.class_of(lease.node), board.books().node(lease.node));
+            let (class, free) =
+                (cluster.class_of(lease.node), state.free_resources().node(lease.node));
             let wanted = |card: u16| {
                 fit.rank_of(class.group_of[usize::from(card)]).is_some_and(|rank| rank <= worst)
             };
@@ -185,7 +184,7 @@ impl Market<'_, '_> {
                     || cores_alone
                     || lease.gpus.iter().any(|share| wanted(share.card)))
         };
-        board.holder(job).is_some_and(|holder| holder.allocation.iter().any(helps))
+        state.assignment(job).is_some_and(|assignment| assignment.allocation.iter().any(helps))
     }
 
     /// The earliest turn whose holding, or whose account's node, the current job would take.
@@ -194,33 +193,33 @@ impl Market<'_, '_> {
         let gives = |turn: &Turn, lease: &Lease| match &turn.holding {
             Some(holding) => holding.iter().any(|held| overlap(held, lease)),
             None => {
-                let owned = account(self.draft, &turn.entry)
-                    .is_some_and(|name| owner(self.draft, lease) == Some(name));
-                owned && turn.entry.account != current.claim()
+                let owned = account(self.txn, &turn.info)
+                    .is_some_and(|name| owner(self.txn, lease) == Some(name));
+                owned && turn.info.account != current.claim()
             }
         };
         earlier.iter().position(|turn| leases.iter().any(|lease| gives(turn, lease)))
     }
 
     /// Whether `claimant` has first claim on one of the leases, over the job whose turn it is.
-    fn has_claim(&self, claimant: &Entry, leases: &[Lease]) -> bool {
-        let theirs = account(self.draft, claimant);
+    fn has_claim(&self, claimant: &JobInfo, leases: &[Lease]) -> bool {
+        let theirs = account(self.txn, claimant);
         let current = self.turns.last().filter(|turn| turn.cycle.is_none());
         theirs.is_some()
             && current.is_some_and(|turn| turn.claim() != claimant.account)
-            && leases.iter().any(|lease| owner(self.draft, lease) == theirs)
+            && leases.iter().any(|lease| owner(self.txn, lease) == theirs)
     }
 
     /// A cycle has at most `max_chain` jobs.
     fn may_enter(&self, leases: &[Lease]) -> bool {
-        let most = self.draft.board().settings.max_chain;
+        let most = self.txn.state().settings.max_chain;
         self.turns.len() <= most
             || self.closes_cycle(leases).is_none_or(|first| self.turns.len() - first <= most)
     }
 
     /// A job that holds a reservation has had its turn. Nobody has a claim on what a running job
     /// gave up in exchange for the current turn.
-    fn take_claimant(&mut self, leases: &[Lease]) -> Option<Entry> {
+    fn take_claimant(&mut self, leases: &[Lease]) -> Option<JobInfo> {
         let parties = self.turns.last().into_iter().flat_map(|turn| &turn.parties);
         let given_up = parties.filter_map(|party| party.1.as_ref()).flatten();
         let traded_for = |lease| given_up.clone().any(|held| overlap(held, lease));
@@ -228,9 +227,9 @@ impl Market<'_, '_> {
             return None;
         }
         let mut line = std::mem::take(&mut self.line);
-        let reserved = |job| self.draft.reservations().iter().any(|held| held.entry.id == job);
-        let claims = |entry: &Entry| self.has_claim(entry, leases) && !reserved(entry.id);
-        let claimant = line.pop_if(self.draft, claims);
+        let reserved = |job| self.txn.reservations().iter().any(|held| held.info.id == job);
+        let claims = |info: &JobInfo| self.has_claim(info, leases) && !reserved(info.id);
+        let claimant = line.pop_if(self.txn, claims);
         self.line = line;
         claimant
     }
@@ -254,7 +253,7 @@ impl Market<'_, '_> {
             _ if turn.parties.iter().any(|party| party.1.is_some()) || turn.parties.len() > 1 => {
                 let closed = placed.is_some() && turn.cycle.is_some();
                 let kind = if closed { TradeKind::Cycle } else { TradeKind::Chain };
-                self.draft.note_exchange(Exchange { kind, parties: turn.parties });
+                self.txn.note_trade(PlannedTrade { kind, parties: turn.parties });
             }
             _ => {}
         }

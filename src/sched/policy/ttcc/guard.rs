@@ -9,14 +9,14 @@ use std::collections::{BTreeSet, BinaryHeap};
 use super::market::Market;
 use super::queue::Rack;
 use crate::model::JobId;
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
 use crate::sched::tenants::TenantId;
+use crate::sched::txn::PassTxn;
 
 #[derive(Clone, Default)]
 pub struct Guard {
     /// Overdue jobs that hold a reservation. Nobody can take it from them.
-    guarded: Vec<(Entry, Turn)>,
+    guarded: Vec<(JobInfo, Turn)>,
     /// The users who have had their turn in this round.
     served: BTreeSet<TenantId>,
 }
@@ -27,25 +27,25 @@ enum Turn {
     MostUrgent,
 }
 
-fn is_overdue(entry: &Entry, draft: &Draft) -> bool {
-    draft.now() - entry.eligible > draft.board().settings.max_wait
+fn is_overdue(info: &JobInfo, txn: &PassTxn) -> bool {
+    txn.now() - info.eligible > txn.state().settings.max_wait
 }
 
 impl Guard {
     /// The job whose reservation yields to no other.
     pub fn first(&self) -> Option<JobId> {
-        self.guarded.first().map(|(entry, _)| entry.id)
+        self.guarded.first().map(|(info, _)| info.id)
     }
 
-    pub fn forget(&mut self, entry: &Entry) {
-        self.guarded.retain(|(guarded, _)| guarded.id != entry.id);
+    pub fn forget(&mut self, info: &JobInfo) {
+        self.guarded.retain(|(guarded, _)| guarded.id != info.id);
     }
 
     pub fn serve_overdue(&mut self, market: &mut Market) {
-        for (entry, turn) in std::mem::take(&mut self.guarded) {
-            self.serve(&entry, turn, market);
+        for (info, turn) in std::mem::take(&mut self.guarded) {
+            self.serve(&info, turn, market);
         }
-        let cutoff = market.draft.now() - market.draft.board().settings.max_wait;
+        let cutoff = market.txn.now() - market.txn.state().settings.max_wait;
         let mut overdue = Vec::new();
         for (rack, Rack { like, labels, .. }) in market.queue.racks().iter().enumerate() {
             let due = labels.iter().enumerate().filter(|(_, label)| label.oldest.0 < cutoff);
@@ -56,14 +56,14 @@ impl Guard {
         }
         let mut overdue = BinaryHeap::from(overdue);
         while let Some(Reverse((_, user, place))) = overdue.pop() {
-            let Some(entry) =
+            let Some(info) =
                 market.queue.bucket(place).oldest().filter(|_| !self.served.contains(&user))
             else {
                 continue;
             };
-            let reserved = market.draft.reservations().len();
-            self.serve(&entry, Turn::User, market);
-            if market.draft.reservations().len() > reserved {
+            let reserved = market.txn.reservations().len();
+            self.serve(&info, Turn::User, market);
+            if market.txn.reservations().len() > reserved {
                 let racks = market.queue.racks().iter();
                 let behind: Vec<_> =
                     racks.map(|rack| market.is_behind_reservation(&rack.like)).collect();
@@ -72,14 +72,14 @@ impl Guard {
         }
     }
 
-    fn serve(&mut self, entry: &Entry, turn: Turn, market: &mut Market) {
-        if !market.draft.is_ready(entry) {
+    fn serve(&mut self, info: &JobInfo, turn: Turn, market: &mut Market) {
+        if !market.txn.is_ready(info) {
             return;
         }
-        match (market.serve_first(entry), turn) {
-            (true, Turn::User) => drop(self.served.insert(entry.user)),
+        match (market.serve_first(info), turn) {
+            (true, Turn::User) => drop(self.served.insert(info.user)),
             (true, Turn::MostUrgent) => self.urgent_job_started(),
-            (false, _) => self.guarded.extend(market.reserve(entry).then_some((*entry, turn))),
+            (false, _) => self.guarded.extend(market.reserve(info).then_some((*info, turn))),
         }
     }
 
@@ -91,11 +91,10 @@ impl Guard {
     }
 
     /// At the end of a pass, takes on the overdue jobs that came by a reservation in their turn.
-    pub fn adopt_reservations(&mut self, draft: &Draft) {
-        for entry in draft.reservations().iter().map(|held| held.entry) {
-            if is_overdue(&entry, draft) && !self.guarded.iter().any(|(old, _)| old.id == entry.id)
-            {
-                self.guarded.push((entry, Turn::MostUrgent));
+    pub fn adopt_reservations(&mut self, txn: &PassTxn) {
+        for info in txn.reservations().iter().map(|held| held.info) {
+            if is_overdue(&info, txn) && !self.guarded.iter().any(|(old, _)| old.id == info.id) {
+                self.guarded.push((info, Turn::MostUrgent));
             }
         }
     }

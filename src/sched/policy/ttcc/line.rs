@@ -11,8 +11,8 @@ use rustc_hash::FxHashSet;
 use super::queue::{Place, Queue};
 use super::urgency::Urgency;
 use crate::model::{JobId, Millis, Time};
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
+use crate::sched::txn::PassTxn;
 
 /// Urgency, as bits, which order as the positive number does; then submission; then a place in
 /// [`Line::entries`].
@@ -24,7 +24,7 @@ pub const ANY_LENGTH: Millis = Millis(i64::MAX);
 #[derive(Default)]
 pub struct Line {
     tickets: BinaryHeap<Ticket>,
-    entries: Vec<Entry>,
+    entries: Vec<JobInfo>,
     /// The jobs that large buckets have offered.
     offered: FxHashSet<JobId>,
     /// The jobs that have had their turn.
@@ -47,7 +47,7 @@ struct RackState {
 
 /// What comes next.
 pub enum Next {
-    Job(Entry),
+    Job(JobInfo),
     /// A bucket on this rack, to be [opened](Line::open_or_skip).
     Bucket(Place),
 }
@@ -56,62 +56,62 @@ impl Line {
     /// Unless it is `lazy`, every bucket is opened now.
     pub fn form(
         queue: &mut Queue,
-        draft: &Draft,
+        txn: &PassTxn,
         lazy: bool,
-        viable: impl Fn(&Entry) -> bool,
+        viable: impl Fn(&JobInfo) -> bool,
     ) -> Self {
-        queue.begin_pass(draft.board());
+        queue.begin_pass(txn.state());
         let state = |like| RackState { viable: viable(like), longest: lazy.then_some(ANY_LENGTH) };
         let racks = queue.racks().iter().map(|rack| state(&rack.like)).collect();
         let (tickets, entries) = (BinaryHeap::with_capacity(32), Vec::with_capacity(32));
         let mut line = Self { tickets, entries, racks, ..Self::default() };
         // An owner's job may be called out of turn, and a booker's may start where others cannot.
-        let owners = draft.board().has_owners || !draft.board().bookings().is_empty();
+        let owners = txn.state().has_owners || !txn.state().advance_reservations().is_empty();
         for rack in 0..queue.racks().len() {
             for at in 0..queue.racks()[rack].labels.len() * usize::from(!lazy || owners) {
                 if !lazy || queue.racks()[rack].labels[at].has_account {
-                    line.open((rack, at), queue, draft);
+                    line.open((rack, at), queue, txn);
                 }
             }
-            line.post(rack, queue, draft);
+            line.post(rack, queue, txn);
         }
         line
     }
 
-    fn post(&mut self, rack: usize, queue: &mut Queue, draft: &Draft) {
+    fn post(&mut self, rack: usize, queue: &mut Queue, txn: &PassTxn) {
         let longest = self.racks[rack].longest.filter(|&longest| longest >= Millis::ZERO);
         let best =
-            longest.and_then(|longest| queue.best_shut(rack, longest, draft.board(), draft.now()));
+            longest.and_then(|longest| queue.best_shut(rack, longest, txn.state(), txn.now()));
         self.ceilings.extend(best.map(|(most, at)| (most.to_bits(), (rack, at))));
     }
 
     /// Does nothing if it is open already.
-    pub fn open(&mut self, place: Place, queue: &mut Queue, draft: &Draft) {
+    pub fn open(&mut self, place: Place, queue: &mut Queue, txn: &PassTxn) {
         let shut = queue.open(place);
-        let oldest = queue.bucket(place).oldest().filter(|oldest| shut && draft.is_allowed(oldest));
+        let oldest = queue.bucket(place).oldest().filter(|oldest| shut && txn.is_allowed(oldest));
         let Some(oldest) = oldest else { return };
-        let urgency = queue.urgency(place, &oldest, draft.board(), draft.now());
+        let urgency = queue.urgency(place, &oldest, txn.state(), txn.now());
         let (bucket, reached) = (queue.bucket(place), self.reached);
         if self.racks[place.0].viable {
-            return bucket.candidates(draft.now(), |entry| {
-                if !bucket.is_large() || self.offered.insert(entry.id) {
-                    self.issue(&urgency, entry, reached);
+            return bucket.candidates(txn.now(), |info| {
+                if !bucket.is_large() || self.offered.insert(info.id) {
+                    self.issue(&urgency, info, reached);
                 }
             });
         }
         let mut best = None;
-        bucket.candidates(draft.now(), |entry| {
-            let ticket = ticket(&urgency, entry, 0);
+        bucket.candidates(txn.now(), |info| {
+            let ticket = ticket(&urgency, info, 0);
             if best.is_none_or(|(other, _)| ticket > other) {
-                best = Some((ticket, *entry));
+                best = Some((ticket, *info));
             }
         });
-        best.into_iter().for_each(|(_, entry)| self.issue(&urgency, &entry, reached));
+        best.into_iter().for_each(|(_, info)| self.issue(&urgency, &info, reached));
     }
 
-    fn issue(&mut self, urgency: &Urgency, entry: &Entry, reached: Option<Ticket>) {
-        let ticket = ticket(urgency, entry, self.entries.len());
-        self.entries.push(*entry);
+    fn issue(&mut self, urgency: &Urgency, info: &JobInfo, reached: Option<Ticket>) {
+        let ticket = ticket(urgency, info, self.entries.len());
+        self.entries.push(*info);
         match reached.is_some_and(|reached| ticket > reached) {
             true => self.passed.push(ticket),
             false => self.tickets.push(ticket),
@@ -124,60 +124,56 @@ impl Line {
         place: Place,
         longest: Millis,
         queue: &mut Queue,
-        draft: &Draft,
+        txn: &PassTxn,
     ) {
         if Some(longest) < self.racks[place.0].longest {
             self.racks[place.0].longest = Some(longest);
         } else {
-            queue.tighten(place, draft.board(), draft.now());
-            self.open(place, queue, draft);
+            queue.tighten(place, txn.state(), txn.now());
+            self.open(place, queue, txn);
         }
-        self.post(place.0, queue, draft);
+        self.post(place.0, queue, txn);
     }
 
     /// Something has changed, so the buckets that were skipped may be worth opening.
-    pub fn reconsider(&mut self, queue: &mut Queue, draft: &Draft) {
+    pub fn reconsider(&mut self, queue: &mut Queue, txn: &PassTxn) {
         let skips = |state: &RackState| state.longest.is_some_and(|longest| longest < ANY_LENGTH);
         if self.racks.iter().any(skips) {
             self.ceilings.retain(|&(_, (rack, _))| !skips(&self.racks[rack]));
             for rack in 0..self.racks.len() {
                 if skips(&self.racks[rack]) {
                     self.racks[rack].longest = Some(ANY_LENGTH);
-                    self.post(rack, queue, draft);
+                    self.post(rack, queue, txn);
                 }
             }
         }
     }
 
     /// A job has started: removes it from the queue, and lets its bucket offer another.
-    pub fn started(&mut self, entry: &Entry, queue: &mut Queue, draft: &Draft) {
-        let Some(place) = queue.place_of(entry) else { return };
-        if draft.is_waiting(entry) {
-            return self.issue(
-                &queue.urgency(place, entry, draft.board(), draft.now()),
-                entry,
-                None,
-            );
+    pub fn started(&mut self, info: &JobInfo, queue: &mut Queue, txn: &PassTxn) {
+        let Some(place) = queue.place_of(info) else { return };
+        if txn.is_waiting(info) {
+            return self.issue(&queue.urgency(place, info, txn.state(), txn.now()), info, None);
         } else if !queue.bucket(place).is_large() {
             return;
         }
-        queue.remove(entry);
-        let urgency = queue.urgency(place, entry, draft.board(), draft.now());
+        queue.remove(info);
+        let urgency = queue.urgency(place, info, txn.state(), txn.now());
         let mut offered = std::mem::take(&mut self.offered);
         queue.bucket(place).last_candidates(
-            draft.now(),
+            txn.now(),
             |job| offered.insert(job),
-            |entry| self.issue(&urgency, entry, None),
+            |info| self.issue(&urgency, info, None),
         );
         #[cfg(test)]
-        queue.bucket(place).candidates(draft.now(), |entry| {
-            assert!(offered.contains(&entry.id), "a plain scan would offer job {}", entry.id);
+        queue.bucket(place).candidates(txn.now(), |info| {
+            assert!(offered.contains(&info.id), "a plain scan would offer job {}", info.id);
         });
         self.offered = offered;
     }
 
     /// Takes the most urgent job that is still ready, or a bucket that may have a more urgent one.
-    pub fn pop(&mut self, draft: &Draft) -> Option<Next> {
+    pub fn pop(&mut self, txn: &PassTxn) -> Option<Next> {
         loop {
             let (shut, open) = (self.ceilings.peek(), self.tickets.peek());
             if shut.is_some_and(|shut| open.is_none_or(|open| shut.0 >= open.0)) {
@@ -188,7 +184,7 @@ impl Line {
                 return None;
             };
             self.reached = Some(self.reached.map_or(ticket, |reached| reached.min(ticket)));
-            if draft.is_ready(&self.entries[ticket.2]) {
+            if txn.is_ready(&self.entries[ticket.2]) {
                 self.passed.push(ticket);
                 return Some(Next::Job(self.entries[ticket.2]));
             }
@@ -196,10 +192,10 @@ impl Line {
     }
 
     /// Takes the most urgent job that is ready and `wanted`, ahead of its turn.
-    pub fn pop_if(&mut self, draft: &Draft, wanted: impl Fn(&Entry) -> bool) -> Option<Entry> {
+    pub fn pop_if(&mut self, txn: &PassTxn, wanted: impl Fn(&JobInfo) -> bool) -> Option<JobInfo> {
         let eligible = |ticket: &&Ticket| {
-            let entry = &self.entries[ticket.2];
-            draft.is_ready(entry) && wanted(entry)
+            let info = &self.entries[ticket.2];
+            txn.is_ready(info) && wanted(info)
         };
         let first = *self.tickets.iter().filter(eligible).max()?;
         self.tickets.retain(|ticket| *ticket != first);
@@ -208,7 +204,7 @@ impl Line {
     }
 
     /// Ends the turn of every job whose shape is not `kept`.
-    pub fn keep(&mut self, queue: &Queue, mut kept: impl FnMut(&Entry) -> bool) {
+    pub fn keep(&mut self, queue: &Queue, mut kept: impl FnMut(&JobInfo) -> bool) {
         self.tickets.retain(|ticket| {
             let keep = kept(&self.entries[ticket.2]);
             self.passed.extend((!keep).then_some(ticket));
@@ -226,17 +222,17 @@ impl Line {
     }
 
     /// Gives every job another turn.
-    pub fn restart(&mut self, queue: &mut Queue, draft: &Draft) {
+    pub fn restart(&mut self, queue: &mut Queue, txn: &PassTxn) {
         self.tickets.extend(self.passed.drain(..));
         self.reached = None;
         self.ceilings.clear();
         for rack in 0..self.racks.len() {
             self.racks[rack].longest = Some(ANY_LENGTH);
-            self.post(rack, queue, draft);
+            self.post(rack, queue, txn);
         }
     }
 }
 
-fn ticket(urgency: &Urgency, entry: &Entry, at: usize) -> Ticket {
-    (urgency.of(entry).to_bits(), Reverse(entry.arrival()), at)
+fn ticket(urgency: &Urgency, info: &JobInfo, at: usize) -> Ticket {
+    (urgency.of(info).to_bits(), Reverse(info.arrival()), at)
 }

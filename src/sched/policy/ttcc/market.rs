@@ -8,11 +8,11 @@ use super::memory::{self, Forecasts};
 use super::prospects::{self, Mover};
 use super::queue::Queue;
 use crate::model::{JobId, Lease, Name, Rank};
-use crate::sched::draft::{Draft, Mark};
-use crate::sched::entry::Entry;
-use crate::sched::holders::{End, Holder};
-use crate::sched::place::Packing;
-use crate::sched::reservation::Reservation;
+use crate::sched::assignments::{Assignment, ExpectedEnd};
+use crate::sched::backfill::BackfillReservation;
+use crate::sched::job_info::JobInfo;
+use crate::sched::place::NodeScorer;
+use crate::sched::txn::{PassTxn, Savepoint};
 
 /// How many times one pass may lift a job in search of a chain. Each time, a search may look at
 /// every node, so a large cluster gets fewer.
@@ -40,7 +40,7 @@ impl Default for Haste {
 }
 
 pub struct Market<'a, 'b> {
-    pub draft: &'a mut Draft<'b>,
+    pub txn: &'a mut PassTxn<'b>,
     pub queue: &'a mut Queue,
     pub(super) line: Line,
     /// Running jobs that may move and have not yet had their turn.
@@ -50,7 +50,7 @@ pub struct Market<'a, 'b> {
     /// Jobs given leases in this pass. Nothing is launched yet, so they can be rearranged for free.
     pub(super) placed: Vec<JobId>,
     /// Owners' jobs that have gone out of turn. One whose start is undone goes back in the queue.
-    pub(super) claimants: Vec<Entry>,
+    pub(super) claimants: Vec<JobInfo>,
     /// The turns in progress: each job waits on the next.
     pub(super) turns: Vec<Turn>,
     pub(super) effort: usize,
@@ -67,7 +67,7 @@ pub struct Market<'a, 'b> {
 
 /// A state of the market to which it can return.
 pub(super) struct Checkpoint {
-    pub mark: Mark,
+    pub savepoint: Savepoint,
     movers: Vec<Mover>,
     stayers: Vec<Mover>,
     turns: Vec<Turn>,
@@ -77,22 +77,22 @@ pub(super) struct Checkpoint {
 
 impl<'a, 'b> Market<'a, 'b> {
     /// Absent if nothing could start or move.
-    pub fn open(draft: &'a mut Draft<'b>, queue: &'a mut Queue, haste: Haste) -> Option<Self> {
-        let movers = prospects::movers(draft);
-        let idle = movers.is_empty() && !memory::any_would_gain(draft);
-        if idle && !queue.racks().iter().any(|rack| draft.has_room(&rack.like)) {
+    pub fn open(txn: &'a mut PassTxn<'b>, queue: &'a mut Queue, haste: Haste) -> Option<Self> {
+        let movers = prospects::movers(txn);
+        let idle = movers.is_empty() && !memory::any_would_gain(txn);
+        if idle && !queue.racks().iter().any(|rack| txn.has_room(&rack.like)) {
             return None;
         }
-        let viable = |entry: &Entry| !movers.is_empty() || in_reach(draft, entry);
+        let viable = |info: &JobInfo| !movers.is_empty() || in_reach(txn, info);
         let lazy = queue.bucket_count() > haste.opens_up_to;
         Some(Self {
-            line: Line::form(queue, draft, lazy, viable),
+            line: Line::form(queue, txn, lazy, viable),
             shortcuts: haste.shortcuts,
             unsettled: !movers.is_empty(),
-            owners_first: draft.board().has_owners,
-            effort: effort(draft.board().cluster.len(), haste.most_effort),
+            owners_first: txn.state().has_owners,
+            effort: effort(txn.state().cluster.len(), haste.most_effort),
             thorough: true,
-            draft,
+            txn,
             queue,
             movers,
             stayers: Vec::new(),
@@ -105,7 +105,7 @@ impl<'a, 'b> Market<'a, 'b> {
 
     pub(super) fn checkpoint(&self) -> Checkpoint {
         Checkpoint {
-            mark: self.draft.mark(),
+            savepoint: self.txn.savepoint(),
             movers: self.movers.clone(),
             stayers: self.stayers.clone(),
             turns: self.turns.clone(),
@@ -115,89 +115,90 @@ impl<'a, 'b> Market<'a, 'b> {
     }
 
     pub(super) fn roll_back(&mut self, to: Checkpoint) {
-        self.draft.undo_to(to.mark);
+        self.txn.undo_to(to.savepoint);
         (self.movers, self.stayers, self.turns) = (to.movers, to.stayers, to.turns);
         self.placed.truncate(to.placed);
-        for entry in self.claimants.drain(to.claimants..) {
-            self.queue.insert(&entry);
-            self.line.recall(entry.id);
+        for info in self.claimants.drain(to.claimants..) {
+            self.queue.insert(&info);
+            self.line.recall(info.id);
         }
     }
 
     /// Gives a waiting job its turn. Returns whether it, or one task of it, started.
-    pub fn serve(&mut self, entry: &Entry) -> bool {
-        let (asked, entry) = (entry, &self.with_terms(entry));
+    pub fn serve(&mut self, info: &JobInfo) -> bool {
+        let (asked, info) = (info, &self.with_terms(info));
         let may_trade = self.owners_first || !self.movers.is_empty() || self.anyone_can_give_way();
         let started = if may_trade {
-            let hopeful = !self.movers.is_empty()
-                || (in_reach(self.draft, entry) && self.might_find_room(entry));
-            hopeful && self.waiting_turn(entry)
+            let hopeful =
+                !self.movers.is_empty() || (in_reach(self.txn, info) && self.might_find_room(info));
+            hopeful && self.waiting_turn(info)
         } else {
-            let found = self.draft.place(entry, Packing::Preferred);
-            let job = found.and_then(|leases| self.draft.start(entry, leases));
+            let found = self.txn.place(info, NodeScorer::Preferred);
+            let job = found.and_then(|leases| self.txn.start(info, leases));
             self.placed.extend(job);
             job.is_some()
         };
         if started {
-            self.draft.unreserve(entry.id);
-            self.line.started(asked, self.queue, self.draft);
+            self.txn.unreserve(info.id);
+            self.line.started(asked, self.queue, self.txn);
         }
         started
     }
 
     /// Gives a job its turn ahead of the nodes' owners.
-    pub fn serve_first(&mut self, entry: &Entry) -> bool {
+    pub fn serve_first(&mut self, info: &JobInfo) -> bool {
         self.queue
-            .place_of(entry)
+            .place_of(info)
             .into_iter()
-            .for_each(|place| self.line.open(place, self.queue, self.draft));
+            .for_each(|place| self.line.open(place, self.queue, self.txn));
         let owners_first = std::mem::replace(&mut self.owners_first, false);
-        let started = self.serve(entry);
+        let started = self.serve(info);
         self.owners_first = owners_first;
         started
     }
 
     /// A job could not be placed. It gets a reservation unless one that it competes with stands.
-    pub fn block(&mut self, entry: &Entry) -> bool {
-        if self.is_behind_reservation(entry) {
+    pub fn block(&mut self, info: &JobInfo) -> bool {
+        if self.is_behind_reservation(info) {
             return false;
         }
         self.serve_owners_at_home();
-        self.reserve(entry)
+        self.reserve(info)
     }
 
-    pub fn reserve(&mut self, entry: &Entry) -> bool {
-        if self.is_behind_reservation(entry) {
+    pub fn reserve(&mut self, info: &JobInfo) -> bool {
+        if self.is_behind_reservation(info) {
             return false;
         }
         // The nodes that could hold it locally may all be down.
-        let terms = memory::lasting_terms(entry, self.draft);
-        self.draft.reserve(&terms) || (terms.spill != entry.spill && self.draft.reserve(entry))
+        let terms = memory::lasting_terms(info, self.txn);
+        self.txn.reserve(&terms)
+            || (terms.pool_policy != info.pool_policy && self.txn.reserve(info))
     }
 
-    pub fn is_behind_reservation(&self, entry: &Entry) -> bool {
-        self.draft.reservations().iter().any(|held| self.competes(held, entry))
+    pub fn is_behind_reservation(&self, info: &JobInfo) -> bool {
+        self.txn.reservations().iter().any(|held| self.competes(held, info))
     }
 
-    fn competes(&self, held: &Reservation, entry: &Entry) -> bool {
-        let board = self.draft.board();
-        board.shape(&held.entry).footprint.meets(board.shape(entry).footprint)
+    fn competes(&self, held: &BackfillReservation, info: &JobInfo) -> bool {
+        let state = self.txn.state();
+        state.shape(&held.info).footprint.meets(state.shape(info).footprint)
     }
 
     /// Serves the rest of the line, around the reservations.
     pub fn backfill(&mut self) {
-        let board = self.draft.board();
-        let reserved = self.draft.reservations().iter();
-        let reserved = reserved.map(|held| board.shape(&held.entry).footprint).collect();
-        let draft = &mut *self.draft;
-        self.line.keep(self.queue, |entry| {
-            in_reach(draft, entry) || !draft.board().shape(entry).footprint.meets(reserved)
+        let state = self.txn.state();
+        let reserved = self.txn.reservations().iter();
+        let reserved = reserved.map(|held| state.shape(&held.info).footprint).collect();
+        let txn = &mut *self.txn;
+        self.line.keep(self.queue, |info| {
+            in_reach(txn, info) || !txn.state().shape(info).footprint.meets(reserved)
         });
         let kept =
             if self.queue.bucket_count() > CROWD { std::mem::take(&mut self.effort) } else { 0 };
-        self.give_turns(Self::worth_backfilling, |market, entry| {
-            if !market.serve(entry) {
-                market.block(entry);
+        self.give_turns(Self::worth_backfilling, |market, info| {
+            if !market.serve(info) {
+                market.block(info);
             }
             ControlFlow::Continue(())
         });
@@ -207,40 +208,38 @@ impl<'a, 'b> Market<'a, 'b> {
     /// Lets owners' jobs that fit on their own nodes start before a reservation can cover those.
     fn serve_owners_at_home(&mut self) {
         while self.owners_first && self.turns.is_empty() {
-            let draft = &*self.draft;
-            let fits_at_home = |entry: &Entry| {
-                let Some(account) = self::account(draft, entry) else { return false };
+            let txn = &*self.txn;
+            let fits_at_home = |info: &JobInfo| {
+                let Some(account) = self::account(txn, info) else { return false };
                 let own = |leases: &[Lease]| {
-                    leases.iter().all(|lease| owner(draft, lease) == Some(account))
+                    leases.iter().all(|lease| owner(txn, lease) == Some(account))
                 };
-                draft
-                    .place_if(entry, Packing::FirstFit, Rank::ANY, draft.end_of(entry), own)
-                    .is_some()
+                txn.place_if(info, NodeScorer::FirstFit, Rank::ANY, txn.end_of(info), own).is_some()
             };
-            let Some(entry) = self.line.pop_if(draft, fits_at_home) else { return };
+            let Some(info) = self.line.pop_if(txn, fits_at_home) else { return };
             self.unsettled = true;
-            self.serve(&entry);
+            self.serve(&info);
         }
     }
 
     /// When a running job would end if it moved now, and then ran at full speed.
-    pub(super) fn end_after_move(&self, holder: &Holder) -> End {
-        match self.draft.unslowed_end(holder) {
-            End::At(end) => End::At(end + self.draft.board().settings.move_cost),
-            End::Unknown { .. } => End::Unknown { started: self.draft.now() },
+    pub(super) fn end_after_move(&self, assignment: &Assignment) -> ExpectedEnd {
+        match self.txn.unslowed_end(assignment) {
+            ExpectedEnd::At(end) => ExpectedEnd::At(end + self.txn.state().settings.move_cost),
+            ExpectedEnd::Unknown { .. } => ExpectedEnd::Unknown { started: self.txn.now() },
         }
     }
 }
 
-pub(super) fn account<'d>(draft: &'d Draft, entry: &Entry) -> Option<&'d Name> {
-    entry.account.map(|account| draft.board().tenants.name(account))
+pub(super) fn account<'d>(txn: &'d PassTxn, info: &JobInfo) -> Option<&'d Name> {
+    info.account.map(|account| txn.state().tenants.name(account))
 }
 
-pub(super) fn owner<'d>(draft: &'d Draft, lease: &Lease) -> Option<&'d Name> {
-    draft.board().cluster.node(lease.node).spec.owner.as_ref()
+pub(super) fn owner<'d>(txn: &'d PassTxn, lease: &Lease) -> Option<&'d Name> {
+    txn.state().cluster.node(lease.node).spec.owner.as_ref()
 }
 
 /// Whether enough is free in all for the job. Rearranging other jobs cannot add to that.
-pub(super) fn in_reach(draft: &Draft, entry: &Entry) -> bool {
-    draft.board().capacity.total_free().covers(draft.board().shape(entry).least_in_all())
+pub(super) fn in_reach(txn: &PassTxn, info: &JobInfo) -> bool {
+    txn.state().capacity.total_free().covers(txn.state().shape(info).least_in_all())
 }

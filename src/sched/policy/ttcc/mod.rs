@@ -19,9 +19,9 @@ use std::ops::ControlFlow;
 
 use super::Policy;
 use crate::model::Time;
-use crate::sched::board::Board;
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
+use crate::sched::state::SchedState;
+use crate::sched::txn::PassTxn;
 use guard::Guard;
 use market::{Haste, Market};
 use queue::Queue;
@@ -59,20 +59,20 @@ impl Ttcc {
 }
 
 impl Policy for Ttcc {
-    fn enqueue(&mut self, entry: &Entry) {
-        self.queue.insert(entry);
+    fn enqueue(&mut self, info: &JobInfo) {
+        self.queue.insert(info);
     }
 
-    fn dequeue(&mut self, entry: &Entry) {
-        self.queue.remove(entry);
-        self.guard.forget(entry);
+    fn dequeue(&mut self, info: &JobInfo) {
+        self.queue.remove(info);
+        self.guard.forget(info);
     }
 
-    fn guarantee(&self, entry: &Entry, board: &Board, now: Time) -> Option<Time> {
+    fn guarantee(&self, info: &JobInfo, state: &SchedState, now: Time) -> Option<Time> {
         self.guard
             .first()
-            .filter(|&job| job == entry.id)
-            .and_then(|_| board.earliest_start(entry, now))
+            .filter(|&job| job == info.id)
+            .and_then(|_| state.earliest_start(info, now))
     }
 
     #[cfg(test)]
@@ -80,18 +80,18 @@ impl Policy for Ttcc {
         Some(self.effort_left as f64)
     }
 
-    fn plan(&mut self, draft: &mut Draft) {
-        let start = draft.mark();
-        let Some(mut market) = Market::open(draft, &mut self.queue, self.haste) else { return };
+    fn plan(&mut self, txn: &mut PassTxn) {
+        let start = txn.savepoint();
+        let Some(mut market) = Market::open(txn, &mut self.queue, self.haste) else { return };
         self.guard.serve_overdue(&mut market);
 
         // Cycles: jobs take their turns by urgency, until one is blocked and holds a reservation.
         market.give_turns(
             |_, _| line::ANY_LENGTH,
-            |market, entry| {
-                if market.serve(entry) {
+            |market, info| {
+                if market.serve(info) {
                     self.guard.urgent_job_started();
-                } else if market.block(entry) || market.is_behind_reservation(entry) {
+                } else if market.block(info) || market.is_behind_reservation(info) {
                     return ControlFlow::Break(());
                 }
                 ControlFlow::Continue(())
@@ -106,14 +106,14 @@ impl Policy for Ttcc {
             market.backfill();
         }
         // A move may have brought a reservation forward.
-        let moved = market.draft.has_moves_since(start) && !market.draft.reservations().is_empty();
+        let moved = market.txn.has_moves_since(start) && !market.txn.reservations().is_empty();
         // Pooled memory that is given up may start a job.
         let promoted = market.promote() && !market.queue.racks().is_empty();
         #[cfg(test)]
         (self.effort_left += market.effort);
-        self.guard.adopt_reservations(draft);
+        self.guard.adopt_reservations(txn);
         if moved || promoted {
-            draft.wake_at(draft.now());
+            txn.wake_at(txn.now());
         }
     }
 }

@@ -3,12 +3,12 @@
 use smallvec::SmallVec;
 
 use crate::model::{Gpus, JobId, Rank, Time};
-use crate::sched::board::Board;
+use crate::sched::assignments::Assignment;
 use crate::sched::capacity::Amounts;
-use crate::sched::draft::Draft;
-use crate::sched::entry::Entry;
 use crate::sched::footprint::Footprint;
-use crate::sched::holders::Holder;
+use crate::sched::job_info::JobInfo;
+use crate::sched::state::SchedState;
+use crate::sched::txn::PassTxn;
 
 const MAX_MOVERS: usize = 256;
 
@@ -23,33 +23,34 @@ pub struct Mover {
 }
 
 /// The running jobs that may move now, and for which something better is free or on offer.
-pub fn movers(draft: &mut Draft) -> Vec<Mover> {
-    let (board, now) = (draft.board(), draft.now());
+pub fn movers(txn: &mut PassTxn) -> Vec<Mover> {
+    let (state, now) = (txn.state(), txn.now());
     // A move must leave a job more time than it costs.
-    let worthwhile = |holder: &&Holder| holder.end.latest() > now + board.settings.move_cost;
+    let worthwhile =
+        |assignment: &&Assignment| assignment.end.latest() > now + state.settings.move_cost;
     let (mut movers, mut next) = (Vec::new(), Time::MAX);
-    for holder in board.holders.movers().filter(worthwhile) {
-        match holder.movable_from {
+    for assignment in state.assignments.movers().filter(worthwhile) {
+        match assignment.movable_from {
             Some(from) if from > now => next = next.min(from),
-            _ => movers.push(Mover::of(holder, board)),
+            _ => movers.push(Mover::of(assignment, state)),
         }
     }
-    keep_hopeful(&mut movers, &[], board);
+    keep_hopeful(&mut movers, &[], state);
     movers.truncate(MAX_MOVERS);
     if next < Time::MAX {
-        draft.wake_at(next);
+        txn.wake_at(next);
     }
     movers
 }
 
 /// Drops the movers that want nothing that is free, or offered by one another or by `placed`.
-pub fn keep_hopeful(movers: &mut Vec<Mover>, placed: &[JobId], board: &Board) {
+pub fn keep_hopeful(movers: &mut Vec<Mover>, placed: &[JobId], state: &SchedState) {
     if movers.is_empty() {
         return;
     }
-    let placed = placed.iter().filter_map(|&job| board.holder(job));
+    let placed = placed.iter().filter_map(|&job| state.assignment(job));
     let rest: Footprint =
-        free(board).chain(placed.map(|held| Mover::of(held, board).offers)).collect();
+        free(state).chain(placed.map(|held| Mover::of(held, state).offers)).collect();
     // Dropping a job withdraws its offer, which may drop others.
     let mut count = usize::MAX;
     while std::mem::replace(&mut count, movers.len()) > count {
@@ -62,66 +63,70 @@ pub fn keep_hopeful(movers: &mut Vec<Mover>, placed: &[JobId], board: &Board) {
 /// types are full, and so is every type that their holders would take in exchange. Each of
 /// `others` comes with whether it must gain.
 pub fn can_reach_a_free_gpu(
-    entry: &Entry,
+    info: &JobInfo,
     worst: Rank,
     others: &[(JobId, bool)],
-    board: &Board,
+    state: &SchedState,
 ) -> bool {
-    if board.request(entry).gpus == Gpus::ZERO {
+    if state.request(info).gpus == Gpus::ZERO {
         return true;
     }
     let down_to =
-        |entry, worst| usable(entry, board).filter(|at| at.1 <= worst).map(|at| at.0).collect();
+        |info, worst| usable(info, state).filter(|at| at.1 <= worst).map(|at| at.0).collect();
     let exchange = |&(job, must_gain): &(JobId, bool)| {
-        let holder = board.holder(job)?;
-        let worst = match board.shape(&holder.entry).is_blended() {
+        let assignment = state.assignment(job)?;
+        let worst = match state.shape(&assignment.info).is_blended() {
             true => Rank::ANY,
-            false => {
-                Rank(board.worst_rank(&holder.entry, &holder.allocation).0 - u8::from(must_gain))
-            }
+            false => Rank(
+                state.worst_rank(&assignment.info, &assignment.allocation).0 - u8::from(must_gain),
+            ),
         };
-        Some((held(holder, board).map(|at| at.0).collect(), down_to(holder.entry, worst)))
+        Some((held(assignment, state).map(|at| at.0).collect(), down_to(assignment.info, worst)))
     };
-    let exchanges: Vec<(Footprint, Footprint)> = others.iter().filter_map(exchange).collect();
-    let (mut reach, mut before): (Footprint, _) = (down_to(*entry, worst), Footprint::NONE);
+    let trades: Vec<(Footprint, Footprint)> = others.iter().filter_map(exchange).collect();
+    let (mut reach, mut before): (Footprint, _) = (down_to(*info, worst), Footprint::NONE);
     while std::mem::replace(&mut before, reach) != reach {
-        reach |= exchanges.iter().filter(|(has, _)| has.meets(reach)).map(|at| at.1).collect();
+        reach |= trades.iter().filter(|(has, _)| has.meets(reach)).map(|at| at.1).collect();
     }
-    free(board).any(|kind| kind.meets(reach))
+    free(state).any(|kind| kind.meets(reach))
 }
 
 /// False if no node would have enough for the job even if all of `others` left it.
 pub fn could_clear_a_node(
-    entry: &Entry,
+    info: &JobInfo,
     others: impl Iterator<Item = JobId>,
-    board: &Board,
+    state: &SchedState,
 ) -> bool {
-    let (shape, holders) = (board.shape(entry), others.filter_map(|job| board.holder(job)));
-    let mut leases: SmallVec<[_; 32]> = holders.flat_map(|holder| &holder.allocation).collect();
+    let (shape, assignments) = (state.shape(info), others.filter_map(|job| state.assignment(job)));
+    let mut leases: SmallVec<[_; 32]> =
+        assignments.flat_map(|assignment| &assignment.allocation).collect();
     leases.sort_unstable_by_key(|lease| lease.node);
     leases.chunk_by(|a, b| a.node == b.node).any(|leases| {
-        let (node, mut pool) = (leases[0].node, board.pool_free_on(leases[0].node));
-        let mut room = Amounts::free_on(board.books().node(node));
+        let (node, mut pool) = (leases[0].node, state.pool_free_on(leases[0].node));
+        let mut room = Amounts::free_on(state.free_resources().node(node));
         for &lease in leases {
             room = room + Amounts::of(std::slice::from_ref(lease));
             pool += lease.pool_memory;
         }
-        room.covers(shape.least(shape.most_pooled(entry.spill).min(pool)))
+        room.covers(shape.least(shape.most_pooled(info.pool_policy).min(pool)))
     })
 }
 
 /// Each type that the job may use, and its rank.
-fn usable(entry: Entry, board: &Board) -> impl Iterator<Item = (Footprint, Rank)> + Clone {
-    board.shape(&entry).fits.iter().enumerate().flat_map(move |(class, fit)| {
+fn usable(info: JobInfo, state: &SchedState) -> impl Iterator<Item = (Footprint, Rank)> + Clone {
+    state.shape(&info).fits.iter().enumerate().flat_map(move |(class, fit)| {
         let groups = fit.iter().flat_map(|fit| &fit.groups);
-        groups.map(move |&(group, rank)| (board.cluster.footprint(class, group), rank))
+        groups.map(move |&(group, rank)| (state.cluster.footprint(class, group), rank))
     })
 }
 
 /// The type and rank of each card that the job holds.
-fn held(holder: &Holder, board: &Board) -> impl Iterator<Item = (Footprint, Option<Rank>)> {
-    let (cluster, shape) = (&board.cluster, board.shape(&holder.entry));
-    holder.allocation.iter().flat_map(move |lease| {
+fn held(
+    assignment: &Assignment,
+    state: &SchedState,
+) -> impl Iterator<Item = (Footprint, Option<Rank>)> {
+    let (cluster, shape) = (&state.cluster, state.shape(&assignment.info));
+    assignment.allocation.iter().flat_map(move |lease| {
         lease.gpus.iter().map(move |share| {
             let class = cluster.node(lease.node).class;
             let group = cluster.class_of(lease.node).group_of[usize::from(share.card)];
@@ -132,30 +137,31 @@ fn held(holder: &Holder, board: &Board) -> impl Iterator<Item = (Footprint, Opti
 }
 
 /// The GPU types of which any part of a card is free.
-fn free(board: &Board) -> impl Iterator<Item = Footprint> {
-    let (cluster, some) = (&board.cluster, Amounts { gpus: Gpus(1), ..Amounts::default() });
+fn free(state: &SchedState) -> impl Iterator<Item = Footprint> {
+    let (cluster, some) = (&state.cluster, Amounts { gpus: Gpus(1), ..Amounts::default() });
     let on_node = move |node| {
-        let cards = board.books().node(node).cards.iter().zip(&cluster.class_of(node).group_of);
+        let cards =
+            state.free_resources().node(node).cards.iter().zip(&cluster.class_of(node).group_of);
         let groups = cards.filter(|&(&free, _)| free > 0).map(|(_, &group)| group);
         groups.map(move |group| cluster.footprint(cluster.node(node).class, group))
     };
-    board.capacity.nodes_with(some).flat_map(on_node)
+    state.capacity.nodes_with(some).flat_map(on_node)
 }
 
 impl Mover {
-    fn of(holder: &Holder, board: &Board) -> Self {
-        let (shape, job) = (board.shape(&holder.entry), holder.entry.id);
+    fn of(assignment: &Assignment, state: &SchedState) -> Self {
+        let (shape, job) = (state.shape(&assignment.info), assignment.info.id);
         if shape.request.gpus == Gpus::ZERO {
             // Its cores may be what another job lacks anywhere.
             return Self { job, wants: Footprint::ALL, offers: Footprint::ALL };
         }
-        let usable = usable(holder.entry, board);
+        let usable = usable(assignment.info, state);
         let better_than = |limit: Rank| usable.clone().filter(move |&(_, rank)| rank < limit);
-        let worst = board.worst_rank(&holder.entry, &holder.allocation);
+        let worst = state.worst_rank(&assignment.info, &assignment.allocation);
         // With one type above all the rest, to hold less of that type is to lose.
         let keeps_its_best = shape.ranks.len() == 2 && better_than(shape.ranks[1]).count() == 1;
         let spare =
-            held(holder, board).filter(|at| !keeps_its_best || at.1 != Some(shape.best_rank()));
+            held(assignment, state).filter(|at| !keeps_its_best || at.1 != Some(shape.best_rank()));
         let offers = spare.map(|(kind, _)| kind).collect();
         Self { job, wants: better_than(worst).map(|(bit, _)| bit).collect(), offers }
     }

@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 use super::bucket::{Age, Bucket, age};
 use super::urgency::{Ceiling, Urgency, fair_share};
 use crate::model::{Millis, QosId, Time};
-use crate::sched::board::Board;
 use crate::sched::capacity::Amounts;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
 use crate::sched::shape::ShapeId;
+use crate::sched::state::SchedState;
 use crate::sched::tenants::TenantId;
 
 type Payer = (TenantId, Option<TenantId>);
@@ -36,7 +36,7 @@ pub struct Queue {
 #[derive(Clone)]
 pub struct Rack {
     /// A job of its shape.
-    pub like: Entry,
+    pub like: JobInfo,
     pub labels: Vec<Label>,
     buckets: Vec<Bucket>,
 }
@@ -55,48 +55,48 @@ pub struct Label {
     opened: u64,
 }
 
-fn key(entry: &Entry) -> (ShapeId, Payer, QosId) {
-    (entry.shape, (entry.user, entry.account), entry.qos)
+fn key(info: &JobInfo) -> (ShapeId, Payer, QosId) {
+    (info.shape, (info.user, info.account), info.qos)
 }
 
 impl Queue {
-    pub fn insert(&mut self, entry: &Entry) {
-        let rack = *self.by_shape.entry(entry.shape).or_insert_with(|| {
-            self.racks.push(Rack { like: *entry, labels: Vec::new(), buckets: Vec::new() });
+    pub fn insert(&mut self, info: &JobInfo) {
+        let rack = *self.by_shape.entry(info.shape).or_insert_with(|| {
+            self.racks.push(Rack { like: *info, labels: Vec::new(), buckets: Vec::new() });
             self.racks.len() - 1
         });
-        let (Rack { labels, buckets, .. }, payer) = (&mut self.racks[rack], key(entry).1);
-        let at = *self.places.entry(key(entry)).or_insert_with(|| {
+        let (Rack { labels, buckets, .. }, payer) = (&mut self.racks[rack], key(info).1);
+        let at = *self.places.entry(key(info)).or_insert_with(|| {
             let payer = *self.payers.entry(payer).or_insert_with(|| {
                 self.shares.push((payer, 0.0, 0));
                 self.shares.len() - 1
             });
-            let (user, has_account, oldest) = (entry.user, entry.account.is_some(), age(entry));
+            let (user, has_account, oldest) = (info.user, info.account.is_some(), age(info));
             let (ceiling, shortest) = (Ceiling::STALE, Millis::ZERO);
             labels.push(Label { user, has_account, oldest, payer, ceiling, shortest, opened: 0 });
             buckets.push(Bucket::Small(Vec::new()));
             buckets.len() - 1
         });
-        buckets[at].insert(entry);
+        buckets[at].insert(info);
         (labels[at].oldest, labels[at].ceiling) =
-            (labels[at].oldest.min(age(entry)), Ceiling::STALE);
+            (labels[at].oldest.min(age(info)), Ceiling::STALE);
     }
 
     /// Does nothing if the job has been removed already.
-    pub fn remove(&mut self, entry: &Entry) {
-        let Some((rack, at)) = self.place_of(entry) else { return };
+    pub fn remove(&mut self, info: &JobInfo) {
+        let Some((rack, at)) = self.place_of(info) else { return };
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
-        if !buckets[at].remove(entry) {
+        if !buckets[at].remove(info) {
             return;
         } else if let Some(oldest) = buckets[at].oldest() {
             return (labels[at].oldest, labels[at].ceiling) = (age(&oldest), Ceiling::STALE);
         }
-        self.places.remove(&key(entry));
+        self.places.remove(&key(info));
         labels.swap_remove(at);
         buckets.swap_remove(at);
         self.places.extend(buckets.get(at).and_then(Bucket::oldest).map(|moved| (key(&moved), at)));
         if buckets.is_empty() {
-            self.by_shape.remove(&entry.shape);
+            self.by_shape.remove(&info.shape);
             self.racks.swap_remove(rack);
             self.by_shape.extend(self.racks.get(rack).map(|moved| (moved.like.shape, rack)));
         }
@@ -110,8 +110,8 @@ impl Queue {
         self.places.len()
     }
 
-    pub fn place_of(&self, entry: &Entry) -> Option<Place> {
-        Some((*self.by_shape.get(&entry.shape)?, *self.places.get(&key(entry))?))
+    pub fn place_of(&self, info: &JobInfo) -> Option<Place> {
+        Some((*self.by_shape.get(&info.shape)?, *self.places.get(&key(info))?))
     }
 
     pub fn bucket(&self, (rack, at): Place) -> &Bucket {
@@ -119,9 +119,9 @@ impl Queue {
     }
 
     /// Shuts every bucket.
-    pub fn begin_pass(&mut self, board: &Board) {
+    pub fn begin_pass(&mut self, state: &SchedState) {
         self.pass += 1;
-        if std::mem::replace(&mut self.size, board.size) != board.size {
+        if std::mem::replace(&mut self.size, state.size) != state.size {
             let labels = self.racks.iter_mut().flat_map(|rack| &mut rack.labels);
             labels.for_each(|label| label.ceiling = Ceiling::STALE);
         }
@@ -136,13 +136,13 @@ impl Queue {
     pub fn urgency(
         &mut self,
         (rack, at): Place,
-        like: &Entry,
-        board: &Board,
+        like: &JobInfo,
+        state: &SchedState,
         now: Time,
     ) -> Urgency {
         let share =
-            share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, board, now);
-        Urgency::of_jobs_like(like, board, now, share)
+            share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, state, now);
+        Urgency::of_jobs_like(like, state, now, share)
     }
 
     /// Of the rack's shut buckets that have a job no longer than `longest`, the one whose jobs may be
@@ -151,7 +151,7 @@ impl Queue {
         &mut self,
         rack: usize,
         longest: Millis,
-        board: &Board,
+        state: &SchedState,
         now: Time,
     ) -> Option<(f64, usize)> {
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
@@ -160,10 +160,10 @@ impl Queue {
             labels.iter_mut().enumerate().filter(|(_, label)| label.opened != self.pass)
         {
             if !label.ceiling.holds_at(now) {
-                label.renew(&buckets[at], board, now);
+                label.renew(&buckets[at], state, now);
             }
             let most =
-                label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, board, now);
+                label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, state, now);
             if label.shortest <= longest && best.is_none_or(|(other, _)| most > other) {
                 best = Some((most, at));
             }
@@ -172,10 +172,10 @@ impl Queue {
     }
 
     /// Brings a ceiling that has drifted up back to the truth.
-    pub fn tighten(&mut self, (rack, at): Place, board: &Board, now: Time) {
+    pub fn tighten(&mut self, (rack, at): Place, state: &SchedState, now: Time) {
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
         if labels[at].ceiling.has_drifted(now) {
-            labels[at].renew(&buckets[at], board, now);
+            labels[at].renew(&buckets[at], state, now);
         }
     }
 }
@@ -183,24 +183,24 @@ impl Queue {
 fn share(
     (payer, share, of_pass): &mut (Payer, f64, u64),
     pass: u64,
-    board: &Board,
+    state: &SchedState,
     now: Time,
 ) -> f64 {
     if std::mem::replace(of_pass, pass) != pass {
-        *share = fair_share(payer.0, payer.1, board, now);
+        *share = fair_share(payer.0, payer.1, state, now);
     }
     *share
 }
 
 impl Label {
-    fn renew(&mut self, bucket: &Bucket, board: &Board, now: Time) {
+    fn renew(&mut self, bucket: &Bucket, state: &SchedState, now: Time) {
         let Some(oldest) = bucket.oldest() else { return };
-        let urgency = Urgency::of_jobs_like(&oldest, board, now, 1.0);
+        let urgency = Urgency::of_jobs_like(&oldest, state, now, 1.0);
         (self.ceiling, self.shortest) =
             (Ceiling::new(now, bucket.same_until(now)), Millis(i64::MAX));
-        bucket.candidates(now, |entry| {
-            urgency.raise(&mut self.ceiling, entry);
-            self.shortest = self.shortest.min(entry.estimate.unwrap_or(Millis(i64::MAX)));
+        bucket.candidates(now, |info| {
+            urgency.raise(&mut self.ceiling, info);
+            self.shortest = self.shortest.min(info.estimate.unwrap_or(Millis(i64::MAX)));
         });
     }
 }

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 use super::line::{ANY_LENGTH, Next};
 use super::market::{Market, in_reach};
 use crate::model::{JobId, Memory, Millis, Time};
-use crate::sched::entry::Entry;
-use crate::sched::place::Packing;
+use crate::sched::job_info::JobInfo;
+use crate::sched::place::NodeScorer;
 use crate::sched::shape::ShapeId;
 
 /// Shorter than any job.
@@ -25,52 +25,54 @@ impl Market<'_, '_> {
     /// length beyond which a turn would do nothing now.
     pub(super) fn give_turns(
         &mut self,
-        worth_a_turn: impl Fn(&mut Self, &Entry) -> Millis,
-        mut turn: impl FnMut(&mut Self, &Entry) -> ControlFlow<()>,
+        worth_a_turn: impl Fn(&mut Self, &JobInfo) -> Millis,
+        mut turn: impl FnMut(&mut Self, &JobInfo) -> ControlFlow<()>,
     ) {
         // By shape, the longest job that is worth a turn.
         let mut dead_ends = FxHashMap::default();
         // By shape and by the last reservation crossed, the effort that a turn would waste.
         let mut futile = FxHashMap::default();
-        self.line.reconsider(self.queue, self.draft);
-        while let Some(next) = self.line.pop(self.draft) {
-            let longest = |like: &Entry| dead_ends.get(&like.shape).copied().unwrap_or(ANY_LENGTH);
-            let entry = match next {
-                Next::Job(entry) => entry,
+        self.line.reconsider(self.queue, self.txn);
+        while let Some(next) = self.line.pop(self.txn) {
+            let longest =
+                |like: &JobInfo| dead_ends.get(&like.shape).copied().unwrap_or(ANY_LENGTH);
+            let info = match next {
+                Next::Job(info) => info,
                 Next::Bucket(place) => {
                     let like = self.queue.racks()[place.0].like;
                     let longest = worth_a_turn(self, &like).min(longest(&like));
-                    self.line.open_or_skip(place, longest, self.queue, self.draft);
+                    self.line.open_or_skip(place, longest, self.queue, self.txn);
                     continue;
                 }
             };
             // A job is not bound by its own reservation.
             let ordinary = self.shortcuts
-                && !self.draft.board().is_booker(&entry)
-                && self.draft.reservations().iter().all(|held| held.entry.id != entry.id);
-            if ordinary && entry.estimate.unwrap_or(ANY_LENGTH) > longest(&entry) {
+                && !self.txn.state().has_advance_reservation(&info)
+                && self.txn.reservations().iter().all(|held| held.info.id != info.id);
+            if ordinary && info.estimate.unwrap_or(ANY_LENGTH) > longest(&info) {
                 continue;
             }
-            let kind = self.kind_of_search(&entry).filter(|_| ordinary);
+            let kind = self.kind_of_search(&info).filter(|_| ordinary);
             if let Some(&cost) = kind.and_then(|kind| futile.get(&kind))
                 && self.can_afford(cost)
             {
                 self.effort -= cost;
                 continue;
             }
-            let (mark, effort, settled) = (self.draft.mark(), self.effort, self.movers.is_empty());
+            let (savepoint, effort, settled) =
+                (self.txn.savepoint(), self.effort, self.movers.is_empty());
             self.thorough = true;
-            if turn(self, &entry).is_break() {
+            if turn(self, &info).is_break() {
                 return;
-            } else if self.draft.mark() != mark || !settled {
+            } else if self.txn.savepoint() != savepoint || !settled {
                 dead_ends.clear();
                 futile.clear();
-                self.line.reconsider(self.queue, self.draft);
+                self.line.reconsider(self.queue, self.txn);
             } else if ordinary
                 && self.effort == effort
-                && self.draft.board().shape(&entry).poolable == Memory::ZERO
+                && self.txn.state().shape(&info).poolable == Memory::ZERO
             {
-                dead_ends.insert(entry.shape, self.crossing_less_than(&entry));
+                dead_ends.insert(info.shape, self.crossing_less_than(&info));
             } else if self.thorough {
                 futile.extend(kind.map(|kind| (kind, effort - self.effort)));
             }
@@ -78,33 +80,31 @@ impl Market<'_, '_> {
     }
 
     /// What a search for a chain depends on, if that is only the job's shape and what it crosses.
-    fn kind_of_search(&self, entry: &Entry) -> Option<(ShapeId, Option<Time>)> {
-        let board = self.draft.board();
-        let plain = entry.estimate.is_some()
-            && board.shape(entry).poolable == Memory::ZERO
-            && board.bookings().is_empty()
-            && !board.has_owners;
-        plain.then(|| (entry.shape, self.draft.last_crossed(self.draft.end_of(entry))))
+    fn kind_of_search(&self, info: &JobInfo) -> Option<(ShapeId, Option<Time>)> {
+        let state = self.txn.state();
+        let plain = info.estimate.is_some()
+            && state.shape(info).poolable == Memory::ZERO
+            && state.advance_reservations().is_empty()
+            && !state.has_owners;
+        plain.then(|| (info.shape, self.txn.last_crossed(self.txn.end_of(info))))
     }
 
     /// The longest that a job could be and cross fewer reservations than this one.
-    fn crossing_less_than(&self, entry: &Entry) -> Millis {
-        self.draft
-            .last_crossed(self.draft.end_of(entry))
-            .map_or(NO_LENGTH, |at| at - self.draft.now())
+    fn crossing_less_than(&self, info: &JobInfo) -> Millis {
+        self.txn.last_crossed(self.txn.end_of(info)).map_or(NO_LENGTH, |at| at - self.txn.now())
     }
 
     /// The longest job of this one's shape for which a turn in backfill could do anything.
-    pub(super) fn worth_backfilling(&mut self, like: &Entry) -> Millis {
+    pub(super) fn worth_backfilling(&mut self, like: &JobInfo) -> Millis {
         if !self.movers.is_empty() || !self.is_behind_reservation(like) {
             return ANY_LENGTH;
-        } else if !(in_reach(self.draft, like) && self.might_find_room(like)) {
+        } else if !(in_reach(self.txn, like) && self.might_find_room(like)) {
             return NO_LENGTH;
         }
-        let endless = Entry { id: JobId::MAX, estimate: None, account: None, ..*like };
+        let endless = JobInfo { id: JobId::MAX, estimate: None, account: None, ..*like };
         let plain =
-            !self.anyone_can_give_way() && self.draft.board().shape(like).poolable == Memory::ZERO;
-        match plain && self.draft.place(&endless, Packing::Preferred).is_none() {
+            !self.anyone_can_give_way() && self.txn.state().shape(like).poolable == Memory::ZERO;
+        match plain && self.txn.place(&endless, NodeScorer::Preferred).is_none() {
             true => self.crossing_less_than(&endless),
             false => ANY_LENGTH,
         }

@@ -2,8 +2,8 @@
 //! its constants were chosen.
 
 use crate::model::{Memory, Millis, Time};
-use crate::sched::board::Board;
-use crate::sched::entry::Entry;
+use crate::sched::job_info::JobInfo;
+use crate::sched::state::SchedState;
 use crate::sched::tenants::TenantId;
 
 /// A job that can wait this many hours and still meet its deadline has 1/e as much at stake.
@@ -25,32 +25,32 @@ pub struct Urgency {
 }
 
 impl Urgency {
-    pub fn of_jobs_like(entry: &Entry, board: &Board, now: Time, fair_share: f64) -> Self {
-        let class = board.settings.class(entry.qos);
-        let value = class.weight / size(entry, board).sqrt();
+    pub fn of_jobs_like(info: &JobInfo, state: &SchedState, now: Time, fair_share: f64) -> Self {
+        let class = state.settings.class(info.qos);
+        let value = class.weight / size(info, state).sqrt();
         Self { now, value, lateness: 2.0 * class.decay.as_hours(), fair_share }
     }
 
-    pub fn of(&self, entry: &Entry) -> f64 {
-        let (at_stake, slowdown) = self.parts(entry);
+    pub fn of(&self, info: &JobInfo) -> f64 {
+        let (at_stake, slowdown) = self.parts(info);
         (at_stake + SLOWDOWN_WEIGHT * slowdown) * self.fair_share
     }
 
-    fn parts(&self, entry: &Entry) -> (f64, f64) {
-        let late = (self.now + entry.length - entry.deadline).as_hours();
+    fn parts(&self, info: &JobInfo) -> (f64, f64) {
+        let late = (self.now + info.length - info.deadline).as_hours();
         let horizon = if late > 0.0 { self.lateness } else { SLACK_HOURS };
-        let length = entry.length.as_hours().max(SHORTEST_HOURS);
+        let length = info.length.as_hours().max(SHORTEST_HOURS);
         let cost = length * length.sqrt().sqrt();
         let at_stake = self.value * libm::exp(-late.abs() / horizon) / cost;
-        (at_stake, (self.now - entry.eligible + entry.length).as_hours() / length)
+        (at_stake, (self.now - info.eligible + info.length).as_hours() / length)
     }
 
     /// Makes the ceiling hold for this job too.
-    pub fn raise(&self, ceiling: &mut Ceiling, entry: &Entry) {
-        let (at_stake, slowdown) = self.parts(entry);
+    pub fn raise(&self, ceiling: &mut Ceiling, info: &JobInfo) {
+        let (at_stake, slowdown) = self.parts(info);
         // For a quarter of `SLACK_HOURS`, the exponential stays under this line.
         let rise = 1.2 / SLACK_HOURS * at_stake
-            + SLOWDOWN_WEIGHT / entry.length.as_hours().max(SHORTEST_HOURS);
+            + SLOWDOWN_WEIGHT / info.length.as_hours().max(SHORTEST_HOURS);
         ceiling.height =
             ceiling.height.max((at_stake + SLOWDOWN_WEIGHT * slowdown) * (1.0 + ROUNDING));
         ceiling.slope = ceiling.slope.max(rise / Millis::hours(1).0 as f64 * (1.0 + ROUNDING));
@@ -94,15 +94,15 @@ impl Ceiling {
 
 /// From 1 for someone who has used nothing lately, down to `2^-fair_share_weight` for someone who
 /// has used everything. A job's user and its account count equally.
-pub fn fair_share(user: TenantId, account: Option<TenantId>, board: &Board, now: Time) -> f64 {
-    let own = board.tenants.share(user, now);
-    let share = account.map_or(own, |account| (own + board.tenants.share(account, now)) / 2.0);
-    libm::exp2(-board.settings.fair_share_weight * share)
+pub fn fair_share(user: TenantId, account: Option<TenantId>, state: &SchedState, now: Time) -> f64 {
+    let own = state.tenants.share(user, now);
+    let share = account.map_or(own, |account| (own + state.tenants.share(account, now)) / 2.0);
+    libm::exp2(-state.settings.fair_share_weight * share)
 }
 
 /// The job's dominant share of the cluster, counted in GPUs, or in cores if there are none.
-fn size(entry: &Entry, board: &Board) -> f64 {
-    let (shape, all) = (board.shape(entry), board.size);
+fn size(info: &JobInfo, state: &SchedState) -> f64 {
+    let (shape, all) = (state.shape(info), state.size);
     let units = if all.gpus.0 > 0 { all.gpus.as_f64() } else { all.cores.as_f64() };
     let least = shape.least(Memory::ZERO).times(shape.request.nodes);
     (least.dominant_share(all) * units).max(0.01)

@@ -8,9 +8,9 @@ use crate::model::{
     Allocation, Cores, Gpu, GpuShare, Gpus, Job, JobId, JobSpec, Label, Lease, Memory, Millis,
     Name, NodeId, NodeSpec, Request, Settings, Time,
 };
-use crate::sched::Books;
-use crate::sched::draft::Plan;
-use crate::sched::{Board, End, PolicyKind, Step};
+use crate::sched::FreeResources;
+use crate::sched::txn::Plan;
+use crate::sched::{Decision, ExpectedEnd, PolicyKind, SchedState};
 
 const TYPES: [&str; 3] = ["a", "b", "c"];
 const ACCOUNTS: [&str; 2] = ["x", "y"];
@@ -209,11 +209,13 @@ impl Case {
     pub fn run(&self) -> Outcome {
         let (max_chain, move_cost) = (self.max_chain, Millis::minutes(self.move_minutes));
         let settings = Arc::new(Settings { max_chain, move_cost, ..Settings::default() });
-        let (mut board, mut policy) =
-            (Board::new(settings.clone(), PolicyKind::default()), PolicyKind::default().build());
+        let (mut state, mut policy) = (
+            SchedState::new(settings.clone(), PolicyKind::default()),
+            PolicyKind::default().build(),
+        );
         for (index, node) in self.nodes.iter().enumerate() {
-            let id = board.define_node(node.spec(index), false);
-            board.set_open(id, true);
+            let id = state.define_node(node.spec(index), false);
+            state.set_open(id, true);
         }
         let (now, mut before) = (Time::default(), vec![None; self.jobs.len()]);
         for (job, want) in self.jobs.iter().enumerate() {
@@ -224,26 +226,26 @@ impl Case {
                 limit: Some(Millis::minutes(want.minutes)),
                 ..JobSpec::default()
             };
-            let entry = board.enter(&Job::new(JobId(job as u64), spec.into(), now));
+            let info = state.register(&Job::new(JobId(job as u64), spec.into(), now));
             let free = self.options(job, &before);
             before[job] = want.running.and_then(|(pick, _)| free.iter().cycle().nth(pick).copied());
             let Some(bundle) = before[job] else {
-                board.set_queued(&entry, 1, false, &mut *policy);
+                state.set_queued(&info, 1, false, &mut *policy);
                 continue;
             };
-            let end = End::after(now, entry.estimate);
-            board.hold(board.holder_for(entry, self.lease(want, bundle, &board), now, end));
-            board.retime(entry.id, end, want.is_movable().then_some(now), true);
+            let end = ExpectedEnd::after(now, info.estimate);
+            state.assign(state.assignment_for(info, self.lease(want, bundle, &state), now, end));
+            state.set_expected_end(info.id, end, want.is_movable().then_some(now), true);
         }
 
-        let Plan { steps, exchanges, reserved, .. } =
-            board.plan(now, JobId(99), &Books::default(), &mut *policy);
-        let held = |job| board.holder(JobId(job as u64)).map(|held| bundle(&held.allocation));
-        let moves = steps.iter().filter_map(|step| match step {
-            Step::Move(job) => Some(job.0 as usize),
+        let Plan { decisions, trades, reserved, .. } =
+            state.plan(now, JobId(99), &FreeResources::default(), &mut *policy);
+        let held = |job| state.assignment(JobId(job as u64)).map(|held| bundle(&held.allocation));
+        let moves = decisions.iter().filter_map(|step| match step {
+            Decision::Move(job) => Some(job.0 as usize),
             _ => None,
         });
-        let parties = exchanges.into_iter().flat_map(|exchange| exchange.parties);
+        let parties = trades.into_iter().flat_map(|exchange| exchange.parties);
         let minute = |start: Option<Time>| start.unwrap().0 / Millis::minutes(1).0;
         Outcome {
             before,
@@ -259,10 +261,10 @@ impl Case {
         }
     }
 
-    fn lease(&self, want: &Want, bundle: Bundle, board: &Board) -> Allocation {
+    fn lease(&self, want: &Want, bundle: Bundle, state: &SchedState) -> Allocation {
         let (node, mut left, mut gpus) = (NodeId(bundle.node as u32), bundle.cards, Vec::new());
         for (card, kind) in self.nodes[bundle.node].kinds().enumerate() {
-            if left[kind] > 0 && board.books().node(node).cards[card] > 0 {
+            if left[kind] > 0 && state.free_resources().node(node).cards[card] > 0 {
                 left[kind] -= 1;
                 let kind = Label::literal(TYPES[kind]);
                 gpus.push(GpuShare { card: card as u16, thousandths: 1000, kind });

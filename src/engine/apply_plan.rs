@@ -6,28 +6,28 @@ use super::{Effect, Engine};
 use crate::model::{
     Allocation, JobId, Lease, Memory, StopCause, Trade, TradeKind, TradeStep, describe_gpus,
 };
-use crate::sched::{Exchange, Step};
+use crate::sched::{Decision, PlannedTrade};
 
 impl Engine {
     pub(super) fn pass(&mut self) {
         self.pass_due = None;
         let next_id = JobId(self.counters.jobs).next();
-        let plan = self.board.plan(self.now, next_id, &self.leased, &mut *self.policy);
-        for &step in &plan.steps {
+        let plan = self.sched.plan(self.now, next_id, &self.actual_free, &mut *self.policy);
+        for &step in &plan.decisions {
             match step {
-                Step::Start { queued, job } => self.start(queued, job),
-                Step::Move(job) => {
-                    self.promise(job);
+                Decision::Start { queued, job } => self.start(queued, job),
+                Decision::Move(job) => {
+                    self.nominate(job);
                     self.stop(job, StopCause::Move);
                 }
-                Step::Evict(job) => self.evict(job),
-                Step::Promote(job) => drop(self.promote(job)),
+                Decision::Evict(job) => self.evict(job),
+                Decision::LocalizeMemory(job) => drop(self.localize_memory(job)),
             }
         }
-        plan.exchanges.into_iter().for_each(|exchange| self.record_trade(exchange));
+        plan.trades.into_iter().for_each(|exchange| self.record_trade(exchange));
         self.reserved.clear();
         self.reserved.extend(plan.reserved);
-        self.settle();
+        self.process_dirty();
         self.pass_due = self.pass_due.into_iter().chain(plan.wake).min();
     }
 
@@ -37,37 +37,38 @@ impl Engine {
             let task = first.and_then(|index| self.split_task(queued, index));
             debug_assert_eq!(task, Some(job), "the plan and the engine number tasks alike");
         }
-        self.promise(job);
+        self.nominate(job);
     }
 
     /// The job is to run on the leases that it holds on the board.
-    fn promise(&mut self, id: JobId) {
-        let allocation = self.board.holder(id).map(|holder| Box::new(holder.allocation.clone()));
+    fn nominate(&mut self, id: JobId) {
+        let allocation =
+            self.sched.assignment(id).map(|assignment| Box::new(assignment.allocation.clone()));
         if let Some(record) = self.edit(id) {
             record.job.nominated = allocation;
             self.promised.push(id);
-            self.stale.push_back(id);
+            self.dirty.push_back(id);
         }
     }
 
     fn evict(&mut self, id: JobId) {
         let Some(record) = self.edit(id) else { return };
         record.job.nominated = None;
-        self.stale.push_back(id);
+        self.dirty.push_back(id);
         self.stop(id, StopCause::Preempt);
     }
 
     /// Gives a running job the local memory that it now holds on the board.
-    fn promote(&mut self, id: JobId) -> Option<()> {
-        let new = self.board.holder(id)?.allocation.clone();
+    fn localize_memory(&mut self, id: JobId) -> Option<()> {
+        let new = self.sched.assignment(id)?.allocation.clone();
         self.edit(id);
         let record = self.jobs.get_mut(id)?;
         let run = record.job.last_attempt.as_mut().filter(|run| run.allocation != new)?;
-        let (was, stretch) = (run.rate.slowdown, record.entry.stretch(&new));
+        let (was, stretch) = (run.rate.slowdown, record.info.stretch(&new));
         run.rate = run.rate.changed(self.now - run.started, stretch);
         let old = std::mem::replace(&mut run.allocation, new);
-        self.leased.give(self.board.cluster(), &old);
-        self.leased.take(self.board.cluster(), &run.allocation);
+        self.actual_free.give(self.sched.cluster(), &old);
+        self.actual_free.take(self.sched.cluster(), &run.allocation);
 
         let split = |leases: &[Lease]| {
             let part = |of: fn(&Lease) -> Memory| leases.iter().map(of).sum::<Memory>();
@@ -78,7 +79,7 @@ impl Engine {
         let moving = self.settings.move_cost;
         record.job.limit_extension += stretch.undo(moving) - was.undo(moving);
         let (attempt, job) = (record.job.attempt_id(), record.job.reference());
-        self.enter_in_calendar(id);
+        self.update_expected_end(id);
         self.effects.push(Effect::Amend(attempt));
         self.counters.promotions += 1;
         self.announce(TradeKind::Chain, vec![TradeStep { job, from, to }], [id]);
@@ -86,34 +87,34 @@ impl Engine {
     }
 
     /// Takes back leases that the job has not been launched on.
-    pub(super) fn revoke_promise(&mut self, id: JobId) {
+    pub(super) fn revoke_nomination(&mut self, id: JobId) {
         if self.job(id).is_some_and(|job| job.nominated.is_some()) {
             self.edit(id).map(|record| record.job.nominated.take());
-            self.release_on_board(id);
-            self.stale.push_back(id);
+            self.unassign(id);
+            self.dirty.push_back(id);
         }
     }
 
-    pub(super) fn release_on_board(&mut self, id: JobId) {
-        if self.board.release(id).is_some() {
+    pub(super) fn unassign(&mut self, id: JobId) {
+        if self.sched.unassign(id).is_some() {
             self.request_pass(self.settings.batch_window);
         }
     }
 
-    fn record_trade(&mut self, exchange: Exchange) {
+    fn record_trade(&mut self, exchange: PlannedTrade) {
         let step = |(id, from): &(JobId, Option<_>)| {
-            let to = self.describe(&self.board.holder(*id)?.allocation);
+            let to = self.describe(&self.sched.assignment(*id)?.allocation);
             let from = from.as_ref().map(|from: &Allocation| self.describe(from));
             Some(TradeStep { job: self.job(*id)?.reference(), from, to })
         };
-        let steps = exchange.parties.iter().filter_map(step).collect();
-        self.announce(exchange.kind, steps, exchange.parties.iter().map(|party| party.0));
+        let decisions = exchange.parties.iter().filter_map(step).collect();
+        self.announce(exchange.kind, decisions, exchange.parties.iter().map(|party| party.0));
     }
 
     fn announce(
         &mut self,
         kind: TradeKind,
-        steps: Vec<TradeStep>,
+        decisions: Vec<TradeStep>,
         jobs: impl IntoIterator<Item = JobId>,
     ) {
         match kind {
@@ -121,7 +122,7 @@ impl Engine {
             TradeKind::Chain => self.counters.chains += 1,
         }
         let number = self.counters.cycles + self.counters.chains;
-        let trade = Arc::new(Trade { number, kind, steps });
+        let trade = Arc::new(Trade { number, kind, steps: decisions });
         for id in jobs {
             self.edit(id).map(|record| record.job.trade.replace(trade.clone()));
         }

@@ -1,8 +1,8 @@
 //! What is short for a waiting job, in numbers.
 
-use super::board::Board;
-use super::entry::Entry;
+use super::job_info::JobInfo;
 use super::place::hosts;
+use super::state::SchedState;
 use crate::model::{AdvanceReservation, Gpus, Label, Lease, Memory, NodeId, Time};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub enum Resource {
 }
 
 /// On the node that comes nearest to having room.
-pub struct Shortfall {
+pub struct NodeDeficit {
     pub node: NodeId,
     /// How much is wanted and how much is free, in thousandths, MiB or devices.
     pub short: Vec<(Resource, u64, u64)>,
@@ -38,26 +38,28 @@ impl Resource {
     }
 }
 
-impl Board {
+impl SchedState {
     /// The open nodes that could hold one of the job's leases if they were idle.
-    fn suitable(&self, entry: &Entry) -> impl Iterator<Item = NodeId> {
-        self.could_host(entry).filter(|&node| self.cluster.node(node).open)
+    fn suitable(&self, info: &JobInfo) -> impl Iterator<Item = NodeId> {
+        self.could_host(info).filter(|&node| self.cluster.node(node).open)
     }
 
     /// The same, whether or not they take work.
-    pub fn could_host(&self, entry: &Entry) -> impl Iterator<Item = NodeId> {
-        let shape = self.shape(entry);
+    pub fn could_host(&self, info: &JobInfo) -> impl Iterator<Item = NodeId> {
+        let shape = self.shape(info);
         self.cluster.members().filter(move |&node| {
             shape.fits[self.cluster.node(node).class].is_some() && shape.admits(node)
         })
     }
 
     /// With `pooled`, what a node's pool has free counts as its memory.
-    pub fn shortfall(&self, entry: &Entry, pooled: bool) -> Option<Shortfall> {
-        let (shape, request) = (self.shape(entry), self.request(entry));
+    pub fn deficit(&self, info: &JobInfo, pooled: bool) -> Option<NodeDeficit> {
+        let (shape, request) = (self.shape(info), self.request(info));
         let short_on = |node: NodeId| {
-            let (fit, free) =
-                (shape.fits[self.cluster.node(node).class].as_ref()?, self.books().node(node));
+            let (fit, free) = (
+                shape.fits[self.cluster.node(node).class].as_ref()?,
+                self.free_resources().node(node),
+            );
             let class = self.cluster.class_of(node);
             let idle = fit.groups.iter().map(|&(group, _)| Gpus::whole(free.idle[group].into()).0);
             let cards = fit.groups.iter().flat_map(|&(group, _)| &class.groups[group].cards);
@@ -89,28 +91,28 @@ impl Board {
             ))
         };
         let (roomy, full): (Vec<_>, Vec<_>) =
-            self.suitable(entry).filter_map(short_on).partition(|found| found.1.is_empty());
+            self.suitable(info).filter_map(short_on).partition(|found| found.1.is_empty());
         let missing = |short: &[(Resource, u64, u64)]| {
             short.iter().map(|&(_, wanted, free)| 1.0 - free as f64 / wanted as f64).sum::<f64>()
         };
         let (node, short) =
             full.into_iter().min_by(|a, b| missing(&a.1).total_cmp(&missing(&b.1)))?;
-        Some(Shortfall { node, short, roomy: roomy.len() })
+        Some(NodeDeficit { node, short, roomy: roomy.len() })
     }
 
     /// A booking without which the job would have room now.
-    pub fn booked_out(&self, entry: &Entry, now: Time) -> Option<(NodeId, &AdvanceReservation)> {
-        let shape = self.shape(entry);
+    pub fn booked_out(&self, info: &JobInfo, now: Time) -> Option<(NodeId, &AdvanceReservation)> {
+        let shape = self.shape(info);
         let roomy = self
             .capacity
             .nodes_with(shape.least(shape.poolable))
-            .take_while(|_| !self.bookings().is_empty());
+            .take_while(|_| !self.advance_reservations().is_empty());
         let (mut wanted, mut first) = (shape.request.nodes, None);
-        for node in
-            roomy.filter(|&node| hosts(&self.cluster, self.books(), shape, shape.poolable, node))
-        {
-            match self.bars(entry, node, now, &[]) {
-                Some(booking) => first = first.or(Some((node, booking))),
+        for node in roomy.filter(|&node| {
+            hosts(&self.cluster, self.free_resources(), shape, shape.poolable, node)
+        }) {
+            match self.bars(info, node, now, &[]) {
+                Some(reservation) => first = first.or(Some((node, reservation))),
                 None if wanted == 1 => return None,
                 None => wanted -= 1,
             }

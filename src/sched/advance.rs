@@ -4,32 +4,32 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::board::Board;
-use super::cluster::Class;
-use super::draft::Draft;
-use super::entry::Entry;
-use super::holders::End;
-use super::place::Packing;
-use super::shape::Fit;
+use super::assignments::ExpectedEnd;
+use super::cluster::NodeClass;
+use super::job_info::JobInfo;
+use super::place::NodeScorer;
+use super::shape::ClassDemand;
+use super::state::SchedState;
+use super::txn::PassTxn;
 use crate::model::{AdvanceReservation, JobId, Lease, Name, NodeId, Rank, Time};
 
 /// A pass tries this many of the bookers' jobs in vain before it gives up on the rest.
 const MAX_MISSES: usize = 1024;
 
 #[derive(Debug, Clone, Default)]
-pub struct Bookings {
+pub struct AdvanceReservations {
     pub(super) all: Vec<AdvanceReservation>,
     /// The waiting jobs of the accounts that have one, in order of submission.
-    pub(super) waiting: BTreeMap<(Time, JobId), Entry>,
+    pub(super) waiting: BTreeMap<(Time, JobId), JobInfo>,
 }
 
 /// Millicores, MiB, and then each of a class's devices.
 #[derive(Clone)]
-pub struct Need(SmallVec<[u64; 4]>);
+pub struct NodeAmounts(SmallVec<[u64; 4]>);
 
-impl Need {
+impl NodeAmounts {
     fn new(
-        class: &Class,
+        class: &NodeClass,
         cores: u64,
         memory: u64,
         devices: impl Iterator<Item = (Option<usize>, u32)>,
@@ -42,12 +42,12 @@ impl Need {
         Self(amounts)
     }
 
-    pub fn of_lease(class: &Class, lease: &Lease) -> Self {
+    pub fn of_lease(class: &NodeClass, lease: &Lease) -> Self {
         let devices = lease.devices.iter().map(|(name, count)| (class.device_index(name), *count));
         Self::new(class, lease.cores.0, lease.local_memory.0, devices)
     }
 
-    pub fn of_fit(class: &Class, fit: &Fit) -> Self {
+    pub fn of_fit(class: &NodeClass, fit: &ClassDemand) -> Self {
         Self::new(
             class,
             fit.cores.0,
@@ -56,7 +56,7 @@ impl Need {
         )
     }
 
-    fn all_of(class: &Class) -> Self {
+    fn all_of(class: &NodeClass) -> Self {
         Self::new(
             class,
             class.cores.0,
@@ -65,8 +65,8 @@ impl Need {
         )
     }
 
-    fn of_booking(class: &Class, booking: &AdvanceReservation) -> Self {
-        let Some(part) = &booking.part else { return Self::all_of(class) };
+    fn of_booking(class: &NodeClass, reservation: &AdvanceReservation) -> Self {
+        let Some(part) = &reservation.part else { return Self::all_of(class) };
         let memory = u128::from(class.memory.0) * u128::from(part.cores.0)
             / u128::from(class.cores.0.max(1));
         Self::new(
@@ -78,80 +78,98 @@ impl Need {
     }
 }
 
-impl Board {
-    pub fn bookings(&self) -> &[AdvanceReservation] {
-        &self.bookings.all
+impl SchedState {
+    pub fn advance_reservations(&self) -> &[AdvanceReservation] {
+        &self.advance_reservations.all
     }
 
     /// `waiting` are all the entries in the queue.
-    pub fn set_bookings<'a>(
+    pub fn set_advance_reservations<'a>(
         &mut self,
         all: Vec<AdvanceReservation>,
-        waiting: impl Iterator<Item = &'a Entry>,
+        waiting: impl Iterator<Item = &'a JobInfo>,
     ) {
-        self.bookings.all = all;
-        self.bookings.waiting = waiting
-            .filter(|entry| self.is_booker(entry))
-            .map(|entry| (entry.arrival(), *entry))
+        self.advance_reservations.all = all;
+        self.advance_reservations.waiting = waiting
+            .filter(|info| self.has_advance_reservation(info))
+            .map(|info| (info.arrival(), *info))
             .collect();
-        self.memo.forget();
+        self.no_fit.forget();
     }
 
-    fn account_of(&self, entry: &Entry) -> Option<&Name> {
-        entry.account.map(|account| self.tenants.name(account))
+    fn account_of(&self, info: &JobInfo) -> Option<&Name> {
+        info.account.map(|account| self.tenants.name(account))
     }
 
     /// Whether its account has a booking, so that what holds for others of its shape may not for it.
-    pub(super) fn is_booker(&self, entry: &Entry) -> bool {
-        self.bookings.all.iter().any(|booking| Some(&booking.account) == self.account_of(entry))
+    pub(super) fn has_advance_reservation(&self, info: &JobInfo) -> bool {
+        self.advance_reservations
+            .all
+            .iter()
+            .any(|reservation| Some(&reservation.account) == self.account_of(info))
     }
 
     /// The booking that keeps the job from having `need` on the node for this time, if `beside` is taken too.
     pub(super) fn booked_against(
         &self,
-        entry: &Entry,
+        info: &JobInfo,
         node: NodeId,
-        need: &Need,
+        need: &NodeAmounts,
         (from, until): (Time, Time),
         beside: &[Lease],
     ) -> Option<&AdvanceReservation> {
-        let (account, class) = (self.account_of(entry), self.cluster.class_of(node));
+        let (account, class) = (self.account_of(info), self.cluster.class_of(node));
         let until = until.max(from + crate::model::Millis(1));
         let here = || {
-            self.bookings
+            self.advance_reservations
                 .all
                 .iter()
-                .filter(|booking| booking.overlaps(from, until) && booking.has(node))
+                .filter(|reservation| reservation.overlaps(from, until) && reservation.has(node))
         };
         // Demand rises only where a booking opens.
-        let refuses = |booking: &&AdvanceReservation| {
-            let at = booking.from.max(from);
+        let refuses = |reservation: &&AdvanceReservation| {
+            let at = reservation.from.max(from);
             let beside = beside
                 .iter()
                 .filter(|lease| lease.node == node)
-                .map(|lease| (None, Need::of_lease(class, lease)));
+                .map(|lease| (None, NodeAmounts::of_lease(class, lease)));
             let held = self.held_at(node, at).chain(beside).chain([(account, need.clone())]);
             let over = excess(class, here().filter(|other| other.is_open(at)), held);
-            booking.part.is_none() || over.zip(&need.0).any(|(over, &wanted)| over && wanted > 0)
+            reservation.part.is_none()
+                || over.zip(&need.0).any(|(over, &wanted)| over && wanted > 0)
         };
-        here().filter(|booking| Some(&booking.account) != account).find(refuses)
+        here().filter(|reservation| Some(&reservation.account) != account).find(refuses)
     }
 
     /// Whether no booking keeps the job from holding `leases` until `end`.
-    pub(super) fn is_unbooked(&self, entry: &Entry, leases: &[Lease], now: Time, end: End) -> bool {
-        self.bookings.all.is_empty()
+    pub(super) fn respects_advance_reservations(
+        &self,
+        info: &JobInfo,
+        leases: &[Lease],
+        now: Time,
+        end: ExpectedEnd,
+    ) -> bool {
+        self.advance_reservations.all.is_empty()
             || leases.iter().all(|lease| {
-                let need = Need::of_lease(self.cluster.class_of(lease.node), lease);
-                self.booked_against(entry, lease.node, &need, (now, end.latest()), &[]).is_none()
+                let need = NodeAmounts::of_lease(self.cluster.class_of(lease.node), lease);
+                self.booked_against(info, lease.node, &need, (now, end.latest()), &[]).is_none()
             })
     }
 
-    fn held_at(&self, node: NodeId, at: Time) -> impl Iterator<Item = (Option<&Name>, Need)> {
-        let lasting = self.holders.on(node).filter(move |holder| holder.end.latest() > at);
-        lasting.flat_map(move |holder| {
-            let leases = holder.allocation.iter().filter(move |lease| lease.node == node);
+    fn held_at(
+        &self,
+        node: NodeId,
+        at: Time,
+    ) -> impl Iterator<Item = (Option<&Name>, NodeAmounts)> {
+        let lasting =
+            self.assignments.on(node).filter(move |assignment| assignment.end.latest() > at);
+        lasting.flat_map(move |assignment| {
+            let leases = assignment.allocation.iter().filter(move |lease| lease.node == node);
             leases.map(move |lease| {
-                (self.account_of(&holder.entry), Need::of_lease(self.cluster.class_of(node), lease))
+                (
+                    self.account_of(&assignment.info),
+                    NodeAmounts::of_lease(self.cluster.class_of(node), lease),
+                )
             })
         })
     }
@@ -159,19 +177,19 @@ impl Board {
     /// The booking that keeps a job of this shape off the node, if it were to start then.
     pub(super) fn bars(
         &self,
-        entry: &Entry,
+        info: &JobInfo,
         node: NodeId,
         start: Time,
         beside: &[Lease],
     ) -> Option<&AdvanceReservation> {
-        let fit = self.shape(entry).fits[self.cluster.node(node).class]
+        let fit = self.shape(info).fits[self.cluster.node(node).class]
             .as_ref()
-            .filter(|_| !self.bookings.all.is_empty())?;
-        let end = entry.estimate.map_or(Time::MAX, |length| start + length);
+            .filter(|_| !self.advance_reservations.all.is_empty())?;
+        let end = info.estimate.map_or(Time::MAX, |length| start + length);
         self.booked_against(
-            entry,
+            info,
             node,
-            &Need::of_fit(self.cluster.class_of(node), fit),
+            &NodeAmounts::of_fit(self.cluster.class_of(node), fit),
             (start, end),
             beside,
         )
@@ -184,7 +202,7 @@ impl Board {
     ) -> Option<(NodeId, Vec<&AdvanceReservation>)> {
         new.nodes.iter().find_map(|&node| {
             let rivals = self
-                .bookings
+                .advance_reservations
                 .all
                 .iter()
                 .filter(|old| old.overlaps(new.from, new.until) && old.has(node));
@@ -203,7 +221,7 @@ impl Board {
     pub fn in_the_way_of(&self, new: &AdvanceReservation) -> BTreeMap<JobId, Time> {
         let crowded = |&node: &NodeId| {
             let open = self
-                .bookings
+                .advance_reservations
                 .all
                 .iter()
                 .filter(|old| old.is_open(new.from) && old.has(node))
@@ -212,25 +230,27 @@ impl Board {
                 || excess(self.cluster.class_of(node), open, self.held_at(node, new.from))
                     .any(|over| over)
         };
-        let holders =
-            new.nodes.iter().copied().filter(crowded).flat_map(|node| self.holders.on(node));
-        let lasting = holders.filter(|holder| {
-            holder.end.latest() > new.from && self.account_of(&holder.entry) != Some(&new.account)
+        let assignments =
+            new.nodes.iter().copied().filter(crowded).flat_map(|node| self.assignments.on(node));
+        let lasting = assignments.filter(|assignment| {
+            assignment.end.latest() > new.from
+                && self.account_of(&assignment.info) != Some(&new.account)
         });
-        lasting.map(|holder| (holder.entry.id, holder.end.latest())).collect()
+        lasting.map(|assignment| (assignment.info.id, assignment.end.latest())).collect()
     }
 }
 
 /// For each resource, whether there is too little. An account counts for what it has booked or what it
 /// holds, whichever is more.
 fn excess<'a>(
-    class: &Class,
+    class: &NodeClass,
     booked: impl Iterator<Item = &'a AdvanceReservation>,
-    held: impl Iterator<Item = (Option<&'a Name>, Need)>,
+    held: impl Iterator<Item = (Option<&'a Name>, NodeAmounts)>,
 ) -> impl Iterator<Item = bool> {
-    let (all, mut accounts) = (Need::all_of(class), BTreeMap::new());
-    let booked =
-        booked.map(|booking| (0, Some(&booking.account), Need::of_booking(class, booking)));
+    let (all, mut accounts) = (NodeAmounts::all_of(class), BTreeMap::new());
+    let booked = booked.map(|reservation| {
+        (0, Some(&reservation.account), NodeAmounts::of_booking(class, reservation))
+    });
     for (side, account, need) in booked.chain(held.map(|(account, need)| (1, account, need))) {
         let sums = accounts.entry(account).or_insert_with(|| vec![[0; 2]; all.0.len()]);
         sums.iter_mut().zip(need.0).for_each(|(sum, amount)| sum[side] += amount);
@@ -241,37 +261,37 @@ fn excess<'a>(
 }
 
 /// Starts jobs on what their accounts have booked for now, ahead of any policy. Returns whether it did.
-pub(super) fn serve_bookers(draft: &mut Draft) -> bool {
-    let (now, mut misses, mut started) = (draft.now(), 0, false);
-    let mut next = draft.board().bookings.waiting.values().next().copied();
-    while let Some(entry) = next.filter(|_| misses < MAX_MISSES) {
-        let board = draft.board();
+pub(super) fn start_on_advance_reservations(txn: &mut PassTxn) -> bool {
+    let (now, mut misses, mut started) = (txn.now(), 0, false);
+    let mut next = txn.state().advance_reservations.waiting.values().next().copied();
+    while let Some(info) = next.filter(|_| misses < MAX_MISSES) {
+        let state = txn.state();
         let own = || {
-            board.bookings.all.iter().filter(|booking| {
-                booking.is_open(now) && Some(&booking.account) == board.account_of(&entry)
+            state.advance_reservations.all.iter().filter(|reservation| {
+                reservation.is_open(now) && Some(&reservation.account) == state.account_of(&info)
             })
         };
         let is_booked = |lease: &Lease| {
-            let uses = |booking: &AdvanceReservation| {
-                booking.part.iter().all(|part| {
+            let uses = |reservation: &AdvanceReservation| {
+                reservation.part.iter().all(|part| {
                     lease.devices.iter().any(|(name, _)| part.devices.contains_key(name))
                 })
             };
-            own().any(|booking| booking.has(lease.node) && uses(booking))
+            own().any(|reservation| reservation.has(lease.node) && uses(reservation))
         };
         let place = || {
-            draft.place_if(&entry, Packing::Preferred, Rank::ANY, draft.end_of(&entry), |leases| {
+            txn.place_if(&info, NodeScorer::Preferred, Rank::ANY, txn.end_of(&info), |leases| {
                 leases.iter().all(is_booked)
             })
         };
-        let found = (own().next().is_some() && draft.is_ready(&entry)).then(place).flatten();
-        if found.and_then(|leases| draft.start(&entry, leases)).is_some() {
+        let found = (own().next().is_some() && txn.is_ready(&info)).then(place).flatten();
+        if found.and_then(|leases| txn.start(&info, leases)).is_some() {
             started = true;
             continue;
         }
-        misses += usize::from(draft.is_waiting(&entry));
-        let later = (std::ops::Bound::Excluded(entry.arrival()), std::ops::Bound::Unbounded);
-        next = draft.board().bookings.waiting.range(later).next().map(|(_, next)| *next);
+        misses += usize::from(txn.is_waiting(&info));
+        let later = (std::ops::Bound::Excluded(info.arrival()), std::ops::Bound::Unbounded);
+        next = txn.state().advance_reservations.waiting.range(later).next().map(|(_, next)| *next);
     }
     started
 }

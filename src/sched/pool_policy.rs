@@ -3,14 +3,14 @@
 use crate::model::{Lease, Memory};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Spill {
+pub struct PoolPolicy {
     /// On any one node. It does not bind a job that is too large for local memory alone.
     pub most: Memory,
     /// It takes what the pool has before any local memory.
     pub first: bool,
 }
 
-impl Spill {
+impl PoolPolicy {
     pub const NEVER: Self = Self::up_to(Memory::ZERO);
     /// Whatever the node lacks.
     pub const AS_NEEDED: Self = Self::up_to(Memory::MAX);

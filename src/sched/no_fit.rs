@@ -4,7 +4,7 @@ use super::shape::ShapeId;
 use crate::model::{Memory, Time};
 
 #[derive(Debug, Clone, Default)]
-pub struct Memo {
+pub struct NoFitCache {
     epoch: u64,
     shapes: Vec<Misses>,
 }
@@ -15,10 +15,10 @@ struct Misses {
     epoch: u64,
     no_room: Option<Memory>,
     /// It delays a reservation if it ends after this time.
-    unsafe_after: Option<(Memory, Time)>,
+    delays_after: Option<(Memory, Time)>,
 }
 
-impl Memo {
+impl NoFitCache {
     pub fn forget(&mut self) {
         self.epoch += 1;
     }
@@ -48,11 +48,11 @@ impl Memo {
         self.misses(shape).no_room = Some(pooled);
     }
 
-    pub fn is_unsafe(&mut self, shape: ShapeId, pooled: Memory, end: Time) -> bool {
-        self.misses(shape).unsafe_after.is_some_and(|(most, after)| pooled <= most && end > after)
+    pub fn delays_reservation(&mut self, shape: ShapeId, pooled: Memory, end: Time) -> bool {
+        self.misses(shape).delays_after.is_some_and(|(most, after)| pooled <= most && end > after)
     }
 
-    pub fn note_unsafe(&mut self, shape: ShapeId, pooled: Memory, after: Time) {
-        self.misses(shape).unsafe_after = Some((pooled, after));
+    pub fn note_delays_reservation(&mut self, shape: ShapeId, pooled: Memory, after: Time) {
+        self.misses(shape).delays_after = Some((pooled, after));
     }
 }

@@ -1,7 +1,7 @@
 //! A job as the scheduler sees it.
 
+use super::pool_policy::PoolPolicy;
 use super::shape::ShapeId;
-use super::spill::Spill;
 use super::tenants::TenantId;
 use crate::model::{
     Cores, JobId, Lease, Millis, QosId, SlowdownCurve, SlowdownFactor, Time, pooled_share,
@@ -9,7 +9,7 @@ use crate::model::{
 
 /// All that a policy knows of a job. Its true runtime is not here.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Entry {
+pub struct JobInfo {
     pub id: JobId,
     pub shape: ShapeId,
     pub user: TenantId,
@@ -28,13 +28,13 @@ pub struct Entry {
     /// The cores that it asks for, if it can do with fewer; else zero.
     pub shrinks_from: Cores,
     /// A policy may change this in its own copy, before it places the job.
-    pub spill: Spill,
+    pub pool_policy: PoolPolicy,
 }
 
 // Entries are copied all the time, and a larger one is copied by a call.
-const _: () = assert!(size_of::<Entry>() <= 128);
+const _: () = assert!(size_of::<JobInfo>() <= 128);
 
-impl Entry {
+impl JobInfo {
     pub fn can_shrink(&self) -> bool {
         self.shrinks_from > Cores::ZERO
     }
@@ -49,7 +49,7 @@ impl Entry {
     }
 
     /// Whether it would run at most 1% longer wholly on a pool.
-    pub fn is_barely_hurt(&self) -> bool {
+    pub fn is_insensitive_to_pool(&self) -> bool {
         self.curve.is_some_and(|curve| curve.excess(1.0) <= 0.01 + 1e-9)
     }
 
@@ -75,5 +75,5 @@ pub(super) struct Queued {
     pub count: u64,
     pub is_array: bool,
     /// The entry under which the policy has it, if the policy itself put it back.
-    pub evicted: Option<Box<Entry>>,
+    pub evicted: Option<Box<JobInfo>>,
 }

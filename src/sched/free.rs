@@ -3,14 +3,14 @@
 use smallvec::SmallVec;
 
 use super::cards::{CardSet, copy};
-use super::cluster::{Class, Cluster, PoolId};
+use super::cluster::{Cluster, NodeClass, PoolId};
 use crate::model::{Cores, Gpus, Lease, Memory, NodeId};
 
 pub const WHOLE_CARD: u16 = Gpus::ONE.0 as u16;
 
 /// What is free on one node.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Free {
+pub struct FreeOnNode {
     pub cores: Cores,
     pub memory: Memory,
     /// The sum of `cards`.
@@ -25,13 +25,13 @@ pub struct Free {
 }
 
 /// A state of the cluster, present or future, in which to look for space.
-pub trait Room {
+pub trait CapacityView {
     /// Shows `look` what is free on the node.
-    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T;
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&FreeOnNode) -> T) -> T;
     fn pool_used(&self, pool: PoolId) -> Memory;
 }
 
-impl Clone for Free {
+impl Clone for FreeOnNode {
     #[inline]
     fn clone(&self) -> Self {
         Self {
@@ -44,8 +44,8 @@ impl Clone for Free {
     }
 }
 
-impl Free {
-    pub fn all_of(class: &Class) -> Self {
+impl FreeOnNode {
+    pub fn all_of(class: &NodeClass) -> Self {
         Self {
             cores: class.cores,
             memory: class.memory,
@@ -61,7 +61,7 @@ impl Free {
         self.idle.iter().map(|&count| u64::from(count)).sum()
     }
 
-    pub fn covers(&self, class: &Class, lease: &Lease) -> bool {
+    pub fn covers(&self, class: &NodeClass, lease: &Lease) -> bool {
         // Rising indices mean that no card is named twice.
         let distinct = lease.gpus.is_sorted_by(|a, b| a.card < b.card);
         let card_free = |card: u16| self.cards.get(usize::from(card)).copied();
@@ -73,7 +73,7 @@ impl Free {
             && lease.devices.iter().all(|(name, count)| device_free(name) >= Some(*count))
     }
 
-    pub fn take(&mut self, class: &Class, lease: &Lease) {
+    pub fn take(&mut self, class: &NodeClass, lease: &Lease) {
         self.cores -= lease.cores;
         self.memory -= lease.local_memory;
         let (cards, idle) = (&mut *self.cards, &mut *self.idle);
@@ -87,7 +87,7 @@ impl Free {
         self.adjust_devices(class, lease, u32::saturating_sub);
     }
 
-    pub fn give(&mut self, class: &Class, lease: &Lease) {
+    pub fn give(&mut self, class: &NodeClass, lease: &Lease) {
         self.cores += lease.cores;
         self.memory += lease.local_memory;
         let (cards, idle) = (&mut *self.cards, &mut *self.idle);
@@ -101,7 +101,7 @@ impl Free {
         self.adjust_devices(class, lease, u32::saturating_add);
     }
 
-    fn adjust_devices(&mut self, class: &Class, lease: &Lease, by: fn(u32, u32) -> u32) {
+    fn adjust_devices(&mut self, class: &NodeClass, lease: &Lease, by: fn(u32, u32) -> u32) {
         for (name, count) in &lease.devices {
             if let Some(at) = class.device_index(name) {
                 self.devices[at] = by(self.devices[at], *count);
@@ -112,20 +112,20 @@ impl Free {
 
 /// The whole cluster's free resources.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Books {
-    nodes: Vec<Free>,
+pub struct FreeResources {
+    nodes: Vec<FreeOnNode>,
     /// Use, not what is free, because the cluster file may shrink a pool under running jobs.
     pools_used: Vec<Memory>,
 }
 
-impl Books {
-    pub fn node(&self, node: NodeId) -> &Free {
+impl FreeResources {
+    pub fn node(&self, node: NodeId) -> &FreeOnNode {
         &self.nodes[node.index()]
     }
 
     /// Makes all of a new or redefined node free.
     pub fn reset(&mut self, cluster: &Cluster, node: NodeId) {
-        let free = Free::all_of(cluster.class_of(node));
+        let free = FreeOnNode::all_of(cluster.class_of(node));
         match self.nodes.get_mut(node.index()) {
             Some(old) => *old = free,
             None => self.nodes.push(free),
@@ -182,8 +182,8 @@ impl Books {
     }
 }
 
-impl Room for Books {
-    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T {
+impl CapacityView for FreeResources {
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&FreeOnNode) -> T) -> T {
         look(self.node(node))
     }
 
@@ -193,11 +193,11 @@ impl Room for Books {
 }
 
 /// The cluster with nothing running.
-pub struct Vacant<'a>(pub &'a Cluster);
+pub struct EmptyCluster<'a>(pub &'a Cluster);
 
-impl Room for Vacant<'_> {
-    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&Free) -> T) -> T {
-        look(&Free::all_of(self.0.class_of(node)))
+impl CapacityView for EmptyCluster<'_> {
+    fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&FreeOnNode) -> T) -> T {
+        look(&FreeOnNode::all_of(self.0.class_of(node)))
     }
 
     fn pool_used(&self, _: PoolId) -> Memory {

@@ -8,11 +8,11 @@ const MAX_BOOKINGS: usize = 1000;
 const NAMED: usize = 5;
 
 impl Engine {
-    pub fn bookings(&self) -> &[AdvanceReservation] {
-        self.board.bookings()
+    pub fn advance_reservations(&self) -> &[AdvanceReservation] {
+        self.sched.advance_reservations()
     }
 
-    fn may_book(&self, caller: &Caller, account: &Name) -> Result<(), Refusal> {
+    fn may_reserve_for(&self, caller: &Caller, account: &Name) -> Result<(), Refusal> {
         let granted = self
             .settings
             .accounts
@@ -28,30 +28,30 @@ impl Engine {
     }
 
     /// With `force`, jobs that are in the way go on running into it.
-    pub fn book(
+    pub fn reserve(
         &mut self,
         caller: &Caller,
-        booking: AdvanceReservation,
+        reservation: AdvanceReservation,
         force: bool,
     ) -> Result<(), Refusal> {
-        self.may_book(caller, &booking.account)?;
+        self.may_reserve_for(caller, &reservation.account)?;
         let refuse = |why: String| Err(Refusal::WrongState(why));
-        if booking.until <= booking.from.max(self.now) {
+        if reservation.until <= reservation.from.max(self.now) {
             return Err(Refusal::Invalid(
                 "it would be over before it began: give a later end".into(),
             ));
-        } else if self.bookings().iter().any(|old| old.name == booking.name) {
+        } else if self.advance_reservations().iter().any(|old| old.name == reservation.name) {
             return refuse(format!(
                 "there is a reservation {} already: choose another name",
-                quoted(&booking.name)
+                quoted(&reservation.name)
             ));
-        } else if self.bookings().len() == MAX_BOOKINGS {
+        } else if self.advance_reservations().len() == MAX_BOOKINGS {
             return refuse(format!(
                 "there are {MAX_BOOKINGS} reservations, which is the most: wait for one to end"
             ));
         }
-        for spec in booking.nodes.iter().map(|&node| &self.cluster().node(node).spec) {
-            let mut devices = booking.part.iter().flat_map(|part| &part.devices);
+        for spec in reservation.nodes.iter().map(|&node| &self.cluster().node(node).spec) {
+            let mut devices = reservation.part.iter().flat_map(|part| &part.devices);
             if let Some((name, count)) =
                 devices.find(|&(name, count)| spec.devices.get(name) < Some(count))
             {
@@ -62,7 +62,7 @@ impl Engine {
                 ));
             }
         }
-        if let Some((node, rivals)) = self.board.overbooked(&booking) {
+        if let Some((node, rivals)) = self.sched.overbooked(&reservation) {
             let (node, names) = (
                 &self.cluster().node(node).spec.name,
                 rivals.iter().take(NAMED).map(|it| quoted(&it.name)),
@@ -76,7 +76,7 @@ impl Engine {
                 ),
             });
         }
-        let in_the_way = self.board.in_the_way_of(&booking);
+        let in_the_way = self.sched.in_the_way_of(&reservation);
         if let Some(&last) = in_the_way.values().max().filter(|_| !force) {
             let jobs = in_the_way
                 .keys()
@@ -91,48 +91,48 @@ impl Engine {
                 jobs.collect::<Vec<_>>().join(", ")
             ));
         }
-        self.set_bookings([self.bookings(), &[booking]].concat());
+        self.set_advance_reservations([self.advance_reservations(), &[reservation]].concat());
         Ok(())
     }
 
-    pub fn unbook(&mut self, caller: &Caller, name: &str) -> Result<(), Refusal> {
+    pub fn cancel_reservation(&mut self, caller: &Caller, name: &str) -> Result<(), Refusal> {
         let (named, rest): (Vec<_>, _) = self
-            .bookings()
+            .advance_reservations()
             .iter()
             .cloned()
-            .partition(|booking| booking.name.eq_ignore_ascii_case(name));
+            .partition(|reservation| reservation.name.eq_ignore_ascii_case(name));
         let unknown = || {
             Refusal::Invalid(format!(
                 "there is no reservation {}: `ttctl reservations` lists them",
                 quoted(name)
             ))
         };
-        self.may_book(caller, &named.first().ok_or_else(unknown)?.account)?;
-        self.set_bookings(rest);
+        self.may_reserve_for(caller, &named.first().ok_or_else(unknown)?.account)?;
+        self.set_advance_reservations(rest);
         Ok(())
     }
 
-    pub fn booked_nodes(&self, booking: &AdvanceReservation) -> String {
+    pub fn booked_nodes(&self, reservation: &AdvanceReservation) -> String {
         compress_hosts(
-            booking.nodes.iter().map(|&node| self.cluster().node(node).spec.name.as_str()),
+            reservation.nodes.iter().map(|&node| self.cluster().node(node).spec.name.as_str()),
         )
     }
 
-    pub(super) fn set_bookings(&mut self, mut all: Vec<AdvanceReservation>) {
-        all.retain(|booking| booking.until > self.now);
-        all.sort_by_key(|booking| booking.from);
-        let edges = all.iter().flat_map(|booking| [booking.from, booking.until]);
+    pub(super) fn set_advance_reservations(&mut self, mut all: Vec<AdvanceReservation>) {
+        all.retain(|reservation| reservation.until > self.now);
+        all.sort_by_key(|reservation| reservation.from);
+        let edges = all.iter().flat_map(|reservation| [reservation.from, reservation.until]);
         (self.bookings_due, self.bookings_changed) =
             (edges.filter(|&edge| edge > self.now).min(), true);
         let queued = self
             .jobs
             .from(crate::model::JobId::FIRST)
-            .filter(|record| self.board.queued_count(record.job.id).is_some());
+            .filter(|record| self.sched.queued_count(record.job.id).is_some());
         let queued: Vec<_> = queued
-            .filter(|record| record.entry.account.is_some())
-            .map(|record| &record.entry)
+            .filter(|record| record.info.account.is_some())
+            .map(|record| &record.info)
             .collect();
-        self.board.set_bookings(all, queued.into_iter());
+        self.sched.set_advance_reservations(all, queued.into_iter());
         self.request_pass(Millis::ZERO);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::books::Vacant;
-use super::cluster::{Class, Cluster};
+use super::cluster::{Cluster, NodeClass};
+use super::free::EmptyCluster;
 use super::place::hosts;
 use super::shape::{Shape, allowed_groups, cores_and_memory};
 use crate::model::{Cores, Gpus, Label, Memory, NodeId, Request, Settings, suggestion};
@@ -37,7 +37,10 @@ pub fn explain(cluster: &Cluster, shape: &Shape, settings: &Settings) -> String 
     if let Some(cause) = unmatched_label(&classes, request) {
         return cause;
     }
-    if cluster.members().any(|node| hosts(cluster, &Vacant(cluster), shape, shape.poolable, node)) {
+    if cluster
+        .members()
+        .any(|node| hosts(cluster, &EmptyCluster(cluster), shape, shape.poolable, node))
+    {
         let fewer =
             |nodes| Shape::new(Request { nodes, ..request.clone() }.into(), cluster, settings);
         let counts: Vec<u32> = (1..request.nodes).collect();
@@ -49,14 +52,14 @@ pub fn explain(cluster: &Cluster, shape: &Shape, settings: &Settings) -> String 
     too_large(&table)
 }
 
-fn matches_labels(request: &Request, class: &Class) -> bool {
+fn matches_labels(request: &Request, class: &NodeClass) -> bool {
     match request.gpus {
         Gpus::ZERO => request.constraint.allows(|label| class.has(label)),
         _ => !allowed_groups(request, class).is_empty(),
     }
 }
 
-fn unmatched_label(classes: &[&Class], request: &Request) -> Option<String> {
+fn unmatched_label(classes: &[&NodeClass], request: &Request) -> Option<String> {
     let kinds: BTreeSet<&str> = classes.iter().flat_map(|c| &c.groups).map(|g| &*g.kind).collect();
     let devices: BTreeSet<&str> = classes.iter().flat_map(|c| &c.devices).map(|d| &*d.0).collect();
     if request.gpus > Gpus::ZERO && kinds.is_empty() {
@@ -88,7 +91,7 @@ fn gpus(thousandths: u64) -> String {
     format!("{} GPU{}", Gpus(thousandths), if thousandths == Gpus::ONE.0 { "" } else { "s" })
 }
 
-fn demands(request: &Request, class: &Class, settings: &Settings) -> Vec<Demand> {
+fn demands(request: &Request, class: &NodeClass, settings: &Settings) -> Vec<Demand> {
     let (cores, memory) = cores_and_memory(request, class, settings);
     let groups = allowed_groups(request, class);
     let counts = groups.iter().map(|&(at, _)| class.groups[at].cards.len() as u64);

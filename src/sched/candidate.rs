@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::books::{Free, WHOLE_CARD};
-use super::cluster::{Class, Cluster};
-use super::shape::{Fit, Shape};
+use super::cluster::{Cluster, NodeClass};
+use super::free::{FreeOnNode, WHOLE_CARD};
+use super::shape::{ClassDemand, Shape};
 use crate::model::{Cores, GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, Satisfaction};
 
 /// The most ways of splitting a gang over a node's GPU types that are tried.
@@ -18,7 +18,7 @@ type Split = SmallVec<[(usize, Rank, usize); 3]>;
 
 /// What a search may use.
 #[derive(Clone, Copy)]
-pub struct Filter<'a> {
+pub struct NodeFilter<'a> {
     pub worst: Rank,
     pub kind: Option<&'a Label>,
     /// The most memory that may come from the pool.
@@ -27,36 +27,36 @@ pub struct Filter<'a> {
     pub cores: Option<Cores>,
 }
 
-impl Filter<'_> {
+impl NodeFilter<'_> {
     pub const fn any(pooled: Memory) -> Self {
         Self { worst: Rank::ANY, kind: None, pooled, cores: None }
     }
 }
 
-pub struct Site<'a> {
+pub struct NodeCandidate<'a> {
     shape: &'a Shape,
-    pub class: &'a Class,
-    pub fit: &'a Fit,
-    pub free: &'a Free,
-    filter: &'a Filter<'a>,
+    pub class: &'a NodeClass,
+    pub fit: &'a ClassDemand,
+    pub free: &'a FreeOnNode,
+    filter: &'a NodeFilter<'a>,
 }
 
-impl<'a> Site<'a> {
+impl<'a> NodeCandidate<'a> {
     // Out of line, copying the result costs as much as finding it.
     #[inline(always)]
     pub fn new(
         cluster: &'a Cluster,
         shape: &'a Shape,
         node: NodeId,
-        free: &'a Free,
-        filter: &'a Filter<'a>,
+        free: &'a FreeOnNode,
+        filter: &'a NodeFilter<'a>,
     ) -> Option<Self> {
         let fit = shape.fits[cluster.node(node).class].as_ref().filter(|_| shape.admits(node))?;
         Some(Self { shape, class: cluster.class_of(node), fit, free, filter })
     }
 
     fn groups(&self) -> impl Iterator<Item = (usize, Rank)> {
-        let Filter { worst, kind, .. } = *self.filter;
+        let NodeFilter { worst, kind, .. } = *self.filter;
         let wanted = move |at: usize| kind.is_none_or(|kind| *kind == self.class.groups[at].kind);
         self.fit.groups.iter().copied().filter(move |&(at, rank)| rank <= worst && wanted(at))
     }
