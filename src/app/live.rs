@@ -12,7 +12,7 @@ use super::server::Server;
 use super::told_to_stop;
 use crate::agent::{Leases, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
-use crate::controller::{Clock, Controller, Door, Handle, Roster};
+use crate::controller::{Clock, Controller, Handle, JoinEndpoint, NodeRegistry};
 use crate::engine::Engine;
 use crate::model::{Invalid, Millis, Name, NodeDecl, invalid, quoted};
 use crate::report::print;
@@ -78,16 +78,18 @@ impl Options {
             .map_err(|why| unreadable(&why))?;
 
         let agents_dir = state_dir.join("agents");
-        let (roster, embedded) = self.roster(file.nodes, &agents_dir);
+        let (registry, embedded) = self.registry(file.nodes, &agents_dir);
         let mut own =
             Embedded::new(self.simulate, self.leases.unwrap_or_default(), &agents_dir, socket);
         let agents = own.open(embedded)?;
-        let (door, entrance) = match &self.listen {
-            Some(address) => Some(open_door(address, &mut store).await?).unzip(),
+        let (join_endpoint, entrance) = match &self.listen {
+            Some(address) => Some(open_join_endpoint(address, &mut store).await?).unzip(),
             None => (None, None),
         };
-        let invitation = door.as_ref().map(|door| door.token(Millis::hours(1)));
-        let server = Server::start(Controller::live(engine, store, roster, door), dashboard);
+        let invitation =
+            join_endpoint.as_ref().map(|join_endpoint| join_endpoint.token(Millis::hours(1)));
+        let server =
+            Server::start(Controller::live(engine, store, registry, join_endpoint), dashboard);
         if let Some(((acceptor, listener), invitation)) = entrance.zip(invitation) {
             tokio::spawn(acceptor.run(listener, server.connections.clone()));
             tracing::info!(
@@ -142,19 +144,23 @@ impl Options {
     ) -> Result<Vec<Name>, Invalid> {
         let (file, policy) = reread()?;
         self.check(&file)?;
-        let (roster, embedded) = self.roster(file.nodes, agents_dir);
+        let (registry, embedded) = self.registry(file.nodes, agents_dir);
         controller
-            .reconfigure(file.settings, policy, roster)
+            .reconfigure(file.settings, policy, registry)
             .await
             .map_err(|why| Invalid(why.message().into()))?;
         Ok(embedded)
     }
 
     /// The cluster's nodes, and those of them whose agents run in this process.
-    fn roster(&self, mut declared: Vec<NodeDecl>, agents_dir: &Path) -> (Roster, Vec<Name>) {
+    fn registry(
+        &self,
+        mut declared: Vec<NodeDecl>,
+        agents_dir: &Path,
+    ) -> (NodeRegistry, Vec<Name>) {
         let (open, host) = (declared.is_empty(), host_name());
         if self.no_agent {
-            return (Roster::new(declared, open, BTreeSet::new()), Vec::new());
+            return (NodeRegistry::new(declared, open, BTreeSet::new()), Vec::new());
         }
         if !self.simulate && !declared.iter().any(|node| node.name == host) {
             if !open {
@@ -176,15 +182,15 @@ impl Options {
         embedded.extend(
             leaving.iter().filter(|name| has_attempts(&agents_dir.join(name.as_str()))).cloned(),
         );
-        (Roster::new(declared, open, leaving), embedded)
+        (NodeRegistry::new(declared, open, leaving), embedded)
     }
 }
 
 /// Binds the port, and makes the certificate authority if there is none yet.
-async fn open_door(
+async fn open_join_endpoint(
     address: &str,
     store: &mut Store,
-) -> Result<(Door, (Acceptor, TcpListener)), Invalid> {
+) -> Result<(JoinEndpoint, (Acceptor, TcpListener)), Invalid> {
     let unusable = |why| {
         invalid!(
             "cannot listen on {}: {why}; give --listen an address of this machine and a free port, as in 0.0.0.0:7717",
@@ -204,7 +210,7 @@ async fn open_door(
         .map_err(|why| invalid!("cannot store the certificate authority: {why}"))?;
     let authority = Authority::open(&stored)?;
     let acceptor = Acceptor::new(&authority)?;
-    Ok((Door { authority, address }, (acceptor, listener)))
+    Ok((JoinEndpoint { authority, address }, (acceptor, listener)))
 }
 
 /// sled panics on some damage to its log.

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use tonic::transport::Channel;
 
 use crate::config::shown;
-use crate::controller::{self, Controller, Handle, Oracle};
+use crate::controller::{self, Controller, Forecaster, Handle};
 use crate::model::{Invalid, invalid};
 use crate::rpc::{Connection, Listener};
 use crate::store::StoreError;
@@ -24,15 +24,15 @@ impl Server {
     pub fn start(controller: Controller, dashboard: Option<(TcpListener, Access)>) -> Self {
         let ((controller, thread), (connections, incoming)) =
             (controller.spawn(), mpsc::channel(64));
-        let oracle = Oracle::new(controller.clone());
+        let forecaster = Forecaster::new(controller.clone());
         if let Some((listener, access)) = dashboard {
             listener
                 .local_addr()
                 .into_iter()
                 .for_each(|address| tracing::info!("the dashboard is at http://{address}/"));
-            tokio::spawn(web::serve(listener, access, oracle.clone()));
+            tokio::spawn(web::serve(listener, access, forecaster.clone()));
         }
-        tokio::spawn(controller::serve(oracle, incoming));
+        tokio::spawn(controller::serve(forecaster, incoming));
         Self { controller, thread, connections }
     }
 

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::oracle::MAX_COPIED;
+use super::forecaster::MAX_COPIED;
 use super::views::job_view;
 use crate::engine::{Engine, Forecast, Remedy, Start};
 use crate::model::{Caller, Job, JobId, Millis, Time, compress_hosts};
 use crate::rpc::proto::{self, Explanation};
 
 /// What was found on the controller's thread, and the copy on which to find the rest.
-pub struct Case {
+pub struct ExplainTask {
     answer: Explanation,
     job: Option<Job>,
     caller: Caller,
@@ -18,7 +18,7 @@ pub struct Case {
     dry_run: Option<JobId>,
 }
 
-impl Case {
+impl ExplainTask {
     pub fn of(job: Job, caller: Caller, engine: &Engine, clock: proto::Clock) -> Self {
         let reason = engine.wait_reason(&job);
         let findings =
@@ -51,18 +51,22 @@ impl Case {
 }
 
 /// It spends up to `patience` on the forecast, and as much again on remedies.
-pub fn explain(mut case: Case, patience: Duration) -> Explanation {
-    if let Some((id, copy)) = case.dry_run.zip(case.copy.as_ref()) {
+pub fn explain(mut task: ExplainTask, patience: Duration) -> Explanation {
+    if let Some((id, copy)) = task.dry_run.zip(task.copy.as_ref()) {
         let mut after = copy.clone();
         after.schedule();
-        let Some(job) = after.job(id).cloned() else { return case.answer };
-        let found =
-            Case::of(job, case.caller.clone(), &after, case.answer.clock.unwrap_or_default());
-        (case.job, case.answer) =
-            (found.job, Explanation { warnings: case.answer.warnings, ..found.answer });
+        let Some(job) = after.job(id).cloned() else { return task.answer };
+        let found = ExplainTask::of(
+            job,
+            task.caller.clone(),
+            &after,
+            task.answer.clock.unwrap_or_default(),
+        );
+        (task.job, task.answer) =
+            (found.job, Explanation { warnings: task.answer.warnings, ..found.answer });
     }
-    let Case { mut answer, job: Some(job), caller, copy, dry_run } = case else {
-        return case.answer;
+    let ExplainTask { mut answer, job: Some(job), caller, copy, dry_run } = task else {
+        return task.answer;
     };
     let Some(engine) =
         copy.filter(|_| answer.cause.is_some() || (dry_run.is_some() && job.termination.is_none()))

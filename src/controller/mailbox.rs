@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Sender};
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
 
-use super::{Controller, Pulse, Roster};
+use super::{Controller, Health, NodeRegistry};
 use crate::model::Settings;
 use crate::sched::PolicyKind;
 use crate::store::StoreError;
@@ -27,7 +27,7 @@ pub enum Message {
 pub struct Handle {
     mailbox: Sender<Message>,
     pub(super) settings: watch::Receiver<Arc<Settings>>,
-    pub(super) pulse: Arc<Pulse>,
+    pub(super) health: Arc<Health>,
 }
 
 pub fn stopping() -> Status {
@@ -41,7 +41,7 @@ impl Controller {
         let handle = Handle {
             mailbox: sender,
             settings: self.published.subscribe(),
-            pulse: self.pulse.clone(),
+            health: self.health.clone(),
         };
         (handle, tokio::task::spawn_blocking(move || self.run(&mailbox)))
     }
@@ -58,10 +58,10 @@ impl Handle {
         &self,
         settings: Settings,
         policy: PolicyKind,
-        roster: Roster,
+        registry: NodeRegistry,
     ) -> Result<(), Status> {
         self.change(move |controller| {
-            Ok(controller.reconfigure(settings.into(), policy, roster)?)
+            Ok(controller.reconfigure(settings.into(), policy, registry)?)
         })
         .await
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tonic::Status;
 
 use super::agents::set_drained;
-use super::{Controller, Roster, World};
+use super::{Controller, NodeRegistry, World};
 use crate::model::{Caller, Millis, Name, Time, one_host, quoted};
 use crate::rpc::proto::{self, NodeAction};
 use crate::rpc::{Authority, Fingerprint, short};
@@ -14,7 +14,7 @@ use crate::store::{Member, Store};
 const MAX_TOKEN_LIFE: Millis = Millis::hours(7 * 24);
 
 /// Where the controller listens for other machines, and the authority that admits them.
-pub struct Door {
+pub struct JoinEndpoint {
     pub authority: Authority,
     /// As agents should dial it.
     pub address: String,
@@ -22,7 +22,7 @@ pub struct Door {
 
 #[derive(Default)]
 pub struct Membership {
-    door: Option<Door>,
+    join_endpoint: Option<JoinEndpoint>,
     members: BTreeMap<Fingerprint, Member>,
 }
 
@@ -31,7 +31,7 @@ fn today() -> Time {
     jiff::Timestamp::now().into()
 }
 
-impl Door {
+impl JoinEndpoint {
     pub fn token(&self, valid: Millis) -> proto::CreateTokenReply {
         proto::CreateTokenReply {
             token: self.authority.token(today() + valid).to_string(),
@@ -41,16 +41,16 @@ impl Door {
 }
 
 impl Membership {
-    pub fn new(door: Option<Door>, store: &Store) -> Self {
+    pub fn new(join_endpoint: Option<JoinEndpoint>, store: &Store) -> Self {
         Self {
-            door,
+            join_endpoint,
             members: store.members().into_iter().map(|member| (member.key, member)).collect(),
         }
     }
 
-    fn door(&self) -> Result<&Door, Status> {
+    fn join_endpoint(&self) -> Result<&JoinEndpoint, Status> {
         let why = "this controller takes no other machines: start it with --listen, as in --listen 0.0.0.0:7717";
-        self.door.as_ref().ok_or_else(|| Status::failed_precondition(why))
+        self.join_endpoint.as_ref().ok_or_else(|| Status::failed_precondition(why))
     }
 
     pub fn member(&self, key: Fingerprint) -> Result<Member, Status> {
@@ -68,7 +68,7 @@ impl Membership {
                 "a token lasts at most {MAX_TOKEN_LIFE}: ask for less"
             )));
         }
-        Ok(self.door()?.token(valid))
+        Ok(self.join_endpoint()?.token(valid))
     }
 
     /// `key` is that of the caller's present certificate, if it has one.
@@ -76,19 +76,19 @@ impl Membership {
         &mut self,
         request: proto::JoinRequest,
         key: Option<Fingerprint>,
-        roster: Option<&Roster>,
+        registry: Option<&NodeRegistry>,
         store: &mut Store,
     ) -> Result<proto::JoinReply, Status> {
-        let (authority, node) = (&self.door()?.authority, one_host(&request.node)?);
+        let (authority, node) = (&self.join_endpoint()?.authority, one_host(&request.node)?);
         let renewing = match key.filter(|_| request.token.is_empty()) {
             Some(key) => Some(self.member(key)?),
             None => authority.check(&request.token.parse()?, today()).map(|()| None)?,
         };
         let must_be_listed = renewing.is_none() && !request.submit_only;
-        if let Some(roster) =
-            roster.filter(|roster| must_be_listed && roster.admit(&node).is_none())
+        if let Some(registry) =
+            registry.filter(|registry| must_be_listed && registry.admit(&node).is_none())
         {
-            return Err(Status::failed_precondition(roster.refusal(&node)));
+            return Err(Status::failed_precondition(registry.refusal(&node)));
         }
         let (certificate, key) = authority.certify(&node, &request.public_key, today())?;
         let only_user = request.only_user.as_deref().map(str::parse).transpose()?;
@@ -159,7 +159,7 @@ impl Controller {
                     set_drained(node, Some(why.into()), engine, store);
                 }
                 agents.give_up(node, "was removed", engine);
-                if agents.roster().declared(&name).is_none() {
+                if agents.registry().declared(&name).is_none() {
                     engine.retire_node(node);
                 }
             }

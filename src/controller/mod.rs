@@ -4,13 +4,13 @@
 mod agents;
 mod clock;
 mod explain;
+mod forecaster;
+mod health;
 mod launch;
 mod mailbox;
 mod membership;
 mod notify;
-mod oracle;
 pub mod overview;
-mod pulse;
 mod reservations;
 mod service;
 #[cfg(test)]
@@ -32,15 +32,15 @@ use crate::model::{Invalid, Job, Millis, Settings, Time, Trade};
 use crate::sched::PolicyKind;
 use crate::store::{Store, StoreError};
 use agents::Agents;
-pub use agents::Roster;
+pub use agents::NodeRegistry;
 pub use clock::Clock;
+pub use forecaster::{Forecaster, Subject};
+pub use health::Health;
 pub use mailbox::Handle;
 use mailbox::Message;
-pub use membership::Door;
+pub use membership::JoinEndpoint;
 use membership::Membership;
 use notify::Notifier;
-pub use oracle::{Oracle, Subject};
-pub use pulse::Pulse;
 pub use service::serve;
 use waiters::Waiters;
 
@@ -81,17 +81,22 @@ pub struct Controller {
     next_sweep: Time,
     /// The settings, for the handlers.
     published: watch::Sender<Arc<Settings>>,
-    pulse: Arc<Pulse>,
+    health: Arc<Health>,
     trades: VecDeque<(Time, Arc<Trade>)>,
     /// It rises whenever a forecast might differ.
     version: u64,
 }
 
 impl Controller {
-    pub fn live(mut engine: Engine, store: Store, roster: Roster, door: Option<Door>) -> Self {
-        let world = World::Live(Agents::new(roster, &mut engine, &store));
+    pub fn live(
+        mut engine: Engine,
+        store: Store,
+        registry: NodeRegistry,
+        join_endpoint: Option<JoinEndpoint>,
+    ) -> Self {
+        let world = World::Live(Agents::new(registry, &mut engine, &store));
         let (membership, notifier) =
-            (Membership::new(door, &store), Notifier::new(&engine.settings().hooks));
+            (Membership::new(join_endpoint, &store), Notifier::new(&engine.settings().hooks));
         Self { membership, notifier, ..Self::new(engine, store, world) }
     }
 
@@ -102,7 +107,7 @@ impl Controller {
     }
 
     fn new(engine: Engine, store: Store, world: World) -> Self {
-        let (waiters, membership, notifier, pulse, trades) = Default::default();
+        let (waiters, membership, notifier, health, trades) = Default::default();
         let (next_sweep, published) =
             (engine.now(), watch::Sender::new(engine.settings().clone().into()));
         Self {
@@ -114,7 +119,7 @@ impl Controller {
             notifier,
             next_sweep,
             published,
-            pulse,
+            health,
             trades,
             version: 0,
         }
@@ -124,11 +129,11 @@ impl Controller {
         &mut self,
         settings: Arc<Settings>,
         policy: PolicyKind,
-        roster: Roster,
+        registry: NodeRegistry,
     ) -> Result<(), Invalid> {
         self.engine.reconfigure(settings.clone(), policy)?;
         if let World::Live(agents) = &mut self.world {
-            agents.reconfigure(roster, &mut self.engine, &self.store);
+            agents.reconfigure(registry, &mut self.engine, &self.store);
         }
         self.notifier.rehook(&settings.hooks);
         self.next_sweep = self.engine.now();
@@ -182,7 +187,7 @@ impl Controller {
         // This writes nothing, and fails if one of those reads did.
         self.commit()?;
         replies.into_iter().for_each(|reply| reply());
-        self.pulse.batched();
+        self.health.batched();
         Ok(flow)
     }
 
@@ -222,11 +227,11 @@ impl Controller {
     }
 
     fn step(&mut self) -> Result<(), StoreError> {
-        let Self { engine, store, world, waiters, notifier, pulse, trades, version, .. } = self;
+        let Self { engine, store, world, waiters, notifier, health, trades, version, .. } = self;
         let began = Instant::now();
         if engine.schedule() {
             let took = began.elapsed();
-            pulse.passed(took);
+            health.passed(took);
             *version += 1;
             matches!(world, World::Live(_))
                 .then(|| tracing::debug!("a pass took {} µs", took.as_micros()));

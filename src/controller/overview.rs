@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tonic::Status;
 
-use super::{Controller, Oracle};
+use super::{Controller, Forecaster};
 use crate::engine::{Counters, Forecast};
 use crate::model::{AdvanceReservation, Caller, Job, JobId, JobRef, Name, NodeId, Time, Trade};
 use crate::rpc::proto;
@@ -27,7 +27,7 @@ pub struct Selection {
     pub first_node: usize,
 }
 
-pub struct Census {
+pub struct ClusterTotals {
     pub running: u64,
     pub waiting: u64,
     pub size: Amounts,
@@ -39,7 +39,7 @@ pub struct Census {
 
 pub struct Overview {
     pub clock: proto::Clock,
-    pub census: Census,
+    pub totals: ClusterTotals,
     pub nodes: Vec<NodeRow>,
     /// Each with its size and its use, in MiB.
     pub pools: Vec<(Name, u64, u64)>,
@@ -81,9 +81,9 @@ pub enum BarKind {
     Expected,
 }
 
-impl Oracle {
-    pub async fn census(&self) -> Result<Census, Status> {
-        self.controller.read(|controller| Ok(controller.census())).await
+impl Forecaster {
+    pub async fn totals(&self) -> Result<ClusterTotals, Status> {
+        self.controller.read(|controller| Ok(controller.totals())).await
     }
 
     pub async fn overview(&self, selection: Selection) -> Result<Overview, Status> {
@@ -93,7 +93,7 @@ impl Oracle {
 }
 
 impl Controller {
-    fn census(&self) -> Census {
+    fn totals(&self) -> ClusterTotals {
         let (engine, mut nodes) = (&self.engine, [0; 3]);
         for node in engine.cluster().members() {
             nodes[if engine.is_up(node) {
@@ -104,7 +104,7 @@ impl Controller {
         }
         let ((running, waiting), (size, used)) =
             (engine.running_and_waiting(), engine.size_and_use());
-        Census { running, waiting, size, used, nodes, counters: engine.counters() }
+        ClusterTotals { running, waiting, size, used, nodes, counters: engine.counters() }
     }
 
     fn overview(&self, selection: &Selection, forecast: &Forecast) -> Overview {
@@ -127,7 +127,7 @@ impl Controller {
         let nodes = engine.cluster().members().skip(selection.first_node).take(NODES_SHOWN);
         Overview {
             clock: self.clock(),
-            census: self.census(),
+            totals: self.totals(),
             nodes: nodes.map(|node| self.node_row(node, forecast)).collect(),
             pools: pools.map(|(pool, used)| (pool.name.clone(), pool.size.0, used.0)).collect(),
             waiting: page(selection.first_waiting, |job| {

@@ -18,7 +18,7 @@ const MAX_OWN_ARGUMENT_BYTES: usize = 256;
 type Blobs = Vec<(Digest, Vec<u8>)>;
 
 /// A submission that has been checked, off the controller's thread.
-pub struct Checked {
+pub struct CheckedSubmission {
     token: Uuid,
     submission: Submission,
     deadline: Option<proto::When>,
@@ -27,7 +27,7 @@ pub struct Checked {
     unlimited: bool,
 }
 
-impl TryFrom<proto::SubmitRequest> for Checked {
+impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
     type Error = Invalid;
 
     fn try_from(request: proto::SubmitRequest) -> Result<Self, Invalid> {
@@ -95,7 +95,7 @@ impl TryFrom<proto::SubmitRequest> for Checked {
     }
 }
 
-impl Checked {
+impl CheckedSubmission {
     /// Also returns what is to be stored with it.
     pub(super) fn into_submission(mut self, now: Time) -> Result<(Submission, Blobs), Invalid> {
         let resolve = |when: Option<proto::When>| when.unwrap_or_default().resolve(now);
@@ -109,7 +109,7 @@ impl Controller {
     pub(super) fn submit(
         &mut self,
         caller: &Caller,
-        checked: Checked,
+        checked: CheckedSubmission,
     ) -> Result<proto::SubmitReply, Status> {
         let (token, unlimited, mut warnings) =
             (checked.token, checked.unlimited, self.unknown_preferences(&checked));
@@ -139,7 +139,7 @@ impl Controller {
     }
 
     /// A preference for hardware that is not here is harmless, and usually a typo.
-    pub(super) fn unknown_preferences(&self, checked: &Checked) -> Vec<String> {
+    pub(super) fn unknown_preferences(&self, checked: &CheckedSubmission) -> Vec<String> {
         let request = &checked.submission.spec.request;
         let classes = self.engine.cluster().classes();
         let unknown =

@@ -90,7 +90,7 @@ pub enum Change<'a> {
     Job(&'a Job),
     Node(NodeId, &'a NodeSpec, bool),
     Usage(&'a Tenant, Usage),
-    Bookings(&'a [AdvanceReservation]),
+    AdvanceReservations(&'a [AdvanceReservation]),
 }
 
 /// Where the engine finds jobs that have left it.
@@ -243,7 +243,7 @@ impl Engine {
             store(Change::Node(node, &node_now.spec, node_now.retired));
         }
         if std::mem::take(&mut self.bookings_changed) {
-            store(Change::Bookings(self.advance_reservations()));
+            store(Change::AdvanceReservations(self.advance_reservations()));
         }
         let mut changed = std::mem::take(&mut self.changed_jobs);
         for id in changed.drain(..) {

@@ -12,7 +12,7 @@ use flate2::write::GzEncoder;
 
 use super::backend::{Backend, Batch, MAX_VALUE};
 use super::disk::Sled;
-use super::{Standing, Store, StoreError};
+use super::{NodeStatus, Store, StoreError};
 use crate::config::shown;
 use crate::model::{Invalid, Name, NodeId, invalid};
 
@@ -86,7 +86,7 @@ fn build(file: &mut impl BufRead, dir: &Path) -> Result<(), StoreError> {
     let mut store = Store::over(Box::new(sled))?;
     let (mut snapshot, time) = store.load()?;
     for node in (0..snapshot.nodes.len() as u32).map(NodeId) {
-        store.put_standing(node, &Standing { agent: None, ..store.standing(node) });
+        store.put_node_status(node, &NodeStatus { agent: None, ..store.node_status(node) });
     }
     snapshot.counters.jobs += SKIPPED_IDS;
     store.commit(snapshot.counters, time)

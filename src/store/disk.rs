@@ -36,7 +36,7 @@ pub struct Sled {
     commits: u64,
     /// A copy of that count, written once a commit is synced. Damage to the end of either log
     /// looks like a write that was cut short, and all that follows would be dropped without a word.
-    witness: File,
+    commit_count_file: File,
 }
 
 impl Sled {
@@ -50,7 +50,7 @@ impl Sled {
                 fs::remove_file(path)?;
             }
         }
-        let witnessed = fs::read(dir.join("commits")).unwrap_or_default();
+        let commit_count = fs::read(dir.join("commits")).unwrap_or_default();
         let config = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES);
         let mut attempts = 1..OPEN_ATTEMPTS;
         let db = loop {
@@ -76,19 +76,19 @@ impl Sled {
         nix::unistd::syncfs(&log).map_err(std::io::Error::from)?;
         let count = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_be_bytes);
         let commits = db.get(COMMITS)?.map_or(0, |bytes| count(&bytes)) + journaled.len() as u64;
-        if let Some(missing @ 1..) = count(&witnessed).checked_sub(commits) {
+        if let Some(missing @ 1..) = count(&commit_count).checked_sub(commits) {
             return Err(StoreError::Truncated(missing));
         }
         // sled passes over damage in the midst of its log, and goes on with what follows.
         let (blocks, sum) =
             (Blocks::open(db.clone())?, db.get(SUM)?.map_or(0, |bytes| count(&bytes)));
-        if blocks.sum != sum && !witnessed.is_empty() {
+        if blocks.sum != sum && !commit_count.is_empty() {
             return Err(StoreError::Incomplete);
         }
-        let witness =
+        let commit_count_file =
             File::options().write(true).create(true).truncate(false).open(dir.join("commits"))?;
         let recent = journaled.into_iter().flatten().collect();
-        let mut sled = Self { blocks, db, log, journal, recent, commits, witness };
+        let mut sled = Self { blocks, db, log, journal, recent, commits, commit_count_file };
         if seed.is_none() {
             sled.leave_format_1()?;
         } else if sled.blocks.sum != sum {
@@ -154,7 +154,7 @@ impl Backend for Sled {
         if !journaled {
             self.checkpoint()?;
         }
-        Ok(self.witness.write_all_at(&self.commits.to_be_bytes(), 0)?)
+        Ok(self.commit_count_file.write_all_at(&self.commits.to_be_bytes(), 0)?)
     }
 
     fn free_bytes(&self) -> u64 {
@@ -222,8 +222,8 @@ fn a_large_store_of_format_1_keeps_every_pair_though_its_conversion_is_interrupt
         Blocks::open(old.clone()).unwrap(),
         Journal::open(&dir.path().join("journal"), 0).unwrap().0,
     );
-    let (recent, log, witness) = (Batch::new(), file(), file());
-    let mut half = Sled { db: old, log, blocks, journal, recent, commits: 0, witness };
+    let (recent, log, commit_count_file) = (Batch::new(), file(), file());
+    let mut half = Sled { db: old, log, blocks, journal, recent, commits: 0, commit_count_file };
     assert!(half.move_a_page().unwrap());
     assert_eq!(half.db.get(LABEL).unwrap().unwrap(), [0, 0, 0, 0, 2]);
     drop(half);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::backend::{Backend, InMemory};
-use super::{Member, Standing, Store, StoredAuthority, digest};
+use super::{Member, NodeStatus, Store, StoredAuthority, digest};
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
@@ -283,8 +283,8 @@ fn usage() -> Vec<(Tenant, Usage)> {
     ]
 }
 
-fn node_status() -> Standing {
-    Standing { agent: Some("agent".into()), boot: "boot".into(), drained: Some("why".into()) }
+fn node_status() -> NodeStatus {
+    NodeStatus { agent: Some("agent".into()), boot: "boot".into(), drained: Some("why".into()) }
 }
 
 fn member() -> Member {
@@ -307,8 +307,8 @@ fn every_record_is_written_as_the_golden_bytes() {
     for (tenant, usage) in &usage() {
         store.record(&Change::Usage(tenant, *usage));
     }
-    store.record(&Change::Bookings(&advance_reservations()));
-    store.put_standing(NodeId(0), &node_status());
+    store.record(&Change::AdvanceReservations(&advance_reservations()));
+    store.put_node_status(NodeId(0), &node_status());
     store.put_member(&member());
     store.put_submission(TOKEN, JobId(2));
     store.put_blob(digest(b"script"), b"script");
@@ -342,7 +342,7 @@ fn the_golden_bytes_are_read_as_every_record() {
     assert_eq!(snapshot.advance_reservations, advance_reservations());
     assert_eq!(store.history_from(JobId::FIRST, usize::MAX), ended_jobs());
     assert_eq!(store.task(JobId(1), 4), Some(JobId(2)));
-    assert_eq!(store.standing(NodeId(0)), node_status());
+    assert_eq!(store.node_status(NodeId(0)), node_status());
     assert_eq!(store.members(), [member()]);
     assert_eq!(store.authority(), Some(authority()));
     assert_eq!(store.submission(TOKEN), Some(JobId(2)));

@@ -31,7 +31,7 @@ use crate::sched::Tenant;
 pub use backup::restore;
 pub use lock::DirLock;
 use records::Records;
-pub use schema::{Member, Standing, StoredAuthority};
+pub use schema::{Member, NodeStatus, StoredAuthority};
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 2;
@@ -70,11 +70,11 @@ enum Table {
     Active = b'a',
     Blob = b'b',
     History = b'h',
-    Standing = b'i',
+    NodeStatus = b'i',
     Member = b'k',
     Meta = b'm',
     Node = b'n',
-    Bookings = b'r',
+    AdvanceReservations = b'r',
     Usage = b's',
     Task = b't',
     Submission = b'u',
@@ -133,7 +133,7 @@ impl Store {
         let usage: Vec<(schema::Tenant, schema::Usage)> =
             self.scan(&Table::Usage.key([]), usize::MAX);
         let reservations: Vec<schema::AdvanceReservation> =
-            self.get(&Table::Bookings.key([])).unwrap_or_default();
+            self.get(&Table::AdvanceReservations.key([])).unwrap_or_default();
         let snapshot = Snapshot {
             counters: meta.counters.into(),
             nodes: nodes.into_iter().map(|node| (node.spec.into(), node.retired)).collect(),
@@ -197,10 +197,10 @@ impl Store {
                     &schema::Node { spec: spec.clone().into(), retired },
                 );
             }
-            Change::Bookings(all) => {
+            Change::AdvanceReservations(all) => {
                 let records: Vec<_> =
                     all.iter().cloned().map(schema::AdvanceReservation::from).collect();
-                self.put(Table::Bookings.key([]), &records);
+                self.put(Table::AdvanceReservations.key([]), &records);
             }
             Change::Usage(tenant, usage) => {
                 let key = match tenant {
@@ -252,12 +252,12 @@ impl Store {
         self.put(Table::Submission.key(token), &job);
     }
 
-    pub fn standing(&self, node: NodeId) -> Standing {
-        self.get(&Table::Standing.key(node.0.to_be_bytes())).unwrap_or_default()
+    pub fn node_status(&self, node: NodeId) -> NodeStatus {
+        self.get(&Table::NodeStatus.key(node.0.to_be_bytes())).unwrap_or_default()
     }
 
-    pub fn put_standing(&mut self, node: NodeId, standing: &Standing) {
-        self.put(Table::Standing.key(node.0.to_be_bytes()), standing);
+    pub fn put_node_status(&mut self, node: NodeId, node_status: &NodeStatus) {
+        self.put(Table::NodeStatus.key(node.0.to_be_bytes()), node_status);
     }
 
     pub fn members(&self) -> Vec<Member> {

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use tonic::Status;
 
 use super::{frame, job_link, parameter};
-use crate::controller::{Oracle, Subject};
+use crate::controller::{Forecaster, Subject};
 use crate::model::{Caller, printable};
 use crate::report::html::facts;
 use crate::report::job::details;
@@ -14,9 +14,9 @@ use crate::report::job::details;
 /// A page must come quickly, so it looks less far ahead than `ttctl why`.
 const PATIENCE: Duration = Duration::from_millis(500);
 
-pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
+pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status> {
     let id = parameter(query, "id").unwrap_or_default().parse()?;
-    let answer = oracle.explain(Caller::nobody(), Subject::Job(id), PATIENCE).await?;
+    let answer = forecaster.explain(Caller::nobody(), Subject::Job(id), PATIENCE).await?;
     let job = answer.job.unwrap_or_default();
     let remedies: Vec<_> = answer.remedies.into_iter().map(|remedy| remedy.sentence).collect();
     let parts = [

@@ -5,15 +5,15 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use crate::controller::Pulse;
-use crate::controller::overview::Census;
+use crate::controller::Health;
+use crate::controller::overview::ClusterTotals;
 
 pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// With no `census`, the controller did not answer in time.
-pub fn encode(pulse: &Pulse, census: Option<Census>) -> String {
+/// With no `totals`, the controller did not answer in time.
+pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
     let mut all = Registry::with_prefix("ttcc");
-    let [pass, batch] = pulse.ages().map(|age| ConstGauge::new(age.as_secs_f64()));
+    let [pass, batch] = health.ages().map(|age| ConstGauge::new(age.as_secs_f64()));
     all.register(
         "last_pass_age_seconds",
         "Time since the last scheduling pass, which grows while nothing changes",
@@ -27,10 +27,16 @@ pub fn encode(pulse: &Pulse, census: Option<Census>) -> String {
     all.register(
         "pass_duration_seconds",
         "The time that scheduling passes took",
-        pulse.passes.clone(),
+        health.passes.clone(),
     );
-    if let Some(Census { running, waiting, size, used, nodes: [up, drained, down], counters }) =
-        census
+    if let Some(ClusterTotals {
+        running,
+        waiting,
+        size,
+        used,
+        nodes: [up, drained, down],
+        counters,
+    }) = totals
     {
         let mut by_state = |name: &str, help: &str, values: &[(&'static str, u64)], unit: f64| {
             let family =

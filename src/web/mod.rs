@@ -19,7 +19,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::controller::Oracle;
+use crate::controller::Forecaster;
 use crate::report::html::document;
 pub use access::Access;
 
@@ -37,8 +37,9 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self';
 
 type Reply = (StatusCode, &'static str, String);
 
-pub async fn serve(listener: TcpListener, access: Access, oracle: Oracle) -> Infallible {
-    let (room, shared) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new((access, oracle)));
+pub async fn serve(listener: TcpListener, access: Access, forecaster: Forecaster) -> Infallible {
+    let (room, shared) =
+        (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new((access, forecaster)));
     loop {
         let (place, shared) = (room.clone().acquire_owned().await, shared.clone());
         let Ok((stream, _)) = listener.accept().await else {
@@ -46,9 +47,9 @@ pub async fn serve(listener: TcpListener, access: Access, oracle: Oracle) -> Inf
             continue;
         };
         tokio::spawn(async move {
-            let (access, oracle) = &*shared;
+            let (access, forecaster) = &*shared;
             let service = hyper::service::service_fn(|request| async move {
-                Ok::<_, Infallible>(respond(answer(request, access, oracle).await))
+                Ok::<_, Infallible>(respond(answer(request, access, forecaster).await))
             });
             let mut server = hyper::server::conn::http1::Builder::new();
             server
@@ -83,7 +84,7 @@ fn respond((status, kind, body): Reply) -> Response<String> {
     response
 }
 
-async fn answer(request: Request<Incoming>, access: &Access, oracle: &Oracle) -> Reply {
+async fn answer(request: Request<Incoming>, access: &Access, forecaster: &Forecaster) -> Reply {
     let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
     let failed = |status, why: &str| (status, TEXT, format!("{why}\n"));
     if let Err((status, why)) = access.check(request.headers(), path != "/healthz") {
@@ -94,19 +95,19 @@ async fn answer(request: Request<Incoming>, access: &Access, oracle: &Oracle) ->
             "the dashboard is read-only: use ttctl to change anything",
         );
     }
-    let census = async || timeout(PATIENCE, oracle.census()).await.ok()?.ok();
+    let totals = async || timeout(PATIENCE, forecaster.totals()).await.ok()?.ok();
     let page = match path {
-        "/" => overview::page(oracle, query).await,
-        "/job" => job::page(oracle, query).await,
+        "/" => overview::page(forecaster, query).await,
+        "/job" => job::page(forecaster, query).await,
         "/live.js" => return (StatusCode::OK, "text/javascript", include_str!("live.js").into()),
         "/metrics" => {
             return (
                 StatusCode::OK,
                 metrics::KIND,
-                metrics::encode(oracle.pulse(), census().await),
+                metrics::encode(forecaster.health(), totals().await),
             );
         }
-        "/healthz" if census().await.is_some() => return (StatusCode::OK, TEXT, "ok\n".into()),
+        "/healthz" if totals().await.is_some() => return (StatusCode::OK, TEXT, "ok\n".into()),
         "/healthz" => {
             return failed(
                 StatusCode::SERVICE_UNAVAILABLE,

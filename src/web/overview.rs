@@ -5,14 +5,14 @@ use tonic::Status;
 
 use super::timeline::timeline;
 use super::{frame, job_link, parameter};
-use crate::controller::Oracle;
-use crate::controller::overview::{Census, Jobs, NODES_SHOWN, NodeRow, Overview, Selection};
+use crate::controller::Forecaster;
+use crate::controller::overview::{ClusterTotals, Jobs, NODES_SHOWN, NodeRow, Overview, Selection};
 use crate::model::{Cores, Gpus, Memory, Millis, Time, printable};
 use crate::report::job::{self as text, brief_moment, shortened};
 use crate::report::thousands;
 use crate::rpc::proto::{Amount, Clock, Job};
 
-pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
+pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status> {
     let number = |name| parameter(query, name).and_then(|text| text.parse().ok()).unwrap_or(0);
     let text = parameter(query, "find").unwrap_or_default().trim().into();
     let selection = Selection {
@@ -21,9 +21,9 @@ pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
         first_running: number("running"),
         first_node: number("nodes") as usize,
     };
-    let Overview { clock, census, nodes, pools, waiting, running, reservations, trades } =
-        oracle.overview(selection.clone()).await?;
-    let (now, all_nodes) = (Time(clock.now_ms), census.nodes.iter().sum::<usize>());
+    let Overview { clock, totals, nodes, pools, waiting, running, reservations, trades } =
+        forecaster.overview(selection.clone()).await?;
+    let (now, all_nodes) = (Time(clock.now_ms), totals.nodes.iter().sum::<usize>());
     let pages = |name, first: u64, next: Option<u64>| {
         let link = |to: u64| {
             let others = form_urlencoded::parse(query.as_bytes()).filter(|pair| pair.0 != name);
@@ -54,7 +54,7 @@ pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
     let next_node =
         Some(selection.first_node.saturating_add(NODES_SHOWN)).filter(|&next| next < all_nodes);
     let content = html! {
-        (tiles(&census, clock))
+        (tiles(&totals, clock))
         section #nodes {
             h2 { "Nodes" }
             @if all_nodes == 0 { p.soft { "None has joined. " code { "ttctl token" } " prints the command for one." } }
@@ -89,12 +89,12 @@ pub async fn page(oracle: &Oracle, query: &str) -> Result<String, Status> {
     Ok(frame("ttcc", &selection.text, content))
 }
 
-fn tiles(census: &Census, clock: Clock) -> Markup {
-    let (Census { size, used, nodes: [up, drained, down], .. }, whole) =
-        (census, |thousandths: u64| thousands(thousandths.div_ceil(1000)));
+fn tiles(totals: &ClusterTotals, clock: Clock) -> Markup {
+    let (ClusterTotals { size, used, nodes: [up, drained, down], .. }, whole) =
+        (totals, |thousandths: u64| thousands(thousandths.div_ceil(1000)));
     html! { div.tiles {
-        section { b #running-count { (thousands(census.running)) } "running" }
-        section { b #waiting-count { (thousands(census.waiting)) } "waiting" }
+        section { b #running-count { (thousands(totals.running)) } "running" }
+        section { b #waiting-count { (thousands(totals.waiting)) } "waiting" }
         section { b { (whole(used.gpus.0)) small { " / " (whole(size.gpus.0)) } } "GPUs in use" }
         section { b { (whole(used.cores.0)) small { " / " (whole(size.cores.0)) } } "cores in use" }
         section { b { (thousands(*up as u64)) small { " / " (thousands((up + drained + down) as u64)) } } "nodes take work" }

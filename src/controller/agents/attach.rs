@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use tonic::Status;
 
-use super::{Agents, Attached, FarMemory, Link, Order, Orders, Roster, drain, withhold};
+use super::{Agents, Attached, FarMemory, Link, NodeRegistry, Order, Orders, drain, withhold};
 use crate::engine::Engine;
 use crate::model::{self, AttemptId, Exit, Name, NodeId, NodeSpec, StopCause, one_host};
 use crate::rpc::proto::{self, Manner};
-use crate::store::{Standing, Store};
+use crate::store::{NodeStatus, Store};
 
 const MAX_WORD_BYTES: usize = 64;
 const MAX_ENFORCES: usize = 16;
@@ -22,14 +22,15 @@ impl Agents {
         engine: &mut Engine,
         store: &mut Store,
     ) -> Result<Link, Status> {
-        let far = FarMemory::of(self.roster.declared(&one_host(&hello.node)?), &hello);
+        let far = FarMemory::of(self.registry.declared(&one_host(&hello.node)?), &hello);
         let node = self.admit(&hello, &far, engine, store)?;
-        let (name, before) = (engine.cluster().node(node).spec.name.clone(), store.standing(node));
+        let (name, before) =
+            (engine.cluster().node(node).spec.name.clone(), store.node_status(node));
         let (same_agent, same_boot) =
             (before.agent.as_ref() == Some(&hello.identity), before.boot == hello.boot);
         if !(same_agent && same_boot) {
             let (agent, boot) = (Some(hello.identity.clone()), hello.boot.clone());
-            store.put_standing(node, &Standing { agent, boot, ..before.clone() });
+            store.put_node_status(node, &NodeStatus { agent, boot, ..before.clone() });
         }
 
         self.serial += 1;
@@ -59,13 +60,15 @@ impl Agents {
     }
 
     /// Treats each agent as if it had just said hello under the new cluster file.
-    pub fn reconfigure(&mut self, roster: Roster, engine: &mut Engine, store: &Store) {
-        self.roster = roster;
-        self.roster.apply(engine);
+    pub fn reconfigure(&mut self, registry: NodeRegistry, engine: &mut Engine, store: &Store) {
+        self.registry = registry;
+        self.registry.apply(engine);
         for node in self.attached.keys().copied().collect::<Vec<_>>() {
             let hello = &self.attached[&node].hello;
-            let far =
-                FarMemory::of(self.roster.declared(&engine.cluster().node(node).spec.name), hello);
+            let far = FarMemory::of(
+                self.registry.declared(&engine.cluster().node(node).spec.name),
+                hello,
+            );
             // One that is no longer wanted has just been retired.
             _ = self.admit(hello, &far, engine, store);
             self.attached.entry(node).and_modify(|attached| attached.far = far);
@@ -89,7 +92,7 @@ impl Agents {
         detected.memory -= far.size;
         let existing = engine.cluster().find(&name);
         let is_taken = |node| {
-            engine.is_up(node) && store.standing(node).agent.as_ref() != Some(&hello.identity)
+            engine.is_up(node) && store.node_status(node).agent.as_ref() != Some(&hello.identity)
         };
         if existing.is_some_and(is_taken) {
             return Err(Status::already_exists(format!(
@@ -97,13 +100,13 @@ impl Agents {
                  it is the embedded one, or choose another --name"
             )));
         }
-        match (self.roster.admit(&name), existing) {
+        match (self.registry.admit(&name), existing) {
             (Some(declared), _) => Ok(engine.declare_node(declared.resolve(&detected))),
             // It has left the cluster, and may stay until its last jobs have been reported.
             (None, Some(node)) if engine.is_changing(node) || !hello.attempts.is_empty() => {
                 Ok(node)
             }
-            (None, _) => Err(Status::failed_precondition(self.roster.refusal(&name))),
+            (None, _) => Err(Status::failed_precondition(self.registry.refusal(&name))),
         }
     }
 

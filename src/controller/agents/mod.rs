@@ -1,10 +1,10 @@
 //! The controller's side of its agents: what each is told, and what it reports.
 
 mod attach;
-mod company;
 mod far;
+mod gang;
 mod liveness;
-mod roster;
+mod registry;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,10 +18,10 @@ use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{self, Manner};
 use crate::rpc::{read_exited, short};
-use crate::store::{Standing, Store};
-use company::Company;
+use crate::store::{NodeStatus, Store};
 use far::FarMemory;
-pub use roster::Roster;
+use gang::GangAttempt;
+pub use registry::NodeRegistry;
 
 /// A node that refuses this many launches in a row is drained.
 const MAX_REFUSALS: u32 = 3;
@@ -50,7 +50,7 @@ struct Attached {
 }
 
 pub struct Agents {
-    roster: Roster,
+    registry: NodeRegistry,
     attached: BTreeMap<NodeId, Attached>,
     serial: u64,
     /// When each node that has not been given up on was last heard from.
@@ -58,7 +58,7 @@ pub struct Agents {
     last_check: Time,
     /// Attempts that were not sent, and are to be tried elsewhere.
     bounced: Vec<(NodeId, AttemptId)>,
-    companies: BTreeMap<AttemptId, Company>,
+    gangs: BTreeMap<AttemptId, GangAttempt>,
     /// Held until the next commit.
     outbox: Vec<(NodeId, Order)>,
 }
@@ -70,7 +70,7 @@ pub fn set_drained(node: NodeId, reason: Option<String>, engine: &mut Engine, st
         Some(reason) => tracing::warn!("node {name} is drained: {}", printable(reason)),
         None => tracing::info!("node {name} is resumed"),
     }
-    store.put_standing(node, &Standing { drained: reason.clone(), ..store.standing(node) });
+    store.put_node_status(node, &NodeStatus { drained: reason.clone(), ..store.node_status(node) });
     engine.set_drained(node, reason);
 }
 
@@ -82,27 +82,27 @@ fn drain(node: NodeId, fault: String, engine: &mut Engine, store: &mut Store) {
 }
 
 impl Agents {
-    pub fn new(roster: Roster, engine: &mut Engine, store: &Store) -> Self {
-        roster.apply(engine);
+    pub fn new(registry: NodeRegistry, engine: &mut Engine, store: &Store) -> Self {
+        registry.apply(engine);
         let nodes = (0..engine.cluster().len() as u32).map(NodeId);
-        nodes.clone().for_each(|node| engine.set_drained(node, store.standing(node).drained));
+        nodes.clone().for_each(|node| engine.set_drained(node, store.node_status(node).drained));
         Self {
-            roster,
+            registry,
             attached: BTreeMap::new(),
             serial: 0,
             heard: nodes.map(|node| (node, engine.now())).collect(),
             last_check: engine.now(),
             bounced: Vec::new(),
-            companies: engine
+            gangs: engine
                 .jobs_from(JobId::FIRST)
-                .filter_map(|job| Some((job.attempt_id(), Company::of(job)?)))
+                .filter_map(|job| Some((job.attempt_id(), GangAttempt::of(job)?)))
                 .collect(),
             outbox: Vec::new(),
         }
     }
 
-    pub fn roster(&self) -> &Roster {
-        &self.roster
+    pub fn registry(&self) -> &NodeRegistry {
+        &self.registry
     }
 
     pub fn enforces(&self, node: NodeId) -> Vec<String> {
@@ -177,7 +177,7 @@ impl Agents {
         match *effect {
             Effect::Launch(attempt) => {
                 let Some(job) = engine.job(attempt.job) else { return };
-                self.companies.extend(Company::of(job).map(|company| (attempt, company)));
+                self.gangs.extend(GangAttempt::of(job).map(|gang| (attempt, gang)));
                 let leases = job.running().map(|run| engine.describe(&run.allocation));
                 tracing::info!("job {} starts: {}", job.reference(), leases.unwrap_or_default());
                 nodes_of(job).for_each(|node| self.launch(node, job, engine, store));
@@ -189,8 +189,8 @@ impl Agents {
                 };
                 job.filter(stop)
                     .inspect(|job| tracing::info!("job {} is preempted", job.reference()));
-                let standing = self.companies.get(&attempt).map(|company| company.standing.clone());
-                for node in std::iter::once(node).chain(standing.into_iter().flatten()) {
+                let others = self.gangs.get(&attempt).map(|gang| gang.live_nodes.clone());
+                for node in std::iter::once(node).chain(others.into_iter().flatten()) {
                     self.stop(node, attempt, if warn { Manner::Warn } else { Manner::Terminate });
                 }
             }
@@ -223,7 +223,7 @@ impl Agents {
         if only_user.is_some_and(|user| *user != job.spec.user) {
             return self.bounced.push((node, job.attempt_id()));
         }
-        let declared = self.roster.declared(&engine.cluster().node(node).spec.name);
+        let declared = self.registry.declared(&engine.cluster().node(node).spec.name);
         let order = nodes_of(job)
             .position(|own| own == node)
             .and_then(|place| launch(job, place, declared, engine, store));

@@ -24,8 +24,9 @@ impl Agents for Service {
             if let Peer::Certified(key) = peer(request.extensions()) { Some(key) } else { None };
         let request = request.into_inner();
         let join = move |Controller { membership, store, world, .. }: &mut Controller| {
-            let roster = if let World::Live(agents) = world { Some(agents.roster()) } else { None };
-            membership.join(request, key, roster, store)
+            let registry =
+                if let World::Live(agents) = world { Some(agents.registry()) } else { None };
+            membership.join(request, key, registry, store)
         };
         self.controller.change(join).await.map(Response::new)
     }

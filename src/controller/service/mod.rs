@@ -15,7 +15,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Response, Status};
 
-use super::{Handle, Oracle};
+use super::{Forecaster, Handle};
 use crate::rpc::proto::agents_server::AgentsServer;
 use crate::rpc::proto::scheduler_server::SchedulerServer;
 use crate::rpc::{Connection, DESCRIPTORS, MAX_MESSAGE_BYTES};
@@ -26,19 +26,19 @@ type Pages<T> = ReceiverStream<Result<T, Status>>;
 #[derive(Clone)]
 struct Service {
     controller: Handle,
-    oracle: Oracle,
+    forecaster: Forecaster,
     directory: Arc<directory::Directory>,
     tickets: tunnels::Tickets,
 }
 
 /// Serves each connection that arrives, until there can be no more.
 pub async fn serve(
-    oracle: Oracle,
+    forecaster: Forecaster,
     connections: mpsc::Receiver<Connection>,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let (controller, tickets) = (oracle.controller.clone(), Default::default());
+    let (controller, tickets) = (forecaster.controller.clone(), Default::default());
     let directory = directory::Directory::new(controller.settings.clone()).into();
-    let service = Service { controller, oracle, directory, tickets };
+    let service = Service { controller, forecaster, directory, tickets };
 
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<SchedulerServer<Service>>().await;

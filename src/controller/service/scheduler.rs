@@ -7,9 +7,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Answer, Pages, Service};
+use crate::controller::forecaster::Subject;
 use crate::controller::mailbox::stopping;
-use crate::controller::oracle::Subject;
-use crate::controller::submit::Checked;
+use crate::controller::submit::CheckedSubmission;
 use crate::controller::{Controller, World};
 use crate::engine::{Action, Update};
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
@@ -53,7 +53,7 @@ impl Scheduler for Service {
 
     async fn submit(&self, request: Request<proto::SubmitRequest>) -> Answer<proto::SubmitReply> {
         let (caller, request) = self.open(request).await?;
-        let checked = Checked::try_from(request)?;
+        let checked = CheckedSubmission::try_from(request)?;
         self.controller
             .change(move |controller| controller.submit(&caller, checked))
             .await
@@ -69,7 +69,7 @@ impl Scheduler for Service {
             return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users")));
         }
         let forecast =
-            if which.with_starts { self.oracle.forecast().await? } else { Default::default() };
+            if which.with_starts { self.forecaster.forecast().await? } else { Default::default() };
         Ok(Response::new(
             self.pages(which.array.map_or(JobId::FIRST, JobId), move |controller, first| {
                 controller.job_page(&caller, first, &which, &forecast)
@@ -101,7 +101,7 @@ impl Scheduler for Service {
                 ));
             }
         };
-        self.oracle.explain(caller, subject, PATIENCE).await.map(Response::new)
+        self.forecaster.explain(caller, subject, PATIENCE).await.map(Response::new)
     }
 
     async fn reserve(

@@ -12,8 +12,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, error::TryRecvError};
 
 use super::agents::{Link, Orders};
 use super::mailbox::Message;
-use super::submit::Checked;
-use super::{Controller, Roster, World};
+use super::submit::CheckedSubmission;
+use super::{Controller, NodeRegistry, World};
 use crate::agent::machine::Event;
 use crate::config::ClusterFile;
 use crate::engine::{Action, Engine};
@@ -129,8 +129,8 @@ impl Simulation {
         for &id in self.acknowledged.lock().unwrap().values() {
             assert!(engine.find(id.into(), &store).is_some(), "job {id} is lost");
         }
-        let roster = Roster::new(self.file.nodes.clone(), false, BTreeSet::new());
-        self.controller = Some(Controller::live(engine, store, roster, None));
+        let registry = NodeRegistry::new(self.file.nodes.clone(), false, BTreeSet::new());
+        self.controller = Some(Controller::live(engine, store, registry, None));
     }
 
     fn kill_controller(&mut self) {
@@ -177,8 +177,10 @@ impl Simulation {
 
     /// Sends a request, for the first time or again.
     fn submit(&mut self, at: usize) {
-        let (checked, acknowledged) =
-            (Checked::try_from(self.requests[at].clone()).unwrap(), self.acknowledged.clone());
+        let (checked, acknowledged) = (
+            CheckedSubmission::try_from(self.requests[at].clone()).unwrap(),
+            self.acknowledged.clone(),
+        );
         self.batch(vec![Message::Change(Box::new(move |controller| {
             let id = JobId(controller.submit(&root(), checked).unwrap().id.parse().unwrap());
             Box::new(move || {

@@ -64,7 +64,7 @@ impl From<NodeSpec> for model::NodeSpec {
 
 /// What the controller knows of a node beside its hardware.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct NodeStatus {
     /// Which agent state directory the node's attempts were sent to.
     pub agent: Option<String>,
     /// The kernel's id for the boot in which that agent last attached.

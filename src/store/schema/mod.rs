@@ -15,7 +15,7 @@ mod termination;
 mod totals;
 mod trade;
 
-pub use cluster::{AdvanceReservation, Member, Node, Standing, StoredAuthority};
+pub use cluster::{AdvanceReservation, Member, Node, NodeStatus, StoredAuthority};
 pub use job::Job;
 pub use totals::{Meta, Tenant, Usage};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 
-pub struct Pulse {
+pub struct Health {
     began: Instant,
     /// Each in microseconds since then.
     last_pass: AtomicU64,
@@ -14,7 +14,7 @@ pub struct Pulse {
     pub passes: Histogram,
 }
 
-impl Default for Pulse {
+impl Default for Health {
     fn default() -> Self {
         let ((last_pass, last_batch), passes) =
             (Default::default(), Histogram::new(exponential_buckets(1.0 / 16_384.0, 4.0, 9)));
@@ -22,7 +22,7 @@ impl Default for Pulse {
     }
 }
 
-impl Pulse {
+impl Health {
     fn mark(&self, last: &AtomicU64) {
         last.store(self.began.elapsed().as_micros() as u64, Ordering::Relaxed);
     }

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 use tonic::Status;
 
-use super::explain::{Case, explain};
+use super::explain::{ExplainTask, explain};
 use super::mailbox::stopping;
-use super::submit::Checked;
-use super::{Controller, Handle, Pulse};
+use super::submit::CheckedSubmission;
+use super::{Controller, Handle, Health};
 use crate::engine::{Engine, Forecast, Refusal};
 use crate::model::{Caller, JobId, JobRef};
 use crate::rpc::proto;
@@ -25,13 +25,13 @@ const MAX_TIME: Duration = Duration::from_secs(5);
 /// How long a forecast is kept: for a short queue that has not changed, and for any long one.
 const FRESH_FOR: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
 /// How many jobs are explained at once. Each takes copies of the engine.
-const MAX_CASES: usize = 2;
+const MAX_EXPLANATIONS: usize = 2;
 
 /// A forecast, with when it was made and of which state.
 type Latest = Option<(Arc<Forecast>, Instant, u64)>;
 
 #[derive(Clone)]
-pub struct Oracle {
+pub struct Forecaster {
     pub(super) controller: Handle,
     /// When the next copy may be made.
     turn: Arc<Mutex<Instant>>,
@@ -42,22 +42,23 @@ pub struct Oracle {
 
 pub enum Subject {
     Job(JobRef),
-    DryRun(Box<Checked>),
+    DryRun(Box<CheckedSubmission>),
 }
 
-impl Oracle {
+impl Forecaster {
     pub fn new(controller: Handle) -> Self {
-        let [forecasting, explaining] = [1, MAX_CASES].map(|most| Arc::new(Semaphore::new(most)));
+        let [forecasting, explaining] =
+            [1, MAX_EXPLANATIONS].map(|most| Arc::new(Semaphore::new(most)));
         let turn = Arc::new(Mutex::new(Instant::now()));
         Self { controller, turn, forecasting, explaining, latest: Default::default() }
     }
 
-    pub fn pulse(&self) -> &Pulse {
-        &self.controller.pulse
+    pub fn health(&self) -> &Health {
+        &self.controller.health
     }
 
     /// `take` runs on the controller's thread, and `study` on another. It goes on if its caller leaves.
-    async fn consult<T: Send + 'static, R: Send + 'static>(
+    async fn on_snapshot<T: Send + 'static, R: Send + 'static>(
         &self,
         permit: OwnedSemaphorePermit,
         take: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
@@ -125,7 +126,7 @@ impl Oracle {
                 engine.jobs_from(JobId::FIRST).any(|job| !job.held && job.running().is_none());
             Ok((could_start.then(|| engine.clone()), *version))
         };
-        self.consult(permit, take, study).await
+        self.on_snapshot(permit, take, study).await
     }
 
     pub async fn explain(
@@ -134,17 +135,21 @@ impl Oracle {
         subject: Subject,
         patience: Duration,
     ) -> Result<proto::Explanation, Status> {
-        self.consult(
+        self.on_snapshot(
             self.explaining.clone().acquire_owned().await.map_err(|_| stopping())?,
-            |controller| controller.open_case(caller, subject),
-            move |case| explain(case, patience),
+            |controller| controller.prepare_explanation(caller, subject),
+            move |task| explain(task, patience),
         )
         .await
     }
 }
 
 impl Controller {
-    fn open_case(&mut self, caller: Caller, subject: Subject) -> Result<Case, Status> {
+    fn prepare_explanation(
+        &mut self,
+        caller: Caller,
+        subject: Subject,
+    ) -> Result<ExplainTask, Status> {
         let copy = || (self.engine.records() <= MAX_COPIED).then(|| self.engine.clone());
         let checked = match subject {
             Subject::DryRun(checked) => checked,
@@ -152,9 +157,8 @@ impl Controller {
                 let job =
                     self.engine.find(target, &self.store).ok_or(Refusal::UnknownJob(target))?;
                 let copy = self.engine.wait_reason(&job).and_then(|_| copy());
-                return Ok(
-                    Case::of(job.into_owned(), caller, &self.engine, self.clock()).with(copy)
-                );
+                return Ok(ExplainTask::of(job.into_owned(), caller, &self.engine, self.clock())
+                    .with(copy));
             }
         };
         let too_long = || {
@@ -165,6 +169,6 @@ impl Controller {
         let (mut copy, warnings) =
             (copy().ok_or_else(too_long)?, self.unknown_preferences(&checked));
         let id = copy.submit(&caller, checked.into_submission(copy.now())?.0, &self.store)?;
-        Ok(Case::dry_run(id, caller, copy, self.clock(), warnings))
+        Ok(ExplainTask::dry_run(id, caller, copy, self.clock(), warnings))
     }
 }

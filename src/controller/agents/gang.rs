@@ -11,33 +11,36 @@ use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Job, NodeId};
 use crate::rpc::proto::Manner;
 
 #[derive(Default)]
-pub struct Company {
+pub struct GangAttempt {
     /// The nodes on which a supervisor may still stand by.
-    pub standing: BTreeSet<NodeId>,
+    pub live_nodes: BTreeSet<NodeId>,
     /// How it ended on the first node.
     pub exit: Option<Exit>,
     out_of_memory: bool,
 }
 
-impl Company {
+impl GangAttempt {
     pub fn of(job: &Job) -> Option<Self> {
         let others = job.running()?.allocation.get(1..).filter(|others| !others.is_empty())?;
-        Some(Self { standing: others.iter().map(|lease| lease.node).collect(), ..Self::default() })
+        Some(Self {
+            live_nodes: others.iter().map(|lease| lease.node).collect(),
+            ..Self::default()
+        })
     }
 }
 
 impl Agents {
     /// Whether the attempt may still have a supervisor on the node, which we have not given up on.
     pub(super) fn expects(&self, job: &Job, node: NodeId) -> bool {
-        let company = self.companies.get(&job.attempt_id());
+        let gang = self.gangs.get(&job.attempt_id());
         match job.head_node() == Some(node) {
-            true => company.is_none_or(|company| company.exit.is_none()),
-            false => company.is_some_and(|company| company.standing.contains(&node)),
+            true => gang.is_none_or(|gang| gang.exit.is_none()),
+            false => gang.is_some_and(|gang| gang.live_nodes.contains(&node)),
         }
     }
 
     pub(super) fn is_over_on_first_node(&self, attempt: AttemptId) -> bool {
-        self.companies.get(&attempt).is_some_and(|company| company.exit.is_some())
+        self.gangs.get(&attempt).is_some_and(|gang| gang.exit.is_some())
     }
 
     /// The attempt's supervisor on `node` has gone, or is given up on.
@@ -52,30 +55,30 @@ impl Agents {
             .job(attempt.job)
             .filter(|job| job.attempt_id() == attempt && self.expects(job, node));
         let Some(head) = job.and_then(Job::head_node) else { return };
-        let Some(company) = self.companies.get_mut(&attempt) else {
+        let Some(gang) = self.gangs.get_mut(&attempt) else {
             return engine.exited(attempt, exit);
         };
         let mut to_stop = Vec::new();
         if node == head {
-            company.exit = Some(exit);
-            to_stop.extend(&company.standing);
-        } else if company.standing.remove(&node) && company.exit.is_none() {
+            gang.exit = Some(exit);
+            to_stop.extend(&gang.live_nodes);
+        } else if gang.live_nodes.remove(&node) && gang.exit.is_none() {
             if let ExitStatus::Lost(why)
             | ExitStatus::Refused(why)
             | ExitStatus::UserUnavailable(why) = exit.status
             {
                 engine.fail_attempt(attempt.job, why);
             } else if exit.interruption == Some(Interruption::OutOfMemory) {
-                company.out_of_memory = true;
+                gang.out_of_memory = true;
                 to_stop.push(head);
             }
         }
-        if company.standing.is_empty()
-            && let Some(exit) = company.exit.take()
+        if gang.live_nodes.is_empty()
+            && let Some(exit) = gang.exit.take()
         {
             let interruption =
-                company.out_of_memory.then_some(Interruption::OutOfMemory).or(exit.interruption);
-            self.companies.remove(&attempt);
+                gang.out_of_memory.then_some(Interruption::OutOfMemory).or(exit.interruption);
+            self.gangs.remove(&attempt);
             engine.exited(attempt, Exit { interruption, ..exit });
             self.send(head, Order::Forget(attempt.into()));
         }

@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::model::{Name, NodeDecl, NodeSpec, quoted, suggestion};
 
 #[derive(Default, Clone)]
-pub struct Roster {
+pub struct NodeRegistry {
     declared: BTreeMap<Name, NodeDecl>,
     /// In the cluster file's order.
     order: Vec<Name>,
@@ -16,7 +16,7 @@ pub struct Roster {
     leaving: BTreeSet<Name>,
 }
 
-impl Roster {
+impl NodeRegistry {
     pub fn new(declared: Vec<NodeDecl>, open: bool, leaving: BTreeSet<Name>) -> Self {
         let order = declared.iter().map(|node| node.name.clone()).collect();
         let declared = declared.into_iter().map(|node| (node.name.clone(), node)).collect();
