@@ -12,6 +12,7 @@ mod config;
 mod controller;
 mod engine;
 mod experiment;
+mod explain;
 mod model;
 mod replay;
 mod report;

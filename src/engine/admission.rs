@@ -6,6 +6,7 @@ use super::{Archive, Engine, Refusal, Submission};
 use crate::model::{
     Array, Caller, Job, JobId, JobSpec, Name, Partition, Request, quoted, suggestion,
 };
+use crate::sched::diagnose;
 
 impl Engine {
     /// The job runs as the caller, whatever user its spec names.
@@ -42,10 +43,11 @@ impl Engine {
         self.resolve_dependency(&mut job, archive)?;
 
         let info = self.sched.register(&job);
-        self.sched.share_request(&info, &mut job);
+        Arc::make_mut(&mut job.spec).request = self.sched.state().shape(&info).request.clone();
         // A trace with no users is all one user's, so the limit is for real jobs only.
         let most = self.settings.max_jobs_per_user;
-        let too_many = job.spec.program.is_some() && self.sched.registered_by_user(&info) > most;
+        let too_many = job.spec.program.is_some()
+            && self.sched.state().tenants().registered_jobs(info.user) > most;
         let too_many = too_many.then(|| {
             Refusal::WrongState(format!(
                 "{} has {most} unfinished jobs, which is this cluster's max_jobs_per_user: wait for some \
@@ -53,9 +55,12 @@ impl Engine {
                 caller.user
             ))
         });
-        if let Some(refusal) =
-            too_many.or_else(|| self.sched.infeasible(&info).map(Refusal::NeverFits))
-        {
+        if let Some(refusal) = too_many.or_else(|| {
+            diagnose::infeasible(self.sched.state(), &info)
+                .as_ref()
+                .map(crate::explain::infeasible)
+                .map(Refusal::NeverFits)
+        }) {
             self.sched.unregister(&info);
             return Err(refusal);
         }

@@ -9,7 +9,7 @@ const NAMED: usize = 5;
 
 impl Engine {
     pub fn advance_reservations(&self) -> &[AdvanceReservation] {
-        self.sched.advance_reservations()
+        self.sched.state().advance_reservations()
     }
 
     fn may_reserve_for(&self, caller: &Caller, account: &Name) -> Result<(), Refusal> {
@@ -62,7 +62,9 @@ impl Engine {
                 ));
             }
         }
-        if let Some((node, rivals)) = self.sched.overbooked(&reservation) {
+        if let Some((node, rivals)) =
+            crate::sched::overbooked_node(self.sched.state(), &reservation)
+        {
             let (node, names) = (
                 &self.cluster().node(node).spec.name,
                 rivals.iter().take(NAMED).map(|it| quoted(&it.name)),
@@ -76,7 +78,7 @@ impl Engine {
                 ),
             });
         }
-        let in_the_way = self.sched.in_the_way_of(&reservation);
+        let in_the_way = crate::sched::jobs_in_the_way(self.sched.state(), &reservation);
         if let Some(&last) = in_the_way.values().max().filter(|_| !force) {
             let jobs = in_the_way
                 .keys()
@@ -127,7 +129,7 @@ impl Engine {
         let queued = self
             .jobs
             .from(crate::model::JobId::FIRST)
-            .filter(|record| self.sched.queued_count(record.job.id).is_some());
+            .filter(|record| self.sched.state().queued_count(record.job.id).is_some());
         let queued: Vec<_> = queued
             .filter(|record| record.info.account.is_some())
             .map(|record| &record.info)

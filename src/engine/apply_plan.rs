@@ -12,7 +12,7 @@ impl Engine {
     pub(super) fn pass(&mut self) {
         self.pass_due = None;
         let next_id = JobId(self.counters.jobs).next();
-        let plan = self.sched.plan(self.now, next_id, &self.actual_free, &mut *self.policy);
+        let plan = self.sched.plan(self.now, next_id, &self.actual_free);
         for &step in &plan.decisions {
             match step {
                 Decision::Start { queued, job } => self.start(queued, job),
@@ -42,8 +42,12 @@ impl Engine {
 
     /// The job is to run on the leases that it holds on the board.
     fn nominate(&mut self, id: JobId) {
-        let allocation =
-            self.sched.assignment(id).map(|assignment| Box::new(assignment.allocation.clone()));
+        let allocation = self
+            .sched
+            .state()
+            .assignments()
+            .get(id)
+            .map(|assignment| Box::new(assignment.allocation.clone()));
         if let Some(record) = self.edit(id) {
             record.job.nominated = allocation;
             self.promised.push(id);
@@ -60,15 +64,15 @@ impl Engine {
 
     /// Gives a running job the local memory that it now holds on the board.
     fn localize_memory(&mut self, id: JobId) -> Option<()> {
-        let new = self.sched.assignment(id)?.allocation.clone();
+        let new = self.sched.state().assignments().get(id)?.allocation.clone();
         self.edit(id);
         let record = self.jobs.get_mut(id)?;
         let run = record.job.last_attempt.as_mut().filter(|run| run.allocation != new)?;
-        let (was, stretch) = (run.rate.slowdown, record.info.stretch(&new));
+        let (was, stretch) = (run.rate.slowdown, record.info.slowdown_on(&new));
         run.rate = run.rate.changed(self.now - run.started, stretch);
         let old = std::mem::replace(&mut run.allocation, new);
-        self.actual_free.give(self.sched.cluster(), &old);
-        self.actual_free.take(self.sched.cluster(), &run.allocation);
+        self.actual_free.give(self.sched.state().cluster(), &old);
+        self.actual_free.take(self.sched.state().cluster(), &run.allocation);
 
         let split = |leases: &[Lease]| {
             let part = |of: fn(&Lease) -> Memory| leases.iter().map(of).sum::<Memory>();
@@ -96,14 +100,14 @@ impl Engine {
     }
 
     pub(super) fn unassign(&mut self, id: JobId) {
-        if self.sched.unassign(id).is_some() {
+        if self.sched.unassign(id) {
             self.request_pass(self.settings.batch_window);
         }
     }
 
     fn record_trade(&mut self, exchange: PlannedTrade) {
         let step = |(id, from): &(JobId, Option<_>)| {
-            let to = self.describe(&self.sched.assignment(*id)?.allocation);
+            let to = self.describe(&self.sched.state().assignments().get(*id)?.allocation);
             let from = from.as_ref().map(|from: &Allocation| self.describe(from));
             Some(TradeStep { job: self.job(*id)?.reference(), from, to })
         };

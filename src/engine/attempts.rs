@@ -10,6 +10,7 @@ use crate::model::{
     ResourceUsage, Settings, StopCause, Time, WorkRate,
 };
 use crate::sched::ExpectedEnd;
+use crate::sched::diagnose;
 
 impl Engine {
     /// Launches each promised job whose leases, and whose own last attempt, are clear.
@@ -36,14 +37,19 @@ impl Engine {
         let Some(record) = self.jobs.get_mut(id) else { return };
         let (job, now) = (&mut record.job, self.now);
         let (Some(allocation), Some(assignment)) =
-            (job.nominated.take(), self.sched.assignment(id))
+            (job.nominated.take(), self.sched.state().assignments().get(id))
         else {
             return;
         };
-        let (rank, satisfaction) =
-            (self.sched.worst_rank(&record.info, &allocation), assignment.satisfaction);
+        let (rank, satisfaction) = (
+            self.sched
+                .state()
+                .shape(&record.info)
+                .worst_rank(self.sched.state().cluster(), &allocation),
+            assignment.satisfaction,
+        );
         job.last_attempt = Some(Box::new(Attempt {
-            rate: WorkRate::at(record.info.stretch(&allocation)),
+            rate: WorkRate::at(record.info.slowdown_on(&allocation)),
             allocation: *allocation,
             started: now,
             rank,
@@ -66,10 +72,11 @@ impl Engine {
     pub(super) fn account_attempt(&mut self, id: JobId) {
         let Some(record) = self.jobs.get_mut(id) else { return };
         let Some(run) = record.job.running() else { return };
-        self.actual_free.take(self.sched.cluster(), &run.allocation);
+        self.actual_free.take(self.sched.state().cluster(), &run.allocation);
         self.nodes.attempt_began(id, &run.allocation);
-        record.charged = self.sched.weigh(&run.allocation);
-        self.sched.charge(&record.info, self.now, record.charged);
+        let fraction = crate::sched::Amounts::of(&run.allocation)
+            .dominant_share(self.sched.state().cluster().size());
+        self.sched.usage_mut().start_charging(&record.info, fraction, self.now);
         self.update_expected_end(id);
     }
 
@@ -81,12 +88,7 @@ impl Engine {
             let movable_from =
                 (job.spec.movable && self.settings.migration).then(|| run.started + rest);
             let length = job.estimate_left().map(|work| run.rate.time_for(work));
-            self.sched.set_expected_end(
-                id,
-                ExpectedEnd::after(run.started, length),
-                movable_from,
-                true,
-            );
+            self.sched.set_running(id, ExpectedEnd::after(run.started, length), movable_from);
         }
     }
 
@@ -111,9 +113,7 @@ impl Engine {
         if news {
             self.effects.push(Effect::Stop { attempt, node, warn });
         }
-        if let Some(end) = self.sched.assignment(id).map(|assignment| assignment.end) {
-            self.sched.set_expected_end(id, end, None, false);
-        }
+        self.sched.set_stopping(id);
         self.dirty.push_back(id);
     }
 
@@ -128,7 +128,7 @@ impl Engine {
         self.dirty.push_back(id);
         self.process_dirty();
         self.apply_deferred_nodes();
-        if self.policy.plans_on_each_release() {
+        if self.sched.plans_on_each_release() {
             self.pass();
             self.request_pass(Millis::ZERO);
         }
@@ -205,7 +205,12 @@ impl Engine {
             self.job(id).and_then(|job| Some(job.last_attempt.as_ref()?.allocation.first()?.node));
         self.revoke_nomination(id);
         self.respecify(id, |spec| Arc::make_mut(&mut spec.request).rejected_nodes.extend(node));
-        self.jobs.get(id).is_some_and(|record| self.sched.infeasible(&record.info).is_none())
+        self.jobs.get(id).is_some_and(|record| {
+            diagnose::infeasible(self.sched.state(), &record.info)
+                .as_ref()
+                .map(crate::explain::infeasible)
+                .is_none()
+        })
     }
 
     /// Frees the attempt's leases. Returns how long it ran and when it ended.
@@ -223,10 +228,10 @@ impl Engine {
         if run.leases_reassigned {
             record.job.limit_used = record.job.limit_used - allowed;
         }
-        self.actual_free.give(self.sched.cluster(), &run.allocation);
+        self.actual_free.give(self.sched.state().cluster(), &run.allocation);
         self.nodes.attempt_ended(id, &run.allocation);
-        self.sched.charge(&record.info, self.now, -std::mem::take(&mut record.charged));
-        self.policy.released(&record.info, &run.allocation, ran);
+        self.sched.usage_mut().stop_charging(&record.info, self.now);
+        self.sched.attempt_ended(&record.info, &run.allocation, ran);
         if record.job.nominated.is_none() {
             self.unassign(id);
         }

@@ -14,7 +14,7 @@ impl Engine {
         running().for_each(|(job, leases)| self.check_request(job, leases));
 
         // The board runs ahead: it is what will be held once every promise has been kept.
-        let planned = jobs().filter_map(|job| self.sched.assignment(job.id));
+        let planned = jobs().filter_map(|job| self.sched.state().assignments().get(job.id));
         self.check_capacity(planned.flat_map(|assignment| &assignment.allocation).collect());
 
         for node in self.cluster().members() {

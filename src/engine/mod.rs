@@ -32,7 +32,7 @@ use crate::model::{
     Millis, Name, NodeId, NodeSpec, Settings, Slowdown, Time, Trade,
 };
 use crate::sched::{
-    Amounts, Cluster, FreeResources, JobInfo, Policy, PolicyKind, SchedState, Tenant, Usage,
+    Amounts, Cluster, FreeResources, JobInfo, PolicyKind, Scheduler, Tenant, Usage,
 };
 pub use control::Action;
 pub use forecast::{Forecast, Start};
@@ -130,8 +130,6 @@ pub struct Counters {
 struct Record {
     job: Job,
     info: JobInfo,
-    /// The fraction of the cluster that its attempt is being charged for.
-    charged: f64,
     /// When a timer will look at it again.
     timer: Option<Time>,
     changed: bool,
@@ -144,8 +142,7 @@ pub struct Engine {
     counters: Counters,
     jobs: JobMap<Box<Record>>,
 
-    policy: Box<dyn Policy>,
-    sched: SchedState,
+    sched: Scheduler,
     /// What attempts hold at this moment. A launch must fit here as well as on the board.
     actual_free: FreeResources,
     /// Jobs with a promise, in the order made.
@@ -173,12 +170,11 @@ pub struct Engine {
 impl Engine {
     pub fn new(settings: Arc<Settings>, policy: PolicyKind, now: Time) -> Self {
         Self {
-            sched: SchedState::new(settings.clone(), policy),
+            sched: Scheduler::new(settings.clone(), policy),
             settings,
             now,
             counters: Counters::default(),
             jobs: JobMap::default(),
-            policy: policy.build(),
             actual_free: FreeResources::default(),
             promised: Vec::new(),
             reserved: Vec::new(),
@@ -239,7 +235,7 @@ impl Engine {
     /// Reports what has changed since the last call.
     pub fn take_changes(&mut self, mut store: impl FnMut(Change)) {
         for node in self.nodes.take_changed() {
-            let node_now = self.sched.cluster().node(node);
+            let node_now = self.sched.state().cluster().node(node);
             store(Change::Node(node, &node_now.spec, node_now.retired));
         }
         if std::mem::take(&mut self.bookings_changed) {
@@ -252,8 +248,12 @@ impl Engine {
             record.job.array.iter_mut().for_each(|array| array.compact());
             store(Change::Job(&record.job));
             if record.job.last_attempt.is_some() {
-                self.sched
-                    .usage_of(&record.info)
+                record
+                    .info
+                    .tenants()
+                    .map(|id| {
+                        (self.sched.state().tenants().get(id), self.sched.state().usage().of(id))
+                    })
                     .for_each(|(who, usage)| store(Change::Usage(who, usage)));
             }
             if record.job.termination.is_some() {
@@ -277,11 +277,11 @@ impl Engine {
 
     /// What the policy tunes by feedback, if anything.
     pub fn policy_weight(&self) -> Option<f64> {
-        self.policy.weight()
+        self.sched.policy_weight()
     }
 
     pub fn cluster(&self) -> &Cluster {
-        self.sched.cluster()
+        self.sched.state().cluster()
     }
 
     /// What running attempts leave free.
@@ -291,7 +291,7 @@ impl Engine {
 
     /// What the cluster has, and what jobs hold of it.
     pub fn size_and_use(&self) -> (Amounts, Amounts) {
-        self.sched.size_and_use()
+        (self.cluster().size(), self.sched.state().tenants().held_by_all())
     }
 
     /// How many jobs, arrays and tasks have a record.
@@ -304,7 +304,7 @@ impl Engine {
         let arrays = self.arrays.keys().filter_map(|&id| self.job(id)?.array.as_ref());
         let (arrays, tasks) =
             arrays.fold((0, 0), |(arrays, tasks), array| (arrays + 1, tasks + array.pending.len()));
-        let running = self.sched.assignment_count();
+        let running = self.sched.state().assignments().len();
         (running as u64, self.jobs.len().saturating_sub(arrays + running) as u64 + tasks)
     }
 
@@ -346,8 +346,7 @@ impl Engine {
         let id = job.id;
         self.index_task(&job);
         self.index_dependencies(&job);
-        self.jobs
-            .insert(id, Box::new(Record { job, info, charged: 0.0, timer: None, changed: false }));
+        self.jobs.insert(id, Box::new(Record { job, info, timer: None, changed: false }));
         self.dirty.push_back(id);
     }
 

@@ -91,7 +91,7 @@ impl Engine {
     }
 
     pub fn withheld(&self, node: NodeId) -> &[GpuShare] {
-        self.sched.withheld(node)
+        self.sched.state().withheld_on(node)
     }
 
     /// Gives up on every attempt that holds a lease on the node. One whose script runs elsewhere
@@ -142,8 +142,8 @@ impl Engine {
 
     pub(super) fn define(&mut self, spec: NodeSpec, retired: bool) -> NodeId {
         let node = self.sched.define_node(spec, retired);
-        self.actual_free.reset(self.sched.cluster(), node);
-        self.nodes.states.resize_with(self.sched.cluster().len(), State::default);
+        self.actual_free.reset(self.sched.state().cluster(), node);
+        self.nodes.states.resize_with(self.sched.state().cluster().len(), State::default);
         self.nodes.changed.insert(node);
         self.update_open(node);
         node
@@ -179,8 +179,13 @@ impl Engine {
             && !self.cluster().node(node).retired;
         self.sched.set_open(node, open);
         if !open {
-            let assignments: Vec<_> =
-                self.sched.assignments_on(node).map(|assignment| assignment.info.id).collect();
+            let assignments: Vec<_> = self
+                .sched
+                .state()
+                .assignments()
+                .on(node)
+                .map(|assignment| assignment.info.id)
+                .collect();
             assignments.into_iter().for_each(|job| self.revoke_nomination(job));
         }
         self.request_pass(Millis::ZERO);

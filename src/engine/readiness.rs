@@ -75,13 +75,13 @@ impl Engine {
         }
 
         let Some(record) = self.jobs.get_mut(id) else { return };
-        let before = self.sched.queued_count(id);
+        let before = self.sched.state().queued_count(id);
         if before.is_none() && count > 0 {
-            self.sched.update(&mut record.info, &record.job);
+            record.info.refresh(&record.job, &self.settings);
         }
         if before.is_some() || count > 0 {
             let is_array = record.job.array.is_some();
-            self.sched.set_queued(&record.info, count, is_array, &mut *self.policy);
+            self.sched.set_queued(&record.info, count, is_array);
         }
         // A job that leaves the queue without starting may have been holding others back.
         if before.unwrap_or(0) != count {

@@ -4,7 +4,8 @@ use std::fmt;
 
 use super::Engine;
 use crate::model::{Job, JobId, Name, TaskSet, Time};
-use crate::sched::BlockingResource;
+use crate::sched::diagnose;
+use crate::sched::diagnose::BlockingResource;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum WaitReason {
@@ -53,20 +54,32 @@ impl Engine {
             WaitReason::Dependency(dependency.to_string())
         } else if self.is_deferred(job) {
             WaitReason::NotBefore
-        } else if let Some(most) = throttle.filter(|_| self.sched.queued_count(job.id).is_none()) {
+        } else if let Some(most) =
+            throttle.filter(|_| self.sched.state().queued_count(job.id).is_none())
+        {
             WaitReason::Throttled(most)
-        } else if let Some(why) = self.sched.infeasible(&record.info) {
+        } else if let Some(why) = diagnose::infeasible(self.sched.state(), &record.info)
+            .as_ref()
+            .map(crate::explain::infeasible)
+        {
             WaitReason::NeverFits(why)
-        } else if let Some(limit) = self.sched.limit_reached(&record.info) {
+        } else if let Some(limit) = diagnose::limit_reached(self.sched.state(), &record.info)
+            .as_ref()
+            .map(crate::explain::limit)
+        {
             WaitReason::Limit(limit)
-        } else if let Some((_, reservation)) = self.sched.booked_out(&record.info, self.now) {
+        } else if let Some((_, reservation)) =
+            diagnose::barred_by_advance_reservation(self.sched.state(), &record.info, self.now)
+        {
             WaitReason::Booked(reservation.name.clone())
         } else if let Some(&(_, start)) = reserved {
             WaitReason::Reserved(start)
         } else {
-            match self.sched.blocking_resource(&record.info) {
+            match diagnose::blocking_resource(self.sched.state(), &record.info) {
                 None => WaitReason::Priority,
-                Some(_) if !self.sched.fits_open_nodes(&record.info) => WaitReason::NodesAway,
+                Some(_) if !diagnose::fits_open_nodes(self.sched.state(), &record.info) => {
+                    WaitReason::NodesAway
+                }
                 Some(blocking_resource) => WaitReason::Resources(blocking_resource),
             }
         })
@@ -74,16 +87,20 @@ impl Engine {
 
     /// When a waiting job starts at the latest, whatever arrives, while jobs keep to their limits.
     pub fn guaranteed_start(&self, job: JobId) -> Option<Time> {
-        let info = &self.jobs.get(job).filter(|_| self.sched.queued_count(job).is_some())?.info;
+        let info =
+            &self.jobs.get(job).filter(|_| self.sched.state().queued_count(job).is_some())?.info;
         // A booker's job may outlast its booking.
-        let firm =
-            self.advance_reservations().is_empty() && self.sched.limit_reached(info).is_none();
-        self.policy.guarantee(info, &self.sched, self.now).filter(|_| firm)
+        let firm = self.advance_reservations().is_empty()
+            && diagnose::limit_reached(self.sched.state(), info)
+                .as_ref()
+                .map(crate::explain::limit)
+                .is_none();
+        self.sched.guaranteed_start(info, self.now).filter(|_| firm)
     }
 
     /// What the job would lack if it were to start now.
     pub fn blocking_resource(&self, job: JobId) -> Option<BlockingResource> {
-        self.sched.blocking_resource(&self.jobs.get(job)?.info)
+        diagnose::blocking_resource(self.sched.state(), &self.jobs.get(job)?.info)
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Counters, Engine};
 use crate::model::{
     AdvanceReservation, Invalid, Job, JobId, NodeId, NodeSpec, Settings, Time, invalid,
 };
-use crate::sched::{ExpectedEnd, PolicyKind, Tenant, Usage};
+use crate::sched::{PolicyKind, Tenant, Usage};
 
 /// The latest of every [`super::Change`], less the jobs that have ended.
 #[derive(Debug, Clone, Default)]
@@ -35,7 +35,7 @@ impl Engine {
         }
         engine.nodes.take_changed();
         for (tenant, usage) in snapshot.usage {
-            engine.sched.restore_usage(now, tenant, usage);
+            engine.sched.restore_usage(tenant, usage, now);
         }
         for job in snapshot.jobs {
             let (id, info) = (job.id, engine.sched.register(&job));
@@ -66,7 +66,13 @@ impl Engine {
             counters: self.counters,
             nodes: nodes.map(|node| (node.spec.clone(), node.retired)).collect(),
             jobs: self.jobs_from(JobId::FIRST).cloned().collect(),
-            usage: self.sched.all_usage().collect(),
+            usage: self
+                .sched
+                .state()
+                .tenants()
+                .iter()
+                .map(|(tenant, id)| (tenant.clone(), self.sched.state().usage().of(id)))
+                .collect(),
             advance_reservations: self.advance_reservations().to_vec(),
         };
         let old = std::mem::replace(self, Self::restore(settings, policy, self.now, snapshot)?);
@@ -79,7 +85,7 @@ impl Engine {
 
     fn restore_leases(&mut self, id: JobId) -> Option<()> {
         let record = self.jobs.get(id)?;
-        let (job, cluster) = (&record.job, self.sched.cluster());
+        let (job, cluster) = (&record.job, self.sched.state().cluster());
         let run = job.running();
         if run.is_some_and(|run| !self.actual_free.nodes_cover(cluster, &run.allocation)) {
             return None;
@@ -90,11 +96,7 @@ impl Engine {
             _ => (None, self.now),
         };
         if let Some(leases) = leases {
-            self.sched.free_resources().nodes_cover(cluster, leases).then_some(())?;
-            let stretch = record.info.stretch(leases);
-            let end =
-                ExpectedEnd::after(since, job.estimate_left().map(|work| stretch.apply(work)));
-            self.sched.assign(self.sched.assignment_for(record.info, leases.clone(), since, end));
+            self.sched.assign(&record.info, leases, since).then_some(())?;
         }
         self.promised.extend(job.nominated.is_some().then_some(id));
         self.account_attempt(id);

@@ -71,14 +71,11 @@ impl Engine {
     pub(super) fn respecify(&mut self, id: JobId, change: impl FnOnce(&mut JobSpec)) {
         self.edit(id);
         let Some(record) = self.jobs.get_mut(id) else { return };
-        self.sched.set_queued(&record.info, 0, false, &mut *self.policy);
+        self.sched.set_queued(&record.info, 0, false);
         change(Arc::make_mut(&mut record.job.spec));
         let old = std::mem::replace(&mut record.info, self.sched.register(&record.job));
         self.sched.unregister(&old);
-        if let Some(mut assignment) = self.sched.unassign(id) {
-            assignment.info = record.info;
-            self.sched.assign(assignment);
-        }
+        self.sched.replace_info(&record.info);
         self.dirty.push_back(id);
     }
 }

@@ -60,7 +60,7 @@ impl Engine {
     ) -> Vec<Remedy> {
         let Some(expected) = expected
             .map(|start| start.at)
-            .filter(|&at| at > self.now && self.sched.queued_count(job.id).is_some())
+            .filter(|&at| at > self.now && self.sched.state().queued_count(job.id).is_some())
         else {
             return Vec::new();
         };

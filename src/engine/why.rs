@@ -2,7 +2,9 @@
 
 use super::{Engine, Forecast, WaitReason};
 use crate::model::{Cores, Gpus, Job, JobId, JobRef, Memory, Time, compress_hosts};
-use crate::sched::{BlockingResource, JobInfo, NodeDeficit, Resource};
+use crate::sched::JobInfo;
+use crate::sched::diagnose;
+use crate::sched::diagnose::{BlockingResource, NodeDeficit, Resource};
 
 /// How many jobs or nodes a sentence names.
 const NAMED: usize = 4;
@@ -94,8 +96,9 @@ impl Engine {
     }
 
     fn away(&self, info: &JobInfo) -> String {
-        let closed: Vec<_> =
-            self.sched.could_host(info).filter(|&node| !self.cluster().node(node).open).collect();
+        let closed: Vec<_> = diagnose::suitable_nodes(self.sched.state(), info)
+            .filter(|&node| !self.cluster().node(node).open)
+            .collect();
         let names = compress_hosts(
             closed.iter().take(1000).map(|&node| self.cluster().node(node).spec.name.as_str()),
         );
@@ -109,7 +112,8 @@ impl Engine {
     }
 
     fn booked(&self, job: &Job, info: &JobInfo) -> Option<String> {
-        let (node, reservation) = self.sched.booked_out(info, self.now)?;
+        let (node, reservation) =
+            diagnose::barred_by_advance_reservation(self.sched.state(), info, self.now)?;
         let (node, left) = (&self.cluster().node(node).spec.name, reservation.until - self.now);
         let when = match (reservation.from - self.now, job.spec.limit) {
             _ if reservation.is_open(self.now) => format!("for another {left}"),
@@ -128,7 +132,12 @@ impl Engine {
 
     fn passed_over(&self, info: &JobInfo) -> String {
         let rival = self.reserved.iter().find_map(|&(id, start)| {
-            Some((self.jobs.get(id).filter(|other| self.sched.compete(info, &other.info))?, start))
+            Some((
+                self.jobs
+                    .get(id)
+                    .filter(|other| diagnose::compete(self.sched.state(), info, &other.info))?,
+                start,
+            ))
         });
         let Some((rival, start)) = rival else {
             return "There is room for it, but the policy puts other jobs first.".into();
@@ -147,11 +156,16 @@ impl Engine {
     }
 
     fn shortage(&self, job: &Job, info: &JobInfo, reason: &WaitReason) -> Findings {
-        let pooled = self.sched.blocking_resource(info) != Some(BlockingResource::LocalMemory);
-        let Some(NodeDeficit { node, short, roomy }) = self.sched.deficit(info, pooled) else {
+        let pooled = diagnose::blocking_resource(self.sched.state(), info)
+            != Some(BlockingResource::LocalMemory);
+        let Some(NodeDeficit { node, deficits, nodes_with_room: roomy }) =
+            diagnose::nearest_node(self.sched.state(), info, pooled)
+        else {
             let sentence = "Its nodes have room one by one, but not together: they share a pool, or differ in their type of GPU.";
             return Findings { sentences: vec![sentence.into()], assignments: Vec::new() };
         };
+        let short: Vec<_> =
+            deficits.into_iter().map(|it| (it.resource, it.wanted, it.available)).collect();
         let (name, nodes) = (&self.cluster().node(node).spec.name, job.spec.request.nodes);
         let column = |part: fn(u64, u64) -> u64| {
             listed(short.iter().map(|(what, wanted, free)| amount(what, part(*wanted, *free))))
@@ -172,7 +186,9 @@ impl Engine {
         let holds = |assignment: &Job, ends: Time| {
             let lease = self
                 .sched
-                .assignment(assignment.id)?
+                .state()
+                .assignments()
+                .get(assignment.id)?
                 .allocation
                 .iter()
                 .find(|lease| lease.node == node)?;
@@ -196,10 +212,10 @@ impl Engine {
                 ),
             ))
         };
-        let held = self
-            .sched
-            .assignments_on(node)
-            .filter_map(|assignment| holds(self.job(assignment.info.id)?, assignment.end.latest()));
+        let held =
+            self.sched.state().assignments().on(node).filter_map(|assignment| {
+                holds(self.job(assignment.info.id)?, assignment.end.latest())
+            });
         let (assignments, lines): (Vec<_>, Vec<_>) = held.unzip();
         sentences.extend(lines.into_iter().take(NAMED));
         sentences.extend(
@@ -229,7 +245,7 @@ impl Engine {
             self.jobs
                 .get(job)
                 .zip(self.jobs.get(other))
-                .is_some_and(|(a, b)| self.sched.compete(&a.info, &b.info))
+                .is_some_and(|(a, b)| diagnose::compete(self.sched.state(), &a.info, &b.info))
         };
         let ahead = forecast
             .starts

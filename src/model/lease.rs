@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::{Cores, Gpus, Label, Memory, NodeId};
+use super::{Cores, Gpus, Label, Memory, Name, NodeId};
 
 /// All or part of one card.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,4 +71,11 @@ pub fn describe_gpus(leases: &[Lease]) -> String {
     let parts: Vec<_> =
         gpus_by_type(leases).iter().map(|(kind, n)| format!("{kind}:{n}")).collect();
     parts.join("+")
+}
+
+/// Reads as `edge:1 on n1`, or as `n1` for leases with no GPUs.
+pub fn describe_leases<'a>(leases: &[Lease], name_of: impl Fn(NodeId) -> &'a Name) -> String {
+    let nodes: Vec<_> = leases.iter().map(|lease| name_of(lease.node).as_str()).collect();
+    let gpus = describe_gpus(leases);
+    if gpus.is_empty() { nodes.join(",") } else { format!("{gpus} on {}", nodes.join(",")) }
 }

@@ -35,7 +35,7 @@ pub use job::{
     TaskOf, Termination, Trade, TradeKind, TradeStep,
 };
 pub use job_map::JobMap;
-pub use lease::{Allocation, GpuShare, Lease, describe_gpus, pooled_share};
+pub use lease::{Allocation, GpuShare, Lease, describe_gpus, describe_leases, pooled_share};
 pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeSpec};
 pub use program::{
     Digest, Program, SignalSpec, SlurmJob, describes_node, expand_pattern, repeats, some_devices,

@@ -1,41 +1,28 @@
 //! Deciding what runs where.
 //!
-//! The [`SchedState`] is the cluster as the scheduler sees it. In a pass, a [`Policy`] works on a
-//! [`PassTxn`] of the board, which refuses any step that would overdraw a resource, and the draft
-//! becomes a [`Plan`] for the engine to carry out.
+//! Each folder uses only those before it:
+//!
+//! 1. `state`: the cluster as it is planned, with who waits, who holds what, and what is free.
+//! 2. `place`: which nodes and cards a job fits, and which of them are best.
+//! 3. `reserve`: the starts that are protected, by backfill reservations and advance reservations.
+//! 4. `diagnose`: what keeps a job from starting, as data.
+//! 5. `pass`: what a policy may read, and the transaction through which it acts.
+//! 6. `policy`: the policies.
+//!
+//! The engine holds one [`Scheduler`], which ties a state to a policy.
 
-mod advance;
-mod assignments;
-mod backfill;
-mod blocking;
-mod candidate;
-mod capacity;
-mod cards;
-mod cluster;
-mod deficit;
-mod footprint;
-mod free;
-mod infeasible;
-mod job_info;
-mod no_fit;
+pub mod diagnose;
+mod pass;
 mod place;
 mod policy;
-mod pool_policy;
-mod score;
-mod shape;
+mod reserve;
+mod scheduler;
 mod state;
-mod tenants;
-mod txn;
-mod waste;
 
-pub use assignments::ExpectedEnd;
-pub use blocking::BlockingResource;
-pub use capacity::Amounts;
-pub use cluster::Cluster;
-pub use deficit::{NodeDeficit, Resource};
-pub use free::FreeResources;
-pub use job_info::JobInfo;
-pub use policy::{Policy, PolicyKind};
-pub use state::SchedState;
-pub use tenants::{Tenant, Usage};
-pub use txn::{Decision, PlannedTrade};
+pub use pass::{Decision, PlannedTrade};
+pub use policy::PolicyKind;
+pub use reserve::advance::{jobs_in_the_way, overbooked_node};
+pub use scheduler::Scheduler;
+pub use state::{
+    Amounts, Cluster, ExpectedEnd, FreeResources, JobInfo, LimitReached, SchedState, Tenant, Usage,
+};

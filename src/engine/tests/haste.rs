@@ -60,7 +60,7 @@ proptest! {
 
 /// Each job comes with the minutes until the next, if that is above zero.
 fn assert_same_runs(settings: &Settings, nodes: &[NodeSpec], jobs: &[(JobSpec, i64)]) {
-    let [lazy, plain] = PolicyKind::TTCC_LAZY_AND_PLAIN.map(|policy| {
+    let [lazy, plain] = PolicyKind::ttcc_lazy_and_plain().map(|policy| {
         let (mut rig, mut runs) =
             (Rig::new(settings.clone(), policy, nodes.into()), BTreeMap::new());
         let mut run_until = |rig: &mut Rig, end| {

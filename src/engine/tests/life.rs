@@ -8,6 +8,7 @@ use super::{Rig, admin};
 use crate::engine::{Action, Archive, Submission, Update};
 use crate::model::{AdvanceReservation, ExitStatus, JobId, JobSpec, Millis, NodeId, NodeSpec};
 use crate::sched::PolicyKind;
+use crate::sched::diagnose;
 
 #[derive(Debug, Clone)]
 enum Event {
@@ -135,7 +136,12 @@ impl Rig {
     /// A job that no longer fits, since its node has shrunk.
     fn too_big(&self) -> Option<JobId> {
         let mut records = self.engine.jobs.from(JobId::FIRST);
-        let too_big = records.find(|record| self.engine.sched.infeasible(&record.info).is_some());
+        let too_big = records.find(|record| {
+            diagnose::infeasible(self.engine.sched.state(), &record.info)
+                .as_ref()
+                .map(crate::explain::infeasible)
+                .is_some()
+        });
         too_big.map(|record| record.job.id)
     }
 }

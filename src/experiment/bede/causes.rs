@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::engine::Engine;
 use crate::model::{Job, JobId, Millis, Name, NodeId, Time, pooled_share};
 use crate::replay::Probe;
-use crate::sched::BlockingResource;
+use crate::sched::diagnose::BlockingResource;
 
 /// Waiting, by cause. A job that fits but may not start takes the cause of the oldest that does not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]

@@ -3,54 +3,71 @@
 
 use std::collections::BTreeMap;
 
-use super::Policy;
-use super::fifos::{EquivalenceKey, KeyedFifos, equivalence_key};
+use super::fifos::{EquivalenceKey, KeyedFifos};
+use super::{Policy, PolicyKind, ScorerSource};
 use crate::model::QosId;
-use crate::sched::job_info::JobInfo;
-use crate::sched::state::SchedState;
-use crate::sched::txn::PassTxn;
+use crate::sched::pass::{PassTxn, View};
+use crate::sched::state::{Arrival, JobInfo};
+
+inventory::submit!(PolicyKind {
+    name: "drf",
+    scorer: ScorerSource::Setting,
+    build: || Box::new(Drf { queue: KeyedFifos::by(|job| (EquivalenceKey::of(job), job.qos)) }),
+});
 
 #[derive(Clone)]
-pub struct Drf(KeyedFifos<(EquivalenceKey, QosId)>);
-
-impl Default for Drf {
-    fn default() -> Self {
-        Self(KeyedFifos::by(|info| (equivalence_key(info), info.qos)))
-    }
+struct Drf {
+    queue: KeyedFifos<(EquivalenceKey, QosId)>,
 }
 
-/// As bits, which order as it does. Where all jobs are one user's, their classes share instead.
-fn share(info: &JobInfo, state: &SchedState) -> u64 {
-    let held = match state.tenants.user_count() {
-        1 => state.held_by_class[usize::from(info.qos.0)],
-        _ => state.tenants.held(info.user),
-    };
-    held.dominant_share(state.size).to_bits()
+/// A job's place in a pass. The least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Order {
+    /// Its user's dominant share, as bits, which order as the float does.
+    share: u64,
+    arrival: Arrival,
+}
+
+impl Order {
+    /// Where all jobs are one user's, their QoS classes share the cluster instead.
+    fn of(job: &JobInfo, view: View) -> Self {
+        let tenants = view.tenants();
+        let held = if tenants.has_only_one_user() {
+            tenants.held_by_class(job.qos)
+        } else {
+            tenants.held(job.user)
+        };
+        Self { share: held.dominant_share(view.cluster().size()).to_bits(), arrival: job.arrival() }
+    }
 }
 
 impl Policy for Drf {
-    fn enqueue(&mut self, info: &JobInfo) {
-        self.0.insert(info);
+    fn enqueue(&mut self, job: &JobInfo) {
+        self.queue.insert(job);
     }
 
-    fn dequeue(&mut self, info: &JobInfo) {
-        self.0.remove(info);
+    fn dequeue(&mut self, job: &JobInfo) {
+        self.queue.remove(job);
     }
 
     fn plan(&mut self, txn: &mut PassTxn) {
-        let place = |info: &JobInfo, txn: &PassTxn| (share(info, txn.state()), info.arrival());
-        let mut line: BTreeMap<_, _> =
-            self.0.heads().map(|head| (place(head, txn), head)).collect();
-        while let Some((was, info)) = line.pop_first() {
-            // Another lane of its user may have raised its share since.
-            let next = if was != place(info, txn) {
-                Some(info)
-            } else if txn.is_ready(info) && txn.start_one(info) {
-                Some(info).filter(|info| txn.is_waiting(info)).or(self.0.behind(info))
-            } else {
+        let mut heads: BTreeMap<_, _> =
+            self.queue.heads().map(|head| (Order::of(head, txn.view()), head)).collect();
+        while let Some((order, job)) = heads.pop_first() {
+            let next = if order != Order::of(job, txn.view()) {
+                // Another job of its user has started since, so it takes its new place.
+                Some(job)
+            } else if !(txn.is_ready(job) && txn.start_one(job)) {
                 None
+            } else if txn.is_waiting(job) {
+                // It is an array with more tasks.
+                Some(job)
+            } else {
+                self.queue.behind(job)
             };
-            line.extend(next.map(|next| (place(next, txn), next)));
+            if let Some(next) = next {
+                heads.insert(Order::of(next, txn.view()), next);
+            }
         }
     }
 }

@@ -2,39 +2,43 @@
 
 use std::collections::BTreeMap;
 
-use super::Policy;
-use crate::model::{JobId, Time};
-use crate::sched::job_info::JobInfo;
-use crate::sched::state::SchedState;
-use crate::sched::txn::PassTxn;
+use super::{Policy, PolicyKind, ScorerSource};
+use crate::model::Time;
+use crate::sched::pass::{PassTxn, View};
+use crate::sched::state::{Arrival, JobInfo};
+
+inventory::submit!(PolicyKind {
+    name: "easy",
+    scorer: ScorerSource::Setting,
+    build: || Box::<Easy>::default(),
+});
 
 #[derive(Clone, Default)]
-pub struct Easy {
-    queue: BTreeMap<(Time, JobId), JobInfo>,
+struct Easy {
+    queue: BTreeMap<Arrival, JobInfo>,
 }
 
 impl Policy for Easy {
-    fn enqueue(&mut self, info: &JobInfo) {
-        self.queue.insert(info.arrival(), *info);
+    fn enqueue(&mut self, job: &JobInfo) {
+        self.queue.insert(job.arrival(), *job);
     }
 
-    fn dequeue(&mut self, info: &JobInfo) {
-        self.queue.remove(&info.arrival());
+    fn dequeue(&mut self, job: &JobInfo) {
+        self.queue.remove(&job.arrival());
     }
 
-    fn guarantee(&self, info: &JobInfo, state: &SchedState, now: Time) -> Option<Time> {
-        self.queue
-            .values()
-            .next()
-            .filter(|head| head.id == info.id)
-            .and_then(|_| state.earliest_start(info, now))
+    fn guarantee(&self, job: &JobInfo, view: View, now: Time) -> Option<Time> {
+        let head = self.queue.values().next()?;
+        if head.id == job.id { view.earliest_local_start(job, now) } else { None }
     }
 
     fn plan(&mut self, txn: &mut PassTxn) {
         let mut queue = self.queue.values();
         // A head whose nodes are down has no start to protect, and the next job takes its place.
-        while let Some(head) = queue.find(|info| txn.start_all(info)) {
-            if !txn.has_room_for_any(queue.clone()) || txn.reserve(head) {
+        while let Some(head) = queue.find(|job| txn.start_all(job)) {
+            // A reservation takes some working out, and matters only if another job could start.
+            let others_fit = queue.clone().any(|job| txn.has_room(job));
+            if !others_fit || txn.reserve(head) {
                 break;
             }
         }
@@ -44,9 +48,9 @@ impl Policy for Easy {
 
 /// Starts, in order, every job that fits and delays no reservation.
 pub fn backfill<'a>(txn: &mut PassTxn, queue: impl Iterator<Item = &'a JobInfo>) {
-    for info in queue {
-        if txn.might_start(info) {
-            txn.start_all(info);
+    for job in queue {
+        if txn.might_start(job) {
+            txn.start_all(job);
         }
     }
 }

@@ -1,59 +1,68 @@
-//! A queue in lanes. A pass merges them, and leaves a lane at its first job that cannot start.
+//! A queue that is kept as one FIFO for each key. A pass merges them, and can leave a FIFO at its
+//! first job that cannot start.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use crate::model::{JobId, Time};
-use crate::sched::job_info::JobInfo;
-use crate::sched::shape::ShapeId;
-use crate::sched::tenants::TenantId;
+use crate::sched::state::{Arrival, JobInfo, ShapeId, TenantId};
 
-/// Jobs that fit, and are within their limits, all or none.
-pub type EquivalenceKey = (ShapeId, TenantId, Option<TenantId>);
+/// Of jobs with the same key, all fit and are within their limits, or none.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EquivalenceKey {
+    shape: ShapeId,
+    user: TenantId,
+    account: Option<TenantId>,
+}
 
-pub fn equivalence_key(info: &JobInfo) -> EquivalenceKey {
-    (info.shape, info.user, info.account)
+impl EquivalenceKey {
+    pub fn of(job: &JobInfo) -> Self {
+        Self { shape: job.shape, user: job.user, account: job.account }
+    }
 }
 
 #[derive(Clone)]
 pub struct KeyedFifos<Key> {
-    key: fn(&JobInfo) -> Key,
-    /// Each in order of submission.
-    lanes: BTreeMap<Key, BTreeMap<(Time, JobId), JobInfo>>,
+    key_of: fn(&JobInfo) -> Key,
+    fifos: BTreeMap<Key, BTreeMap<Arrival, JobInfo>>,
     len: usize,
 }
 
 impl<Key: Ord> KeyedFifos<Key> {
-    pub fn by(key: fn(&JobInfo) -> Key) -> Self {
-        Self { key, lanes: BTreeMap::new(), len: 0 }
+    pub fn by(key_of: fn(&JobInfo) -> Key) -> Self {
+        Self { key_of, fifos: BTreeMap::new(), len: 0 }
     }
 
-    /// An array counts once.
+    /// How many jobs there are in all. An array counts once.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    pub fn insert(&mut self, info: &JobInfo) {
-        let lane = self.lanes.entry((self.key)(info)).or_default();
-        self.len += usize::from(lane.insert(info.arrival(), *info).is_none());
-    }
-
-    pub fn remove(&mut self, info: &JobInfo) {
-        let key = (self.key)(info);
-        let Some(lane) = self.lanes.get_mut(&key) else { return };
-        self.len -= usize::from(lane.remove(&info.arrival()).is_some());
-        if lane.is_empty() {
-            self.lanes.remove(&key);
+    pub fn insert(&mut self, job: &JobInfo) {
+        let fifo = self.fifos.entry((self.key_of)(job)).or_default();
+        if fifo.insert(job.arrival(), *job).is_none() {
+            self.len += 1;
         }
     }
 
-    pub fn heads(&self) -> impl Iterator<Item = &JobInfo> {
-        self.lanes.values().filter_map(|lane| lane.values().next())
+    pub fn remove(&mut self, job: &JobInfo) {
+        let key = (self.key_of)(job);
+        let Some(fifo) = self.fifos.get_mut(&key) else { return };
+        if fifo.remove(&job.arrival()).is_some() {
+            self.len -= 1;
+        }
+        if fifo.is_empty() {
+            self.fifos.remove(&key);
+        }
     }
 
-    /// The next in its lane.
-    pub fn behind(&self, info: &JobInfo) -> Option<&JobInfo> {
-        let later = (Bound::Excluded(info.arrival()), Bound::Unbounded);
-        self.lanes.get(&(self.key)(info))?.range(later).next().map(|(_, next)| next)
+    /// The first job of each FIFO.
+    pub fn heads(&self) -> impl Iterator<Item = &JobInfo> {
+        self.fifos.values().filter_map(|fifo| fifo.values().next())
+    }
+
+    /// The job after this one in its FIFO.
+    pub fn behind(&self, job: &JobInfo) -> Option<&JobInfo> {
+        let later = (Bound::Excluded(job.arrival()), Bound::Unbounded);
+        self.fifos.get(&(self.key_of)(job))?.range(later).next().map(|(_, next)| next)
     }
 }

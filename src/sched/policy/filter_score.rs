@@ -3,35 +3,43 @@
 
 use std::collections::BTreeMap;
 
-use super::Policy;
-use super::fifos::{EquivalenceKey, KeyedFifos, equivalence_key};
-use crate::sched::job_info::JobInfo;
-use crate::sched::txn::PassTxn;
+use super::fifos::{EquivalenceKey, KeyedFifos};
+use super::{Placement, Policy, PolicyKind, ScorerSource};
+use crate::sched::pass::PassTxn;
+use crate::sched::place::NodeScorer;
+use crate::sched::state::JobInfo;
+
+inventory::submit!(PolicyKind {
+    name: "filter-score",
+    scorer: ScorerSource::Fixed(Placement { scorer: NodeScorer::Spread, ..Placement::DEFAULT }),
+    build: || Box::new(FilterScore { queue: KeyedFifos::by(EquivalenceKey::of) }),
+});
 
 #[derive(Clone)]
-pub struct FilterScore(KeyedFifos<EquivalenceKey>);
-
-impl Default for FilterScore {
-    fn default() -> Self {
-        Self(KeyedFifos::by(equivalence_key))
-    }
+struct FilterScore {
+    queue: KeyedFifos<EquivalenceKey>,
 }
 
 impl Policy for FilterScore {
-    fn enqueue(&mut self, info: &JobInfo) {
-        self.0.insert(info);
+    fn enqueue(&mut self, job: &JobInfo) {
+        self.queue.insert(job);
     }
 
-    fn dequeue(&mut self, info: &JobInfo) {
-        self.0.remove(info);
+    fn dequeue(&mut self, job: &JobInfo) {
+        self.queue.remove(job);
     }
 
     fn plan(&mut self, txn: &mut PassTxn) {
-        let mut line: BTreeMap<_, _> = self.0.heads().map(|head| (head.arrival(), head)).collect();
-        while let Some((_, info)) = line.pop_first() {
-            txn.start_all(info);
-            let next = self.0.behind(info).filter(|_| !txn.is_waiting(info));
-            line.extend(next.map(|next| (next.arrival(), next)));
+        let mut heads: BTreeMap<_, _> =
+            self.queue.heads().map(|head| (head.arrival(), head)).collect();
+        while let Some((_, job)) = heads.pop_first() {
+            txn.start_all(job);
+            // If this job could not start, neither could those behind it.
+            if !txn.is_waiting(job)
+                && let Some(next) = self.queue.behind(job)
+            {
+                heads.insert(next.arrival(), next);
+            }
         }
     }
 }

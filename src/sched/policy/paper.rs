@@ -4,25 +4,31 @@
 
 use std::collections::BTreeMap;
 
-use super::Policy;
 use super::easy::backfill;
-use crate::model::{Allocation, JobId, Time};
-use crate::sched::job_info::JobInfo;
+use super::{Placement, Policy, PolicyKind, ScorerSource};
+use crate::model::Allocation;
+use crate::sched::pass::PassTxn;
 use crate::sched::place::NodeScorer;
-use crate::sched::txn::PassTxn;
+use crate::sched::state::{Arrival, JobInfo};
+
+inventory::submit!(PolicyKind {
+    name: "ttcc-paper",
+    scorer: ScorerSource::Fixed(Placement::DEFAULT),
+    build: || Box::<Paper>::default(),
+});
 
 #[derive(Clone, Default)]
-pub struct Paper {
-    queue: BTreeMap<(Time, JobId), JobInfo>,
+struct Paper {
+    queue: BTreeMap<Arrival, JobInfo>,
 }
 
 impl Policy for Paper {
-    fn enqueue(&mut self, info: &JobInfo) {
-        self.queue.insert(info.arrival(), *info);
+    fn enqueue(&mut self, job: &JobInfo) {
+        self.queue.insert(job.arrival(), *job);
     }
 
-    fn dequeue(&mut self, info: &JobInfo) {
-        self.queue.remove(&info.arrival());
+    fn dequeue(&mut self, job: &JobInfo) {
+        self.queue.remove(&job.arrival());
     }
 
     fn plans_on_each_release(&self) -> bool {
@@ -31,30 +37,33 @@ impl Policy for Paper {
 
     fn plan(&mut self, txn: &mut PassTxn) {
         let mut behind = self.queue.values();
-        let Some(head) = behind.find(|info| txn.is_ready(info)) else { return };
+        let Some(head) = behind.find(|job| txn.is_ready(job)) else { return };
+        // A head that cannot have its first choice lets the next job that can go before it.
         let mut jumper = None;
         if let Some(leases) = txn.place(head, NodeScorer::FirstFit) {
             if first_choice(txn, head).is_none() {
-                jumper = behind.clone().find_map(|info| Some((info, first_choice(txn, info)?)));
+                jumper = behind.clone().find_map(|job| Some((job, first_choice(txn, job)?)));
             }
             if jumper.is_none() {
                 txn.start(head, leases);
                 return;
             }
-        } else if !txn.has_room_for_any(behind.clone()) {
+        } else if !behind.clone().any(|job| txn.has_room(job)) {
             return;
         }
         txn.reserve(head);
-        if let Some((info, leases)) = jumper {
-            txn.start(info, leases);
+        if let Some((job, leases)) = jumper {
+            txn.start(job, leases);
         }
         backfill(txn, behind);
     }
 }
 
 /// Free leases that are wholly of the job's first choice.
-fn first_choice(txn: &mut PassTxn, info: &JobInfo) -> Option<Allocation> {
-    let (best, end) = (txn.state().shape(info).best_rank(), txn.end_of(info));
-    let possible = txn.has_room(info) && txn.is_ready(info);
-    possible.then(|| txn.place_if(info, NodeScorer::FirstFit, best, end, |_| true))?
+fn first_choice(txn: &mut PassTxn, job: &JobInfo) -> Option<Allocation> {
+    if !(txn.has_room(job) && txn.is_ready(job)) {
+        return None;
+    }
+    let best = txn.view().shape(job).best_rank();
+    txn.place_if(job, NodeScorer::FirstFit, best, txn.end_of(job), |_| true)
 }

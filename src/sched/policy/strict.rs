@@ -2,49 +2,62 @@
 
 use std::collections::BTreeMap;
 
-use super::Policy;
-use crate::model::{JobId, Millis, Time};
-use crate::sched::job_info::JobInfo;
-use crate::sched::state::SchedState;
-use crate::sched::txn::PassTxn;
+use super::{Placement, Policy, PolicyKind, ScorerSource};
+use crate::model::{Millis, PlacementSetting, Time};
+use crate::sched::pass::{PassTxn, View};
+use crate::sched::state::{Arrival, JobInfo};
 
-#[derive(Clone)]
-pub struct Strict {
-    /// What comes before order of submission.
-    rank: fn(&JobInfo) -> Millis,
-    queue: BTreeMap<(Millis, (Time, JobId)), JobInfo>,
+inventory::submit!(PolicyKind { name: "fcfs", scorer: ScorerSource::Setting, build: by_arrival });
+inventory::submit!(PolicyKind { name: "sjf", scorer: ScorerSource::Setting, build: by_length });
+inventory::submit!(PolicyKind {
+    name: "epvm",
+    scorer: ScorerSource::Fixed(Placement::of(PlacementSetting::Epvm)),
+    build: by_arrival,
+});
+inventory::submit!(PolicyKind {
+    name: "epvm-far",
+    scorer: ScorerSource::Fixed(Placement::of(PlacementSetting::EpvmFar)),
+    build: by_arrival,
+});
+
+fn by_arrival() -> Box<dyn Policy> {
+    Box::new(Strict { rank: |_| Millis::ZERO, queue: BTreeMap::new() })
 }
 
-impl Strict {
-    pub fn by_arrival() -> Self {
-        Self { rank: |_| Millis::ZERO, queue: BTreeMap::new() }
-    }
+fn by_length() -> Box<dyn Policy> {
+    Box::new(Strict { rank: |job| job.length, queue: BTreeMap::new() })
+}
 
-    pub fn by_length() -> Self {
-        Self { rank: |info| info.length, queue: BTreeMap::new() }
-    }
+#[derive(Clone)]
+struct Strict {
+    /// The lowest rank goes first, and jobs of one rank go in order of submission.
+    rank: fn(&JobInfo) -> Millis,
+    queue: BTreeMap<(Millis, Arrival), JobInfo>,
 }
 
 impl Policy for Strict {
-    fn enqueue(&mut self, info: &JobInfo) {
-        self.queue.insert(((self.rank)(info), info.arrival()), *info);
+    fn enqueue(&mut self, job: &JobInfo) {
+        self.queue.insert(((self.rank)(job), job.arrival()), *job);
     }
 
-    fn dequeue(&mut self, info: &JobInfo) {
-        self.queue.remove(&((self.rank)(info), info.arrival()));
+    fn dequeue(&mut self, job: &JobInfo) {
+        self.queue.remove(&((self.rank)(job), job.arrival()));
     }
 
-    fn guarantee(&self, info: &JobInfo, state: &SchedState, now: Time) -> Option<Time> {
-        let first = self
-            .queue
-            .first_key_value()
-            .filter(|((rank, _), head)| *rank == Millis::ZERO && head.id == info.id);
-        first.and_then(|_| state.earliest_start(info, now))
+    /// Only the head of the queue has one, and only if no later job could rank before it.
+    fn guarantee(&self, job: &JobInfo, view: View, now: Time) -> Option<Time> {
+        let (&(rank, _), head) = self.queue.first_key_value()?;
+        if head.id == job.id && rank == Millis::ZERO {
+            view.earliest_local_start(job, now)
+        } else {
+            None
+        }
     }
 
     fn plan(&mut self, txn: &mut PassTxn) {
-        for info in self.queue.values() {
-            if txn.start_all(info) {
+        for job in self.queue.values() {
+            let is_blocked = txn.start_all(job);
+            if is_blocked {
                 break;
             }
         }

@@ -6,8 +6,7 @@
 use smallvec::SmallVec;
 
 use crate::model::{Gpus, Label, Lease, Millis, NodeId, Time};
-use crate::sched::cluster::{Cluster, NodeClass};
-use crate::sched::shape::{ClassDemand, Shape};
+use crate::sched::state::{ClassDemand, Cluster, NodeClass, Shape};
 
 /// The columns that every node has. Its GPU types follow, and then its devices.
 const CORES: usize = 0;
@@ -57,18 +56,21 @@ impl Demand {
     fn asked(
         cluster: &Cluster,
         node: NodeId,
-        fit: &ClassDemand,
+        on_class: &ClassDemand,
         gpus: Gpus,
         group: Option<usize>,
     ) -> Self {
         let class = cluster.class_of(node);
-        let common =
-            [(CORES, fit.cores.0), (MEMORY, fit.memory.min(class.memory).0), (GPUS, gpus.0)];
+        let common = [
+            (CORES, on_class.cores.0),
+            (MEMORY, on_class.memory.min(class.memory).0),
+            (GPUS, gpus.0),
+        ];
         let typed = common.into_iter().chain(group.map(|group| (FIRST_TYPE + group, gpus.0)));
         Self::new(
             cluster,
             node,
-            typed.chain(fit.devices.iter().map(|&(at, count)| device(class, at, count))),
+            typed.chain(on_class.devices.iter().map(|&(at, count)| device(class, at, count))),
         )
     }
 }
@@ -105,7 +107,8 @@ impl Timeline {
         if self.times[row] >= time {
             return row;
         }
-        let (start, end) = (row * self.columns, self.free.len());
+        let start = row * self.columns;
+        let end = self.free.len();
         self.times.insert(row + 1, time);
         self.free.resize(end + self.columns, 0);
         self.free.copy_within(start..end, start + self.columns);
@@ -215,15 +218,16 @@ fn options(
     node: NodeId,
     kind: Option<&Label>,
 ) -> impl Iterator<Item = Demand> {
-    let (class, request) = (cluster.class_of(node), &shape.request);
-    let fit = shape.fits[cluster.node(node).class].iter();
-    fit.filter(move |_| shape.admits(node)).flat_map(move |fit| {
-        let untyped = fit.groups.is_empty() || (request.mix_gpus && fit.groups.len() > 1);
-        let groups = fit.groups.iter().map(|&(group, _)| group);
+    let class = cluster.class_of(node);
+    let request = &shape.request;
+    let on_class = shape.demand_on(cluster, node).into_iter();
+    on_class.filter(move |_| shape.admits(node)).flat_map(move |on_class| {
+        let untyped = on_class.groups.is_empty() || (request.mix_gpus && on_class.groups.len() > 1);
+        let groups = on_class.groups.iter().map(|&(group, _)| group);
         let typed = groups.filter(move |&group| {
             !untyped && kind.is_none_or(|kind| *kind == class.groups[group].kind)
         });
         let choices = typed.map(Some).chain(untyped.then_some(None));
-        choices.map(move |group| Demand::asked(cluster, node, fit, request.gpus, group))
+        choices.map(move |group| Demand::asked(cluster, node, on_class, request.gpus, group))
     })
 }

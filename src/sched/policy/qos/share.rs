@@ -6,44 +6,63 @@ use smallvec::SmallVec;
 
 use super::ClassQueues;
 use crate::model::{Gpus, Lease, Millis, QosId};
-use crate::sched::capacity::Amounts;
-use crate::sched::job_info::JobInfo;
-use crate::sched::policy::Policy;
-use crate::sched::txn::PassTxn;
+use crate::sched::pass::PassTxn;
+use crate::sched::policy::{Policy, PolicyKind, ScorerSource};
+use crate::sched::state::{Amounts, JobInfo};
+
+inventory::submit!(PolicyKind {
+    name: "qos-share",
+    scorer: ScorerSource::Setting,
+    build: || Box::<Share>::default(),
+});
 
 #[derive(Clone, Default)]
-pub struct Share {
+struct Share {
     queues: ClassQueues,
-    /// GPU-hours and core-hours, charged when an attempt ends.
-    used: BTreeMap<QosId, (f64, f64)>,
+    /// A class is charged when an attempt ends.
+    used: BTreeMap<QosId, Hours>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Hours {
+    of_gpus: f64,
+    of_cores: f64,
 }
 
 impl Policy for Share {
-    fn enqueue(&mut self, info: &JobInfo) {
-        self.queues.push(info);
+    fn enqueue(&mut self, job: &JobInfo) {
+        self.queues.push(job);
     }
 
-    fn dequeue(&mut self, info: &JobInfo) {
-        self.queues.remove(info);
+    fn dequeue(&mut self, job: &JobInfo) {
+        self.queues.remove(job);
     }
 
-    fn released(&mut self, info: &JobInfo, leases: &[Lease], ran: Millis) {
-        let (held, used) = (Amounts::of(leases), self.used.entry(info.qos).or_default());
-        used.0 += held.gpus.as_f64() * ran.as_hours();
-        used.1 += held.cores.as_f64() * ran.as_hours();
+    fn released(&mut self, job: &JobInfo, leases: &[Lease], elapsed: Millis) {
+        let held = Amounts::of(leases);
+        let used = self.used.entry(job.qos).or_default();
+        used.of_gpus += held.gpus.as_f64() * elapsed.as_hours();
+        used.of_cores += held.cores.as_f64() * elapsed.as_hours();
     }
 
     fn plan(&mut self, txn: &mut PassTxn) {
-        let (settings, by_gpus) = (&txn.state().settings, txn.state().size.gpus > Gpus::ZERO);
+        let settings = txn.view().settings();
+        let has_gpus = txn.view().cluster().size().gpus > Gpus::ZERO;
         let mut classes: SmallVec<[_; 4]> = settings.class_ids().collect();
-        // Ties go by name, as in the paper's simulator.
         classes.sort_by_key(|id| {
-            let ((gpus, cores), class) =
-                (self.used.get(id).copied().unwrap_or_default(), settings.class(*id));
-            ((if by_gpus { gpus } else { cores } / class.weight).to_bits(), &class.name)
+            let class = settings.class(*id);
+            let used = self.used.get(id).copied().unwrap_or_default();
+            let hours = if has_gpus { used.of_gpus } else { used.of_cores };
+            // Ties go by name, as in the paper's simulator.
+            ((hours / class.weight).to_bits(), &class.name)
         });
         for class in classes {
-            self.queues.of(class).any(|head| txn.start_all(head));
+            for head in self.queues.of(class) {
+                let is_blocked = txn.start_all(head);
+                if is_blocked {
+                    break;
+                }
+            }
         }
     }
 }

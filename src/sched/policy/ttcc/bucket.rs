@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{JobId, Millis, SlowdownCurve, Time};
-use crate::sched::job_info::JobInfo;
+use crate::sched::state::JobInfo;
 
 /// How many candidates a large bucket offers in each of its three orders.
 const PER_ORDER: usize = 8;

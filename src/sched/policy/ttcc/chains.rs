@@ -11,10 +11,9 @@ use super::market::{Market, in_reach};
 use super::prospects::{can_reach_a_free_gpu, could_clear_a_node, keep_hopeful};
 use super::turns::NO_LENGTH;
 use crate::model::{Allocation, JobId, Rank, Satisfaction, TradeKind};
-use crate::sched::assignments::{Assignment, ExpectedEnd};
-use crate::sched::job_info::JobInfo;
+use crate::sched::pass::PlannedTrade;
 use crate::sched::place::NodeScorer;
-use crate::sched::txn::PlannedTrade;
+use crate::sched::state::{Assignment, ExpectedEnd, JobInfo};
 
 /// Only this many of the jobs last placed are asked to give way.
 const RECENT: usize = 32;
@@ -63,24 +62,24 @@ impl Market<'_, '_> {
     /// False if the job has no room, and the jobs just placed could not make any.
     pub(super) fn might_find_room(&mut self, info: &JobInfo) -> bool {
         self.txn.has_room(info)
-            || (self.effort > 0 && could_clear_a_node(info, self.flexible(), self.txn.state()))
+            || (self.effort > 0 && could_clear_a_node(info, self.flexible(), self.txn.view()))
     }
 
     /// The jobs just placed that could do as well elsewhere.
     fn flexible(&self) -> impl Iterator<Item = JobId> {
-        let state = self.txn.state();
+        let view = self.txn.view();
         let flexible = move |job: &JobId| {
-            state.assignment(*job).is_some_and(|assignment| {
-                let shape = state.shape(&assignment.info);
+            view.assignments().get(*job).is_some_and(|assignment| {
+                let shape = view.shape(&assignment.info);
                 let has_ties =
                     |groups: &[(usize, Rank)]| groups.windows(2).any(|pair| pair[0].1 == pair[1].1);
-                state.cluster.len() > 1
+                view.cluster().len() > 1
                     || shape.request.gpus.is_share()
-                    || shape.fits.iter().flatten().any(|fit| has_ties(&fit.groups))
+                    || shape.demands.iter().flatten().any(|demand| has_ties(&demand.groups))
                     || (self.unsettled && assignment.satisfaction < shape.best_satisfaction())
             })
         };
-        let chains_allowed = state.settings.max_chain > 1;
+        let chains_allowed = view.settings().max_chain > 1;
         self.placed
             .iter()
             .rev()
@@ -108,7 +107,7 @@ impl Market<'_, '_> {
         if !self.unsettled {
             return false;
         }
-        keep_hopeful(&mut self.stayers, &self.placed, self.txn.state());
+        keep_hopeful(&mut self.stayers, &self.placed, self.txn.view());
         let placed = self.placed.iter().rev().take(RECENT).rev().map(|&job| (job, false));
         let jobs: Vec<_> =
             placed.chain(self.stayers.iter().map(|stayer| (stayer.job, true))).collect();
@@ -140,11 +139,11 @@ impl Market<'_, '_> {
     }
 
     fn better_by_chain(&mut self, job: JobId, running: bool) -> bool {
-        let state = self.txn.state();
+        let view = self.txn.view();
         let could_gain = |assignment: &Assignment| {
-            assignment.satisfaction < state.shape(&assignment.info).best_satisfaction()
+            assignment.satisfaction < view.shape(&assignment.info).best_satisfaction()
         };
-        if !state.assignment(job).is_some_and(could_gain) {
+        if !view.assignments().get(job).is_some_and(could_gain) {
             return false;
         }
         let savepoint = self.txn.savepoint();
@@ -161,7 +160,7 @@ impl Market<'_, '_> {
     fn lift_seeker(&mut self, job: JobId, running: bool, must_gain: bool) -> Option<Seeker> {
         let assignment = self.txn.unassign(job)?;
         let least = Satisfaction(assignment.satisfaction.0 + u32::from(must_gain));
-        let shape = self.txn.state().shape(&assignment.info);
+        let shape = self.txn.view().shape(&assignment.info);
         let good_enough = |&rank: &Rank| shape.is_blended() || Satisfaction::of([rank]) >= least;
         let worst = shape.levels().filter(good_enough).last().unwrap_or(Rank(0));
         Some(Seeker { info: assignment.info, worst, least, lifted: Some(assignment), running })
@@ -171,7 +170,7 @@ impl Market<'_, '_> {
     fn search(&mut self, first: Seeker, with_moves: bool) -> Option<JobId> {
         let mut others: Vec<_> = self.flexible().map(|job| (job, false)).collect();
         others.extend(self.stayers.iter().filter(|_| with_moves).map(|stayer| (stayer.job, true)));
-        if !can_reach_a_free_gpu(&first.info, first.worst, &others, self.txn.state()) {
+        if !can_reach_a_free_gpu(&first.info, first.worst, &others, self.txn.view()) {
             return None;
         }
         let floor = self.effort - allowance(self.effort);
@@ -184,7 +183,7 @@ impl Market<'_, '_> {
             cut_short: true,
         };
         while std::mem::take(&mut chain.cut_short)
-            && chain.most < self.txn.state().settings.max_chain
+            && chain.most < self.txn.view().settings().max_chain
         {
             chain.most += 1;
             if self.seat_next(&mut chain, 0) {
@@ -206,7 +205,7 @@ impl Market<'_, '_> {
         let most = if chain.seated.len() + 1 < chain.seekers.len() { SEATS } else { 1 };
         let seats = self.seats(seeker, most);
         // Which seats are left out, and which nodes a gang is offered, depend on the jobs' lengths.
-        self.thorough &= seats.len() < SEATS && self.txn.state().request(&info).nodes == 1;
+        self.thorough &= seats.len() < SEATS && self.txn.view().shape(&info).request.nodes == 1;
         for leases in seats {
             let Some(job) = self.seat(&chain.seekers[chain.seated.len()], leases) else { continue };
             chain.seated.push(job);
@@ -246,13 +245,13 @@ impl Market<'_, '_> {
 
     /// Whether `job` may be what confines a reserved job to the hardware that `entry` wants.
     fn pins_reservation(&self, job: JobId, info: &JobInfo) -> bool {
-        let state = self.txn.state();
+        let view = self.txn.view();
         let outlasts =
-            |at| state.assignment(job).is_some_and(|assignment| assignment.end.latest() > at);
+            |at| view.assignments().get(job).is_some_and(|assignment| assignment.end.latest() > at);
         let mut reservations =
             self.txn.reservations().iter().filter(|held| held.info.id != info.id);
         reservations.any(|held| outlasts(held.at) && self.is_in_the_way(job, &held.info, Rank::ANY))
-            && state.fits_now(info.shape, info.pool_policy)
+            && view.fits_now(info)
     }
 
     fn end_of(&self, seeker: &Seeker) -> ExpectedEnd {
@@ -265,13 +264,13 @@ impl Market<'_, '_> {
 
     /// The best `most` free bundles that are good enough for the job.
     fn seats(&self, seeker: &Seeker, most: usize) -> Vec<Allocation> {
-        let (state, mut seats) = (self.txn.state(), Vec::<Allocation>::new());
-        let (shape, end) = (state.shape(&seeker.info), self.end_of(seeker));
+        let (view, mut seats) = (self.txn.view(), Vec::<Allocation>::new());
+        let (shape, end) = (view.shape(&seeker.info), self.end_of(seeker));
         self.txn.place_if(&seeker.info, NodeScorer::Preferred, seeker.worst, end, |leases| {
             if leases.len() < shape.request.nodes as usize {
                 return true;
             }
-            let good = shape.satisfaction(&state.cluster, leases) >= seeker.least;
+            let good = shape.satisfaction(view.cluster(), leases) >= seeker.least;
             if good && !seats.iter().any(|seat| seat[..] == *leases) {
                 seats.push(leases.into());
             }
@@ -288,10 +287,13 @@ impl Market<'_, '_> {
     }
 
     fn record(&mut self, chain: Chain) {
-        let state = self.txn.state();
+        let view = self.txn.view();
         let took_from = |job: &JobId, old: &Allocation| {
-            let new =
-                state.assignment(*job).into_iter().flat_map(|assignment| &assignment.allocation);
+            let new = view
+                .assignments()
+                .get(*job)
+                .into_iter()
+                .flat_map(|assignment| &assignment.allocation);
             new.into_iter().any(|lease| old.iter().any(|held| overlap(held, lease)))
         };
         let given_up = chain.seekers[0].lifted.as_ref().map(|assignment| &assignment.allocation);

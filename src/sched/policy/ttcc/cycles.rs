@@ -9,11 +9,9 @@
 use super::market::{Market, account, owner};
 use super::prospects::Mover;
 use crate::model::{Allocation, Gpus, JobId, Lease, Rank, Satisfaction, TradeKind};
-use crate::sched::assignments::{Assignment, ExpectedEnd};
-use crate::sched::job_info::JobInfo;
+use crate::sched::pass::PlannedTrade;
 use crate::sched::place::NodeScorer;
-use crate::sched::tenants::TenantId;
-use crate::sched::txn::PlannedTrade;
+use crate::sched::state::{Assignment, ExpectedEnd, JobInfo, TenantId};
 
 #[derive(Clone)]
 pub(super) struct Turn {
@@ -44,11 +42,11 @@ impl Market<'_, '_> {
         }
         let (before, end) = (self.checkpoint(), self.txn.end_of(info));
         let alone = self.txn.place_if(info, NodeScorer::Preferred, Rank::ANY, end, |_| true);
-        let state = self.txn.state();
-        let alone = alone.map(|leases| state.shape(info).satisfaction(&state.cluster, &leases));
+        let view = self.txn.view();
+        let alone = alone.map(|leases| view.shape(info).satisfaction(view.cluster(), &leases));
         let got = self
             .choose(info, true)
-            .and_then(|job| Some(self.txn.state().assignment(job)?.satisfaction));
+            .and_then(|job| Some(self.txn.view().assignments().get(job)?.satisfaction));
         let harmed = got < alone || (got.is_none() && !self.is_behind_reservation(info));
         // An owner that goes first is within its rights.
         if !harmed
@@ -64,13 +62,13 @@ impl Market<'_, '_> {
     fn choose(&mut self, info: &JobInfo, asks_movers: bool) -> Option<JobId> {
         self.turns.push(Turn { info: *info, holding: None, cycle: None, parties: Vec::new() });
         let end = self.txn.end_of(info);
-        for rank in self.txn.state().shape(info).levels() {
+        for rank in self.txn.view().shape(info).levels() {
             if let Some(leases) = self.point(info, rank, end, Satisfaction::default(), asks_movers)
             {
                 let job = self.txn.start(info, leases);
                 self.placed.extend(job);
                 // Between its first choice and its last, a blend may yet gain by a chain.
-                let shape = self.txn.state().shape(info);
+                let shape = self.txn.view().shape(info);
                 self.unsettled |= shape.is_blended() && rank > shape.best_rank();
                 self.end_turn(job);
                 return job;
@@ -116,7 +114,7 @@ impl Market<'_, '_> {
     }
 
     fn move_up(&mut self, old: &Assignment) -> bool {
-        let shape = self.txn.state().shape(&old.info);
+        let shape = self.txn.view().shape(&old.info);
         let blended = shape.is_blended();
         let better =
             shape.levels().filter(|&rank| blended || Satisfaction::of([rank]) > old.satisfaction);
@@ -136,14 +134,14 @@ impl Market<'_, '_> {
         asks_movers: bool,
     ) -> Option<Allocation> {
         loop {
-            let state = self.txn.state();
+            let view = self.txn.view();
             let found = self
                 .txn
                 .place_if(info, NodeScorer::Preferred, worst, end, |leases| self.may_enter(leases));
             let found = found
-                .filter(|leases| state.shape(info).satisfaction(&state.cluster, leases) >= least);
+                .filter(|leases| view.shape(info).satisfaction(view.cluster(), leases) >= least);
             let Some(leases) = found else {
-                let room_for_one_more = asks_movers && self.turns.len() < state.settings.max_chain;
+                let room_for_one_more = asks_movers && self.turns.len() < view.settings().max_chain;
                 let mut movers = self.movers.iter().take_while(|_| room_for_one_more);
                 self.moving_turn(*movers.find(|mover| self.is_in_the_way(mover.job, info, worst))?);
                 continue;
@@ -165,26 +163,27 @@ impl Market<'_, '_> {
 
     /// Whether `job`'s leaving could help `entry` to a bundle no worse than `worst`.
     pub(super) fn is_in_the_way(&self, job: JobId, info: &JobInfo, worst: Rank) -> bool {
-        let state = self.txn.state();
-        let (cluster, shape) = (&state.cluster, state.shape(info));
+        let view = self.txn.view();
+        let (cluster, shape) = (view.cluster(), view.shape(info));
         let helps = |lease: &Lease| {
-            let Some(fit) = &shape.fits[cluster.node(lease.node).class] else { return false };
-            let (class, free) =
-                (cluster.class_of(lease.node), state.free_resources().node(lease.node));
+            let Some(demand) = &shape.demands[cluster.node(lease.node).class] else { return false };
+            let (class, free) = (cluster.class_of(lease.node), view.capacity().free_on(lease.node));
             let wanted = |card: u16| {
-                fit.rank_of(class.group_of[usize::from(card)]).is_some_and(|rank| rank <= worst)
+                demand.rank_of(class.group_of[usize::from(card)]).is_some_and(|rank| rank <= worst)
             };
-            let short_of_the_rest = free.cores < fit.cores
-                || free.memory < fit.memory
-                || fit.devices.iter().any(|&(at, count)| free.devices[at] < count);
+            let short_of_the_rest = free.cores < demand.cores
+                || free.memory < demand.memory
+                || demand.devices.iter().any(|&(at, count)| free.devices[at] < count);
             // A reservation may be all that keeps a job of cores alone off a node with room.
             let cores_alone = shape.request.gpus == Gpus::ZERO;
-            fit.rank <= worst
+            demand.rank <= worst
                 && (short_of_the_rest
                     || cores_alone
                     || lease.gpus.iter().any(|share| wanted(share.card)))
         };
-        state.assignment(job).is_some_and(|assignment| assignment.allocation.iter().any(helps))
+        view.assignments()
+            .get(job)
+            .is_some_and(|assignment| assignment.allocation.iter().any(helps))
     }
 
     /// The earliest turn whose holding, or whose account's node, the current job would take.
@@ -212,7 +211,7 @@ impl Market<'_, '_> {
 
     /// A cycle has at most `max_chain` jobs.
     fn may_enter(&self, leases: &[Lease]) -> bool {
-        let most = self.txn.state().settings.max_chain;
+        let most = self.txn.view().settings().max_chain;
         self.turns.len() <= most
             || self.closes_cycle(leases).is_none_or(|first| self.turns.len() - first <= most)
     }

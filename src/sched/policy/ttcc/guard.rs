@@ -9,9 +9,8 @@ use std::collections::{BTreeSet, BinaryHeap};
 use super::market::Market;
 use super::queue::Rack;
 use crate::model::JobId;
-use crate::sched::job_info::JobInfo;
-use crate::sched::tenants::TenantId;
-use crate::sched::txn::PassTxn;
+use crate::sched::pass::PassTxn;
+use crate::sched::state::{JobInfo, TenantId};
 
 #[derive(Clone, Default)]
 pub struct Guard {
@@ -28,7 +27,7 @@ enum Turn {
 }
 
 fn is_overdue(info: &JobInfo, txn: &PassTxn) -> bool {
-    txn.now() - info.eligible > txn.state().settings.max_wait
+    txn.now() - info.eligible > txn.view().settings().max_wait
 }
 
 impl Guard {
@@ -45,7 +44,7 @@ impl Guard {
         for (info, turn) in std::mem::take(&mut self.guarded) {
             self.serve(&info, turn, market);
         }
-        let cutoff = market.txn.now() - market.txn.state().settings.max_wait;
+        let cutoff = market.txn.now() - market.txn.view().settings().max_wait;
         let mut overdue = Vec::new();
         for (rack, Rack { like, labels, .. }) in market.queue.racks().iter().enumerate() {
             let due = labels.iter().enumerate().filter(|(_, label)| label.oldest.0 < cutoff);

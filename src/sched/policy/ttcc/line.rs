@@ -11,8 +11,8 @@ use rustc_hash::FxHashSet;
 use super::queue::{Place, Queue};
 use super::urgency::Urgency;
 use crate::model::{JobId, Millis, Time};
-use crate::sched::job_info::JobInfo;
-use crate::sched::txn::PassTxn;
+use crate::sched::pass::PassTxn;
+use crate::sched::state::JobInfo;
 
 /// Urgency, as bits, which order as the positive number does; then submission; then a place in
 /// [`Line::entries`].
@@ -60,13 +60,13 @@ impl Line {
         lazy: bool,
         viable: impl Fn(&JobInfo) -> bool,
     ) -> Self {
-        queue.begin_pass(txn.state());
+        queue.begin_pass(txn.view());
         let state = |like| RackState { viable: viable(like), longest: lazy.then_some(ANY_LENGTH) };
         let racks = queue.racks().iter().map(|rack| state(&rack.like)).collect();
         let (tickets, entries) = (BinaryHeap::with_capacity(32), Vec::with_capacity(32));
         let mut line = Self { tickets, entries, racks, ..Self::default() };
         // An owner's job may be called out of turn, and a booker's may start where others cannot.
-        let owners = txn.state().has_owners || !txn.state().advance_reservations().is_empty();
+        let owners = txn.view().cluster().has_owners() || txn.view().has_advance_reservations();
         for rack in 0..queue.racks().len() {
             for at in 0..queue.racks()[rack].labels.len() * usize::from(!lazy || owners) {
                 if !lazy || queue.racks()[rack].labels[at].has_account {
@@ -81,7 +81,7 @@ impl Line {
     fn post(&mut self, rack: usize, queue: &mut Queue, txn: &PassTxn) {
         let longest = self.racks[rack].longest.filter(|&longest| longest >= Millis::ZERO);
         let best =
-            longest.and_then(|longest| queue.best_shut(rack, longest, txn.state(), txn.now()));
+            longest.and_then(|longest| queue.best_shut(rack, longest, txn.view(), txn.now()));
         self.ceilings.extend(best.map(|(most, at)| (most.to_bits(), (rack, at))));
     }
 
@@ -90,7 +90,7 @@ impl Line {
         let shut = queue.open(place);
         let oldest = queue.bucket(place).oldest().filter(|oldest| shut && txn.is_allowed(oldest));
         let Some(oldest) = oldest else { return };
-        let urgency = queue.urgency(place, &oldest, txn.state(), txn.now());
+        let urgency = queue.urgency(place, &oldest, txn.view(), txn.now());
         let (bucket, reached) = (queue.bucket(place), self.reached);
         if self.racks[place.0].viable {
             return bucket.candidates(txn.now(), |info| {
@@ -129,7 +129,7 @@ impl Line {
         if Some(longest) < self.racks[place.0].longest {
             self.racks[place.0].longest = Some(longest);
         } else {
-            queue.tighten(place, txn.state(), txn.now());
+            queue.tighten(place, txn.view(), txn.now());
             self.open(place, queue, txn);
         }
         self.post(place.0, queue, txn);
@@ -153,12 +153,12 @@ impl Line {
     pub fn started(&mut self, info: &JobInfo, queue: &mut Queue, txn: &PassTxn) {
         let Some(place) = queue.place_of(info) else { return };
         if txn.is_waiting(info) {
-            return self.issue(&queue.urgency(place, info, txn.state(), txn.now()), info, None);
+            return self.issue(&queue.urgency(place, info, txn.view(), txn.now()), info, None);
         } else if !queue.bucket(place).is_large() {
             return;
         }
         queue.remove(info);
-        let urgency = queue.urgency(place, info, txn.state(), txn.now());
+        let urgency = queue.urgency(place, info, txn.view(), txn.now());
         let mut offered = std::mem::take(&mut self.offered);
         queue.bucket(place).last_candidates(
             txn.now(),

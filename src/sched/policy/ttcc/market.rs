@@ -8,11 +8,10 @@ use super::memory::{self, Forecasts};
 use super::prospects::{self, Mover};
 use super::queue::Queue;
 use crate::model::{JobId, Lease, Name, Rank};
-use crate::sched::assignments::{Assignment, ExpectedEnd};
-use crate::sched::backfill::BackfillReservation;
-use crate::sched::job_info::JobInfo;
+use crate::sched::pass::{PassTxn, Savepoint};
 use crate::sched::place::NodeScorer;
-use crate::sched::txn::{PassTxn, Savepoint};
+use crate::sched::reserve::BackfillReservation;
+use crate::sched::state::{Assignment, ExpectedEnd, JobInfo};
 
 /// How many times one pass may lift a job in search of a chain. Each time, a search may look at
 /// every node, so a large cluster gets fewer.
@@ -89,8 +88,8 @@ impl<'a, 'b> Market<'a, 'b> {
             line: Line::form(queue, txn, lazy, viable),
             shortcuts: haste.shortcuts,
             unsettled: !movers.is_empty(),
-            owners_first: txn.state().has_owners,
-            effort: effort(txn.state().cluster.len(), haste.most_effort),
+            owners_first: txn.view().cluster().has_owners(),
+            effort: effort(txn.view().cluster().len(), haste.most_effort),
             thorough: true,
             txn,
             queue,
@@ -181,18 +180,18 @@ impl<'a, 'b> Market<'a, 'b> {
     }
 
     fn competes(&self, held: &BackfillReservation, info: &JobInfo) -> bool {
-        let state = self.txn.state();
-        state.shape(&held.info).footprint.meets(state.shape(info).footprint)
+        let view = self.txn.view();
+        view.shape(&held.info).footprint.meets(view.shape(info).footprint)
     }
 
     /// Serves the rest of the line, around the reservations.
     pub fn backfill(&mut self) {
-        let state = self.txn.state();
+        let view = self.txn.view();
         let reserved = self.txn.reservations().iter();
-        let reserved = reserved.map(|held| state.shape(&held.info).footprint).collect();
+        let reserved = reserved.map(|held| view.shape(&held.info).footprint).collect();
         let txn = &mut *self.txn;
         self.line.keep(self.queue, |info| {
-            in_reach(txn, info) || !txn.state().shape(info).footprint.meets(reserved)
+            in_reach(txn, info) || !txn.view().shape(info).footprint.meets(reserved)
         });
         let kept =
             if self.queue.bucket_count() > CROWD { std::mem::take(&mut self.effort) } else { 0 };
@@ -225,21 +224,21 @@ impl<'a, 'b> Market<'a, 'b> {
     /// When a running job would end if it moved now, and then ran at full speed.
     pub(super) fn end_after_move(&self, assignment: &Assignment) -> ExpectedEnd {
         match self.txn.unslowed_end(assignment) {
-            ExpectedEnd::At(end) => ExpectedEnd::At(end + self.txn.state().settings.move_cost),
+            ExpectedEnd::At(end) => ExpectedEnd::At(end + self.txn.view().settings().move_cost),
             ExpectedEnd::Unknown { .. } => ExpectedEnd::Unknown { started: self.txn.now() },
         }
     }
 }
 
 pub(super) fn account<'d>(txn: &'d PassTxn, info: &JobInfo) -> Option<&'d Name> {
-    info.account.map(|account| txn.state().tenants.name(account))
+    txn.view().account_of(info)
 }
 
 pub(super) fn owner<'d>(txn: &'d PassTxn, lease: &Lease) -> Option<&'d Name> {
-    txn.state().cluster.node(lease.node).spec.owner.as_ref()
+    txn.view().cluster().node(lease.node).spec.owner.as_ref()
 }
 
 /// Whether enough is free in all for the job. Rearranging other jobs cannot add to that.
 pub(super) fn in_reach(txn: &PassTxn, info: &JobInfo) -> bool {
-    txn.state().capacity.total_free().covers(txn.state().shape(info).least_in_all())
+    txn.view().capacity().total_free().covers(txn.view().shape(info).least_in_all())
 }

@@ -4,11 +4,8 @@ use smallvec::SmallVec;
 
 use super::market::Market;
 use crate::model::{JobId, Memory, Millis, NodeId, SlowdownCurve, Time};
-use crate::sched::backfill::BackfillReservation;
-use crate::sched::job_info::JobInfo;
-use crate::sched::pool_policy::PoolPolicy;
-use crate::sched::shape::ShapeId;
-use crate::sched::txn::PassTxn;
+use crate::sched::pass::PassTxn;
+use crate::sched::state::{JobInfo, PoolPolicy, ShapeId};
 
 /// A job that is barely hurt goes to a pool first if that costs it no more than this,
 const TRIFLE: Millis = Millis::secs(10);
@@ -20,20 +17,21 @@ pub type Forecasts = SmallVec<[(ShapeId, Time); 2]>;
 
 /// The job's curve, if it has a choice between the two kinds of memory.
 fn curve(info: &JobInfo, txn: &PassTxn) -> Option<SlowdownCurve> {
-    let shape = txn.state().shape(info);
+    let shape = txn.view().shape(info);
     info.curve.filter(|_| shape.poolable > Memory::ZERO && shape.possible_locally)
 }
 
 /// The share of the cluster's local memory that is leased.
 fn pressure(txn: &PassTxn) -> f64 {
-    let state = txn.state();
-    1.0 - state.capacity.total_free().memory.0 as f64 / state.size.memory.0.max(1) as f64
+    let view = txn.view();
+    1.0 - view.capacity().total_free().memory.0 as f64
+        / view.cluster().size().memory.0.max(1) as f64
 }
 
 /// It may spill as far as costs it less than `wait`.
 fn spilling_within(info: &JobInfo, curve: SlowdownCurve, wait: Millis, txn: &PassTxn) -> JobInfo {
     let share = curve.share_within(wait.0 as f64 / info.length.0.max(1) as f64);
-    let memory = txn.state().shape(info).least(Memory::ZERO).memory;
+    let memory = txn.view().shape(info).least(Memory::ZERO).memory;
     let most = if share < 1.0 { Memory((memory.0 as f64 * share) as u64) } else { Memory::MAX };
     JobInfo { pool_policy: PoolPolicy::up_to(most), ..*info }
 }
@@ -50,7 +48,7 @@ pub fn lasting_terms(info: &JobInfo, txn: &PassTxn) -> JobInfo {
 
 /// Whether some running job should have local memory that is free.
 pub fn any_would_gain(txn: &mut PassTxn) -> bool {
-    while let Some(&node) = txn.state().assignments.nodes_to_rebalance.first() {
+    while let Some(&node) = txn.view().assignments().nodes_to_rebalance().first() {
         if !offers(node, txn).is_empty() {
             return true;
         }
@@ -86,7 +84,7 @@ impl Market<'_, '_> {
         if let Some(&(_, start)) = self.forecasts.iter().find(|known| known.0 == local.shape) {
             return start;
         }
-        let found = BackfillReservation::earliest(self.txn.state(), local, self.txn.now());
+        let found = self.txn.view().earliest_reservation(local, self.txn.now());
         // The jobs that it waits for have no limit, so it looks again then.
         if let Some(guess) = found.as_ref().filter(|found| found.start().is_none()) {
             self.txn.wake_at(guess.at);
@@ -100,10 +98,10 @@ impl Market<'_, '_> {
     /// whether there were any.
     pub fn promote(&mut self) -> bool {
         let mut promoted = false;
-        for node in self.txn.state().assignments.nodes_to_rebalance.clone() {
+        for node in self.txn.view().assignments().nodes_to_rebalance().clone() {
             let mut refused = false;
             for (job, amount) in offers(node, self.txn) {
-                let done = self.txn.localize_memory(job, node, amount).is_some();
+                let done = self.txn.localize_memory(job, node, amount);
                 (promoted, refused) = (promoted || done, refused || !done);
             }
             if !refused {
@@ -116,16 +114,16 @@ impl Market<'_, '_> {
 
 /// Who should have how much of the node's free local memory.
 fn offers(node: NodeId, txn: &PassTxn) -> Vec<(JobId, Memory)> {
-    let (state, now) = (txn.state(), txn.now());
-    let (mut free, mut offers) = (state.free_resources().node(node).memory, Vec::new());
-    for assignment in state.assignments.slowed_on(node) {
+    let (view, now) = (txn.view(), txn.now());
+    let (mut free, mut offers) = (view.capacity().free_on(node).memory, Vec::new());
+    for assignment in view.assignments().slowed_on(node) {
         if free == Memory::ZERO {
             break;
         }
         let Some(lease) = assignment.allocation.iter().find(|lease| lease.node == node) else {
             continue;
         };
-        let lasts = assignment.end.latest() > now + state.settings.move_cost;
+        let lasts = assignment.end.latest() > now + view.settings().move_cost;
         if lasts && free * 2 >= lease.pool_memory {
             offers.push((assignment.info.id, free.min(lease.pool_memory)));
             free -= lease.pool_memory;

@@ -17,17 +17,22 @@ mod urgency;
 
 use std::ops::ControlFlow;
 
-use super::Policy;
+use super::{Placement, Policy, PolicyKind, ScorerSource};
 use crate::model::Time;
-use crate::sched::job_info::JobInfo;
-use crate::sched::state::SchedState;
-use crate::sched::txn::PassTxn;
+use crate::sched::pass::{PassTxn, View};
+use crate::sched::state::JobInfo;
 use guard::Guard;
 use market::{Haste, Market};
 use queue::Queue;
 
+inventory::submit!(PolicyKind {
+    name: "ttcc",
+    scorer: ScorerSource::Fixed(Placement::DEFAULT),
+    build: || Box::<Ttcc>::default(),
+});
+
 #[derive(Clone, Default)]
-pub struct Ttcc {
+struct Ttcc {
     queue: Queue,
     guard: Guard,
     haste: Haste,
@@ -58,6 +63,16 @@ impl Ttcc {
     }
 }
 
+#[cfg(test)]
+impl PolicyKind {
+    /// `ttcc` with every shortcut, and with none.
+    pub fn ttcc_lazy_and_plain() -> [Self; 2] {
+        let lazy = Self { build: || Box::new(Ttcc::lazy()), ..Self::default() };
+        let plain = Self { build: || Box::new(Ttcc::plain()), ..Self::default() };
+        [lazy, plain]
+    }
+}
+
 impl Policy for Ttcc {
     fn enqueue(&mut self, info: &JobInfo) {
         self.queue.insert(info);
@@ -68,11 +83,11 @@ impl Policy for Ttcc {
         self.guard.forget(info);
     }
 
-    fn guarantee(&self, info: &JobInfo, state: &SchedState, now: Time) -> Option<Time> {
+    fn guarantee(&self, info: &JobInfo, view: View, now: Time) -> Option<Time> {
         self.guard
             .first()
             .filter(|&job| job == info.id)
-            .and_then(|_| state.earliest_start(info, now))
+            .and_then(|_| view.earliest_local_start(info, now))
     }
 
     #[cfg(test)]

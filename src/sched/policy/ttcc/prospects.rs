@@ -3,12 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::model::{Gpus, JobId, Rank, Time};
-use crate::sched::assignments::Assignment;
-use crate::sched::capacity::Amounts;
-use crate::sched::footprint::Footprint;
-use crate::sched::job_info::JobInfo;
-use crate::sched::state::SchedState;
-use crate::sched::txn::PassTxn;
+use crate::sched::pass::{PassTxn, View};
+use crate::sched::state::{Amounts, Assignment, Footprint, JobInfo};
 
 const MAX_MOVERS: usize = 256;
 
@@ -24,18 +20,18 @@ pub struct Mover {
 
 /// The running jobs that may move now, and for which something better is free or on offer.
 pub fn movers(txn: &mut PassTxn) -> Vec<Mover> {
-    let (state, now) = (txn.state(), txn.now());
+    let (view, now) = (txn.view(), txn.now());
     // A move must leave a job more time than it costs.
     let worthwhile =
-        |assignment: &&Assignment| assignment.end.latest() > now + state.settings.move_cost;
+        |assignment: &&Assignment| assignment.end.latest() > now + view.settings().move_cost;
     let (mut movers, mut next) = (Vec::new(), Time::MAX);
-    for assignment in state.assignments.movers().filter(worthwhile) {
+    for assignment in view.assignments().movers().filter(worthwhile) {
         match assignment.movable_from {
             Some(from) if from > now => next = next.min(from),
-            _ => movers.push(Mover::of(assignment, state)),
+            _ => movers.push(Mover::of(assignment, view)),
         }
     }
-    keep_hopeful(&mut movers, &[], state);
+    keep_hopeful(&mut movers, &[], view);
     movers.truncate(MAX_MOVERS);
     if next < Time::MAX {
         txn.wake_at(next);
@@ -44,13 +40,13 @@ pub fn movers(txn: &mut PassTxn) -> Vec<Mover> {
 }
 
 /// Drops the movers that want nothing that is free, or offered by one another or by `placed`.
-pub fn keep_hopeful(movers: &mut Vec<Mover>, placed: &[JobId], state: &SchedState) {
+pub fn keep_hopeful(movers: &mut Vec<Mover>, placed: &[JobId], view: View) {
     if movers.is_empty() {
         return;
     }
-    let placed = placed.iter().filter_map(|&job| state.assignment(job));
+    let placed = placed.iter().filter_map(|&job| view.assignments().get(job));
     let rest: Footprint =
-        free(state).chain(placed.map(|held| Mover::of(held, state).offers)).collect();
+        free(view).chain(placed.map(|held| Mover::of(held, view).offers)).collect();
     // Dropping a job withdraws its offer, which may drop others.
     let mut count = usize::MAX;
     while std::mem::replace(&mut count, movers.len()) > count {
@@ -66,44 +62,42 @@ pub fn can_reach_a_free_gpu(
     info: &JobInfo,
     worst: Rank,
     others: &[(JobId, bool)],
-    state: &SchedState,
+    view: View,
 ) -> bool {
-    if state.request(info).gpus == Gpus::ZERO {
+    if view.shape(info).request.gpus == Gpus::ZERO {
         return true;
     }
     let down_to =
-        |info, worst| usable(info, state).filter(|at| at.1 <= worst).map(|at| at.0).collect();
+        |info, worst| usable(info, view).filter(|at| at.1 <= worst).map(|at| at.0).collect();
     let exchange = |&(job, must_gain): &(JobId, bool)| {
-        let assignment = state.assignment(job)?;
-        let worst = match state.shape(&assignment.info).is_blended() {
+        let assignment = view.assignments().get(job)?;
+        let worst = match view.shape(&assignment.info).is_blended() {
             true => Rank::ANY,
             false => Rank(
-                state.worst_rank(&assignment.info, &assignment.allocation).0 - u8::from(must_gain),
+                view.shape(&assignment.info).worst_rank(view.cluster(), &assignment.allocation).0
+                    - u8::from(must_gain),
             ),
         };
-        Some((held(assignment, state).map(|at| at.0).collect(), down_to(assignment.info, worst)))
+        Some((held(assignment, view).map(|at| at.0).collect(), down_to(assignment.info, worst)))
     };
     let trades: Vec<(Footprint, Footprint)> = others.iter().filter_map(exchange).collect();
     let (mut reach, mut before): (Footprint, _) = (down_to(*info, worst), Footprint::NONE);
     while std::mem::replace(&mut before, reach) != reach {
         reach |= trades.iter().filter(|(has, _)| has.meets(reach)).map(|at| at.1).collect();
     }
-    free(state).any(|kind| kind.meets(reach))
+    free(view).any(|kind| kind.meets(reach))
 }
 
 /// False if no node would have enough for the job even if all of `others` left it.
-pub fn could_clear_a_node(
-    info: &JobInfo,
-    others: impl Iterator<Item = JobId>,
-    state: &SchedState,
-) -> bool {
-    let (shape, assignments) = (state.shape(info), others.filter_map(|job| state.assignment(job)));
+pub fn could_clear_a_node(info: &JobInfo, others: impl Iterator<Item = JobId>, view: View) -> bool {
+    let (shape, assignments) =
+        (view.shape(info), others.filter_map(|job| view.assignments().get(job)));
     let mut leases: SmallVec<[_; 32]> =
         assignments.flat_map(|assignment| &assignment.allocation).collect();
     leases.sort_unstable_by_key(|lease| lease.node);
     leases.chunk_by(|a, b| a.node == b.node).any(|leases| {
-        let (node, mut pool) = (leases[0].node, state.pool_free_on(leases[0].node));
-        let mut room = Amounts::free_on(state.free_resources().node(node));
+        let (node, mut pool) = (leases[0].node, view.pool_free_on(leases[0].node));
+        let mut room = view.capacity().free_on(node).amounts();
         for &lease in leases {
             room = room + Amounts::of(std::slice::from_ref(lease));
             pool += lease.pool_memory;
@@ -113,55 +107,52 @@ pub fn could_clear_a_node(
 }
 
 /// Each type that the job may use, and its rank.
-fn usable(info: JobInfo, state: &SchedState) -> impl Iterator<Item = (Footprint, Rank)> + Clone {
-    state.shape(&info).fits.iter().enumerate().flat_map(move |(class, fit)| {
-        let groups = fit.iter().flat_map(|fit| &fit.groups);
-        groups.map(move |&(group, rank)| (state.cluster.footprint(class, group), rank))
+fn usable(info: JobInfo, view: View) -> impl Iterator<Item = (Footprint, Rank)> + Clone {
+    view.shape(&info).demands.iter().enumerate().flat_map(move |(class, demand)| {
+        let groups = demand.iter().flat_map(|demand| &demand.groups);
+        groups.map(move |&(group, rank)| (view.cluster().footprint(class, group), rank))
     })
 }
 
 /// The type and rank of each card that the job holds.
-fn held(
-    assignment: &Assignment,
-    state: &SchedState,
-) -> impl Iterator<Item = (Footprint, Option<Rank>)> {
-    let (cluster, shape) = (&state.cluster, state.shape(&assignment.info));
+fn held(assignment: &Assignment, view: View) -> impl Iterator<Item = (Footprint, Option<Rank>)> {
+    let (cluster, shape) = (view.cluster(), view.shape(&assignment.info));
     assignment.allocation.iter().flat_map(move |lease| {
         lease.gpus.iter().map(move |share| {
             let class = cluster.node(lease.node).class;
             let group = cluster.class_of(lease.node).group_of[usize::from(share.card)];
-            let rank = shape.fits[class].as_ref().and_then(|fit| fit.rank_of(group));
+            let rank = shape.demands[class].as_ref().and_then(|demand| demand.rank_of(group));
             (cluster.footprint(class, group), rank)
         })
     })
 }
 
 /// The GPU types of which any part of a card is free.
-fn free(state: &SchedState) -> impl Iterator<Item = Footprint> {
-    let (cluster, some) = (&state.cluster, Amounts { gpus: Gpus(1), ..Amounts::default() });
+fn free(view: View) -> impl Iterator<Item = Footprint> {
+    let (cluster, some) = (view.cluster(), Amounts { gpus: Gpus(1), ..Amounts::default() });
     let on_node = move |node| {
         let cards =
-            state.free_resources().node(node).cards.iter().zip(&cluster.class_of(node).group_of);
+            view.capacity().free_on(node).cards.iter().zip(&cluster.class_of(node).group_of);
         let groups = cards.filter(|&(&free, _)| free > 0).map(|(_, &group)| group);
         groups.map(move |group| cluster.footprint(cluster.node(node).class, group))
     };
-    state.capacity.nodes_with(some).flat_map(on_node)
+    view.capacity().nodes_with(some).flat_map(on_node)
 }
 
 impl Mover {
-    fn of(assignment: &Assignment, state: &SchedState) -> Self {
-        let (shape, job) = (state.shape(&assignment.info), assignment.info.id);
+    fn of(assignment: &Assignment, view: View) -> Self {
+        let (shape, job) = (view.shape(&assignment.info), assignment.info.id);
         if shape.request.gpus == Gpus::ZERO {
             // Its cores may be what another job lacks anywhere.
             return Self { job, wants: Footprint::ALL, offers: Footprint::ALL };
         }
-        let usable = usable(assignment.info, state);
+        let usable = usable(assignment.info, view);
         let better_than = |limit: Rank| usable.clone().filter(move |&(_, rank)| rank < limit);
-        let worst = state.worst_rank(&assignment.info, &assignment.allocation);
+        let worst = view.shape(&assignment.info).worst_rank(view.cluster(), &assignment.allocation);
         // With one type above all the rest, to hold less of that type is to lose.
         let keeps_its_best = shape.ranks.len() == 2 && better_than(shape.ranks[1]).count() == 1;
         let spare =
-            held(assignment, state).filter(|at| !keeps_its_best || at.1 != Some(shape.best_rank()));
+            held(assignment, view).filter(|at| !keeps_its_best || at.1 != Some(shape.best_rank()));
         let offers = spare.map(|(kind, _)| kind).collect();
         Self { job, wants: better_than(worst).map(|(bit, _)| bit).collect(), offers }
     }

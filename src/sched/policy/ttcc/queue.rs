@@ -8,11 +8,8 @@ use rustc_hash::FxHashMap;
 use super::bucket::{Age, Bucket, age};
 use super::urgency::{Ceiling, Urgency, fair_share};
 use crate::model::{Millis, QosId, Time};
-use crate::sched::capacity::Amounts;
-use crate::sched::job_info::JobInfo;
-use crate::sched::shape::ShapeId;
-use crate::sched::state::SchedState;
-use crate::sched::tenants::TenantId;
+use crate::sched::pass::View;
+use crate::sched::state::{Amounts, JobInfo, ShapeId, TenantId};
 
 type Payer = (TenantId, Option<TenantId>);
 
@@ -119,9 +116,9 @@ impl Queue {
     }
 
     /// Shuts every bucket.
-    pub fn begin_pass(&mut self, state: &SchedState) {
+    pub fn begin_pass(&mut self, view: View) {
         self.pass += 1;
-        if std::mem::replace(&mut self.size, state.size) != state.size {
+        if std::mem::replace(&mut self.size, view.cluster().size()) != view.cluster().size() {
             let labels = self.racks.iter_mut().flat_map(|rack| &mut rack.labels);
             labels.for_each(|label| label.ceiling = Ceiling::STALE);
         }
@@ -133,16 +130,10 @@ impl Queue {
     }
 
     /// The urgency of the bucket's jobs in this pass.
-    pub fn urgency(
-        &mut self,
-        (rack, at): Place,
-        like: &JobInfo,
-        state: &SchedState,
-        now: Time,
-    ) -> Urgency {
+    pub fn urgency(&mut self, (rack, at): Place, like: &JobInfo, view: View, now: Time) -> Urgency {
         let share =
-            share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, state, now);
-        Urgency::of_jobs_like(like, state, now, share)
+            share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, view, now);
+        Urgency::of_jobs_like(like, view, now, share)
     }
 
     /// Of the rack's shut buckets that have a job no longer than `longest`, the one whose jobs may be
@@ -151,7 +142,7 @@ impl Queue {
         &mut self,
         rack: usize,
         longest: Millis,
-        state: &SchedState,
+        view: View,
         now: Time,
     ) -> Option<(f64, usize)> {
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
@@ -160,10 +151,10 @@ impl Queue {
             labels.iter_mut().enumerate().filter(|(_, label)| label.opened != self.pass)
         {
             if !label.ceiling.holds_at(now) {
-                label.renew(&buckets[at], state, now);
+                label.renew(&buckets[at], view, now);
             }
             let most =
-                label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, state, now);
+                label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, view, now);
             if label.shortest <= longest && best.is_none_or(|(other, _)| most > other) {
                 best = Some((most, at));
             }
@@ -172,30 +163,25 @@ impl Queue {
     }
 
     /// Brings a ceiling that has drifted up back to the truth.
-    pub fn tighten(&mut self, (rack, at): Place, state: &SchedState, now: Time) {
+    pub fn tighten(&mut self, (rack, at): Place, view: View, now: Time) {
         let Rack { labels, buckets, .. } = &mut self.racks[rack];
         if labels[at].ceiling.has_drifted(now) {
-            labels[at].renew(&buckets[at], state, now);
+            labels[at].renew(&buckets[at], view, now);
         }
     }
 }
 
-fn share(
-    (payer, share, of_pass): &mut (Payer, f64, u64),
-    pass: u64,
-    state: &SchedState,
-    now: Time,
-) -> f64 {
+fn share((payer, share, of_pass): &mut (Payer, f64, u64), pass: u64, view: View, now: Time) -> f64 {
     if std::mem::replace(of_pass, pass) != pass {
-        *share = fair_share(payer.0, payer.1, state, now);
+        *share = fair_share(payer.0, payer.1, view, now);
     }
     *share
 }
 
 impl Label {
-    fn renew(&mut self, bucket: &Bucket, state: &SchedState, now: Time) {
+    fn renew(&mut self, bucket: &Bucket, view: View, now: Time) {
         let Some(oldest) = bucket.oldest() else { return };
-        let urgency = Urgency::of_jobs_like(&oldest, state, now, 1.0);
+        let urgency = Urgency::of_jobs_like(&oldest, view, now, 1.0);
         (self.ceiling, self.shortest) =
             (Ceiling::new(now, bucket.same_until(now)), Millis(i64::MAX));
         bucket.candidates(now, |info| {

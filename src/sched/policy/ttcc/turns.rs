@@ -13,9 +13,8 @@ use rustc_hash::FxHashMap;
 use super::line::{ANY_LENGTH, Next};
 use super::market::{Market, in_reach};
 use crate::model::{JobId, Memory, Millis, Time};
-use crate::sched::job_info::JobInfo;
 use crate::sched::place::NodeScorer;
-use crate::sched::shape::ShapeId;
+use crate::sched::state::{JobInfo, ShapeId};
 
 /// Shorter than any job.
 pub const NO_LENGTH: Millis = Millis(-1);
@@ -47,7 +46,7 @@ impl Market<'_, '_> {
             };
             // A job is not bound by its own reservation.
             let ordinary = self.shortcuts
-                && !self.txn.state().has_advance_reservation(&info)
+                && !self.txn.view().has_advance_reservation(&info)
                 && self.txn.reservations().iter().all(|held| held.info.id != info.id);
             if ordinary && info.estimate.unwrap_or(ANY_LENGTH) > longest(&info) {
                 continue;
@@ -70,7 +69,7 @@ impl Market<'_, '_> {
                 self.line.reconsider(self.queue, self.txn);
             } else if ordinary
                 && self.effort == effort
-                && self.txn.state().shape(&info).poolable == Memory::ZERO
+                && self.txn.view().shape(&info).poolable == Memory::ZERO
             {
                 dead_ends.insert(info.shape, self.crossing_less_than(&info));
             } else if self.thorough {
@@ -81,11 +80,11 @@ impl Market<'_, '_> {
 
     /// What a search for a chain depends on, if that is only the job's shape and what it crosses.
     fn kind_of_search(&self, info: &JobInfo) -> Option<(ShapeId, Option<Time>)> {
-        let state = self.txn.state();
+        let view = self.txn.view();
         let plain = info.estimate.is_some()
-            && state.shape(info).poolable == Memory::ZERO
-            && state.advance_reservations().is_empty()
-            && !state.has_owners;
+            && view.shape(info).poolable == Memory::ZERO
+            && !view.has_advance_reservations()
+            && !view.cluster().has_owners();
         plain.then(|| (info.shape, self.txn.last_crossed(self.txn.end_of(info))))
     }
 
@@ -103,7 +102,7 @@ impl Market<'_, '_> {
         }
         let endless = JobInfo { id: JobId::MAX, estimate: None, account: None, ..*like };
         let plain =
-            !self.anyone_can_give_way() && self.txn.state().shape(like).poolable == Memory::ZERO;
+            !self.anyone_can_give_way() && self.txn.view().shape(like).poolable == Memory::ZERO;
         match plain && self.txn.place(&endless, NodeScorer::Preferred).is_none() {
             true => self.crossing_less_than(&endless),
             false => ANY_LENGTH,

@@ -2,9 +2,8 @@
 //! its constants were chosen.
 
 use crate::model::{Memory, Millis, Time};
-use crate::sched::job_info::JobInfo;
-use crate::sched::state::SchedState;
-use crate::sched::tenants::TenantId;
+use crate::sched::pass::View;
+use crate::sched::state::{JobInfo, TenantId};
 
 /// A job that can wait this many hours and still meet its deadline has 1/e as much at stake.
 const SLACK_HOURS: f64 = 4.0;
@@ -25,9 +24,9 @@ pub struct Urgency {
 }
 
 impl Urgency {
-    pub fn of_jobs_like(info: &JobInfo, state: &SchedState, now: Time, fair_share: f64) -> Self {
-        let class = state.settings.class(info.qos);
-        let value = class.weight / size(info, state).sqrt();
+    pub fn of_jobs_like(info: &JobInfo, view: View, now: Time, fair_share: f64) -> Self {
+        let class = view.settings().class(info.qos);
+        let value = class.weight / size(info, view).sqrt();
         Self { now, value, lateness: 2.0 * class.decay.as_hours(), fair_share }
     }
 
@@ -94,15 +93,15 @@ impl Ceiling {
 
 /// From 1 for someone who has used nothing lately, down to `2^-fair_share_weight` for someone who
 /// has used everything. A job's user and its account count equally.
-pub fn fair_share(user: TenantId, account: Option<TenantId>, state: &SchedState, now: Time) -> f64 {
-    let own = state.tenants.share(user, now);
-    let share = account.map_or(own, |account| (own + state.tenants.share(account, now)) / 2.0);
-    libm::exp2(-state.settings.fair_share_weight * share)
+pub fn fair_share(user: TenantId, account: Option<TenantId>, view: View, now: Time) -> f64 {
+    let own = view.share_of_usage(user, now);
+    let share = account.map_or(own, |account| (own + view.share_of_usage(account, now)) / 2.0);
+    libm::exp2(-view.settings().fair_share_weight * share)
 }
 
 /// The job's dominant share of the cluster, counted in GPUs, or in cores if there are none.
-fn size(info: &JobInfo, state: &SchedState) -> f64 {
-    let (shape, all) = (state.shape(info), state.size);
+fn size(info: &JobInfo, view: View) -> f64 {
+    let (shape, all) = (view.shape(info), view.cluster().size());
     let units = if all.gpus.0 > 0 { all.gpus.as_f64() } else { all.cores.as_f64() };
     let least = shape.least(Memory::ZERO).times(shape.request.nodes);
     (least.dominant_share(all) * units).max(0.01)

@@ -8,9 +8,9 @@ use crate::model::{
     Allocation, Cores, Gpu, GpuShare, Gpus, Job, JobId, JobSpec, Label, Lease, Memory, Millis,
     Name, NodeId, NodeSpec, Request, Settings, Time,
 };
-use crate::sched::FreeResources;
-use crate::sched::txn::Plan;
-use crate::sched::{Decision, ExpectedEnd, PolicyKind, SchedState};
+
+use crate::sched::pass::Plan;
+use crate::sched::{Decision, ExpectedEnd, FreeResources, PolicyKind, Scheduler};
 
 const TYPES: [&str; 3] = ["a", "b", "c"];
 const ACCOUNTS: [&str; 2] = ["x", "y"];
@@ -209,13 +209,10 @@ impl Case {
     pub fn run(&self) -> Outcome {
         let (max_chain, move_cost) = (self.max_chain, Millis::minutes(self.move_minutes));
         let settings = Arc::new(Settings { max_chain, move_cost, ..Settings::default() });
-        let (mut state, mut policy) = (
-            SchedState::new(settings.clone(), PolicyKind::default()),
-            PolicyKind::default().build(),
-        );
+        let mut scheduler = Scheduler::new(settings.clone(), PolicyKind::default());
         for (index, node) in self.nodes.iter().enumerate() {
-            let id = state.define_node(node.spec(index), false);
-            state.set_open(id, true);
+            let id = scheduler.define_node(node.spec(index), false);
+            scheduler.set_open(id, true);
         }
         let (now, mut before) = (Time::default(), vec![None; self.jobs.len()]);
         for (job, want) in self.jobs.iter().enumerate() {
@@ -226,21 +223,27 @@ impl Case {
                 limit: Some(Millis::minutes(want.minutes)),
                 ..JobSpec::default()
             };
-            let info = state.register(&Job::new(JobId(job as u64), spec.into(), now));
+            let info = scheduler.register(&Job::new(JobId(job as u64), spec.into(), now));
             let free = self.options(job, &before);
             before[job] = want.running.and_then(|(pick, _)| free.iter().cycle().nth(pick).copied());
             let Some(bundle) = before[job] else {
-                state.set_queued(&info, 1, false, &mut *policy);
+                scheduler.set_queued(&info, 1, false);
                 continue;
             };
             let end = ExpectedEnd::after(now, info.estimate);
-            state.assign(state.assignment_for(info, self.lease(want, bundle, &state), now, end));
-            state.set_expected_end(info.id, end, want.is_movable().then_some(now), true);
+            assert!(scheduler.assign(&info, &self.lease(want, bundle, &scheduler), now));
+            scheduler.set_running(info.id, end, want.is_movable().then_some(now));
         }
 
         let Plan { decisions, trades, reserved, .. } =
-            state.plan(now, JobId(99), &FreeResources::default(), &mut *policy);
-        let held = |job| state.assignment(JobId(job as u64)).map(|held| bundle(&held.allocation));
+            scheduler.plan(now, JobId(99), &FreeResources::default());
+        let held = |job| {
+            scheduler
+                .state()
+                .assignments()
+                .get(JobId(job as u64))
+                .map(|held| bundle(&held.allocation))
+        };
         let moves = decisions.iter().filter_map(|step| match step {
             Decision::Move(job) => Some(job.0 as usize),
             _ => None,
@@ -261,10 +264,10 @@ impl Case {
         }
     }
 
-    fn lease(&self, want: &Want, bundle: Bundle, state: &SchedState) -> Allocation {
+    fn lease(&self, want: &Want, bundle: Bundle, scheduler: &Scheduler) -> Allocation {
         let (node, mut left, mut gpus) = (NodeId(bundle.node as u32), bundle.cards, Vec::new());
         for (card, kind) in self.nodes[bundle.node].kinds().enumerate() {
-            if left[kind] > 0 && state.free_resources().node(node).cards[card] > 0 {
+            if left[kind] > 0 && scheduler.state().free().node(node).cards[card] > 0 {
                 left[kind] -= 1;
                 let kind = Label::literal(TYPES[kind]);
                 gpus.push(GpuShare { card: card as u16, thousandths: 1000, kind });

@@ -1,0 +1,197 @@
+//! Finding a job's place during a pass, around the reservations that stand.
+
+use super::txn::PassTxn;
+use crate::model::{Allocation, Cores, Lease, Memory, Rank, Time};
+use crate::sched::place::{NodeScorer, NodeSearch};
+use crate::sched::reserve::advance;
+use crate::sched::state::{Assignment, ExpectedEnd, JobInfo};
+
+impl PassTxn<'_> {
+    /// How nodes are chosen for a policy that is only an order of jobs.
+    pub fn scorer(&self) -> NodeScorer {
+        self.scorer
+    }
+
+    /// Whether the job, or a task of the array, is still in the queue.
+    pub fn is_waiting(&self, job: &JobInfo) -> bool {
+        self.state.queued_count(job.id).is_some_and(|count| count > 0)
+    }
+
+    /// Whether its limits, and the cluster's size, let a job like this start. One that they do not
+    /// is passed over, and blocks nobody.
+    pub fn is_allowed(&self, job: &JobInfo) -> bool {
+        let shape = self.state.shape(job);
+        shape.possible && self.state.tenants().allow(job, shape.request.total_gpus())
+    }
+
+    /// Whether only resources keep the job from starting.
+    pub fn is_ready(&self, job: &JobInfo) -> bool {
+        self.is_waiting(job) && self.is_allowed(job)
+    }
+
+    /// Whether there is room for the job now, reservations aside.
+    #[inline]
+    pub fn has_room(&mut self, job: &JobInfo) -> bool {
+        self.has_gpus_for(job) && self.has_node_for(job)
+    }
+
+    /// A quick test that is false only if the job certainly cannot start.
+    #[inline]
+    pub fn might_start(&mut self, job: &JobInfo) -> bool {
+        self.has_gpus_for(job) && !self.is_known_to_delay(job) && self.has_node_for(job)
+    }
+
+    /// When the job would end if it started now and ran at full speed.
+    pub fn end_of(&self, job: &JobInfo) -> ExpectedEnd {
+        ExpectedEnd::after(self.now, job.estimate)
+    }
+
+    /// When a job that holds leases would end if it went on at full speed.
+    pub fn unslowed_end(&self, assignment: &Assignment) -> ExpectedEnd {
+        let Assignment { info, allocation, end, .. } = assignment;
+        end.map_left(self.now, |left| info.slowdown_on(allocation).undo(left))
+    }
+
+    /// When a job that would `end` at full speed ends on `leases`.
+    pub fn slowed_end(&self, job: &JobInfo, leases: &[Lease], end: ExpectedEnd) -> ExpectedEnd {
+        end.map_left(self.now, |left| job.slowdown_on(leases).apply(left))
+    }
+
+    /// The last reservation of either kind to begin before `end`. Jobs of one shape that end after
+    /// that time are refused alike.
+    pub fn last_crossed(&self, end: ExpectedEnd) -> Option<Time> {
+        let backfill = self.reservations.iter().map(|reservation| reservation.at);
+        let advance = self.state.advance_reservations().iter().map(|reservation| reservation.from);
+        backfill.chain(advance).filter(|&begins| begins < end.latest()).max()
+    }
+
+    /// The best free leases on which the job could start now without delaying a reservation.
+    pub fn place(&mut self, job: &JobInfo, scorer: NodeScorer) -> Option<Allocation> {
+        if !self.might_start(job) {
+            return None;
+        }
+        // Which types of card the job leaves is all one to a reserved job that takes any mix.
+        let every_split =
+            self.reservations.iter().any(|held| !self.state.shape(&held.info).takes_any_card);
+        let search = NodeSearch { every_split, ..self.search(job, scorer, Rank::ANY) };
+        let found = self.run(&search, self.end_of(job), |_| true);
+        if found.is_none() && !self.state.has_advance_reservation(job) {
+            self.note_that_it_delays(job);
+        }
+        found
+    }
+
+    /// The best free leases, with no unit ranked below `worst`, that `accept` allows and that delay
+    /// no reservation, for a job that would `end` at full speed.
+    pub fn place_if(
+        &self,
+        job: &JobInfo,
+        scorer: NodeScorer,
+        worst: Rank,
+        end: ExpectedEnd,
+        accept: impl FnMut(&[Lease]) -> bool,
+    ) -> Option<Allocation> {
+        self.run(&self.search(job, scorer, worst), end, accept)
+    }
+
+    /// As [`Self::place_if`], for a job that starts now and is granted only `cores`.
+    pub fn place_shrunk(
+        &self,
+        job: &JobInfo,
+        cores: Cores,
+        accept: impl FnMut(&[Lease]) -> bool,
+    ) -> Option<Allocation> {
+        let search = NodeSearch { cores: Some(cores), ..self.search(job, self.scorer, Rank::ANY) };
+        self.run(&search, self.end_of(job), accept)
+    }
+
+    /// Places and starts the job, or one task of the array. Returns whether it did.
+    pub fn start_one(&mut self, job: &JobInfo) -> bool {
+        self.place(job, self.scorer).and_then(|leases| self.start(job, leases)).is_some()
+    }
+
+    /// Starts the job, or as many tasks of the array as can be placed. Returns whether it is left
+    /// blocked: ready, but without a place.
+    pub fn start_all(&mut self, job: &JobInfo) -> bool {
+        while self.is_ready(job) {
+            if !self.start_one(job) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn search<'s>(&'s self, job: &'s JobInfo, scorer: NodeScorer, worst: Rank) -> NodeSearch<'s> {
+        NodeSearch {
+            state: self.state,
+            job,
+            shape: self.state.shape(job),
+            now: self.now,
+            scorer,
+            worst,
+            every_split: true,
+            cores: None,
+        }
+    }
+
+    /// Runs the search, and turns down whatever would delay another job's reservation.
+    fn run(
+        &self,
+        search: &NodeSearch,
+        end: ExpectedEnd,
+        mut accept: impl FnMut(&[Lease]) -> bool,
+    ) -> Option<Allocation> {
+        let NodeSearch { state, job, .. } = *search;
+        search.run(|leases| {
+            let end = self.slowed_end(job, leases, end);
+            let mut binding = self
+                .reservations
+                .iter()
+                .filter(|held| held.info.id != job.id && self.is_waiting(&held.info));
+            advance::allow(state, job, leases, self.now, end)
+                && binding.all(|held| held.allows(state, leases, end))
+                && accept(leases)
+        })
+    }
+
+    #[inline]
+    fn has_gpus_for(&self, job: &JobInfo) -> bool {
+        self.state.shape(job).gpus() <= self.state.capacity().total_free().gpus
+    }
+
+    fn has_node_for(&mut self, job: &JobInfo) -> bool {
+        let pooled = self.most_pooled(job);
+        if self.state.no_fit.lacks_room(job.shape, pooled) {
+            return false;
+        }
+        let fits = self.view().fits_now(job);
+        if !fits {
+            self.state.no_fit.note_no_room(job.shape, pooled);
+        }
+        fits
+    }
+
+    #[inline]
+    fn is_known_to_delay(&mut self, job: &JobInfo) -> bool {
+        let pooled = self.most_pooled(job);
+        let end = self.end_of(job).latest();
+        self.state.no_fit.delays_reservation(job.shape, pooled, end)
+            && !self.state.has_advance_reservation(job)
+    }
+
+    /// The job has room, but only where it would delay a reservation. So would a longer one.
+    fn note_that_it_delays(&mut self, job: &JobInfo) {
+        let pooled = self.most_pooled(job);
+        // The slowdown of pooled memory may be what made it cross the reservation.
+        let curve = job.curve.filter(|_| pooled > Memory::ZERO);
+        let slowest = 1.0 + curve.map_or(0.0, |curve| curve.excess(1.0));
+        let latest = self.end_of(job).map_left(self.now, |left| left.scaled(slowest));
+        if let Some(after) = self.last_crossed(latest) {
+            self.state.no_fit.note_delays_reservation(job.shape, pooled, after);
+        }
+    }
+
+    fn most_pooled(&self, job: &JobInfo) -> Memory {
+        self.state.shape(job).most_pooled(job.pool_policy)
+    }
+}

@@ -1,0 +1,36 @@
+//! What a pass decided.
+
+use smallvec::SmallVec;
+
+use crate::model::{Allocation, JobId, Time, TradeKind};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    pub decisions: SmallVec<[Decision; 4]>,
+    pub trades: Vec<PlannedTrade>,
+    /// The jobs that hold a reservation, and when each will start if that is known.
+    pub reserved: SmallVec<[(JobId, Option<Time>); 2]>,
+    /// When the policy wants a pass even if nothing else happens.
+    pub wake: Option<Time>,
+}
+
+/// What is to happen to one job. The leases that go with it are those of the job's assignment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    /// `job` differs from `queued` when it is the next task of that array.
+    Start { queued: JobId, job: JobId },
+    /// A running job restarts on other leases.
+    Move(JobId),
+    /// A running job goes back to the queue.
+    Evict(JobId),
+    /// A running job gets local memory in place of pooled, with no restart.
+    LocalizeMemory(JobId),
+}
+
+/// A cycle or a chain, for the record that users see. Its starts and moves are decisions of their own.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PlannedTrade {
+    pub kind: TradeKind,
+    /// Each job, with the leases that it gave up or gave way on.
+    pub parties: Vec<(JobId, Option<Allocation>)>,
+}

@@ -1,0 +1,35 @@
+//! The cluster as it is planned: who waits, who holds what, and what is free.
+
+mod amounts;
+mod assignments;
+mod capacity;
+mod cards;
+mod cluster;
+mod expected_end;
+mod footprint;
+mod free;
+mod job_info;
+mod no_fit;
+mod pool_policy;
+mod queue;
+mod sched_state;
+mod shape;
+mod shape_table;
+mod tenants;
+mod usage;
+
+pub use amounts::Amounts;
+pub use assignments::{Assignment, Assignments};
+pub use capacity::CapacityIndex;
+pub use cluster::{Cluster, NodeClass, PoolId};
+pub use expected_end::{EndOrder, ExpectedEnd};
+pub use footprint::Footprint;
+pub use free::{CapacityView, EmptyCluster, FreeOnNode, FreeResources, WHOLE_CARD, pool_use};
+pub use job_info::{Arrival, JobInfo};
+pub use pool_policy::PoolPolicy;
+pub use queue::Queued;
+pub use sched_state::SchedState;
+pub use shape::{ClassDemand, RankedGroups, Shape};
+pub use shape_table::ShapeId;
+pub use tenants::{LimitReached, Tenant, TenantId, Tenants};
+pub use usage::{Usage, UsageLedger};

@@ -1,0 +1,305 @@
+//! The parts of the scheduler's state, and the changes that must touch several of them at once.
+//!
+//! The state runs ahead of the nodes. A job that has been told to move or yield is already off its
+//! old leases here, while the engine still counts them as held.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::assignments::{Assignment, Assignments};
+use super::capacity::CapacityIndex;
+use super::cluster::{Cluster, PoolId};
+use super::expected_end::ExpectedEnd;
+use super::free::{FreeResources, WHOLE_CARD};
+use super::job_info::JobInfo;
+use super::no_fit::NoFitCache;
+use super::pool_policy::PoolPolicy;
+use super::queue::{Queue, Queued};
+use super::shape::Shape;
+use super::shape_table::ShapeTable;
+use super::tenants::{Tenant, Tenants};
+use super::usage::{Usage, UsageLedger};
+use crate::model::{
+    AdvanceReservation, Allocation, GpuShare, Job, JobId, Lease, Memory, Name, NodeId, NodeSpec,
+    Request, Settings, Time,
+};
+
+/// Works out what a request comes to on a cluster.
+type Matcher = fn(Arc<Request>, &Cluster, &Settings) -> Shape;
+
+#[derive(Clone)]
+pub struct SchedState {
+    settings: Arc<Settings>,
+    cluster: Cluster,
+    shapes: ShapeTable,
+    /// The one record of what each job holds. `capacity` and `tenants` are derived from it, and only
+    /// [`Self::assign`] and [`Self::unassign`] change the three.
+    assignments: Assignments,
+    capacity: CapacityIndex,
+    tenants: Tenants,
+    /// Cards that are kept from jobs, as if leased to one that never ends.
+    withheld: BTreeMap<NodeId, Lease>,
+    advance_reservations: Vec<AdvanceReservation>,
+    pub(in crate::sched) queue: Queue,
+    pub(in crate::sched) usage: UsageLedger,
+    pub(in crate::sched) no_fit: NoFitCache,
+}
+
+/// Reads.
+impl SchedState {
+    pub fn settings(&self) -> &Arc<Settings> {
+        &self.settings
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn assignments(&self) -> &Assignments {
+        &self.assignments
+    }
+
+    pub fn capacity(&self) -> &CapacityIndex {
+        &self.capacity
+    }
+
+    pub fn free(&self) -> &FreeResources {
+        self.capacity.free()
+    }
+
+    pub fn tenants(&self) -> &Tenants {
+        &self.tenants
+    }
+
+    pub fn usage(&self) -> &UsageLedger {
+        &self.usage
+    }
+
+    pub fn withheld(&self) -> &BTreeMap<NodeId, Lease> {
+        &self.withheld
+    }
+
+    /// The node's cards that something outside ttcc is using.
+    pub fn withheld_on(&self, node: NodeId) -> &[GpuShare] {
+        self.withheld.get(&node).map_or(&[], |lease| &lease.gpus)
+    }
+
+    /// Those that have not ended, by their start.
+    pub fn advance_reservations(&self) -> &[AdvanceReservation] {
+        &self.advance_reservations
+    }
+
+    pub fn shape(&self, job: &JobInfo) -> &Shape {
+        self.shapes.get(job.shape)
+    }
+
+    /// How many more times the job may start, if it is in the queue.
+    pub fn queued_count(&self, job: JobId) -> Option<u64> {
+        self.queue.get(job).map(|queued| queued.count)
+    }
+
+    pub fn account_of(&self, job: &JobInfo) -> Option<&Name> {
+        job.account.map(|account| self.tenants.name(account))
+    }
+
+    /// Whether the job's account has an advance reservation. If so, it may start where other jobs of
+    /// its shape may not.
+    pub fn has_advance_reservation(&self, job: &JobInfo) -> bool {
+        let mut reservations = self.advance_reservations.iter();
+        reservations.any(|reservation| Some(&reservation.account) == self.account_of(job))
+    }
+
+    pub fn pool_free(&self, pool: PoolId) -> Memory {
+        self.cluster.pool(pool).size - self.free().pool_in_use(pool)
+    }
+
+    /// What is free in the node's pool, if it has one.
+    pub fn pool_free_on(&self, node: NodeId) -> Memory {
+        self.cluster.node(node).pool.map_or(Memory::ZERO, |pool| self.pool_free(pool))
+    }
+}
+
+/// Changes.
+impl SchedState {
+    pub(in crate::sched) fn new(settings: Arc<Settings>) -> Self {
+        Self {
+            cluster: Cluster::new(&settings.pools),
+            shapes: ShapeTable::default(),
+            assignments: Assignments::default(),
+            capacity: CapacityIndex::default(),
+            tenants: Tenants::new(settings.classes.len()),
+            withheld: BTreeMap::new(),
+            advance_reservations: Vec::new(),
+            queue: Queue::default(),
+            usage: UsageLedger::new(settings.fair_share_half_life),
+            no_fit: NoFitCache::default(),
+            settings,
+        }
+    }
+
+    pub(in crate::sched) fn define_node(
+        &mut self,
+        spec: NodeSpec,
+        retired: bool,
+        matcher: Matcher,
+    ) -> NodeId {
+        let node = self.cluster.define(spec, retired);
+        self.withheld.remove(&node);
+        self.capacity.reset(&self.cluster, node);
+        self.shapes.rematch(|request| matcher(request, &self.cluster, &self.settings));
+        self.no_fit.clear();
+        node
+    }
+
+    pub(in crate::sched) fn set_open(&mut self, node: NodeId, open: bool) {
+        self.cluster.set_open(node, open);
+        self.capacity.reindex(&self.cluster, node);
+        self.no_fit.clear();
+    }
+
+    pub(in crate::sched) fn withhold(&mut self, node: NodeId, cards: &[u16]) -> bool {
+        let before = self.withheld.remove(&node);
+        self.capacity.give(&self.cluster, before.as_slice());
+
+        let free = &self.free().node(node).cards;
+        let gpus: Vec<_> = (0..)
+            .zip(&self.cluster.node(node).spec.gpus)
+            .filter(|(card, _)| cards.contains(card) && free[usize::from(*card)] == WHOLE_CARD)
+            .map(|(card, gpu)| GpuShare { card, thousandths: WHOLE_CARD, kind: gpu.kind.clone() })
+            .collect();
+        let after = (!gpus.is_empty()).then(|| Lease { gpus, ..Lease::empty(node) });
+        self.capacity.take(&self.cluster, after.as_slice());
+
+        let changed = before != after;
+        if changed {
+            self.no_fit.clear();
+        }
+        if let Some(lease) = after {
+            self.withheld.insert(node, lease);
+        }
+        changed
+    }
+
+    pub(in crate::sched) fn set_advance_reservations<'a>(
+        &mut self,
+        reservations: Vec<AdvanceReservation>,
+        jobs: impl Iterator<Item = &'a JobInfo>,
+    ) {
+        self.advance_reservations = reservations;
+        self.queue.with_advance_reservation = jobs
+            .filter(|job| self.queue.get(job.id).is_some() && self.has_advance_reservation(job))
+            .map(|job| (job.arrival(), *job))
+            .collect();
+        self.no_fit.clear();
+    }
+
+    pub(in crate::sched) fn register(
+        &mut self,
+        job: &Job,
+        pool_policy: PoolPolicy,
+        matcher: Matcher,
+    ) -> JobInfo {
+        let settings = &*self.settings;
+        let shape = self
+            .shapes
+            .acquire(&job.spec.request, |request| matcher(request, &self.cluster, settings));
+        // The id may have been another shape's until now.
+        self.no_fit.clear_shape(shape);
+        let user = self.tenants.id(Tenant::User(job.spec.user.clone()), settings);
+        let account = job.spec.account.clone();
+        let account = account.map(|name| self.tenants.id(Tenant::Account(name), settings));
+        self.tenants.job_registered(user);
+        JobInfo::new(job, shape, user, account, pool_policy, settings)
+    }
+
+    pub(in crate::sched) fn unregister(&mut self, job: &JobInfo) {
+        self.shapes.release(job.shape);
+        self.tenants.job_unregistered(job.user);
+    }
+
+    pub(in crate::sched) fn restore_usage(&mut self, tenant: Tenant, usage: Usage, now: Time) {
+        let is_user = matches!(tenant, Tenant::User(_));
+        let id = self.tenants.id(tenant, &self.settings);
+        self.usage.restore(id, is_user, usage, now);
+    }
+
+    pub(in crate::sched) fn enqueue(&mut self, job: &JobInfo, queued: Queued) {
+        self.queue.insert(job.id, queued);
+        if self.has_advance_reservation(job) {
+            self.queue.with_advance_reservation.insert(job.arrival(), *job);
+        }
+    }
+
+    pub(in crate::sched) fn dequeue(&mut self, job: &JobInfo) {
+        self.queue.remove(job.id);
+        self.queue.with_advance_reservation.remove(&job.arrival());
+    }
+
+    /// An assignment that may not be moved or rebalanced, until [`Self::set_outlook`] says so.
+    pub(in crate::sched) fn new_assignment(
+        &self,
+        job: JobInfo,
+        allocation: Allocation,
+        since: Time,
+        end: ExpectedEnd,
+    ) -> Box<Assignment> {
+        Box::new(Assignment {
+            satisfaction: self.shape(&job).satisfaction(&self.cluster, &allocation),
+            info: job,
+            allocation,
+            since,
+            serial: 0,
+            end,
+            movable_from: None,
+            rebalanceable: false,
+        })
+    }
+
+    /// The caller has checked that the leases are free.
+    pub(in crate::sched) fn assign(&mut self, assignment: Box<Assignment>) {
+        self.capacity.take(&self.cluster, &assignment.allocation);
+        self.tenants.add_assignment(&assignment.info, &assignment.allocation);
+        self.assignments.insert(assignment);
+    }
+
+    pub(in crate::sched) fn unassign(&mut self, job: JobId) -> Option<Box<Assignment>> {
+        let assignment = self.assignments.remove(job)?;
+        self.capacity.give(&self.cluster, &assignment.allocation);
+        self.tenants.remove_assignment(&assignment.info, &assignment.allocation);
+        self.no_fit.clear();
+        Some(assignment)
+    }
+
+    /// Sets when an assignment ends, from when it may move, and whether it is running undisturbed.
+    pub(in crate::sched) fn set_outlook(
+        &mut self,
+        job: JobId,
+        end: ExpectedEnd,
+        movable_from: Option<Time>,
+        undisturbed: bool,
+    ) {
+        let Some(assignment) = self.assignments.get(job) else { return };
+        let could_gain = assignment.satisfaction < self.shape(&assignment.info).best_satisfaction();
+        let movable_from = movable_from.filter(|_| could_gain);
+        let is_pooled = assignment.allocation.iter().any(|lease| lease.pool_memory > Memory::ZERO);
+        let rebalanceable = undisturbed && is_pooled;
+        let unchanged = assignment.end == end
+            && assignment.movable_from == movable_from
+            && assignment.rebalanceable == rebalanceable;
+        if unchanged {
+            return;
+        }
+        // The indexes rest on these fields, so the assignment is taken out while they change.
+        if let Some(mut assignment) = self.assignments.remove(job) {
+            assignment.end = end;
+            assignment.movable_from = movable_from;
+            assignment.rebalanceable = rebalanceable;
+            self.assignments.insert(assignment);
+        }
+    }
+
+    /// The policy has no more use for the node's free local memory, until something ends there.
+    pub(in crate::sched) fn skip_rebalancing(&mut self, node: NodeId) {
+        self.assignments.skip_rebalancing(node);
+    }
+}
