@@ -131,7 +131,7 @@ impl Options {
                 "--simulate needs nodes: add a [[node]] to the cluster file, as in examples/lab.toml"
             ));
         }
-        file.doubts().iter().for_each(|doubt| tracing::warn!("{doubt}"));
+        file.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
     }
 

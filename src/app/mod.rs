@@ -212,7 +212,9 @@ impl Ttccd {
             self.socket.clone().unwrap_or_else(|| paths::sockets().remove(0)),
         );
         if self.check_config {
-            file.doubts().iter().for_each(|doubt| remark(format_args!("ttccd: warning: {doubt}")));
+            file.warnings()
+                .iter()
+                .for_each(|warning| remark(format_args!("ttccd: warning: {warning}")));
             let (nodes, accounts) = (
                 counted(file.nodes.len() as u64, "node"),
                 counted(file.settings.accounts.len() as u64, "account"),

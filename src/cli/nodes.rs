@@ -12,7 +12,7 @@ use super::queue::matches;
 use super::screen::Screen;
 use crate::model::{Cores, Gpus, Memory, Name, Partition, list_of_hosts};
 use crate::report::job::shortened;
-use crate::report::{Give, Table, print_json};
+use crate::report::{Shrink, Table, print_json};
 use crate::rpc::Client;
 use crate::rpc::proto::{Amount, ControlNodeRequest, Node, NodeAction, NodeState};
 
@@ -43,19 +43,19 @@ struct Json<'a> {
     note: Option<String>,
 }
 
-const GIVE: [Give; 12] = [
-    Give::Cut("JOBS", 12),
-    Give::Cut("NOTE", 30),
-    Give::Drop("ENFORCES"),
-    Give::Drop("PARTITIONS"),
-    Give::Drop("OWNER"),
-    Give::Drop("TAGS"),
-    Give::Cut("NOTE", 16),
-    Give::Drop("JOBS"),
-    Give::Drop("FREE POOL"),
-    Give::Drop("FREE DEVICES"),
-    Give::Drop("FREE MEMORY"),
-    Give::Cut("FREE GPUS", 0),
+const SHRINK_ORDER: [Shrink; 12] = [
+    Shrink::Cut("JOBS", 12),
+    Shrink::Cut("NOTE", 30),
+    Shrink::Drop("ENFORCES"),
+    Shrink::Drop("PARTITIONS"),
+    Shrink::Drop("OWNER"),
+    Shrink::Drop("TAGS"),
+    Shrink::Cut("NOTE", 16),
+    Shrink::Drop("JOBS"),
+    Shrink::Drop("FREE POOL"),
+    Shrink::Drop("FREE DEVICES"),
+    Shrink::Drop("FREE MEMORY"),
+    Shrink::Cut("FREE GPUS", 0),
 ];
 
 #[derive(clap::Args)]
@@ -99,7 +99,7 @@ impl Nodes {
                 Some(table(&nodes))
             })
         };
-        self.screen.show(&GIVE, draw).await
+        self.screen.show(&SHRINK_ORDER, draw).await
     }
 }
 

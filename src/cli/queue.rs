@@ -10,7 +10,7 @@ use crate::model::{
     suggestion,
 };
 use crate::report::job::{self as text, DROPPED, shortened};
-use crate::report::{Give, Row, Table};
+use crate::report::{Row, Shrink, Table};
 use crate::rpc::proto::{Clock, Job, JobState, ListJobsRequest};
 use crate::rpc::{Client, user_name};
 
@@ -19,20 +19,20 @@ const MAX_UNFOLDED: usize = 3;
 
 const HEADINGS: [&str; 11] =
     ["ID", "NAME", "USER", "STATE", "TIME", "LIMIT", "GPUS", "MEMORY", "NODES", "START", "REASON"];
-const GIVE: [Give; 13] = [
-    Give::Cut("NAME", 16),
-    Give::Cut("NODES", 12),
-    Give::Cut("REASON", 28),
-    Give::Drop("MEMORY"),
-    Give::Cut("ID", 14),
-    Give::Cut("NAME", 10),
-    Give::Drop("LIMIT"),
-    Give::Cut("REASON", 14),
-    Give::Drop("NODES"),
-    Give::Drop("GPUS"),
-    Give::Drop("TIME"),
-    Give::Drop("USER"),
-    Give::Drop("REASON"),
+const SHRINK_ORDER: [Shrink; 13] = [
+    Shrink::Cut("NAME", 16),
+    Shrink::Cut("NODES", 12),
+    Shrink::Cut("REASON", 28),
+    Shrink::Drop("MEMORY"),
+    Shrink::Cut("ID", 14),
+    Shrink::Cut("NAME", 10),
+    Shrink::Drop("LIMIT"),
+    Shrink::Cut("REASON", 14),
+    Shrink::Drop("NODES"),
+    Shrink::Drop("GPUS"),
+    Shrink::Drop("TIME"),
+    Shrink::Drop("USER"),
+    Shrink::Drop("REASON"),
 ];
 
 #[derive(clap::Args, Default)]
@@ -147,7 +147,7 @@ impl Queue {
                 Some(rows.table())
             })
         };
-        self.screen.show(&GIVE, draw).await
+        self.screen.show(&SHRINK_ORDER, draw).await
     }
 }
 

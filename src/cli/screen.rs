@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Failure;
 use crate::model::{Invalid, Millis, invalid};
-use crate::report::{Give, Paint, Table, print, thousands};
+use crate::report::{Paint, Shrink, Table, print, thousands};
 
 #[derive(clap::Args, Default)]
 pub struct Screen {
@@ -49,7 +49,7 @@ impl Screen {
     /// Calls `draw` once, or for ever. It returns nothing if it has printed for itself.
     pub async fn show(
         &self,
-        give: &[Give],
+        shrink: &[Shrink],
         mut draw: impl AsyncFnMut() -> Result<Option<Table>, Failure>,
     ) -> Result<(), Failure> {
         let colour =
@@ -57,7 +57,7 @@ impl Screen {
         loop {
             match draw().await {
                 Ok(Some(table)) => {
-                    self.print(table.painted(colour.then_some(by_state as Paint)), give)?
+                    self.print(table.painted(colour.then_some(by_state as Paint)), shrink)?
                 }
                 Ok(None) => {}
                 Err(Failure::Client(why)) if self.watch.is_some() => {
@@ -74,11 +74,11 @@ impl Screen {
         if self.watch.is_some() && is_capable() { "\x1b[H\x1b[J" } else { "" }
     }
 
-    fn print(&self, mut table: Table, give: &[Give]) -> Result<(), Invalid> {
+    fn print(&self, mut table: Table, shrink: &[Shrink]) -> Result<(), Invalid> {
         let mut more = 0;
         if let Some((columns, rows)) = size() {
             more = self.watch.map_or(0, |_| table.truncate(rows.saturating_sub(3).max(1)));
-            table = if self.wide { table } else { table.fitted(columns, give) };
+            table = if self.wide { table } else { table.fitted(columns, shrink) };
         }
         let more =
             if more > 0 { format!("and {} more\n", thousands(more as u64)) } else { String::new() };

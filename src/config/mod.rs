@@ -1,10 +1,10 @@
 //! The cluster file, which serves the daemon and the virtual clock alike.
 
-mod doubts;
 mod nodes;
 pub mod paths;
 mod settings;
 mod table;
+mod warnings;
 
 use std::borrow::Cow;
 use std::io::Read;

@@ -70,7 +70,7 @@ impl Scenario {
             true => size_cluster(&trace, memory_percentile)?,
             false => declared_nodes(&file)?,
         };
-        trace.suit(&file.settings, !file.nodes.is_empty());
+        trace.adapt_to_cluster(&file.settings, !file.nodes.is_empty());
         let has_limits = trace.jobs.iter().any(|job| job.limit.is_some());
         let estimates = if has_limits { estimates } else { Estimates::Exact };
         let settings = Arc::new(file.settings);

@@ -19,5 +19,5 @@ pub use output::{print, print_json, progress_bar, remark, save, write_out};
 pub use page::{Page, Run};
 pub use rows::csv_of;
 pub use summary::{comparison, comparison_table, counted, describe_run, describe_trace, thousands};
-pub use table::{Give, Paint, Row, Table};
+pub use table::{Paint, Row, Shrink, Table};
 pub use trace::write_trace;

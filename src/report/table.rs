@@ -27,7 +27,7 @@ pub type Paint = fn(&str, &str) -> Option<&'static str>;
 
 /// How a table makes do with less room.
 #[derive(Clone, Copy)]
-pub enum Give {
+pub enum Shrink {
     /// The column with this heading is cut, but not below this width.
     Cut(&'static str, usize),
     Drop(&'static str),
@@ -90,7 +90,7 @@ impl Table {
     }
 
     /// Leaves out the columns with nothing in them, and then gives way, in order, until it fits.
-    pub fn fitted(self, room: usize, order: &[Give]) -> Self {
+    pub fn fitted(self, room: usize, order: &[Shrink]) -> Self {
         let mut natural = self.natural_widths();
         let is_blank = |at| {
             self.rows.len() > 1
@@ -101,17 +101,17 @@ impl Table {
             widths.iter().flatten().map(|width| width + GAP).sum::<usize>()
         };
         let (mut widths, mut cut) = (natural.clone(), Vec::new());
-        for &give in order {
-            let (Give::Cut(heading, _) | Give::Drop(heading)) = give;
+        for &shrink in order {
+            let (Shrink::Cut(heading, _) | Shrink::Drop(heading)) = shrink;
             let (over, at) = (
                 total(&widths).saturating_sub(room + GAP),
                 self.rows[0].cells().position(|cell| cell == heading),
             );
             let Some(at) = at.filter(|_| over > 0) else { continue };
-            widths[at] = match give {
-                Give::Cut(_, least) => widths[at]
+            widths[at] = match shrink {
+                Shrink::Cut(_, least) => widths[at]
                     .map(|width| width.saturating_sub(over).max(least.max(NARROWEST)).min(width)),
-                Give::Drop(_) => None,
+                Shrink::Drop(_) => None,
             };
             cut.push(at);
         }
@@ -167,7 +167,7 @@ fn a_table_gives_way_in_order_and_no_more_than_it_must() {
         let mut table = Table::new(["ID", "EMPTY", "NAME", "USER"]);
         table.row(["1", "-", "実験の長い長い名前", "somebody"]);
         table
-            .fitted(room, &[Give::Cut("NAME", 12), Give::Drop("USER"), Give::Cut("NAME", 0)])
+            .fitted(room, &[Shrink::Cut("NAME", 12), Shrink::Drop("USER"), Shrink::Cut("NAME", 0)])
             .to_string()
     };
     assert_eq!(fitted(32), "ID  NAME                USER\n1   実験の長い長い名前  somebody\n");

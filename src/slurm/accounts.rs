@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{self, Given, Table};
+use super::getopt::{self, ParsedArgs, Table};
 use super::sacct::listing;
 use super::{CLUSTER, Outcome, Quit, connect};
 use crate::model::quoted;
@@ -11,7 +11,7 @@ const LAYOUT: &str = "n,noheader p,parsable P,parsable2";
 
 pub async fn sacctmgr(words: Vec<OsString>) -> Outcome {
     let table = Table { used: &[LAYOUT, "s,associations"], harmless: "", refused: "i,immediate" };
-    let (given, words) = getopt::parse(words, table, false)?;
+    let (args, words) = getopt::parse(words, table, false)?;
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let is = |at: usize, starts: &[&str]| {
         words.get(at).is_some_and(|word| starts.iter().any(|start| word.starts_with(start)))
@@ -36,7 +36,7 @@ pub async fn sacctmgr(words: Vec<OsString>) -> Outcome {
             }
         }
     }
-    list(&given, format, &users).await
+    list(&args, format, &users).await
 }
 
 pub async fn sshare(words: Vec<OsString>) -> Outcome {
@@ -45,11 +45,11 @@ pub async fn sshare(words: Vec<OsString>) -> Outcome {
         harmless: "",
         refused: "a,all l,long A,accounts=",
     };
-    let given = getopt::only_options(words, table)?;
-    list(&given, given.last("format").unwrap_or("Account,User"), &given.list("users")).await
+    let args = getopt::only_options(words, table)?;
+    list(&args, args.last("format").unwrap_or("Account,User"), &args.list("users")).await
 }
 
-async fn list(given: &Given, format: &str, users: &[&str]) -> Outcome {
+async fn list(args: &ParsedArgs, format: &str, users: &[&str]) -> Outcome {
     let config = connect().await?.config().await?;
     if let Some(other) = users.iter().find(|user| **user != config.user) {
         return Err(Quit::error(format!(
@@ -76,5 +76,5 @@ async fn list(given: &Given, format: &str, users: &[&str]) -> Outcome {
         };
         columns.iter().map(cell).collect()
     };
-    listing(given, &columns, config.accounts.iter().map(row))
+    listing(args, &columns, config.accounts.iter().map(row))
 }

@@ -5,9 +5,9 @@ use std::os::unix::process::ExitStatusExt;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::getopt::{self, Given};
+use super::getopt::{self, ParsedArgs};
 use super::job_options::{GROUPS, SALLOC, from_environment};
-use super::request::Asked;
+use super::request::SlurmRequest;
 use super::{Outcome, Quit, command, variable, warn};
 use crate::cli::run::{interrupted, wait_for_start};
 use crate::model::{JobRef, quoted};
@@ -29,10 +29,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub async fn obtain(given: &Given, name: &str) -> Outcome<Self> {
+    pub async fn obtain(args: &ParsedArgs, name: &str) -> Outcome<Self> {
         let words = ["/bin/sh", "-c", HOLDER].map(OsString::from).into();
-        let (mut client, mut request) =
-            Asked::read(given, Default::default())?.submission(given, None, words, name).await?;
+        let (mut client, mut request) = SlurmRequest::read(args, Default::default())?
+            .submission(args, None, words, name)
+            .await?;
         let program = request.program.get_or_insert_default();
         (program.interactive, program.output, program.error) = (true, None, None);
         let interrupted = interrupted()?;
@@ -96,12 +97,12 @@ async fn hold(client: &mut Client, id: JobRef) -> Result<(Tunnel, String), Clien
 /// The command runs here, and reaches the nodes with `srun`.
 pub async fn salloc(words: Vec<OsString>) -> Outcome {
     let (line, mut words) = getopt::parse(words, SALLOC, true)?;
-    let given = from_environment("SALLOC_", SALLOC)?.then(line, GROUPS);
+    let args = from_environment("SALLOC_", SALLOC)?.then(line, GROUPS);
     let name = words.first().map_or("interactive".into(), |word| super::srun::name_of(word));
     words.extend(words.is_empty().then(|| variable("SHELL").unwrap_or("/bin/sh".into()).into()));
-    let allocation = Allocation::obtain(&given, &name).await?;
+    let allocation = Allocation::obtain(&args, &name).await?;
     let tell = |what: &str| {
-        (!given.has("quiet"))
+        (!args.has("quiet"))
             .then(|| remark(format_args!("salloc: {what} job allocation {}", allocation.id)))
     };
     tell("Granted");

@@ -1,6 +1,6 @@
 //! The `--format` and `--Format` strings of `squeue` and `sinfo`.
 
-use super::getopt::Given;
+use super::getopt::ParsedArgs;
 use super::{Outcome, Quit};
 use crate::model::{printable, quoted};
 
@@ -39,10 +39,10 @@ fn unknown<Row>(what: &str, fields: &[Field<Row>], show: fn(&Field<Row>) -> Stri
 }
 
 impl<Row> Format<Row> {
-    pub fn of(given: &Given, default: &str, fields: &'static [Field<Row>]) -> Outcome<Self> {
-        match given.last("Format") {
+    pub fn of(args: &ParsedArgs, default: &str, fields: &'static [Field<Row>]) -> Outcome<Self> {
+        match args.last("Format") {
             Some(list) => Self::by_name(list, fields),
-            None => Self::by_letter(given.last("format").unwrap_or(default), fields),
+            None => Self::by_letter(args.last("format").unwrap_or(default), fields),
         }
     }
 
@@ -102,10 +102,10 @@ impl<Row> Format<Row> {
     }
 
     /// What is printed above the rows.
-    pub fn heading(&self, given: &Given) -> Vec<String> {
+    pub fn heading(&self, args: &ParsedArgs) -> Vec<String> {
         let lines =
-            given.has("long").then(super::values::date_line).into_iter().chain([self.line(None)]);
-        lines.filter(|_| !given.has("noheader")).collect()
+            args.has("long").then(super::values::date_line).into_iter().chain([self.line(None)]);
+        lines.filter(|_| !args.has("noheader")).collect()
     }
 }
 

@@ -34,7 +34,7 @@ struct Known {
 
 /// Each option by its first long name, in order. A flag has an empty value.
 #[derive(Default, Clone)]
-pub struct Given(pub Vec<(&'static str, String)>);
+pub struct ParsedArgs(pub Vec<(&'static str, String)>);
 
 impl Known {
     fn name(self) -> &'static str {
@@ -107,8 +107,8 @@ pub fn parse(
     words: Vec<OsString>,
     table: Table,
     in_order: bool,
-) -> Outcome<(Given, Vec<OsString>)> {
-    let (mut words, mut given, mut rest) = (words.into_iter(), Given::default(), Vec::new());
+) -> Outcome<(ParsedArgs, Vec<OsString>)> {
+    let (mut words, mut args, mut rest) = (words.into_iter(), ParsedArgs::default(), Vec::new());
     let text = |word: OsString| {
         word.into_string()
             .map_err(|word| usage(format!("{} is not UTF-8", quoted(&word.to_string_lossy()))))
@@ -132,11 +132,11 @@ pub fn parse(
                     }
                     (_, joined) => joined.unwrap_or_default(),
                 };
-                given.add(known, value, table)?;
+                args.add(known, value, table)?;
             }
         }
     }
-    Ok((given, rest))
+    Ok((args, rest))
 }
 
 /// The options in one word, the last of them with any value that is joined to it.
@@ -159,7 +159,7 @@ fn split(word: &str, table: Table) -> Outcome<Vec<(Known, Option<String>)>> {
     Ok(found)
 }
 
-impl Given {
+impl ParsedArgs {
     fn add(&mut self, known: Known, value: String, table: Table) -> Outcome {
         let done = || Quit { status: 0, message: None };
         match (known.name(), known.how) {
@@ -232,12 +232,12 @@ pub fn warn_once(name: &'static str) {
 }
 
 /// For a command that takes no other words.
-pub fn only_options(words: Vec<OsString>, table: Table) -> Outcome<Given> {
-    let (given, rest) = parse(words, table, false)?;
+pub fn only_options(words: Vec<OsString>, table: Table) -> Outcome<ParsedArgs> {
+    let (args, rest) = parse(words, table, false)?;
     match rest.first() {
         Some(word) => {
             Err(Quit::error(format!("Unrecognized option: {}", quoted(&word.to_string_lossy()))))
         }
-        None => given.check_cluster().map(|()| given),
+        None => args.check_cluster().map(|()| args),
     }
 }

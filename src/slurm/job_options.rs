@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{self, Given, Table};
+use super::getopt::{self, ParsedArgs, Table};
 use super::{Outcome, variable};
 
 const COMMON: &str = "A,account= b,begin= D,chdir= M,clusters|cluster= comment= C,constraint= \
@@ -59,7 +59,7 @@ const OF_SBATCH: &str = "ARRAY_INX:array= ERROR:error= EXPORT:export= IGNORE_PBS
     NO_REQUEUE:no-requeue OPEN_MODE:open-mode= OUTPUT:output= REQUEUE:requeue WAIT:wait";
 
 /// The options that variables with this prefix give.
-pub fn from_environment(prefix: &str, table: Table) -> Outcome<Given> {
+pub fn from_environment(prefix: &str, table: Table) -> Outcome<ParsedArgs> {
     let own = OF_SBATCH.split_whitespace().filter(|_| prefix == "SBATCH_");
     let word = |pair: &str| -> Option<OsString> {
         let (name, option) = pair.split_once(':')?;

@@ -145,5 +145,5 @@ pub use squeue::accepts as squeue_accepts;
 #[cfg(test)]
 pub fn accepts(words: Vec<OsString>) -> bool {
     let read = getopt::parse(words, job_options::SBATCH, true);
-    read.and_then(|(given, _)| request::Asked::read(&given, Default::default())).is_ok()
+    read.and_then(|(args, _)| request::SlurmRequest::read(&args, Default::default())).is_ok()
 }

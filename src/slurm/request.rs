@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use super::export::exported;
-use super::getopt::Given;
+use super::getopt::ParsedArgs;
 use super::values::{self, bad, count, size};
 use super::{Outcome, Quit, connect, warn};
 use crate::cli::options::{Limit, Options};
@@ -15,7 +15,7 @@ use crate::rpc::Client;
 use crate::rpc::proto::{self, Node, SubmitRequest};
 
 /// What a job's options ask for.
-pub struct Asked {
+pub struct SlurmRequest {
     /// All that does not depend on the number of nodes.
     options: Options,
     /// The least and the most.
@@ -51,23 +51,23 @@ fn node_range(option: &str, text: &str) -> Outcome<(u32, u32)> {
 }
 
 /// Refuses the layouts that would give a task another node or GPU than ours does.
-fn check_binding(given: &Given) -> Outcome {
-    let of_nodes = given.last("distribution").and_then(|text| text.split([':', ',']).next());
+fn check_binding(args: &ParsedArgs) -> Outcome {
+    let of_nodes = args.last("distribution").and_then(|text| text.split([':', ',']).next());
     if let Some(how) = of_nodes.filter(|how| !["block", "*"].contains(how)) {
         return Err(bad("distribution", how, "block"));
     }
     let harmless = ["none", "closest", "verbose"];
-    match given.list("gpu-bind").into_iter().find(|how| !harmless.contains(how)) {
+    match args.list("gpu-bind").into_iter().find(|how| !harmless.contains(how)) {
         Some(how) => Err(bad("gpu-bind", how, "--gpus-per-task in its place")),
         None => Ok(()),
     }
 }
 
-impl Asked {
+impl SlurmRequest {
     /// `base` are the script's `#TTCC` options, which Slurm's override.
-    pub fn read(given: &Given, base: Options) -> Outcome<Self> {
-        given.check_cluster()?;
-        let text = |name| given.last(name).filter(|text| !text.is_empty()).map(String::from);
+    pub fn read(args: &ParsedArgs, base: Options) -> Outcome<Self> {
+        args.check_cluster()?;
+        let text = |name| args.last(name).filter(|text| !text.is_empty()).map(String::from);
         let mut options = Options {
             name: text("job-name").map(|name| name.parse()).transpose()?,
             account: text("account").map(|name| name.parse()).transpose()?,
@@ -80,19 +80,19 @@ impl Asked {
                 .map(|text| text.replace(',', "&").parse())
                 .transpose()?,
             prefer: text("prefer").map(|text| text.replace('|', "=").parse()).transpose()?,
-            partition: given
+            partition: args
                 .last("partition")
                 .iter()
                 .flat_map(|list| list.split(','))
                 .map(str::parse)
                 .collect::<Result<_, _>>()?,
-            time: given.last("time").map(values::limit).transpose()?.map(Limit),
-            begin: given.read("begin", values::when)?,
-            signal: given.read("signal", |name, text| {
+            time: args.last("time").map(values::limit).transpose()?.map(Limit),
+            begin: args.read("begin", values::when)?,
+            signal: args.read("signal", |name, text| {
                 text.parse().map_err(|_| bad(name, text, "[B:]SIGNAL[@SECONDS]"))
             })?,
-            exclusive: given.has("exclusive"),
-            hold: given.has("hold"),
+            exclusive: args.has("exclusive"),
+            hold: args.has("hold"),
             array: text("array"),
             dependency: text("dependency"),
             output: text("output"),
@@ -105,13 +105,10 @@ impl Asked {
         }
         let (mut gpus, mut gpu_type, mut kinds) = ([None; 3], None::<Label>, Vec::new());
         for (at, name) in ["gpus", "gpus-per-node", "gpus-per-task"].into_iter().enumerate() {
-            kinds.extend(given.read(name, values::gpus)?.map(|asked| (at, asked)));
+            kinds.extend(args.read(name, values::gpus)?.map(|asked| (at, asked)));
         }
-        for item in given
-            .last("gres")
-            .iter()
-            .flat_map(|list| list.split(','))
-            .filter(|item| *item != "none")
+        for item in
+            args.last("gres").iter().flat_map(|list| list.split(',')).filter(|item| *item != "none")
         {
             match item
                 .trim_start_matches("gres:")
@@ -135,14 +132,14 @@ impl Asked {
             }
             gpu_type = kind.or(gpu_type);
         }
-        if given.last("gres") == Some("none") && gpus == [None; 3] {
+        if args.last("gres") == Some("none") && gpus == [None; 3] {
             gpus[1] = Some(0);
         }
-        check_binding(given)?;
+        check_binding(args)?;
         let memory = [
-            given.read("mem", size)?,
-            given.read("mem-per-cpu", size)?,
-            given.read("mem-per-gpu", size)?,
+            args.read("mem", size)?,
+            args.read("mem-per-cpu", size)?,
+            args.read("mem-per-gpu", size)?,
         ];
         if memory.iter().flatten().count() > 1 {
             return Err(Quit::error(
@@ -152,13 +149,13 @@ impl Asked {
         let hosts = |name| text(name).map_or(Ok(Vec::new()), |list| list_of_hosts(&list));
         Ok(Self {
             options: options.over(base),
-            nodes: given.read("nodes", node_range)?,
-            tasks: given.read("ntasks", count)?,
-            tasks_per_node: given.read("ntasks-per-node", count)?,
-            cpus_per_task: given.read("cpus-per-task", count)?,
-            tasks_per_gpu: given.read("ntasks-per-gpu", count)?,
-            cpus_per_gpu: given.read("cpus-per-gpu", count)?,
-            least_cpus: given.read("mincpus", count)?,
+            nodes: args.read("nodes", node_range)?,
+            tasks: args.read("ntasks", count)?,
+            tasks_per_node: args.read("ntasks-per-node", count)?,
+            cpus_per_task: args.read("cpus-per-task", count)?,
+            tasks_per_gpu: args.read("ntasks-per-gpu", count)?,
+            cpus_per_gpu: args.read("cpus-per-gpu", count)?,
+            least_cpus: args.read("mincpus", count)?,
             gpus,
             gpu_type,
             memory,
@@ -237,11 +234,14 @@ impl Asked {
             .zip(self.gpus[1])
             .and_then(|(all, each)| all.checked_div(each))
             .unwrap_or(1);
-        let given = self.nodes.or(self.options.nodes.map(|nodes| (nodes, nodes)));
-        let least =
-            given.map_or(1, |range| range.0).max(by_tasks).max(by_gpus).max(self.only.len() as u32);
+        let node_range = self.nodes.or(self.options.nodes.map(|nodes| (nodes, nodes)));
+        let least = node_range
+            .map_or(1, |range| range.0)
+            .max(by_tasks)
+            .max(by_gpus)
+            .max(self.only.len() as u32);
         let most =
-            given.map_or(self.tasks.or(self.gpus[0]).unwrap_or(1).max(least), |range| range.1);
+            node_range.map_or(self.tasks.or(self.gpus[0]).unwrap_or(1).max(least), |range| range.1);
         if least > most || (1..least as usize).contains(&self.only.len()) {
             return Err(Quit::error(format!(
                 "--nodes, --nodelist and the counts of tasks disagree, since they need {least} nodes: make them agree"
@@ -289,7 +289,7 @@ impl Asked {
     /// A client, and the submission of a script or a command. Its environment is still to be chosen.
     pub async fn submission(
         &self,
-        given: &Given,
+        args: &ParsedArgs,
         script: Option<Vec<u8>>,
         words: Vec<OsString>,
         name: &str,
@@ -328,7 +328,7 @@ impl Asked {
             tasks,
             cpus_per_task: self.cpus_per_task,
             memory_per_cpu_mib: self.memory[1].map(|size| size.0),
-            comment: given.last("comment").unwrap_or_default().into(),
+            comment: args.last("comment").unwrap_or_default().into(),
             command: String::new(),
         });
         // Nothing of a job that this was called from may reach the new one.
@@ -338,18 +338,23 @@ impl Asked {
             [&b"SLURM"[..], b"TTCC_ARRAY_"].iter().any(|start| variable.starts_with(start))
         };
         program.environment.retain(|variable| !(inside && inherited(variable)));
-        if let Some(list) = given.last("export").filter(|_| super::command() == "sbatch") {
+        if let Some(list) = args.last("export").filter(|_| super::command() == "sbatch") {
             program.environment = exported(list, std::mem::take(&mut program.environment));
         }
-        program.environment.extend(self.variables(given, tasks, &share).map(String::into_bytes));
+        program.environment.extend(self.variables(args, tasks, &share).map(String::into_bytes));
         Ok((client, request))
     }
 
     /// Those of Slurm's variables that repeat an option.
-    fn variables(&self, given: &Given, tasks: u32, share: &Share) -> impl Iterator<Item = String> {
+    fn variables(
+        &self,
+        args: &ParsedArgs,
+        tasks: u32,
+        share: &Share,
+    ) -> impl Iterator<Item = String> {
         let counted =
             self.tasks.or(self.tasks_per_node).or(self.tasks_per_gpu).map(|_| tasks.to_string());
-        let option = |name| given.last(name).map(String::from);
+        let option = |name| args.last(name).map(String::from);
         let [whole, per_cpu, per_gpu] = self.memory.map(|size| size.map(|size| size.0.to_string()));
         let on_node = |node| u64::from(tasks / share.nodes + u32::from(node < tasks % share.nodes));
         let all = [

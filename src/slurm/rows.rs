@@ -2,7 +2,7 @@
 
 use nix::unistd::{Uid, User};
 
-use super::getopt::Given;
+use super::getopt::ParsedArgs;
 use super::{Outcome, Quit};
 use crate::model::{ArraySpec, Cores, Gpus, JobRef, Millis, TaskSet, compress_hosts, quoted};
 use crate::rpc::Client;
@@ -77,8 +77,8 @@ pub fn read_ids<'a>(lists: impl IntoIterator<Item = &'a str>) -> Outcome<Vec<Job
     Ok(ids)
 }
 
-pub fn ids_of(given: &Given) -> Outcome<Vec<JobRef>> {
-    read_ids(given.0.iter().filter(|option| option.0 == "jobs").map(|option| &*option.1))
+pub fn ids_of(args: &ParsedArgs) -> Outcome<Vec<JobRef>> {
+    read_ids(args.0.iter().filter(|option| option.0 == "jobs").map(|option| &*option.1))
 }
 
 /// The rows of `ids`, or else of every job that has not ended or did so `since`. In order of id.
@@ -135,9 +135,9 @@ pub async fn fetch(client: &mut Client, ids: &[JobRef], since: Option<i64>) -> O
 }
 
 /// The long names of the states in an option's list. Empty if it has none, and all for `all`.
-pub fn read_states(given: &Given, option: &str) -> Outcome<Vec<&'static str>> {
+pub fn read_states(args: &ParsedArgs, option: &str) -> Outcome<Vec<&'static str>> {
     let mut states = Vec::new();
-    for text in given.list(option) {
+    for text in args.list(option) {
         let is = |name: &str| name.eq_ignore_ascii_case(text);
         let named: Vec<_> = STATES
             .iter()
@@ -157,8 +157,8 @@ pub fn read_states(given: &Given, option: &str) -> Outcome<Vec<&'static str>> {
 }
 
 /// A name that this machine does not know may still own jobs, but is more likely mistyped.
-pub fn doubt_users(given: &Given) {
-    for name in given.list("user").into_iter().filter(|name| user(name).is_none()) {
+pub fn warn_of_unknown_users(args: &ParsedArgs) {
+    for name in args.list("user").into_iter().filter(|name| user(name).is_none()) {
         super::warn(format_args!("this machine has no user {}", quoted(name)));
     }
 }
@@ -171,8 +171,8 @@ pub fn user(name: &str) -> Option<User> {
 
 impl Row {
     /// Whether it passes the filters that `squeue`, `sacct` and `scancel` have in common.
-    pub fn is_chosen(&self, given: &Given, me: &str) -> bool {
-        let (job, users) = (&self.job, given.list("user"));
+    pub fn is_chosen(&self, args: &ParsedArgs, me: &str) -> bool {
+        let (job, users) = (&self.job, args.list("user"));
         let is_owner = |name: &&str| {
             *name == job.user
                 || (name.parse::<u32>().is_ok()
@@ -184,12 +184,12 @@ impl Row {
             })
         };
         (users.is_empty() || users.iter().any(is_owner))
-            && (!given.has("me") || job.user == me)
-            && given.admits("name", [&*job.name])
-            && given.admits("partition", job.partition.split(','))
-            && given.admits("account", job.account.as_deref())
-            && given.admits("qos", [&*job.qos])
-            && given.last("nodelist").is_none_or(on_nodes)
+            && (!args.has("me") || job.user == me)
+            && args.admits("name", [&*job.name])
+            && args.admits("partition", job.partition.split(','))
+            && args.admits("account", job.account.as_deref())
+            && args.admits("qos", [&*job.qos])
+            && args.last("nodelist").is_none_or(on_nodes)
     }
 
     /// A row for each task that it stands for.

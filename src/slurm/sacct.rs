@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{Given, Table, only_options};
+use super::getopt::{ParsedArgs, Table, only_options};
 use super::rows::{self, Row};
 use super::values::{duration, limit_text, memory, moment, past};
 use super::{CLUSTER, Outcome, Quit, connect, say, variable};
@@ -101,8 +101,8 @@ fn of_script(field: &Field, row: &Row) -> String {
     }
 }
 
-fn columns(given: &Given) -> Outcome<Vec<Field>> {
-    let default = if given.has("brief") {
+fn columns(args: &ParsedArgs) -> Outcome<Vec<Field>> {
+    let default = if args.has("brief") {
         "JobID,State,ExitCode"
     } else {
         "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
@@ -130,8 +130,7 @@ fn columns(given: &Given) -> Outcome<Vec<Field>> {
             field.2,
         ))
     };
-    let list =
-        if given.has("format") { given.list("format") } else { default.split(',').collect() };
+    let list = if args.has("format") { args.list("format") } else { default.split(',').collect() };
     list.into_iter().map(column).collect()
 }
 
@@ -147,16 +146,16 @@ fn padded(value: &str, width: i32) -> String {
 
 /// The titles and the rows, in columns or between bars as the options say.
 pub fn listing(
-    given: &Given,
+    args: &ParsedArgs,
     columns: &[(&str, i32)],
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> Outcome {
     let (bar, parsable) =
-        (given.last("delimiter").unwrap_or("|"), given.has("parsable") || given.has("parsable2"));
+        (args.last("delimiter").unwrap_or("|"), args.has("parsable") || args.has("parsable2"));
     let line = |cells: Vec<String>| match parsable {
         true => {
             cells.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join(bar)
-                + if given.has("parsable2") { "" } else { bar }
+                + if args.has("parsable2") { "" } else { bar }
         }
         false => cells.iter().zip(columns).map(|(cell, column)| padded(cell, column.1)).collect(),
     };
@@ -164,17 +163,17 @@ pub fn listing(
     let rule = (!parsable).then(|| {
         columns.iter().map(|column| "-".repeat(column.1.unsigned_abs() as usize)).collect()
     });
-    let heading = [titles].into_iter().chain(rule).filter(|_| !given.has("noheader"));
+    let heading = [titles].into_iter().chain(rule).filter(|_| !args.has("noheader"));
     say(heading.chain(rows).map(line))
 }
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
-    let given = only_options(words, OPTIONS)?;
-    if given.has("helpformat") {
+    let args = only_options(words, OPTIONS)?;
+    if args.has("helpformat") {
         return say(FIELDS.iter().map(|field| field.0.into()));
     }
     let (columns, ids, states) =
-        (columns(&given)?, rows::ids_of(&given)?, rows::read_states(&given, "state")?);
+        (columns(&args)?, rows::ids_of(&args)?, rows::read_states(&args, "state")?);
     let now = Time::from(jiff::Timestamp::now());
     let default = if !ids.is_empty() {
         None
@@ -184,9 +183,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         Some("now")
     };
     let since =
-        given.last("starttime").or(default).map(|text| past("starttime", text, now)).transpose()?;
+        args.last("starttime").or(default).map(|text| past("starttime", text, now)).transpose()?;
     // The controller's clock may be ahead of ours.
-    let until = given
+    let until = args
         .last("endtime")
         .filter(|&text| text != "now")
         .map(|text| past("endtime", text, now))
@@ -194,17 +193,17 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
 
     let mut client = connect().await?;
     let config = client.config().await?;
-    let anyone = config.admin || !ids.is_empty() || given.has("allusers") || given.has("user");
+    let anyone = config.admin || !ids.is_empty() || args.has("allusers") || args.has("user");
     let mut rows = rows::fetch(&mut client, &ids, since.map(|time| time.0)).await?;
     rows.retain(|row| {
         (anyone || row.job.user == config.user)
-            && row.is_chosen(&given, &config.user)
+            && row.is_chosen(&args, &config.user)
             && (states.is_empty() || states.contains(&row.job.state_name()))
             && row.job.finished_ms.is_none_or(|end| Some(Time(end)) >= since)
             && until.is_none_or(|until| row.job.submitted_ms <= until.0)
     });
     let lines = rows.iter().flat_map(|row| {
-        let has_script = !given.has("allocations")
+        let has_script = !args.has("allocations")
             && row.job.state() != JobState::Pending
             && row.job.started_ms.is_some()
             && row.job.files.is_some();
@@ -212,5 +211,5 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             has_script.then(|| columns.iter().map(|field| of_script(field, row)).collect());
         [columns.iter().map(|field| field.2(row)).collect()].into_iter().chain(script)
     });
-    listing(&given, &columns.iter().map(|field| (field.0, field.1)).collect::<Vec<_>>(), lines)
+    listing(&args, &columns.iter().map(|field| (field.0, field.1)).collect::<Vec<_>>(), lines)
 }

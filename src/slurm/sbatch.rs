@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::getopt::{self, Given, warn_once};
+use super::getopt::{self, ParsedArgs, warn_once};
 use super::job_options::{GROUPS, SBATCH, from_environment};
-use super::request::Asked;
+use super::request::SlurmRequest;
 use super::values::bad;
 use super::{Outcome, Quit, rows, say, warn};
 use crate::cli::directives;
@@ -35,18 +35,18 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     };
     // What is wrapped is a command, though it may look like a directive.
     let header = if line.has("wrap") { &[][..] } else { &script };
-    let given = read_directives(header)?
+    let args = read_directives(header)?
         .then(from_environment("SBATCH_", SBATCH)?, GROUPS)
         .then(line, GROUPS);
-    check_pbs(header, &given)?;
+    check_pbs(header, &args)?;
     let ours = directives::read(&name, header, &["#TTCC"]).map_err(|why| Quit::with(255, why))?;
     let (mut client, mut request) =
-        Asked::read(&given, ours)?.submission(&given, Some(script), words, &name).await?;
+        SlurmRequest::read(&args, ours)?.submission(&args, Some(script), words, &name).await?;
 
-    if given.last("kill-on-invalid-dep") == Some("no") {
+    if args.last("kill-on-invalid-dep") == Some("no") {
         warn_once("kill-on-invalid-dep");
     }
-    request.requeue = given
+    request.requeue = args
         .0
         .iter()
         .rev()
@@ -56,8 +56,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     program.output.get_or_insert(
         if request.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into(),
     );
-    program.append = appends(&given)?.unwrap_or(false);
-    program.input = given.last("input").map(String::from);
+    program.append = appends(&args)?.unwrap_or(false);
+    program.input = args.last("input").map(String::from);
     program.environment.push(b"ENVIRONMENT=BATCH".into());
     let command = path.and_then(|path| std::path::absolute(path).ok());
     program.slurm.get_or_insert_default().command =
@@ -68,16 +68,16 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         .await
         .map_err(|why| Quit::error(format!("Batch job submission failed: {why}")))?;
     reply.warnings.iter().for_each(warn);
-    match (given.has("quiet"), given.has("parsable")) {
+    match (args.has("quiet"), args.has("parsable")) {
         (true, _) => {}
         (false, true) => say([reply.id.clone()])?,
         (false, false) => say([format!("Submitted batch job {}", reply.id)])?,
     }
-    if given.has("wait") { wait(&mut client, reply.id.parse()?).await } else { Ok(()) }
+    if args.has("wait") { wait(&mut client, reply.id.parse()?).await } else { Ok(()) }
 }
 
-pub fn appends(given: &Given) -> Outcome<Option<bool>> {
-    given.read("open-mode", |name, text| match text.chars().next() {
+pub fn appends(args: &ParsedArgs) -> Outcome<Option<bool>> {
+    args.read("open-mode", |name, text| match text.chars().next() {
         Some('a' | 'A') => Ok(true),
         Some('t' | 'T') => Ok(false),
         _ => Err(bad(name, text, "append or truncate")),
@@ -105,7 +105,7 @@ fn marked<'a>(script: &'a [u8], mark: &'a str) -> impl Iterator<Item = &'a [u8]>
     header.filter_map(|line| line.strip_prefix(mark.as_bytes()))
 }
 
-fn read_directives(script: &[u8]) -> Outcome<Given> {
+fn read_directives(script: &[u8]) -> Outcome<ParsedArgs> {
     let mut words = Vec::new();
     for (count, line) in marked(script, "#SBATCH").map(decode).enumerate() {
         let unusable = || {
@@ -125,7 +125,7 @@ fn read_directives(script: &[u8]) -> Outcome<Given> {
                 .map(OsString::from),
         );
     }
-    let (given, rest) = getopt::parse(words, SBATCH, true)?;
+    let (args, rest) = getopt::parse(words, SBATCH, true)?;
     match rest.first() {
         Some(word) if word == "hetjob" => {
             Err(Quit::error("ttcc has no heterogeneous jobs: submit each part by itself"))
@@ -134,12 +134,12 @@ fn read_directives(script: &[u8]) -> Outcome<Given> {
             255,
             format!("Invalid directive found in batch script: {}", quoted(&word.to_string_lossy())),
         )),
-        None => Ok(given),
+        None => Ok(args),
     }
 }
 
-fn check_pbs(script: &[u8], given: &Given) -> Outcome {
-    match marked(script, "#PBS").next().filter(|_| !given.has("ignore-pbs")) {
+fn check_pbs(script: &[u8], args: &ParsedArgs) -> Outcome {
+    match marked(script, "#PBS").next().filter(|_| !args.has("ignore-pbs")) {
         Some(_) => Err(Quit::error(
             "ttcc does not read #PBS lines: write them as #SBATCH, or give --ignore-pbs",
         )),

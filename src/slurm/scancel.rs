@@ -21,14 +21,14 @@ const OPTIONS: Table = Table {
 };
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
-    let (given, words) = getopt::parse(words, OPTIONS, false)?;
-    given.check_cluster()?;
-    rows::doubt_users(&given);
+    let (args, words) = getopt::parse(words, OPTIONS, false)?;
+    args.check_cluster()?;
+    rows::warn_of_unknown_users(&args);
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let (ids, states) =
-        (rows::read_ids(words.iter().map(|word| &**word))?, rows::read_states(&given, "state")?);
+        (rows::read_ids(words.iter().map(|word| &**word))?, rows::read_states(&args, "state")?);
     // An empty filter, as from a variable that is not set, must not stand for every job.
-    let filtered = FILTERS.iter().any(|&filter| !given.list(filter).is_empty()) || given.has("me");
+    let filtered = FILTERS.iter().any(|&filter| !args.list(filter).is_empty()) || args.has("me");
     if ids.is_empty() && !filtered {
         return Err(Quit::error("No job identification provided"));
     }
@@ -36,18 +36,18 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         text.parse::<SignalSpec>()
             .map_err(|_| Quit::error(format!("Unknown job signal: {}", quoted(text))))
     };
-    let reach = match (given.has("full"), given.has("batch")) {
+    let reach = match (args.has("full"), args.has("batch")) {
         (true, _) => Reach::All,
         (false, true) => Reach::Script,
         (false, false) => Reach::Steps,
     };
-    let signal = given.read("signal", unknown)?.map(|signal| signal.number);
+    let signal = args.read("signal", unknown)?.map(|signal| signal.number);
     let signal = signal.filter(|&number| number != nix::libc::SIGKILL || reach != Reach::Steps);
 
     let mut client = connect().await?;
     let (config, mut failed) = (client.config().await?, false);
     let mut complain = |why: String, fails: bool| {
-        if fails || given.has("verbose") {
+        if fails || args.has("verbose") {
             remark(format_args!("scancel: error: Kill job error on {why}"));
         }
         failed |= fails;
@@ -61,10 +61,10 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             } else {
                 !row.job.has_ended()
             }) && (states.is_empty() || states.contains(&row.job.state_name()))
-                && row.is_chosen(&given, &config.user)
+                && row.is_chosen(&args, &config.user)
                 && (config.admin
                     || !ids.is_empty()
-                    || given.has("user")
+                    || args.has("user")
                     || row.job.user == config.user)
         });
         let missing = ids.iter().filter(|id| {
@@ -73,7 +73,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         missing.for_each(|id| complain(format!("job id {id}: it is not running"), true));
         // Waiting tasks go first, or each running one that ended would let another start.
         rows.sort_by_key(|row| row.job.state() == JobState::Running);
-        let whole = |row: &Row| states.is_empty() && !given.has("nodelist") && row.tasks.is_some();
+        let whole = |row: &Row| states.is_empty() && !args.has("nodelist") && row.tasks.is_some();
         targets = rows
             .into_iter()
             .flat_map(|row| if whole(&row) { vec![row] } else { row.unfolded() })

@@ -14,8 +14,8 @@ const OPTIONS: Table = Table {
 };
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
-    let (given, words) = getopt::parse(words, OPTIONS, false)?;
-    given.check_cluster()?;
+    let (args, words) = getopt::parse(words, OPTIONS, false)?;
+    args.check_cluster()?;
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let lower: Vec<_> = words.iter().take(2).map(|word| word.to_lowercase()).collect();
     let lower: Vec<_> =
@@ -63,7 +63,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         }
     };
     let lay_out = |lines: Vec<String>| {
-        if given.has("oneliner") { lines.join(" ") } else { lines.join("\n   ") + "\n" }
+        if args.has("oneliner") { lines.join(" ") } else { lines.join("\n   ") + "\n" }
     };
     say(records.into_iter().map(lay_out))
 }

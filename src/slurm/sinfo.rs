@@ -130,34 +130,34 @@ const FIELDS: &[Field<Group>] = &[
 ];
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
-    let given = only_options(words, OPTIONS)?;
-    let style = STYLES.iter().find(|(options, _)| options.iter().all(|option| given.has(option)));
+    let args = only_options(words, OPTIONS)?;
+    let style = STYLES.iter().find(|(options, _)| options.iter().all(|option| args.has(option)));
     let own = variable("SINFO_FORMAT").filter(|_| style.is_some_and(|style| style.0.is_empty()));
     let mut format = Format::of(
-        &given,
+        &args,
         own.as_deref().or(style.map(|style| style.1)).unwrap_or_default(),
         FIELDS,
     )?;
     let mut client = connect().await?;
     let (config, mut nodes) = (client.config().await?, client.nodes().await?);
-    let named = given.last("nodes").map(list_of_hosts).transpose()?;
-    let states = given.list("states").join(",").to_lowercase();
+    let named = args.last("nodes").map(list_of_hosts).transpose()?;
+    let states = args.list("states").join(",").to_lowercase();
     nodes.retain(|node| {
         named.as_ref().is_none_or(|names| names.contains(&node.name[..].into()))
             && (states.is_empty()
                 || states.split(',').any(|wanted| [state(node).0, state(node).1].contains(&wanted)))
-            && (!given.has("list-reasons") || node.reason.is_some())
+            && (!args.has("list-reasons") || node.reason.is_some())
     });
 
     let (mut groups, mut places) = (Vec::<Group>::new(), std::collections::BTreeMap::new());
     for partition in
-        config.partitions.iter().filter(|partition| given.admits("partition", [&*partition.name]))
+        config.partitions.iter().filter(|partition| args.admits("partition", [&*partition.name]))
     {
         for node in nodes.iter().filter(|node| node.partitions.contains(&partition.name)) {
             let alone = Group { partition: partition.clone(), nodes: vec![node.clone()] };
             let dividing = format.columns.iter().filter(|column| !SUMS.contains(column.field.0));
             let mut key: Vec<_> = dividing.map(|column| column.field.3(&alone)).collect();
-            key.extend(given.has("Node").then(|| format!("{} {}", node.name, partition.name)));
+            key.extend(args.has("Node").then(|| format!("{} {}", node.name, partition.name)));
             let place = *places.entry(key).or_insert(groups.len());
             match groups.get_mut(place) {
                 Some(group) if group.nodes.iter().any(|known| known.name == node.name) => {}
@@ -168,18 +168,18 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     }
     sort(
         &mut groups,
-        given.last("sort").unwrap_or(if given.has("Node") { "N" } else { "" }),
+        args.last("sort").unwrap_or(if args.has("Node") { "N" } else { "" }),
         FIELDS,
     )?;
     // Slurm's own formats leave room for the longest name.
     for column in format.columns.iter_mut().filter(|column| {
-        "NP".contains(column.field.0) && !given.has("format") && !given.has("Format")
+        "NP".contains(column.field.0) && !args.has("format") && !args.has("Format")
     }) {
         let widest = groups.iter().map(|group| column.field.3(group).len()).max();
         column.width = column.width.map(|width| width.max(widest.unwrap_or(0)));
     }
     say(format
-        .heading(&given)
+        .heading(&args)
         .into_iter()
         .chain(groups.iter().map(|group| format.line(Some(group)))))
 }

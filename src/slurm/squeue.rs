@@ -99,27 +99,27 @@ const FIELDS: &[Field<Row>] = &[
 ];
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
-    let given = only_options(words, OPTIONS)?;
-    rows::doubt_users(&given);
-    let styled = [("long", LONG), ("start", START)].into_iter().find(|style| given.has(style.0));
+    let args = only_options(words, OPTIONS)?;
+    rows::warn_of_unknown_users(&args);
+    let styled = [("long", LONG), ("start", START)].into_iter().find(|style| args.has(style.0));
     let default =
         styled.map(|style| style.1.into()).or(variable("SQUEUE_FORMAT")).unwrap_or(SHORT.into());
-    let (format, ids) = (Format::of(&given, &default, FIELDS)?, rows::ids_of(&given)?);
-    let mut states = rows::read_states(&given, "states")?;
+    let (format, ids) = (Format::of(&args, &default, FIELDS)?, rows::ids_of(&args)?);
+    let mut states = rows::read_states(&args, "states")?;
     let live =
-        if given.has("start") { &["PENDING"][..] } else { &["PENDING", "RUNNING", "COMPLETING"] };
-    states.extend(live.iter().filter(|_| !given.has("states")));
+        if args.has("start") { &["PENDING"][..] } else { &["PENDING", "RUNNING", "COMPLETING"] };
+    states.extend(live.iter().filter(|_| !args.has("states")));
 
     let mut client = connect().await?;
-    let me = if given.has("me") { client.config().await?.user } else { String::new() };
+    let me = if args.has("me") { client.config().await?.user } else { String::new() };
     let past = states.iter().any(|state| !live.contains(state));
     let since = past.then(|| jiff::Timestamp::now().as_millisecond() - MIN_JOB_AGE.0);
     let mut rows = rows::fetch(&mut client, &ids, since).await?;
     if rows.is_empty() && ids.len() == 1 {
         return Err(Quit::error("Invalid job id specified"));
     }
-    rows.retain(|row| states.contains(&row.state()) && row.is_chosen(&given, &me));
-    if given.has("start") {
+    rows.retain(|row| states.contains(&row.state()) && row.is_chosen(&args, &me));
+    if args.has("start") {
         let waiting = client
             .some_jobs(ListJobsRequest { with_starts: true, ..Default::default() })
             .await?
@@ -129,21 +129,21 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         rows.iter_mut()
             .for_each(|row| row.job.expected_start_ms = starts.get(&row.job.id).copied());
     }
-    if given.has("array") {
+    if args.has("array") {
         rows = rows.into_iter().flat_map(Row::unfolded).collect();
     }
-    sort(&mut rows, given.last("sort").unwrap_or("P,t"), FIELDS)?;
-    say(format.heading(&given).into_iter().chain(rows.iter().map(|row| format.line(Some(row)))))
+    sort(&mut rows, args.last("sort").unwrap_or("P,t"), FIELDS)?;
+    say(format.heading(&args).into_iter().chain(rows.iter().map(|row| format.line(Some(row)))))
 }
 
 /// Whether `words` are options that it accepts.
 #[cfg(test)]
 pub fn accepts(words: Vec<OsString>) -> bool {
-    let read = |given| {
-        Format::of(&given, SHORT, FIELDS)?.heading(&given);
-        rows::read_states(&given, "states")?;
-        sort(&mut [], given.last("sort").unwrap_or_default(), FIELDS)?;
-        rows::ids_of(&given)
+    let read = |args| {
+        Format::of(&args, SHORT, FIELDS)?.heading(&args);
+        rows::read_states(&args, "states")?;
+        sort(&mut [], args.last("sort").unwrap_or_default(), FIELDS)?;
+        rows::ids_of(&args)
     };
     only_options(words, OPTIONS).and_then(read).is_ok()
 }

@@ -2,7 +2,7 @@
 
 use jiff::tz::TimeZone;
 
-use super::getopt::Given;
+use super::getopt::ParsedArgs;
 use super::{Outcome, Quit};
 use crate::cli::options::parse_when;
 use crate::model::{Label, Memory, Millis, Time, quoted};
@@ -75,7 +75,7 @@ pub fn past(option: &str, text: &str, now: Time) -> Outcome<Time> {
     Ok(when(option, &dated)?.resolve(now)?.unwrap_or(now))
 }
 
-impl Given {
+impl ParsedArgs {
     pub fn read<T>(
         &self,
         name: &str,

@@ -1,5 +1,6 @@
 //! Workload traces: recognising a file's format and reading it into one form.
 
+mod adapt;
 mod alibaba;
 mod azure;
 mod cell;
@@ -10,7 +11,6 @@ mod random;
 mod rows;
 mod sacct;
 mod sizing;
-mod suit;
 mod swf;
 mod synthetic;
 #[cfg(test)]

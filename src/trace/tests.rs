@@ -71,7 +71,7 @@ fn every_oddity_of_sacct_is_read_or_counted() {
     ];
     assert_eq!(numbers(SACCT), expected);
     let mut trace = read(SACCT).unwrap();
-    trace.suit(&Default::default(), false);
+    trace.adapt_to_cluster(&Default::default(), false);
     let each = trace
         .jobs
         .iter()

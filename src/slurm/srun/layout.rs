@@ -6,7 +6,7 @@ use super::slots::{Kind, Slots};
 use crate::model::{Cores, Name, compress_hosts, repeats};
 use crate::report::remark;
 use crate::rpc::proto::Job;
-use crate::slurm::request::Asked;
+use crate::slurm::request::SlurmRequest;
 use crate::slurm::{Outcome, Quit, variable};
 
 /// On one node, as the supervisor allows.
@@ -39,7 +39,7 @@ struct Demand {
 
 impl Demand {
     /// What the step does not say, it takes from its job.
-    fn of(asked: &Asked, job: &Job) -> Self {
+    fn of(asked: &SlurmRequest, job: &Job) -> Self {
         let named = |names: &[Name], place: usize| {
             names.iter().any(|name| **name == job.leases[place].node)
         };
@@ -117,7 +117,7 @@ impl Demand {
 impl Layout {
     /// Waits for other steps to leave it room, unless the job is too small for it.
     pub async fn wait_for(
-        asked: &Asked,
+        asked: &SlurmRequest,
         job: &Job,
         slots: &mut Slots,
         quiet: bool,

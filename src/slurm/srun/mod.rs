@@ -20,9 +20,9 @@ use tokio::task::JoinSet;
 
 use super::allocation::Allocation;
 use super::export::exported;
-use super::getopt::{self, Given, warn_once};
+use super::getopt::{self, ParsedArgs, warn_once};
 use super::job_options::SRUN;
-use super::request::Asked;
+use super::request::SlurmRequest;
 use super::{Outcome, Quit, connect, variable, warn};
 use crate::cli::run::attach;
 use crate::model::{JobRef, Millis, describes_node, quoted};
@@ -51,25 +51,25 @@ pub fn name_of(command: &OsStr) -> String {
 }
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
-    let (mut given, words) = getopt::parse(words, SRUN, true)?;
+    let (mut args, words) = getopt::parse(words, SRUN, true)?;
     let Some(name) = words.first().map(|word| name_of(word)) else {
         return Err(Quit::error("No command given to execute"));
     };
     if words.iter().any(|word| word == ":") {
         return Err(Quit::error("ttcc has no heterogeneous jobs: run each side of ':' by itself"));
-    } else if let Some(kind) = given.last("mpi").filter(|&kind| kind != "none") {
+    } else if let Some(kind) = args.last("mpi").filter(|&kind| kind != "none") {
         return Err(Quit::error(format!(
             "ttcc has no PMI for --mpi={}: start MPI programs with mpirun",
             quoted(kind)
         )));
-    } else if given.list("cpu-bind").iter().any(|how| !["q", "quiet", "no", "none"].contains(how)) {
+    } else if args.list("cpu-bind").iter().any(|how| !["q", "quiet", "no", "none"].contains(how)) {
         warn_once("cpu-bind");
     }
-    given.0.splice(0..0, variable("SRUN_CPUS_PER_TASK").map(|count| ("cpus-per-task", count)));
-    let Some(id) = given.last("jobid").map(String::from).or(variable("SLURM_JOB_ID")) else {
-        let mut allocation = Allocation::obtain(&given, &name).await?;
+    args.0.splice(0..0, variable("SRUN_CPUS_PER_TASK").map(|count| ("cpus-per-task", count)));
+    let Some(id) = args.last("jobid").map(String::from).or(variable("SLURM_JOB_ID")) else {
+        let mut allocation = Allocation::obtain(&args, &name).await?;
         let step = Step {
-            given: &given,
+            args: &args,
             words,
             job: &allocation.job,
             inherited: allocation.variables.clone(),
@@ -82,7 +82,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             });
         return allocation.release(status).await;
     };
-    for option in OF_JOBS.split(' ').filter(|option| given.has(option)) {
+    for option in OF_JOBS.split(' ').filter(|option| args.has(option)) {
         warn(format_args!("--{option} is for a job, and this is a step of job {}", quoted(&id)));
     }
     let (mut client, id) = (connect_patiently().await?, id.parse()?);
@@ -97,9 +97,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     let is_ours = variable("SLURM_JOB_ID") == job.number.map(|number| number.to_string());
     let dir = variable("TTCC_STEPS").filter(|_| is_ours).map(PathBuf::from);
     Quit::status(
-        Step { given: &given, words, job: &job, inherited: Vec::new(), dir }
-            .run(&mut client)
-            .await?,
+        Step { args: &args, words, job: &job, inherited: Vec::new(), dir }.run(&mut client).await?,
     )
 }
 
@@ -118,7 +116,7 @@ async fn connect_patiently() -> Result<Client, ClientError> {
 }
 
 struct Step<'a> {
-    given: &'a Given,
+    args: &'a ParsedArgs,
     words: Vec<OsString>,
     job: &'a Job,
     /// The job's variables, if this process does not have them.
@@ -130,20 +128,19 @@ struct Step<'a> {
 impl Step<'_> {
     /// Returns the highest exit status.
     async fn run(&self, client: &mut Client) -> Outcome<i32> {
-        let (given, job) = (self.given, self.job);
-        let asked = Asked::read(given, Default::default())?;
-        let shares =
-            given.has("overlap") || given.has("pty") || variable("SLURM_STEP_ID").is_some();
+        let (args, job) = (self.args, self.job);
+        let asked = SlurmRequest::read(args, Default::default())?;
+        let shares = args.has("overlap") || args.has("pty") || variable("SLURM_STEP_ID").is_some();
         let mut slots = slots::Slots::open(self.dir.as_deref(), shares)?;
-        let layout = Layout::wait_for(&asked, job, &mut slots, given.has("quiet")).await?;
+        let layout = Layout::wait_for(&asked, job, &mut slots, args.has("quiet")).await?;
         let (id, number): (JobRef, _) = (job.id.parse()?, slots.number);
 
         let directory =
-            std::env::current_dir().map_err(Quit::error)?.join(given.last("chdir").unwrap_or("."));
+            std::env::current_dir().map_err(Quit::error)?.join(args.last("chdir").unwrap_or("."));
         let own = std::env::vars_os()
             .map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat());
         let mut environment: Vec<_> = own.collect();
-        if let Some(list) = given.last("export") {
+        if let Some(list) = args.last("export") {
             environment = exported(list, environment);
         }
         let added = self.inherited.iter().map(|(name, value)| format!("{name}={value}"));
@@ -159,7 +156,7 @@ impl Step<'_> {
             gpus: layout.tasks[rank].gpus.clone(),
         };
         let arguments: Vec<_> = self.words.iter().map(|word| word.as_bytes().to_vec()).collect();
-        if given.has("pty") {
+        if args.has("pty") {
             if layout.tasks.len() > 1 || layout.tasks[0].node > 0 {
                 return Err(Quit::error("--pty is for one task, on the job's first node: add -n1"));
             }
@@ -170,7 +167,7 @@ impl Step<'_> {
             .is_some_and(|own| job.number.is_some_and(|number| number.to_string() == own));
         let (here, signals) = (variable("TTCC_NODE").filter(|_| in_job), forward_signals()?);
         let (mut streams, mut running) =
-            (Streams::new(given, job, number, layout.tasks.len(), &directory)?, JoinSet::new());
+            (Streams::new(args, job, number, layout.tasks.len(), &directory)?, JoinSet::new());
         for (rank, place) in layout.tasks.iter().enumerate() {
             let node = &job.leases[place.node].node;
             let task = Task {
@@ -205,8 +202,8 @@ impl Step<'_> {
         layout: &Layout,
         signals: &broadcast::Sender<Signal>,
     ) -> Outcome<i32> {
-        let ruthless = self.given.last("kill-on-bad-exit").is_some_and(|value| value != "0");
-        let grace = self.given.last("wait").filter(|&seconds| seconds != "0");
+        let ruthless = self.args.last("kill-on-bad-exit").is_some_and(|value| value != "0");
+        let grace = self.args.last("wait").filter(|&seconds| seconds != "0");
         let grace = grace.map(|seconds| super::values::count("wait", seconds)).transpose()?;
         let mut worst = 0;
         while let Some(Ok((rank, status))) = running.join_next().await {

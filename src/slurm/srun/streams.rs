@@ -12,7 +12,7 @@ use crate::config::shown;
 use crate::model::expand_pattern;
 use crate::report::remark;
 use crate::rpc::proto::Job;
-use crate::slurm::getopt::Given;
+use crate::slurm::getopt::ParsedArgs;
 use crate::slurm::sbatch::appends;
 use crate::slurm::{Outcome, Quit};
 
@@ -72,7 +72,7 @@ pub struct TaskStreams {
 }
 
 pub struct Streams<'a> {
-    given: &'a Given,
+    args: &'a ParsedArgs,
     job: &'a Job,
     step: u32,
     tasks: usize,
@@ -85,15 +85,15 @@ pub struct Streams<'a> {
 
 impl<'a> Streams<'a> {
     pub fn new(
-        given: &'a Given,
+        args: &'a ParsedArgs,
         job: &'a Job,
         step: u32,
         tasks: usize,
         directory: &'a Path,
     ) -> Outcome<Self> {
-        let append = appends(given)?.unwrap_or(job.append || job.restarts > 0);
+        let append = appends(args)?.unwrap_or(job.append || job.restarts > 0);
         Ok(Self {
-            given,
+            args,
             job,
             step,
             tasks,
@@ -105,7 +105,7 @@ impl<'a> Streams<'a> {
     }
 
     pub fn of_task(&mut self, rank: usize, place: usize, node: &str) -> Outcome<TaskStreams> {
-        let (given, job, step, tasks) = (self.given, self.job, self.step, self.tasks);
+        let (args, job, step, tasks) = (self.args, self.job, self.step, self.tasks);
         let (array, index) = job.id.split_once('_').unwrap_or((&job.id, "4294967294"));
         let field = |letter| match letter {
             'j' => Some(job.number?.to_string()),
@@ -121,7 +121,7 @@ impl<'a> Streams<'a> {
             _ => None,
         };
         let directory = self.directory;
-        let path = |option| match given.last(option)? {
+        let path = |option| match args.last(option)? {
             "all" => None,
             "none" => Some("/dev/null".into()),
             pattern => Some(directory.join(expand_pattern(pattern, field))),
@@ -129,7 +129,7 @@ impl<'a> Streams<'a> {
         let own = |stream: std::os::fd::BorrowedFd| {
             stream.try_clone_to_owned().map(File::from).map_err(Quit::error)
         };
-        let reader = given.last("input").and_then(|text| text.parse::<usize>().ok());
+        let reader = args.last("input").and_then(|text| text.parse::<usize>().ok());
         let input = match path("input") {
             _ if reader.is_some_and(|reader| reader != rank) => {
                 Input::File(File::open("/dev/null").map_err(Quit::error)?)
@@ -146,8 +146,8 @@ impl<'a> Streams<'a> {
         };
         let width = (tasks - 1).to_string().len();
         let mut sink = |path: Option<PathBuf>, ours: std::os::fd::BorrowedFd| -> Outcome<Sink> {
-            let whole_lines = tasks > 1 && path.is_none() && !given.has("unbuffered");
-            let label = given
+            let whole_lines = tasks > 1 && path.is_none() && !args.has("unbuffered");
+            let label = args
                 .has("label")
                 .then(|| format!("{rank:width$}: "))
                 .or(whole_lines.then(String::new));

@@ -7,7 +7,7 @@ use super::ClusterFile;
 use crate::model::{Hooks, printable};
 
 impl ClusterFile {
-    pub fn doubts(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<String> {
         let settings = &self.settings;
         let owners = self.nodes.iter().filter_map(|node| node.owner.as_ref());
         let named: BTreeSet<_> =

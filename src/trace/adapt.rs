@@ -11,7 +11,7 @@ const MAX_NAMED: usize = 16;
 
 impl Trace {
     /// `has_nodes` is whether the cluster is declared, and so has defaults of its own.
-    pub fn suit(&mut self, settings: &Settings, has_nodes: bool) {
+    pub fn adapt_to_cluster(&mut self, settings: &Settings, has_nodes: bool) {
         let default = &settings.class(Settings::DEFAULT_CLASS).name;
         for job in self.jobs.iter_mut().filter(|_| self.foreign_classes) {
             if let Some(name) = job.qos.take_if(|name| settings.find_class(name).is_none()) {
