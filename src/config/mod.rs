@@ -13,7 +13,7 @@ use std::path::Path;
 use crate::model::{Invalid, NodeDecl, Settings, invalid, printable};
 use crate::sched::PolicyKind;
 pub use settings::MAX_SCALE;
-use table::Source;
+use table::TomlSource;
 
 const MAX_FILE_MIB: u64 = 16;
 
@@ -34,7 +34,7 @@ impl ClusterFile {
 
     /// `path` is for error messages.
     pub fn parse(path: &str, text: &str) -> Result<Self, Invalid> {
-        let source = Source { path, text };
+        let source = TomlSource { path, text };
         let document = source.parse()?;
         let root = source.root(&document).table(&[
             "scheduler",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::table::Item;
+use super::table::TomlItem;
 use crate::model::{
     Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, Memory, Name, NodeDecl, Partition,
     Request, expand_hosts, invalid, list_of_hosts, one_host, quoted, suggestion,
@@ -12,7 +12,7 @@ const MAX_DEVICE_FILES: u32 = 64;
 const MAX_PARTITIONS: usize = 256;
 const MAX_TAGS: usize = 64;
 
-pub fn read_pools(items: &[Item]) -> Result<BTreeMap<Name, Memory>, Invalid> {
+pub fn read_pools(items: &[TomlItem]) -> Result<BTreeMap<Name, Memory>, Invalid> {
     let mut pools = BTreeMap::new();
     for item in items {
         let table = item.table(&["name", "memory"])?;
@@ -25,10 +25,13 @@ pub fn read_pools(items: &[Item]) -> Result<BTreeMap<Name, Memory>, Invalid> {
 }
 
 /// The default is put first. If none says that it is, the first is.
-pub fn read_partitions(items: &[Item], declared: &[NodeDecl]) -> Result<Vec<Partition>, Invalid> {
+pub fn read_partitions(
+    items: &[TomlItem],
+    declared: &[NodeDecl],
+) -> Result<Vec<Partition>, Invalid> {
     let (mut partitions, mut has_default) = (Vec::<Partition>::new(), false);
     let known: BTreeSet<_> = declared.iter().map(|node| &node.name).collect();
-    let members = |item: &Item| {
+    let members = |item: &TomlItem| {
         let mut nodes = BTreeSet::new();
         for hosts in item.elements() {
             nodes.extend(hosts.read(list_of_hosts)?);
@@ -45,10 +48,10 @@ pub fn read_partitions(items: &[Item], declared: &[NodeDecl]) -> Result<Vec<Part
         let partition = Partition {
             name: table.require("name")?.read(one_host)?,
             nodes: table.optional("nodes", members)?,
-            max_time: table.optional("max_time", Item::positive_duration)?,
-            default_time: table.optional("default_time", Item::positive_duration)?,
+            max_time: table.optional("max_time", TomlItem::positive_duration)?,
+            default_time: table.optional("default_time", TomlItem::positive_duration)?,
         };
-        let is_default = table.optional("default", Item::flag)?.unwrap_or(false);
+        let is_default = table.optional("default", TomlItem::flag)?.unwrap_or(false);
         if partitions.len() == MAX_PARTITIONS
             || partitions.iter().any(|other| other.name == partition.name)
         {
@@ -66,7 +69,7 @@ pub fn read_partitions(items: &[Item], declared: &[NodeDecl]) -> Result<Vec<Part
 }
 
 pub fn read_nodes(
-    items: &[Item],
+    items: &[TomlItem],
     pools: &BTreeMap<Name, Memory>,
 ) -> Result<Vec<NodeDecl>, Invalid> {
     let (mut nodes, mut seen, mut cards) = (Vec::new(), BTreeSet::new(), 0);
@@ -92,15 +95,15 @@ pub fn read_nodes(
         };
         let like = NodeDecl {
             name: Name::default(),
-            cores: table.optional("cores", Item::parse)?,
-            memory: table.optional("memory", Item::parse)?,
+            cores: table.optional("cores", TomlItem::parse)?,
+            memory: table.optional("memory", TomlItem::parse)?,
             gpus: table.optional("gpus", gpus)?,
             devices: table.optional("devices", devices)?.unwrap_or_default(),
             device_files: table.optional("devices", device_files)?.unwrap_or_default(),
             tags: table.optional("tags", tags)?.unwrap_or_default(),
             pool: table.optional("pool", |item| item.read(known_pool))?,
             far_nodes: table.optional("far_nodes", far_nodes)?,
-            owner: table.optional("owner", Item::parse)?,
+            owner: table.optional("owner", TomlItem::parse)?,
         };
         if let Some(item) = table.get("far_nodes").filter(|_| like.pool.is_none()) {
             return Err(
@@ -126,7 +129,7 @@ pub fn read_nodes(
 }
 
 /// `{ a100 = 2, t4 = 2 }`, or a bare count of cards whose type is `gpu`.
-fn gpus(item: &Item) -> Result<Vec<Label>, Invalid> {
+fn gpus(item: &TomlItem) -> Result<Vec<Label>, Invalid> {
     let most = Gpus::MAX.cards() as u32;
     let counts = match item.is_table() {
         true => counted(item, most, false)?,
@@ -138,21 +141,22 @@ fn gpus(item: &Item) -> Result<Vec<Label>, Invalid> {
     Ok(counts.into_iter().flat_map(|(kind, count)| vec![kind; count as usize]).collect())
 }
 
-fn devices(item: &Item) -> Result<BTreeMap<Label, u32>, Invalid> {
+fn devices(item: &TomlItem) -> Result<BTreeMap<Label, u32>, Invalid> {
     Ok(counted(item, 1_000_000, true)?.into_iter().collect())
 }
 
 /// In `{ sdr = ["/dev/ttyUSB0"], fpga = 2 }`, the devices that are listed by file.
-fn device_files(item: &Item) -> Result<BTreeMap<Label, Vec<String>>, Invalid> {
+fn device_files(item: &TomlItem) -> Result<BTreeMap<Label, Vec<String>>, Invalid> {
     let listed = item.entries()?.into_iter().filter(|(_, files)| files.is_array());
-    let read = |(name, files): (&str, Item)| {
-        let paths = files.elements().iter().map(Item::absolute_path).collect::<Result<_, _>>()?;
+    let read = |(name, files): (&str, TomlItem)| {
+        let paths =
+            files.elements().iter().map(TomlItem::absolute_path).collect::<Result<_, _>>()?;
         Ok((name.parse()?, paths))
     };
     listed.map(read).collect()
 }
 
-fn counted(item: &Item, most: u32, may_list: bool) -> Result<Vec<(Label, u32)>, Invalid> {
+fn counted(item: &TomlItem, most: u32, may_list: bool) -> Result<Vec<(Label, u32)>, Invalid> {
     let mut counts: Vec<(Label, u32)> = Vec::new();
     for (name, count) in item.entries()? {
         let label: Label = name.parse().map_err(|why| count.error(why))?;
@@ -172,12 +176,12 @@ fn counted(item: &Item, most: u32, may_list: bool) -> Result<Vec<(Label, u32)>, 
     Ok(counts)
 }
 
-fn far_nodes(item: &Item) -> Result<Vec<u32>, Invalid> {
+fn far_nodes(item: &TomlItem) -> Result<Vec<u32>, Invalid> {
     let nodes = item.elements().into_iter().map(|node| node.number(0, MAX_NUMA_NODE));
     Ok(nodes.collect::<Result<BTreeSet<_>, _>>()?.into_iter().collect())
 }
 
-fn tags(item: &Item) -> Result<BTreeSet<Label>, Invalid> {
+fn tags(item: &TomlItem) -> Result<BTreeSet<Label>, Invalid> {
     let tags: BTreeSet<_> = item.list()?.into_iter().collect();
     (tags.len() <= MAX_TAGS)
         .then_some(tags)

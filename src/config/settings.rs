@@ -1,6 +1,6 @@
 //! The `[scheduler]`, `[hooks]`, `[slowdowns]`, `[lyapunov]`, `[account]`, `[user]` and `[qos]` tables.
 
-use super::table::{Item, Table};
+use super::table::{TomlItem, TomlTable};
 use crate::model::{
     Account, Gpus, Hooks, Invalid, Label, Limits, LyapunovWeight, MAX_NODES, MAX_TASKS, Members,
     Name, QosClass, Settings, Slowdown, expand_hosts,
@@ -13,7 +13,10 @@ const MAX_CURVES: usize = 256;
 pub const MAX_SCALE: f64 = 100.0;
 
 /// Returns the policy, if the table names one.
-pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<PolicyKind>, Invalid> {
+pub fn read_scheduler(
+    item: &TomlItem,
+    settings: &mut Settings,
+) -> Result<Option<PolicyKind>, Invalid> {
     let table = item.table(&[
         "policy",
         "max_wait",
@@ -45,55 +48,55 @@ pub fn read_scheduler(item: &Item, settings: &mut Settings) -> Result<Option<Pol
         "slowdown_scale",
         "seed",
     ])?;
-    table.set("max_wait", &mut settings.max_wait, Item::duration)?;
-    table.set("kill_wait", &mut settings.kill_wait, Item::duration)?;
-    table.set("assumed_time", &mut settings.assumed_time, Item::positive_duration)?;
-    settings.default_time = table.optional("default_time", Item::positive_duration)?;
-    settings.max_time = table.optional("max_time", Item::positive_duration)?;
+    table.set("max_wait", &mut settings.max_wait, TomlItem::duration)?;
+    table.set("kill_wait", &mut settings.kill_wait, TomlItem::duration)?;
+    table.set("assumed_time", &mut settings.assumed_time, TomlItem::positive_duration)?;
+    settings.default_time = table.optional("default_time", TomlItem::positive_duration)?;
+    settings.max_time = table.optional("max_time", TomlItem::positive_duration)?;
     if settings.max_time.is_some() && settings.default_time > settings.max_time {
         return Err(table.require("default_time")?.error("it is over max_time: lower it"));
     }
-    settings.default_mem_per_cpu = table.optional("default_mem_per_cpu", Item::parse)?;
-    settings.default_cpus_per_gpu = table.optional("default_cpus_per_gpu", Item::parse)?;
-    table.set("migration", &mut settings.migration, Item::flag)?;
-    table.set("move_cost", &mut settings.move_cost, Item::duration)?;
-    table.set("move_interval", &mut settings.move_interval, Item::duration)?;
+    settings.default_mem_per_cpu = table.optional("default_mem_per_cpu", TomlItem::parse)?;
+    settings.default_cpus_per_gpu = table.optional("default_cpus_per_gpu", TomlItem::parse)?;
+    table.set("migration", &mut settings.migration, TomlItem::flag)?;
+    table.set("move_cost", &mut settings.move_cost, TomlItem::duration)?;
+    table.set("move_interval", &mut settings.move_interval, TomlItem::duration)?;
     table.set("max_chain", &mut settings.max_chain, |item| item.number(1, 32))?;
-    table.set("batch_window", &mut settings.batch_window, Item::duration)?;
+    table.set("batch_window", &mut settings.batch_window, TomlItem::duration)?;
     table
         .set("fair_share_weight", &mut settings.fair_share_weight, |item| item.number(0.0, 64.0))?;
     table.set(
         "fair_share_half_life",
         &mut settings.fair_share_half_life,
-        Item::positive_duration,
+        TomlItem::positive_duration,
     )?;
     let keys = ["max_running_jobs_per_user", "max_gpus_per_user"];
     settings.user_limits = limits(&table, keys, Limits::default())?;
-    table.set("admins", &mut settings.admins, Item::list)?;
+    table.set("admins", &mut settings.admins, TomlItem::list)?;
     for hosts in table.repeated("trusted_nodes") {
         settings.trusted_nodes.extend(hosts.read(expand_hosts)?);
         if settings.trusted_nodes.len() > MAX_NODES {
             return Err(hosts.error(format!("name at most {MAX_NODES} nodes")));
         }
     }
-    table.set("node_timeout", &mut settings.node_timeout, Item::at_least_a_second)?;
+    table.set("node_timeout", &mut settings.node_timeout, TomlItem::at_least_a_second)?;
     table.set("max_retries", &mut settings.max_retries, |item| item.number(0, 1000))?;
     table.set("max_array_size", &mut settings.max_array_size, |item| item.number(1, MAX_TASKS))?;
     table.set("max_jobs_per_user", &mut settings.max_jobs_per_user, |item| {
         item.number(1, u32::MAX)
     })?;
     table.set("max_processes", &mut settings.max_processes, |item| item.number(1, 1 << 22))?;
-    settings.keep_history = table.optional("keep_history", Item::at_least_a_second)?;
-    table.set("placement", &mut settings.placement, Item::parse)?;
-    settings.slowdown = table.optional("slowdown", Item::parse)?;
+    settings.keep_history = table.optional("keep_history", TomlItem::at_least_a_second)?;
+    table.set("placement", &mut settings.placement, TomlItem::parse)?;
+    settings.slowdown = table.optional("slowdown", TomlItem::parse)?;
     table.optional("slowdown", |item| settings.curve(None, 0).map_err(|why| item.error(why)))?;
     table
         .set("slowdown_scale", &mut settings.slowdown_scale, |item| item.number(0.0, MAX_SCALE))?;
     table.set("seed", &mut settings.seed, |item| item.number(0, u64::MAX))?;
-    table.optional("policy", Item::parse)
+    table.optional("policy", TomlItem::parse)
 }
 
-pub fn read_hooks(item: &Item, hooks: &mut Hooks) -> Result<(), Invalid> {
+pub fn read_hooks(item: &TomlItem, hooks: &mut Hooks) -> Result<(), Invalid> {
     let table = item.table(&[
         "prolog",
         "epilog",
@@ -104,19 +107,19 @@ pub fn read_hooks(item: &Item, hooks: &mut Hooks) -> Result<(), Invalid> {
         "health_interval",
         "timeout",
     ])?;
-    hooks.prolog = table.optional("prolog", Item::absolute_path)?;
-    hooks.epilog = table.optional("epilog", Item::absolute_path)?;
-    hooks.health = table.optional("health", Item::absolute_path)?;
-    hooks.job_end = table.optional("job_end", Item::absolute_path)?;
-    hooks.pool_grant = table.optional("pool_grant", Item::absolute_path)?;
-    hooks.pool_release = table.optional("pool_release", Item::absolute_path)?;
-    table.set("health_interval", &mut hooks.health_interval, Item::at_least_a_second)?;
-    table.set("timeout", &mut hooks.timeout, Item::at_least_a_second)
+    hooks.prolog = table.optional("prolog", TomlItem::absolute_path)?;
+    hooks.epilog = table.optional("epilog", TomlItem::absolute_path)?;
+    hooks.health = table.optional("health", TomlItem::absolute_path)?;
+    hooks.job_end = table.optional("job_end", TomlItem::absolute_path)?;
+    hooks.pool_grant = table.optional("pool_grant", TomlItem::absolute_path)?;
+    hooks.pool_release = table.optional("pool_release", TomlItem::absolute_path)?;
+    table.set("health_interval", &mut hooks.health_interval, TomlItem::at_least_a_second)?;
+    table.set("timeout", &mut hooks.timeout, TomlItem::at_least_a_second)
 }
 
-pub fn read_lyapunov(item: &Item, weight: &mut LyapunovWeight) -> Result<(), Invalid> {
+pub fn read_lyapunov(item: &TomlItem, weight: &mut LyapunovWeight) -> Result<(), Invalid> {
     let (table, value) =
-        (item.table(&["v", "v_min", "v_max", "q_max"])?, |item: &Item| item.number(1e-9, 1e9));
+        (item.table(&["v", "v_min", "v_max", "q_max"])?, |item: &TomlItem| item.number(1e-9, 1e9));
     table.set("v_min", &mut weight.least, value)?;
     table.set("v_max", &mut weight.most, value)?;
     table.set("q_max", &mut weight.target_queue, |item| item.number(1, u32::MAX))?;
@@ -132,7 +135,7 @@ pub fn read_lyapunov(item: &Item, weight: &mut LyapunovWeight) -> Result<(), Inv
 }
 
 /// An entry of `[slowdowns]`.
-pub fn read_curve(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+pub fn read_curve(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
     let Ok(Slowdown::Named(name)) = name.parse() else {
         return Err(item.error("--slowdown could not name this curve: use a word other than mix"));
     };
@@ -147,7 +150,7 @@ pub fn read_curve(name: &str, item: &Item, settings: &mut Settings) -> Result<()
 
 const LIMIT_KEYS: [&str; 2] = ["max_running_jobs", "max_gpus"];
 
-fn limits(table: &Table, [jobs, gpus]: [&str; 2], default: Limits) -> Result<Limits, Invalid> {
+fn limits(table: &TomlTable, [jobs, gpus]: [&str; 2], default: Limits) -> Result<Limits, Invalid> {
     let gpus = table.optional(gpus, |item| item.number(0.0, 1e9))?;
     Ok(Limits {
         jobs: table.optional(jobs, |item| item.number(1, u32::MAX))?.or(default.jobs),
@@ -155,30 +158,30 @@ fn limits(table: &Table, [jobs, gpus]: [&str; 2], default: Limits) -> Result<Lim
     })
 }
 
-fn members(table: &Table) -> Result<Members, Invalid> {
-    let list = |key| table.optional(key, Item::list).map(Option::unwrap_or_default);
+fn members(table: &TomlTable) -> Result<Members, Invalid> {
+    let list = |key| table.optional(key, TomlItem::list).map(Option::unwrap_or_default);
     Ok(Members { users: list("users")?, groups: list("groups")? })
 }
 
-pub fn read_account(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+pub fn read_account(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
     let table = item.table(&["users", "groups", "may_reserve", LIMIT_KEYS[0], LIMIT_KEYS[1]])?;
     let account = Account {
         members: members(&table)?,
-        may_reserve: table.optional("may_reserve", Item::flag)?.unwrap_or_default(),
+        may_reserve: table.optional("may_reserve", TomlItem::flag)?.unwrap_or_default(),
         limits: limits(&table, LIMIT_KEYS, Limits::default())?,
     };
     settings.accounts.insert(name.into(), account);
     Ok(())
 }
 
-pub fn read_user(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+pub fn read_user(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
     let limits = limits(&item.table(&LIMIT_KEYS)?, LIMIT_KEYS, settings.user_limits)?;
     settings.users.insert(name.into(), limits);
     Ok(())
 }
 
 /// Changes a built-in class, or adds one that starts from silver's built-in values.
-pub fn read_class(name: &str, item: &Item, settings: &mut Settings) -> Result<(), Invalid> {
+pub fn read_class(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
     let keys =
         ["weight", "deadline_factor", "decay", "prefer", "open", "users", "groups", "accounts"];
     let table = item.table(&keys)?;
@@ -193,11 +196,11 @@ pub fn read_class(name: &str, item: &Item, settings: &mut Settings) -> Result<()
     let class = &mut settings.classes[at];
     table.set("weight", &mut class.weight, |item| item.number(0.001, 1000.0))?;
     table.set("deadline_factor", &mut class.deadline_factor, |item| item.number(1.0, 1000.0))?;
-    table.set("decay", &mut class.decay, Item::positive_duration)?;
-    table.set("prefer", &mut class.prefer, Item::parse)?;
+    table.set("decay", &mut class.decay, TomlItem::positive_duration)?;
+    table.set("prefer", &mut class.prefer, TomlItem::parse)?;
     class.members = members(&table)?;
-    table.set("accounts", &mut class.accounts, Item::list::<Name>)?;
+    table.set("accounts", &mut class.accounts, TomlItem::list::<Name>)?;
     // Naming who may use a class closes it to everyone else.
     class.open &= ["users", "groups", "accounts"].iter().all(|key| table.get(key).is_none());
-    table.set("open", &mut class.open, Item::flag)
+    table.set("open", &mut class.open, TomlItem::flag)
 }

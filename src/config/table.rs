@@ -10,15 +10,15 @@ use crate::model::{Invalid, Millis, invalid, printable, quoted, suggestion};
 
 /// The file being read.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct TomlSource<'a> {
     pub path: &'a str,
     pub text: &'a str,
 }
 
 /// A value, with where it stands.
 #[derive(Clone)]
-pub struct Item<'a> {
-    source: Source<'a>,
+pub struct TomlItem<'a> {
+    source: TomlSource<'a>,
     /// Dotted, from the root.
     key: String,
     span: Range<usize>,
@@ -26,12 +26,12 @@ pub struct Item<'a> {
 }
 
 /// A table whose keys have been checked.
-pub struct Table<'a> {
-    item: Item<'a>,
-    entries: Vec<(&'a str, Item<'a>)>,
+pub struct TomlTable<'a> {
+    item: TomlItem<'a>,
+    entries: Vec<(&'a str, TomlItem<'a>)>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> TomlSource<'a> {
     pub fn parse(self) -> Result<DeValue<'a>, Invalid> {
         DeTable::parse(self.text).map(|table| DeValue::Table(table.into_inner())).map_err(|error| {
             let at = error.span().map_or(0, |span| span.start);
@@ -41,8 +41,8 @@ impl<'a> Source<'a> {
         })
     }
 
-    pub fn root(self, value: &'a DeValue<'a>) -> Item<'a> {
-        Item { source: self, key: String::new(), span: 0..0, value }
+    pub fn root(self, value: &'a DeValue<'a>) -> TomlItem<'a> {
+        TomlItem { source: self, key: String::new(), span: 0..0, value }
     }
 
     fn line(self, offset: usize) -> usize {
@@ -50,7 +50,7 @@ impl<'a> Source<'a> {
     }
 }
 
-impl<'a> Item<'a> {
+impl<'a> TomlItem<'a> {
     pub fn error(&self, why: impl std::fmt::Display) -> Invalid {
         invalid!(
             "{}:{}: {}: {why}",
@@ -78,13 +78,13 @@ impl<'a> Item<'a> {
         Ok(entries)
     }
 
-    pub fn table(&self, known: &[&str]) -> Result<Table<'a>, Invalid> {
+    pub fn table(&self, known: &[&str]) -> Result<TomlTable<'a>, Invalid> {
         let entries = self.entries()?;
         match entries.iter().find(|(key, _)| !known.contains(key)) {
             Some((key, item)) => {
                 Err(item.error(format!("unknown key; {}", suggestion(key, known.iter().copied()))))
             }
-            None => Ok(Table { item: self.clone(), entries }),
+            None => Ok(TomlTable { item: self.clone(), entries }),
         }
     }
 
@@ -181,19 +181,19 @@ impl<'a> Item<'a> {
     }
 }
 
-impl<'a> Table<'a> {
-    pub fn get(&self, key: &str) -> Option<&Item<'a>> {
+impl<'a> TomlTable<'a> {
+    pub fn get(&self, key: &str) -> Option<&TomlItem<'a>> {
         self.entries.iter().find(|(name, _)| *name == key).map(|(_, item)| item)
     }
 
-    pub fn require(&self, key: &str) -> Result<&Item<'a>, Invalid> {
+    pub fn require(&self, key: &str) -> Result<&TomlItem<'a>, Invalid> {
         self.get(key).ok_or_else(|| self.item.error(format!("add the missing key '{key}'")))
     }
 
     pub fn optional<T>(
         &self,
         key: &str,
-        read: impl FnOnce(&Item<'a>) -> Result<T, Invalid>,
+        read: impl FnOnce(&TomlItem<'a>) -> Result<T, Invalid>,
     ) -> Result<Option<T>, Invalid> {
         self.get(key).map(read).transpose()
     }
@@ -203,18 +203,18 @@ impl<'a> Table<'a> {
         &self,
         key: &str,
         setting: &mut T,
-        read: impl FnOnce(&Item<'a>) -> Result<T, Invalid>,
+        read: impl FnOnce(&TomlItem<'a>) -> Result<T, Invalid>,
     ) -> Result<(), Invalid> {
         self.optional(key, read).map(|value| value.into_iter().for_each(|value| *setting = value))
     }
 
     /// The `[key.NAME]` tables.
-    pub fn named(&self, key: &str) -> Result<Vec<(&'a str, Item<'a>)>, Invalid> {
-        Ok(self.optional(key, Item::entries)?.unwrap_or_default())
+    pub fn named(&self, key: &str) -> Result<Vec<(&'a str, TomlItem<'a>)>, Invalid> {
+        Ok(self.optional(key, TomlItem::entries)?.unwrap_or_default())
     }
 
     /// The `[[key]]` tables.
-    pub fn repeated(&self, key: &str) -> Vec<Item<'a>> {
-        self.get(key).map(Item::elements).unwrap_or_default()
+    pub fn repeated(&self, key: &str) -> Vec<TomlItem<'a>> {
+        self.get(key).map(TomlItem::elements).unwrap_or_default()
     }
 }

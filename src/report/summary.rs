@@ -70,8 +70,8 @@ pub fn comparison_table(summaries: &[Summary]) -> Table {
     fn time(seconds: f64) -> String {
         Millis::secs(1).scaled(seconds).to_string()
     }
-    type Row = (&'static str, fn(&Summary) -> String);
-    let on_record: [Row; 7] = [
+    type Metric = (&'static str, fn(&Summary) -> String);
+    let on_record: [Metric; 7] = [
         ("jobs replayed", |s| thousands(s.jobs)),
         ("mean wait", |s| time(s.mean_wait)),
         ("longest wait", |s| time(s.max_wait)),
@@ -80,7 +80,7 @@ pub fn comparison_table(summaries: &[Summary]) -> Table {
         ("slowdown P99", |s| format!("{:.2}", s.bsld_p99)),
         ("makespan", |s| time(s.makespan)),
     ];
-    let replayed: [Row; 12] = [
+    let replayed: [Metric; 12] = [
         ("mean delay", |s| time(s.mean_delay)),
         ("mean utility", |s| format!("{:.3}", s.mean_utility)),
         ("utilization", |s| format!("{:.1}%", 100.0 * s.utilization)),
@@ -94,7 +94,7 @@ pub fn comparison_table(summaries: &[Summary]) -> Table {
         ("moves", |s| thousands(s.moves)),
         ("preemptions", |s| thousands(s.preemptions)),
     ];
-    let pooled: [Row; 2] = [
+    let pooled: [Metric; 2] = [
         ("jobs on a pool", |s| thousands(s.pooled_jobs)),
         ("handed local memory", |s| thousands(s.promotions)),
     ];

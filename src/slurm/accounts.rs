@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{self, ParsedArgs, Table};
+use super::getopt::{self, OptionTable, ParsedArgs};
 use super::sacct::listing;
 use super::{CLUSTER, Outcome, Quit, connect};
 use crate::model::quoted;
@@ -10,7 +10,8 @@ use crate::model::quoted;
 const LAYOUT: &str = "n,noheader p,parsable P,parsable2";
 
 pub async fn sacctmgr(words: Vec<OsString>) -> Outcome {
-    let table = Table { used: &[LAYOUT, "s,associations"], harmless: "", refused: "i,immediate" };
+    let table =
+        OptionTable { used: &[LAYOUT, "s,associations"], harmless: "", refused: "i,immediate" };
     let (args, words) = getopt::parse(words, table, false)?;
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
     let is = |at: usize, starts: &[&str]| {
@@ -40,7 +41,7 @@ pub async fn sacctmgr(words: Vec<OsString>) -> Outcome {
 }
 
 pub async fn sshare(words: Vec<OsString>) -> Outcome {
-    let table = Table {
+    let table = OptionTable {
         used: &[LAYOUT, "o,format= U,Users u,users="],
         harmless: "",
         refused: "a,all l,long A,accounts=",

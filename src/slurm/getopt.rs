@@ -9,7 +9,7 @@ use crate::model::quoted;
 /// Words such as `j,jobs=`: a short name, long names with `|` between, and then `=` for a value or
 /// `?` for one that may follow `=`.
 #[derive(Clone, Copy)]
-pub struct Table {
+pub struct OptionTable {
     pub used: &'static [&'static str],
     /// Accepted with a warning.
     pub harmless: &'static str,
@@ -42,7 +42,7 @@ impl Known {
     }
 }
 
-impl Table {
+impl OptionTable {
     fn all(self) -> impl Iterator<Item = Known> + Clone {
         let used =
             self.used.iter().chain(&["h,help usage V,version"]).map(|&list| (list, Use::Used));
@@ -105,7 +105,7 @@ fn usage(why: String) -> Quit {
 /// Returns the options and the other words. With `in_order`, the first other word ends the options.
 pub fn parse(
     words: Vec<OsString>,
-    table: Table,
+    table: OptionTable,
     in_order: bool,
 ) -> Outcome<(ParsedArgs, Vec<OsString>)> {
     let (mut words, mut args, mut rest) = (words.into_iter(), ParsedArgs::default(), Vec::new());
@@ -140,7 +140,7 @@ pub fn parse(
 }
 
 /// The options in one word, the last of them with any value that is joined to it.
-fn split(word: &str, table: Table) -> Outcome<Vec<(Known, Option<String>)>> {
+fn split(word: &str, table: OptionTable) -> Outcome<Vec<(Known, Option<String>)>> {
     if let Some(long) = word.strip_prefix("--") {
         let (name, value) =
             long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value.into())));
@@ -160,7 +160,7 @@ fn split(word: &str, table: Table) -> Outcome<Vec<(Known, Option<String>)>> {
 }
 
 impl ParsedArgs {
-    fn add(&mut self, known: Known, value: String, table: Table) -> Outcome {
+    fn add(&mut self, known: Known, value: String, table: OptionTable) -> Outcome {
         let done = || Quit { status: 0, message: None };
         match (known.name(), known.how) {
             ("help" | "usage", _) => return say(table.help()).and(Err(done())),
@@ -232,7 +232,7 @@ pub fn warn_once(name: &'static str) {
 }
 
 /// For a command that takes no other words.
-pub fn only_options(words: Vec<OsString>, table: Table) -> Outcome<ParsedArgs> {
+pub fn only_options(words: Vec<OsString>, table: OptionTable) -> Outcome<ParsedArgs> {
     let (args, rest) = parse(words, table, false)?;
     match rest.first() {
         Some(word) => {

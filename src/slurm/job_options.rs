@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{self, ParsedArgs, Table};
+use super::getopt::{self, OptionTable, ParsedArgs};
 use super::{Outcome, variable};
 
 const COMMON: &str = "A,account= b,begin= D,chdir= M,clusters|cluster= comment= C,constraint= \
@@ -22,7 +22,7 @@ const REFUSED: &str = "bb= bbf= batch= container= cores-per-socket= S,core-spec=
     tmp= uid= x11? multi-prog het-group= prolog= epilog= task-prolog= task-epilog= bcast? I,immediate? \
     r,relative= no-shell test-only";
 
-pub const SBATCH: Table = Table {
+pub const SBATCH: OptionTable = OptionTable {
     used: &[
         COMMON,
         FILES,
@@ -31,7 +31,7 @@ pub const SBATCH: Table = Table {
     harmless: HARMLESS,
     refused: REFUSED,
 };
-pub const SRUN: Table = Table {
+pub const SRUN: OptionTable = OptionTable {
     used: &[
         COMMON,
         FILES,
@@ -40,7 +40,8 @@ pub const SRUN: Table = Table {
     harmless: HARMLESS,
     refused: REFUSED,
 };
-pub const SALLOC: Table = Table { used: &[COMMON], harmless: HARMLESS, refused: REFUSED };
+pub const SALLOC: OptionTable =
+    OptionTable { used: &[COMMON], harmless: HARMLESS, refused: REFUSED };
 
 /// Of each, a later source's options replace all of an earlier one's.
 pub const GROUPS: &[&[&str]] = &[
@@ -59,7 +60,7 @@ const OF_SBATCH: &str = "ARRAY_INX:array= ERROR:error= EXPORT:export= IGNORE_PBS
     NO_REQUEUE:no-requeue OPEN_MODE:open-mode= OUTPUT:output= REQUEUE:requeue WAIT:wait";
 
 /// The options that variables with this prefix give.
-pub fn from_environment(prefix: &str, table: Table) -> Outcome<ParsedArgs> {
+pub fn from_environment(prefix: &str, table: OptionTable) -> Outcome<ParsedArgs> {
     let own = OF_SBATCH.split_whitespace().filter(|_| prefix == "SBATCH_");
     let word = |pair: &str| -> Option<OsString> {
         let (name, option) = pair.split_once(':')?;

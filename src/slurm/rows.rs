@@ -28,7 +28,7 @@ const STATES: [(&str, &str); 15] = [
 ];
 
 #[derive(Clone)]
-pub struct Row {
+pub struct JobRow {
     pub job: Job,
     /// The job's own id, or its array's.
     pub id: JobRef,
@@ -82,7 +82,11 @@ pub fn ids_of(args: &ParsedArgs) -> Outcome<Vec<JobRef>> {
 }
 
 /// The rows of `ids`, or else of every job that has not ended or did so `since`. In order of id.
-pub async fn fetch(client: &mut Client, ids: &[JobRef], since: Option<i64>) -> Outcome<Vec<Row>> {
+pub async fn fetch(
+    client: &mut Client,
+    ids: &[JobRef],
+    since: Option<i64>,
+) -> Outcome<Vec<JobRow>> {
     let (mut jobs, mut now) = (Vec::new(), 0);
     for &id in ids {
         let Some(reply) = client.find(id).await? else { continue };
@@ -111,7 +115,7 @@ pub async fn fetch(client: &mut Client, ids: &[JobRef], since: Option<i64>) -> O
         let id: JobRef = job.id.parse()?;
         let number = job.number.filter(|_| !last_tasks.contains(&job.id)).unwrap_or(id.id.0);
         let Some(array) = job.array.take() else {
-            rows.push(Row { job, id, tasks: None, number, now });
+            rows.push(JobRow { job, id, tasks: None, number, now });
             continue;
         };
         for (tasks, state) in
@@ -119,7 +123,7 @@ pub async fn fetch(client: &mut Client, ids: &[JobRef], since: Option<i64>) -> O
         {
             let finished_ms = job.finished_ms.filter(|_| state == JobState::Cancelled);
             let job = Job { state: state.into(), started_ms: None, finished_ms, ..job.clone() };
-            rows.extend((!tasks.is_empty()).then(|| Row {
+            rows.extend((!tasks.is_empty()).then(|| JobRow {
                 job,
                 id,
                 tasks: Some((task_set(tasks), array.throttle)),
@@ -128,7 +132,7 @@ pub async fn fetch(client: &mut Client, ids: &[JobRef], since: Option<i64>) -> O
             }));
         }
     }
-    let order = |row: &Row| (row.id.id, row.id.task.is_none(), row.id.task, row.job.state);
+    let order = |row: &JobRow| (row.id.id, row.id.task.is_none(), row.id.task, row.job.state);
     rows.sort_by_key(order);
     rows.dedup_by_key(|row| order(row));
     Ok(rows)
@@ -169,7 +173,7 @@ pub fn user(name: &str) -> Option<User> {
         .ok()?
 }
 
-impl Row {
+impl JobRow {
     /// Whether it passes the filters that `squeue`, `sacct` and `scancel` have in common.
     pub fn is_chosen(&self, args: &ParsedArgs, me: &str) -> bool {
         let (job, users) = (&self.job, args.list("user"));

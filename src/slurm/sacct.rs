@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{ParsedArgs, Table, only_options};
-use super::rows::{self, Row};
+use super::getopt::{OptionTable, ParsedArgs, only_options};
+use super::rows::{self, JobRow};
 use super::values::{duration, limit_text, memory, moment, past};
 use super::{CLUSTER, Outcome, Quit, connect, say, variable};
 use crate::model::{Millis, Time, printable, quoted, suggestion};
 use crate::rpc::proto::JobState;
 
-const OPTIONS: Table = Table {
+const OPTIONS: OptionTable = OptionTable {
     used: &[
         "A,account|accounts= X,allocations L,allclusters a,allusers b,brief M,clusters|cluster= \
         delimiter= E,endtime= o,format|fields= e,helpformat j,jobs= name= N,nodelist= n,noheader \
@@ -20,14 +20,14 @@ const OPTIONS: Table = Table {
 };
 
 /// Its name, its width, which is to the left if negative, and its value for a job.
-type Field = (&'static str, i32, fn(&Row) -> String);
+type SacctField = (&'static str, i32, fn(&JobRow) -> String);
 
-fn cpu_time(row: &Row) -> Millis {
+fn cpu_time(row: &JobRow) -> Millis {
     Millis(row.job.used.map_or(0, |used| used.cpu_ms))
 }
 
-const FIELDS: &[Field] = &[
-    ("JobID", -12, Row::id_text),
+const FIELDS: &[SacctField] = &[
+    ("JobID", -12, JobRow::id_text),
     ("JobIDRaw", -12, |row| row.number.to_string()),
     ("JobName", 10, |row| row.job.name.clone()),
     ("User", 9, |row| row.job.user.clone()),
@@ -39,7 +39,7 @@ const FIELDS: &[Field] = &[
     ("WorkDir", 20, |row| row.job.files.clone().unwrap_or_default().directory),
     ("State", 10, |row| row.job.state_name().into()),
     ("Reason", 22, |row| row.reason().into()),
-    ("ExitCode", 8, Row::exit_code),
+    ("ExitCode", 8, JobRow::exit_code),
     ("Submit", 19, |row| moment(Some(row.job.submitted_ms), "Unknown")),
     ("Eligible", 19, |row| moment(row.job.eligible_ms, "Unknown")),
     ("Start", 19, |row| {
@@ -80,7 +80,7 @@ const FIELDS: &[Field] = &[
 ];
 
 /// The value on the row of a job's script, which is the only step that is recorded.
-fn of_script(field: &Field, row: &Row) -> String {
+fn of_script(field: &SacctField, row: &JobRow) -> String {
     match field.0 {
         "JobID" | "JobIDRaw" => field.2(row) + ".batch",
         "JobName" => "batch".into(),
@@ -101,7 +101,7 @@ fn of_script(field: &Field, row: &Row) -> String {
     }
 }
 
-fn columns(args: &ParsedArgs) -> Outcome<Vec<Field>> {
+fn columns(args: &ParsedArgs) -> Outcome<Vec<SacctField>> {
     let default = if args.has("brief") {
         "JobID,State,ExitCode"
     } else {
@@ -110,7 +110,7 @@ fn columns(args: &ParsedArgs) -> Outcome<Vec<Field>> {
     let default = variable("SACCT_FORMAT").unwrap_or(default.into());
     let column = |item: &str| {
         let (name, width) = item.split_once('%').unwrap_or((item, ""));
-        let starts = |field: &&Field| field.0.to_lowercase().starts_with(&name.to_lowercase());
+        let starts = |field: &&SacctField| field.0.to_lowercase().starts_with(&name.to_lowercase());
         let field = FIELDS
             .iter()
             .filter(starts)

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{self, Table};
-use super::rows::{self, Row};
+use super::getopt::{self, OptionTable};
+use super::rows::{self, JobRow};
 use super::{Outcome, Quit, connect};
 use crate::model::{SignalSpec, quoted};
 use crate::report::remark;
@@ -11,7 +11,7 @@ use crate::rpc::proto::{Action, JobState, Reach};
 
 const FILTERS: [&str; 8] =
     ["account", "me", "name", "nodelist", "partition", "qos", "state", "user"];
-const OPTIONS: Table = Table {
+const OPTIONS: OptionTable = OptionTable {
     used: &[
         "A,account= b,batch M,clusters|cluster= f,full me n,name|jobname= w,nodelist= p,partition= \
         q,qos= Q,quiet s,signal= t,state= u,user= v,verbose",
@@ -73,7 +73,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         missing.for_each(|id| complain(format!("job id {id}: it is not running"), true));
         // Waiting tasks go first, or each running one that ended would let another start.
         rows.sort_by_key(|row| row.job.state() == JobState::Running);
-        let whole = |row: &Row| states.is_empty() && !args.has("nodelist") && row.tasks.is_some();
+        let whole =
+            |row: &JobRow| states.is_empty() && !args.has("nodelist") && row.tasks.is_some();
         targets = rows
             .into_iter()
             .flat_map(|row| if whole(&row) { vec![row] } else { row.unfolded() })

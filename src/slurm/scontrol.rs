@@ -2,12 +2,12 @@
 
 use std::ffi::OsString;
 
-use super::getopt::{self, Table};
+use super::getopt::{self, OptionTable};
 use super::{Outcome, Quit, connect, rows, say, show, values, variable};
 use crate::model::{Millis, Name, compress_hosts, list_of_hosts, quoted};
 use crate::rpc::proto::{Action, ControlNodeRequest, NodeAction, UpdateJobRequest};
 
-const OPTIONS: Table = Table {
+const OPTIONS: OptionTable = OptionTable {
     used: &["a,all M,clusters|cluster= o,oneliner Q,quiet"],
     harmless: "d,details v,verbose hide local",
     refused: "json yaml",

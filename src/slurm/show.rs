@@ -1,7 +1,7 @@
 //! What `scontrol show` prints. A record is a list of lines, with those of Slurm's keys that mean
 //! something here.
 
-use super::rows::{self, Row};
+use super::rows::{self, JobRow};
 use super::sinfo::{cpus, gres, state};
 use super::squeue::{MIN_JOB_AGE, or_null};
 use super::values::{duration, limit_text, memory, moment};
@@ -10,25 +10,25 @@ use crate::model::{compress_hosts, list_of_hosts, printable, quoted};
 use crate::rpc::Client;
 use crate::rpc::proto::{Config, Node};
 
-type Record = Vec<String>;
+type ShowRecord = Vec<String>;
 
-fn record(lines: impl IntoIterator<Item = String>) -> Record {
+fn record(lines: impl IntoIterator<Item = String>) -> ShowRecord {
     lines.into_iter().map(|line| printable(&line).into()).collect()
 }
 
-fn found(records: Vec<Record>, what: &str, name: Option<&str>) -> Outcome<Vec<Record>> {
+fn found(records: Vec<ShowRecord>, what: &str, name: Option<&str>) -> Outcome<Vec<ShowRecord>> {
     match name.filter(|_| records.is_empty()) {
         Some(name) => Err(Quit::error(format!("Invalid {what} specified: {}", quoted(name)))),
         None => Ok(records),
     }
 }
 
-pub async fn jobs(client: &mut Client, id: Option<&str>) -> Outcome<Vec<Record>> {
+pub async fn jobs(client: &mut Client, id: Option<&str>) -> Outcome<Vec<ShowRecord>> {
     let rows = rows::fetch(client, &rows::read_ids(id)?, None).await?;
     found(rows.iter().rev().map(job).collect(), "job id", id)
 }
 
-fn job(row: &Row) -> Record {
+fn job(row: &JobRow) -> ShowRecord {
     let (job, asked, slurm) = (&row.job, row.asked(), row.job.slurm.clone().unwrap_or_default());
     let throttle = row
         .tasks
@@ -102,7 +102,7 @@ fn job(row: &Row) -> Record {
     ])
 }
 
-pub async fn nodes(client: &mut Client, names: Option<&str>) -> Outcome<Vec<Record>> {
+pub async fn nodes(client: &mut Client, names: Option<&str>) -> Outcome<Vec<ShowRecord>> {
     let (wanted, mut nodes) = (names.map(list_of_hosts).transpose()?, client.nodes().await?);
     nodes.retain(|node| wanted.as_ref().is_none_or(|names| names.contains(&node.name[..].into())));
     let node = |node: &Node| {
@@ -121,7 +121,7 @@ pub async fn nodes(client: &mut Client, names: Option<&str>) -> Outcome<Vec<Reco
     found(nodes.iter().map(node).collect(), "node name", names)
 }
 
-pub async fn partitions(client: &mut Client, name: Option<&str>) -> Outcome<Vec<Record>> {
+pub async fn partitions(client: &mut Client, name: Option<&str>) -> Outcome<Vec<ShowRecord>> {
     let (config, nodes) = (client.config().await?, client.nodes().await?);
     let wanted =
         config.partitions.iter().filter(|partition| name.is_none_or(|name| name == partition.name));

@@ -3,14 +3,14 @@
 use std::ffi::OsString;
 
 use super::format::{Field, Format, NO_LETTER, sort};
-use super::getopt::{Table, only_options};
+use super::getopt::{OptionTable, only_options};
 use super::squeue::or_null;
 use super::values::duration;
 use super::{CLUSTER, Outcome, connect, say, variable};
 use crate::model::{Cores, Gpus, Millis, compress_hosts, list_of_hosts};
 use crate::rpc::proto::{Amount, Node, NodeState, Partition};
 
-const OPTIONS: Table = Table {
+const OPTIONS: OptionTable = OptionTable {
     used: &["a,all M,clusters|cluster= o,format= O,Format= R,list-reasons l,long N,Node n,nodes= \
         h,noheader p,partition= S,sort= t,states= s,summarize"],
     harmless: "v,verbose e,exact hide local noconvert",

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use super::format::{Field, Format, NO_LETTER, sort};
-use super::getopt::{Table, only_options};
-use super::rows::{self, Row};
+use super::getopt::{OptionTable, only_options};
+use super::rows::{self, JobRow};
 use super::values::{duration, limit_text, memory, moment};
 use super::{Outcome, Quit, connect, say, variable};
 use crate::model::{Gpus, Millis};
 use crate::rpc::proto::{JobState, ListJobsRequest};
 
-const OPTIONS: Table = Table {
+const OPTIONS: OptionTable = OptionTable {
     used: &["A,account= a,all r,array M,clusters|cluster= o,format= O,Format= j,jobs= l,long me \
         n,name= w,nodelist= h,noheader only-job-state p,partition= q,qos= S,sort= start t,states= u,user|users="],
     harmless: "v,verbose hide local noconvert array-unique",
@@ -27,8 +27,8 @@ pub fn or_null(text: Option<&str>) -> String {
     text.filter(|text| !text.is_empty()).unwrap_or("(null)").into()
 }
 
-const FIELDS: &[Field<Row>] = &[
-    ('i', "JobArrayID", "JOBID", Row::id_text),
+const FIELDS: &[Field<JobRow>] = &[
+    ('i', "JobArrayID", "JOBID", JobRow::id_text),
     ('A', "JobID", "JOBID", |row| row.number.to_string()),
     ('F', "ArrayJobID", "ARRAY_JOB_ID", |row| row.id.id.to_string()),
     ('K', "ArrayTaskID", "ARRAY_TASK_ID", |row| row.task_text().unwrap_or("N/A".into())),
@@ -52,7 +52,7 @@ const FIELDS: &[Field<Row>] = &[
         JobState::Running | JobState::Completed | JobState::Cancelled => row.node_list(),
         _ => format!("({})", row.reason()),
     }),
-    ('N', "NodeList", "NODELIST", Row::node_list),
+    ('N', "NodeList", "NODELIST", JobRow::node_list),
     ('B', "BatchHost", "EXEC_HOST", |row| {
         row.job.leases.first().map_or("n/a".into(), |lease| lease.node.clone())
     }),
@@ -130,7 +130,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             .for_each(|row| row.job.expected_start_ms = starts.get(&row.job.id).copied());
     }
     if args.has("array") {
-        rows = rows.into_iter().flat_map(Row::unfolded).collect();
+        rows = rows.into_iter().flat_map(JobRow::unfolded).collect();
     }
     sort(&mut rows, args.last("sort").unwrap_or("P,t"), FIELDS)?;
     say(format.heading(&args).into_iter().chain(rows.iter().map(|row| format.line(Some(row)))))

@@ -1,10 +1,10 @@
 //! The pod lists of Alibaba's cluster-trace-gpu-v2023.
 
-use super::rows::{Layout, Row};
-use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use super::rows::{ColumnLayout, CsvRow};
+use super::{Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Cores, Gpus, Invalid, Label, Request, invalid, quoted};
 
-pub(super) const FORMAT: Format = Format { name: "Alibaba pod list", recognise, parse };
+pub(super) const FORMAT: TraceFormat = TraceFormat { name: "Alibaba pod list", recognise, parse };
 
 const COLUMNS: &[&str] = &[
     "name",
@@ -21,7 +21,7 @@ const COLUMNS: &[&str] = &[
 ];
 
 fn recognise(cells: &[String], _first: bool) -> Recognised {
-    let timed = |layout: Layout| match COLUMNS[8..].iter().find(|name| !layout.has(name)) {
+    let timed = |layout: ColumnLayout| match COLUMNS[8..].iter().find(|name| !layout.has(name)) {
         Some(name) => Err(invalid!(
             "this Alibaba list has no times (no column '{name}'), so it cannot be replayed: use a \
              pod list that has them, such as openb_pod_list_default.csv"
@@ -34,10 +34,10 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
         )));
     }
     let known = cells.iter().any(|cell| cell == "cpu_milli");
-    known.then(|| Layout::from_header(cells, COLUMNS, &[]).and_then(timed))
+    known.then(|| ColumnLayout::from_header(cells, COLUMNS, &[]).and_then(timed))
 }
 
-fn parse(row: &Row) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
     let Some(scheduled) = row.number("scheduled_time", cell::time)? else {
         return Ok(Parsed::Skipped("never scheduled"));
     };

@@ -1,13 +1,13 @@
 //! Virtual machines: Azure's `vmtable.csv` of 2017 and 2019, and Bede's five-column digest of it.
 
-use super::rows::{Layout, Row};
-use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use super::rows::{ColumnLayout, CsvRow};
+use super::{Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Cores, Invalid, Memory, Request};
 
-pub(super) const BEDE: Format =
-    Format { name: "Bede's five columns", recognise: recognise_bede, parse };
-pub(super) const VMTABLE: Format =
-    Format { name: "Azure vmtable", recognise: recognise_vmtable, parse };
+pub(super) const BEDE: TraceFormat =
+    TraceFormat { name: "Bede's five columns", recognise: recognise_bede, parse };
+pub(super) const VMTABLE: TraceFormat =
+    TraceFormat { name: "Azure vmtable", recognise: recognise_vmtable, parse };
 
 const BEDE_COLUMNS: &[&str] = &["job_id", "start", "end", "core", "memory"];
 const VMTABLE_COLUMNS: &[&str] = &[
@@ -28,10 +28,11 @@ fn recognise_bede(cells: &[String], first: bool) -> Recognised {
     // Under a header that we do not know, five numbers could be anything.
     if first && cells.len() == BEDE_COLUMNS.len() && cells.iter().all(|cell| cell::is_number(cell))
     {
-        return Some(Ok(Layout::positional(BEDE_COLUMNS)));
+        return Some(Ok(ColumnLayout::positional(BEDE_COLUMNS)));
     }
     let layout =
-        Layout::from_header(cells, BEDE_COLUMNS, &[("cores", "core"), ("id", "job_id")]).ok()?;
+        ColumnLayout::from_header(cells, BEDE_COLUMNS, &[("cores", "core"), ("id", "job_id")])
+            .ok()?;
     let native = cells.iter().any(|cell| cell == "runtime");
     (!native && BEDE_COLUMNS[1..].iter().all(|name| layout.has(name))).then_some(Ok(layout))
 }
@@ -41,11 +42,11 @@ fn recognise_vmtable(cells: &[String], _first: bool) -> Recognised {
     let numbers =
         [created, deleted, cores, memory].map(|cell| cell::is_number(cell.trim_start_matches('>')));
     let named = !vm.is_empty() && !category.is_empty() && !cell::is_number(category);
-    (named && numbers == [true; 4]).then(|| Ok(Layout::positional(VMTABLE_COLUMNS)))
+    (named && numbers == [true; 4]).then(|| Ok(ColumnLayout::positional(VMTABLE_COLUMNS)))
 }
 
 /// 2019's open-ended buckets are read as Microsoft's own notebooks read them.
-fn parse(row: &Row) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
     let cores: Cores =
         row.required("core", |text| if text == ">24" { "30" } else { text }.parse())?;
     let gib = |text: &str| Memory::parse_in(if text == ">64" { "70" } else { text }, Memory::GIB);

@@ -12,7 +12,7 @@ const PREVIEW_BYTES: u64 = 256 << 10;
 const MAX_ROW_KIB: usize = 512;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
-pub struct Input {
+pub struct TraceInput {
     pub name: String,
     /// The first lines, from which the format is recognised.
     pub preview: String,
@@ -33,7 +33,7 @@ fn peek(mut reader: impl Read + 'static, count: u64) -> io::Result<(Vec<u8>, Box
     Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
 }
 
-impl Input {
+impl TraceInput {
     pub fn open(name: &str, reader: impl Read + 'static) -> Result<Self, Invalid> {
         let open = || {
             let (magic, reader) = peek(reader, 2)?;

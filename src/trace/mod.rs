@@ -27,12 +27,12 @@ use crate::config::shown;
 use crate::model::{
     Cores, Invalid, Label, Memory, Millis, Name, Request, Slowdown, Time, invalid, quoted,
 };
-use input::Input;
+use input::TraceInput;
 pub use node_list::load_cluster;
 #[cfg(test)]
 pub use node_list::read_cluster;
 pub use random::Random;
-use rows::{Layout, Row};
+use rows::{ColumnLayout, CsvRow};
 pub use sizing::size_cluster;
 
 /// How the id of a generated job starts.
@@ -112,17 +112,17 @@ enum Parsed {
 }
 
 /// Absent if the line is not of this format; an error if it is, but cannot be used.
-type Recognised = Option<Result<Layout, Invalid>>;
+type Recognised = Option<Result<ColumnLayout, Invalid>>;
 
 /// A delimited format.
-struct Format {
+struct TraceFormat {
     name: &'static str,
     /// Given a line's cells, and whether it is the file's first, where the columns are.
     recognise: fn(&[String], bool) -> Recognised,
-    parse: fn(&Row) -> Result<Parsed, Invalid>,
+    parse: fn(&CsvRow) -> Result<Parsed, Invalid>,
 }
 
-const FORMATS: [Format; 5] =
+const FORMATS: [TraceFormat; 5] =
     [alibaba::FORMAT, sacct::FORMAT, azure::BEDE, native::FORMAT, azure::VMTABLE];
 
 impl Trace {
@@ -142,7 +142,7 @@ impl Trace {
 
     /// `name` is for error messages.
     pub fn read(name: &str, bytes: impl Read + 'static, bad: BadRows) -> Result<Self, Invalid> {
-        let input = Input::open(name, bytes)?;
+        let input = TraceInput::open(name, bytes)?;
         let mut builder = Builder {
             trace: Self::default(),
             requests: FxHashSet::default(),
@@ -219,7 +219,7 @@ fn is_total(name: &str) -> bool {
     TOTALS.iter().any(|word| name.trim_end_matches(':').eq_ignore_ascii_case(word))
 }
 
-fn unknown(input: &Input) -> Invalid {
+fn unknown(input: &TraceInput) -> Invalid {
     let first = input::lines(&input.preview).find(|line| !line.trim().is_empty());
     let found =
         first.map_or("it is empty".into(), |line| format!("it starts with {}", quoted(line)));

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::rows::{Layout, Row};
-use super::{Defaults, Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use super::rows::{ColumnLayout, CsvRow};
+use super::{Defaults, Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Invalid, Label, Request, invalid, parse_device, parse_gpu_request, quoted};
 
-pub(super) const FORMAT: Format = Format { name: "native CSV", recognise, parse };
+pub(super) const FORMAT: TraceFormat = TraceFormat { name: "native CSV", recognise, parse };
 
 const COLUMNS: &[&str] = &[
     "submit",
@@ -39,13 +39,15 @@ const COLUMNS: &[&str] = &[
 
 fn recognise(cells: &[String], _first: bool) -> Recognised {
     let known = cells.iter().filter(|cell| COLUMNS.contains(&cell.as_str())).count();
-    let complete =
-        |layout: Layout| match ["submit", "runtime"].into_iter().find(|name| !layout.has(name)) {
-            Some(name) => Err(invalid!(
-                "the header has no column '{name}': a trace needs submit and runtime, in seconds"
-            )),
-            None => Ok(layout),
-        };
+    let complete = |layout: ColumnLayout| match ["submit", "runtime"]
+        .into_iter()
+        .find(|name| !layout.has(name))
+    {
+        Some(name) => Err(invalid!(
+            "the header has no column '{name}': a trace needs submit and runtime, in seconds"
+        )),
+        None => Ok(layout),
+    };
     let aliases = [
         ("cpus", "cores"),
         ("min_cpus", "min_cores"),
@@ -53,10 +55,10 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
         ("id", "job_id"),
         ("timelimit", "time_limit"),
     ];
-    (known >= 2).then(|| Layout::from_header(cells, COLUMNS, &aliases).and_then(complete))
+    (known >= 2).then(|| ColumnLayout::from_header(cells, COLUMNS, &aliases).and_then(complete))
 }
 
-fn parse(row: &Row) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
     let (gpu_type, gpus) = row.number("gpus", parse_gpu_request)?.unwrap_or_default();
     let blank = blank_request();
     let request = Request {

@@ -5,8 +5,8 @@ use std::io::Cursor;
 use std::path::Path;
 
 use super::cell;
-use super::input::Input;
-use super::rows::{self, Layout, Row};
+use super::input::TraceInput;
+use super::rows::{self, ColumnLayout, CsvRow};
 use crate::config::{ClusterFile, decode, shown};
 use crate::model::{
     Cores, Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, NodeDecl, invalid, one_host,
@@ -20,7 +20,7 @@ pub fn load_cluster(path: &Path) -> Result<ClusterFile, Invalid> {
 }
 
 pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> {
-    let input = Input::open(name, Cursor::new(bytes.clone()))?;
+    let input = TraceInput::open(name, Cursor::new(bytes.clone()))?;
     let Some(((), start, layout)) = rows::recognise(&input, recognise)? else {
         return ClusterFile::parse(name, &decode(&bytes));
     };
@@ -47,8 +47,8 @@ pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> 
     }
 }
 
-fn recognise(cells: &[String], _first: bool) -> Option<Result<((), Layout), Invalid>> {
-    let complete = |layout: Layout| match COLUMNS.iter().find(|name| !layout.has(name)) {
+fn recognise(cells: &[String], _first: bool) -> Option<Result<((), ColumnLayout), Invalid>> {
+    let complete = |layout: ColumnLayout| match COLUMNS.iter().find(|name| !layout.has(name)) {
         Some(name) => Err(invalid!(
             "this is no list of nodes, for it has no column '{name}': use one with {}",
             COLUMNS.join(", ")
@@ -56,10 +56,10 @@ fn recognise(cells: &[String], _first: bool) -> Option<Result<((), Layout), Inva
         None => Ok(((), layout)),
     };
     let known = cells.iter().any(|cell| cell == "cpu_milli");
-    known.then(|| Layout::from_header(cells, COLUMNS, &[]).and_then(complete))
+    known.then(|| ColumnLayout::from_header(cells, COLUMNS, &[]).and_then(complete))
 }
 
-fn parse(row: &Row) -> Result<NodeDecl, Invalid> {
+fn parse(row: &CsvRow) -> Result<NodeDecl, Invalid> {
     let cards = |text: &str| match cell::count(text)? {
         count if Gpus::whole(count.into()) <= Gpus::MAX => Ok(count as usize),
         count => Err(invalid!("{count} GPUs are too many: a node has at most {}", Gpus::MAX)),

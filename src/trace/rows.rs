@@ -3,14 +3,14 @@
 use csv::{ByteRecord, ReaderBuilder};
 
 use super::MAX_TITLE_LINES;
-use super::input::{Input, read_error};
+use super::input::{TraceInput, read_error};
 use crate::config::decode;
 use crate::model::{Invalid, invalid, printable, quoted};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// Where a format's columns stand in one file.
-pub struct Layout {
+pub struct ColumnLayout {
     /// Only the columns that the file has, since every row asks for every column.
     cells: Vec<(&'static str, usize)>,
     width: usize,
@@ -35,7 +35,7 @@ fn normalise(cell: &str) -> String {
     cell.trim().trim_start_matches(['#', '\u{feff}']).trim().to_lowercase().replace([' ', '-'], "_")
 }
 
-impl Layout {
+impl ColumnLayout {
     /// Finds `names` in a header. `aliases` gives other spellings, each with the name it stands for.
     pub fn from_header(
         header: &[String],
@@ -108,9 +108,9 @@ fn reader<R: std::io::Read>(delimiter: u8, quoting: bool, bytes: R) -> csv::Read
 /// Finds the first line that is `known`, as a header or as a row. That is given a line's cells, and
 /// whether it is the file's first.
 pub fn recognise<T>(
-    input: &Input,
-    known: impl Fn(&[String], bool) -> Option<Result<(T, Layout), Invalid>>,
-) -> Result<Option<(T, Start, Layout)>, Invalid> {
+    input: &TraceInput,
+    known: impl Fn(&[String], bool) -> Option<Result<(T, ColumnLayout), Invalid>>,
+) -> Result<Option<(T, Start, ColumnLayout)>, Invalid> {
     let mut readers =
         DELIMITERS.map(|delimiter| (delimiter, reader(delimiter, true, input.preview.as_bytes())));
     let mut record = ByteRecord::new();
@@ -129,7 +129,7 @@ pub fn recognise<T>(
             return Ok(Some((
                 format,
                 Start { delimiter: *delimiter, skip },
-                Layout { written: record.len(), ..layout },
+                ColumnLayout { written: record.len(), ..layout },
             )));
         }
     }
@@ -170,10 +170,10 @@ fn doubtful_marks(delimiter: u8, preview: &str) -> Vec<char> {
 
 /// Visits each row that is not blank, a comment or a repeat of the header.
 pub fn read(
-    input: Input,
+    input: TraceInput,
     start: Start,
-    layout: &Layout,
-    mut visit: impl FnMut(&Row) -> Result<(), Invalid>,
+    layout: &ColumnLayout,
+    mut visit: impl FnMut(&CsvRow) -> Result<(), Invalid>,
 ) -> Result<(), Invalid> {
     let crlf = input.preview.contains("\r\n");
     let doubtful = doubtful_marks(start.delimiter, &input.preview);
@@ -216,7 +216,7 @@ pub fn read(
         }
         let extra = record.len().saturating_sub(layout.written);
         let joined = unescaped.filter(|_| extra > 0).map(|at| rejoin(&record, at, extra));
-        visit(&Row {
+        visit(&CsvRow {
             file: &input.name,
             line,
             record: joined.as_ref().unwrap_or(&record),
@@ -233,16 +233,16 @@ fn rejoin(record: &ByteRecord, at: usize, extra: usize) -> ByteRecord {
     record.iter().take(at).chain([&whole[..]]).chain(record.iter().skip(at + extra + 1)).collect()
 }
 
-pub struct Row<'a> {
+pub struct CsvRow<'a> {
     file: &'a str,
     line: u64,
     record: &'a ByteRecord,
-    layout: &'a Layout,
+    layout: &'a ColumnLayout,
     decimal_comma: bool,
     doubtful: &'a [char],
 }
 
-impl Row<'_> {
+impl CsvRow<'_> {
     pub fn error(&self, why: impl std::fmt::Display) -> Invalid {
         invalid!("{}:{}: {why}", self.file, self.line)
     }

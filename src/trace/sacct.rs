@@ -1,12 +1,12 @@
 //! Slurm's accounting records, as `sacct -P` prints them.
 
-use super::rows::{Layout, Row};
-use super::{Format, Parsed, Recognised, TraceJob, blank_request, cell};
+use super::rows::{ColumnLayout, CsvRow};
+use super::{Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{
     Cores, Gpus, Invalid, Label, Memory, Millis, Request, Time, invalid, quoted, scale_decimal,
 };
 
-pub(super) const FORMAT: Format = Format { name: "sacct", recognise, parse };
+pub(super) const FORMAT: TraceFormat = TraceFormat { name: "sacct", recognise, parse };
 pub(super) const COMMAND: &str = "sacct -a -X -P -S now-30days -o \
     JobID,User,Account,Partition,QOS,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES";
 
@@ -44,7 +44,7 @@ const COLUMNS: &[&str] = &[
 fn recognise(cells: &[String], _first: bool) -> Recognised {
     let has = |name: &str| cells.iter().any(|cell| cell == name);
     let ours = ["start", "elapsed", "state", "jobname", "alloctres", "submit"].into_iter().any(has);
-    let complete = |mut layout: Layout| {
+    let complete = |mut layout: ColumnLayout| {
         let needs: [&[&str]; 4] = [
             &["Submit"],
             &["Start"],
@@ -63,7 +63,7 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
         Ok(layout)
     };
     let found = (has("jobid") || has("jobidraw")) && ours && !has("runtime") && !has("core");
-    found.then(|| Layout::from_header(cells, COLUMNS, &[]).and_then(complete))
+    found.then(|| ColumnLayout::from_header(cells, COLUMNS, &[]).and_then(complete))
 }
 
 /// A list of trackable resources. Amounts are for the whole job.
@@ -125,14 +125,14 @@ fn memory(text: &str, cores: u32, nodes: u32) -> Result<Memory, Invalid> {
 
 /// The first of `columns` that has a value.
 fn any<T>(
-    row: &Row,
+    row: &CsvRow,
     columns: &[&str],
     parse: impl Fn(&str) -> Result<T, Invalid>,
 ) -> Result<Option<T>, Invalid> {
     columns.iter().find_map(|column| row.number(column, &parse).transpose()).transpose()
 }
 
-fn parse(row: &Row) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
     row.check_whole()?;
     let id =
         row.text("jobid", str::parse)?.or(row.text("jobidraw", str::parse)?).unwrap_or_default();
@@ -174,12 +174,12 @@ fn parse(row: &Row) -> Result<Parsed, Invalid> {
     Ok(Parsed::Job(job, request, assumed))
 }
 
-fn lasted(row: &Row) -> Result<Option<Millis>, Invalid> {
+fn lasted(row: &CsvRow) -> Result<Option<Millis>, Invalid> {
     any(row, &["elapsed", "elapsedraw"], cell::duration)
 }
 
 /// The amounts that it held, spread evenly over its nodes, and the type of GPU that it asked for.
-fn request(row: &Row, held: Tres, assumed: &mut Vec<&'static str>) -> Result<Request, Invalid> {
+fn request(row: &CsvRow, held: Tres, assumed: &mut Vec<&'static str>) -> Result<Request, Invalid> {
     // Before 20.11 GPUs had columns of their own, for each node.
     let gres = |text: &str| {
         let gpus = text.split(',').filter_map(|item| item.strip_prefix("gpu:")?.rsplit(':').next());

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 
-use super::input::{Input, lines, read_error};
+use super::input::{TraceInput, lines, read_error};
 use super::{Builder, Parsed, TraceJob, blank_request, cell};
 use crate::config::decode;
 use crate::model::{Cores, Invalid, Request, invalid};
@@ -17,7 +17,7 @@ pub(super) fn recognise(preview: &str) -> bool {
     rows.next().is_some_and(|line| line.split_whitespace().count() == FIELDS && all_numbers(line))
 }
 
-pub(super) fn read(input: Input, builder: &mut Builder) -> Result<(), Invalid> {
+pub(super) fn read(input: TraceInput, builder: &mut Builder) -> Result<(), Invalid> {
     builder.trace.format = "SWF";
     let ending = if input.preview.contains('\n') { b'\n' } else { b'\r' };
     let (mut reader, mut bytes) = (BufReader::new(input.bytes), Vec::new());

@@ -21,7 +21,7 @@ pub struct Place {
     pub gpus: Vec<u32>,
 }
 
-pub struct Layout {
+pub struct StepLayout {
     /// By rank. Those of one node are adjacent.
     pub tasks: Vec<Place>,
     cpus_per_task: Option<u32>,
@@ -114,7 +114,7 @@ impl Demand {
     }
 }
 
-impl Layout {
+impl StepLayout {
     /// Waits for other steps to leave it room, unless the job is too small for it.
     pub async fn wait_for(
         asked: &SlurmRequest,

@@ -29,7 +29,7 @@ use crate::model::{JobRef, Millis, describes_node, quoted};
 use crate::report::remark;
 use crate::rpc::proto::{self, Job, JobState};
 use crate::rpc::{Client, ClientError};
-use layout::Layout;
+use layout::StepLayout;
 use streams::Streams;
 use task::Task;
 
@@ -132,7 +132,7 @@ impl Step<'_> {
         let asked = SlurmRequest::read(args, Default::default())?;
         let shares = args.has("overlap") || args.has("pty") || variable("SLURM_STEP_ID").is_some();
         let mut slots = slots::Slots::open(self.dir.as_deref(), shares)?;
-        let layout = Layout::wait_for(&asked, job, &mut slots, args.has("quiet")).await?;
+        let layout = StepLayout::wait_for(&asked, job, &mut slots, args.has("quiet")).await?;
         let (id, number): (JobRef, _) = (job.id.parse()?, slots.number);
 
         let directory =
@@ -199,7 +199,7 @@ impl Step<'_> {
     async fn see_out(
         &self,
         mut running: JoinSet<(usize, Outcome<i32>)>,
-        layout: &Layout,
+        layout: &StepLayout,
         signals: &broadcast::Sender<Signal>,
     ) -> Outcome<i32> {
         let ruthless = self.args.last("kill-on-bad-exit").is_some_and(|value| value != "0");

@@ -58,7 +58,7 @@ impl Sink {
     }
 }
 
-pub enum Input {
+pub enum TaskInput {
     /// It is the task's alone.
     File(File),
     /// A copy of ours.
@@ -66,7 +66,7 @@ pub enum Input {
 }
 
 pub struct TaskStreams {
-    pub input: Input,
+    pub input: TaskInput,
     pub output: Sink,
     pub errors: Sink,
 }
@@ -132,16 +132,16 @@ impl<'a> Streams<'a> {
         let reader = args.last("input").and_then(|text| text.parse::<usize>().ok());
         let input = match path("input") {
             _ if reader.is_some_and(|reader| reader != rank) => {
-                Input::File(File::open("/dev/null").map_err(Quit::error)?)
+                TaskInput::File(File::open("/dev/null").map_err(Quit::error)?)
             }
-            Some(path) if reader.is_none() => Input::File(
+            Some(path) if reader.is_none() => TaskInput::File(
                 File::open(&path)
                     .map_err(|why| Quit::error(format!("cannot read {}: {why}", shown(&path))))?,
             ),
             _ => {
                 let (reader, chunks) = mpsc::channel(4);
                 self.readers.push(reader);
-                Input::Shared(chunks)
+                TaskInput::Shared(chunks)
             }
         };
         let width = (tasks - 1).to_string().len();
@@ -189,7 +189,7 @@ impl<'a> Streams<'a> {
     }
 }
 
-impl Input {
+impl TaskInput {
     /// Empty at the end.
     pub async fn next(&mut self) -> Vec<u8> {
         match self {
