@@ -10,7 +10,7 @@ use crate::experiment::{Findings, Sample, Seeds, bede, lyapunov, ttcc};
 use crate::model::{Invalid, Memory, Slowdown, invalid};
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Scenario};
 use crate::report::{
-    Page, Run, Table, counted, describe_trace, print, print_json, progress_bar, remark,
+    Page, PolicyRun, Table, counted, describe_trace, print, print_json, progress_bar, remark,
 };
 use crate::sched::PolicyKind;
 use crate::trace::{Trace, WAYS_TO_A_TRACE};
@@ -196,7 +196,7 @@ impl Options {
         let runs: Vec<_> = sample
             .rivals
             .par_iter()
-            .map(|(scenario, policy)| Run::of(scenario, *policy, false, |_| {}))
+            .map(|(scenario, policy)| PolicyRun::of(scenario, *policy, false, |_| {}))
             .collect();
         let (mut about, trace) = (Table::new(["Run", &sample.what]), &sample.rivals[0].0.trace);
         about.row([

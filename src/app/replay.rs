@@ -200,7 +200,7 @@ impl Run {
         };
         let runs: Vec<_> = policies
             .par_iter()
-            .map(|&policy| report::Run::of(scenario, policy, keep, progress))
+            .map(|&policy| report::PolicyRun::of(scenario, policy, keep, progress))
             .collect();
         bar.finish_and_clear();
         let name = self

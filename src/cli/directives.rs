@@ -11,7 +11,7 @@ const MAX_DIRECTIVES: usize = 1000;
 
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true, disable_help_flag = true)]
-struct Line {
+struct DirectiveLine {
     #[command(flatten)]
     options: Options,
 }
@@ -63,7 +63,7 @@ pub fn read(name: &str, script: &[u8], marks: &[&str]) -> Result<Options, Invali
 
 fn parse(line: &str) -> Result<Options, String> {
     let words = shlex::split(line).ok_or("a quote is never closed: close it")?;
-    Line::try_parse_from(words).map(|line| line.options).map_err(|error| {
+    DirectiveLine::try_parse_from(words).map(|line| line.options).map_err(|error| {
         match (error.kind(), error.get(ContextKind::InvalidArg)) {
             (ErrorKind::UnknownArgument, Some(word)) => format!(
                 "{} is not an option that ttcc knows: see `ttctl submit --help`, or for all of Slurm's use sbatch",

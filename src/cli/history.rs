@@ -10,7 +10,7 @@ use crate::model::{Cores, Invalid, Memory, Millis, Request, Time};
 use crate::report::{counted, print_json, remark, save, write_trace};
 use crate::rpc::Client;
 use crate::rpc::proto::Job;
-use crate::trace::{Defaults, TraceJob};
+use crate::trace::{DefaultedAmounts, TraceJob};
 
 pub(super) async fn export(mut client: Client, path: &Path, json: bool) -> Result<(), Failure> {
     let page = client.jobs(true).await?;
@@ -54,7 +54,8 @@ fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
     let mut request = Request::try_from(job.resources.clone().unwrap_or_default())?;
     // A trace has no tasks, so the cores that follow from several are given as a number.
     let cores = request.cores.is_none() && request.tasks_per_node == 1 && !request.exclusive;
-    let defaults = Defaults { cores, memory: request.memory.is_none() && !request.all_memory };
+    let defaults =
+        DefaultedAmounts { cores, memory: request.memory.is_none() && !request.all_memory };
     request.cores.take_if(|_| request.exclusive);
     request.cores.get_or_insert(Cores(lease.millicores));
     request.memory.get_or_insert(Memory(lease.local_memory_mib + lease.pool_memory_mib));

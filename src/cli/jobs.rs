@@ -15,12 +15,12 @@ pub fn print_each_task(mut jobs: Vec<proto::Job>) -> Result<(), Invalid> {
     jobs.sort_by_cached_key(|job| {
         job.id.parse::<JobRef>().ok().map(|id| (id.id, id.task.is_none(), id.task))
     });
-    print_json(&EveryTask(&jobs))
+    print_json(&TasksAsJson(&jobs))
 }
 
-struct EveryTask<'a>(&'a [proto::Job]);
+struct TasksAsJson<'a>(&'a [proto::Job]);
 
-impl Serialize for EveryTask<'_> {
+impl Serialize for TasksAsJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0.iter().flat_map(|job| {
             let (pending, dropped) = match &job.array {
@@ -48,14 +48,14 @@ impl Serialize for EveryTask<'_> {
                 }
                 task
             });
-            job.array.is_none().then(|| job.clone()).into_iter().chain(tasks).map(AsJson)
+            job.array.is_none().then(|| job.clone()).into_iter().chain(tasks).map(JobAsJson)
         }))
     }
 }
 
-struct AsJson(proto::Job);
+struct JobAsJson(proto::Job);
 
-impl Serialize for AsJson {
+impl Serialize for JobAsJson {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         json::Job::from(&self.0).serialize(serializer)
     }
@@ -65,7 +65,7 @@ pub async fn show(mut client: Client, id: JobRef, as_json: bool) -> Result<(), F
     let reply = client.job(id).await?;
     let job = reply.job.unwrap_or_default();
     match as_json {
-        true => Ok(print_json(&AsJson(job))?),
+        true => Ok(print_json(&JobAsJson(job))?),
         false => Ok(print(text::details(&job, reply.clock.unwrap_or_default()))?),
     }
 }
@@ -85,7 +85,7 @@ pub async fn wait(mut client: Client, ids: &[JobRef], as_json: bool) -> Result<(
                 printable(job.reason())
             ));
         }
-        ended.push(AsJson(job));
+        ended.push(JobAsJson(job));
     }
     if as_json {
         print_json(&ended)?;

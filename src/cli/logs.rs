@@ -13,7 +13,7 @@ use crate::rpc::{Client, ClientError};
 const POLL_EVERY: Duration = Duration::from_millis(300);
 
 #[derive(PartialEq)]
-enum Copied {
+enum CopyResult {
     All,
     NoFile,
     /// Nobody is reading any more.
@@ -74,13 +74,13 @@ impl Logs {
                 // The file would be an earlier job's.
                 false => {
                     last.then(|| remark(not_started(&job)));
-                    Copied::All
+                    CopyResult::All
                 }
             };
             match copied {
-                Copied::Unwanted => return Ok(()),
+                CopyResult::Unwanted => return Ok(()),
                 // While it runs, its supervisor may have yet to create the file.
-                Copied::NoFile if job.has_ended() => {
+                CopyResult::NoFile if job.has_ended() => {
                     let reason =
                         job.reason.as_ref().map_or("it has been moved or deleted".into(), |why| {
                             format!("the job's reason: {why}")
@@ -92,7 +92,7 @@ impl Logs {
                     )
                     .into());
                 }
-                Copied::NoFile | Copied::All => {}
+                CopyResult::NoFile | CopyResult::All => {}
             }
             if last {
                 return Ok(());
@@ -109,7 +109,7 @@ impl Logs {
         id: JobRef,
         path: &str,
         printed: &mut u64,
-    ) -> Result<Copied, Failure> {
+    ) -> Result<CopyResult, Failure> {
         let what = What::Log(proto::ReadLog { error: self.stderr, offset: *printed });
         let mut tunnel = match client.connect_to(id, what).await {
             Ok(tunnel) => tunnel,
@@ -126,12 +126,14 @@ impl Logs {
         };
         loop {
             match client.frame(&mut tunnel.from_job).await? {
-                Frame::Data(bytes) if show(|out| out.write_all(&bytes))? == Copied::Unwanted => {
-                    return Ok(Copied::Unwanted);
+                Frame::Data(bytes)
+                    if show(|out| out.write_all(&bytes))? == CopyResult::Unwanted =>
+                {
+                    return Ok(CopyResult::Unwanted);
                 }
                 Frame::Data(bytes) => *printed += bytes.len() as u64,
                 Frame::Exit(status) => {
-                    return Ok(if status == 0 { Copied::All } else { Copied::NoFile });
+                    return Ok(if status == 0 { CopyResult::All } else { CopyResult::NoFile });
                 }
                 _ => {}
             }
@@ -147,8 +149,8 @@ fn not_started(job: &proto::Job) -> String {
     )
 }
 
-fn show(write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<Copied, Invalid> {
-    let mut copied = Copied::Unwanted;
-    write_out(|out| write(out).and_then(|()| out.flush()).map(|()| copied = Copied::All))?;
+fn show(write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<CopyResult, Invalid> {
+    let mut copied = CopyResult::Unwanted;
+    write_out(|out| write(out).and_then(|()| out.flush()).map(|()| copied = CopyResult::All))?;
     Ok(copied)
 }

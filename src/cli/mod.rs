@@ -55,7 +55,7 @@ struct Cli {
 }
 
 #[derive(clap::Args)]
-struct Ids {
+struct JobIds {
     /// 12, or 12_3 for a task; an array's id stands for all its tasks
     #[arg(required = true, value_name = "ID")]
     ids: Vec<JobRef>,
@@ -101,23 +101,23 @@ enum Command {
     },
     /// Wait for jobs to end, and exit 0 only if all completed
     #[command(after_help = "Example:\n  ttctl wait \"$(ttctl submit train.sh)\" && echo done")]
-    Wait(Ids),
+    Wait(JobIds),
     /// Print what a job has written
     Logs(logs::Logs),
     /// List the nodes and what is free on each
     Nodes(nodes::Nodes),
     /// End jobs: TERM, then KILL, to all their processes
     #[command(after_help = "Example:\n  ttctl cancel 12 15_3")]
-    Cancel(Ids),
+    Cancel(JobIds),
     /// Keep waiting jobs from starting
     #[command(after_help = "Example:\n  ttctl hold 12")]
-    Hold(Ids),
+    Hold(JobIds),
     /// Let held jobs start
     #[command(after_help = "Example:\n  ttctl release 12")]
-    Release(Ids),
+    Release(JobIds),
     /// Run jobs again from the start, whether they are running or have ended
     #[command(after_help = "Example:\n  ttctl requeue 12")]
-    Requeue(Ids),
+    Requeue(JobIds),
     /// Change a job's time limit or class
     #[command(
         after_help = "Examples:\n  ttctl update 12 --time 8h\n  ttctl update 12 --qos bronze"
@@ -128,7 +128,7 @@ enum Command {
         id: JobRef,
         /// From its start, or 0 for none; only an administrator can raise it for a running job
         #[arg(long, short, value_name = "DURATION", value_parser = options::parse_limit, group = "change")]
-        time: Option<options::Limit>,
+        time: Option<options::TimeLimit>,
         /// gold, silver, bronze or a class from the cluster file
         #[arg(long, short, value_name = "CLASS", group = "change")]
         qos: Option<Label>,
@@ -157,17 +157,17 @@ enum Command {
     #[command(after_help = "Example:\n  ttctl drain 'gpu[01-04]' --reason 'new drivers'")]
     Drain {
         #[command(flatten)]
-        nodes: nodes::Names,
+        nodes: nodes::NodeNames,
         /// Shown by `ttctl nodes`
         #[arg(long, value_name = "TEXT")]
         reason: Option<String>,
     },
     /// Let drained nodes take work again
     #[command(after_help = "Example:\n  ttctl resume gpu01")]
-    Resume(nodes::Names),
+    Resume(nodes::NodeNames),
     /// Revoke nodes' certificates; a node that is down loses its jobs at once
     #[command(after_help = "Example:\n  ttctl remove gpu01")]
-    Remove(nodes::Names),
+    Remove(nodes::NodeNames),
     /// Print the command with which another machine joins
     #[command(after_help = "Example:\n  ssh gpu01 \"sudo $(ttctl token)\"")]
     Token {
@@ -191,7 +191,7 @@ enum Command {
     },
     /// Stand in for Slurm's commands
     #[command(subcommand, after_help = "Example:\n  ttctl slurm install ~/.local/bin")]
-    Slurm(Slurm),
+    Slurm(SlurmCommand),
     /// Print a script that completes ttctl's commands
     #[command(after_help = "Example:\n  source <(ttctl completions bash)")]
     Completions {
@@ -200,11 +200,11 @@ enum Command {
     },
     /// Drive a controller started with --virtual-clock --serve
     #[command(subcommand, after_help = "Example:\n  ttctl clock advance 2h")]
-    Clock(Clock),
+    Clock(ClockCommand),
 }
 
 #[derive(Subcommand)]
-enum Slurm {
+enum SlurmCommand {
     /// Link sbatch, squeue, srun and the rest to this program
     #[command(after_help = "Example:\n  ttctl slurm install ~/.local/bin")]
     Install {
@@ -214,7 +214,7 @@ enum Slurm {
 }
 
 #[derive(Subcommand)]
-enum Clock {
+enum ClockCommand {
     /// Run the virtual clock forward, and print the time that it reaches
     #[command(after_help = "Example:\n  ttctl clock advance 2h")]
     Advance {
@@ -312,19 +312,19 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             Ok(write_out(|out| out.write_all(&script))?)
         }
         Command::Show { id } => jobs::show(connect().await?, id, json).await,
-        Command::Wait(Ids { ids }) => jobs::wait(connect().await?, &ids, json).await,
+        Command::Wait(JobIds { ids }) => jobs::wait(connect().await?, &ids, json).await,
         Command::Logs(logs) => logs.run(connect().await?).await,
         Command::Nodes(nodes) => nodes.run(server.as_deref(), json).await,
-        Command::Cancel(Ids { ids }) => {
+        Command::Cancel(JobIds { ids }) => {
             jobs::control(connect().await?, Action::Cancel, &ids, json).await
         }
-        Command::Hold(Ids { ids }) => {
+        Command::Hold(JobIds { ids }) => {
             jobs::control(connect().await?, Action::Hold, &ids, json).await
         }
-        Command::Release(Ids { ids }) => {
+        Command::Release(JobIds { ids }) => {
             jobs::control(connect().await?, Action::Release, &ids, json).await
         }
-        Command::Requeue(Ids { ids }) => {
+        Command::Requeue(JobIds { ids }) => {
             jobs::control(connect().await?, Action::Requeue, &ids, json).await
         }
         Command::Run(run) => run.run(connect()).await,
@@ -359,8 +359,8 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         }
         Command::Backup { file } => backup::save(connect().await?, &file).await,
         Command::Slowdown { model } => slowdown::show(&model, json).map_err(Failure::Usage),
-        Command::Slurm(Slurm::Install { dir }) => Ok(links::install(&dir, json)?),
-        Command::Clock(Clock::Advance { duration }) => {
+        Command::Slurm(SlurmCommand::Install { dir }) => Ok(links::install(&dir, json)?),
+        Command::Clock(ClockCommand::Advance { duration }) => {
             let now = Time(connect().await?.advance_clock(duration).await?.now_ms).seconds();
             match json {
                 true => Ok(print_json(&serde_json::json!({ "now": now }))?),

@@ -9,7 +9,7 @@ use super::Failure;
 use super::jobs::apply_to_each;
 use super::json::Decimal;
 use super::queue::matches;
-use super::screen::Screen;
+use super::screen::DisplayOptions;
 use crate::model::{Cores, Gpus, Memory, Name, Partition, list_of_hosts};
 use crate::report::job::shortened;
 use crate::report::{Shrink, Table, print_json};
@@ -18,7 +18,7 @@ use crate::rpc::proto::{Amount, ControlNodeRequest, Node, NodeAction, NodeState}
 
 /// A node in `--json`. These keys are a promise. Memory is MiB.
 #[derive(Serialize)]
-struct Json<'a> {
+struct NodeJson<'a> {
     name: &'a str,
     state: &'static str,
     cores: Decimal,
@@ -73,7 +73,7 @@ pub struct Nodes {
     #[arg(long, short, value_name = "PATTERN", value_parser = patterns)]
     name: Option<Patterns>,
     #[command(flatten)]
-    screen: Screen,
+    screen: DisplayOptions,
 }
 
 impl Nodes {
@@ -104,13 +104,13 @@ impl Nodes {
 }
 
 #[derive(clap::Args)]
-pub struct Names {
+pub struct NodeNames {
     /// Names, or ranges as in 'gpu[01-04]'
     #[arg(required = true, value_name = "NODE", value_parser = list_of_hosts)]
     names: Vec<Vec<Name>>,
 }
 
-impl Names {
+impl NodeNames {
     pub(super) async fn control(
         self,
         mut client: Client,
@@ -148,10 +148,10 @@ fn each<T>(amounts: &BTreeMap<String, Amount>, part: impl Fn(&Amount) -> T) -> B
     amounts.iter().map(|(name, amount)| (name.as_str(), part(amount))).collect()
 }
 
-fn json(node: &Node) -> Json<'_> {
+fn json(node: &Node) -> NodeJson<'_> {
     let (cores, memory) =
         (node.millicores.unwrap_or_default(), node.memory_mib.unwrap_or_default());
-    Json {
+    NodeJson {
         name: &node.name,
         state: state(node),
         cores: Decimal::of(cores.total),

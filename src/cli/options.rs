@@ -17,7 +17,7 @@ pub enum PoolMemory {
 
 /// A time limit, or none.
 #[derive(Debug, Clone, Copy)]
-pub struct Limit(pub Option<Millis>);
+pub struct TimeLimit(pub Option<Millis>);
 
 #[derive(Debug, Clone, Default, Args)]
 pub struct Options {
@@ -89,7 +89,7 @@ pub struct Options {
 
     /// Time limit, as in 90s, 2h30m or 1-00:00:00; a bare number is minutes [default: the cluster's, or none]
     #[arg(long, short = 't', value_name = "DURATION", value_parser = parse_limit, help_heading = "Scheduling")]
-    pub time: Option<Limit>,
+    pub time: Option<TimeLimit>,
     /// gold, silver, bronze or a class from the cluster file [default: silver]
     #[arg(long, short = 'q', value_name = "CLASS", help_heading = "Scheduling")]
     pub qos: Option<Label>,
@@ -208,8 +208,8 @@ fn checked<T: std::str::FromStr<Err = Invalid>>(text: &str) -> Result<String, In
     text.parse::<T>().map(|_| text.into())
 }
 
-pub fn parse_limit(text: &str) -> Result<Limit, Invalid> {
-    Millis::parse_limit(text, Millis::minutes(1)).map(Limit)
+pub fn parse_limit(text: &str) -> Result<TimeLimit, Invalid> {
+    Millis::parse_limit(text, Millis::minutes(1)).map(TimeLimit)
 }
 
 fn parse_gres(text: &str) -> Result<(Option<Label>, Gpus), Invalid> {

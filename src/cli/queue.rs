@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::screen::Screen;
+use super::screen::DisplayOptions;
 use super::{Failure, jobs};
 use crate::model::{
     Invalid, JobId, JobRef, Millis, Name, TaskSet, compress_hosts, format_tasks, invalid, quoted,
@@ -60,7 +60,7 @@ pub struct Queue {
     #[arg(long)]
     unfold: bool,
     #[command(flatten)]
-    screen: Screen,
+    screen: DisplayOptions,
 }
 
 fn states() -> impl Iterator<Item = JobState> {
@@ -129,7 +129,7 @@ impl Queue {
         };
         let draw = async || {
             let (mut client, mut rows, mut kept) =
-                (Client::connect(server).await?, Rows::default(), Vec::new());
+                (Client::connect(server).await?, QueueRows::default(), Vec::new());
             client
                 .each_page(which.clone(), |mut page| {
                     page.jobs.retain_mut(|job| self.filter(job));
@@ -152,22 +152,22 @@ impl Queue {
 }
 
 /// An array's own rows follow those of the tasks that have left it.
-type Order = (JobId, bool, Option<u32>);
+type SortKey = (JobId, bool, Option<u32>);
 
 #[derive(Default)]
-struct Rows {
-    rows: Vec<(Order, Row)>,
-    folds: BTreeMap<(JobId, i32), Fold>,
+struct QueueRows {
+    rows: Vec<(SortKey, Row)>,
+    folds: BTreeMap<(JobId, i32), FoldedTasks>,
 }
 
 /// The tasks of an array that are in one state.
-struct Fold {
+struct FoldedTasks {
     tasks: TaskSet,
     nodes: BTreeSet<String>,
     first: Job,
     same_reason: bool,
     /// Their own rows, while they are few.
-    rows: Vec<(Order, Row)>,
+    rows: Vec<(SortKey, Row)>,
 }
 
 fn row(job: &Job, [id, state, ran, nodes, start, reason]: [&str; 6]) -> Row {
@@ -191,7 +191,7 @@ fn row(job: &Job, [id, state, ran, nodes, start, reason]: [&str; 6]) -> Row {
     Row::new(cells.map(|cell| if cell.is_empty() { "-" } else { cell }).into_iter().chain([reason]))
 }
 
-impl Rows {
+impl QueueRows {
     fn add(&mut self, job: &Job, clock: Clock, fold: bool) {
         let Ok(JobRef { id, task }) = job.id.parse() else { return };
         let (order, start) =
@@ -229,7 +229,7 @@ impl Rows {
         );
         let Some(index) = task.filter(|_| fold) else { return self.rows.push(own) };
         let (tasks, nodes, rows) = Default::default();
-        let fold = self.folds.entry((id, job.state)).or_insert_with(|| Fold {
+        let fold = self.folds.entry((id, job.state)).or_insert_with(|| FoldedTasks {
             tasks,
             nodes,
             first: job.clone(),
@@ -243,7 +243,7 @@ impl Rows {
     }
 
     fn table(mut self) -> Table {
-        for ((array, _), Fold { tasks, nodes, first, same_reason, mut rows }) in self.folds {
+        for ((array, _), FoldedTasks { tasks, nodes, first, same_reason, mut rows }) in self.folds {
             if rows.len() > MAX_UNFOLDED {
                 let (id, nodes) = (
                     format!("{array}_[{}]", shortened(&format_tasks(&tasks))),

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::Failure;
 use crate::model::{Invalid, Millis, invalid};
-use crate::report::{Paint, Shrink, Table, print, thousands};
+use crate::report::{CellStyler, Shrink, Table, print, thousands};
 
 #[derive(clap::Args, Default)]
-pub struct Screen {
+pub struct DisplayOptions {
     /// Show it afresh every 2s, or as often as this says, until interrupted
     #[arg(long, short, value_name = "EVERY", num_args = 0..=1, default_missing_value = "2s", value_parser = interval)]
     watch: Option<Millis>,
@@ -45,7 +45,7 @@ fn by_state(heading: &str, cell: &str) -> Option<&'static str> {
     }
 }
 
-impl Screen {
+impl DisplayOptions {
     /// Calls `draw` once, or for ever. It returns nothing if it has printed for itself.
     pub async fn show(
         &self,
@@ -57,7 +57,7 @@ impl Screen {
         loop {
             match draw().await {
                 Ok(Some(table)) => {
-                    self.print(table.painted(colour.then_some(by_state as Paint)), shrink)?
+                    self.print(table.painted(colour.then_some(by_state as CellStyler)), shrink)?
                 }
                 Ok(None) => {}
                 Err(Failure::Client(why)) if self.watch.is_some() => {

@@ -20,7 +20,7 @@ pub struct Usage {
 
 /// In `--json`, these keys are a promise. Times are seconds.
 #[derive(Default, Serialize)]
-struct Tally {
+struct UsageTotals {
     name: Option<String>,
     jobs: u64,
     gpu_hours: f64,
@@ -31,7 +31,7 @@ struct Tally {
     first_choices: u64,
 }
 
-impl Tally {
+impl UsageTotals {
     /// Without the noise of many additions.
     fn rounded(self) -> Self {
         let [gpu_hours, core_hours, mean_wait] =
@@ -65,7 +65,7 @@ impl Usage {
     pub(super) async fn run(self, mut client: Client, as_json: bool) -> Result<(), Failure> {
         let now = client.reservations().await?.clock.unwrap_or_default().now_ms;
         let (from, mut tallies) =
-            (now - self.since.0, [BTreeMap::<_, Tally>::new(), BTreeMap::new()]);
+            (now - self.since.0, [BTreeMap::<_, UsageTotals>::new(), BTreeMap::new()]);
         let which = ListJobsRequest { all: true, ended_since_ms: Some(from), ..Default::default() };
         let mut count = |job: &Job| {
             let Some(started) = job.first_started_ms.filter(|_| job.array.is_none()) else {
@@ -82,7 +82,7 @@ impl Usage {
         let [users, accounts] = tallies.map(|tallies| {
             let mut all: Vec<_> = tallies
                 .into_iter()
-                .map(|(name, tally)| Tally { name, ..tally.rounded() })
+                .map(|(name, tally)| UsageTotals { name, ..tally.rounded() })
                 .collect();
             all.sort_by(|a, b| {
                 b.gpu_hours.total_cmp(&a.gpu_hours).then(b.core_hours.total_cmp(&a.core_hours))
@@ -98,7 +98,7 @@ impl Usage {
     }
 }
 
-fn table(kind: &str, tallies: &[Tally]) -> Table {
+fn table(kind: &str, tallies: &[UsageTotals]) -> Table {
     let mut table = Table::new([
         kind,
         "JOBS",

@@ -14,7 +14,7 @@ use crate::model::Invalid;
 use crate::replay::Scenario;
 use crate::report::{Chart, svg};
 use crate::sched::PolicyKind;
-use crate::stats::{Summary, Tails};
+use crate::stats::{Summary, TailPooling};
 
 /// An experiment's results: for a terminal, as JSON, and as files.
 pub trait Findings: Display + Serialize {
@@ -67,7 +67,7 @@ fn transpose<T>(rows: Vec<Vec<T>>) -> Vec<Vec<T>> {
 }
 
 fn pool_seeds(runs: &[Summary]) -> Summary {
-    Summary::pooled(runs, Tails::Median)
+    Summary::pooled(runs, TailPooling::Median)
 }
 
 /// From each figure's file name, title and panels.

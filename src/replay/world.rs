@@ -12,7 +12,7 @@ use crate::model::{
     StopCause, Time, pooled_share,
 };
 use crate::sched::PolicyKind;
-use crate::stats::{Finished, Outcome, Recorded, Summary, Timeline};
+use crate::stats::{Finished, Outcome, RecordedSummary, Summary, Timeline};
 use crate::trace::TraceJob;
 
 const SIGTERM: i32 = nix::sys::signal::Signal::SIGTERM as i32;
@@ -94,7 +94,7 @@ impl World {
                 fragmentation: timeline.fragmentation(),
                 elasticity: timeline.elasticity(trace, &self.outcomes),
                 rejected_by_reason: self.rejections,
-                recorded: Recorded::of(trace, &self.outcomes),
+                recorded: RecordedSummary::of(trace, &self.outcomes),
                 ..summary
             },
             outcomes: self.outcomes,

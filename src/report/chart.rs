@@ -43,13 +43,13 @@ pub struct Chart {
 }
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-type Drawn = Result<(), Box<dyn Error>>;
+type DrawResult = Result<(), Box<dyn Error>>;
 
 /// Charts of the same series, in a row, with one legend.
 pub fn svg(title: &str, charts: &[Chart]) -> Result<String, Invalid> {
     let mut text = String::new();
     let width = PANEL.0 * charts.len() as u32;
-    let draw = |page: Area| -> Drawn {
+    let draw = |page: Area| -> DrawResult {
         page.fill(&WHITE)?;
         let (panels, legend) = page.titled(title, (FONT, 22))?.split_horizontally(width);
         for (chart, panel) in charts.iter().zip(panels.split_evenly((1, charts.len()))) {
@@ -104,7 +104,7 @@ impl Chart {
         }
     }
 
-    fn draw(&self, area: &Area) -> Drawn {
+    fn draw(&self, area: &Area) -> DrawResult {
         let points = self.series.iter().flat_map(|series| &series.1);
         let bars = self.marks == Marks::Bars;
         let xs = match self.groups.len() {

@@ -15,12 +15,12 @@ use crate::trace::Trace;
 /// A timeline has a row for at most this many jobs, taken evenly.
 const MAX_ROWS: usize = 150;
 
-pub struct Run {
+pub struct PolicyRun {
     pub report: Report,
     history: History,
 }
 
-impl Run {
+impl PolicyRun {
     pub fn of(
         scenario: &Scenario,
         policy: PolicyKind,
@@ -54,7 +54,7 @@ pub struct Page<'a> {
     /// What the runs were of.
     pub about: Table,
     pub trace: &'a Trace,
-    pub runs: &'a [Run],
+    pub runs: &'a [PolicyRun],
 }
 
 /// The unit in which a length of time reads well.
@@ -108,7 +108,7 @@ impl Page<'_> {
     fn charts(&self, summaries: &[Summary]) -> Result<Vec<(&'static str, String)>, Invalid> {
         let ((time, seconds), of_gpus) =
             (unit(self.longest()), self.trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO));
-        let curves = |labels, points: &dyn Fn(&Run) -> Vec<(f64, f64)>| {
+        let curves = |labels, points: &dyn Fn(&PolicyRun) -> Vec<(f64, f64)>| {
             Chart::new(
                 Marks::Curves,
                 labels,
@@ -116,13 +116,13 @@ impl Page<'_> {
             )
         };
         let timed = |(at, value): (Millis, f64)| (at.seconds() / seconds, value);
-        let busy = |run: &Run| {
+        let busy = |run: &PolicyRun| {
             run.history.utilization(of_gpus).map(|(at, share)| timed((at, 100.0 * share))).collect()
         };
         let (wait, per) = unit(
             Millis::secs(1).scaled(summaries.iter().map(|it| it.max_wait).fold(0.0, f64::max)),
         );
-        let waits = |run: &Run| {
+        let waits = |run: &PolicyRun| {
             let mut waits: Vec<_> = run.waits(self.trace).collect();
             waits.sort_unstable();
             let quantile = |step: usize| {
@@ -160,7 +160,7 @@ impl Page<'_> {
         charts.into_iter().map(|(id, title, chart)| Ok((id, svg(title, &[chart])?))).collect()
     }
 
-    fn timeline(&self, run: &Run) -> Markup {
+    fn timeline(&self, run: &PolicyRun) -> Markup {
         const SIZE: (f64, f64) = (720.0, 360.0);
         let all = self.trace.jobs.iter().zip(&run.report.outcomes);
         let mut jobs: Vec<_> = all

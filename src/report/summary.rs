@@ -3,7 +3,7 @@
 use super::Table;
 use crate::model::{Millis, Slowdown};
 use crate::replay::{Estimates, Report, Scenario};
-use crate::stats::{Recorded, Summary};
+use crate::stats::{RecordedSummary, Summary};
 
 /// `669435` as `669,435`.
 pub fn thousands(number: u64) -> String {
@@ -102,8 +102,15 @@ pub fn comparison_table(summaries: &[Summary]) -> Table {
         pooled.into_iter().filter(|_| summaries.iter().any(|summary| summary.pooled_jobs > 0));
 
     let recorded = summaries.first().and_then(|summary| summary.recorded.clone()).map(|recorded| {
-        let Recorded { jobs, mean_wait, max_wait, mean_completion, bsld_p95, bsld_p99, makespan } =
-            recorded;
+        let RecordedSummary {
+            jobs,
+            mean_wait,
+            max_wait,
+            mean_completion,
+            bsld_p95,
+            bsld_p99,
+            makespan,
+        } = recorded;
         Summary {
             policy: "recorded".into(),
             jobs,

@@ -19,11 +19,11 @@ pub struct Table {
     numbers_from: usize,
     /// By column, once it has been fitted. One that is left out has none.
     widths: Option<Vec<Option<usize>>>,
-    paint: Option<Paint>,
+    paint: Option<CellStyler>,
 }
 
 /// The terminal's code for the style of a cell, given its column's heading.
-pub type Paint = fn(&str, &str) -> Option<&'static str>;
+pub type CellStyler = fn(&str, &str) -> Option<&'static str>;
 
 /// How a table makes do with less room.
 #[derive(Clone, Copy)]
@@ -58,7 +58,7 @@ impl Table {
         Self { numbers_from: column, ..self }
     }
 
-    pub fn painted(self, paint: Option<Paint>) -> Self {
+    pub fn painted(self, paint: Option<CellStyler>) -> Self {
         Self { paint, ..self }
     }
 

@@ -97,7 +97,7 @@ async fn hold(client: &mut Client, id: JobRef) -> Result<(Tunnel, String), Clien
 /// The command runs here, and reaches the nodes with `srun`.
 pub async fn salloc(words: Vec<OsString>) -> Outcome {
     let (line, mut words) = getopt::parse(words, SALLOC, true)?;
-    let args = from_environment("SALLOC_", SALLOC)?.then(line, GROUPS);
+    let args = from_environment("SALLOC_", SALLOC)?.overridden_by(line, GROUPS);
     let name = words.first().map_or("interactive".into(), |word| super::srun::name_of(word));
     words.extend(words.is_empty().then(|| variable("SHELL").unwrap_or("/bin/sh".into()).into()));
     let allocation = Allocation::obtain(&args, &name).await?;

@@ -18,80 +18,81 @@ pub struct OptionTable {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+enum Support {
     Used,
     Harmless,
     Refused,
 }
 
 #[derive(Clone, Copy)]
-struct Known {
+struct OptionSpec {
     short: Option<char>,
     names: &'static str,
     takes: Option<char>,
-    how: Use,
+    support: Support,
 }
 
 /// Each option by its first long name, in order. A flag has an empty value.
 #[derive(Default, Clone)]
 pub struct ParsedArgs(pub Vec<(&'static str, String)>);
 
-impl Known {
+impl OptionSpec {
     fn name(self) -> &'static str {
         self.names.split('|').next().unwrap_or_default()
     }
 }
 
 impl OptionTable {
-    fn all(self) -> impl Iterator<Item = Known> + Clone {
+    fn all(self) -> impl Iterator<Item = OptionSpec> + Clone {
         let used =
-            self.used.iter().chain(&["h,help usage V,version"]).map(|&list| (list, Use::Used));
-        let lists = used.chain([(self.harmless, Use::Harmless), (self.refused, Use::Refused)]);
-        lists.flat_map(|(list, how)| {
+            self.used.iter().chain(&["h,help usage V,version"]).map(|&list| (list, Support::Used));
+        let lists =
+            used.chain([(self.harmless, Support::Harmless), (self.refused, Support::Refused)]);
+        lists.flat_map(|(list, support)| {
             list.split_whitespace().map(move |word| {
                 let (short, rest) =
                     word.split_once(',').map_or((None, word), |(a, b)| (a.chars().next(), b));
                 let names = rest.trim_end_matches(['=', '?']);
-                Known { short, names, takes: rest[names.len()..].chars().next(), how }
+                OptionSpec { short, names, takes: rest[names.len()..].chars().next(), support }
             })
         })
     }
 
     /// By a whole name, or else by the start of only one.
-    fn long(self, name: &str) -> Outcome<Known> {
+    fn long(self, name: &str) -> Outcome<OptionSpec> {
         let by = |matches: fn(&str, &str) -> bool| {
-            self.all().filter(move |known| known.names.split('|').any(|own| matches(own, name)))
+            self.all().filter(move |spec| spec.names.split('|').any(|own| matches(own, name)))
         };
         let starting: Vec<_> = by(|own, name| own.starts_with(name)).collect();
         let shown = quoted(&format!("--{name}"));
         match (by(|own, name| own == name).next(), &starting[..]) {
-            (Some(known), _) | (None, &[known]) => Ok(known),
+            (Some(spec), _) | (None, &[spec]) => Ok(spec),
             (None, []) => Err(usage(format!("unrecognized option {shown}"))),
             (None, _) => Err(usage(format!("option {shown} is ambiguous"))),
         }
     }
 
     fn help(self) -> Vec<String> {
-        let list = |how| {
+        let list = |support| {
             let names = self
                 .all()
-                .filter(|known| known.how == how)
-                .map(|known| format!("--{}", known.name()));
+                .filter(|spec| spec.support == support)
+                .map(|spec| format!("--{}", spec.name()));
             names.collect::<Vec<_>>().join(" ")
         };
         let lists = [
-            ("Options", Use::Used),
-            ("Ignored, with a warning", Use::Harmless),
-            ("Refused", Use::Refused),
+            ("Options", Support::Used),
+            ("Ignored, with a warning", Support::Harmless),
+            ("Refused", Support::Refused),
         ];
-        let lists = lists.into_iter().filter(|(_, how)| !list(*how).is_empty());
+        let lists = lists.into_iter().filter(|(_, support)| !list(*support).is_empty());
         let about = format!(
             "{}: ttcc's stand-in for Slurm's command. See docs/slurm.md, and Slurm's manual.",
             command()
         );
         [about]
             .into_iter()
-            .chain(lists.map(|(title, how)| format!("\n{title}: {}", list(how))))
+            .chain(lists.map(|(title, support)| format!("\n{title}: {}", list(support))))
             .collect()
     }
 }
@@ -120,19 +121,16 @@ pub fn parse(
             rest.push(word);
             rest.extend(words.by_ref().take(if in_order { usize::MAX } else { 0 }));
         } else {
-            for (known, joined) in split(&text(word)?, table)? {
-                let missing = || usage(format!("option '--{}' requires an argument", known.name()));
-                let value = match (known.takes, joined) {
+            for (spec, joined) in split(&text(word)?, table)? {
+                let missing = || usage(format!("option '--{}' requires an argument", spec.name()));
+                let value = match (spec.takes, joined) {
                     (Some('='), None) => text(words.next().ok_or_else(missing)?)?,
                     (None, Some(_)) => {
-                        return Err(usage(format!(
-                            "option '--{}' takes no argument",
-                            known.name()
-                        )));
+                        return Err(usage(format!("option '--{}' takes no argument", spec.name())));
                     }
                     (_, joined) => joined.unwrap_or_default(),
                 };
-                args.add(known, value, table)?;
+                args.add(spec, value, table)?;
             }
         }
     }
@@ -140,7 +138,7 @@ pub fn parse(
 }
 
 /// The options in one word, the last of them with any value that is joined to it.
-fn split(word: &str, table: OptionTable) -> Outcome<Vec<(Known, Option<String>)>> {
+fn split(word: &str, table: OptionTable) -> Outcome<Vec<(OptionSpec, Option<String>)>> {
     if let Some(long) = word.strip_prefix("--") {
         let (name, value) =
             long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value.into())));
@@ -149,34 +147,34 @@ fn split(word: &str, table: OptionTable) -> Outcome<Vec<(Known, Option<String>)>
     let (mut letters, mut found) = (word[1..].chars(), Vec::new());
     while let Some(letter) = letters.next() {
         let unknown = || usage(format!("invalid option -- {}", quoted(&letter.to_string())));
-        let known = table.all().find(|known| known.short == Some(letter)).ok_or_else(unknown)?;
-        let joined = known
+        let spec = table.all().find(|spec| spec.short == Some(letter)).ok_or_else(unknown)?;
+        let joined = spec
             .takes
             .map(|_| letters.by_ref().collect::<String>())
             .filter(|value| !value.is_empty());
-        found.push((known, joined));
+        found.push((spec, joined));
     }
     Ok(found)
 }
 
 impl ParsedArgs {
-    fn add(&mut self, known: Known, value: String, table: OptionTable) -> Outcome {
+    fn add(&mut self, spec: OptionSpec, value: String, table: OptionTable) -> Outcome {
         let done = || Quit { status: 0, message: None };
-        match (known.name(), known.how) {
+        match (spec.name(), spec.support) {
             ("help" | "usage", _) => return say(table.help()).and(Err(done())),
             ("version", _) => {
                 return say([format!("{VERSION} (ttcc {})", env!("CARGO_PKG_VERSION"))])
                     .and(Err(done()));
             }
-            (name, Use::Refused) => {
+            (name, Support::Refused) => {
                 return Err(Quit::error(format!(
                     "ttcc does not support --{name}, and to ignore it would change the result: remove it"
                 )));
             }
-            (name, Use::Harmless) => warn_once(name),
-            (_, Use::Used) => {}
+            (name, Support::Harmless) => warn_once(name),
+            (_, Support::Used) => {}
         }
-        self.0.push((known.name(), value));
+        self.0.push((spec.name(), value));
         Ok(())
     }
 
@@ -201,7 +199,7 @@ impl ParsedArgs {
     }
 
     /// These options, overridden by `later` ones. Of each group, only the later's stand.
-    pub fn then(mut self, later: Self, groups: &[&[&str]]) -> Self {
+    pub fn overridden_by(mut self, later: Self, groups: &[&[&str]]) -> Self {
         for group in groups.iter().filter(|group| group.iter().any(|name| later.has(name))) {
             self.0.retain(|(name, _)| !group.contains(name));
         }

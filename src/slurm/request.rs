@@ -6,7 +6,7 @@ use super::export::exported;
 use super::getopt::ParsedArgs;
 use super::values::{self, bad, count, size};
 use super::{Outcome, Quit, connect, warn};
-use crate::cli::options::{Limit, Options};
+use crate::cli::options::{Options, TimeLimit};
 use crate::cli::submit::Submit;
 use crate::model::{
     Cores, Gpus, Label, Memory, Millis, Name, list_of_hosts, parse_device, repeats,
@@ -36,7 +36,7 @@ pub struct SlurmRequest {
 }
 
 /// What each of a job's nodes has.
-struct Share {
+struct NodeShare {
     nodes: u32,
     tasks: u32,
     cpus: u32,
@@ -86,7 +86,7 @@ impl SlurmRequest {
                 .flat_map(|list| list.split(','))
                 .map(str::parse)
                 .collect::<Result<_, _>>()?,
-            time: args.last("time").map(values::limit).transpose()?.map(Limit),
+            time: args.last("time").map(values::limit).transpose()?.map(TimeLimit),
             begin: args.read("begin", values::when)?,
             signal: args.read("signal", |name, text| {
                 text.parse().map_err(|_| bad(name, text, "[B:]SIGNAL[@SECONDS]"))
@@ -201,7 +201,7 @@ impl SlurmRequest {
     }
 
     /// Its tasks in all, and what it needs on each of that many nodes.
-    fn spread(&self, nodes: u32) -> (u32, Share) {
+    fn spread(&self, nodes: u32) -> (u32, NodeShare) {
         let [in_all, on_each, for_task] = self.gpus;
         let gpus = on_each.or(in_all.map(|all| all.div_ceil(nodes)));
         let by_gpus = self.tasks_per_gpu.zip(gpus).map(|(each, gpus)| each.saturating_mul(gpus));
@@ -223,7 +223,7 @@ impl SlurmRequest {
         let memory = whole
             .or(per_cpu.map(|each| each * cpus))
             .or(per_gpu.filter(|_| gpus > 0).map(|each| each * gpus));
-        (all, Share { nodes, tasks, cpus, gpus, memory })
+        (all, NodeShare { nodes, tasks, cpus, gpus, memory })
     }
 
     /// The fewest nodes that its options allow and that the cluster has large enough.
@@ -268,7 +268,7 @@ impl SlurmRequest {
         Ok((least..=most.min(nodes.len() as u32)).find(enough).unwrap_or(least))
     }
 
-    fn holds(&self, node: &Node, share: &Share) -> bool {
+    fn holds(&self, node: &Node, share: &NodeShare) -> bool {
         let total = |amount: Option<proto::Amount>| amount.map_or(0, |amount| amount.total);
         let kinds = node
             .gpu_thousandths
@@ -301,8 +301,8 @@ impl SlurmRequest {
             tasks_per_node: Some(share.tasks),
             ..self.options.clone()
         };
-        if matches!(options.time, Some(Limit(None))) {
-            options.time = Some(Limit(self.longest_limit(&mut client).await?));
+        if matches!(options.time, Some(TimeLimit(None))) {
+            options.time = Some(TimeLimit(self.longest_limit(&mut client).await?));
         }
         if share.gpus > 0 {
             options.gpus = Some((self.gpu_type.clone(), Gpus::whole(share.gpus.into())));
@@ -350,7 +350,7 @@ impl SlurmRequest {
         &self,
         args: &ParsedArgs,
         tasks: u32,
-        share: &Share,
+        share: &NodeShare,
     ) -> impl Iterator<Item = String> {
         let counted =
             self.tasks.or(self.tasks_per_node).or(self.tasks_per_gpu).map(|_| tasks.to_string());

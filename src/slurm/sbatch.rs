@@ -36,8 +36,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     // What is wrapped is a command, though it may look like a directive.
     let header = if line.has("wrap") { &[][..] } else { &script };
     let args = read_directives(header)?
-        .then(from_environment("SBATCH_", SBATCH)?, GROUPS)
-        .then(line, GROUPS);
+        .overridden_by(from_environment("SBATCH_", SBATCH)?, GROUPS)
+        .overridden_by(line, GROUPS);
     check_pbs(header, &args)?;
     let ours = directives::read(&name, header, &["#TTCC"]).map_err(|why| Quit::with(255, why))?;
     let (mut client, mut request) =

@@ -26,7 +26,7 @@ const STYLES: [(&[&str], &str); 6] = [
 ];
 
 /// Nodes of one partition that the format does not tell apart.
-struct Group {
+struct NodeGroup {
     partition: Partition,
     nodes: Vec<Node>,
 }
@@ -66,7 +66,7 @@ fn gres_by(node: &Node, count: fn(&Amount) -> u64) -> String {
 }
 
 /// Allocated, idle, other and total, from what each node has in use and in all.
-fn tally(group: &Group, count: fn(&Node) -> (u64, u64)) -> String {
+fn tally(group: &NodeGroup, count: fn(&Node) -> (u64, u64)) -> String {
     let mut sums = [0; 3];
     for node in &group.nodes {
         let (used, all) = count(node);
@@ -76,13 +76,13 @@ fn tally(group: &Group, count: fn(&Node) -> (u64, u64)) -> String {
     format!("{}/{}/{}/{}", sums[0], sums[1], sums[2], sums.iter().sum::<u64>())
 }
 
-fn first(group: &Group, value: fn(&Node) -> String) -> String {
+fn first(group: &NodeGroup, value: fn(&Node) -> String) -> String {
     group.nodes.first().map_or("n/a".into(), value)
 }
 
 /// The fields that add up over a group, and so do not divide it.
 const SUMS: &str = "DNCF";
-const FIELDS: &[Field<Group>] = &[
+const FIELDS: &[Field<NodeGroup>] = &[
     ('P', "Partition", "PARTITION", |group| {
         format!("{}{}", group.partition.name, if group.partition.is_default { "*" } else { "" })
     }),
@@ -149,12 +149,12 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             && (!args.has("list-reasons") || node.reason.is_some())
     });
 
-    let (mut groups, mut places) = (Vec::<Group>::new(), std::collections::BTreeMap::new());
+    let (mut groups, mut places) = (Vec::<NodeGroup>::new(), std::collections::BTreeMap::new());
     for partition in
         config.partitions.iter().filter(|partition| args.admits("partition", [&*partition.name]))
     {
         for node in nodes.iter().filter(|node| node.partitions.contains(&partition.name)) {
-            let alone = Group { partition: partition.clone(), nodes: vec![node.clone()] };
+            let alone = NodeGroup { partition: partition.clone(), nodes: vec![node.clone()] };
             let dividing = format.columns.iter().filter(|column| !SUMS.contains(column.field.0));
             let mut key: Vec<_> = dividing.map(|column| column.field.3(&alone)).collect();
             key.extend(args.has("Node").then(|| format!("{} {}", node.name, partition.name)));

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::engine::Counters;
 use crate::model::{Allocation, Gpus, JobState, Millis, NodeSpec, Time};
 use crate::trace::{Trace, TraceJob};
-pub use pool::{Tails, margin, mean};
+pub use pool::{TailPooling, margin, mean};
 pub use timeline::{Timeline, Window};
 
 /// The floor on a job's runtime in bounded slowdown, as in the TTCC authors' simulator.
@@ -103,12 +103,12 @@ pub struct Summary {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) assumed: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) recorded: Option<Recorded>,
+    pub(crate) recorded: Option<RecordedSummary>,
 }
 
 /// What really happened to the jobs that were replayed, by the trace's own record.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct Recorded {
+pub struct RecordedSummary {
     pub jobs: u64,
     pub mean_wait: f64,
     pub max_wait: f64,
@@ -118,7 +118,7 @@ pub struct Recorded {
     pub makespan: f64,
 }
 
-impl Recorded {
+impl RecordedSummary {
     pub fn of(trace: &Trace, replayed: &[Outcome]) -> Option<Self> {
         trace.jobs.iter().find(|job| job.started.is_some())?;
         let outcome = |(job, replayed): (&TraceJob, &Outcome)| match job.started {

@@ -4,7 +4,7 @@ use super::{Summary, quantile};
 
 /// How the runs' slowdown percentiles become one.
 #[derive(Clone, Copy)]
-pub enum Tails {
+pub enum TailPooling {
     Mean,
     /// Across seeds, where a few runs have very long tails.
     Median,
@@ -23,11 +23,11 @@ pub fn margin<T>(runs: &[T], of: impl Fn(&T) -> f64) -> f64 {
 
 impl Summary {
     /// Counts add up, the longest wait is the longest of all, and the rest are averaged.
-    pub(crate) fn pooled(runs: &[Self], tails: Tails) -> Self {
+    pub(crate) fn pooled(runs: &[Self], tails: TailPooling) -> Self {
         let total = |of: fn(&Self) -> u64| runs.iter().map(of).sum();
         let tail = |of: fn(&Self) -> f64| match tails {
-            Tails::Mean => mean(runs, of),
-            Tails::Median => quantile(&mut runs.iter().map(of).collect::<Vec<_>>(), 0.5),
+            TailPooling::Mean => mean(runs, of),
+            TailPooling::Median => quantile(&mut runs.iter().map(of).collect::<Vec<_>>(), 0.5),
         };
         Self {
             policy: runs.first().map(|run| run.policy.clone()).unwrap_or_default(),

@@ -27,7 +27,7 @@ impl Window {
 }
 
 #[derive(Clone, Copy)]
-struct Node {
+struct NodeUsage {
     all: Cores,
     busy: Cores,
     since: Time,
@@ -40,7 +40,7 @@ pub struct Timeline {
     first: Time,
     width: Millis,
     now: Time,
-    nodes: Vec<Node>,
+    nodes: Vec<NodeUsage>,
     busy: Cores,
     /// Core-seconds in all, and up to the start of the open window.
     used: (f64, f64),
@@ -52,7 +52,7 @@ impl Timeline {
     /// same under every policy.
     pub fn new(trace: &Trace, nodes: &[NodeSpec]) -> Self {
         let (first, last) = trace.span();
-        let node = |node: &NodeSpec| Node {
+        let node = |node: &NodeSpec| NodeUsage {
             all: node.cores,
             busy: Cores::ZERO,
             since: first,
@@ -144,7 +144,7 @@ impl Timeline {
     }
 }
 
-impl Node {
+impl NodeUsage {
     fn mark(&mut self, now: Time) {
         if std::mem::replace(&mut self.since, now) < now {
             self.peak = self.peak.max(self.busy);

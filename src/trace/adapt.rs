@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Defaults, Trace, TraceJob, count};
+use super::{DefaultedAmounts, Trace, TraceJob, count};
 use crate::model::{Name, Request, Settings};
 
 /// Beyond this many, unknown classes are counted together.
@@ -37,7 +37,7 @@ impl Trace {
             self.rewrite(strays, |request, ()| request.partitions.clear());
         }
         let left = |job: &TraceJob| {
-            Some(job.defaults).filter(|&left| has_nodes && left != Defaults::default())
+            Some(job.defaults).filter(|&left| has_nodes && left != DefaultedAmounts::default())
         };
         self.rewrite(left, |request, left| {
             request.cores.take_if(|_| left.cores);

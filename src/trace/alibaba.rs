@@ -1,7 +1,7 @@
 //! The pod lists of Alibaba's cluster-trace-gpu-v2023.
 
 use super::rows::{ColumnLayout, CsvRow};
-use super::{Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
+use super::{ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Cores, Gpus, Invalid, Label, Request, invalid, quoted};
 
 pub(super) const FORMAT: TraceFormat = TraceFormat { name: "Alibaba pod list", recognise, parse };
@@ -37,9 +37,9 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
     known.then(|| ColumnLayout::from_header(cells, COLUMNS, &[]).and_then(timed))
 }
 
-fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     let Some(scheduled) = row.number("scheduled_time", cell::time)? else {
-        return Ok(Parsed::Skipped("never scheduled"));
+        return Ok(ParsedRow::Skipped("never scheduled"));
     };
     let gpus = match row.number("num_gpu", cell::count)?.unwrap_or(0) {
         1 => row.number("gpu_milli", cell::count)?.map_or(Gpus::ONE, |share| Gpus(share.into())),
@@ -61,7 +61,7 @@ fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
         qos: row.text("qos", class)?,
         ..TraceJob::default()
     };
-    Ok(Parsed::Job(job, request, Vec::new()))
+    Ok(ParsedRow::Job(job, request, Vec::new()))
 }
 
 fn class(text: &str) -> Result<Label, Invalid> {

@@ -1,7 +1,7 @@
 //! Virtual machines: Azure's `vmtable.csv` of 2017 and 2019, and Bede's five-column digest of it.
 
 use super::rows::{ColumnLayout, CsvRow};
-use super::{Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
+use super::{ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Cores, Invalid, Memory, Request};
 
 pub(super) const BEDE: TraceFormat =
@@ -46,7 +46,7 @@ fn recognise_vmtable(cells: &[String], _first: bool) -> Recognised {
 }
 
 /// 2019's open-ended buckets are read as Microsoft's own notebooks read them.
-fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     let cores: Cores =
         row.required("core", |text| if text == ">24" { "30" } else { text }.parse())?;
     let gib = |text: &str| Memory::parse_in(if text == ">64" { "70" } else { text }, Memory::GIB);
@@ -65,5 +65,5 @@ fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
         .then_some("30 cores for >24, and 70 GB for >64");
     let assumed = assumed.into_iter().collect();
     let id = row.text("job_id", str::parse)?.unwrap_or_default();
-    Ok(Parsed::Job(TraceJob { id, submit, runtime, ..TraceJob::default() }, request, assumed))
+    Ok(ParsedRow::Job(TraceJob { id, submit, runtime, ..TraceJob::default() }, request, assumed))
 }

@@ -17,11 +17,11 @@ pub struct TraceInput {
     /// The first lines, from which the format is recognised.
     pub preview: String,
     /// Everything, the preview included.
-    pub bytes: Bounded,
+    pub bytes: BoundedReader,
 }
 
 /// Fails if too much is read between two calls to [`Self::next_row`].
-pub struct Bounded {
+pub struct BoundedReader {
     inner: Box<dyn Read>,
     since_row: usize,
 }
@@ -47,7 +47,7 @@ impl TraceInput {
         Ok(Self {
             name: name.into(),
             preview: decode(&head).into(),
-            bytes: Bounded { inner, since_row: 0 },
+            bytes: BoundedReader { inner, since_row: 0 },
         })
     }
 }
@@ -68,13 +68,13 @@ pub fn read_error(place: &str, why: &io::Error) -> Invalid {
     }
 }
 
-impl Bounded {
+impl BoundedReader {
     pub fn next_row(&mut self) {
         self.since_row = 0;
     }
 }
 
-impl Read for Bounded {
+impl Read for BoundedReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.since_row > MAX_ROW_KIB << 10 {
             return Err(io::Error::other(format!(

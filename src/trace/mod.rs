@@ -67,12 +67,12 @@ pub struct TraceJob {
     pub started: Option<Time>,
     /// When it really ended, if that is not its runtime later.
     pub finished: Option<Time>,
-    pub defaults: Defaults,
+    pub defaults: DefaultedAmounts,
 }
 
 /// The amounts that a job did not ask for, and got by its cluster's default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Defaults {
+pub struct DefaultedAmounts {
     pub cores: bool,
     pub memory: bool,
 }
@@ -105,7 +105,7 @@ pub struct Trace {
 
 /// What one row comes to.
 #[expect(clippy::large_enum_variant, reason = "one exists at a time")]
-enum Parsed {
+enum ParsedRow {
     /// With what had to be supposed of it.
     Job(TraceJob, Request, Vec<&'static str>),
     Skipped(&'static str),
@@ -119,7 +119,7 @@ struct TraceFormat {
     name: &'static str,
     /// Given a line's cells, and whether it is the file's first, where the columns are.
     recognise: fn(&[String], bool) -> Recognised,
-    parse: fn(&CsvRow) -> Result<Parsed, Invalid>,
+    parse: fn(&CsvRow) -> Result<ParsedRow, Invalid>,
 }
 
 const FORMATS: [TraceFormat; 5] =
@@ -143,7 +143,7 @@ impl Trace {
     /// `name` is for error messages.
     pub fn read(name: &str, bytes: impl Read + 'static, bad: BadRows) -> Result<Self, Invalid> {
         let input = TraceInput::open(name, bytes)?;
-        let mut builder = Builder {
+        let mut builder = TraceBuilder {
             trace: Self::default(),
             requests: FxHashSet::default(),
             runs: FxHashSet::default(),
@@ -249,7 +249,7 @@ pub fn blank_request() -> Request {
 }
 
 /// Gathers jobs, sharing one copy of each distinct request.
-struct Builder {
+struct TraceBuilder {
     bad: BadRows,
     /// The id and start of each run, in a format whose dumps may overlap.
     runs: FxHashSet<(Name, Option<Time>)>,
@@ -257,7 +257,7 @@ struct Builder {
     requests: FxHashSet<Arc<Request>>,
 }
 
-impl Builder {
+impl TraceBuilder {
     fn skip(&mut self, reason: &str) {
         count(&mut self.trace.skipped, reason);
     }
@@ -265,7 +265,7 @@ impl Builder {
     /// An error in `parsed` says where it is. `place` adds that to any other.
     fn add(
         &mut self,
-        parsed: Result<Parsed, Invalid>,
+        parsed: Result<ParsedRow, Invalid>,
         place: impl Fn(Invalid) -> Invalid,
     ) -> Result<(), Invalid> {
         if self.trace.jobs.len() == MAX_JOBS {
@@ -285,10 +285,10 @@ impl Builder {
         Ok(())
     }
 
-    fn keep(&mut self, parsed: Parsed) -> Result<(), Invalid> {
+    fn keep(&mut self, parsed: ParsedRow) -> Result<(), Invalid> {
         let (mut job, request, assumed) = match parsed {
-            Parsed::Job(job, request, assumed) => (job, request, assumed),
-            Parsed::Skipped(reason) => {
+            ParsedRow::Job(job, request, assumed) => (job, request, assumed),
+            ParsedRow::Skipped(reason) => {
                 self.skip(reason);
                 return Ok(());
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::rows::{ColumnLayout, CsvRow};
-use super::{Defaults, Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
+use super::{DefaultedAmounts, ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Invalid, Label, Request, invalid, parse_device, parse_gpu_request, quoted};
 
 pub(super) const FORMAT: TraceFormat = TraceFormat { name: "native CSV", recognise, parse };
@@ -58,7 +58,7 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
     (known >= 2).then(|| ColumnLayout::from_header(cells, COLUMNS, &aliases).and_then(complete))
 }
 
-fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     let (gpu_type, gpus) = row.number("gpus", parse_gpu_request)?.unwrap_or_default();
     let blank = blank_request();
     let request = Request {
@@ -93,15 +93,19 @@ fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
         defaults: row.text("defaults", defaults)?.unwrap_or_default(),
         ..TraceJob::default()
     };
-    Ok(Parsed::Job(job, request, Vec::new()))
+    Ok(ParsedRow::Job(job, request, Vec::new()))
 }
 
 /// `cores+memory`.
-fn defaults(text: &str) -> Result<Defaults, Invalid> {
-    text.split('+').try_fold(Defaults::default(), |left, word| match &*word.trim().to_lowercase() {
-        "cores" => Ok(Defaults { cores: true, ..left }),
-        "memory" => Ok(Defaults { memory: true, ..left }),
-        _ => Err(invalid!("{} has no default: use cores, memory or cores+memory", quoted(word))),
+fn defaults(text: &str) -> Result<DefaultedAmounts, Invalid> {
+    text.split('+').try_fold(DefaultedAmounts::default(), |left, word| {
+        match &*word.trim().to_lowercase() {
+            "cores" => Ok(DefaultedAmounts { cores: true, ..left }),
+            "memory" => Ok(DefaultedAmounts { memory: true, ..left }),
+            _ => {
+                Err(invalid!("{} has no default: use cores, memory or cores+memory", quoted(word)))
+            }
+        }
     })
 }
 

@@ -25,7 +25,7 @@ pub struct ColumnLayout {
 
 /// How the rows are written, and how many records come before the first.
 #[derive(Clone, Copy)]
-pub struct Start {
+pub struct CsvDialect {
     delimiter: u8,
     skip: usize,
 }
@@ -110,7 +110,7 @@ fn reader<R: std::io::Read>(delimiter: u8, quoting: bool, bytes: R) -> csv::Read
 pub fn recognise<T>(
     input: &TraceInput,
     known: impl Fn(&[String], bool) -> Option<Result<(T, ColumnLayout), Invalid>>,
-) -> Result<Option<(T, Start, ColumnLayout)>, Invalid> {
+) -> Result<Option<(T, CsvDialect, ColumnLayout)>, Invalid> {
     let mut readers =
         DELIMITERS.map(|delimiter| (delimiter, reader(delimiter, true, input.preview.as_bytes())));
     let mut record = ByteRecord::new();
@@ -128,7 +128,7 @@ pub fn recognise<T>(
             let skip = skip + usize::from(layout.header.is_some());
             return Ok(Some((
                 format,
-                Start { delimiter: *delimiter, skip },
+                CsvDialect { delimiter: *delimiter, skip },
                 ColumnLayout { written: record.len(), ..layout },
             )));
         }
@@ -171,7 +171,7 @@ fn doubtful_marks(delimiter: u8, preview: &str) -> Vec<char> {
 /// Visits each row that is not blank, a comment or a repeat of the header.
 pub fn read(
     input: TraceInput,
-    start: Start,
+    start: CsvDialect,
     layout: &ColumnLayout,
     mut visit: impl FnMut(&CsvRow) -> Result<(), Invalid>,
 ) -> Result<(), Invalid> {

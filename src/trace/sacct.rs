@@ -1,7 +1,7 @@
 //! Slurm's accounting records, as `sacct -P` prints them.
 
 use super::rows::{ColumnLayout, CsvRow};
-use super::{Parsed, Recognised, TraceFormat, TraceJob, blank_request, cell};
+use super::{ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{
     Cores, Gpus, Invalid, Label, Memory, Millis, Request, Time, invalid, quoted, scale_decimal,
 };
@@ -132,20 +132,20 @@ fn any<T>(
     columns.iter().find_map(|column| row.number(column, &parse).transpose()).transpose()
 }
 
-fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
+fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     row.check_whole()?;
     let id =
         row.text("jobid", str::parse)?.or(row.text("jobidraw", str::parse)?).unwrap_or_default();
     let (mut job, mut assumed) = (TraceJob { id, ..TraceJob::default() }, Vec::new());
     if job.id.contains('.') {
-        return Ok(Parsed::Skipped("a step of a job"));
+        return Ok(ParsedRow::Skipped("a step of a job"));
     }
     // Slurm gives a job that it refused, or that was cancelled while it waited, a start and nothing else.
     let held = row.text("alloctres", tres)?;
     let ran = !job.id.contains('[')
         && (held.is_some() || !row.has("alloctres") || lasted(row)? > Some(Millis::ZERO));
     let Some(start) = row.number("start", time)?.flatten().filter(|_| ran) else {
-        return Ok(Parsed::Skipped("never started"));
+        return Ok(ParsedRow::Skipped("never started"));
     };
     let end = row.number("end", time)?;
     if end == Some(None) {
@@ -154,7 +154,9 @@ fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
     job.runtime = match (lasted(row)?, end.flatten()) {
         (Some(elapsed), _) => elapsed,
         (None, Some(end)) => cell::lifetime(start, end).map_err(|why| row.error(why))?,
-        (None, None) => return Ok(Parsed::Skipped("still running, and the dump has no Elapsed")),
+        (None, None) => {
+            return Ok(ParsedRow::Skipped("still running, and the dump has no Elapsed"));
+        }
     };
     job.submit = row.required("submit", cell::time)?;
     job.started = Some(start);
@@ -171,7 +173,7 @@ fn parse(row: &CsvRow) -> Result<Parsed, Invalid> {
     (job.user, job.account) = (row.text("user", str::parse)?, row.text("account", str::parse)?);
     job.qos = row.text("qos", str::parse)?;
     let request = request(row, held.unwrap_or_default(), &mut assumed)?;
-    Ok(Parsed::Job(job, request, assumed))
+    Ok(ParsedRow::Job(job, request, assumed))
 }
 
 fn lasted(row: &CsvRow) -> Result<Option<Millis>, Invalid> {

@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 
 use super::input::{TraceInput, lines, read_error};
-use super::{Builder, Parsed, TraceJob, blank_request, cell};
+use super::{ParsedRow, TraceBuilder, TraceJob, blank_request, cell};
 use crate::config::decode;
 use crate::model::{Cores, Invalid, Request, invalid};
 
@@ -17,7 +17,7 @@ pub(super) fn recognise(preview: &str) -> bool {
     rows.next().is_some_and(|line| line.split_whitespace().count() == FIELDS && all_numbers(line))
 }
 
-pub(super) fn read(input: TraceInput, builder: &mut Builder) -> Result<(), Invalid> {
+pub(super) fn read(input: TraceInput, builder: &mut TraceBuilder) -> Result<(), Invalid> {
     builder.trace.format = "SWF";
     let ending = if input.preview.contains('\n') { b'\n' } else { b'\r' };
     let (mut reader, mut bytes) = (BufReader::new(input.bytes), Vec::new());
@@ -63,7 +63,7 @@ fn field<T>(
     text.map(parse).transpose().map_err(|why| invalid!("field {number}: {why}"))
 }
 
-fn parse(line: &str) -> Result<Parsed, Invalid> {
+fn parse(line: &str) -> Result<ParsedRow, Invalid> {
     let fields: Vec<_> = line.split_whitespace().collect();
     if fields.len() != FIELDS {
         return Err(invalid!(
@@ -75,12 +75,12 @@ fn parse(line: &str) -> Result<Parsed, Invalid> {
         field(&fields, number, str::parse).map(|size| size.filter(|&size| size > Cores::ZERO))
     };
     let Some(submit) = field(&fields, 2, cell::time)? else {
-        return Ok(Parsed::Skipped("no submit time"));
+        return Ok(ParsedRow::Skipped("no submit time"));
     };
     let Some(runtime) = field(&fields, 4, cell::duration)? else {
-        return Ok(Parsed::Skipped("no runtime"));
+        return Ok(ParsedRow::Skipped("no runtime"));
     };
-    let Some(cores) = size(8)?.or(size(5)?) else { return Ok(Parsed::Skipped("no processors")) };
+    let Some(cores) = size(8)?.or(size(5)?) else { return Ok(ParsedRow::Skipped("no processors")) };
     let job = TraceJob {
         id: field(&fields, 1, str::parse)?.unwrap_or_default(),
         submit,
@@ -90,5 +90,5 @@ fn parse(line: &str) -> Result<Parsed, Invalid> {
         user: field(&fields, 12, str::parse)?,
         ..TraceJob::default()
     };
-    Ok(Parsed::Job(job, Request { cores: Some(cores), ..blank_request() }, Vec::new()))
+    Ok(ParsedRow::Job(job, Request { cores: Some(cores), ..blank_request() }, Vec::new()))
 }

@@ -9,7 +9,7 @@ use crate::experiment::{Progress, Seeds, compare, pool_seeds, transpose};
 use crate::model::Settings;
 use crate::replay::Scenario;
 use crate::sched::PolicyKind;
-use crate::stats::{Summary, Tails, margin, mean};
+use crate::stats::{Summary, TailPooling, margin, mean};
 
 type Mode = (&'static str, fn(&mut Settings));
 
@@ -61,7 +61,7 @@ pub fn run(
         Row {
             workload: name,
             mode,
-            summary: Summary::pooled(&pooled, Tails::Mean),
+            summary: Summary::pooled(&pooled, TailPooling::Mean),
             utility_gain: mean(&gains, |&gain| gain),
             utility_gain_interval: margin(&gains, |&gain| gain),
         }

@@ -14,7 +14,7 @@ use super::{Findings, Progress, Sample, Seeds, compare, pool_seeds, transpose};
 use crate::model::{Invalid, Settings};
 use crate::replay::{Estimates, Scenario};
 use crate::sched::PolicyKind;
-use crate::stats::{Summary, Tails, margin};
+use crate::stats::{Summary, TailPooling, margin};
 pub use workload::generate;
 use workload::{LOADS, Workload};
 
@@ -150,7 +150,7 @@ impl Study {
             by_scenario.push(pooled);
         }
         let row = |(&policy, nine): (&PolicyKind, Vec<Summary>)| Row {
-            summary: Summary::pooled(&nine, Tails::Mean),
+            summary: Summary::pooled(&nine, TailPooling::Mean),
             estimates: estimates(policy),
             interval: COLUMNS.map(|column| margin(&nine, column)).into(),
             published: published(policy),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::slots::{Kind, Slots};
+use super::slots::{SlotKind, StepSlots};
 use crate::model::{Cores, Name, compress_hosts, repeats};
 use crate::report::remark;
 use crate::rpc::proto::Job;
@@ -14,7 +14,7 @@ const MAX_TASKS_PER_NODE: u32 = 1024;
 /// A place beyond any job's GPUs.
 const NO_GPU: u32 = u32::MAX;
 
-pub struct Place {
+pub struct TaskPlacement {
     /// Among the job's leases.
     pub node: usize,
     /// Among the job's GPUs there. Empty for all of them.
@@ -23,11 +23,11 @@ pub struct Place {
 
 pub struct StepLayout {
     /// By rank. Those of one node are adjacent.
-    pub tasks: Vec<Place>,
+    pub tasks: Vec<TaskPlacement>,
     cpus_per_task: Option<u32>,
 }
 
-struct Demand {
+struct StepDemand {
     nodes: u32,
     tasks: u32,
     cpus_per_task: Option<u32>,
@@ -37,7 +37,7 @@ struct Demand {
     allowed: Vec<usize>,
 }
 
-impl Demand {
+impl StepDemand {
     /// What the step does not say, it takes from its job.
     fn of(asked: &SlurmRequest, job: &Job) -> Self {
         let named = |names: &[Name], place: usize| {
@@ -80,7 +80,7 @@ impl Demand {
     }
 
     /// Spreads the tasks evenly, over the first nodes that have room.
-    fn place(&self, job: &Job, slots: &Slots) -> Option<Vec<Place>> {
+    fn place(&self, job: &Job, slots: &StepSlots) -> Option<Vec<TaskPlacement>> {
         let (mut places, mut nodes) = (Vec::new(), self.allowed.iter());
         for at in 0..self.nodes {
             let tasks = self.tasks / self.nodes + u32::from(at < self.tasks % self.nodes);
@@ -94,12 +94,13 @@ impl Demand {
                 let cpus = lease.millicores.div_ceil(Cores::ONE.0).max(1) as u32;
                 slots.take(
                     node,
-                    Kind::Cpu,
+                    SlotKind::Cpu,
                     tasks.checked_mul(self.cpus_per_task.unwrap_or(1))?,
                     cpus,
                 )?;
-                let cards = slots.take(node, Kind::Gpu, gpus.unwrap_or(0), lease.gpus.len() as u32);
-                cards.is_none().then(|| slots.give_back(node, Kind::Cpu));
+                let cards =
+                    slots.take(node, SlotKind::Gpu, gpus.unwrap_or(0), lease.gpus.len() as u32);
+                cards.is_none().then(|| slots.give_back(node, SlotKind::Cpu));
                 Some((node, cards?))
             };
             let (node, cards) = nodes.find_map(take)?;
@@ -108,7 +109,7 @@ impl Demand {
                 Some(each) => cards[(task * each) as usize..][..each as usize].into(),
                 None => cards.clone(),
             };
-            places.extend((0..tasks).map(|task| Place { node, gpus: own(task) }));
+            places.extend((0..tasks).map(|task| TaskPlacement { node, gpus: own(task) }));
         }
         Some(places)
     }
@@ -119,17 +120,17 @@ impl StepLayout {
     pub async fn wait_for(
         asked: &SlurmRequest,
         job: &Job,
-        slots: &mut Slots,
+        slots: &mut StepSlots,
         quiet: bool,
     ) -> Outcome<Self> {
-        let demand = Demand::of(asked, job);
+        let demand = StepDemand::of(asked, job);
         let unable = |why| Quit::error(format!("Unable to create step for job {}: {why}", job.id));
         let first = job.leases.first().cloned().unwrap_or_default();
         asked.check_within(&first).map_err(unable)?;
         let is_ours = |name: &&Name| job.leases.iter().any(|lease| lease.node == ***name);
         if let Some(stranger) = asked.only.iter().find(|name| !is_ours(name)) {
             return Err(unable(format!("{stranger} is not one of its nodes")));
-        } else if demand.place(job, &Slots::open(None, true)?).is_none() {
+        } else if demand.place(job, &StepSlots::open(None, true)?).is_none() {
             let gpus = demand.gpus.iter().flatten().next();
             return Err(unable(format!(
                 "-N{} -n{} -c{}{} does not fit in {} nodes of {} CPUs and {} GPUs; ask for less",
@@ -157,7 +158,7 @@ impl StepLayout {
         }
     }
 
-    fn by_node(&self) -> impl Iterator<Item = &[Place]> {
+    fn by_node(&self) -> impl Iterator<Item = &[TaskPlacement]> {
         self.tasks.chunk_by(|a, b| a.node == b.node)
     }
 

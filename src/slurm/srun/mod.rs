@@ -30,13 +30,14 @@ use crate::report::remark;
 use crate::rpc::proto::{self, Job, JobState};
 use crate::rpc::{Client, ClientError};
 use layout::StepLayout;
-use streams::Streams;
+use streams::StepStreams;
 use task::Task;
 
 /// How long a step waits for a controller that is being restarted.
 const PATIENCE: Duration = Duration::from_secs(300);
 /// The options that mean nothing to a step.
-const OF_JOBS: &str = "account begin constraint dependency hold partition prefer qos signal";
+const JOB_ONLY_OPTIONS: &str =
+    "account begin constraint dependency hold partition prefer qos signal";
 const FORWARDED: [Signal; 6] = [
     Signal::SIGINT,
     Signal::SIGTERM,
@@ -82,7 +83,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             });
         return allocation.release(status).await;
     };
-    for option in OF_JOBS.split(' ').filter(|option| args.has(option)) {
+    for option in JOB_ONLY_OPTIONS.split(' ').filter(|option| args.has(option)) {
         warn(format_args!("--{option} is for a job, and this is a step of job {}", quoted(&id)));
     }
     let (mut client, id) = (connect_patiently().await?, id.parse()?);
@@ -131,7 +132,7 @@ impl Step<'_> {
         let (args, job) = (self.args, self.job);
         let asked = SlurmRequest::read(args, Default::default())?;
         let shares = args.has("overlap") || args.has("pty") || variable("SLURM_STEP_ID").is_some();
-        let mut slots = slots::Slots::open(self.dir.as_deref(), shares)?;
+        let mut slots = slots::StepSlots::open(self.dir.as_deref(), shares)?;
         let layout = StepLayout::wait_for(&asked, job, &mut slots, args.has("quiet")).await?;
         let (id, number): (JobRef, _) = (job.id.parse()?, slots.number);
 
@@ -167,7 +168,7 @@ impl Step<'_> {
             .is_some_and(|own| job.number.is_some_and(|number| number.to_string() == own));
         let (here, signals) = (variable("TTCC_NODE").filter(|_| in_job), forward_signals()?);
         let (mut streams, mut running) =
-            (Streams::new(args, job, number, layout.tasks.len(), &directory)?, JoinSet::new());
+            (StepStreams::new(args, job, number, layout.tasks.len(), &directory)?, JoinSet::new());
         for (rank, place) in layout.tasks.iter().enumerate() {
             let node = &job.leases[place.node].node;
             let task = Task {
@@ -193,16 +194,16 @@ impl Step<'_> {
             let grace = Millis(client.config().await?.kill_wait_ms);
             tokio::spawn(end_after(limit, grace, signals.clone()));
         }
-        self.see_out(running, &layout, &signals).await
+        self.wait_for_tasks(running, &layout, &signals).await
     }
 
-    async fn see_out(
+    async fn wait_for_tasks(
         &self,
         mut running: JoinSet<(usize, Outcome<i32>)>,
         layout: &StepLayout,
         signals: &broadcast::Sender<Signal>,
     ) -> Outcome<i32> {
-        let ruthless = self.args.last("kill-on-bad-exit").is_some_and(|value| value != "0");
+        let kill_on_bad_exit = self.args.last("kill-on-bad-exit").is_some_and(|value| value != "0");
         let grace = self.args.last("wait").filter(|&seconds| seconds != "0");
         let grace = grace.map(|seconds| super::values::count("wait", seconds)).transpose()?;
         let mut worst = 0;
@@ -221,7 +222,7 @@ impl Step<'_> {
                     "srun: error: {node}: task {rank}: Exited with exit code {status}"
                 )),
             }
-            if let Some(seconds) = (ruthless && status != 0).then_some(0).or(grace) {
+            if let Some(seconds) = (kill_on_bad_exit && status != 0).then_some(0).or(grace) {
                 let signals = signals.clone();
                 tokio::spawn(async move {
                     tokio::time::sleep(Duration::from_secs(seconds.into())).await;

@@ -10,19 +10,19 @@ use nix::libc;
 use crate::slurm::{Outcome, Quit};
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum SlotKind {
     Cpu,
     Gpu,
 }
 
-pub struct Slots {
+pub struct StepSlots {
     /// Absent for a step that overlaps the others.
     file: Option<File>,
     /// This step's, from 0.
     pub number: u32,
 }
 
-impl Slots {
+impl StepSlots {
     pub fn open(dir: Option<&Path>, overlaps: bool) -> Outcome<Self> {
         let Some(dir) = dir else { return Ok(Self { file: None, number: 0 }) };
         let open = || -> std::io::Result<Self> {
@@ -55,7 +55,7 @@ impl Slots {
     }
 
     /// Takes `count` of the node's `total`, or none, and returns their places.
-    pub fn take(&self, node: usize, kind: Kind, count: u32, total: u32) -> Option<Vec<u32>> {
+    pub fn take(&self, node: usize, kind: SlotKind, count: u32, total: u32) -> Option<Vec<u32>> {
         let byte = |place: u32| (2 * node as i64 + kind as i64) << 32 | i64::from(place);
         let free = (0..total).filter(|&place| self.set(libc::F_WRLCK, byte(place), 1));
         let taken: Vec<_> = free.take(count as usize).collect();
@@ -65,7 +65,7 @@ impl Slots {
         (taken.len() == count as usize).then_some(taken)
     }
 
-    pub fn give_back(&self, node: usize, kind: Kind) {
+    pub fn give_back(&self, node: usize, kind: SlotKind) {
         self.set(libc::F_UNLCK, (2 * node as i64 + kind as i64) << 32, 1 << 32);
     }
 

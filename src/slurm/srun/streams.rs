@@ -20,14 +20,14 @@ use crate::slurm::{Outcome, Quit};
 const MAX_LINE: usize = 64 << 10;
 
 /// One stream of one task.
-pub struct Sink {
+pub struct OutputSink {
     pub file: File,
     /// What starts each line, if lines are kept whole.
     pub label: Option<String>,
     pending: Vec<u8>,
 }
 
-impl Sink {
+impl OutputSink {
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.pass_on(bytes).inspect_err(|why| {
             if why.kind() != io::ErrorKind::BrokenPipe {
@@ -67,11 +67,11 @@ pub enum TaskInput {
 
 pub struct TaskStreams {
     pub input: TaskInput,
-    pub output: Sink,
-    pub errors: Sink,
+    pub output: OutputSink,
+    pub errors: OutputSink,
 }
 
-pub struct Streams<'a> {
+pub struct StepStreams<'a> {
     args: &'a ParsedArgs,
     job: &'a Job,
     step: u32,
@@ -83,7 +83,7 @@ pub struct Streams<'a> {
     readers: Vec<mpsc::Sender<Vec<u8>>>,
 }
 
-impl<'a> Streams<'a> {
+impl<'a> StepStreams<'a> {
     pub fn new(
         args: &'a ParsedArgs,
         job: &'a Job,
@@ -145,15 +145,16 @@ impl<'a> Streams<'a> {
             }
         };
         let width = (tasks - 1).to_string().len();
-        let mut sink = |path: Option<PathBuf>, ours: std::os::fd::BorrowedFd| -> Outcome<Sink> {
-            let whole_lines = tasks > 1 && path.is_none() && !args.has("unbuffered");
-            let label = args
-                .has("label")
-                .then(|| format!("{rank:width$}: "))
-                .or(whole_lines.then(String::new));
-            let file = path.map_or_else(|| own(ours), |path| self.open(path))?;
-            Ok(Sink { file, label, pending: Vec::new() })
-        };
+        let mut sink =
+            |path: Option<PathBuf>, ours: std::os::fd::BorrowedFd| -> Outcome<OutputSink> {
+                let whole_lines = tasks > 1 && path.is_none() && !args.has("unbuffered");
+                let label = args
+                    .has("label")
+                    .then(|| format!("{rank:width$}: "))
+                    .or(whole_lines.then(String::new));
+                let file = path.map_or_else(|| own(ours), |path| self.open(path))?;
+                Ok(OutputSink { file, label, pending: Vec::new() })
+            };
         let output = sink(path("output"), io::stdout().as_fd())?;
         Ok(TaskStreams {
             input,

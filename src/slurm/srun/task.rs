@@ -11,14 +11,14 @@ use nix::unistd::Pid;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, broadcast};
 
-use super::streams::{Sink, TaskStreams};
+use super::streams::{OutputSink, TaskStreams};
 use crate::model::{JobRef, describes_node, quoted, some_devices};
 use crate::rpc::proto::{self, frame::Frame, target::What};
 use crate::rpc::{Client, Tunnel};
 use crate::slurm::{Outcome, Quit};
 
 /// What a task leaves running may hold its pipes open, and is not waited for beyond a pause this long.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// As Slurm exits when it cannot run a command.
 const NOT_RUN: u8 = 2;
 
@@ -29,12 +29,12 @@ pub struct Task {
     pub signals: broadcast::Receiver<Signal>,
 }
 
-async fn carry(from: Option<impl AsyncRead + Unpin>, mut to: Sink, ended: &Semaphore) {
+async fn carry(from: Option<impl AsyncRead + Unpin>, mut to: OutputSink, ended: &Semaphore) {
     let (Some(mut from), mut chunk) = (from, vec![0; 64 << 10]) else { return };
     loop {
         let quiet = async {
             _ = ended.acquire().await;
-            tokio::time::sleep(LAST_WORDS).await;
+            tokio::time::sleep(DRAIN_TIMEOUT).await;
         };
         let count = tokio::select! {
             count = from.read(&mut chunk) => count.unwrap_or(0),
@@ -70,7 +70,7 @@ impl Task {
                 false => command.env(name, value),
             };
         }
-        let stdio = |sink: &Sink| {
+        let stdio = |sink: &OutputSink| {
             if sink.label.is_some() {
                 Ok(Stdio::piped())
             } else {
