@@ -9,6 +9,7 @@ use crate::model::{Invalid, invalid, printable, quoted};
 
 const MAX_DIRECTIVES: usize = 1000;
 
+// The options on one `#TTCC` or `#SBATCH` line. A doc comment here would become help text.
 #[derive(Parser)]
 #[command(no_binary_name = true, args_override_self = true, disable_help_flag = true)]
 struct DirectiveLine {

@@ -18,6 +18,7 @@ pub fn print_each_task(mut jobs: Vec<proto::Job>) -> Result<(), Invalid> {
     print_json(&TasksAsJson(&jobs))
 }
 
+/// Serializes jobs as a list in which each array is replaced by its tasks.
 struct TasksAsJson<'a>(&'a [proto::Job]);
 
 impl Serialize for TasksAsJson<'_> {
@@ -53,6 +54,7 @@ impl Serialize for TasksAsJson<'_> {
     }
 }
 
+/// Serializes a job with the keys of [`json::Job`].
 struct JobAsJson(proto::Job);
 
 impl Serialize for JobAsJson {

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use crate::report::job::{gpus_held, task_count};
 use crate::rpc::proto;
 
-/// Thousandths, written as a whole number where it is one.
+/// A number that is held in thousandths, and serialized as an integer if it is whole.
 #[derive(Clone, Copy)]
 pub struct Decimal(pub i64);
 
@@ -26,6 +26,7 @@ impl Serialize for Decimal {
     }
 }
 
+/// A job as `--json` prints it.
 #[derive(Serialize)]
 pub struct Job<'a> {
     id: &'a str,
@@ -74,7 +75,7 @@ pub struct Job<'a> {
     error: Option<&'a str>,
 }
 
-/// Per node.
+/// Says what a job asks for. The amounts are for each node.
 #[derive(Serialize)]
 struct Request<'a> {
     nodes: u32,
@@ -88,6 +89,7 @@ struct Request<'a> {
     constraint: Option<&'a str>,
 }
 
+/// Says which tasks a job array has, and how many have ended in each way.
 #[derive(Serialize)]
 struct Array<'a> {
     tasks: &'a str,

@@ -12,6 +12,7 @@ use crate::rpc::{Client, ClientError};
 
 const POLL_EVERY: Duration = Duration::from_millis(300);
 
+/// Says how an attempt to print a job's output file ended.
 #[derive(PartialEq)]
 enum CopyResult {
     All,

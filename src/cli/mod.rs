@@ -223,6 +223,7 @@ enum ClockCommand {
     },
 }
 
+/// Says why a command failed, which decides its message and its exit status.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// The command line or a script's directives.

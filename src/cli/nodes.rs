@@ -16,7 +16,7 @@ use crate::report::{Shrink, Table, print_json};
 use crate::rpc::Client;
 use crate::rpc::proto::{Amount, ControlNodeRequest, Node, NodeAction, NodeState};
 
-/// A node in `--json`. These keys are a promise. Memory is MiB.
+/// A node as `--json` prints it. Programs rely on these keys. Memory is in MiB.
 #[derive(Serialize)]
 struct NodeJson<'a> {
     name: &'a str,
@@ -103,6 +103,7 @@ impl Nodes {
     }
 }
 
+// The nodes that `drain`, `resume` or `remove` acts on. A doc comment here would become help text.
 #[derive(clap::Args)]
 pub struct NodeNames {
     /// Names, or ranges as in 'gpu[01-04]'

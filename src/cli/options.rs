@@ -15,7 +15,7 @@ pub enum PoolMemory {
     Never,
 }
 
-/// A time limit, or none.
+/// The value of `--time`, where `None` means that the user asked for no limit.
 #[derive(Debug, Clone, Copy)]
 pub struct TimeLimit(pub Option<Millis>);
 

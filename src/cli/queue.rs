@@ -154,13 +154,14 @@ impl Queue {
 /// An array's own rows follow those of the tasks that have left it.
 type SortKey = (JobId, bool, Option<u32>);
 
+/// Collects the rows of the queue as pages of jobs arrive.
 #[derive(Default)]
 struct QueueRows {
     rows: Vec<(SortKey, Row)>,
     folds: BTreeMap<(JobId, i32), FoldedTasks>,
 }
 
-/// The tasks of an array that are in one state.
+/// Collects the tasks of an array that are in one state, so that they can share a row.
 struct FoldedTasks {
     tasks: TaskSet,
     nodes: BTreeSet<String>,

@@ -7,6 +7,7 @@ use super::Failure;
 use crate::model::{Invalid, Millis, invalid};
 use crate::report::{CellStyler, Shrink, Table, print, thousands};
 
+// The options that say how a listing is shown. A doc comment here would become help text.
 #[derive(clap::Args, Default)]
 pub struct DisplayOptions {
     /// Show it afresh every 2s, or as often as this says, until interrupted

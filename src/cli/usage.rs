@@ -18,7 +18,8 @@ pub struct Usage {
     since: Millis,
 }
 
-/// In `--json`, these keys are a promise. Times are seconds.
+/// Adds up the usage of one user or account. Programs rely on these keys in `--json`. Waits are in
+/// seconds.
 #[derive(Default, Serialize)]
 struct UsageTotals {
     name: Option<String>,

@@ -17,6 +17,7 @@ use table::TomlSource;
 
 const MAX_FILE_MIB: u64 = 16;
 
+/// Holds what a cluster file says: the policy, the settings and the declared nodes.
 #[derive(Debug, Clone, Default)]
 pub struct ClusterFile {
     pub policy: Option<PolicyKind>,

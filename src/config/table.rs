@@ -8,14 +8,14 @@ use toml::de::{DeTable, DeValue};
 
 use crate::model::{Invalid, Millis, invalid, printable, quoted, suggestion};
 
-/// The file being read.
+/// The file that is being read, which errors need for its path and line numbers.
 #[derive(Clone, Copy)]
 pub struct TomlSource<'a> {
     pub path: &'a str,
     pub text: &'a str,
 }
 
-/// A value, with where it stands.
+/// A TOML value that knows its key and its place in the file, so that an error can name them.
 #[derive(Clone)]
 pub struct TomlItem<'a> {
     source: TomlSource<'a>,
@@ -25,7 +25,7 @@ pub struct TomlItem<'a> {
     value: &'a DeValue<'a>,
 }
 
-/// A table whose keys have been checked.
+/// A TOML table that has been checked to have no unknown key.
 pub struct TomlTable<'a> {
     item: TomlItem<'a>,
     entries: Vec<(&'a str, TomlItem<'a>)>,

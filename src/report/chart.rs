@@ -23,6 +23,7 @@ const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 0, 0),
 ];
 
+/// Says how a chart draws its series.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Marks {
     Lines,
@@ -33,6 +34,7 @@ pub enum Marks {
     Curves,
 }
 
+/// One panel of a figure, with its axes' labels and its named series of points.
 pub struct Chart {
     marks: Marks,
     /// Of x, then of y.

@@ -15,6 +15,7 @@ use crate::trace::Trace;
 /// A timeline has a row for at most this many jobs, taken evenly.
 const MAX_ROWS: usize = 150;
 
+/// One policy's replay of a trace, with the history from which its charts are drawn.
 pub struct PolicyRun {
     pub report: Report,
     history: History,
@@ -47,6 +48,7 @@ fn ended(outcome: &Outcome) -> Option<&Finished> {
     if let Outcome::Ended(finished) = outcome { Some(finished) } else { None }
 }
 
+/// Holds the contents of the HTML page that `--report` writes.
 pub struct Page<'a> {
     pub title: &'a str,
     /// An experiment's own results, as text and as SVG.

@@ -70,6 +70,7 @@ pub fn comparison_table(summaries: &[Summary]) -> Table {
     fn time(seconds: f64) -> String {
         Millis::secs(1).scaled(seconds).to_string()
     }
+    /// Pairs a row's label with the function that gives a policy's cell in it.
     type Metric = (&'static str, fn(&Summary) -> String);
     let on_record: [Metric; 7] = [
         ("jobs replayed", |s| thousands(s.jobs)),

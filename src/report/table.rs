@@ -10,9 +10,11 @@ const GAP: usize = 2;
 /// A column that can be cut keeps this much.
 const NARROWEST: usize = 8;
 
-/// Its cells are made printable, so users' text is safe in any of them, and a tab can part them.
+/// One row of a [`Table`], stored as its cells with a tab after each. Cells are made printable
+/// first, so users' text is safe in them and cannot hold a tab.
 pub struct Row(String);
 
+/// A table of text that is displayed in aligned columns. Its first row is the heading.
 pub struct Table {
     rows: Vec<Row>,
     /// Columns from this one on are aligned to the right.
@@ -22,10 +24,10 @@ pub struct Table {
     paint: Option<CellStyler>,
 }
 
-/// The terminal's code for the style of a cell, given its column's heading.
+/// Takes a column's heading and a cell, and returns the terminal's code for that cell's style.
 pub type CellStyler = fn(&str, &str) -> Option<&'static str>;
 
-/// How a table makes do with less room.
+/// One way in which a table may be narrowed when the terminal is too small for it.
 #[derive(Clone, Copy)]
 pub enum Shrink {
     /// The column with this heading is cut, but not below this width.

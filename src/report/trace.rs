@@ -6,6 +6,7 @@ use super::jobs::inert;
 use crate::model::Gpus;
 use crate::trace::TraceJob;
 
+/// Pairs a column's heading with the function that gives a job's cell in it.
 type Column = (&'static str, fn(&TraceJob) -> Option<String>);
 
 fn shown(value: impl ToString) -> Option<String> {

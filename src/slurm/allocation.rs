@@ -19,6 +19,7 @@ use crate::rpc::{Client, ClientError, Tunnel};
 /// hung up if the client dies.
 const HOLDER: &str = r#"env -0; printf '\0'; read -r status; exit "${status:-1}""#;
 
+/// A running job that does no work itself, and keeps its resources for this client's steps.
 pub struct Allocation {
     pub client: Client,
     pub job: Job,

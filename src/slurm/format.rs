@@ -11,6 +11,7 @@ pub const NO_LETTER: char = '\0';
 /// Its letter for `--format`, its name for `--Format`, its title, and its value.
 pub type Field<Row> = (char, &'static str, &'static str, fn(&Row) -> String);
 
+/// One column of a listing, which shows a field at the width that the format string asks for.
 pub struct Column<Row: 'static> {
     pub field: &'static Field<Row>,
     /// Absent for as wide as its value.
@@ -19,6 +20,7 @@ pub struct Column<Row: 'static> {
     suffix: String,
 }
 
+/// A parsed `--format` or `--Format` string, which turns each row into a line.
 pub struct Format<Row: 'static> {
     prefix: String,
     pub columns: Vec<Column<Row>>,

@@ -6,8 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use super::{Outcome, Quit, VERSION, command, say, warn};
 use crate::model::quoted;
 
-/// Words such as `j,jobs=`: a short name, long names with `|` between, and then `=` for a value or
-/// `?` for one that may follow `=`.
+/// The options that one command knows, as lists of words such as `j,jobs=`. A word has a short
+/// name, long names with `|` between them, and then `=` if a value is required or `?` if one may
+/// follow `=`.
 #[derive(Clone, Copy)]
 pub struct OptionTable {
     pub used: &'static [&'static str],
@@ -17,6 +18,7 @@ pub struct OptionTable {
     pub refused: &'static str,
 }
 
+/// Says what ttcc does with one of Slurm's options: uses it, ignores it or refuses it.
 #[derive(Clone, Copy, PartialEq)]
 enum Support {
     Used,
@@ -24,6 +26,7 @@ enum Support {
     Refused,
 }
 
+/// Describes one option, as read from a word of an [`OptionTable`].
 #[derive(Clone, Copy)]
 struct OptionSpec {
     short: Option<char>,
@@ -32,7 +35,8 @@ struct OptionSpec {
     support: Support,
 }
 
-/// Each option by its first long name, in order. A flag has an empty value.
+/// Holds the options that were given, in order, each as its first long name and its value. A flag
+/// has an empty value.
 #[derive(Default, Clone)]
 pub struct ParsedArgs(pub Vec<(&'static str, String)>);
 

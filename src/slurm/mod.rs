@@ -40,13 +40,15 @@ fn command() -> &'static str {
     COMMAND.get().map_or("sbatch", String::as_str)
 }
 
-/// How a command ends other than by success. Any message has its own prefix.
+/// Ends a command early, with this exit status. The message is printed as it is, so it must already
+/// start with the command's name.
 #[derive(Debug)]
 struct Quit {
     status: u8,
     message: Option<String>,
 }
 
+/// The result of any part of a command, where an error ends the command.
 type Outcome<T = ()> = Result<T, Quit>;
 
 impl Quit {

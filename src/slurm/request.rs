@@ -14,7 +14,8 @@ use crate::model::{
 use crate::rpc::Client;
 use crate::rpc::proto::{self, Node, SubmitRequest};
 
-/// What a job's options ask for.
+/// Holds what the options of `sbatch`, `srun` or `salloc` ask for, in Slurm's terms, before the
+/// number of nodes is settled.
 pub struct SlurmRequest {
     /// All that does not depend on the number of nodes.
     options: Options,
@@ -35,7 +36,7 @@ pub struct SlurmRequest {
     pub excluded: Vec<Name>,
 }
 
-/// What each of a job's nodes has.
+/// Says what a job needs on each node, once it is spread over `nodes` of them.
 struct NodeShare {
     nodes: u32,
     tasks: u32,

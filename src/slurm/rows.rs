@@ -27,6 +27,8 @@ const STATES: [(&str, &str); 15] = [
     ("BOOT_FAIL", "BF"),
 ];
 
+/// One line of `squeue` or `sacct`, which stands for a job, an array task, or all the tasks of an
+/// array that have not started.
 #[derive(Clone)]
 pub struct JobRow {
     pub job: Job,

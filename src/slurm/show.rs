@@ -10,6 +10,7 @@ use crate::model::{compress_hosts, list_of_hosts, printable, quoted};
 use crate::rpc::Client;
 use crate::rpc::proto::{Config, Node};
 
+/// Holds the lines that `scontrol show` prints for one job, node or partition.
 type ShowRecord = Vec<String>;
 
 fn record(lines: impl IntoIterator<Item = String>) -> ShowRecord {

@@ -25,7 +25,8 @@ const STYLES: [(&[&str], &str); 6] = [
     (&[], "%9P %.5a %.10l %.6D %.6t %N"),
 ];
 
-/// Nodes of one partition that the format does not tell apart.
+/// One line of `sinfo`, which stands for the nodes of a partition that the format does not tell
+/// apart.
 struct NodeGroup {
     partition: Partition,
     nodes: Vec<Node>,

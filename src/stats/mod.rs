@@ -27,6 +27,7 @@ pub enum Outcome {
     Ended(Finished),
 }
 
+/// Describes how a replayed job ran and ended.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Finished {
     pub state: JobState,

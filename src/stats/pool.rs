@@ -2,7 +2,7 @@
 
 use super::{Summary, quantile};
 
-/// How the runs' slowdown percentiles become one.
+/// Says how the slowdown percentiles of several runs are combined into one.
 #[derive(Clone, Copy)]
 pub enum TailPooling {
     Mean,

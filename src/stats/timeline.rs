@@ -6,7 +6,7 @@ use crate::trace::Trace;
 
 const WINDOWS: usize = 100;
 
-/// In core-seconds.
+/// Counts the use of the cluster's cores during one slice of a replay, in core-seconds.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Window {
     all: f64,
@@ -26,6 +26,7 @@ impl Window {
     }
 }
 
+/// Tracks how many of one node's cores are busy.
 #[derive(Clone, Copy)]
 struct NodeUsage {
     all: Cores,
@@ -35,6 +36,7 @@ struct NodeUsage {
     peak: Cores,
 }
 
+/// Records the use of cores as a replay runs, in windows of equal length.
 #[derive(Clone)]
 pub struct Timeline {
     first: Time,

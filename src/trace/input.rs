@@ -12,6 +12,7 @@ const PREVIEW_BYTES: u64 = 256 << 10;
 const MAX_ROW_KIB: usize = 512;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
+/// An opened trace file, whose format is not yet known.
 pub struct TraceInput {
     pub name: String,
     /// The first lines, from which the format is recognised.
@@ -20,7 +21,8 @@ pub struct TraceInput {
     pub bytes: BoundedReader,
 }
 
-/// Fails if too much is read between two calls to [`Self::next_row`].
+/// A reader that fails if too much is read between two calls to [`Self::next_row`], so that a row
+/// with no end cannot use up memory.
 pub struct BoundedReader {
     inner: Box<dyn Read>,
     since_row: usize,

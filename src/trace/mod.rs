@@ -70,7 +70,7 @@ pub struct TraceJob {
     pub defaults: DefaultedAmounts,
 }
 
-/// The amounts that a job did not ask for, and got by its cluster's default.
+/// Says which amounts a job did not ask for, and got by its cluster's default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DefaultedAmounts {
     pub cores: bool,
@@ -84,6 +84,7 @@ pub enum BadRows {
     Skip,
 }
 
+/// A workload to replay, with a count of what was skipped or assumed in reading it.
 #[derive(Debug, Clone, Default)]
 pub struct Trace {
     /// For people.
@@ -103,7 +104,7 @@ pub struct Trace {
     pub processors: Option<Cores>,
 }
 
-/// What one row comes to.
+/// The result of reading one row, which is a job or a reason to skip the row.
 #[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 enum ParsedRow {
     /// With what had to be supposed of it.
@@ -111,10 +112,11 @@ enum ParsedRow {
     Skipped(&'static str),
 }
 
-/// Absent if the line is not of this format; an error if it is, but cannot be used.
+/// A format's verdict on a line: `None` if the line is not of that format, and an error if it is
+/// but cannot be used.
 type Recognised = Option<Result<ColumnLayout, Invalid>>;
 
-/// A delimited format.
+/// Says how to recognise and read one delimited format of trace.
 struct TraceFormat {
     name: &'static str,
     /// Given a line's cells, and whether it is the file's first, where the columns are.

@@ -3,6 +3,7 @@
 use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
+/// A seeded source of random numbers.
 pub struct Random(ChaCha8Rng);
 
 impl Random {

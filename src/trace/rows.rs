@@ -9,7 +9,7 @@ use crate::model::{Invalid, invalid, printable, quoted};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
-/// Where a format's columns stand in one file.
+/// Says where a format's columns are in one file.
 pub struct ColumnLayout {
     /// Only the columns that the file has, since every row asks for every column.
     cells: Vec<(&'static str, usize)>,
@@ -23,7 +23,7 @@ pub struct ColumnLayout {
     pub unescaped: Option<usize>,
 }
 
-/// How the rows are written, and how many records come before the first.
+/// Says how a file's cells are delimited, and how many records come before its first row of data.
 #[derive(Clone, Copy)]
 pub struct CsvDialect {
     delimiter: u8,
@@ -233,6 +233,7 @@ fn rejoin(record: &ByteRecord, at: usize, extra: usize) -> ByteRecord {
     record.iter().take(at).chain([&whole[..]]).chain(record.iter().skip(at + extra + 1)).collect()
 }
 
+/// One row of data, whose cells are read by column name and whose errors name its line.
 pub struct CsvRow<'a> {
     file: &'a str,
     line: u64,

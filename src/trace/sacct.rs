@@ -66,7 +66,7 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
     found.then(|| ColumnLayout::from_header(cells, COLUMNS, &[]).and_then(complete))
 }
 
-/// A list of trackable resources. Amounts are for the whole job.
+/// A list of Slurm's trackable resources (TRES). The amounts are for the whole job.
 #[derive(Default, Clone)]
 struct Tres {
     cores: Option<u32>,

@@ -14,6 +14,7 @@ const MAX_TASKS_PER_NODE: u32 = 1024;
 /// A place beyond any job's GPUs.
 const NO_GPU: u32 = u32::MAX;
 
+/// Says on which node one task runs, and which GPUs it sees.
 pub struct TaskPlacement {
     /// Among the job's leases.
     pub node: usize,
@@ -21,12 +22,14 @@ pub struct TaskPlacement {
     pub gpus: Vec<u32>,
 }
 
+/// Says where every task of a step runs.
 pub struct StepLayout {
     /// By rank. Those of one node are adjacent.
     pub tasks: Vec<TaskPlacement>,
     cpus_per_task: Option<u32>,
 }
 
+/// Says what a step needs, with its job's values for whatever its options leave out.
 struct StepDemand {
     nodes: u32,
     tasks: u32,

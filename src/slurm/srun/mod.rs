@@ -116,6 +116,7 @@ async fn connect_patiently() -> Result<Client, ClientError> {
     }
 }
 
+/// A job step, which is one `srun` command run as one or more tasks within a job.
 struct Step<'a> {
     args: &'a ParsedArgs,
     words: Vec<OsString>,

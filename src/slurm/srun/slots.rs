@@ -9,12 +9,14 @@ use nix::libc;
 
 use crate::slurm::{Outcome, Quit};
 
+/// Says which resource a slot is one unit of.
 #[derive(Clone, Copy)]
 pub enum SlotKind {
     Cpu,
     Gpu,
 }
 
+/// One step's handle on the lock file, through which it claims CPUs and GPUs of its job.
 pub struct StepSlots {
     /// Absent for a step that overlaps the others.
     file: Option<File>,

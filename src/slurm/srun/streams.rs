@@ -19,7 +19,7 @@ use crate::slurm::{Outcome, Quit};
 /// A longer line is passed on in pieces.
 const MAX_LINE: usize = 64 << 10;
 
-/// One stream of one task.
+/// Receives the standard output or standard error of one task, and writes it to its file.
 pub struct OutputSink {
     pub file: File,
     /// What starts each line, if lines are kept whole.
@@ -58,6 +58,7 @@ impl OutputSink {
     }
 }
 
+/// Says where a task's standard input comes from.
 pub enum TaskInput {
     /// It is the task's alone.
     File(File),
@@ -65,12 +66,14 @@ pub enum TaskInput {
     Shared(mpsc::Receiver<Vec<u8>>),
 }
 
+/// Holds the three standard streams of one task.
 pub struct TaskStreams {
     pub input: TaskInput,
     pub output: OutputSink,
     pub errors: OutputSink,
 }
 
+/// Opens the streams of each task of a step, as `--input`, `--output` and `--error` direct.
 pub struct StepStreams<'a> {
     args: &'a ParsedArgs,
     job: &'a Job,

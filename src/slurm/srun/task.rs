@@ -22,6 +22,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// As Slurm exits when it cannot run a command.
 const NOT_RUN: u8 = 2;
 
+/// Holds all that is needed to run one task of a step, here or on another node.
 pub struct Task {
     pub arguments: Vec<Vec<u8>>,
     pub surroundings: proto::Task,
