@@ -24,7 +24,8 @@ pub async fn sacctmgr(words: Vec<OsString>) -> Outcome {
     }
     let conditions =
         words[2..].iter().filter(|word| !["where", "withassoc"].contains(&&*word.to_lowercase()));
-    let (mut format, mut users) = ("User,Account", Vec::new());
+    let mut format = "User,Account";
+    let mut users = Vec::new();
     for condition in conditions {
         match condition.split_once('=').unwrap_or(("user", condition)) {
             (key, list) if key.eq_ignore_ascii_case("format") => format = list,
@@ -70,7 +71,7 @@ async fn list(args: &ParsedArgs, format: &str, users: &[&str]) -> Outcome {
     };
     let columns = format.split(',').map(column).collect::<Outcome<Vec<_>>>()?;
     let row = |account: &String| {
-        let cell = |column: &(&str, i32)| match column.0 {
+        let cell = |&(name, _): &(&str, i32)| match name {
             "Account" => account.clone(),
             "User" => config.user.clone(),
             _ => CLUSTER.into(),

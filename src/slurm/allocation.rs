@@ -15,8 +15,8 @@ use crate::report::remark;
 use crate::rpc::proto::{self, Action, Job, frame::Frame, target::What};
 use crate::rpc::{Client, ClientError, Tunnel};
 
-/// The job's own process. It tells its environment, and ends with the status that it is sent. It is
-/// hung up if the client dies.
+/// The script that runs as the job's own process. It prints its environment, and then exits with
+/// the status that it is sent. It is hung up if the client dies.
 const HOLDER: &str = r#"env -0; printf '\0'; read -r status; exit "${status:-1}""#;
 
 /// A running job that does no work itself, and keeps its resources for this client's steps.
@@ -36,20 +36,26 @@ impl Allocation {
             .submission(args, None, words, name)
             .await?;
         let program = request.program.get_or_insert_default();
-        (program.interactive, program.output, program.error) = (true, None, None);
+        program.interactive = true;
+        program.output = None;
+        program.error = None;
         let interrupted = interrupted()?;
         let reply = client
             .submit(request)
             .await
             .map_err(|why| Quit::error(format!("Unable to allocate resources: {why}")))?;
-        reply.warnings.iter().for_each(warn);
-        let (id, mut canceller) = (reply.id.parse()?, client.clone());
+        for warning in &reply.warnings {
+            warn(warning);
+        }
+        let id = reply.id.parse()?;
+        let mut canceller = client.clone();
         let (job, (holder, told)) = tokio::select! {
             granted = async {
                 loop {
                     let job = wait_for_start(&mut client, id, command()).await?;
                     match hold(&mut client, id).await {
-                        // Its node did not take it. Another may, and otherwise the job will say why.
+                        // The node refused the job. Another may take it; if not, the job ends with
+                        // a reason.
                         Err(ClientError::Refused(_)) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
                         held => return Ok::<_, Quit>((job, held?)),
                     }
@@ -83,8 +89,8 @@ impl Allocation {
 
 /// Starts the holder, and returns its environment.
 async fn hold(client: &mut Client, id: JobRef) -> Result<(Tunnel, String), ClientError> {
-    let (mut tunnel, mut told) =
-        (client.connect_to(id, What::Enter(proto::Enter::default())).await?, Vec::new());
+    let mut tunnel = client.connect_to(id, What::Enter(proto::Enter::default())).await?;
+    let mut told = Vec::new();
     while !told.ends_with(b"\0\0") {
         match client.frame(&mut tunnel.from_job).await? {
             Frame::Data(bytes) => told.extend(bytes),
@@ -95,16 +101,19 @@ async fn hold(client: &mut Client, id: JobRef) -> Result<(Tunnel, String), Clien
     Ok((tunnel, String::from_utf8_lossy(&told).into()))
 }
 
-/// The command runs here, and reaches the nodes with `srun`.
+/// Runs `salloc`. Its command runs on this machine, and reaches the job's nodes with `srun`.
 pub async fn salloc(words: Vec<OsString>) -> Outcome {
     let (line, mut words) = getopt::parse(words, SALLOC, true)?;
     let args = from_environment("SALLOC_", SALLOC)?.overridden_by(line, GROUPS);
     let name = words.first().map_or("interactive".into(), |word| super::srun::name_of(word));
-    words.extend(words.is_empty().then(|| variable("SHELL").unwrap_or("/bin/sh".into()).into()));
+    if words.is_empty() {
+        words.push(variable("SHELL").unwrap_or("/bin/sh".into()).into());
+    }
     let allocation = Allocation::obtain(&args, &name).await?;
     let tell = |what: &str| {
-        (!args.has("quiet"))
-            .then(|| remark(format_args!("salloc: {what} job allocation {}", allocation.id)))
+        if !args.has("quiet") {
+            remark(format_args!("salloc: {what} job allocation {}", allocation.id));
+        }
     };
     tell("Granted");
 
@@ -113,10 +122,11 @@ pub async fn salloc(words: Vec<OsString>) -> Outcome {
     let steps =
         tempfile::tempdir().map_err(|why| Quit::error(format!("cannot write to TMPDIR: {why}")))?;
     let mut child = tokio::process::Command::new(&words[0]);
-    for (name, _) in std::env::vars_os().filter(|(name, _)| {
-        name.to_string_lossy().starts_with("SLURM") && variable("SLURM_JOB_ID").is_some()
-    }) {
-        child.env_remove(name);
+    // If salloc was itself called in a job, that job's variables must not reach the command.
+    for (name, _) in std::env::vars_os() {
+        if name.to_string_lossy().starts_with("SLURM") && variable("SLURM_JOB_ID").is_some() {
+            child.env_remove(name);
+        }
     }
     child.args(&words[1..]).envs(allocation.variables.clone()).env("TTCC_STEPS", steps.path());
     let status = match child.status().await {

@@ -1,6 +1,7 @@
 //! `--export`.
 
-/// What `--export` passes on of the `environment`. A variable that it sets comes last, and so wins.
+/// Returns the part of `environment` that `--export` passes on. A variable that the list sets comes
+/// last, and so wins.
 pub fn exported(list: &str, mut environment: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
     const LOGIN: [&str; 4] = ["HOME", "USER", "LOGNAME", "SHELL"];
     let (set, named): (Vec<_>, Vec<_>) = list.split(',').partition(|item| item.contains('='));
@@ -11,7 +12,7 @@ pub fn exported(list: &str, mut environment: Vec<Vec<u8>>) -> Vec<Vec<u8>> {
                 || name.starts_with(b"TTCC_")
                 || named.iter().chain(&LOGIN).any(|kept| kept.as_bytes() == name)
         });
-        // Our own commands stay within reach.
+        // The default PATH starts with the directory of `srun`, so that the job can still call it.
         let ours = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
             .find(|dir| dir.join("srun").exists());
         let ours = ours.map(|dir| format!("{}:", dir.display())).unwrap_or_default();

@@ -5,16 +5,32 @@ use super::{Outcome, Quit};
 use crate::model::{printable, quoted};
 
 const MAX_WIDTH: usize = 4096;
-/// For a field that only `--Format` names. No argument can hold it.
+/// The letter of a field that only `--Format` can name. No command-line argument can contain it.
 pub const NO_LETTER: char = '\0';
 
-/// Its letter for `--format`, its name for `--Format`, its title, and its value.
-pub type Field<Row> = (char, &'static str, &'static str, fn(&Row) -> String);
+/// One of the values that a listing can show for each row.
+pub struct Field<Row> {
+    /// `--format` and `--sort` name the field by this letter.
+    pub letter: char,
+    /// `--Format` names the field by this word.
+    name: &'static str,
+    title: &'static str,
+    pub value: fn(&Row) -> String,
+}
+
+pub const fn field<Row>(
+    letter: char,
+    name: &'static str,
+    title: &'static str,
+    value: fn(&Row) -> String,
+) -> Field<Row> {
+    Field { letter, name, title, value }
+}
 
 /// One column of a listing, which shows a field at the width that the format string asks for.
 pub struct Column<Row: 'static> {
     pub field: &'static Field<Row>,
-    /// Absent for as wide as its value.
+    /// With no width, each cell is as wide as its value.
     pub width: Option<usize>,
     right: bool,
     suffix: String,
@@ -26,7 +42,8 @@ pub struct Format<Row: 'static> {
     pub columns: Vec<Column<Row>>,
 }
 
-/// Reads `[.][WIDTH]`, and returns the rest.
+/// Reads `[.][WIDTH]`. Returns whether the column is aligned to the right, its width, and the rest
+/// of the text.
 fn size(text: &str) -> (bool, Option<usize>, &str) {
     let digits = text.strip_prefix('.').unwrap_or(text);
     let rest = digits.trim_start_matches(|c: char| c.is_ascii_digit());
@@ -54,11 +71,12 @@ impl<Row> Format<Row> {
         let column = |part: &str| {
             let (right, width, rest) = size(part);
             let mut letters = rest.chars();
-            let field =
-                letters.next().and_then(|letter| fields.iter().find(|field| field.0 == letter));
+            let field = letters
+                .next()
+                .and_then(|letter| fields.iter().find(|field| field.letter == letter));
             let field = field.filter(|_| part != "all");
             let field = field.ok_or_else(|| {
-                unknown(&format!("%{part}"), fields, |field| format!("%{}", field.0))
+                unknown(&format!("%{part}"), fields, |field| format!("%{}", field.letter))
             })?;
             Ok(Column {
                 field,
@@ -74,8 +92,8 @@ impl<Row> Format<Row> {
         let column = |item: &str| {
             let (name, rest) = item.split_once(':').unwrap_or((item, "20"));
             let (right, width, suffix) = size(rest);
-            let field = fields.iter().find(|field| field.1.eq_ignore_ascii_case(name));
-            let field = field.ok_or_else(|| unknown(name, fields, |field| field.1.into()))?;
+            let field = fields.iter().find(|field| field.name.eq_ignore_ascii_case(name));
+            let field = field.ok_or_else(|| unknown(name, fields, |field| field.name.into()))?;
             Ok(Column {
                 field,
                 width: width.filter(|&width| width > 0),
@@ -89,11 +107,12 @@ impl<Row> Format<Row> {
         })
     }
 
-    /// The titles, if there is no row.
+    /// Formats one row, or the titles if `row` is `None`.
     pub fn line(&self, row: Option<&Row>) -> String {
         let cell = |column: &Column<Row>| {
-            let value = row.map_or(column.field.2.into(), column.field.3);
-            let (value, suffix) = (printable(&value), &column.suffix);
+            let value = row.map_or(column.field.title.into(), column.field.value);
+            let value = printable(&value);
+            let suffix = &column.suffix;
             match column.width {
                 None => format!("{value}{suffix}"),
                 Some(width) if column.right => format!("{value:>width$.width$}{suffix}"),
@@ -103,30 +122,39 @@ impl<Row> Format<Row> {
         self.columns.iter().map(cell).fold(self.prefix.clone(), |line, cell| line + &cell)
     }
 
-    /// What is printed above the rows.
+    /// Returns the lines that are printed above the rows.
     pub fn heading(&self, args: &ParsedArgs) -> Vec<String> {
-        let lines =
-            args.has("long").then(super::values::date_line).into_iter().chain([self.line(None)]);
-        lines.filter(|_| !args.has("noheader")).collect()
+        let mut lines = Vec::new();
+        if !args.has("noheader") {
+            if args.has("long") {
+                lines.push(super::values::date_line());
+            }
+            lines.push(self.line(None));
+        }
+        lines
     }
 }
 
-/// By a list such as `P,-i`. Numbers sort as numbers.
+/// Sorts rows by a list of field letters such as `P,-i`, where `-` reverses the order. Numbers are
+/// compared as numbers.
 pub fn sort<Row>(rows: &mut [Row], keys: &str, fields: &'static [Field<Row>]) -> Outcome {
     for key in keys.split(',').rev().filter(|key| !key.is_empty()) {
-        let field =
-            fields.iter().find(|field| key.trim_start_matches(['+', '-']).chars().eq([field.0]));
-        let field = field.ok_or_else(|| unknown(key, fields, |field| field.0.into()))?;
+        let field = fields
+            .iter()
+            .find(|field| key.trim_start_matches(['+', '-']).chars().eq([field.letter]));
+        let field = field.ok_or_else(|| unknown(key, fields, |field| field.letter.into()))?;
         let value = |row: &Row| {
-            let text = field.3(row);
+            let text = (field.value)(row);
             let numbers: Vec<u64> =
                 text.split(['_', ':', '-']).map_while(|part| part.parse().ok()).collect();
-            // A duration with more parts is longer.
-            (if field.0 == 'i' { 0 } else { numbers.len() }, numbers, text)
+            // A duration with more parts is longer, but a job id with more parts is not later.
+            let parts = if field.letter == 'i' { 0 } else { numbers.len() };
+            (parts, numbers, text)
         };
-        match key.starts_with('-') {
-            true => rows.sort_by_cached_key(|row| std::cmp::Reverse(value(row))),
-            false => rows.sort_by_cached_key(value),
+        if key.starts_with('-') {
+            rows.sort_by_cached_key(|row| std::cmp::Reverse(value(row)));
+        } else {
+            rows.sort_by_cached_key(value);
         }
     }
     Ok(())

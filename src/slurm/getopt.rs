@@ -12,9 +12,9 @@ use crate::model::quoted;
 #[derive(Clone, Copy)]
 pub struct OptionTable {
     pub used: &'static [&'static str],
-    /// Accepted with a warning.
+    /// These options are accepted and ignored, with a warning.
     pub harmless: &'static str,
-    /// Known to Slurm, and refused by name.
+    /// Slurm has these options, and ttcc refuses them by name.
     pub refused: &'static str,
 }
 
@@ -31,6 +31,7 @@ enum Support {
 struct OptionSpec {
     short: Option<char>,
     names: &'static str,
+    /// This is `=` if a value is required, `?` if one is optional, and `None` for a flag.
     takes: Option<char>,
     support: Support,
 }
@@ -54,15 +55,17 @@ impl OptionTable {
             used.chain([(self.harmless, Support::Harmless), (self.refused, Support::Refused)]);
         lists.flat_map(|(list, support)| {
             list.split_whitespace().map(move |word| {
-                let (short, rest) =
-                    word.split_once(',').map_or((None, word), |(a, b)| (a.chars().next(), b));
+                let (short, rest) = match word.split_once(',') {
+                    Some((short, rest)) => (short.chars().next(), rest),
+                    None => (None, word),
+                };
                 let names = rest.trim_end_matches(['=', '?']);
                 OptionSpec { short, names, takes: rest[names.len()..].chars().next(), support }
             })
         })
     }
 
-    /// By a whole name, or else by the start of only one.
+    /// Finds an option by its whole long name, or else by a prefix that only one option has.
     fn long(self, name: &str) -> Outcome<OptionSpec> {
         let by = |matches: fn(&str, &str) -> bool| {
             self.all().filter(move |spec| spec.names.split('|').any(|own| matches(own, name)))
@@ -113,7 +116,9 @@ pub fn parse(
     table: OptionTable,
     in_order: bool,
 ) -> Outcome<(ParsedArgs, Vec<OsString>)> {
-    let (mut words, mut args, mut rest) = (words.into_iter(), ParsedArgs::default(), Vec::new());
+    let mut words = words.into_iter();
+    let mut args = ParsedArgs::default();
+    let mut rest = Vec::new();
     let text = |word: OsString| {
         word.into_string()
             .map_err(|word| usage(format!("{} is not UTF-8", quoted(&word.to_string_lossy()))))
@@ -123,7 +128,9 @@ pub fn parse(
             rest.extend(words.by_ref());
         } else if !word.as_bytes().starts_with(b"-") || word == "-" {
             rest.push(word);
-            rest.extend(words.by_ref().take(if in_order { usize::MAX } else { 0 }));
+            if in_order {
+                rest.extend(words.by_ref());
+            }
         } else {
             for (spec, joined) in split(&text(word)?, table)? {
                 let missing = || usage(format!("option '--{}' requires an argument", spec.name()));
@@ -141,14 +148,17 @@ pub fn parse(
     Ok((args, rest))
 }
 
-/// The options in one word, the last of them with any value that is joined to it.
+/// Splits a word such as `-lN2` into its options. The last may have a value joined to it.
 fn split(word: &str, table: OptionTable) -> Outcome<Vec<(OptionSpec, Option<String>)>> {
     if let Some(long) = word.strip_prefix("--") {
-        let (name, value) =
-            long.split_once('=').map_or((long, None), |(name, value)| (name, Some(value.into())));
+        let (name, value) = match long.split_once('=') {
+            Some((name, value)) => (name, Some(value.into())),
+            None => (long, None),
+        };
         return Ok(vec![(table.long(name)?, value)]);
     }
-    let (mut letters, mut found) = (word[1..].chars(), Vec::new());
+    let mut letters = word[1..].chars();
+    let mut found = Vec::new();
     while let Some(letter) = letters.next() {
         let unknown = || usage(format!("invalid option -- {}", quoted(&letter.to_string())));
         let spec = table.all().find(|spec| spec.short == Some(letter)).ok_or_else(unknown)?;
@@ -165,10 +175,13 @@ impl ParsedArgs {
     fn add(&mut self, spec: OptionSpec, value: String, table: OptionTable) -> Outcome {
         let done = || Quit { status: 0, message: None };
         match (spec.name(), spec.support) {
-            ("help" | "usage", _) => return say(table.help()).and(Err(done())),
+            ("help" | "usage", _) => {
+                say(table.help())?;
+                return Err(done());
+            }
             ("version", _) => {
-                return say([format!("{VERSION} (ttcc {})", env!("CARGO_PKG_VERSION"))])
-                    .and(Err(done()));
+                say([format!("{VERSION} (ttcc {})", env!("CARGO_PKG_VERSION"))])?;
+                return Err(done());
             }
             (name, Support::Refused) => {
                 return Err(Quit::error(format!(
@@ -196,13 +209,14 @@ impl ParsedArgs {
         lists.flat_map(|option| option.1.split(',')).filter(|item| !item.is_empty()).collect()
     }
 
-    /// Whether the list of this name is empty or has one of `values`.
+    /// Whether a filter such as `--partition a,b` passes: it lists nothing, or one of `values`.
     pub fn admits<'a>(&self, name: &str, values: impl IntoIterator<Item = &'a str>) -> bool {
         let list = self.list(name);
         list.is_empty() || values.into_iter().any(|value| list.contains(&value))
     }
 
-    /// These options, overridden by `later` ones. Of each group, only the later's stand.
+    /// Adds `later` options, which win over these. If `later` has any option of one of the
+    /// `groups`, all earlier options of that group are dropped.
     pub fn overridden_by(mut self, later: Self, groups: &[&[&str]]) -> Self {
         for group in groups.iter().filter(|group| group.iter().any(|name| later.has(name))) {
             self.0.retain(|(name, _)| !group.contains(name));
@@ -211,17 +225,18 @@ impl ParsedArgs {
         self
     }
 
-    /// There is only the one cluster.
+    /// Refuses a `--clusters` that names any cluster but this one.
     pub fn check_cluster(&self) -> Outcome {
         let other =
             self.list("clusters").into_iter().find(|name| !["all", super::CLUSTER].contains(name));
-        other.map_or(Ok(()), |name| {
-            Err(Quit::error(format!(
+        match other {
+            Some(name) => Err(Quit::error(format!(
                 "no cluster is named {}: this one is {}",
                 quoted(name),
                 super::CLUSTER
-            )))
-        })
+            ))),
+            None => Ok(()),
+        }
     }
 }
 
@@ -233,7 +248,7 @@ pub fn warn_once(name: &'static str) {
     }
 }
 
-/// For a command that takes no other words.
+/// Parses the command line of a command that takes options and nothing else.
 pub fn only_options(words: Vec<OsString>, table: OptionTable) -> Outcome<ParsedArgs> {
     let (args, rest) = parse(words, table, false)?;
     match rest.first() {

@@ -43,14 +43,16 @@ pub const SRUN: OptionTable = OptionTable {
 pub const SALLOC: OptionTable =
     OptionTable { used: &[COMMON], harmless: HARMLESS, refused: REFUSED };
 
-/// Of each, a later source's options replace all of an earlier one's.
+/// Sets of options that exclude each other. The sources of options are the script, the environment
+/// and the command line, in that order, and one that gives any option of a set replaces all of that
+/// set from earlier ones.
 pub const GROUPS: &[&[&str]] = &[
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["requeue", "no-requeue"],
     &["cpus-per-task", "cpus-per-gpu"],
 ];
 
-/// What follows `SBATCH_` or `SALLOC_`, and the option that it stands for.
+/// Pairs the name of a variable, after `SBATCH_` or `SALLOC_`, with the option that it stands for.
 const VARIABLES: &str = "ACCOUNT:account= CLUSTERS:clusters= CONSTRAINT:constraint= \
     CPUS_PER_GPU:cpus-per-gpu= EXCLUSIVE:exclusive GPUS:gpus= GPUS_PER_NODE:gpus-per-node= \
     GPUS_PER_TASK:gpus-per-task= GRES:gres= JOB_NAME:job-name= MEM_PER_CPU:mem-per-cpu= \

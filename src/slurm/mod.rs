@@ -60,6 +60,15 @@ impl Quit {
         Self::with(1, why)
     }
 
+    /// Prints the message, if there is one, and returns the exit status.
+    fn report(self) -> u8 {
+        if let Some(message) = self.message {
+            remark(message);
+        }
+        self.status
+    }
+
+    /// Succeeds if `status` is zero, and otherwise exits with it and no message.
     fn status(status: i32) -> Outcome {
         if status == 0 { Ok(()) } else { Err(Self { status: status as u8, message: None }) }
     }
@@ -94,6 +103,7 @@ fn say(lines: impl IntoIterator<Item = String>) -> Outcome {
     Ok(print(lines.into_iter().map(|line| line + "\n").collect::<String>())?)
 }
 
+/// Reads an environment variable, and treats an empty one as not set.
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
@@ -102,7 +112,7 @@ async fn connect() -> Result<Client, ClientError> {
     Client::connect(variable("TTCC_SERVER").map(PathBuf::from).as_deref()).await
 }
 
-/// Absent unless this process is named as one of Slurm's commands.
+/// Runs the Slurm command that this process is named as. Returns `None` if it has any other name.
 pub fn run_by_name() -> Option<ExitCode> {
     let mut words = std::env::args_os();
     let name = Path::new(&words.next()?).file_name()?.to_str()?.to_owned();
@@ -116,13 +126,10 @@ pub fn run_by_name() -> Option<ExitCode> {
         runtime.shutdown_background();
         outcome
     });
-    Some(outcome.map_or_else(
-        |Quit { status, message }| {
-            message.into_iter().for_each(remark);
-            status.into()
-        },
-        |()| ExitCode::SUCCESS,
-    ))
+    Some(match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(quit) => quit.report().into(),
+    })
 }
 
 async fn run(words: Vec<OsString>) -> Outcome {

@@ -17,23 +17,73 @@ use crate::rpc::proto::{self, Node, SubmitRequest};
 /// Holds what the options of `sbatch`, `srun` or `salloc` ask for, in Slurm's terms, before the
 /// number of nodes is settled.
 pub struct SlurmRequest {
-    /// All that does not depend on the number of nodes.
+    /// The options that do not depend on the number of nodes.
     options: Options,
-    /// The least and the most.
-    pub nodes: Option<(u32, u32)>,
+    pub nodes: Option<NodeRange>,
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,
     pub cpus_per_task: Option<u32>,
     tasks_per_gpu: Option<u32>,
     cpus_per_gpu: Option<u32>,
     least_cpus: Option<u32>,
-    /// In all, on each node, and for each task.
-    pub gpus: [Option<u32>; 3],
+    pub gpus: GpuCounts,
     gpu_type: Option<Label>,
-    /// For each node, CPU and GPU.
-    memory: [Option<Memory>; 3],
+    memory: MemorySizes,
+    /// The nodes that `--nodelist` names.
     pub only: Vec<Name>,
     pub excluded: Vec<Name>,
+}
+
+/// The value of `--nodes MIN-MAX`.
+#[derive(Clone, Copy)]
+pub struct NodeRange {
+    pub least: u32,
+    most: u32,
+}
+
+/// Holds the ways in which GPUs can be counted: `--gpus`, `--gpus-per-node` or `--gres`, and
+/// `--gpus-per-task`.
+#[derive(Clone, Copy, Default)]
+pub struct GpuCounts {
+    pub total: Option<u32>,
+    pub per_node: Option<u32>,
+    pub per_task: Option<u32>,
+}
+
+/// Says which of the [`GpuCounts`] an option sets.
+#[derive(Clone, Copy)]
+enum GpuScope {
+    Job,
+    Node,
+    Task,
+}
+
+impl GpuCounts {
+    pub fn is_unset(&self) -> bool {
+        self.total.is_none() && self.per_node.is_none() && self.per_task.is_none()
+    }
+
+    fn for_scope(&mut self, scope: GpuScope) -> &mut Option<u32> {
+        match scope {
+            GpuScope::Job => &mut self.total,
+            GpuScope::Node => &mut self.per_node,
+            GpuScope::Task => &mut self.per_task,
+        }
+    }
+}
+
+/// Holds `--mem`, `--mem-per-cpu` and `--mem-per-gpu`, of which a job may give only one.
+#[derive(Clone, Copy)]
+struct MemorySizes {
+    per_node: Option<Memory>,
+    per_cpu: Option<Memory>,
+    per_gpu: Option<Memory>,
+}
+
+impl MemorySizes {
+    fn given(self) -> impl Iterator<Item = Memory> {
+        [self.per_node, self.per_cpu, self.per_gpu].into_iter().flatten()
+    }
 }
 
 /// Says what a job needs on each node, once it is spread over `nodes` of them.
@@ -45,10 +95,13 @@ struct NodeShare {
     memory: Option<Memory>,
 }
 
-fn node_range(option: &str, text: &str) -> Outcome<(u32, u32)> {
+fn node_range(option: &str, text: &str) -> Outcome<NodeRange> {
     let (least, most) = text.split_once('-').unwrap_or((text, text));
-    let range = (count(option, least)?, count(option, most)?);
-    (range.0 <= range.1).then_some(range).ok_or_else(|| bad(option, text, "MIN or MIN-MAX"))
+    let range = NodeRange { least: count(option, least)?, most: count(option, most)? };
+    if range.least > range.most {
+        return Err(bad(option, text, "MIN or MIN-MAX"));
+    }
+    Ok(range)
 }
 
 /// Refuses the layouts that would give a task another node or GPU than ours does.
@@ -64,6 +117,58 @@ fn check_binding(args: &ParsedArgs) -> Outcome {
     }
 }
 
+/// Reads the options that ask for GPUs, and returns their counts and their type. Whatever else
+/// `--gres` names is added to `devices`.
+fn read_gpus(
+    args: &ParsedArgs,
+    devices: &mut Vec<(Label, u32)>,
+) -> Outcome<(GpuCounts, Option<Label>)> {
+    let mut requests = Vec::new();
+    let options = [
+        ("gpus", GpuScope::Job),
+        ("gpus-per-node", GpuScope::Node),
+        ("gpus-per-task", GpuScope::Task),
+    ];
+    for (name, scope) in options {
+        if let Some((kind, number)) = args.read(name, values::gpus)? {
+            requests.push((scope, kind, number));
+        }
+    }
+    let gres = args.last("gres").into_iter().flat_map(|list| list.split(','));
+    for item in gres.filter(|item| *item != "none") {
+        let bare = item.trim_start_matches("gres:").trim_start_matches("gres/");
+        match bare.split_once(':').unwrap_or((item, "1")) {
+            // A type with no count, as in gpu:a100, asks for one GPU.
+            ("gpu", kind) if !kind.contains(':') && kind.parse::<u32>().is_err() => {
+                requests.push((GpuScope::Node, Some(kind.parse()?), 1));
+            }
+            ("gpu", rest) => {
+                let (kind, number) = values::gpus("gres", rest)?;
+                requests.push((GpuScope::Node, kind, number));
+            }
+            _ => devices.push(parse_device(item)?),
+        }
+    }
+
+    let mut gpus = GpuCounts::default();
+    let mut gpu_type: Option<Label> = None;
+    for (scope, kind, number) in requests {
+        let mixed = kind.is_some() && gpu_type.is_some() && kind != gpu_type;
+        let count = gpus.for_scope(scope);
+        if count.is_some() || mixed {
+            return Err(Quit::error(
+                "a job has one count and one type of GPU for each node: ask once",
+            ));
+        }
+        *count = Some(number);
+        gpu_type = kind.or(gpu_type);
+    }
+    if args.last("gres") == Some("none") && gpus.is_unset() {
+        gpus.per_node = Some(0);
+    }
+    Ok((gpus, gpu_type))
+}
+
 impl SlurmRequest {
     /// `base` are the script's `#TTCC` options, which Slurm's override.
     pub fn read(args: &ParsedArgs, base: Options) -> Outcome<Self> {
@@ -72,7 +177,7 @@ impl SlurmRequest {
         let mut options = Options {
             name: text("job-name").map(|name| name.parse()).transpose()?,
             account: text("account").map(|name| name.parse()).transpose()?,
-            // Slurm's default class is ours.
+            // Slurm's default QoS, "normal", stands for ttcc's default class.
             qos: text("qos")
                 .filter(|name| name != "normal")
                 .map(|name| name.parse())
@@ -104,45 +209,14 @@ impl SlurmRequest {
         if let Some(whom) = text("exclusive") {
             return Err(bad("exclusive", &whom, "it with no value"));
         }
-        let (mut gpus, mut gpu_type, mut kinds) = ([None; 3], None::<Label>, Vec::new());
-        for (at, name) in ["gpus", "gpus-per-node", "gpus-per-task"].into_iter().enumerate() {
-            kinds.extend(args.read(name, values::gpus)?.map(|asked| (at, asked)));
-        }
-        for item in
-            args.last("gres").iter().flat_map(|list| list.split(',')).filter(|item| *item != "none")
-        {
-            match item
-                .trim_start_matches("gres:")
-                .trim_start_matches("gres/")
-                .split_once(':')
-                .unwrap_or((item, "1"))
-            {
-                ("gpu", kind) if !kind.contains(':') && kind.parse::<u32>().is_err() => {
-                    kinds.push((1, (Some(kind.parse()?), 1)))
-                }
-                ("gpu", rest) => kinds.push((1, values::gpus("gres", rest)?)),
-                _ => options.device.push(parse_device(item)?),
-            }
-        }
-        for (at, (kind, number)) in kinds {
-            let mixed = kind.is_some() && gpu_type.is_some() && kind != gpu_type;
-            if gpus[at].replace(number).is_some() || mixed {
-                return Err(Quit::error(
-                    "a job has one count and one type of GPU for each node: ask once",
-                ));
-            }
-            gpu_type = kind.or(gpu_type);
-        }
-        if args.last("gres") == Some("none") && gpus == [None; 3] {
-            gpus[1] = Some(0);
-        }
+        let (gpus, gpu_type) = read_gpus(args, &mut options.device)?;
         check_binding(args)?;
-        let memory = [
-            args.read("mem", size)?,
-            args.read("mem-per-cpu", size)?,
-            args.read("mem-per-gpu", size)?,
-        ];
-        if memory.iter().flatten().count() > 1 {
+        let memory = MemorySizes {
+            per_node: args.read("mem", size)?,
+            per_cpu: args.read("mem-per-cpu", size)?,
+            per_gpu: args.read("mem-per-gpu", size)?,
+        };
+        if memory.given().count() > 1 {
             return Err(Quit::error(
                 "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive: give one",
             ));
@@ -169,11 +243,11 @@ impl SlurmRequest {
         self.options.time.and_then(|limit| limit.0)
     }
 
-    /// As a step: refuses memory or a type of GPU that its job does not have.
+    /// Refuses a step that asks for more memory than its job has, or for another type of GPU.
     pub fn check_within(&self, lease: &proto::Lease) -> Result<(), String> {
         let held = Memory(lease.local_memory_mib + lease.pool_memory_mib);
         let lacks = |kind: &&Label| !lease.gpus.iter().any(|gpu| gpu.r#type == ***kind);
-        if let Some(size) = self.memory.into_iter().flatten().find(|&size| size > held) {
+        if let Some(size) = self.memory.given().find(|&size| size > held) {
             Err(format!("it asks for {size} of memory, and the job has {held} on a node"))
         } else if let Some(kind) = self.gpu_type.as_ref().filter(lacks) {
             Err(format!("the job has no {kind}"))
@@ -182,9 +256,11 @@ impl SlurmRequest {
         }
     }
 
-    /// For a job that asks for no limit, which must not be given a default in silence.
+    /// Finds the limit for a job that asks to have none: the lowest maximum among its partitions.
+    /// The user is told, since such a job must not be given a limit in silence.
     async fn longest_limit(&self, client: &mut Client) -> Outcome<Option<Millis>> {
-        let (mut partitions, named) = (client.config().await?.partitions, &self.options.partition);
+        let mut partitions = client.config().await?.partitions;
+        let named = &self.options.partition;
         partitions.retain(|partition| {
             named.iter().any(|name| **name == partition.name)
                 || (named.is_empty() && partition.is_default)
@@ -201,17 +277,19 @@ impl SlurmRequest {
         Ok(most)
     }
 
-    /// Its tasks in all, and what it needs on each of that many nodes.
+    /// Spreads the job over `nodes`. Returns its total number of tasks, and what it needs on each
+    /// node.
     fn spread(&self, nodes: u32) -> (u32, NodeShare) {
-        let [in_all, on_each, for_task] = self.gpus;
-        let gpus = on_each.or(in_all.map(|all| all.div_ceil(nodes)));
+        let gpus = self.gpus.per_node.or(self.gpus.total.map(|all| all.div_ceil(nodes)));
         let by_gpus = self.tasks_per_gpu.zip(gpus).map(|(each, gpus)| each.saturating_mul(gpus));
-        let by_gpus =
-            by_gpus.or(gpus.zip(for_task).and_then(|(gpus, each)| gpus.checked_div(each)));
+        let by_gpus = by_gpus
+            .or(gpus.zip(self.gpus.per_task).and_then(|(gpus, each)| gpus.checked_div(each)));
         let per_node = self.tasks_per_node.or(by_gpus).or(self.options.tasks_per_node);
         let all = self.tasks.unwrap_or(per_node.unwrap_or(1).max(1).saturating_mul(nodes));
         let tasks = all.div_ceil(nodes);
-        let by_tasks = for_task
+        let by_tasks = self
+            .gpus
+            .per_task
             .map(|each| each.saturating_mul(tasks))
             .or(self.tasks_per_gpu.map(|each| tasks.div_ceil(each)));
         let gpus = gpus.or(by_tasks).unwrap_or(0);
@@ -220,29 +298,32 @@ impl SlurmRequest {
             None => self.cpus_per_task.unwrap_or(1).saturating_mul(tasks),
         };
         let cpus = cpus.max(self.least_cpus.unwrap_or(1));
-        let [whole, per_cpu, per_gpu] = self.memory;
-        let memory = whole
-            .or(per_cpu.map(|each| each * cpus))
-            .or(per_gpu.filter(|_| gpus > 0).map(|each| each * gpus));
+        let by_cpu_count = self.memory.per_cpu.map(|each| each * cpus);
+        let by_gpu_count = self.memory.per_gpu.filter(|_| gpus > 0).map(|each| each * gpus);
+        let memory = self.memory.per_node.or(by_cpu_count).or(by_gpu_count);
         (all, NodeShare { nodes, tasks, cpus, gpus, memory })
     }
 
-    /// The fewest nodes that its options allow and that the cluster has large enough.
+    /// Chooses the smallest number of nodes that the options allow, and for which the cluster has
+    /// enough nodes that are large enough.
     async fn count_nodes(&self, client: &mut Client) -> Outcome<u32> {
         let by_tasks =
             self.tasks.zip(self.tasks_per_node).map_or(1, |(all, each)| all.div_ceil(each));
-        let by_gpus = self.gpus[0]
-            .zip(self.gpus[1])
+        let by_gpus = self
+            .gpus
+            .total
+            .zip(self.gpus.per_node)
             .and_then(|(all, each)| all.checked_div(each))
             .unwrap_or(1);
-        let node_range = self.nodes.or(self.options.nodes.map(|nodes| (nodes, nodes)));
+        let node_range =
+            self.nodes.or(self.options.nodes.map(|nodes| NodeRange { least: nodes, most: nodes }));
         let least = node_range
-            .map_or(1, |range| range.0)
+            .map_or(1, |range| range.least)
             .max(by_tasks)
             .max(by_gpus)
             .max(self.only.len() as u32);
-        let most =
-            node_range.map_or(self.tasks.or(self.gpus[0]).unwrap_or(1).max(least), |range| range.1);
+        let most = node_range
+            .map_or(self.tasks.or(self.gpus.total).unwrap_or(1).max(least), |range| range.most);
         if least > most || (1..least as usize).contains(&self.only.len()) {
             return Err(Quit::error(format!(
                 "--nodes, --nodelist and the counts of tasks disagree, since they need {least} nodes: make them agree"
@@ -254,21 +335,25 @@ impl SlurmRequest {
         } else if least == most {
             return Ok(least);
         }
-        let (config, mut nodes) = (client.config().await?, client.nodes().await?);
+        let config = client.config().await?;
+        let mut nodes = client.nodes().await?;
         let default = config.partitions.first().map(|partition| Name::from(&*partition.name));
-        let partitions = Some(self.options.partition.clone())
-            .filter(|list| !list.is_empty())
-            .unwrap_or(default.into_iter().collect());
+        let partitions: Vec<Name> = if self.options.partition.is_empty() {
+            default.into_iter().collect()
+        } else {
+            self.options.partition.clone()
+        };
         nodes.retain(|node| {
             partitions.iter().any(|name| node.partitions.iter().any(|own| own == &**name))
         });
         let enough = |&count: &u32| {
-            let share = self.spread(count).1;
+            let (_, share) = self.spread(count);
             nodes.iter().filter(|node| self.holds(node, &share)).count() >= count as usize
         };
         Ok((least..=most.min(nodes.len() as u32)).find(enough).unwrap_or(least))
     }
 
+    /// Whether the node, if it were empty, could hold one share of the job.
     fn holds(&self, node: &Node, share: &NodeShare) -> bool {
         let total = |amount: Option<proto::Amount>| amount.map_or(0, |amount| amount.total);
         let kinds = node
@@ -287,7 +372,7 @@ impl SlurmRequest {
             && !self.excluded.iter().any(|name| **name == node.name)
     }
 
-    /// A client, and the submission of a script or a command. Its environment is still to be chosen.
+    /// Connects to the controller, and builds the request that submits a script or a command.
     pub async fn submission(
         &self,
         args: &ParsedArgs,
@@ -310,29 +395,30 @@ impl SlurmRequest {
         }
         let names_cpus = self.cpus_per_task.or(self.cpus_per_gpu).or(self.least_cpus).is_some();
         let by_default = share.gpus > 0
-            && self.memory[1].is_none()
+            && self.memory.per_cpu.is_none()
             && client.config().await?.default_millicores_per_gpu.is_some();
         if names_cpus || (options.cpus.or(options.cpus_per_task).is_none() && !by_default) {
             options.cpus = Some(Cores::whole(share.cpus.into()));
         }
+        // To Slurm, --mem 0 means all of a node's memory.
         let all_memory = share.memory == Some(Memory::ZERO);
         options.mem = share.memory.or(options.mem).filter(|_| !all_memory);
 
         let mut request = Submit::assemble(options, script, words, name)?;
         let names = |names: &[Name]| names.iter().map(|name| name.as_str().into()).collect();
         let resources = request.resources.get_or_insert_default();
-        (resources.only_nodes, resources.excluded_nodes) =
-            (names(&self.only), names(&self.excluded));
+        resources.only_nodes = names(&self.only);
+        resources.excluded_nodes = names(&self.excluded);
         resources.all_memory = all_memory;
         let program = request.program.get_or_insert_default();
         program.slurm = Some(proto::SlurmJob {
             tasks,
             cpus_per_task: self.cpus_per_task,
-            memory_per_cpu_mib: self.memory[1].map(|size| size.0),
+            memory_per_cpu_mib: self.memory.per_cpu.map(|size| size.0),
             comment: args.last("comment").unwrap_or_default().into(),
             command: String::new(),
         });
-        // Nothing of a job that this was called from may reach the new one.
+        // If this command was called in a job, that job's variables must not reach the new one.
         let inside =
             program.environment.iter().any(|variable| variable.starts_with(b"SLURM_JOB_ID="));
         let inherited = |variable: &[u8]| {
@@ -356,7 +442,7 @@ impl SlurmRequest {
         let counted =
             self.tasks.or(self.tasks_per_node).or(self.tasks_per_gpu).map(|_| tasks.to_string());
         let option = |name| args.last(name).map(String::from);
-        let [whole, per_cpu, per_gpu] = self.memory.map(|size| size.map(|size| size.0.to_string()));
+        let mib = |size: Option<Memory>| size.map(|size| size.0.to_string());
         let on_node = |node| u64::from(tasks / share.nodes + u32::from(node < tasks % share.nodes));
         let all = [
             ("NTASKS", counted.clone()),
@@ -369,9 +455,9 @@ impl SlurmRequest {
             ("GPUS", option("gpus")),
             ("GPUS_PER_NODE", option("gpus-per-node")),
             ("GPUS_PER_TASK", option("gpus-per-task")),
-            ("MEM_PER_NODE", whole),
-            ("MEM_PER_CPU", per_cpu),
-            ("MEM_PER_GPU", per_gpu),
+            ("MEM_PER_NODE", mib(self.memory.per_node)),
+            ("MEM_PER_CPU", mib(self.memory.per_cpu)),
+            ("MEM_PER_GPU", mib(self.memory.per_gpu)),
             ("EXPORT_ENV", option("export").filter(|list| list != "ALL")),
             ("SUBMIT_HOST", Some(crate::agent::host_name().to_string())),
         ];

@@ -8,7 +8,8 @@ use crate::model::{ArraySpec, Cores, Gpus, JobRef, Millis, TaskSet, compress_hos
 use crate::rpc::Client;
 use crate::rpc::proto::{Job, JobState, ListJobsRequest, Resources};
 
-/// Each state, and its short form. We never show those after the ninth.
+/// Slurm's job states, with their short forms. No job here is ever in those from SUSPENDED on, but
+/// a filter may name them.
 const STATES: [(&str, &str); 15] = [
     ("PENDING", "PD"),
     ("RUNNING", "R"),
@@ -34,11 +35,19 @@ pub struct JobRow {
     pub job: Job,
     /// The job's own id, or its array's.
     pub id: JobRef,
-    /// The waiting or dropped tasks that it stands for, and their array's throttle.
-    pub tasks: Option<(TaskSet, Option<u32>)>,
+    /// This is set if the row stands for an array's waiting or dropped tasks.
+    pub tasks: Option<UnstartedTasks>,
     /// As in Slurm, an array's last task goes by the array's number.
     pub number: u64,
     pub now: i64,
+}
+
+/// The tasks of an array that share a row because they have not started.
+#[derive(Clone)]
+pub struct UnstartedTasks {
+    indexes: TaskSet,
+    /// The most tasks of the array that may run at once.
+    pub throttle: Option<u32>,
 }
 
 pub async fn tasks_of(client: &mut Client, array: &Job) -> Outcome<Vec<Job>> {
@@ -68,8 +77,8 @@ pub fn read_ids<'a>(lists: impl IntoIterator<Item = &'a str>) -> Outcome<Vec<Job
             };
             match text.split_once("_[") {
                 Some((array, tasks)) => {
-                    let (array, spec): (JobRef, ArraySpec) =
-                        (array.parse().map_err(invalid)?, tasks.parse().map_err(invalid)?);
+                    let array: JobRef = array.parse().map_err(invalid)?;
+                    let spec: ArraySpec = tasks.parse().map_err(invalid)?;
                     ids.extend(spec.tasks.iter().map(|task| JobRef { task: Some(task), ..array }));
                 }
                 None => ids.push(text.parse().map_err(invalid)?),
@@ -83,16 +92,19 @@ pub fn ids_of(args: &ParsedArgs) -> Outcome<Vec<JobRef>> {
     read_ids(args.0.iter().filter(|option| option.0 == "jobs").map(|option| &*option.1))
 }
 
-/// The rows of `ids`, or else of every job that has not ended or did so `since`. In order of id.
+/// Fetches the rows of `ids`, in order of id. With no ids, it fetches every job that has not ended,
+/// and those that have ended after `since`.
 pub async fn fetch(
     client: &mut Client,
     ids: &[JobRef],
     since: Option<i64>,
 ) -> Outcome<Vec<JobRow>> {
-    let (mut jobs, mut now) = (Vec::new(), 0);
+    let mut jobs = Vec::new();
+    let mut now = 0;
     for &id in ids {
         let Some(reply) = client.find(id).await? else { continue };
-        let (job, clock) = (reply.job.unwrap_or_default(), reply.clock.unwrap_or_default());
+        let job = reply.job.unwrap_or_default();
+        let clock = reply.clock.unwrap_or_default();
         if job.array.is_some() {
             jobs.extend(tasks_of(client, &job).await?);
         }
@@ -107,7 +119,8 @@ pub async fn fetch(
                 ..Default::default()
             })
             .await?;
-        (jobs, now) = (page.jobs, page.clock.unwrap_or_default().now_ms);
+        jobs = page.jobs;
+        now = page.clock.unwrap_or_default().now_ms;
     }
     let last_task =
         |job: &Job| Some(format!("{}_{}", job.id, task_set(&job.array.as_ref()?.all).max()?));
@@ -125,13 +138,10 @@ pub async fn fetch(
         {
             let finished_ms = job.finished_ms.filter(|_| state == JobState::Cancelled);
             let job = Job { state: state.into(), started_ms: None, finished_ms, ..job.clone() };
-            rows.extend((!tasks.is_empty()).then(|| JobRow {
-                job,
-                id,
-                tasks: Some((task_set(tasks), array.throttle)),
-                number,
-                now,
-            }));
+            if !tasks.is_empty() {
+                let tasks = UnstartedTasks { indexes: task_set(tasks), throttle: array.throttle };
+                rows.push(JobRow { job, id, tasks: Some(tasks), number, now });
+            }
         }
     }
     let order = |row: &JobRow| (row.id.id, row.id.task.is_none(), row.id.task, row.job.state);
@@ -140,18 +150,18 @@ pub async fn fetch(
     Ok(rows)
 }
 
-/// The long names of the states in an option's list. Empty if it has none, and all for `all`.
+/// Returns the long names of the states that an option lists. `all` stands for every state.
 pub fn read_states(args: &ParsedArgs, option: &str) -> Outcome<Vec<&'static str>> {
     let mut states = Vec::new();
     for text in args.list(option) {
         let is = |name: &str| name.eq_ignore_ascii_case(text);
         let named: Vec<_> = STATES
             .iter()
-            .filter(|state| is("all") || is(state.0) || is(state.1))
-            .map(|state| state.0)
+            .filter(|(long, short)| is("all") || is(long) || is(short))
+            .map(|&(long, _)| long)
             .collect();
         if named.is_empty() {
-            let known = STATES.map(|state| state.0).join(",");
+            let known = STATES.map(|(long, _)| long).join(",");
             return Err(Quit::error(format!(
                 "Invalid job state specified: {}; use {known} or all",
                 quoted(text)
@@ -162,7 +172,8 @@ pub fn read_states(args: &ParsedArgs, option: &str) -> Outcome<Vec<&'static str>
     Ok(states)
 }
 
-/// A name that this machine does not know may still own jobs, but is more likely mistyped.
+/// Warns of each `--user` that this machine does not know. Such a name may still own jobs, but is
+/// more likely mistyped.
 pub fn warn_of_unknown_users(args: &ParsedArgs) {
     for name in args.list("user").into_iter().filter(|name| user(name).is_none()) {
         super::warn(format_args!("this machine has no user {}", quoted(name)));
@@ -178,7 +189,8 @@ pub fn user(name: &str) -> Option<User> {
 impl JobRow {
     /// Whether it passes the filters that `squeue`, `sacct` and `scancel` have in common.
     pub fn is_chosen(&self, args: &ParsedArgs, me: &str) -> bool {
-        let (job, users) = (&self.job, args.list("user"));
+        let job = &self.job;
+        let users = args.list("user");
         let is_owner = |name: &&str| {
             *name == job.user
                 || (name.parse::<u32>().is_ok()
@@ -198,9 +210,9 @@ impl JobRow {
             && args.last("nodelist").is_none_or(on_nodes)
     }
 
-    /// A row for each task that it stands for.
+    /// Splits a row that stands for several tasks into a row for each.
     pub fn unfolded(self) -> Vec<Self> {
-        let Some((tasks, _)) = &self.tasks else { return vec![self] };
+        let Some(UnstartedTasks { indexes: tasks, .. }) = &self.tasks else { return vec![self] };
         let like = Self { tasks: None, ..self.clone() };
         tasks
             .iter()
@@ -208,12 +220,12 @@ impl JobRow {
             .collect()
     }
 
-    /// `3`, or `3-9,11%2`.
+    /// Formats the row's array tasks, as in `3` or `3-9,11%2`.
     pub fn task_text(&self) -> Option<String> {
-        let Some((tasks, throttle)) = &self.tasks else {
+        let Some(UnstartedTasks { indexes, throttle }) = &self.tasks else {
             return self.id.task.map(|task| task.to_string());
         };
-        let tasks: Vec<_> = tasks.iter().collect();
+        let tasks: Vec<_> = indexes.iter().collect();
         let range = |run: &[u32]| match run {
             [first, .., last] => format!("{first}-{last}"),
             _ => run[0].to_string(),
@@ -234,7 +246,7 @@ impl JobRow {
     }
 
     pub fn short_state(&self) -> &'static str {
-        STATES.iter().find(|state| state.0 == self.state()).map_or("PD", |state| state.1)
+        STATES.iter().find(|(long, _)| *long == self.state()).map_or("PD", |(_, short)| short)
     }
 
     pub fn reason(&self) -> &str {
@@ -280,7 +292,7 @@ impl JobRow {
         if self.job.leases.is_empty() { self.asked_cpus() } else { self.held_cpus() }
     }
 
-    /// For each node, in MiB.
+    /// Returns the memory on each node, in MiB.
     pub fn memory(&self) -> u64 {
         let held =
             self.job.leases.first().map(|lease| lease.local_memory_mib + lease.pool_memory_mib);
@@ -297,13 +309,10 @@ impl JobRow {
         self.job.attempt_limit_ms.or(self.job.time_limit_ms)
     }
 
-    /// When it ended, or reaches its limit.
+    /// Returns when the job ended, or else when it will reach its limit.
     pub fn end(&self) -> Option<i64> {
-        self.job.finished_ms.or(self
-            .job
-            .started_ms
-            .zip(self.limit())
-            .map(|(start, limit)| start + limit))
+        let at_limit = self.job.started_ms.zip(self.limit()).map(|(start, limit)| start + limit);
+        self.job.finished_ms.or(at_limit)
     }
 
     pub fn exit_code(&self) -> String {
@@ -315,9 +324,11 @@ impl JobRow {
         )
     }
 
-    /// Its trackable resources: those that it holds, or else those that it asks for.
+    /// Formats the trackable resources (TRES) that the job holds if `held`, and otherwise those
+    /// that it asks for.
     pub fn tres(&self, held: bool) -> String {
-        let (asked, nodes) = (self.asked(), self.nodes());
+        let asked = self.asked();
+        let nodes = self.nodes();
         let cpus = if held { self.held_cpus() } else { self.asked_cpus() };
         let card = self
             .job
@@ -326,8 +337,8 @@ impl JobRow {
             .and_then(|lease| lease.gpus.first())
             .map(|share| share.r#type.clone());
         let gpus = Gpus(asked.gpu_thousandths).cards() * nodes;
-        let typed =
-            if held { card } else { asked.gpu_type }.map(|kind| format!("gres/gpu:{kind}={gpus},"));
+        let gpu_type = if held { card } else { asked.gpu_type };
+        let typed = gpu_type.map(|kind| format!("gres/gpu:{kind}={gpus},"));
         let gres = if gpus > 0 {
             format!("{}gres/gpu={gpus},", typed.unwrap_or_default())
         } else {

@@ -19,85 +19,96 @@ const OPTIONS: OptionTable = OptionTable {
     refused: "l,long T,truncate json yaml g,gid|group= W,wckeys= i,nnodes= I,ncpus= B,batch-script env-vars",
 };
 
-/// Its name, its width, which is to the left if negative, and its value for a job.
-type SacctField = (&'static str, i32, fn(&JobRow) -> String);
+/// One of the fields that `--format` can name.
+#[derive(Clone, Copy)]
+struct SacctField {
+    name: &'static str,
+    /// A negative width aligns the value to the left.
+    width: i32,
+    value: fn(&JobRow) -> String,
+}
+
+const fn field(name: &'static str, width: i32, value: fn(&JobRow) -> String) -> SacctField {
+    SacctField { name, width, value }
+}
 
 fn cpu_time(row: &JobRow) -> Millis {
     Millis(row.job.used.map_or(0, |used| used.cpu_ms))
 }
 
 const FIELDS: &[SacctField] = &[
-    ("JobID", -12, JobRow::id_text),
-    ("JobIDRaw", -12, |row| row.number.to_string()),
-    ("JobName", 10, |row| row.job.name.clone()),
-    ("User", 9, |row| row.job.user.clone()),
-    ("Account", 10, |row| row.job.account.clone().unwrap_or_default()),
-    ("Partition", 10, |row| row.job.partition.clone()),
-    ("QOS", 10, |row| row.job.qos.clone()),
-    ("Cluster", 10, |_| CLUSTER.into()),
-    ("Comment", 14, |row| row.job.slurm.clone().unwrap_or_default().comment),
-    ("WorkDir", 20, |row| row.job.files.clone().unwrap_or_default().directory),
-    ("State", 10, |row| row.job.state_name().into()),
-    ("Reason", 22, |row| row.reason().into()),
-    ("ExitCode", 8, JobRow::exit_code),
-    ("Submit", 19, |row| moment(Some(row.job.submitted_ms), "Unknown")),
-    ("Eligible", 19, |row| moment(row.job.eligible_ms, "Unknown")),
-    ("Start", 19, |row| {
+    field("JobID", -12, JobRow::id_text),
+    field("JobIDRaw", -12, |row| row.number.to_string()),
+    field("JobName", 10, |row| row.job.name.clone()),
+    field("User", 9, |row| row.job.user.clone()),
+    field("Account", 10, |row| row.job.account.clone().unwrap_or_default()),
+    field("Partition", 10, |row| row.job.partition.clone()),
+    field("QOS", 10, |row| row.job.qos.clone()),
+    field("Cluster", 10, |_| CLUSTER.into()),
+    field("Comment", 14, |row| row.job.slurm.clone().unwrap_or_default().comment),
+    field("WorkDir", 20, |row| row.job.files.clone().unwrap_or_default().directory),
+    field("State", 10, |row| row.job.state_name().into()),
+    field("Reason", 22, |row| row.reason().into()),
+    field("ExitCode", 8, JobRow::exit_code),
+    field("Submit", 19, |row| moment(Some(row.job.submitted_ms), "Unknown")),
+    field("Eligible", 19, |row| moment(row.job.eligible_ms, "Unknown")),
+    field("Start", 19, |row| {
         moment(row.job.started_ms, if row.job.has_ended() { "None" } else { "Unknown" })
     }),
-    ("End", 19, |row| moment(row.job.finished_ms, "Unknown")),
-    ("Elapsed", 10, |row| duration(row.elapsed(), true)),
-    ("ElapsedRaw", 10, |row| (row.elapsed().0 / 1000).to_string()),
-    ("Timelimit", 10, |row| limit_text(row.job.time_limit_ms, true)),
-    ("TimelimitRaw", 12, |row| {
+    field("End", 19, |row| moment(row.job.finished_ms, "Unknown")),
+    field("Elapsed", 10, |row| duration(row.elapsed(), true)),
+    field("ElapsedRaw", 10, |row| (row.elapsed().0 / 1000).to_string()),
+    field("Timelimit", 10, |row| limit_text(row.job.time_limit_ms, true)),
+    field("TimelimitRaw", 12, |row| {
         row.job
             .time_limit_ms
             .map_or("UNLIMITED".into(), |limit| (limit as u64).div_ceil(60_000).to_string())
     }),
-    ("AllocCPUS", 10, |row| row.cpus().to_string()),
-    ("NCPUS", 10, |row| row.cpus().to_string()),
-    ("ReqCPUS", 8, |row| row.asked_cpus().to_string()),
-    ("NNodes", 8, |row| row.nodes().to_string()),
-    ("NTasks", 8, |_| String::new()),
-    ("AllocNodes", 10, |row| row.job.leases.len().to_string()),
-    ("NodeList", 15, |row| {
+    field("AllocCPUS", 10, |row| row.cpus().to_string()),
+    field("NCPUS", 10, |row| row.cpus().to_string()),
+    field("ReqCPUS", 8, |row| row.asked_cpus().to_string()),
+    field("NNodes", 8, |row| row.nodes().to_string()),
+    field("NTasks", 8, |_| String::new()),
+    field("AllocNodes", 10, |row| row.job.leases.len().to_string()),
+    field("NodeList", 15, |row| {
         Some(row.node_list()).filter(|list| !list.is_empty()).unwrap_or("None assigned".into())
     }),
-    ("ReqMem", 10, |row| memory(row.memory() * row.nodes())),
-    ("ReqTRES", 10, |row| row.tres(false)),
-    ("AllocTRES", 10, |row| row.tres(true)),
-    ("CPUTime", 10, |row| {
+    field("ReqMem", 10, |row| memory(row.memory() * row.nodes())),
+    field("ReqTRES", 10, |row| row.tres(false)),
+    field("AllocTRES", 10, |row| row.tres(true)),
+    field("CPUTime", 10, |row| {
         duration(Millis(row.elapsed().0.saturating_mul(row.held_cpus() as i64)), true)
     }),
-    ("CPUTimeRAW", 10, |row| (row.elapsed().0 / 1000 * row.held_cpus() as i64).to_string()),
-    ("TotalCPU", 10, |row| match cpu_time(row).0 {
+    field("CPUTimeRAW", 10, |row| (row.elapsed().0 / 1000 * row.held_cpus() as i64).to_string()),
+    field("TotalCPU", 10, |row| match cpu_time(row).0 {
         millis @ ..3_600_000 => {
             format!("{:02}:{:06.3}", millis / 60_000, (millis % 60_000) as f64 / 1000.0)
         }
         millis => duration(Millis(millis), true),
     }),
-    ("MaxRSS", 10, |_| String::new()),
+    field("MaxRSS", 10, |_| String::new()),
 ];
 
-/// The value on the row of a job's script, which is the only step that is recorded.
+/// Returns a field's value on the `.batch` row of a job's script, which is the only step that is
+/// recorded.
 fn of_script(field: &SacctField, row: &JobRow) -> String {
-    match field.0 {
-        "JobID" | "JobIDRaw" => field.2(row) + ".batch",
+    match field.name {
+        "JobID" | "JobIDRaw" => (field.value)(row) + ".batch",
         "JobName" => "batch".into(),
         "NNodes" | "AllocNodes" | "NTasks" => "1".into(),
         "AllocCPUS" | "NCPUS" => (row.cpus() / row.nodes().max(1)).to_string(),
         "NodeList" => row.job.leases.first().map(|lease| lease.node.clone()).unwrap_or_default(),
-        // The script's own end, whatever caused it.
+        // The step's state tells how the script itself ended, whatever caused that.
         "State" if row.job.signal.is_some() => "CANCELLED".into(),
         "State" if row.job.exit_code == Some(0) => "COMPLETED".into(),
         "State" if row.job.exit_code.is_some() && row.state() != "OUT_OF_MEMORY" => "FAILED".into(),
         "MaxRSS" => {
             row.job.used.map(|used| format!("{}K", used.peak_memory_mib << 10)).unwrap_or_default()
         }
-        "AllocTRES" => field.2(row).split_once(',').unwrap_or_default().1.into(),
+        "AllocTRES" => (field.value)(row).split_once(',').unwrap_or_default().1.into(),
         "User" | "Partition" | "QOS" | "Timelimit" | "TimelimitRaw" | "ReqMem" | "ReqTRES"
         | "Comment" | "Reason" => String::new(),
-        _ => field.2(row),
+        _ => (field.value)(row),
     }
 }
 
@@ -110,70 +121,76 @@ fn columns(args: &ParsedArgs) -> Outcome<Vec<SacctField>> {
     let default = variable("SACCT_FORMAT").unwrap_or(default.into());
     let column = |item: &str| {
         let (name, width) = item.split_once('%').unwrap_or((item, ""));
-        let starts = |field: &&SacctField| field.0.to_lowercase().starts_with(&name.to_lowercase());
+        let starts =
+            |field: &&SacctField| field.name.to_lowercase().starts_with(&name.to_lowercase());
         let field = FIELDS
             .iter()
             .filter(starts)
             .filter(|_| !name.eq_ignore_ascii_case("all"))
-            .min_by_key(|field| field.0.len() != name.len())
+            .min_by_key(|field| field.name.len() != name.len())
             .ok_or_else(|| {
-                let remedy = suggestion(name, FIELDS.iter().map(|field| field.0));
+                let remedy = suggestion(name, FIELDS.iter().map(|field| field.name));
                 Quit::error(format!("Invalid field requested: {}; {remedy}", quoted(name)))
             })?;
-        Ok((
-            field.0,
-            width
-                .parse()
-                .ok()
-                .filter(|&width| width != 0)
-                .map_or(field.1, |width: i32| width.clamp(-4096, 4096)),
-            field.2,
-        ))
+        let width = match width.parse::<i32>() {
+            Ok(width) if width != 0 => width.clamp(-4096, 4096),
+            _ => field.width,
+        };
+        Ok(SacctField { width, ..*field })
     };
     let list = if args.has("format") { args.list("format") } else { default.split(',').collect() };
     list.into_iter().map(column).collect()
 }
 
-/// A value that is too wide ends in `+`.
+/// Fits a value to its column. One that is too wide is cut, and ends in `+`.
 fn padded(value: &str, width: i32) -> String {
-    let (room, value) = (width.unsigned_abs() as usize, printable(value));
-    match value.chars().count() > room {
-        true => format!("{value:.0$}+ ", room - 1),
-        false if width < 0 => format!("{value:room$} "),
-        false => format!("{value:>room$} "),
+    let room = width.unsigned_abs() as usize;
+    let value = printable(value);
+    if value.chars().count() > room {
+        format!("{value:.0$}+ ", room - 1)
+    } else if width < 0 {
+        format!("{value:room$} ")
+    } else {
+        format!("{value:>room$} ")
     }
 }
 
-/// The titles and the rows, in columns or between bars as the options say.
+/// Prints the titles and the rows, in columns or between bars as the options say. Each of `columns`
+/// is a title and a width.
 pub fn listing(
     args: &ParsedArgs,
     columns: &[(&str, i32)],
     rows: impl IntoIterator<Item = Vec<String>>,
 ) -> Outcome {
-    let (bar, parsable) =
-        (args.last("delimiter").unwrap_or("|"), args.has("parsable") || args.has("parsable2"));
-    let line = |cells: Vec<String>| match parsable {
-        true => {
-            cells.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join(bar)
-                + if args.has("parsable2") { "" } else { bar }
+    let bar = args.last("delimiter").unwrap_or("|");
+    let parsable = args.has("parsable") || args.has("parsable2");
+    let line = |cells: Vec<String>| {
+        if parsable {
+            let end = if args.has("parsable2") { "" } else { bar };
+            cells.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join(bar) + end
+        } else {
+            cells.iter().zip(columns).map(|(cell, &(_, width))| padded(cell, width)).collect()
         }
-        false => cells.iter().zip(columns).map(|(cell, column)| padded(cell, column.1)).collect(),
     };
-    let titles = columns.iter().map(|column| column.0.into()).collect();
-    let rule = (!parsable).then(|| {
-        columns.iter().map(|column| "-".repeat(column.1.unsigned_abs() as usize)).collect()
-    });
-    let heading = [titles].into_iter().chain(rule).filter(|_| !args.has("noheader"));
-    say(heading.chain(rows).map(line))
+    let mut heading: Vec<Vec<String>> = Vec::new();
+    if !args.has("noheader") {
+        heading.push(columns.iter().map(|&(title, _)| title.into()).collect());
+        if !parsable {
+            let rule = columns.iter().map(|(_, width)| "-".repeat(width.unsigned_abs() as usize));
+            heading.push(rule.collect());
+        }
+    }
+    say(heading.into_iter().chain(rows).map(line))
 }
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
     let args = only_options(words, OPTIONS)?;
     if args.has("helpformat") {
-        return say(FIELDS.iter().map(|field| field.0.into()));
+        return say(FIELDS.iter().map(|field| field.name.into()));
     }
-    let (columns, ids, states) =
-        (columns(&args)?, rows::ids_of(&args)?, rows::read_states(&args, "state")?);
+    let columns = columns(&args)?;
+    let ids = rows::ids_of(&args)?;
+    let states = rows::read_states(&args, "state")?;
     let now = Time::from(jiff::Timestamp::now());
     let default = if !ids.is_empty() {
         None
@@ -184,7 +201,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     };
     let since =
         args.last("starttime").or(default).map(|text| past("starttime", text, now)).transpose()?;
-    // The controller's clock may be ahead of ours.
+    // An end of "now" sets no bound, since the controller's clock may be ahead of ours.
     let until = args
         .last("endtime")
         .filter(|&text| text != "now")
@@ -209,7 +226,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             && row.job.files.is_some();
         let script =
             has_script.then(|| columns.iter().map(|field| of_script(field, row)).collect());
-        [columns.iter().map(|field| field.2(row)).collect()].into_iter().chain(script)
+        [columns.iter().map(|field| (field.value)(row)).collect()].into_iter().chain(script)
     });
-    listing(&args, &columns.iter().map(|field| (field.0, field.1)).collect::<Vec<_>>(), lines)
+    let titles: Vec<_> = columns.iter().map(|field| (field.name, field.width)).collect();
+    listing(&args, &titles, lines)
 }

@@ -18,7 +18,7 @@ const MAX_DIRECTIVES: usize = 1000;
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
     let (line, mut words) = getopt::parse(words, SBATCH, true)?;
-    let path = (!words.is_empty()).then(|| words.remove(0));
+    let path = if words.is_empty() { None } else { Some(words.remove(0)) };
     let (script, name) = match (line.last("wrap"), &path) {
         (Some(_), Some(_)) => {
             return Err(Quit::error("Script arguments not permitted with --wrap option"));
@@ -33,7 +33,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             Path::new(path).file_name().unwrap_or(path).to_string_lossy(),
         ),
     };
-    // What is wrapped is a command, though it may look like a directive.
+    // The text of --wrap is a command, even if it looks like a directive.
     let header = if line.has("wrap") { &[][..] } else { &script };
     let args = read_directives(header)?
         .overridden_by(from_environment("SBATCH_", SBATCH)?, GROUPS)
@@ -46,12 +46,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     if args.last("kill-on-invalid-dep") == Some("no") {
         warn_once("kill-on-invalid-dep");
     }
-    request.requeue = args
-        .0
-        .iter()
-        .rev()
-        .find(|option| option.0.ends_with("requeue"))
-        .is_none_or(|last| last.0 == "requeue");
+    // The later of --requeue and --no-requeue wins. With neither, the job may be requeued.
+    let last_choice = args.0.iter().rev().find(|(name, _)| name.ends_with("requeue"));
+    request.requeue = last_choice.is_none_or(|(name, _)| *name == "requeue");
     let program = request.program.get_or_insert_default();
     program.output.get_or_insert(
         if request.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into(),
@@ -67,15 +64,20 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         .submit(request)
         .await
         .map_err(|why| Quit::error(format!("Batch job submission failed: {why}")))?;
-    reply.warnings.iter().for_each(warn);
-    match (args.has("quiet"), args.has("parsable")) {
-        (true, _) => {}
-        (false, true) => say([reply.id.clone()])?,
-        (false, false) => say([format!("Submitted batch job {}", reply.id)])?,
+    for warning in &reply.warnings {
+        warn(warning);
+    }
+    if !args.has("quiet") {
+        if args.has("parsable") {
+            say([reply.id.clone()])?;
+        } else {
+            say([format!("Submitted batch job {}", reply.id)])?;
+        }
     }
     if args.has("wait") { wait(&mut client, reply.id.parse()?).await } else { Ok(()) }
 }
 
+/// Whether `--open-mode` asks to append, if it was given.
 pub fn appends(args: &ParsedArgs) -> Outcome<Option<bool>> {
     args.read("open-mode", |name, text| match text.chars().next() {
         Some('a' | 'A') => Ok(true),
@@ -117,13 +119,8 @@ fn read_directives(script: &[u8]) -> Outcome<ParsedArgs> {
                 ),
             )
         };
-        words.extend(
-            shlex::split(&line)
-                .filter(|_| count < MAX_DIRECTIVES)
-                .ok_or_else(unusable)?
-                .into_iter()
-                .map(OsString::from),
-        );
+        let split = shlex::split(&line).filter(|_| count < MAX_DIRECTIVES).ok_or_else(unusable)?;
+        words.extend(split.into_iter().map(OsString::from));
     }
     let (args, rest) = getopt::parse(words, SBATCH, true)?;
     match rest.first() {
@@ -139,15 +136,15 @@ fn read_directives(script: &[u8]) -> Outcome<ParsedArgs> {
 }
 
 fn check_pbs(script: &[u8], args: &ParsedArgs) -> Outcome {
-    match marked(script, "#PBS").next().filter(|_| !args.has("ignore-pbs")) {
-        Some(_) => Err(Quit::error(
+    if marked(script, "#PBS").next().is_some() && !args.has("ignore-pbs") {
+        return Err(Quit::error(
             "ttcc does not read #PBS lines: write them as #SBATCH, or give --ignore-pbs",
-        )),
-        None => Ok(()),
+        ));
     }
+    Ok(())
 }
 
-/// Exits as the job did, or as the worst of an array's tasks.
+/// Waits for the job, and exits with its status, or with the highest among an array's tasks.
 async fn wait(client: &mut Client, id: JobRef) -> Outcome {
     let job = client.wait(id).await?.job.unwrap_or_default();
     let status =

@@ -25,8 +25,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     args.check_cluster()?;
     rows::warn_of_unknown_users(&args);
     let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-    let (ids, states) =
-        (rows::read_ids(words.iter().map(|word| &**word))?, rows::read_states(&args, "state")?);
+    let ids = rows::read_ids(words.iter().map(|word| &**word))?;
+    let states = rows::read_states(&args, "state")?;
     // An empty filter, as from a variable that is not set, must not stand for every job.
     let filtered = FILTERS.iter().any(|&filter| !args.list(filter).is_empty()) || args.has("me");
     if ids.is_empty() && !filtered {
@@ -45,7 +45,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     let signal = signal.filter(|&number| number != nix::libc::SIGKILL || reach != Reach::Steps);
 
     let mut client = connect().await?;
-    let (config, mut failed) = (client.config().await?, false);
+    let config = client.config().await?;
+    let mut failed = false;
     let mut complain = |why: String, fails: bool| {
         if fails || args.has("verbose") {
             remark(format_args!("scancel: error: Kill job error on {why}"));
@@ -56,21 +57,24 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     if filtered || signal.is_some() {
         let mut rows = rows::fetch(&mut client, &ids, None).await?;
         rows.retain(|row| {
-            (if signal.is_some() {
+            let is_live = if signal.is_some() {
                 row.job.state() == JobState::Running
             } else {
                 !row.job.has_ended()
-            }) && (states.is_empty() || states.contains(&row.job.state_name()))
+            };
+            let in_scope =
+                config.admin || !ids.is_empty() || args.has("user") || row.job.user == config.user;
+            is_live
+                && (states.is_empty() || states.contains(&row.job.state_name()))
                 && row.is_chosen(&args, &config.user)
-                && (config.admin
-                    || !ids.is_empty()
-                    || args.has("user")
-                    || row.job.user == config.user)
+                && in_scope
         });
         let missing = ids.iter().filter(|id| {
             !filtered && rows.iter().all(|row| row.id.id != id.id && row.number != id.id.0)
         });
-        missing.for_each(|id| complain(format!("job id {id}: it is not running"), true));
+        for id in missing {
+            complain(format!("job id {id}: it is not running"), true);
+        }
         // Waiting tasks go first, or each running one that ended would let another start.
         rows.sort_by_key(|row| row.job.state() == JobState::Running);
         let whole =

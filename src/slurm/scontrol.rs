@@ -43,12 +43,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             show::partitions(&mut connect().await?, subject).await?
         }
         ["ping"] => {
-            return connect()
-                .await?
-                .config()
-                .await
-                .map_err(Quit::from)
-                .and_then(|_| say(["Slurmctld(primary) at ttccd is UP".into()]));
+            connect().await?.config().await?;
+            return say(["Slurmctld(primary) at ttccd is UP".into()]);
         }
         ["hold" | "uhold", _] => return control(Action::Hold, &words[1..]).await,
         ["release", _] => return control(Action::Release, &words[1..]).await,
@@ -81,14 +77,14 @@ async fn update(words: &[String]) -> Outcome {
     let pairs: Vec<_> =
         words.iter().map(|word| word.split_once('=').unwrap_or((word, ""))).collect();
     let value = |name: &str| {
-        pairs.iter().rfind(|pair| pair.0.eq_ignore_ascii_case(name)).map(|pair| pair.1)
+        pairs.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|&(_, value)| value)
     };
     let known = if value("nodename").is_some() {
         ["nodename", "state", "reason", ""]
     } else {
         ["jobid", "job", "timelimit", "qos"]
     };
-    if let Some((key, _)) = pairs.iter().find(|pair| !known.contains(&&*pair.0.to_lowercase())) {
+    if let Some((key, _)) = pairs.iter().find(|(key, _)| !known.contains(&&*key.to_lowercase())) {
         return Err(Quit::error(format!(
             "ttcc cannot update {}: use JobId with TimeLimit or QOS, or NodeName with State",
             quoted(key)
@@ -102,7 +98,8 @@ async fn update(words: &[String]) -> Outcome {
             _ => return Err(Quit::error("give State=DRAIN or State=RESUME")),
         };
         for name in list_of_hosts(names)? {
-            let (name, reason) = (name.to_string(), value("reason").unwrap_or_default().into());
+            let name = name.to_string();
+            let reason = value("reason").unwrap_or_default().into();
             client.control_node(ControlNodeRequest { name, action: action.into(), reason }).await?;
         }
         return Ok(());
@@ -113,10 +110,14 @@ async fn update(words: &[String]) -> Outcome {
     for id in rows::read_ids([ids])? {
         let mut time_limit_ms = None;
         if let Some(text) = value("timelimit") {
-            let (sign, amount) = [("+", 1), ("-", -1)]
-                .into_iter()
-                .find_map(|(mark, sign)| Some((sign, text.strip_prefix(mark)?)))
-                .unwrap_or((0, text));
+            // With a sign, the amount is added to the present limit or taken from it.
+            let (sign, amount) = if let Some(amount) = text.strip_prefix('+') {
+                (1, amount)
+            } else if let Some(amount) = text.strip_prefix('-') {
+                (-1, amount)
+            } else {
+                (0, text)
+            };
             let amount = values::limit(amount)?.unwrap_or(Millis::ZERO).0;
             let old = client.job(id).await?.job.unwrap_or_default().time_limit_ms;
             time_limit_ms = Some(if sign == 0 {

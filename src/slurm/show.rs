@@ -2,7 +2,7 @@
 //! something here.
 
 use super::rows::{self, JobRow};
-use super::sinfo::{cpus, gres, state};
+use super::sinfo::{InUse, cpus, gres, state};
 use super::squeue::{MIN_JOB_AGE, or_null};
 use super::values::{duration, limit_text, memory, moment};
 use super::{CLUSTER, Outcome, Quit, VERSION};
@@ -30,20 +30,25 @@ pub async fn jobs(client: &mut Client, id: Option<&str>) -> Outcome<Vec<ShowReco
 }
 
 fn job(row: &JobRow) -> ShowRecord {
-    let (job, asked, slurm) = (&row.job, row.asked(), row.job.slurm.clone().unwrap_or_default());
+    let job = &row.job;
+    let asked = row.asked();
+    let slurm = job.slurm.clone().unwrap_or_default();
     let throttle = row
         .tasks
         .as_ref()
-        .and_then(|tasks| tasks.1)
+        .and_then(|tasks| tasks.throttle)
         .map(|most| format!(" ArrayTaskThrottle={most}"));
     let array = row.task_text().map(|tasks| {
         format!(" ArrayJobId={} ArrayTaskId={tasks}{}", row.id.id, throttle.unwrap_or_default())
     });
     let uid = rows::user(&job.user).map(|user| format!("({})", user.uid)).unwrap_or_default();
-    let (time, files) = (|millis| moment(millis, "Unknown"), job.files.clone().unwrap_or_default());
-    let tasks = Some(slurm.tasks.into())
-        .filter(|&tasks| tasks > 0)
-        .unwrap_or(u64::from(asked.tasks_per_node) * row.nodes());
+    let time = |millis| moment(millis, "Unknown");
+    let files = job.files.clone().unwrap_or_default();
+    let tasks = if slurm.tasks > 0 {
+        u64::from(slurm.tasks)
+    } else {
+        u64::from(asked.tasks_per_node) * row.nodes()
+    };
     record([
         format!("JobId={}{} JobName={}", row.number, array.unwrap_or_default(), job.name),
         format!("UserId={}{uid}", job.user),
@@ -104,17 +109,19 @@ fn job(row: &JobRow) -> ShowRecord {
 }
 
 pub async fn nodes(client: &mut Client, names: Option<&str>) -> Outcome<Vec<ShowRecord>> {
-    let (wanted, mut nodes) = (names.map(list_of_hosts).transpose()?, client.nodes().await?);
+    let wanted = names.map(list_of_hosts).transpose()?;
+    let mut nodes = client.nodes().await?;
     nodes.retain(|node| wanted.as_ref().is_none_or(|names| names.contains(&node.name[..].into())));
     let node = |node: &Node| {
-        let ((used, all), memory) = (cpus(node), node.memory_mib.unwrap_or_default());
+        let InUse { used, all } = cpus(node);
+        let memory = node.memory_mib.unwrap_or_default();
         let lines = [
             format!("NodeName={}", node.name),
             format!("CPUAlloc={used} CPUEfctv={all} CPUTot={all}"),
             format!("AvailableFeatures={}", or_null(Some(&node.tags.join(",")))),
             format!("Gres={}", gres(node)),
             format!("RealMemory={} AllocMem={}", memory.total, memory.total - memory.free),
-            format!("State={}", state(node).1.to_uppercase()),
+            format!("State={}", state(node).long.to_uppercase()),
             format!("Partitions={}", node.partitions.join(",")),
         ];
         record(lines.into_iter().chain(node.reason.as_ref().map(|why| format!("Reason={why}"))))
@@ -123,15 +130,16 @@ pub async fn nodes(client: &mut Client, names: Option<&str>) -> Outcome<Vec<Show
 }
 
 pub async fn partitions(client: &mut Client, name: Option<&str>) -> Outcome<Vec<ShowRecord>> {
-    let (config, nodes) = (client.config().await?, client.nodes().await?);
+    let config = client.config().await?;
+    let nodes = client.nodes().await?;
     let wanted =
         config.partitions.iter().filter(|partition| name.is_none_or(|name| name == partition.name));
     let records = wanted.map(|partition| {
         let own: Vec<_> =
             nodes.iter().filter(|node| node.partitions.contains(&partition.name)).collect();
         let sum = |of: fn(&Node) -> u64| own.iter().map(|node| of(node)).sum::<u64>();
-        let (cpus, mib) =
-            (sum(|node| cpus(node).1), sum(|node| node.memory_mib.unwrap_or_default().total));
+        let cpus = sum(|node| cpus(node).all);
+        let mib = sum(|node| node.memory_mib.unwrap_or_default().total);
         let gpus =
             sum(|node| node.gpu_thousandths.values().map(|amount| amount.total / 1000).sum());
         record([

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::format::{Field, Format, NO_LETTER, sort};
+use super::format::{Field, Format, NO_LETTER, field, sort};
 use super::getopt::{OptionTable, only_options};
 use super::squeue::or_null;
 use super::values::duration;
@@ -16,6 +16,7 @@ const OPTIONS: OptionTable = OptionTable {
     harmless: "v,verbose e,exact hide local noconvert",
     refused: "d,dead i,iterate= json yaml r,responding T,reservation",
 };
+/// The default formats. The first whose options were all given is used.
 const STYLES: [(&[&str], &str); 6] = [
     (&["Node", "long"], "%8N %.7D %.9P %.11T %4c %.8z %.6m %.8d %.6w %.8f %20E"),
     (&["Node"], "%8N %.6D %.9P %6t"),
@@ -32,21 +33,37 @@ struct NodeGroup {
     nodes: Vec<Node>,
 }
 
-pub fn cpus(node: &Node) -> (u64, u64) {
-    let cores = node.millicores.unwrap_or_default();
-    ((cores.total - cores.free).div_ceil(Cores::ONE.0), cores.total.div_ceil(Cores::ONE.0))
+/// Counts how many CPUs or nodes are allocated, and how many there are.
+pub struct InUse {
+    pub used: u64,
+    pub all: u64,
 }
 
-/// Short, and long.
-pub fn state(node: &Node) -> (&'static str, &'static str) {
-    match (node.state(), cpus(node)) {
-        (NodeState::Up, (0, _)) => ("idle", "idle"),
-        (NodeState::Up, (used, all)) if used < all => ("mix", "mixed"),
-        (NodeState::Up, _) => ("alloc", "allocated"),
-        (NodeState::Draining, _) => ("drng", "draining"),
-        (NodeState::Drained, _) => ("drain", "drained"),
-        _ => ("down", "down"),
+/// Slurm's two spellings of a node's state.
+pub struct StateName {
+    short: &'static str,
+    pub long: &'static str,
+}
+
+pub fn cpus(node: &Node) -> InUse {
+    let cores = node.millicores.unwrap_or_default();
+    InUse {
+        used: (cores.total - cores.free).div_ceil(Cores::ONE.0),
+        all: cores.total.div_ceil(Cores::ONE.0),
     }
+}
+
+pub fn state(node: &Node) -> StateName {
+    let InUse { used, all } = cpus(node);
+    let (short, long) = match node.state() {
+        NodeState::Up if used == 0 => ("idle", "idle"),
+        NodeState::Up if used < all => ("mix", "mixed"),
+        NodeState::Up => ("alloc", "allocated"),
+        NodeState::Draining => ("drng", "draining"),
+        NodeState::Drained => ("drain", "drained"),
+        _ => ("down", "down"),
+    };
+    StateName { short, long }
 }
 
 fn used(amount: &Amount) -> u64 {
@@ -66,15 +83,22 @@ fn gres_by(node: &Node, count: fn(&Amount) -> u64) -> String {
     or_null(Some(&gpus.chain(devices).collect::<Vec<_>>().join(",")))
 }
 
-/// Allocated, idle, other and total, from what each node has in use and in all.
-fn tally(group: &NodeGroup, count: fn(&Node) -> (u64, u64)) -> String {
-    let mut sums = [0; 3];
+/// Formats the group's counts as allocated/idle/other/total. What is unused on a node that is not
+/// up counts as other.
+fn tally(group: &NodeGroup, count: fn(&Node) -> InUse) -> String {
+    let mut allocated = 0;
+    let mut idle = 0;
+    let mut other = 0;
     for node in &group.nodes {
-        let (used, all) = count(node);
-        sums[0] += used;
-        sums[if node.state() == NodeState::Up { 1 } else { 2 }] += all - used;
+        let InUse { used, all } = count(node);
+        allocated += used;
+        if node.state() == NodeState::Up {
+            idle += all - used;
+        } else {
+            other += all - used;
+        }
     }
-    format!("{}/{}/{}/{}", sums[0], sums[1], sums[2], sums.iter().sum::<u64>())
+    format!("{allocated}/{idle}/{other}/{}", allocated + idle + other)
 }
 
 fn first(group: &NodeGroup, value: fn(&Node) -> String) -> String {
@@ -84,81 +108,89 @@ fn first(group: &NodeGroup, value: fn(&Node) -> String) -> String {
 /// The fields that add up over a group, and so do not divide it.
 const SUMS: &str = "DNCF";
 const FIELDS: &[Field<NodeGroup>] = &[
-    ('P', "Partition", "PARTITION", |group| {
+    field('P', "Partition", "PARTITION", |group| {
         format!("{}{}", group.partition.name, if group.partition.is_default { "*" } else { "" })
     }),
-    ('R', "PartitionName", "PARTITION", |group| group.partition.name.clone()),
-    ('V', "Cluster", "CLUSTER", |_| CLUSTER.into()),
-    ('a', "Available", "AVAIL", |_| "up".into()),
-    ('l', "Time", "TIMELIMIT", |group| {
+    field('R', "PartitionName", "PARTITION", |group| group.partition.name.clone()),
+    field('V', "Cluster", "CLUSTER", |_| CLUSTER.into()),
+    field('a', "Available", "AVAIL", |_| "up".into()),
+    field('l', "Time", "TIMELIMIT", |group| {
         group.partition.max_time_ms.map_or("infinite".into(), |most| duration(Millis(most), false))
     }),
-    ('L', "DefaultTime", "DEFAULTTIME", |group| {
+    field('L', "DefaultTime", "DEFAULTTIME", |group| {
         group.partition.default_time_ms.map_or("n/a".into(), |most| duration(Millis(most), false))
     }),
-    ('D', "Nodes", "NODES", |group| group.nodes.len().to_string()),
-    ('N', "NodeList", "NODELIST", |group| {
+    field('D', "Nodes", "NODES", |group| group.nodes.len().to_string()),
+    field('N', "NodeList", "NODELIST", |group| {
         compress_hosts(group.nodes.iter().map(|node| &*node.name))
     }),
-    ('C', "CPUsState", "CPUS(A/I/O/T)", |group| tally(group, cpus)),
-    ('F', "NodeAIOT", "NODES(A/I/O/T)", |group| tally(group, |node| (cpus(node).0.min(1), 1))),
-    ('n', "NodeHost", "HOSTNAMES", |group| first(group, |node| node.name.clone())),
-    ('t', "StateCompact", "STATE", |group| first(group, |node| state(node).0.into())),
-    ('T', "StateLong", "STATE", |group| first(group, |node| state(node).1.into())),
-    ('c', "CPUs", "CPUS", |group| first(group, |node| cpus(node).1.to_string())),
-    ('z', "SocketCoreThread", "S:C:T", |group| {
-        first(group, |node| format!("1:{}:1", cpus(node).1))
+    field('C', "CPUsState", "CPUS(A/I/O/T)", |group| tally(group, cpus)),
+    field('F', "NodeAIOT", "NODES(A/I/O/T)", |group| {
+        tally(group, |node| InUse { used: cpus(node).used.min(1), all: 1 })
     }),
-    ('m', "Memory", "MEMORY", |group| {
+    field('n', "NodeHost", "HOSTNAMES", |group| first(group, |node| node.name.clone())),
+    field('t', "StateCompact", "STATE", |group| first(group, |node| state(node).short.into())),
+    field('T', "StateLong", "STATE", |group| first(group, |node| state(node).long.into())),
+    field('c', "CPUs", "CPUS", |group| first(group, |node| cpus(node).all.to_string())),
+    field('z', "SocketCoreThread", "S:C:T", |group| {
+        first(group, |node| format!("1:{}:1", cpus(node).all))
+    }),
+    field('m', "Memory", "MEMORY", |group| {
         first(group, |node| node.memory_mib.unwrap_or_default().total.to_string())
     }),
-    ('e', "FreeMem", "FREE_MEM", |group| {
+    field('e', "FreeMem", "FREE_MEM", |group| {
         first(group, |node| node.memory_mib.unwrap_or_default().free.to_string())
     }),
-    (NO_LETTER, "AllocMem", "ALLOCMEM", |group| {
+    field(NO_LETTER, "AllocMem", "ALLOCMEM", |group| {
         first(group, |node| used(&node.memory_mib.unwrap_or_default()).to_string())
     }),
-    ('G', "Gres", "GRES", |group| first(group, gres)),
-    (NO_LETTER, "GresUsed", "GRES_USED", |group| first(group, |node| gres_by(node, used))),
-    ('f', "Features", "AVAIL_FEATURES", |group| {
+    field('G', "Gres", "GRES", |group| first(group, gres)),
+    field(NO_LETTER, "GresUsed", "GRES_USED", |group| first(group, |node| gres_by(node, used))),
+    field('f', "Features", "AVAIL_FEATURES", |group| {
         first(group, |node| or_null(Some(&node.tags.join(","))))
     }),
-    ('E', "Reason", "REASON", |group| {
+    field('E', "Reason", "REASON", |group| {
         first(group, |node| node.reason.clone().unwrap_or("none".into()))
     }),
-    ('d', "Disk", "TMP_DISK", |_| "0".into()),
-    ('w', "Weight", "WEIGHT", |_| "1".into()),
+    field('d', "Disk", "TMP_DISK", |_| "0".into()),
+    field('w', "Weight", "WEIGHT", |_| "1".into()),
 ];
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
     let args = only_options(words, OPTIONS)?;
     let style = STYLES.iter().find(|(options, _)| options.iter().all(|option| args.has(option)));
-    let own = variable("SINFO_FORMAT").filter(|_| style.is_some_and(|style| style.0.is_empty()));
-    let mut format = Format::of(
-        &args,
-        own.as_deref().or(style.map(|style| style.1)).unwrap_or_default(),
-        FIELDS,
-    )?;
+    let is_plain = style.is_some_and(|(options, _)| options.is_empty());
+    let own = variable("SINFO_FORMAT").filter(|_| is_plain);
+    let default = own.as_deref().or(style.map(|&(_, format)| format)).unwrap_or_default();
+    let mut format = Format::of(&args, default, FIELDS)?;
     let mut client = connect().await?;
-    let (config, mut nodes) = (client.config().await?, client.nodes().await?);
+    let config = client.config().await?;
+    let mut nodes = client.nodes().await?;
     let named = args.last("nodes").map(list_of_hosts).transpose()?;
     let states = args.list("states").join(",").to_lowercase();
     nodes.retain(|node| {
         named.as_ref().is_none_or(|names| names.contains(&node.name[..].into()))
             && (states.is_empty()
-                || states.split(',').any(|wanted| [state(node).0, state(node).1].contains(&wanted)))
+                || states
+                    .split(',')
+                    .any(|wanted| [state(node).short, state(node).long].contains(&wanted)))
             && (!args.has("list-reasons") || node.reason.is_some())
     });
 
-    let (mut groups, mut places) = (Vec::<NodeGroup>::new(), std::collections::BTreeMap::new());
+    // Nodes share a group if they show the same values. `places` maps those to the group's index.
+    let mut groups: Vec<NodeGroup> = Vec::new();
+    let mut places = std::collections::BTreeMap::new();
     for partition in
         config.partitions.iter().filter(|partition| args.admits("partition", [&*partition.name]))
     {
         for node in nodes.iter().filter(|node| node.partitions.contains(&partition.name)) {
             let alone = NodeGroup { partition: partition.clone(), nodes: vec![node.clone()] };
-            let dividing = format.columns.iter().filter(|column| !SUMS.contains(column.field.0));
-            let mut key: Vec<_> = dividing.map(|column| column.field.3(&alone)).collect();
-            key.extend(args.has("Node").then(|| format!("{} {}", node.name, partition.name)));
+            let dividing =
+                format.columns.iter().filter(|column| !SUMS.contains(column.field.letter));
+            let mut key: Vec<_> = dividing.map(|column| (column.field.value)(&alone)).collect();
+            if args.has("Node") {
+                key.push(format!("{} {}", node.name, partition.name));
+            }
             let place = *places.entry(key).or_insert(groups.len());
             match groups.get_mut(place) {
                 Some(group) if group.nodes.iter().any(|known| known.name == node.name) => {}
@@ -174,9 +206,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     )?;
     // Slurm's own formats leave room for the longest name.
     for column in format.columns.iter_mut().filter(|column| {
-        "NP".contains(column.field.0) && !args.has("format") && !args.has("Format")
+        "NP".contains(column.field.letter) && !args.has("format") && !args.has("Format")
     }) {
-        let widest = groups.iter().map(|group| column.field.3(group).len()).max();
+        let widest = groups.iter().map(|group| (column.field.value)(group).len()).max();
         column.width = column.width.map(|width| width.max(widest.unwrap_or(0)));
     }
     say(format

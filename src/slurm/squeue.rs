@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use super::format::{Field, Format, NO_LETTER, sort};
+use super::format::{Field, Format, NO_LETTER, field, sort};
 use super::getopt::{OptionTable, only_options};
 use super::rows::{self, JobRow};
 use super::values::{duration, limit_text, memory, moment};
@@ -28,55 +28,59 @@ pub fn or_null(text: Option<&str>) -> String {
 }
 
 const FIELDS: &[Field<JobRow>] = &[
-    ('i', "JobArrayID", "JOBID", JobRow::id_text),
-    ('A', "JobID", "JOBID", |row| row.number.to_string()),
-    ('F', "ArrayJobID", "ARRAY_JOB_ID", |row| row.id.id.to_string()),
-    ('K', "ArrayTaskID", "ARRAY_TASK_ID", |row| row.task_text().unwrap_or("N/A".into())),
-    ('P', "Partition", "PARTITION", |row| row.job.partition.clone()),
-    ('j', "Name", "NAME", |row| row.job.name.clone()),
-    ('u', "UserName", "USER", |row| row.job.user.clone()),
-    ('U', "UserID", "UID", |row| {
+    field('i', "JobArrayID", "JOBID", JobRow::id_text),
+    field('A', "JobID", "JOBID", |row| row.number.to_string()),
+    field('F', "ArrayJobID", "ARRAY_JOB_ID", |row| row.id.id.to_string()),
+    field('K', "ArrayTaskID", "ARRAY_TASK_ID", |row| row.task_text().unwrap_or("N/A".into())),
+    field('P', "Partition", "PARTITION", |row| row.job.partition.clone()),
+    field('j', "Name", "NAME", |row| row.job.name.clone()),
+    field('u', "UserName", "USER", |row| row.job.user.clone()),
+    field('U', "UserID", "UID", |row| {
         rows::user(&row.job.user).map_or("N/A".into(), |user| user.uid.to_string())
     }),
-    ('a', "Account", "ACCOUNT", |row| or_null(row.job.account.as_deref())),
-    ('q', "QOS", "QOS", |row| row.job.qos.clone()),
-    ('k', "Comment", "COMMENT", |row| or_null(row.job.slurm.as_ref().map(|slurm| &*slurm.comment))),
-    ('o', "Command", "COMMAND", |row| or_null(row.job.slurm.as_ref().map(|slurm| &*slurm.command))),
-    ('Z', "WorkDir", "WORK_DIR", |row| {
+    field('a', "Account", "ACCOUNT", |row| or_null(row.job.account.as_deref())),
+    field('q', "QOS", "QOS", |row| row.job.qos.clone()),
+    field('k', "Comment", "COMMENT", |row| {
+        or_null(row.job.slurm.as_ref().map(|slurm| &*slurm.comment))
+    }),
+    field('o', "Command", "COMMAND", |row| {
+        or_null(row.job.slurm.as_ref().map(|slurm| &*slurm.command))
+    }),
+    field('Z', "WorkDir", "WORK_DIR", |row| {
         or_null(row.job.files.as_ref().map(|files| &*files.directory))
     }),
-    ('t', "StateCompact", "ST", |row| row.short_state().into()),
-    ('T', "State", "STATE", |row| row.state().into()),
-    ('r', "Reason", "REASON", |row| row.reason().into()),
-    ('R', "ReasonList", "NODELIST(REASON)", |row| match row.job.state() {
+    field('t', "StateCompact", "ST", |row| row.short_state().into()),
+    field('T', "State", "STATE", |row| row.state().into()),
+    field('r', "Reason", "REASON", |row| row.reason().into()),
+    field('R', "ReasonList", "NODELIST(REASON)", |row| match row.job.state() {
         JobState::Running | JobState::Completed | JobState::Cancelled => row.node_list(),
         _ => format!("({})", row.reason()),
     }),
-    ('N', "NodeList", "NODELIST", JobRow::node_list),
-    ('B', "BatchHost", "EXEC_HOST", |row| {
+    field('N', "NodeList", "NODELIST", JobRow::node_list),
+    field('B', "BatchHost", "EXEC_HOST", |row| {
         row.job.leases.first().map_or("n/a".into(), |lease| lease.node.clone())
     }),
-    ('E', "Dependency", "DEPENDENCY", |row| {
+    field('E', "Dependency", "DEPENDENCY", |row| {
         or_null(row.job.dependency.as_deref().filter(|_| row.job.started_ms.is_none()))
     }),
-    ('f', "Feature", "FEATURES", |row| or_null(Some(&row.asked().constraint))),
-    ('M', "TimeUsed", "TIME", |row| duration(row.elapsed(), false)),
-    ('l', "TimeLimit", "TIME_LIMIT", |row| limit_text(row.limit(), false)),
-    ('L', "TimeLeft", "TIME_LEFT", |row| {
+    field('f', "Feature", "FEATURES", |row| or_null(Some(&row.asked().constraint))),
+    field('M', "TimeUsed", "TIME", |row| duration(row.elapsed(), false)),
+    field('l', "TimeLimit", "TIME_LIMIT", |row| limit_text(row.limit(), false)),
+    field('L', "TimeLeft", "TIME_LEFT", |row| {
         limit_text(row.limit().map(|limit| limit - row.elapsed().0), false)
     }),
-    ('V', "SubmitTime", "SUBMIT_TIME", |row| moment(Some(row.job.submitted_ms), "N/A")),
-    ('S', "StartTime", "START_TIME", |row| {
+    field('V', "SubmitTime", "SUBMIT_TIME", |row| moment(Some(row.job.submitted_ms), "N/A")),
+    field('S', "StartTime", "START_TIME", |row| {
         moment(
             row.job.started_ms.or(row.job.expected_start_ms).or(row.job.reserved_start_ms),
             "N/A",
         )
     }),
-    ('e', "EndTime", "END_TIME", |row| moment(row.end(), "N/A")),
-    ('D', "NumNodes", "NODES", |row| row.nodes().to_string()),
-    ('C', "NumCPUs", "CPUS", |row| row.cpus().to_string()),
-    ('c', "MinCpus", "MIN_CPUS", |row| (row.asked_cpus() / row.nodes().max(1)).to_string()),
-    ('m', "MinMemory", "MIN_MEMORY", |row| {
+    field('e', "EndTime", "END_TIME", |row| moment(row.end(), "N/A")),
+    field('D', "NumNodes", "NODES", |row| row.nodes().to_string()),
+    field('C', "NumCPUs", "CPUS", |row| row.cpus().to_string()),
+    field('c', "MinCpus", "MIN_CPUS", |row| (row.asked_cpus() / row.nodes().max(1)).to_string()),
+    field('m', "MinMemory", "MIN_MEMORY", |row| {
         memory(
             row.job
                 .slurm
@@ -85,8 +89,8 @@ const FIELDS: &[Field<JobRow>] = &[
                 .unwrap_or(row.memory()),
         )
     }),
-    (NO_LETTER, "tres-alloc", "TRES_ALLOC", |row| row.tres(!row.job.leases.is_empty())),
-    ('b', "tres-per-node", "TRES_PER_NODE", |row| {
+    field(NO_LETTER, "tres-alloc", "TRES_ALLOC", |row| row.tres(!row.job.leases.is_empty())),
+    field('b', "tres-per-node", "TRES_PER_NODE", |row| {
         match (row.asked().gpu_thousandths, row.asked().gpu_type) {
             (0, _) => "N/A".into(),
             (gpus, kind) => format!(
@@ -101,14 +105,21 @@ const FIELDS: &[Field<JobRow>] = &[
 pub async fn run(words: Vec<OsString>) -> Outcome {
     let args = only_options(words, OPTIONS)?;
     rows::warn_of_unknown_users(&args);
-    let styled = [("long", LONG), ("start", START)].into_iter().find(|style| args.has(style.0));
-    let default =
-        styled.map(|style| style.1.into()).or(variable("SQUEUE_FORMAT")).unwrap_or(SHORT.into());
-    let (format, ids) = (Format::of(&args, &default, FIELDS)?, rows::ids_of(&args)?);
+    let default: String = if args.has("long") {
+        LONG.into()
+    } else if args.has("start") {
+        START.into()
+    } else {
+        variable("SQUEUE_FORMAT").unwrap_or(SHORT.into())
+    };
+    let format = Format::of(&args, &default, FIELDS)?;
+    let ids = rows::ids_of(&args)?;
     let mut states = rows::read_states(&args, "states")?;
     let live =
         if args.has("start") { &["PENDING"][..] } else { &["PENDING", "RUNNING", "COMPLETING"] };
-    states.extend(live.iter().filter(|_| !args.has("states")));
+    if !args.has("states") {
+        states.extend(live);
+    }
 
     let mut client = connect().await?;
     let me = if args.has("me") { client.config().await?.user } else { String::new() };
@@ -126,8 +137,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             .jobs;
         let starts: BTreeMap<_, _> =
             waiting.into_iter().filter_map(|job| Some((job.id, job.expected_start_ms?))).collect();
-        rows.iter_mut()
-            .for_each(|row| row.job.expected_start_ms = starts.get(&row.job.id).copied());
+        for row in &mut rows {
+            row.job.expected_start_ms = starts.get(&row.job.id).copied();
+        }
     }
     if args.has("array") {
         rows = rows.into_iter().flat_map(JobRow::unfolded).collect();

@@ -10,6 +10,7 @@ use crate::rpc::proto::When;
 
 const MAX_COUNT: u32 = 1_000_000;
 
+/// The error for a value that an option cannot take. `remedy` says what to use in its place.
 pub fn bad(option: &str, text: &str, remedy: &str) -> Quit {
     Quit::with(255, format!("Invalid --{option} specification {}: use {remedy}", quoted(text)))
 }
@@ -23,6 +24,7 @@ pub fn count(option: &str, text: &str) -> Outcome<u32> {
     })
 }
 
+/// Reads `--time`. Only Slurm's forms are accepted, and not ttcc's own such as `2h`.
 pub fn limit(text: &str) -> Outcome<Option<Millis>> {
     let plain = text.bytes().all(|byte| byte.is_ascii_digit() || b":-".contains(&byte));
     let read =
@@ -39,10 +41,12 @@ pub fn size(option: &str, text: &str) -> Outcome<Memory> {
         .ok_or_else(|| bad(option, text, "a whole number with K, M, G or T"))
 }
 
-/// `[TYPE:]N`, where none is zero.
+/// Reads `[TYPE:]N`. Unlike other counts, N may be zero.
 pub fn gpus(option: &str, text: &str) -> Outcome<(Option<Label>, u32)> {
-    let (kind, number) =
-        text.rsplit_once(':').map_or((None, text), |(kind, number)| (Some(kind), number));
+    let (kind, number) = match text.rsplit_once(':') {
+        Some((kind, number)) => (Some(kind), number),
+        None => (None, text),
+    };
     let number = if number == "0" { 0 } else { count(option, number)? };
     Ok((kind.map(str::parse).transpose()?, number))
 }
@@ -61,7 +65,8 @@ pub fn when(option: &str, text: &str) -> Outcome<When> {
         .map_err(|_| bad(option, text, "a form such as now+1hour, 17:30 or 2025-03-01T09:00"))
 }
 
-/// A time for a query, in which a time of day is today's and `now-1hour` is past.
+/// Reads a time for a query of the past, in which a time of day is today's and `now-1hour` is
+/// allowed.
 pub fn past(option: &str, text: &str, now: Time) -> Outcome<Time> {
     let today = jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date();
     if let Some(ago) = text.strip_prefix("now-") {
@@ -76,6 +81,7 @@ pub fn past(option: &str, text: &str, now: Time) -> Outcome<Time> {
 }
 
 impl ParsedArgs {
+    /// Parses the last value of the option, if it was given. `parse` takes its name and that value.
     pub fn read<T>(
         &self,
         name: &str,
@@ -85,10 +91,14 @@ impl ParsedArgs {
     }
 }
 
-/// `1-02:03:04`. Unless `padded`, hours that are zero and a leading zero are left out.
+/// Formats a duration as in `1-02:03:04`. Unless `padded`, zero hours and a leading zero are left
+/// out.
 pub fn duration(span: Millis, padded: bool) -> String {
     let all = span.0.max(0) / 1000;
-    let (days, hours, minutes, seconds) = (all / 86_400, all / 3600 % 24, all / 60 % 60, all % 60);
+    let days = all / 86_400;
+    let hours = all / 3600 % 24;
+    let minutes = all / 60 % 60;
+    let seconds = all % 60;
     match (days, hours, padded) {
         (0, 0, false) => format!("{minutes}:{seconds:02}"),
         (0, _, false) => format!("{hours}:{minutes:02}:{seconds:02}"),
@@ -102,13 +112,8 @@ pub fn limit_text(millis: Option<i64>, padded: bool) -> String {
 }
 
 fn local(millis: i64, format: &str) -> Option<String> {
-    Some(
-        jiff::Timestamp::from_millisecond(millis)
-            .ok()?
-            .to_zoned_datetime(TimeZone::system())
-            .strftime(format)
-            .to_string(),
-    )
+    let stamp = jiff::Timestamp::from_millisecond(millis).ok()?;
+    Some(stamp.to_zoned_datetime(TimeZone::system()).strftime(format).to_string())
 }
 
 pub fn moment(millis: Option<i64>, absent: &str) -> String {
@@ -120,7 +125,7 @@ pub fn date_line() -> String {
     local(jiff::Timestamp::now().as_millisecond(), "%a %b %d %H:%M:%S %Y").unwrap_or_default()
 }
 
-/// In the largest unit that leaves a whole number.
+/// Formats a size in the largest unit that leaves a whole number.
 pub fn memory(mib: u64) -> String {
     match mib {
         0 => "0".into(),

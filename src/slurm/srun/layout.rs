@@ -6,25 +6,25 @@ use super::slots::{SlotKind, StepSlots};
 use crate::model::{Cores, Name, compress_hosts, repeats};
 use crate::report::remark;
 use crate::rpc::proto::Job;
-use crate::slurm::request::SlurmRequest;
+use crate::slurm::request::{GpuCounts, SlurmRequest};
 use crate::slurm::{Outcome, Quit, variable};
 
-/// On one node, as the supervisor allows.
+/// A supervisor runs no more tasks than this at once.
 const MAX_TASKS_PER_NODE: u32 = 1024;
-/// A place beyond any job's GPUs.
+/// An index beyond any job's GPUs. A task that is given it sees none of them.
 const NO_GPU: u32 = u32::MAX;
 
 /// Says on which node one task runs, and which GPUs it sees.
 pub struct TaskPlacement {
-    /// Among the job's leases.
+    /// The node's index among the job's leases.
     pub node: usize,
-    /// Among the job's GPUs there. Empty for all of them.
+    /// Indexes among the job's GPUs on that node. If there are none, the task sees all the GPUs.
     pub gpus: Vec<u32>,
 }
 
 /// Says where every task of a step runs.
 pub struct StepLayout {
-    /// By rank. Those of one node are adjacent.
+    /// The tasks are in order of rank, and those of one node are adjacent.
     pub tasks: Vec<TaskPlacement>,
     cpus_per_task: Option<u32>,
 }
@@ -34,14 +34,12 @@ struct StepDemand {
     nodes: u32,
     tasks: u32,
     cpus_per_task: Option<u32>,
-    /// In all, on each node, and for each task.
-    gpus: [Option<u32>; 3],
-    /// The places of the leases that it may use.
+    gpus: GpuCounts,
+    /// The indexes of the job's leases that the step may use.
     allowed: Vec<usize>,
 }
 
 impl StepDemand {
-    /// What the step does not say, it takes from its job.
     fn of(asked: &SlurmRequest, job: &Job) -> Self {
         let named = |names: &[Name], place: usize| {
             names.iter().any(|name| **name == job.leases[place].node)
@@ -49,12 +47,12 @@ impl StepDemand {
         let allowed = (0..job.leases.len()).filter(|&at| {
             (asked.only.is_empty() || named(&asked.only, at)) && !named(&asked.excluded, at)
         });
-        let (allowed, slurm): (Vec<_>, _) =
-            (allowed.collect(), job.slurm.clone().unwrap_or_default());
+        let allowed: Vec<_> = allowed.collect();
+        let slurm = job.slurm.clone().unwrap_or_default();
         let per_node = job.resources.as_ref().map_or(1, |resources| resources.tasks_per_node);
         let nodes = asked
             .nodes
-            .map_or(allowed.len() as u32, |range| range.0)
+            .map_or(allowed.len() as u32, |range| range.least)
             .max(asked.only.len() as u32)
             .max(1);
         let inherited = if nodes as usize == job.leases.len() && slurm.tasks > 0 {
@@ -72,7 +70,11 @@ impl StepDemand {
             .map_or(tasks, |each| tasks.div_ceil(each));
         let of_job =
             variable("SLURM_GPUS_PER_TASK").and_then(|text| text.rsplit(':').next()?.parse().ok());
-        let gpus = if asked.gpus == [None; 3] { [None, None, of_job] } else { asked.gpus };
+        let gpus = if asked.gpus.is_unset() {
+            GpuCounts { per_task: of_job, ..GpuCounts::default() }
+        } else {
+            asked.gpus
+        };
         Self {
             nodes: nodes.min(needed),
             tasks,
@@ -84,14 +86,15 @@ impl StepDemand {
 
     /// Spreads the tasks evenly, over the first nodes that have room.
     fn place(&self, job: &Job, slots: &StepSlots) -> Option<Vec<TaskPlacement>> {
-        let (mut places, mut nodes) = (Vec::new(), self.allowed.iter());
+        let mut places = Vec::new();
+        let mut nodes = self.allowed.iter();
         for at in 0..self.nodes {
             let tasks = self.tasks / self.nodes + u32::from(at < self.tasks % self.nodes);
-            let [in_all, on_each, for_task] = self.gpus;
-            let gpus = for_task
+            let GpuCounts { total, per_node, per_task } = self.gpus;
+            let gpus = per_task
                 .map(|each| each.saturating_mul(tasks))
-                .or(on_each)
-                .or(in_all.map(|all| all.div_ceil(self.nodes)));
+                .or(per_node)
+                .or(total.map(|all| all.div_ceil(self.nodes)));
             let take = |&node: &usize| {
                 let lease = job.leases.get(node).filter(|_| tasks <= MAX_TASKS_PER_NODE)?;
                 let cpus = lease.millicores.div_ceil(Cores::ONE.0).max(1) as u32;
@@ -103,11 +106,13 @@ impl StepDemand {
                 )?;
                 let cards =
                     slots.take(node, SlotKind::Gpu, gpus.unwrap_or(0), lease.gpus.len() as u32);
-                cards.is_none().then(|| slots.give_back(node, SlotKind::Cpu));
+                if cards.is_none() {
+                    slots.give_back(node, SlotKind::Cpu);
+                }
                 Some((node, cards?))
             };
             let (node, cards) = nodes.find_map(take)?;
-            let own = |task| match for_task {
+            let own = |task| match per_task {
                 _ if gpus == Some(0) => vec![NO_GPU],
                 Some(each) => cards[(task * each) as usize..][..each as usize].into(),
                 None => cards.clone(),
@@ -134,13 +139,12 @@ impl StepLayout {
         if let Some(stranger) = asked.only.iter().find(|name| !is_ours(name)) {
             return Err(unable(format!("{stranger} is not one of its nodes")));
         } else if demand.place(job, &StepSlots::open(None, true)?).is_none() {
-            let gpus = demand.gpus.iter().flatten().next();
             return Err(unable(format!(
                 "-N{} -n{} -c{}{} does not fit in {} nodes of {} CPUs and {} GPUs; ask for less",
                 demand.nodes,
                 demand.tasks,
                 demand.cpus_per_task.unwrap_or(1),
-                gpus.map_or("", |_| " with those GPUs"),
+                if demand.gpus.is_unset() { "" } else { " with those GPUs" },
                 demand.allowed.len(),
                 Cores(first.millicores),
                 first.gpus.len()
@@ -165,10 +169,10 @@ impl StepLayout {
         self.tasks.chunk_by(|a, b| a.node == b.node)
     }
 
-    /// Those that every task has.
+    /// Returns the variables that are the same for every task of the step.
     pub fn variables(&self, job: &Job, number: u32) -> impl Iterator<Item = String> {
-        let (tasks, counts) =
-            (self.tasks.len().to_string(), repeats(self.by_node().map(|tasks| tasks.len() as u64)));
+        let tasks = self.tasks.len().to_string();
+        let counts = repeats(self.by_node().map(|tasks| tasks.len() as u64));
         let nodes = compress_hosts(self.by_node().map(|tasks| &*job.leases[tasks[0].node].node));
         let all = [
             ("JOB_ID", job.number.unwrap_or(0).to_string()),
@@ -192,6 +196,7 @@ impl StepLayout {
         all.into_iter().chain(cpus).map(|(name, value)| format!("SLURM_{name}={value}"))
     }
 
+    /// Returns the variables that tell one task its place in the step.
     pub fn variables_of(&self, rank: usize) -> impl Iterator<Item = String> {
         let node = self.tasks[rank].node;
         let ranks = self.tasks.partition_point(|task| task.node < node)

@@ -66,7 +66,10 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     } else if args.list("cpu-bind").iter().any(|how| !["q", "quiet", "no", "none"].contains(how)) {
         warn_once("cpu-bind");
     }
-    args.0.splice(0..0, variable("SRUN_CPUS_PER_TASK").map(|count| ("cpus-per-task", count)));
+    if let Some(count) = variable("SRUN_CPUS_PER_TASK") {
+        // The variable goes first, so that the command line overrides it.
+        args.0.insert(0, ("cpus-per-task", count));
+    }
     let Some(id) = args.last("jobid").map(String::from).or(variable("SLURM_JOB_ID")) else {
         let mut allocation = Allocation::obtain(&args, &name).await?;
         let step = Step {
@@ -77,16 +80,14 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             dir: None,
         };
         let status =
-            step.run(&mut allocation.client).await.unwrap_or_else(|Quit { status, message }| {
-                message.into_iter().for_each(remark);
-                status.into()
-            });
+            step.run(&mut allocation.client).await.unwrap_or_else(|quit| quit.report().into());
         return allocation.release(status).await;
     };
     for option in JOB_ONLY_OPTIONS.split(' ').filter(|option| args.has(option)) {
         warn(format_args!("--{option} is for a job, and this is a step of job {}", quoted(&id)));
     }
-    let (mut client, id) = (connect_patiently().await?, id.parse()?);
+    let mut client = connect_patiently().await?;
+    let id = id.parse()?;
     let job = client
         .job(id)
         .await?
@@ -97,9 +98,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     })?;
     let is_ours = variable("SLURM_JOB_ID") == job.number.map(|number| number.to_string());
     let dir = variable("TTCC_STEPS").filter(|_| is_ours).map(PathBuf::from);
-    Quit::status(
-        Step { args: &args, words, job: &job, inherited: Vec::new(), dir }.run(&mut client).await?,
-    )
+    let step = Step { args: &args, words, job: &job, inherited: Vec::new(), dir };
+    Quit::status(step.run(&mut client).await?)
 }
 
 async fn connect_patiently() -> Result<Client, ClientError> {
@@ -130,12 +130,14 @@ struct Step<'a> {
 impl Step<'_> {
     /// Returns the highest exit status.
     async fn run(&self, client: &mut Client) -> Outcome<i32> {
-        let (args, job) = (self.args, self.job);
+        let args = self.args;
+        let job = self.job;
         let asked = SlurmRequest::read(args, Default::default())?;
         let shares = args.has("overlap") || args.has("pty") || variable("SLURM_STEP_ID").is_some();
         let mut slots = slots::StepSlots::open(self.dir.as_deref(), shares)?;
         let layout = StepLayout::wait_for(&asked, job, &mut slots, args.has("quiet")).await?;
-        let (id, number): (JobRef, _) = (job.id.parse()?, slots.number);
+        let id: JobRef = job.id.parse()?;
+        let number = slots.number;
 
         let directory =
             std::env::current_dir().map_err(Quit::error)?.join(args.last("chdir").unwrap_or("."));
@@ -167,9 +169,10 @@ impl Step<'_> {
 
         let in_job = variable("TTCC_JOB_ID")
             .is_some_and(|own| job.number.is_some_and(|number| number.to_string() == own));
-        let (here, signals) = (variable("TTCC_NODE").filter(|_| in_job), forward_signals()?);
-        let (mut streams, mut running) =
-            (StepStreams::new(args, job, number, layout.tasks.len(), &directory)?, JoinSet::new());
+        let here = variable("TTCC_NODE").filter(|_| in_job);
+        let signals = forward_signals()?;
+        let mut streams = StepStreams::new(args, job, number, layout.tasks.len(), &directory)?;
+        let mut running = JoinSet::new();
         for (rank, place) in layout.tasks.iter().enumerate() {
             let node = &job.leases[place.node].node;
             let task = Task {
@@ -178,8 +181,9 @@ impl Step<'_> {
                 streams: streams.of_task(rank, place.node, node)?,
                 signals: signals.subscribe(),
             };
-            let (mut client, is_here, place) =
-                (client.clone(), here.as_ref() == Some(node), place.node as u32);
+            let mut client = client.clone();
+            let is_here = here.as_ref() == Some(node);
+            let place = place.node as u32;
             running.spawn(async move {
                 let status = if is_here {
                     task.run_here().await
@@ -190,7 +194,7 @@ impl Step<'_> {
             });
         }
         streams.start_input();
-        // A job that was made for this step keeps the limit itself.
+        // If the job was made for this step, the job's own time limit already covers it.
         if let Some(limit) = asked.limit().filter(|_| self.inherited.is_empty()) {
             let grace = Millis(client.config().await?.kill_wait_ms);
             tokio::spawn(end_after(limit, grace, signals.clone()));
@@ -210,10 +214,7 @@ impl Step<'_> {
         let mut worst = 0;
         while let Some(Ok((rank, status))) = running.join_next().await {
             let node = &self.job.leases[layout.tasks[rank].node].node;
-            let status = status.unwrap_or_else(|Quit { status, message }| {
-                message.into_iter().for_each(remark);
-                status.into()
-            });
+            let status = status.unwrap_or_else(|quit| quit.report().into());
             match Signal::try_from(status - 128) {
                 _ if status == 0 => {}
                 Ok(signal) => {
@@ -223,7 +224,8 @@ impl Step<'_> {
                     "srun: error: {node}: task {rank}: Exited with exit code {status}"
                 )),
             }
-            if let Some(seconds) = (kill_on_bad_exit && status != 0).then_some(0).or(grace) {
+            let kill_after = if kill_on_bad_exit && status != 0 { Some(0) } else { grace };
+            if let Some(seconds) = kill_after {
                 let signals = signals.clone();
                 tokio::spawn(async move {
                     tokio::time::sleep(Duration::from_secs(seconds.into())).await;
@@ -244,12 +246,13 @@ async fn end_after(limit: Millis, grace: Millis, signals: broadcast::Sender<Sign
     _ = signals.send(Signal::SIGKILL);
 }
 
-/// What we are sent from now on goes to every task, and does not end us.
+/// Catches the [`FORWARDED`] signals from now on, so that they go to every task and do not end
+/// `srun`.
 fn forward_signals() -> Outcome<broadcast::Sender<Signal>> {
     let signals = broadcast::Sender::new(64);
     for each in FORWARDED {
-        let (mut heard, signals) =
-            (signal(SignalKind::from_raw(each as i32)).map_err(Quit::error)?, signals.clone());
+        let mut heard = signal(SignalKind::from_raw(each as i32)).map_err(Quit::error)?;
+        let signals = signals.clone();
         tokio::spawn(async move {
             while heard.recv().await.is_some() {
                 _ = signals.send(each);

@@ -18,9 +18,9 @@ pub enum SlotKind {
 
 /// One step's handle on the lock file, through which it claims CPUs and GPUs of its job.
 pub struct StepSlots {
-    /// Absent for a step that overlaps the others.
+    /// A step that may overlap the others locks nothing, and so has no file.
     file: Option<File>,
-    /// This step's, from 0.
+    /// The step's number within its job, counted from 0.
     pub number: u32,
 }
 
@@ -47,24 +47,30 @@ impl StepSlots {
 
     /// Runs `choose` while no other step does. If it finds nothing, what it took is given back.
     pub fn choosing<T>(&self, choose: impl FnOnce(&Self) -> Option<T>) -> Option<T> {
-        _ = self.file.as_ref().map(File::lock);
+        if let Some(file) = &self.file {
+            _ = file.lock();
+        }
         let chosen = choose(self);
         if chosen.is_none() {
             self.set(libc::F_UNLCK, 0, 0);
         }
-        _ = self.file.as_ref().map(File::unlock);
+        if let Some(file) = &self.file {
+            _ = file.unlock();
+        }
         chosen
     }
 
-    /// Takes `count` of the node's `total`, or none, and returns their places.
+    /// Takes `count` of the node's `total` slots and returns their indexes. If too few are free, it
+    /// takes none.
     pub fn take(&self, node: usize, kind: SlotKind, count: u32, total: u32) -> Option<Vec<u32>> {
         let byte = |place: u32| (2 * node as i64 + kind as i64) << 32 | i64::from(place);
         let free = (0..total).filter(|&place| self.set(libc::F_WRLCK, byte(place), 1));
         let taken: Vec<_> = free.take(count as usize).collect();
         if taken.len() < count as usize {
             self.give_back(node, kind);
+            return None;
         }
-        (taken.len() == count as usize).then_some(taken)
+        Some(taken)
     }
 
     pub fn give_back(&self, node: usize, kind: SlotKind) {

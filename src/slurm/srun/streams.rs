@@ -22,7 +22,7 @@ const MAX_LINE: usize = 64 << 10;
 /// Receives the standard output or standard error of one task, and writes it to its file.
 pub struct OutputSink {
     pub file: File,
-    /// What starts each line, if lines are kept whole.
+    /// If this is set, output is written in whole lines, each of which starts with it.
     pub label: Option<String>,
     pending: Vec<u8>,
 }
@@ -60,9 +60,9 @@ impl OutputSink {
 
 /// Says where a task's standard input comes from.
 pub enum TaskInput {
-    /// It is the task's alone.
+    /// The task reads a file of its own.
     File(File),
-    /// A copy of ours.
+    /// The task is sent a copy of `srun`'s standard input.
     Shared(mpsc::Receiver<Vec<u8>>),
 }
 
@@ -108,7 +108,7 @@ impl<'a> StepStreams<'a> {
     }
 
     pub fn of_task(&mut self, rank: usize, place: usize, node: &str) -> Outcome<TaskStreams> {
-        let (args, job, step, tasks) = (self.args, self.job, self.step, self.tasks);
+        let Self { args, job, step, tasks, .. } = *self;
         let (array, index) = job.id.split_once('_').unwrap_or((&job.id, "4294967294"));
         let field = |letter| match letter {
             'j' => Some(job.number?.to_string()),
@@ -151,10 +151,11 @@ impl<'a> StepStreams<'a> {
         let mut sink =
             |path: Option<PathBuf>, ours: std::os::fd::BorrowedFd| -> Outcome<OutputSink> {
                 let whole_lines = tasks > 1 && path.is_none() && !args.has("unbuffered");
-                let label = args
-                    .has("label")
-                    .then(|| format!("{rank:width$}: "))
-                    .or(whole_lines.then(String::new));
+                let label = if args.has("label") {
+                    Some(format!("{rank:width$}: "))
+                } else {
+                    whole_lines.then(String::new)
+                };
                 let file = path.map_or_else(|| own(ours), |path| self.open(path))?;
                 Ok(OutputSink { file, label, pending: Vec::new() })
             };
@@ -167,7 +168,9 @@ impl<'a> StepStreams<'a> {
     }
 
     fn open(&mut self, path: PathBuf) -> Outcome<File> {
-        _ = path.parent().map(std::fs::create_dir_all);
+        if let Some(dir) = path.parent() {
+            _ = std::fs::create_dir_all(dir);
+        }
         let flags =
             if self.opened.insert(path.clone()) && !self.append { nix::libc::O_TRUNC } else { 0 };
         let mut options = File::options();
@@ -194,7 +197,7 @@ impl<'a> StepStreams<'a> {
 }
 
 impl TaskInput {
-    /// Empty at the end.
+    /// Returns the next chunk of input, which is empty at the end.
     pub async fn next(&mut self) -> Vec<u8> {
         match self {
             Self::Shared(chunks) => chunks.recv().await.unwrap_or_default(),

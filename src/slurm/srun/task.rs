@@ -17,9 +17,10 @@ use crate::rpc::proto::{self, frame::Frame, target::What};
 use crate::rpc::{Client, Tunnel};
 use crate::slurm::{Outcome, Quit};
 
-/// What a task leaves running may hold its pipes open, and is not waited for beyond a pause this long.
+/// A process that a task leaves behind may hold its pipes open. Once the task has ended, reading
+/// stops after a silence this long.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
-/// As Slurm exits when it cannot run a command.
+/// Slurm's exit status for a command that cannot be run.
 const NOT_RUN: u8 = 2;
 
 /// Holds all that is needed to run one task of a step, here or on another node.
@@ -30,8 +31,10 @@ pub struct Task {
     pub signals: broadcast::Receiver<Signal>,
 }
 
+/// Copies a task's pipe to its sink. `ended` is closed when the task exits.
 async fn carry(from: Option<impl AsyncRead + Unpin>, mut to: OutputSink, ended: &Semaphore) {
-    let (Some(mut from), mut chunk) = (from, vec![0; 64 << 10]) else { return };
+    let Some(mut from) = from else { return };
+    let mut chunk = vec![0; 64 << 10];
     loop {
         let quiet = async {
             _ = ended.acquire().await;
@@ -42,12 +45,14 @@ async fn carry(from: Option<impl AsyncRead + Unpin>, mut to: OutputSink, ended: 
             () = quiet => 0,
         };
         if count == 0 || to.write(&chunk[..count]).is_err() {
-            return to.finish();
+            to.finish();
+            return;
         }
     }
 }
 
 impl Task {
+    /// Runs the task as a child of this process.
     pub async fn run_here(self) -> Outcome<i32> {
         let Self {
             arguments,
@@ -59,17 +64,20 @@ impl Task {
         command.args(arguments[1..].iter().map(|word| OsStr::from_bytes(word))).env_clear();
         for variable in &surroundings.environment {
             let mut parts = variable.splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
-            command.envs(parts.next().zip(parts.next()));
+            if let Some(name) = parts.next()
+                && let Some(value) = parts.next()
+            {
+                command.env(name, value);
+            }
         }
         for (name, value) in std::env::vars_os()
             .filter(|(name, _)| describes_node(&[name.as_bytes(), b"="].concat()))
         {
-            match name.as_bytes().ends_with(b"_VISIBLE_DEVICES") && !surroundings.gpus.is_empty() {
-                true => {
-                    command.env(name, some_devices(&value.to_string_lossy(), &surroundings.gpus))
-                }
-                false => command.env(name, value),
-            };
+            if name.as_bytes().ends_with(b"_VISIBLE_DEVICES") && !surroundings.gpus.is_empty() {
+                command.env(name, some_devices(&value.to_string_lossy(), &surroundings.gpus));
+            } else {
+                command.env(name, value);
+            }
         }
         let stdio = |sink: &OutputSink| {
             if sink.label.is_some() {
@@ -99,7 +107,9 @@ impl Task {
                 && pipe.write_all(&chunk).await.is_ok()
             {}
         });
-        let (ended, stdout, stderr) = (Semaphore::new(0), child.stdout.take(), child.stderr.take());
+        let ended = Semaphore::new(0);
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         let wait = async {
             loop {
                 tokio::select! {
@@ -118,7 +128,7 @@ impl Task {
             .map_err(Quit::error)
     }
 
-    /// On the node at `place` among the job's leases.
+    /// Runs the task through the controller, on the node at index `place` among the job's leases.
     pub async fn run_on(self, client: &mut Client, job: JobRef, place: u32) -> Outcome<i32> {
         let Self {
             arguments,
@@ -129,7 +139,9 @@ impl Task {
         let enter = proto::Enter { arguments, terminal: None, task: Some(surroundings) };
         let Tunnel { to_job, mut from_job } =
             client.connect_on(job, place, What::Enter(enter)).await?;
-        let (credit, mut unfed) = (std::sync::Arc::new(Semaphore::new(0)), Some(input));
+        let credit = std::sync::Arc::new(Semaphore::new(0));
+        // The first credit shows that the task has started, and its input is then taken from here.
+        let mut unfed = Some(input);
         let status = loop {
             let frame = tokio::select! {
                 frame = client.frame(&mut from_job) => frame,
@@ -145,15 +157,14 @@ impl Task {
                 Ok(Frame::Credit(count)) => {
                     credit.add_permits(count.min(1024) as usize);
                     if let Some(mut input) = unfed.take() {
-                        let (credit, to_job) = (credit.clone(), to_job.downgrade());
+                        let credit = credit.clone();
+                        let to_job = to_job.downgrade();
                         tokio::spawn(async move {
                             while let Ok(permit) = credit.acquire().await {
                                 permit.forget();
                                 let chunk = input.next().await;
-                                let (last, Some(to_job)) = (chunk.is_empty(), to_job.upgrade())
-                                else {
-                                    return;
-                                };
+                                let last = chunk.is_empty();
+                                let Some(to_job) = to_job.upgrade() else { return };
                                 if to_job.send(Frame::Data(chunk).into()).await.is_err() || last {
                                     return;
                                 }
