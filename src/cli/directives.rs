@@ -43,7 +43,8 @@ pub fn mend(script: Vec<u8>) -> Vec<u8> {
     script.iter().enumerate().filter_map(mended).collect()
 }
 
-/// The options in the comments that lead the script and start with one of `marks`. A later line overrides an earlier one.
+/// Reads the options from the comments at the top of the script that start with one of `marks`. A
+/// later line overrides an earlier one.
 pub fn read(name: &str, script: &[u8], marks: &[&str]) -> Result<Options, Invalid> {
     let lines = script.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).zip(1..);
     let header = lines.take_while(|(line, _)| line.is_empty() || line.starts_with(b"#"));
@@ -53,9 +54,10 @@ pub fn read(name: &str, script: &[u8], marks: &[&str]) -> Result<Options, Invali
     });
     let mut options = Options::default();
     for (count, (line, number)) in directives.enumerate() {
-        let parsed = match count < MAX_DIRECTIVES {
-            true => parse(&decode(line)),
-            false => Err(format!("use at most {MAX_DIRECTIVES} directives")),
+        let parsed = if count < MAX_DIRECTIVES {
+            parse(&decode(line))
+        } else {
+            Err(format!("use at most {MAX_DIRECTIVES} directives"))
         };
         options = parsed.map_err(|why| invalid!("{name}:{number}: {why}"))?.over(options);
     }

@@ -44,19 +44,20 @@ pub(super) async fn export(mut client: Client, path: &Path, json: bool) -> Resul
     Ok(())
 }
 
-/// Absent for a job that has not run. One that started `in_turn` had to wait for its array.
+/// Converts a job to a row of the trace, unless it has not run. `in_turn` marks a task of a
+/// throttled array, which counts as eligible only from its start.
 fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
-    let (Some(start), Some(worked), Some(lease)) =
-        (job.first_started_ms, job.worked_ms, job.leases.first())
-    else {
-        return Ok(None);
-    };
+    let Some(start) = job.first_started_ms else { return Ok(None) };
+    let Some(worked) = job.worked_ms else { return Ok(None) };
+    let Some(lease) = job.leases.first() else { return Ok(None) };
     let mut request = Request::try_from(job.resources.clone().unwrap_or_default())?;
     // A trace has no tasks, so the cores that follow from several are given as a number.
     let cores = request.cores.is_none() && request.tasks_per_node == 1 && !request.exclusive;
     let defaults =
         DefaultedAmounts { cores, memory: request.memory.is_none() && !request.all_memory };
-    request.cores.take_if(|_| request.exclusive);
+    if request.exclusive {
+        request.cores = None;
+    }
     request.cores.get_or_insert(Cores(lease.millicores));
     request.memory.get_or_insert(Memory(lease.local_memory_mib + lease.pool_memory_mib));
     let eligible = if in_turn { Some(start) } else { job.eligible_ms };

@@ -9,7 +9,7 @@ use crate::report::{print, print_json, remark};
 use crate::rpc::proto::{self, Action, JobState};
 use crate::rpc::{Client, ClientError};
 
-/// As JSON, in which each task of an array is a job, and the array itself is not.
+/// Prints jobs as JSON, in which each task of an array is a job and the array itself is left out.
 pub fn print_each_task(mut jobs: Vec<proto::Job>) -> Result<(), Invalid> {
     // An array's tasks that have no record follow those that have.
     jobs.sort_by_cached_key(|job| {
@@ -41,11 +41,13 @@ impl Serialize for TasksAsJson<'_> {
                 task.set_state(JobState::Pending);
                 if !pending.contains(index) {
                     task.set_state(JobState::Cancelled);
-                    (task.reason, task.reserved_start_ms) = (Some(text::DROPPED.into()), None);
+                    task.reason = Some(text::DROPPED.into());
+                    task.reserved_start_ms = None;
                 }
-                // What is foreseen for an array is the start of its next task.
+                // An array's forecast is for its next task, and says nothing of the others.
                 if Some(index) != first {
-                    (task.expected_start_ms, task.guaranteed_start_ms) = (None, None);
+                    task.expected_start_ms = None;
+                    task.guaranteed_start_ms = None;
                 }
                 task
             });
@@ -66,10 +68,12 @@ impl Serialize for JobAsJson {
 pub async fn show(mut client: Client, id: JobRef, as_json: bool) -> Result<(), Failure> {
     let reply = client.job(id).await?;
     let job = reply.job.unwrap_or_default();
-    match as_json {
-        true => Ok(print_json(&JobAsJson(job))?),
-        false => Ok(print(text::details(&job, reply.clock.unwrap_or_default()))?),
+    if as_json {
+        print_json(&JobAsJson(job))?;
+    } else {
+        print(text::details(&job, reply.clock.unwrap_or_default()))?;
     }
+    Ok(())
 }
 
 pub async fn wait(mut client: Client, ids: &[JobRef], as_json: bool) -> Result<(), Failure> {
@@ -92,11 +96,8 @@ pub async fn wait(mut client: Client, ids: &[JobRef], as_json: bool) -> Result<(
     if as_json {
         print_json(&ended)?;
     }
-    ended
-        .iter()
-        .all(|job| job.0.state() == JobState::Completed)
-        .then_some(())
-        .ok_or(Failure::Reported)
+    let all_completed = ended.iter().all(|job| job.0.state() == JobState::Completed);
+    if all_completed { Ok(()) } else { Err(Failure::Reported) }
 }
 
 pub async fn control(
@@ -108,7 +109,8 @@ pub async fn control(
     apply_to_each(ids, "id", as_json, async |&id| client.control(id, action).await).await
 }
 
-/// One refusal does not keep the others from their turn. JSON lists, under `key`, those accepted.
+/// Applies a change to each target, and goes on to the others if one is refused. With `as_json`, it
+/// prints the targets that were accepted, each under `key`.
 pub async fn apply_to_each<T: ToString>(
     targets: &[T],
     key: &str,
@@ -126,5 +128,5 @@ pub async fn apply_to_each<T: ToString>(
     if as_json {
         print_json(&accepted)?;
     }
-    (accepted.len() == targets.len()).then_some(()).ok_or(Failure::Reported)
+    if accepted.len() == targets.len() { Ok(()) } else { Err(Failure::Reported) }
 }

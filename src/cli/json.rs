@@ -1,4 +1,4 @@
-//! A job in `--json`. These keys are a promise. Times are seconds and memory is MiB.
+//! A job in `--json`. Programs rely on these keys. Times are in seconds and memory is in MiB.
 
 use std::collections::BTreeMap;
 

@@ -11,7 +11,8 @@ pub const COMMANDS: [&str; 10] = [
     "sshare",
 ];
 
-/// It replaces only its own links, and makes none if it would have to replace anything else.
+/// Links each of Slurm's commands in `dir` to this program. It replaces only its own links, and
+/// makes none if it would have to replace anything else.
 pub fn install(dir: &Path, json: bool) -> Result<(), Invalid> {
     let failed =
         |why| invalid!("cannot make links in {}: {why}; choose another directory", shown(dir));

@@ -60,23 +60,24 @@ impl Logs {
     async fn one(&self, client: &mut Client, id: JobRef) -> Result<(), Failure> {
         let mut printed = 0;
         loop {
-            // Asked before reading, so that the last read has all that an ended job wrote.
+            // The state is fetched first, so that the last read has all that an ended job wrote.
             let job = client.job(id).await?.job.unwrap_or_default();
             let Some(files) = &job.files else {
-                // The controller knows why there is none to see.
+                // Asking for the log gets the controller's own reason why there is none to see.
                 client.connect_to(id, What::Log(Default::default())).await?;
                 return Err(invalid!("job {id} has no output file").into());
             };
             let path = if self.stderr { &files.error } else { &files.output };
-            let (last, started) =
-                (!self.follow || job.has_ended(), job.started_ms.is_some() || job.restarts > 0);
-            let copied = match started {
-                true => self.copy(client, id, path, &mut printed).await?,
-                // The file would be an earlier job's.
-                false => {
-                    last.then(|| remark(not_started(&job)));
-                    CopyResult::All
+            let last = !self.follow || job.has_ended();
+            let started = job.started_ms.is_some() || job.restarts > 0;
+            let copied = if started {
+                self.copy(client, id, path, &mut printed).await?
+            } else {
+                // Any file at that path would be an earlier job's.
+                if last {
+                    remark(not_started(&job));
                 }
+                CopyResult::All
             };
             match copied {
                 CopyResult::Unwanted => return Ok(()),
@@ -102,8 +103,8 @@ impl Logs {
         }
     }
 
-    /// Prints the file from `printed` on, as its node has it. If that cannot be asked, the file
-    /// system may be a shared one.
+    /// Prints the file from offset `printed` on, as the job's node has it. If the node cannot be
+    /// reached, it tries the same path here, since the file system may be shared.
     async fn copy(
         &self,
         client: &mut Client,
@@ -121,7 +122,8 @@ impl Logs {
                 let mut file = file.ok_or(why)?;
                 return Ok(show(|out| {
                     file.seek(SeekFrom::Start(*printed))?;
-                    io::copy(&mut file, out).map(|count| *printed += count)
+                    *printed += io::copy(&mut file, out)?;
+                    Ok(())
                 })?);
             }
         };
@@ -152,6 +154,11 @@ fn not_started(job: &proto::Job) -> String {
 
 fn show(write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<CopyResult, Invalid> {
     let mut copied = CopyResult::Unwanted;
-    write_out(|out| write(out).and_then(|()| out.flush()).map(|()| copied = CopyResult::All))?;
+    write_out(|out| {
+        write(out)?;
+        out.flush()?;
+        copied = CopyResult::All;
+        Ok(())
+    })?;
     Ok(copied)
 }

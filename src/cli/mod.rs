@@ -226,7 +226,7 @@ enum ClockCommand {
 /// Says why a command failed, which decides its message and its exit status.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// The command line or a script's directives.
+    /// The command line or a script's directives are wrong.
     #[error(transparent)]
     Usage(Invalid),
     #[error(transparent)]
@@ -236,7 +236,7 @@ pub enum Failure {
     /// A command in a job ended with this status, which becomes ours.
     #[error("")]
     Status(u8),
-    /// Each cause has been printed.
+    /// The causes have already been printed, so only the exit status is left to set.
     #[error("")]
     Reported,
 }
@@ -246,10 +246,12 @@ pub fn command_line() -> clap::Command {
 }
 
 fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| remark(format_args!("ttctl: warning: {warning}")));
+    for warning in warnings {
+        remark(format_args!("ttctl: warning: {warning}"));
+    }
 }
 
-/// The client.
+/// Runs `ttctl` with this process's arguments.
 pub fn ttctl() -> ExitCode {
     let cli = Cli::parse();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -269,21 +271,20 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
     let connect = || Client::connect(server.as_deref());
     match command {
         Command::Submit(submit) => {
-            let (dry_run, request) =
-                (submit.dry_run, submit.request(&std::env::args_os().collect::<Vec<_>>())?);
+            let dry_run = submit.dry_run;
+            let request = submit.request(&std::env::args_os().collect::<Vec<_>>())?;
             if dry_run {
-                return Ok(why::tell(
-                    &connect().await?.explain(Subject::DryRun(request)).await?,
-                    true,
-                    json,
-                )?);
+                let answer = connect().await?.explain(Subject::DryRun(request)).await?;
+                return Ok(why::tell(&answer, true, json)?);
             }
             let reply = connect().await?.submit(request).await?;
             warn(&reply.warnings);
-            match json {
-                true => Ok(print_json(&serde_json::json!({ "id": reply.id }))?),
-                false => Ok(print(format_args!("{}\n", reply.id))?),
+            if json {
+                print_json(&serde_json::json!({ "id": reply.id }))?;
+            } else {
+                print(format_args!("{}\n", reply.id))?;
             }
+            Ok(())
         }
         Command::Queue(queue) => queue.run(server.as_deref(), json).await,
         Command::History { export: None } => {
@@ -292,11 +293,10 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         Command::History { export: Some(path) } => {
             history::export(connect().await?, &path, json).await
         }
-        Command::Why { id } => Ok(why::tell(
-            &connect().await?.explain(Subject::Id(id.to_string())).await?,
-            false,
-            json,
-        )?),
+        Command::Why { id } => {
+            let answer = connect().await?.explain(Subject::Id(id.to_string())).await?;
+            Ok(why::tell(&answer, false, json)?)
+        }
         Command::Usage(usage) => usage.run(connect().await?, json).await,
         Command::Reserve(reserve) => reserve.run(connect().await?, json).await,
         Command::Reservations => reservations::list(connect().await?, json).await,
@@ -351,22 +351,24 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         }
         Command::Token { ttl } => {
             let reply = connect().await?.token(ttl).await?;
-            match json {
-                true => Ok(print_json(
-                    &serde_json::json!({ "token": reply.token, "address": reply.address }),
-                )?),
-                false => Ok(print(format_args!("{}\n", reply.command()))?),
+            if json {
+                print_json(&serde_json::json!({ "token": reply.token, "address": reply.address }))?;
+            } else {
+                print(format_args!("{}\n", reply.command()))?;
             }
+            Ok(())
         }
         Command::Backup { file } => backup::save(connect().await?, &file).await,
         Command::Slowdown { model } => slowdown::show(&model, json).map_err(Failure::Usage),
         Command::Slurm(SlurmCommand::Install { dir }) => Ok(links::install(&dir, json)?),
         Command::Clock(ClockCommand::Advance { duration }) => {
             let now = Time(connect().await?.advance_clock(duration).await?.now_ms).seconds();
-            match json {
-                true => Ok(print_json(&serde_json::json!({ "now": now }))?),
-                false => Ok(print(format_args!("{now}\n"))?),
+            if json {
+                print_json(&serde_json::json!({ "now": now }))?;
+            } else {
+                print(format_args!("{now}\n"))?;
             }
+            Ok(())
         }
     }
 }

@@ -77,27 +77,28 @@ pub struct Nodes {
 }
 
 impl Nodes {
+    /// Whether the node passes `--state`, `--user` and `--name`.
+    fn shows(&self, node: &Node) -> bool {
+        let in_state = self.state.is_empty()
+            || self.state.iter().any(|wanted| wanted.eq_ignore_ascii_case(state(node)));
+        let has_user = self.user.is_empty()
+            || self.user.iter().any(|user| node.users.iter().any(|own| **own == **user));
+        let is_named = self
+            .name
+            .as_ref()
+            .is_none_or(|patterns| patterns.iter().any(|pattern| matches(pattern, &node.name)));
+        in_state && has_user && is_named
+    }
+
     pub(super) async fn run(self, server: Option<&Path>, as_json: bool) -> Result<(), Failure> {
         let draw = async || {
             let mut nodes = Client::connect(server).await?.nodes().await?;
-            nodes.retain(|node| {
-                (self.state.is_empty()
-                    || self.state.iter().any(|wanted| wanted.eq_ignore_ascii_case(state(node))))
-                    && (self.user.is_empty()
-                        || self
-                            .user
-                            .iter()
-                            .any(|user| node.users.iter().any(|own| **own == **user)))
-                    && self
-                        .name
-                        .iter()
-                        .all(|any| any.iter().any(|pattern| matches(pattern, &node.name)))
-            });
-            Ok(if as_json {
-                print_json(&nodes.iter().map(json).collect::<Vec<_>>()).map(|()| None)?
-            } else {
-                Some(table(&nodes))
-            })
+            nodes.retain(|node| self.shows(node));
+            if as_json {
+                print_json(&nodes.iter().map(json).collect::<Vec<_>>())?;
+                return Ok(None);
+            }
+            Ok(Some(table(&nodes)))
         };
         self.screen.show(&SHRINK_ORDER, draw).await
     }
@@ -132,12 +133,14 @@ impl NodeNames {
     }
 }
 
+/// The value of `--name`. The alias keeps clap from taking the `Vec` for a repeated option.
 type Patterns = Vec<Name>;
 
 fn patterns(text: &str) -> Result<Patterns, crate::model::Invalid> {
-    match text.contains('*') {
-        true => text.split(',').map(str::parse).collect(),
-        false => crate::model::list_of_hosts(text),
+    if text.contains('*') {
+        text.split(',').map(str::parse).collect()
+    } else {
+        crate::model::list_of_hosts(text)
     }
 }
 
@@ -150,8 +153,8 @@ fn each<T>(amounts: &BTreeMap<String, Amount>, part: impl Fn(&Amount) -> T) -> B
 }
 
 fn json(node: &Node) -> NodeJson<'_> {
-    let (cores, memory) =
-        (node.millicores.unwrap_or_default(), node.memory_mib.unwrap_or_default());
+    let cores = node.millicores.unwrap_or_default();
+    let memory = node.memory_mib.unwrap_or_default();
     NodeJson {
         name: &node.name,
         state: state(node),
@@ -179,14 +182,22 @@ fn json(node: &Node) -> NodeJson<'_> {
 }
 
 fn note(node: &Node) -> String {
-    let foreign = node.foreign_gpus.iter().map(|card| format!("GPU {card} is in use outside ttcc"));
-    let accounted = node.pool.is_some()
+    let mut notes = Vec::new();
+    if let Some(reason) = &node.reason {
+        notes.push(reason.clone());
+    }
+    for card in &node.foreign_gpus {
+        notes.push(format!("GPU {card} is in use outside ttcc"));
+    }
+    let only_accounted = node.pool.is_some()
         && node.state() != NodeState::Down
         && !node.enforces.iter().any(|what| what == "pool");
-    let why =
-        if node.far_nodes.is_empty() { "no far memory node" } else { "far memory not fenced" };
-    let accounted = accounted.then(|| format!("pool only accounted: {why}"));
-    node.reason.iter().cloned().chain(foreign).chain(accounted).collect::<Vec<_>>().join("; ")
+    if only_accounted {
+        let why =
+            if node.far_nodes.is_empty() { "no far memory node" } else { "far memory not fenced" };
+        notes.push(format!("pool only accounted: {why}"));
+    }
+    notes.join("; ")
 }
 
 fn free_of<T: std::fmt::Display>(amount: Option<Amount>, unit: fn(u64) -> T) -> String {

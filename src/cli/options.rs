@@ -133,7 +133,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// These options, with those of `base` where they are silent.
+    /// Returns these options, with the value from `base` for each that is not given here.
     pub fn over(self, base: Self) -> Self {
         let names_cores = self.cpus.is_some() || self.cpus_per_task.is_some();
         Self {
@@ -199,11 +199,12 @@ impl Options {
         if request.memory == Some(Memory::ZERO) {
             return Err(invalid!("a job cannot run in no memory: give a size, or leave --mem out"));
         }
-        request.validate().map(|()| request)
+        request.validate()?;
+        Ok(request)
     }
 }
 
-/// Text that the controller reads, checked here so that a slip is reported where it was made.
+/// Checks text that the controller will parse, so that a mistake is reported where it was made.
 fn checked<T: std::str::FromStr<Err = Invalid>>(text: &str) -> Result<String, Invalid> {
     text.parse::<T>().map(|_| text.into())
 }
@@ -234,7 +235,8 @@ pub fn parse_when(text: &str) -> Result<When, Invalid> {
         })
 }
 
-/// A duration from now, the next such time of day, or a date. As in Slurm, `now+60` is seconds.
+/// Reads a duration from now, a time of day (its next occurrence) or a date. As in Slurm, the
+/// number in `now+60` is seconds.
 fn read_when(text: &str, now: &jiff::ZonedDateTime) -> Option<when::When> {
     let at = |stamp: jiff::Timestamp| when::When::AtMs(Time::from(stamp).0);
     let local = |time: jiff::civil::DateTime| {
@@ -263,10 +265,8 @@ mod tests {
     #[test]
     fn a_time_is_a_duration_a_time_of_day_or_a_date() {
         let now: jiff::ZonedDateTime = "1970-01-01T12:00+01:00[+01:00]".parse().unwrap();
-        let (after, at) = (
-            |secs: i64| when::When::AfterMs(secs * 1000),
-            |hours| when::When::AtMs(Millis::hours(hours).0),
-        );
+        let after = |secs: i64| when::When::AfterMs(secs * 1000);
+        let at = |hours| when::When::AtMs(Millis::hours(hours).0);
         let cases = [
             ("6h", after(21_600)),
             ("5", after(300)),

@@ -72,7 +72,7 @@ fn state(text: &str) -> Result<JobState, Invalid> {
         .map(|state| state.as_str_name().trim_start_matches("JOB_STATE_").to_lowercase())
         .collect();
     let found = states().zip(&names).find(|(_, name)| name.eq_ignore_ascii_case(text.trim()));
-    found.map(|found| found.0).ok_or_else(|| {
+    found.map(|(state, _)| state).ok_or_else(|| {
         invalid!(
             "{} is not a state; {}",
             quoted(text),
@@ -81,6 +81,7 @@ fn state(text: &str) -> Result<JobState, Invalid> {
     })
 }
 
+/// Whether `name` matches `pattern`, in which `*` stands for any text.
 pub fn matches(pattern: &str, name: &str) -> bool {
     let Some((start, rest)) = pattern.split_once('*') else { return pattern == name };
     let (middle, end) = rest.rsplit_once('*').unwrap_or(("", rest));
@@ -109,11 +110,16 @@ impl Queue {
         }
     }
 
-    /// An array stays for those of its tasks that have no record and are wanted.
+    /// Whether the job is listed. An array is kept for its tasks that have no record of their own,
+    /// and loses those of them whose state is not wanted.
     fn filter(&self, job: &mut Job) -> bool {
         if let Some(array) = &mut job.array {
-            (!self.shows(JobState::Pending)).then(|| array.pending.clear());
-            (!self.shows(JobState::Cancelled)).then(|| array.dropped.clear());
+            if !self.shows(JobState::Pending) {
+                array.pending.clear();
+            }
+            if !self.shows(JobState::Cancelled) {
+                array.dropped.clear();
+            }
         }
         (job.array.is_some() || self.shows(job.state()))
             && self.name.iter().all(|pattern| matches(pattern, &job.name))
@@ -128,31 +134,39 @@ impl Queue {
             ..Default::default()
         };
         let draw = async || {
-            let (mut client, mut rows, mut kept) =
-                (Client::connect(server).await?, QueueRows::default(), Vec::new());
+            let mut client = Client::connect(server).await?;
+            let mut rows = QueueRows::default();
+            let mut kept = Vec::new();
             client
                 .each_page(which.clone(), |mut page| {
                     page.jobs.retain_mut(|job| self.filter(job));
-                    match as_json {
-                        true => kept.append(&mut page.jobs),
-                        false => page.jobs.iter().for_each(|job| {
-                            rows.add(job, page.clock.unwrap_or_default(), !self.unfold)
-                        }),
+                    if as_json {
+                        kept.append(&mut page.jobs);
+                    } else {
+                        for job in &page.jobs {
+                            rows.add(job, page.clock.unwrap_or_default(), !self.unfold);
+                        }
                     }
                 })
                 .await?;
-            Ok(if as_json {
-                jobs::print_each_task(kept).map(|()| None)?
-            } else {
-                Some(rows.table())
-            })
+            if as_json {
+                jobs::print_each_task(kept)?;
+                return Ok(None);
+            }
+            Ok(Some(rows.table()))
         };
         self.screen.show(&SHRINK_ORDER, draw).await
     }
 }
 
-/// An array's own rows follow those of the tasks that have left it.
-type SortKey = (JobId, bool, Option<u32>);
+/// Orders the rows of the queue, by these fields in turn.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SortKey {
+    id: JobId,
+    /// This puts an array's own rows after those of the tasks that have left it.
+    is_whole_job: bool,
+    task: Option<u32>,
+}
 
 /// Collects the rows of the queue as pages of jobs arrive.
 #[derive(Default)]
@@ -167,11 +181,22 @@ struct FoldedTasks {
     nodes: BTreeSet<String>,
     first: Job,
     same_reason: bool,
-    /// Their own rows, while they are few.
+    /// The rows of the first few tasks, which are shown if there are too few tasks to fold.
     rows: Vec<(SortKey, Row)>,
 }
 
-fn row(job: &Job, [id, state, ran, nodes, start, reason]: [&str; 6]) -> Row {
+/// The cells of a row that depend on whether it stands for one job or for several tasks.
+#[derive(Default)]
+struct RowText<'a> {
+    id: &'a str,
+    state: &'a str,
+    ran: &'a str,
+    nodes: &'a str,
+    start: &'a str,
+    reason: &'a str,
+}
+
+fn row(job: &Job, RowText { id, state, ran, nodes, start, reason }: RowText) -> Row {
     let limit = job
         .attempt_limit_ms
         .or(job.time_limit_ms)
@@ -195,77 +220,84 @@ fn row(job: &Job, [id, state, ran, nodes, start, reason]: [&str; 6]) -> Row {
 impl QueueRows {
     fn add(&mut self, job: &Job, clock: Clock, fold: bool) {
         let Ok(JobRef { id, task }) = job.id.parse() else { return };
-        let (order, start) =
-            ((id, task.is_none(), task), text::expected_start(job, clock).unwrap_or_default());
+        let order = SortKey { id, is_whole_job: task.is_none(), task };
+        let start = text::expected_start(job, clock).unwrap_or_default();
         if let Some(array) = &job.array {
             let throttle = array.throttle.map(|most| format!("%{most}")).unwrap_or_default();
-            let sets = [
-                (&array.pending, &*throttle, "PENDING", &*start, job.reason()),
-                (&array.dropped, "", "CANCELLED", "", DROPPED),
-            ];
-            for (tasks, throttle, state, start, reason) in
-                sets.into_iter().filter(|set| !set.0.is_empty())
-            {
-                self.rows.push((
-                    order,
-                    row(
-                        job,
-                        [
-                            &format!("{id}_[{}{throttle}]", shortened(tasks)),
-                            state,
-                            "",
-                            "",
-                            start,
-                            reason,
-                        ],
-                    ),
-                ));
+            if !array.pending.is_empty() {
+                let id = format!("{id}_[{}{throttle}]", shortened(&array.pending));
+                let cells = RowText {
+                    id: &id,
+                    state: "PENDING",
+                    start: &start,
+                    reason: job.reason(),
+                    ..RowText::default()
+                };
+                self.rows.push((order, row(job, cells)));
+            }
+            if !array.dropped.is_empty() {
+                let id = format!("{id}_[{}]", shortened(&array.dropped));
+                let cells =
+                    RowText { id: &id, state: "CANCELLED", reason: DROPPED, ..RowText::default() };
+                self.rows.push((order, row(job, cells)));
             }
             return;
         }
         let ran = text::ran(job, clock).map(|ran| ran.to_string()).unwrap_or_default();
-        let own = (
-            order,
-            row(job, [&job.id, job.state_name(), &ran, &text::nodes(job), &start, job.reason()]),
-        );
-        let Some(index) = task.filter(|_| fold) else { return self.rows.push(own) };
-        let (tasks, nodes, rows) = Default::default();
+        let cells = RowText {
+            id: &job.id,
+            state: job.state_name(),
+            ran: &ran,
+            nodes: &text::nodes(job),
+            start: &start,
+            reason: job.reason(),
+        };
+        let own = (order, row(job, cells));
+        let Some(index) = task.filter(|_| fold) else {
+            self.rows.push(own);
+            return;
+        };
         let fold = self.folds.entry((id, job.state)).or_insert_with(|| FoldedTasks {
-            tasks,
-            nodes,
+            tasks: TaskSet::default(),
+            nodes: BTreeSet::new(),
             first: job.clone(),
             same_reason: true,
-            rows,
+            rows: Vec::new(),
         });
         fold.tasks.insert(index);
         fold.nodes.extend(job.leases.iter().map(|lease| lease.node.clone()));
         fold.same_reason &= job.reason == fold.first.reason;
-        fold.rows.extend((fold.rows.len() <= MAX_UNFOLDED).then_some(own));
+        if fold.rows.len() <= MAX_UNFOLDED {
+            fold.rows.push(own);
+        }
     }
 
     fn table(mut self) -> Table {
         for ((array, _), FoldedTasks { tasks, nodes, first, same_reason, mut rows }) in self.folds {
             if rows.len() > MAX_UNFOLDED {
-                let (id, nodes) = (
-                    format!("{array}_[{}]", shortened(&format_tasks(&tasks))),
-                    compress_hosts(nodes.iter().map(String::as_str)),
-                );
+                let id = format!("{array}_[{}]", shortened(&format_tasks(&tasks)));
+                let nodes = compress_hosts(nodes.iter().map(String::as_str));
                 let reason = first
                     .reason
                     .as_ref()
                     .filter(|_| same_reason)
                     .map(|reason| format!(": {reason}"));
                 let reason = format!("{} tasks{}", tasks.len(), reason.unwrap_or_default());
-                rows = vec![(
-                    (array, false, tasks.min()),
-                    row(&first, [&id, first.state_name(), "", &nodes, "", &reason]),
-                )];
+                let order = SortKey { id: array, is_whole_job: false, task: tasks.min() };
+                let cells = RowText {
+                    id: &id,
+                    state: first.state_name(),
+                    nodes: &nodes,
+                    reason: &reason,
+                    ..RowText::default()
+                };
+                rows = vec![(order, row(&first, cells))];
             }
             self.rows.append(&mut rows);
         }
-        self.rows.sort_by_key(|row| row.0);
+        self.rows.sort_by_key(|(order, _)| *order);
         let mut table = Table::new(HEADINGS);
-        table.extend(self.rows.into_iter().map(|row| row.1));
+        table.extend(self.rows.into_iter().map(|(_, row)| row));
         table
     }
 }

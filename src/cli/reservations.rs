@@ -63,20 +63,23 @@ impl Reserve {
         let reply = client.reserve(request).await?;
         super::warn(&reply.warnings);
         let made = reply.reservation.unwrap_or_default();
-        Ok(if as_json {
-            print_json(&as_value(&made))
+        if as_json {
+            print_json(&as_value(&made))?;
         } else {
-            show(&[made], reply.clock.unwrap_or_default())
-        }?)
+            show(&[made], reply.clock.unwrap_or_default())?;
+        }
+        Ok(())
     }
 }
 
 pub async fn list(mut client: Client, as_json: bool) -> Result<(), Failure> {
     let all = client.reservations().await?;
-    Ok(match as_json {
-        true => print_json(&all.reservations.iter().map(as_value).collect::<Vec<_>>()),
-        false => show(&all.reservations, all.clock.unwrap_or_default()),
-    }?)
+    if as_json {
+        print_json(&all.reservations.iter().map(as_value).collect::<Vec<_>>())?;
+    } else {
+        show(&all.reservations, all.clock.unwrap_or_default())?;
+    }
+    Ok(())
 }
 
 fn as_value(it: &Reservation) -> Value {
@@ -95,7 +98,8 @@ fn as_value(it: &Reservation) -> Value {
 fn show(all: &[Reservation], clock: Clock) -> Result<(), Invalid> {
     let mut table = Table::new(["NAME", "ACCOUNT", "NODES", "OF EACH", "START", "END", "BY"]);
     for it in all {
-        let [start, end] = [it.start_ms, it.end_ms].map(|time| moment(Time(time), clock));
+        let start = moment(Time(it.start_ms), clock);
+        let end = moment(Time(it.end_ms), clock);
         table.row([&it.name, &it.account, &it.nodes, &reserved_part(it), &start, &end, &it.user]);
     }
     print(table)

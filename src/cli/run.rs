@@ -44,9 +44,9 @@ impl Run {
         client: impl Future<Output = Result<Client, ClientError>>,
     ) -> Result<(), Failure> {
         let Self { job, options, mut words } = self;
-        words.extend(
-            words.is_empty().then(|| std::env::var_os("SHELL").unwrap_or("/bin/sh".into())),
-        );
+        if words.is_empty() {
+            words.push(std::env::var_os("SHELL").unwrap_or("/bin/sh".into()));
+        }
         if options.output.is_some() || options.error.is_some() {
             return Err(Failure::Usage(invalid!(
                 "the command writes to this terminal: leave out --output and --error"
@@ -61,11 +61,14 @@ impl Run {
             };
         }
         let mut request = Submit::of(options, words, true)?;
-        request.program.iter_mut().for_each(|program| program.interactive = true);
+        if let Some(program) = &mut request.program {
+            program.interactive = true;
+        }
         let interrupted = interrupted()?;
         let reply = client.submit(request).await?;
         super::warn(&reply.warnings);
-        let (id, mut canceller) = (reply.id.parse()?, client.clone());
+        let id = reply.id.parse()?;
+        let mut canceller = client.clone();
         let mut session = std::pin::pin!(see_through(&mut client, id));
         tokio::select! {
             status = &mut session => exit_with(status?),
@@ -87,7 +90,7 @@ async fn see_through(client: &mut Client, id: JobRef) -> Result<i32, Failure> {
     let status = loop {
         wait_for_start(client, id, "ttctl").await?;
         match attach(client, id, Vec::new(), None).await {
-            // Its node did not take it. Another may, and otherwise the job will say why.
+            // The node refused the job. Another may take it; if not, the job ends with a reason.
             Err(Failure::Client(ClientError::Refused(_))) => {
                 tokio::time::sleep(Duration::from_millis(100)).await
             }
@@ -115,11 +118,12 @@ fn listen(kind: SignalKind) -> Result<tokio::signal::unix::Signal, Failure> {
     Ok(signal(kind).map_err(|why| invalid!("cannot listen for signals: {why}"))?)
 }
 
-/// Starts listening. The future gives the status of a process that the first signal had killed.
+/// Starts listening for INT, TERM and HUP. The future gives the exit status that a shell reports
+/// for a process killed by the first of them to arrive.
 pub fn interrupted() -> Result<impl Future<Output = i32>, Failure> {
-    let [int, term, hup] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(listen);
-    let (mut int, mut term, mut hup) = (int?, term?, hup?);
+    let mut int = listen(SignalKind::interrupt())?;
+    let mut term = listen(SignalKind::terminate())?;
+    let mut hup = listen(SignalKind::hangup())?;
     Ok(async move {
         tokio::select! {
             _ = int.recv() => 130,
@@ -134,7 +138,8 @@ pub async fn wait_for_start(
     id: JobRef,
     command: &str,
 ) -> Result<proto::Job, Failure> {
-    let (began, mut said) = (Instant::now(), None);
+    let began = Instant::now();
+    let mut said = None;
     loop {
         let job = client.job(id).await?.job.unwrap_or_default();
         if job.has_ended() {
@@ -152,7 +157,7 @@ pub async fn wait_for_start(
     }
 }
 
-/// Absent if any of the three streams is redirected.
+/// Describes this terminal. Returns `None` if any of the three standard streams is redirected.
 fn terminal() -> Option<proto::Terminal> {
     let size = termios::tcgetwinsize(io::stdout())
         .ok()
@@ -185,19 +190,21 @@ pub async fn attach(
     arguments: Vec<Vec<u8>>,
     task: Option<proto::Task>,
 ) -> Result<i32, Failure> {
-    let (enter, mut resized) = (
-        proto::Enter { arguments, terminal: terminal(), task },
-        listen(SignalKind::window_change())?,
-    );
+    let enter = proto::Enter { arguments, terminal: terminal(), task };
+    let mut resized = listen(SignalKind::window_change())?;
     let has_terminal = enter.terminal.is_some();
     let Tunnel { to_job, mut from_job } = client.connect_to(id, What::Enter(enter)).await?;
-    let (mut _raw, (grant, credits)) = (None, std::sync::mpsc::channel());
+    // This guard restores the terminal when the function returns.
+    let mut _raw = None;
+    let (grant, credits) = std::sync::mpsc::channel();
     let mut input = Some((to_job.clone(), credits));
     loop {
         let frame = tokio::select! {
             frame = client.frame(&mut from_job) => frame?,
             _ = resized.recv() => {
-                terminal().into_iter().for_each(|size| _ = to_job.try_send(Frame::Resize(size).into()));
+                if let Some(size) = terminal() {
+                    _ = to_job.try_send(Frame::Resize(size).into());
+                }
                 continue;
             }
         };
@@ -208,13 +215,17 @@ pub async fn attach(
             Frame::ErrorData(bytes) => io::stderr().write_all(&bytes),
             Frame::Credit(count) => {
                 if let Some((to_job, credits)) = input.take() {
-                    _raw = has_terminal.then(RawMode::enter);
+                    if has_terminal {
+                        _raw = RawMode::enter();
+                    }
                     // A read of standard input cannot be cancelled, so nobody waits for its thread.
                     std::thread::spawn(move || {
                         send_input(&to_job, credits.into_iter().flat_map(|count| 0..count))
                     });
                 }
-                grant.send(count).or(Ok(()))
+                // The thread has gone if the input has ended, and then needs no more credit.
+                _ = grant.send(count);
+                Ok(())
             }
             Frame::Exit(status) => return Ok(status),
             _ => Ok(()),

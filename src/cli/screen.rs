@@ -20,18 +20,20 @@ pub struct DisplayOptions {
 
 fn interval(text: &str) -> Result<Millis, Invalid> {
     let every = Millis::parse_in(text, Millis::secs(1))?;
-    (every >= Millis(100))
-        .then_some(every)
-        .ok_or_else(|| invalid!("that is too often: use 0.1s or more"))
+    if every < Millis(100) {
+        return Err(invalid!("that is too often: use 0.1s or more"));
+    }
+    Ok(every)
 }
 
-/// Its columns and rows, if standard output is a terminal that says.
+/// Returns the terminal's columns and rows, if standard output is a terminal that knows its size.
 fn size() -> Option<(usize, usize)> {
     let size =
         rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0)?;
     Some((size.ws_col.into(), size.ws_row.into()))
 }
 
+/// Whether standard output is a terminal that understands escape codes.
 fn is_capable() -> bool {
     std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb")
 }
@@ -47,7 +49,8 @@ fn by_state(heading: &str, cell: &str) -> Option<&'static str> {
 }
 
 impl DisplayOptions {
-    /// Calls `draw` once, or for ever. It returns nothing if it has printed for itself.
+    /// Prints the table that `draw` returns, once or, with `--watch`, until interrupted. `draw`
+    /// returns `None` if it has printed its own output.
     pub async fn show(
         &self,
         shrink: &[Shrink],
@@ -78,8 +81,12 @@ impl DisplayOptions {
     fn print(&self, mut table: Table, shrink: &[Shrink]) -> Result<(), Invalid> {
         let mut more = 0;
         if let Some((columns, rows)) = size() {
-            more = self.watch.map_or(0, |_| table.truncate(rows.saturating_sub(3).max(1)));
-            table = if self.wide { table } else { table.fitted(columns, shrink) };
+            if self.watch.is_some() {
+                more = table.truncate(rows.saturating_sub(3).max(1));
+            }
+            if !self.wide {
+                table = table.fitted(columns, shrink);
+            }
         }
         let more =
             if more > 0 { format!("and {} more\n", thousands(more as u64)) } else { String::new() };
@@ -87,7 +94,7 @@ impl DisplayOptions {
     }
 }
 
-/// As when `head` has seen enough.
+/// Whether standard output has been closed at its other end, as when `head` has seen enough.
 fn reader_has_gone() -> bool {
     use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
     use std::os::fd::AsFd;

@@ -26,7 +26,8 @@ pub fn show(text: &str, as_json: bool) -> Result<(), Invalid> {
         let seen: Vec<_> =
             measured.iter().filter(|point| point.0 == share).map(|point| point.1).collect();
         let seen = (!seen.is_empty()).then(|| seen.iter().sum::<f64>() / seen.len() as f64);
-        let (slowdown, extrapolated) = (1.0 + curve.excess(1.0 - share), share < lowest);
+        let slowdown = 1.0 + curve.excess(1.0 - share);
+        let extrapolated = share < lowest;
         let unseen = if extrapolated { "extrapolated" } else { "-" };
         let note = seen.map_or(unseen.into(), |seen| format!("{seen:.3}"));
         table.row([share.to_string(), format!("{slowdown:.3}"), note]);
@@ -34,8 +35,9 @@ pub fn show(text: &str, as_json: bool) -> Result<(), Invalid> {
             "local_share": share, "slowdown": slowdown, "measured": seen, "extrapolated": extrapolated
         }));
     }
-    match as_json {
-        true => print_json(&json!({ "model": curve.to_string(), "points": points })),
-        false => print(format_args!("{table}\nFor --slowdown or the cluster file: {curve}\n")),
+    if as_json {
+        print_json(&json!({ "model": curve.to_string(), "points": points }))
+    } else {
+        print(format_args!("{table}\nFor --slowdown or the cluster file: {curve}\n"))
     }
 }

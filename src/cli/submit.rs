@@ -57,7 +57,8 @@ impl Submit {
         mut words: Vec<OsString>,
         is_command: bool,
     ) -> Result<proto::SubmitRequest, Failure> {
-        let (here, first) = (current_directory()?, PathBuf::from(&words[0]));
+        let here = current_directory()?;
+        let first = PathBuf::from(&words[0]);
         let script = if is_command { None } else { read_script(&first)? };
         let options = match &script {
             Some(script) => options.over(
@@ -66,16 +67,19 @@ impl Submit {
             ),
             None => options,
         };
-        match script {
-            Some(_) => drop(words.remove(0)),
-            None if is_command => {}
-            None => words[0] = here.join(&first).into(),
+        if script.is_some() {
+            // The script travels as text, so only its arguments remain.
+            words.remove(0);
+        } else if !is_command {
+            // A compiled program runs from where it is.
+            words[0] = here.join(&first).into();
         }
         let name = first.file_name().unwrap_or(first.as_os_str()).to_string_lossy();
         Self::assemble(options, script, words, &name)
     }
 
-    /// `name` is for a job whose options give none.
+    /// Builds the request from its parts and this process's surroundings. The job is called `name`
+    /// unless the options name it.
     pub fn assemble(
         options: Options,
         script: Option<Vec<u8>>,
@@ -126,7 +130,7 @@ impl Submit {
     }
 }
 
-/// Absent for a compiled program, which is run from where it is. `-` is standard input.
+/// Reads a script, from standard input if `path` is `-`. Returns `None` for a compiled program.
 fn read_script(path: &Path) -> Result<Option<Vec<u8>>, Invalid> {
     let source = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     let name = shown(path);
@@ -143,8 +147,8 @@ fn read_script(path: &Path) -> Result<Option<Vec<u8>>, Invalid> {
     }
 }
 
-/// As the shell names it, if that is true: a path through a link is the likelier to be the same
-/// on every node.
+/// Returns the current directory, as `PWD` names it if that is right: a path through a link is the
+/// likelier to be the same on every node.
 fn current_directory() -> Result<PathBuf, Invalid> {
     let real = std::env::current_dir().map_err(|why| {
         invalid!("cannot find the current directory: {why}; change to one that exists")
@@ -164,7 +168,7 @@ fn utf8(path: &Path) -> Result<String, Invalid> {
         .ok_or_else(|| invalid!("the name of {} is not UTF-8: rename it", shown(path)))
 }
 
-/// Read from `/proc`, since the system call would change it under other threads.
+/// Reads the umask from `/proc`, since the system call would change it under other threads.
 fn umask() -> u32 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let octal = status.lines().find_map(|line| line.strip_prefix("Umask:"));

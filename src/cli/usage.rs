@@ -33,11 +33,15 @@ struct UsageTotals {
 }
 
 impl UsageTotals {
-    /// Without the noise of many additions.
+    /// Rounds away the floating-point error that many additions leave.
     fn rounded(self) -> Self {
-        let [gpu_hours, core_hours, mean_wait] =
-            [self.gpu_hours, self.core_hours, self.mean_wait].map(|sum| (sum * 1e6).round() / 1e6);
-        Self { gpu_hours, core_hours, mean_wait, ..self }
+        let round = |sum: f64| (sum * 1e6).round() / 1e6;
+        Self {
+            gpu_hours: round(self.gpu_hours),
+            core_hours: round(self.core_hours),
+            mean_wait: round(self.mean_wait),
+            ..self
+        }
     }
 
     fn add(&mut self, job: &Job, started: i64, within: Millis) {
@@ -46,18 +50,16 @@ impl UsageTotals {
             [] => Cores(asked.millicores.unwrap_or(Cores::ONE.0)) * asked.nodes,
             _ => Cores(job.leases.iter().map(|lease| lease.millicores).sum()),
         };
-        let wait = Millis(
-            started - job.eligible_ms.filter(|&time| time <= started).unwrap_or(job.submitted_ms),
-        )
-        .seconds();
+        let eligible = job.eligible_ms.filter(|&time| time <= started).unwrap_or(job.submitted_ms);
+        let wait = Millis(started - eligible).seconds();
         self.jobs += 1;
         self.gpu_hours += (Gpus(asked.gpu_thousandths) * asked.nodes).as_f64() * within.as_hours();
         self.core_hours += cores.as_f64() * within.as_hours();
         self.mean_wait += (wait - self.mean_wait) / self.jobs as f64;
         self.max_wait = self.max_wait.max(wait);
         if let Some(rank) = job.rank.filter(|_| !asked.prefer.is_empty()) {
-            (self.ranked_jobs, self.first_choices) =
-                (self.ranked_jobs + 1, self.first_choices + u64::from(rank == 1));
+            self.ranked_jobs += 1;
+            self.first_choices += u64::from(rank == 1);
         }
     }
 }
@@ -65,38 +67,46 @@ impl UsageTotals {
 impl Usage {
     pub(super) async fn run(self, mut client: Client, as_json: bool) -> Result<(), Failure> {
         let now = client.reservations().await?.clock.unwrap_or_default().now_ms;
-        let (from, mut tallies) =
-            (now - self.since.0, [BTreeMap::<_, UsageTotals>::new(), BTreeMap::new()]);
+        let from = now - self.since.0;
+        let mut users: BTreeMap<_, UsageTotals> = BTreeMap::new();
+        let mut accounts: BTreeMap<_, UsageTotals> = BTreeMap::new();
         let which = ListJobsRequest { all: true, ended_since_ms: Some(from), ..Default::default() };
         let mut count = |job: &Job| {
             let Some(started) = job.first_started_ms.filter(|_| job.array.is_none()) else {
                 return;
             };
             let within = Millis(job.ran_ms.min(job.finished_ms.unwrap_or(now) - from));
-            for (tally, name) in
-                tallies.iter_mut().zip([Some(job.user.clone()), job.account.clone()])
-            {
-                tally.entry(name).or_default().add(job, started, within);
-            }
+            users.entry(Some(job.user.clone())).or_default().add(job, started, within);
+            accounts.entry(job.account.clone()).or_default().add(job, started, within);
         };
-        client.each_page(which, |page| page.jobs.iter().for_each(&mut count)).await?;
-        let [users, accounts] = tallies.map(|tallies| {
-            let mut all: Vec<_> = tallies
-                .into_iter()
-                .map(|(name, tally)| UsageTotals { name, ..tally.rounded() })
-                .collect();
-            all.sort_by(|a, b| {
-                b.gpu_hours.total_cmp(&a.gpu_hours).then(b.core_hours.total_cmp(&a.core_hours))
-            });
-            all
-        });
-        Ok(match as_json {
-            true => print_json(&serde_json::json!({ "users": users, "accounts": accounts })),
-            false => {
-                print(format_args!("{}\n{}", table("USER", &users), table("ACCOUNT", &accounts)))
-            }
-        }?)
+        client
+            .each_page(which, |page| {
+                for job in &page.jobs {
+                    count(job);
+                }
+            })
+            .await?;
+        let users = heaviest_first(users);
+        let accounts = heaviest_first(accounts);
+        if as_json {
+            print_json(&serde_json::json!({ "users": users, "accounts": accounts }))?;
+        } else {
+            print(format_args!("{}\n{}", table("USER", &users), table("ACCOUNT", &accounts)))?;
+        }
+        Ok(())
     }
+}
+
+/// Names and rounds the totals, and sorts them by GPU-hours and then by core-hours.
+fn heaviest_first(by_name: BTreeMap<Option<String>, UsageTotals>) -> Vec<UsageTotals> {
+    let mut all: Vec<_> = by_name
+        .into_iter()
+        .map(|(name, totals)| UsageTotals { name, ..totals.rounded() })
+        .collect();
+    all.sort_by(|a, b| {
+        b.gpu_hours.total_cmp(&a.gpu_hours).then(b.core_hours.total_cmp(&a.core_hours))
+    });
+    all
 }
 
 fn table(kind: &str, tallies: &[UsageTotals]) -> Table {

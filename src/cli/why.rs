@@ -9,7 +9,8 @@ use crate::report::{print, print_json};
 use crate::rpc::proto::{Explanation, Job, JobState};
 
 pub fn tell(answer: &Explanation, dry_run: bool, as_json: bool) -> Result<(), Invalid> {
-    let (job, clock) = (answer.job.clone().unwrap_or_default(), answer.clock.unwrap_or_default());
+    let job = answer.job.clone().unwrap_or_default();
+    let clock = answer.clock.unwrap_or_default();
     super::warn(&answer.warnings);
     if as_json {
         let remedies = answer.remedies.iter().map(
@@ -37,9 +38,13 @@ pub fn tell(answer: &Explanation, dry_run: bool, as_json: bool) -> Result<(), In
     let remedies: Vec<_> = answer.remedies.iter().map(|remedy| remedy.sentence.clone()).collect();
     let parts =
         [(None, &answer.findings), (start, &answer.outlook), (Some("Sooner:".into()), &remedies)];
-    for (title, sentences) in parts.into_iter().filter(|part| !part.1.is_empty()) {
-        text.extend(title.map(|title| format!("{title}\n")));
-        text.extend(sentences.iter().map(|sentence| format!("  {}\n", printable(sentence))));
+    for (title, sentences) in parts.into_iter().filter(|(_, sentences)| !sentences.is_empty()) {
+        if let Some(title) = title {
+            text += &format!("{title}\n");
+        }
+        for sentence in sentences {
+            text += &format!("  {}\n", printable(sentence));
+        }
     }
     print(text)
 }
