@@ -26,7 +26,7 @@ pub struct ClusterFile {
 }
 
 impl ClusterFile {
-    /// The bytes of the file, which may be ours or a list of nodes.
+    /// Reads the file's bytes without parsing them, since it may be TOML or a CSV list of nodes.
     pub fn read(path: &Path) -> Result<Vec<u8>, Invalid> {
         read_at_most(path, MAX_FILE_MIB).map_err(|why| {
             invalid!("cannot read the cluster file {}: {why}; check --config", shown(path))
@@ -55,8 +55,12 @@ impl ClusterFile {
         }
         let policy =
             root.optional("scheduler", |item| settings::read_scheduler(item, &mut settings))?;
-        root.optional("hooks", |item| settings::read_hooks(item, &mut settings.hooks))?;
-        root.optional("lyapunov", |item| settings::read_lyapunov(item, &mut settings.lyapunov))?;
+        if let Some(item) = root.get("hooks") {
+            settings::read_hooks(item, &mut settings.hooks)?;
+        }
+        if let Some(item) = root.get("lyapunov") {
+            settings::read_lyapunov(item, &mut settings.lyapunov)?;
+        }
         for (name, item) in root.named("account")? {
             settings::read_account(name, &item, &mut settings)?;
         }
@@ -88,7 +92,8 @@ pub fn read_at_most(path: &Path, mib: u64) -> std::io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Text as editors save it: by its byte-order mark, else UTF-8 if it is that, else Windows-1252.
+/// Decodes text as editors save it: by its byte-order mark if it has one, as UTF-8 if it is valid,
+/// and otherwise as Windows-1252.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     match std::str::from_utf8(bytes) {
         Ok(text) => text.trim_start_matches('\u{feff}').into(),

@@ -24,12 +24,14 @@ pub fn read_pools(items: &[TomlItem]) -> Result<BTreeMap<Name, Memory>, Invalid>
     Ok(pools)
 }
 
-/// The default is put first. If none says that it is, the first is.
+/// Reads the partitions, and puts the default one first. If none is marked, the first in the file
+/// is the default.
 pub fn read_partitions(
     items: &[TomlItem],
     declared: &[NodeDecl],
 ) -> Result<Vec<Partition>, Invalid> {
-    let (mut partitions, mut has_default) = (Vec::<Partition>::new(), false);
+    let mut partitions: Vec<Partition> = Vec::new();
+    let mut has_default = false;
     let known: BTreeSet<_> = declared.iter().map(|node| &node.name).collect();
     let members = |item: &TomlItem| {
         let mut nodes = BTreeSet::new();
@@ -58,12 +60,17 @@ pub fn read_partitions(
             return Err(item.error(format!(
                 "use at most {MAX_PARTITIONS} partitions, each with its own name"
             )));
-        } else if is_default && std::mem::replace(&mut has_default, true) {
+        } else if is_default && has_default {
             return Err(item.error("another partition is the default: choose one"));
         } else if partition.max_time.is_some() && partition.default_time > partition.max_time {
             return Err(table.require("default_time")?.error("it is over max_time: lower it"));
         }
-        partitions.insert(if is_default { 0 } else { partitions.len() }, partition);
+        if is_default {
+            has_default = true;
+            partitions.insert(0, partition);
+        } else {
+            partitions.push(partition);
+        }
     }
     Ok(partitions)
 }
@@ -72,7 +79,9 @@ pub fn read_nodes(
     items: &[TomlItem],
     pools: &BTreeMap<Name, Memory>,
 ) -> Result<Vec<NodeDecl>, Invalid> {
-    let (mut nodes, mut seen, mut cards) = (Vec::new(), BTreeSet::new(), 0);
+    let mut nodes = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut cards = 0;
     for item in items {
         let table = item.table(&[
             "name",
@@ -128,12 +137,14 @@ pub fn read_nodes(
     Ok(nodes)
 }
 
-/// `{ a100 = 2, t4 = 2 }`, or a bare count of cards whose type is `gpu`.
+/// Reads `{ a100 = 2, t4 = 2 }`, or a bare count of cards whose type is `gpu`. Returns the type of
+/// each card.
 fn gpus(item: &TomlItem) -> Result<Vec<Label>, Invalid> {
     let most = Gpus::MAX.cards() as u32;
-    let counts = match item.is_table() {
-        true => counted(item, most, false)?,
-        false => vec![(Label::literal("gpu"), item.number(0, most)?)],
+    let counts = if item.is_table() {
+        counted(item, most, false)?
+    } else {
+        vec![(Label::literal("gpu"), item.number(0, most)?)]
     };
     if counts.iter().map(|(_, count)| count).sum::<u32>() > most {
         return Err(item.error(format!("a node has at most {most} GPUs")));
@@ -156,6 +167,7 @@ fn device_files(item: &TomlItem) -> Result<BTreeMap<Label, Vec<String>>, Invalid
     listed.map(read).collect()
 }
 
+/// Reads a table of names and counts. If `may_list`, a list of files may stand for its length.
 fn counted(item: &TomlItem, most: u32, may_list: bool) -> Result<Vec<(Label, u32)>, Invalid> {
     let mut counts: Vec<(Label, u32)> = Vec::new();
     for (name, count) in item.entries()? {
@@ -167,11 +179,15 @@ fn counted(item: &TomlItem, most: u32, may_list: bool) -> Result<Vec<(Label, u32
                 count.error(format!("a node has at most {} kinds", Request::MAX_DEVICE_KINDS))
             );
         }
-        let listed = Some(count.elements().len() as u32).filter(|_| may_list && count.is_array());
+        let listed = (may_list && count.is_array()).then(|| count.elements().len() as u32);
         if listed > Some(MAX_DEVICE_FILES) {
             return Err(count.error(format!("list at most {MAX_DEVICE_FILES} files")));
         }
-        counts.push((label, listed.map_or_else(|| count.number(0, most), Ok)?));
+        let number = match listed {
+            Some(files) => files,
+            None => count.number(0, most)?,
+        };
+        counts.push((label, number));
     }
     Ok(counts)
 }
@@ -183,7 +199,8 @@ fn far_nodes(item: &TomlItem) -> Result<Vec<u32>, Invalid> {
 
 fn tags(item: &TomlItem) -> Result<BTreeSet<Label>, Invalid> {
     let tags: BTreeSet<_> = item.list()?.into_iter().collect();
-    (tags.len() <= MAX_TAGS)
-        .then_some(tags)
-        .ok_or_else(|| item.error(format!("use at most {MAX_TAGS} tags")))
+    if tags.len() > MAX_TAGS {
+        return Err(item.error(format!("use at most {MAX_TAGS} tags")));
+    }
+    Ok(tags)
 }

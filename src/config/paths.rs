@@ -33,7 +33,7 @@ pub fn create_public_dir(dir: &Path) -> io::Result<()> {
     fs::set_permissions(dir, Permissions::from_mode(0o755))
 }
 
-/// Absent for root.
+/// Returns this user's own state directory. Root has none, and uses the system's.
 fn user_state_dir() -> Option<PathBuf> {
     let uid = Some(Uid::effective()).filter(|uid| !uid.is_root())?;
     let absolute =

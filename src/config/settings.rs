@@ -70,7 +70,7 @@ pub fn read_scheduler(
         &mut settings.fair_share_half_life,
         TomlItem::positive_duration,
     )?;
-    let keys = ["max_running_jobs_per_user", "max_gpus_per_user"];
+    let keys = LimitKeys { jobs: "max_running_jobs_per_user", gpus: "max_gpus_per_user" };
     settings.user_limits = limits(&table, keys, Limits::default())?;
     table.set("admins", &mut settings.admins, TomlItem::list)?;
     for hosts in table.repeated("trusted_nodes") {
@@ -89,7 +89,10 @@ pub fn read_scheduler(
     settings.keep_history = table.optional("keep_history", TomlItem::at_least_a_second)?;
     table.set("placement", &mut settings.placement, TomlItem::parse)?;
     settings.slowdown = table.optional("slowdown", TomlItem::parse)?;
-    table.optional("slowdown", |item| settings.curve(None, 0).map_err(|why| item.error(why)))?;
+    if let Some(item) = table.get("slowdown") {
+        // Looking up the default curve checks that its name is known.
+        settings.curve(None, 0).map_err(|why| item.error(why))?;
+    }
     table
         .set("slowdown_scale", &mut settings.slowdown_scale, |item| item.number(0.0, MAX_SCALE))?;
     table.set("seed", &mut settings.seed, |item| item.number(0, u64::MAX))?;
@@ -118,8 +121,8 @@ pub fn read_hooks(item: &TomlItem, hooks: &mut Hooks) -> Result<(), Invalid> {
 }
 
 pub fn read_lyapunov(item: &TomlItem, weight: &mut LyapunovWeight) -> Result<(), Invalid> {
-    let (table, value) =
-        (item.table(&["v", "v_min", "v_max", "q_max"])?, |item: &TomlItem| item.number(1e-9, 1e9));
+    let table = item.table(&["v", "v_min", "v_max", "q_max"])?;
+    let value = |item: &TomlItem| item.number(1e-9, 1e9);
     table.set("v_min", &mut weight.least, value)?;
     table.set("v_max", &mut weight.most, value)?;
     table.set("q_max", &mut weight.target_queue, |item| item.number(1, u32::MAX))?;
@@ -129,12 +132,13 @@ pub fn read_lyapunov(item: &TomlItem, weight: &mut LyapunovWeight) -> Result<(),
             weight.least, weight.most
         )));
     }
-    table
-        .optional("v", value)
-        .map(|fixed| *weight = fixed.map_or(*weight, |fixed| weight.fixed(fixed)))
+    if let Some(fixed) = table.optional("v", value)? {
+        *weight = weight.fixed(fixed);
+    }
+    Ok(())
 }
 
-/// An entry of `[slowdowns]`.
+/// Reads one entry of `[slowdowns]`.
 pub fn read_curve(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
     let Ok(Slowdown::Named(name)) = name.parse() else {
         return Err(item.error("--slowdown could not name this curve: use a word other than mix"));
@@ -148,12 +152,18 @@ pub fn read_curve(name: &str, item: &TomlItem, settings: &mut Settings) -> Resul
     Ok(())
 }
 
-const LIMIT_KEYS: [&str; 2] = ["max_running_jobs", "max_gpus"];
+/// Names the keys under which a table gives its limits on running jobs and on GPUs.
+struct LimitKeys {
+    jobs: &'static str,
+    gpus: &'static str,
+}
 
-fn limits(table: &TomlTable, [jobs, gpus]: [&str; 2], default: Limits) -> Result<Limits, Invalid> {
-    let gpus = table.optional(gpus, |item| item.number(0.0, 1e9))?;
+const LIMIT_KEYS: LimitKeys = LimitKeys { jobs: "max_running_jobs", gpus: "max_gpus" };
+
+fn limits(table: &TomlTable, keys: LimitKeys, default: Limits) -> Result<Limits, Invalid> {
+    let gpus = table.optional(keys.gpus, |item| item.number(0.0, 1e9))?;
     Ok(Limits {
-        jobs: table.optional(jobs, |item| item.number(1, u32::MAX))?.or(default.jobs),
+        jobs: table.optional(keys.jobs, |item| item.number(1, u32::MAX))?.or(default.jobs),
         gpus: gpus.map(|count: f64| Gpus((count * 1000.0).round() as u64)).or(default.gpus),
     })
 }
@@ -164,7 +174,8 @@ fn members(table: &TomlTable) -> Result<Members, Invalid> {
 }
 
 pub fn read_account(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
-    let table = item.table(&["users", "groups", "may_reserve", LIMIT_KEYS[0], LIMIT_KEYS[1]])?;
+    let table =
+        item.table(&["users", "groups", "may_reserve", LIMIT_KEYS.jobs, LIMIT_KEYS.gpus])?;
     let account = Account {
         members: members(&table)?,
         may_reserve: table.optional("may_reserve", TomlItem::flag)?.unwrap_or_default(),
@@ -175,7 +186,8 @@ pub fn read_account(name: &str, item: &TomlItem, settings: &mut Settings) -> Res
 }
 
 pub fn read_user(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
-    let limits = limits(&item.table(&LIMIT_KEYS)?, LIMIT_KEYS, settings.user_limits)?;
+    let table = item.table(&[LIMIT_KEYS.jobs, LIMIT_KEYS.gpus])?;
+    let limits = limits(&table, LIMIT_KEYS, settings.user_limits)?;
     settings.users.insert(name.into(), limits);
     Ok(())
 }

@@ -19,7 +19,7 @@ pub struct TomlSource<'a> {
 #[derive(Clone)]
 pub struct TomlItem<'a> {
     source: TomlSource<'a>,
-    /// Dotted, from the root.
+    /// The full key, with dots between its parts, as in `node.gpus.t4`.
     key: String,
     span: Range<usize>,
     value: &'a DeValue<'a>,
@@ -78,6 +78,7 @@ impl<'a> TomlItem<'a> {
         Ok(entries)
     }
 
+    /// Reads the value as a table, and refuses any key that is not `known`.
     pub fn table(&self, known: &[&str]) -> Result<TomlTable<'a>, Invalid> {
         let entries = self.entries()?;
         match entries.iter().find(|(key, _)| !known.contains(key)) {
@@ -155,24 +156,31 @@ impl<'a> TomlItem<'a> {
     }
 
     pub fn positive_duration(&self) -> Result<Millis, Invalid> {
-        Some(self.duration()?)
-            .filter(|&span| span > Millis::ZERO)
-            .ok_or_else(|| self.error("use a duration above zero"))
+        let duration = self.duration()?;
+        if duration <= Millis::ZERO {
+            return Err(self.error("use a duration above zero"));
+        }
+        Ok(duration)
     }
 
     pub fn at_least_a_second(&self) -> Result<Millis, Invalid> {
-        Some(self.duration()?)
-            .filter(|&span| span >= Millis::secs(1))
-            .ok_or_else(|| self.error("use a duration of 1s or more"))
+        let duration = self.duration()?;
+        if duration < Millis::secs(1) {
+            return Err(self.error("use a duration of 1s or more"));
+        }
+        Ok(duration)
     }
 
     pub fn absolute_path(&self) -> Result<String, Invalid> {
-        self.read(|text| match text.starts_with('/') && text.len() < 4096 && !text.contains('\0') {
-            true => Ok(text.into()),
-            false => Err(invalid!(
-                "{} is not a path: start it with /, and use under 4096 bytes",
-                quoted(text)
-            )),
+        self.read(|text| {
+            if text.starts_with('/') && text.len() < 4096 && !text.contains('\0') {
+                Ok(text.into())
+            } else {
+                Err(invalid!(
+                    "{} is not a path: start it with /, and use under 4096 bytes",
+                    quoted(text)
+                ))
+            }
         })
     }
 
@@ -205,7 +213,10 @@ impl<'a> TomlTable<'a> {
         setting: &mut T,
         read: impl FnOnce(&TomlItem<'a>) -> Result<T, Invalid>,
     ) -> Result<(), Invalid> {
-        self.optional(key, read).map(|value| value.into_iter().for_each(|value| *setting = value))
+        if let Some(value) = self.optional(key, read)? {
+            *setting = value;
+        }
+        Ok(())
     }
 
     /// The `[key.NAME]` tables.

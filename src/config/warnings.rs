@@ -1,4 +1,4 @@
-//! What a cluster file may say, but is more likely a slip.
+//! Warnings about what a cluster file is allowed to say, but is probably a mistake.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
