@@ -10,7 +10,9 @@ use crate::model::{Name, Request, Settings};
 const MAX_NAMED: usize = 16;
 
 impl Trace {
-    /// `has_nodes` is whether the cluster is declared, and so has defaults of its own.
+    /// Drops the classes and partitions of another cluster that this one lacks. `has_nodes` says
+    /// that the cluster is declared, in which case its own defaults replace the amounts that jobs
+    /// got by default.
     pub fn adapt_to_cluster(&mut self, settings: &Settings, has_nodes: bool) {
         let default = &settings.class(Settings::DEFAULT_CLASS).name;
         for job in self.jobs.iter_mut().filter(|_| self.foreign_classes) {
@@ -18,10 +20,9 @@ impl Trace {
                 let named =
                     format!("{default} for the QoS {name}, which the cluster file does not have");
                 let listed = self.assumed.len() < MAX_NAMED || self.assumed.contains_key(&named);
-                count(
-                    &mut self.assumed,
-                    &if listed { named } else { format!("{default} for other QoS names") },
-                );
+                let assumption =
+                    if listed { named } else { format!("{default} for other QoS names") };
+                count(&mut self.assumed, &assumption);
             }
         }
         let is_unknown = |name: &Name| settings.partition(name).is_none();
@@ -29,7 +30,8 @@ impl Trace {
         let strays = |job: &TraceJob| {
             (lenient && job.request.partitions.iter().any(is_unknown)).then_some(())
         };
-        if let stray @ 1.. = self.jobs.iter().filter_map(strays).count() as u64 {
+        let stray = self.jobs.iter().filter_map(strays).count() as u64;
+        if stray > 0 {
             self.assumed.insert(
                 "the default partition, since the cluster file does not have its own".into(),
                 stray,
@@ -40,8 +42,12 @@ impl Trace {
             Some(job.defaults).filter(|&left| has_nodes && left != DefaultedAmounts::default())
         };
         self.rewrite(left, |request, left| {
-            request.cores.take_if(|_| left.cores);
-            request.memory.take_if(|_| left.memory);
+            if left.cores {
+                request.cores = None;
+            }
+            if left.memory {
+                request.memory = None;
+            }
         });
     }
 
@@ -51,7 +57,7 @@ impl Trace {
         chosen: impl Fn(&TraceJob) -> Option<How>,
         change: impl Fn(&mut Request, How),
     ) {
-        // The old one is kept, so that no new one can take its address.
+        // Requests are keyed by address. Each old one is kept alive, so that no new one reuses it.
         let mut changed = BTreeMap::new();
         for job in &mut self.jobs {
             let Some(how) = chosen(job) else { continue };

@@ -61,7 +61,7 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
         qos: row.text("qos", class)?,
         ..TraceJob::default()
     };
-    Ok(ParsedRow::Job(job, request, Vec::new()))
+    Ok(ParsedRow::Job { job, request, assumed: Vec::new() })
 }
 
 fn class(text: &str) -> Result<Label, Invalid> {

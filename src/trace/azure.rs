@@ -61,9 +61,11 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     let open_ended = |column| {
         Ok::<_, Invalid>(row.text(column, |text| Ok(text.starts_with('>')))? == Some(true))
     };
-    let assumed = (open_ended("core")? || open_ended("memory")?)
-        .then_some("30 cores for >24, and 70 GB for >64");
-    let assumed = assumed.into_iter().collect();
+    let mut assumed = Vec::new();
+    if open_ended("core")? || open_ended("memory")? {
+        assumed.push("30 cores for >24, and 70 GB for >64");
+    }
     let id = row.text("job_id", str::parse)?.unwrap_or_default();
-    Ok(ParsedRow::Job(TraceJob { id, submit, runtime, ..TraceJob::default() }, request, assumed))
+    let job = TraceJob { id, submit, runtime, ..TraceJob::default() };
+    Ok(ParsedRow::Job { job, request, assumed })
 }

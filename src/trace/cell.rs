@@ -21,7 +21,7 @@ pub fn time(text: &str) -> Result<Time, Invalid> {
     }
 }
 
-/// Seconds, unless it has a unit.
+/// Reads a duration, which is in seconds unless it has a unit.
 pub fn duration(text: &str) -> Result<Millis, Invalid> {
     Millis::parse_in(text, Millis::secs(1))
 }
@@ -51,7 +51,8 @@ pub fn flag(text: &str) -> Result<bool, Invalid> {
 
 /// The time from `start` to `end`.
 pub fn lifetime(start: Time, end: Time) -> Result<Millis, Invalid> {
-    let (from, to) = (start.seconds(), end.seconds());
+    let from = start.seconds();
+    let to = end.seconds();
     match end - start {
         span if span < Millis::ZERO => {
             Err(invalid!("it ends at {to}, before it starts at {from}: correct the row"))

@@ -17,7 +17,7 @@ pub struct TraceInput {
     pub name: String,
     /// The first lines, from which the format is recognised.
     pub preview: String,
-    /// Everything, the preview included.
+    /// The whole file from its start, including the lines of the preview.
     pub bytes: BoundedReader,
 }
 
@@ -28,7 +28,7 @@ pub struct BoundedReader {
     since_row: usize,
 }
 
-/// The first `count` bytes, and a reader that starts over.
+/// Reads the first `count` bytes. Returns them, and a reader that starts again from the beginning.
 fn peek(mut reader: impl Read + 'static, count: u64) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut head = Vec::new();
     reader.by_ref().take(count).read_to_end(&mut head)?;
@@ -83,6 +83,8 @@ impl Read for BoundedReader {
                 "a row is longer than {MAX_ROW_KIB} KiB; look for a quote that is never closed"
             )));
         }
-        self.inner.read(buffer).inspect(|count| self.since_row += count)
+        let count = self.inner.read(buffer)?;
+        self.since_row += count;
+        Ok(count)
     }
 }

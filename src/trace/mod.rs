@@ -87,15 +87,15 @@ pub enum BadRows {
 /// A workload to replay, with a count of what was skipped or assumed in reading it.
 #[derive(Debug, Clone, Default)]
 pub struct Trace {
-    /// For people.
+    /// The name of the file's format, as messages show it.
     pub format: &'static str,
-    /// In the file's order.
+    /// The jobs are in the file's order.
     pub jobs: Vec<TraceJob>,
     /// Rows that describe no job to replay, by reason.
     pub skipped: BTreeMap<String, u64>,
     /// What was wrong with the first few bad rows that were skipped.
     pub faults: Vec<String>,
-    /// Jobs for which something had to be supposed, by what.
+    /// Each assumption that had to be made, with the number of jobs that it was made for.
     pub assumed: BTreeMap<String, u64>,
     /// Whether its QoS names are another scheduler's, which the cluster file need not have.
     pub foreign_classes: bool,
@@ -107,8 +107,12 @@ pub struct Trace {
 /// The result of reading one row, which is a job or a reason to skip the row.
 #[expect(clippy::large_enum_variant, reason = "one exists at a time")]
 enum ParsedRow {
-    /// With what had to be supposed of it.
-    Job(TraceJob, Request, Vec<&'static str>),
+    Job {
+        job: TraceJob,
+        request: Request,
+        /// The assumptions that had to be made about the job.
+        assumed: Vec<&'static str>,
+    },
     Skipped(&'static str),
 }
 
@@ -119,7 +123,7 @@ type Recognised = Option<Result<ColumnLayout, Invalid>>;
 /// Says how to recognise and read one delimited format of trace.
 struct TraceFormat {
     name: &'static str,
-    /// Given a line's cells, and whether it is the file's first, where the columns are.
+    /// Takes a line's cells and whether it is the file's first line, and finds the columns.
     recognise: fn(&[String], bool) -> Recognised,
     parse: fn(&CsvRow) -> Result<ParsedRow, Invalid>,
 }
@@ -161,12 +165,12 @@ impl Trace {
             };
             let (format, start, layout) =
                 rows::recognise(&input, known)?.ok_or_else(|| unknown(&input))?;
-            (builder.trace.format, builder.trace.ignored_columns) =
-                (format.name, layout.ignored.clone());
+            builder.trace.format = format.name;
+            builder.trace.ignored_columns = layout.ignored.clone();
             builder.trace.foreign_classes = format.name == sacct::FORMAT.name;
             rows::read(input, start, &layout, |row| {
-                builder
-                    .add(row.check_width().and_then(|()| (format.parse)(row)), |why| row.error(why))
+                let parsed = row.check_width().and_then(|()| (format.parse)(row));
+                builder.add(parsed, |why| row.error(why))
             })?;
         }
         if builder.trace.jobs.pop_if(|job| is_total(&job.id)).is_some() {
@@ -264,7 +268,8 @@ impl TraceBuilder {
         count(&mut self.trace.skipped, reason);
     }
 
-    /// An error in `parsed` says where it is. `place` adds that to any other.
+    /// Adds a row's job, or deals with a bad row as `self.bad` says. An error in `parsed` already
+    /// names its line, and `place` adds the line to any other.
     fn add(
         &mut self,
         parsed: Result<ParsedRow, Invalid>,
@@ -280,8 +285,9 @@ impl TraceBuilder {
             }
             Err(Invalid(why)) => {
                 self.skip("malformed or ambiguous");
-                let listed = self.trace.faults.len() < MAX_FAULTS;
-                self.trace.faults.extend(listed.then_some(why));
+                if self.trace.faults.len() < MAX_FAULTS {
+                    self.trace.faults.push(why);
+                }
             }
         }
         Ok(())
@@ -289,7 +295,7 @@ impl TraceBuilder {
 
     fn keep(&mut self, parsed: ParsedRow) -> Result<(), Invalid> {
         let (mut job, request, assumed) = match parsed {
-            ParsedRow::Job(job, request, assumed) => (job, request, assumed),
+            ParsedRow::Job { job, request, assumed } => (job, request, assumed),
             ParsedRow::Skipped(reason) => {
                 self.skip(reason);
                 return Ok(());
@@ -322,15 +328,19 @@ impl TraceBuilder {
                 "no recorded wait, since it started before it was submitted",
             );
         }
-        assumed.into_iter().for_each(|what| count(&mut self.trace.assumed, what));
+        for what in assumed {
+            count(&mut self.trace.assumed, what);
+        }
         self.trace.jobs.push(job);
         Ok(())
     }
 }
 
 fn count(counts: &mut BTreeMap<String, u64>, key: &str) {
-    match counts.get_mut(key) {
-        Some(count) => *count += 1,
-        None => drop(counts.insert(key.into(), 1)),
+    // Unlike `entry`, this copies the key only when it is new.
+    if let Some(count) = counts.get_mut(key) {
+        *count += 1;
+    } else {
+        counts.insert(key.into(), 1);
     }
 }

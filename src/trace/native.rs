@@ -93,10 +93,10 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
         defaults: row.text("defaults", defaults)?.unwrap_or_default(),
         ..TraceJob::default()
     };
-    Ok(ParsedRow::Job(job, request, Vec::new()))
+    Ok(ParsedRow::Job { job, request, assumed: Vec::new() })
 }
 
-/// `cores+memory`.
+/// Reads the `defaults` column, as in `cores+memory`.
 fn defaults(text: &str) -> Result<DefaultedAmounts, Invalid> {
     text.split('+').try_fold(DefaultedAmounts::default(), |left, word| {
         match &*word.trim().to_lowercase() {
@@ -109,7 +109,7 @@ fn defaults(text: &str) -> Result<DefaultedAmounts, Invalid> {
     })
 }
 
-/// `sdr:1+fpga:2`.
+/// Reads the `devices` column, as in `sdr:1+fpga:2`.
 fn devices(text: &str) -> Result<BTreeMap<Label, u32>, Invalid> {
     text.split(['+', ',']).map(parse_device).collect()
 }

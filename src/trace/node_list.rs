@@ -24,7 +24,9 @@ pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> 
     let Some(((), start, layout)) = rows::recognise(&input, recognise)? else {
         return ClusterFile::parse(name, &decode(&bytes));
     };
-    let (mut nodes, mut seen, mut cards) = (Vec::new(), BTreeSet::new(), 0);
+    let mut nodes = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut cards = 0;
     rows::read(input, start, &layout, |row| {
         if row.text("sn", |name| Ok(super::is_total(name)))? == Some(true) {
             return Err(row.error("this is a row of totals, and no node: remove it"));
@@ -41,10 +43,10 @@ pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> 
         nodes.push(node);
         Ok(())
     })?;
-    match nodes.is_empty() {
-        true => Err(invalid!("{name} lists no nodes: add a row for each")),
-        false => Ok(ClusterFile { nodes, ..ClusterFile::default() }),
+    if nodes.is_empty() {
+        return Err(invalid!("{name} lists no nodes: add a row for each"));
     }
+    Ok(ClusterFile { nodes, ..ClusterFile::default() })
 }
 
 fn recognise(cells: &[String], _first: bool) -> Option<Result<((), ColumnLayout), Invalid>> {

@@ -11,10 +11,12 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// Says where a format's columns are in one file.
 pub struct ColumnLayout {
-    /// Only the columns that the file has, since every row asks for every column.
+    /// The name and index of each column. Only those that the file has are listed, to keep the
+    /// search short, since every row asks for every column.
     cells: Vec<(&'static str, usize)>,
+    /// The number of cells in a row.
     width: usize,
-    /// The same, with any empty cell that a trailing delimiter makes.
+    /// The number of cells as written, including any empty one that a trailing delimiter makes.
     written: usize,
     /// The header's cells, if there is one.
     header: Option<Vec<String>>,
@@ -43,12 +45,13 @@ impl ColumnLayout {
         aliases: &[(&str, &str)],
     ) -> Result<Self, Invalid> {
         let mut layout = Self::positional(names);
-        (layout.cells, layout.width) = (Vec::new(), header.len());
+        layout.cells = Vec::new();
+        layout.width = header.len();
         for (at, cell) in header.iter().enumerate().filter(|(_, cell)| !cell.is_empty()) {
             let name = aliases
                 .iter()
                 .find(|(alias, _)| alias == cell)
-                .map_or(cell.as_str(), |alias| alias.1);
+                .map_or(cell.as_str(), |&(_, name)| name);
             match names.iter().find(|known| **known == name) {
                 Some(_) if layout.has(name) => {
                     return Err(invalid!("the column {} is given twice: remove one", quoted(name)));
@@ -78,12 +81,12 @@ impl ColumnLayout {
 
     #[inline]
     pub fn cell_of(&self, name: &str) -> Option<usize> {
-        self.cells.iter().find(|cell| cell.0 == name).map(|cell| cell.1)
+        self.cells.iter().find(|(column, _)| *column == name).map(|&(_, at)| at)
     }
 
     fn is_header(&self, record: &ByteRecord) -> bool {
         let same = |(cell, name): (&[u8], &String)| normalise(&decode(cell)) == *name;
-        // A number spares nearly every other row the decoding.
+        // Nearly every row of data has a number in it, which rules it out with no decoding.
         let is_number = |(cell, name): (&[u8], &String)| {
             cell.first()
                 .is_some_and(|byte| byte.is_ascii_digit() && name.as_bytes().first() != Some(byte))
@@ -105,8 +108,8 @@ fn reader<R: std::io::Read>(delimiter: u8, quoting: bool, bytes: R) -> csv::Read
         .from_reader(bytes)
 }
 
-/// Finds the first line that is `known`, as a header or as a row. That is given a line's cells, and
-/// whether it is the file's first.
+/// Finds the first line that `known` accepts, as a header or as a row. `known` takes a line's cells
+/// and whether it is the file's first line.
 pub fn recognise<T>(
     input: &TraceInput,
     known: impl Fn(&[String], bool) -> Option<Result<(T, ColumnLayout), Invalid>>,
@@ -153,8 +156,8 @@ fn could_group(text: &str, mark: char) -> Option<bool> {
     Some(whole.len() <= 3 && !whole.starts_with('0') && rest.len() == 3)
 }
 
-/// The marks that files with this delimiter use both ways, and that no early number shows to be
-/// this file's decimal mark.
+/// Returns the marks that could be either a decimal mark or a thousands separator in this file:
+/// those that files with its delimiter use both ways, unless a number in the preview settles it.
 fn doubtful_marks(delimiter: u8, preview: &str) -> Vec<char> {
     let marks: &[char] = match delimiter {
         b',' => &[],
@@ -179,7 +182,8 @@ pub fn read(
     let doubtful = doubtful_marks(start.delimiter, &input.preview);
     let unescaped = layout.unescaped.filter(|_| start.delimiter == b'|');
     let mut reader = reader(start.delimiter, unescaped.is_none(), input.bytes);
-    let (mut record, mut skip) = (ByteRecord::new(), start.skip);
+    let mut record = ByteRecord::new();
+    let mut skip = start.skip;
     loop {
         reader.get_mut().next_row();
         let line = reader.position().line();
@@ -254,24 +258,25 @@ impl CsvRow<'_> {
 
     /// A row may leave empty cells off its end, and may not have more than its header.
     pub fn check_width(&self) -> Result<(), Invalid> {
-        let (cells, width) = (self.record.len(), self.layout.width);
-        match self.record.iter().skip(width).all(|cell| cell.trim_ascii().is_empty()) {
-            true => Ok(()),
-            false => Err(self.error(format!(
-                "it has {cells} cells, not {width}: quote any cell that holds the delimiter"
-            ))),
+        let cells = self.record.len();
+        let width = self.layout.width;
+        if self.record.iter().skip(width).all(|cell| cell.trim_ascii().is_empty()) {
+            return Ok(());
         }
+        Err(self.error(format!(
+            "it has {cells} cells, not {width}: quote any cell that holds the delimiter"
+        )))
     }
 
-    /// For a format that writes every cell of every row.
+    /// Refuses a row that has too few cells, for a format that writes every cell of every row.
     pub fn check_whole(&self) -> Result<(), Invalid> {
-        let (cells, width) = (self.record.len(), self.layout.width);
-        match cells >= width {
-            true => Ok(()),
-            false => Err(self.error(format!(
-                "it has {cells} cells, not {width}: look for a line that is cut short"
-            ))),
+        let cells = self.record.len();
+        let width = self.layout.width;
+        if cells >= width {
+            return Ok(());
         }
+        let why = format!("it has {cells} cells, not {width}: look for a line that is cut short");
+        Err(self.error(why))
     }
 
     /// Reads a cell. An empty or missing one is absent.
@@ -307,9 +312,10 @@ impl CsvRow<'_> {
                     quoted(text)
                 ));
             }
-            match self.decimal_comma && text.contains(',') && !text.contains('.') {
-                true => parse(&text.replace(',', ".")),
-                false => parse(text),
+            if self.decimal_comma && text.contains(',') && !text.contains('.') {
+                parse(&text.replace(',', "."))
+            } else {
+                parse(text)
             }
         })
     }

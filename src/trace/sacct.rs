@@ -10,7 +10,7 @@ pub(super) const FORMAT: TraceFormat = TraceFormat { name: "sacct", recognise, p
 pub(super) const COMMAND: &str = "sacct -a -X -P -S now-30days -o \
     JobID,User,Account,Partition,QOS,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES";
 
-/// The last three say nothing that a replay needs.
+/// A replay does not need the last three. They are listed so that they are not reported as ignored.
 const COLUMNS: &[&str] = &[
     "jobid",
     "jobidraw",
@@ -110,10 +110,11 @@ fn is_one_of(words: &[&str], text: &str) -> bool {
 }
 
 fn time(text: &str) -> Result<Option<Time>, Invalid> {
-    (!is_one_of(&["none", "unknown"], text)).then(|| cell::time(text)).transpose()
+    if is_one_of(&["none", "unknown"], text) { Ok(None) } else { cell::time(text).map(Some) }
 }
 
-/// `ReqMem`: for each core with `c`, for each node with `n`, and otherwise for the job.
+/// Reads `ReqMem` as the job's total. The size is for each core if it ends in `c`, for each node if
+/// it ends in `n`, and otherwise for the job.
 fn memory(text: &str, cores: u32, nodes: u32) -> Result<Memory, Invalid> {
     let (size, times) = match (text.strip_suffix('c'), text.strip_suffix('n')) {
         (Some(size), _) => (size, cores),
@@ -136,7 +137,8 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     row.check_whole()?;
     let id =
         row.text("jobid", str::parse)?.or(row.text("jobidraw", str::parse)?).unwrap_or_default();
-    let (mut job, mut assumed) = (TraceJob { id, ..TraceJob::default() }, Vec::new());
+    let mut job = TraceJob { id, ..TraceJob::default() };
+    let mut assumed = Vec::new();
     if job.id.contains('.') {
         return Ok(ParsedRow::Skipped("a step of a job"));
     }
@@ -162,25 +164,31 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     job.started = Some(start);
     job.eligible =
         row.number("eligible", time)?.flatten().filter(|&eligible| eligible > job.submit);
-    let limit = |text: &str| match is_one_of(&["partition_limit", "invalid"], text) {
-        true => Ok(None),
-        false => Millis::parse_limit(text, Millis::minutes(1)).map(Some),
+    // The outer `None` stands for a limit that the dump does not give, and the inner for no limit.
+    let limit = |text: &str| {
+        if is_one_of(&["partition_limit", "invalid"], text) {
+            Ok(None)
+        } else {
+            Millis::parse_limit(text, Millis::minutes(1)).map(Some)
+        }
     };
     match any(row, &["timelimit", "timelimitraw"], limit)? {
         Some(None) => assumed.push("no time limit, in place of its partition's"),
         given => job.limit = given.flatten().flatten(),
     }
-    (job.user, job.account) = (row.text("user", str::parse)?, row.text("account", str::parse)?);
+    job.user = row.text("user", str::parse)?;
+    job.account = row.text("account", str::parse)?;
     job.qos = row.text("qos", str::parse)?;
     let request = request(row, held.unwrap_or_default(), &mut assumed)?;
-    Ok(ParsedRow::Job(job, request, assumed))
+    Ok(ParsedRow::Job { job, request, assumed })
 }
 
 fn lasted(row: &CsvRow) -> Result<Option<Millis>, Invalid> {
     any(row, &["elapsed", "elapsedraw"], cell::duration)
 }
 
-/// The amounts that it held, spread evenly over its nodes, and the type of GPU that it asked for.
+/// Builds a request from the amounts that the job held, spread evenly over its nodes, and the type
+/// of GPU that it asked for.
 fn request(row: &CsvRow, held: Tres, assumed: &mut Vec<&'static str>) -> Result<Request, Invalid> {
     // Before 20.11 GPUs had columns of their own, for each node.
     let gres = |text: &str| {
@@ -207,16 +215,20 @@ fn request(row: &CsvRow, held: Tres, assumed: &mut Vec<&'static str>) -> Result<
         None => row.number("reqmem", |text| memory(text, cores, nodes))?.unwrap_or_default(),
     };
     let gpus_in = |tres: &Tres| {
-        tres.gpus.unwrap_or(tres.typed_gpus.iter().fold(0, |sum, each| each.1.saturating_add(sum)))
+        tres.gpus
+            .unwrap_or(tres.typed_gpus.iter().fold(0, |sum, (_, count)| count.saturating_add(sum)))
     };
     let gpus = Some(gpus_in(&held)).filter(|&gpus| gpus > 0).unwrap_or(gpus_in(&asked));
     let gpus = if gpus > 0 { gpus } else { gres.saturating_mul(nodes) };
-    let notes = [
-        (gpus % nodes != 0, "as many GPUs on every node as on its fullest"),
-        (memory == Memory::ZERO, "no memory, since none is recorded"),
-        (held.has_others || asked.has_others, "no need of its licences or other resources"),
-    ];
-    assumed.extend(notes.into_iter().filter(|note| note.0).map(|note| note.1));
+    if gpus % nodes != 0 {
+        assumed.push("as many GPUs on every node as on its fullest");
+    }
+    if memory == Memory::ZERO {
+        assumed.push("no memory, since none is recorded");
+    }
+    if held.has_others || asked.has_others {
+        assumed.push("no need of its licences or other resources");
+    }
     let request = Request {
         nodes,
         cores: Some(Cores(Cores::whole(cores.into()).0.div_ceil(nodes.into()))),

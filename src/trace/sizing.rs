@@ -7,9 +7,9 @@ use crate::model::{
     Cores, Gpu, Gpus, Invalid, Label, MAX_NODES, Memory, NodeSpec, Request, invalid,
 };
 
-/// Bede's machine.
+/// The cores of one machine in the Bede paper.
 const MACHINE_CORES: Cores = Cores(192_000);
-/// Each takes a pass over the trace.
+/// Only this many GPU types are sized for their own peak, since each takes a pass over the trace.
 const MAX_SIZED_TYPES: usize = 64;
 
 /// The nodes, and a sentence that says how they were chosen.
@@ -72,16 +72,17 @@ pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, St
         let kinds: Vec<_> = gpus.iter().map(|(kind, count)| format!("{kind}:{count}")).collect();
         words += &format!(", with GPUs {}", kinds.join("+"));
     }
-    words += &match largest(&memory_of) > even_share.0 {
-        true => ", by Bede's rule (memory raised to fit the largest job)".into(),
-        false => format!(", by Bede's rule (memory at percentile {percentile})"),
-    };
+    if largest(&memory_of) > even_share.0 {
+        words += ", by Bede's rule (memory raised to fit the largest job)";
+    } else {
+        words += &format!(", by Bede's rule (memory at percentile {percentile})");
+    }
     let node = |number| NodeSpec { name: format!("m{number}").as_str().into(), ..like.clone() };
     Ok(((1..=machines).map(node).collect(), words))
 }
 
-/// Each type that jobs require covers their peak, and the peak of all is spread over the types that
-/// the trace names.
+/// Returns how many cards of each type a machine gets. A type that jobs require gets enough for
+/// their peak, and the peak of all jobs is spread over the types that the trace names.
 fn cards(
     requests: &[&Request],
     per_machine: &impl Fn(&dyn Fn(&Request) -> u64) -> u64,
@@ -112,7 +113,9 @@ fn cards(
     let unmixed =
         with_gpus().filter(|request| !request.mix_gpus).map(|request| request.gpus.cards());
     let least = total.div_ceil(kinds.len().max(1) as u64).max(unmixed.max().unwrap_or(0));
-    kinds.values_mut().for_each(|count| *count = least.max(*count));
+    for count in kinds.values_mut() {
+        *count = least.max(*count);
+    }
     kinds
 }
 
@@ -125,7 +128,8 @@ fn demand(trace: &Trace, per_node: &dyn Fn(&Request) -> u64, percentile: f64) ->
         *changes.entry(job.submit).or_insert(0) += amount;
         *changes.entry(job.submit + job.runtime).or_insert(0) -= amount;
     }
-    let (mut levels, mut level) = (Vec::new(), 0);
+    let mut levels = Vec::new();
+    let mut level = 0;
     for ((&from, change), &to) in changes.iter().zip(changes.keys().skip(1)) {
         level += change;
         levels.push((level, (to - from).0));

@@ -20,8 +20,10 @@ pub(super) fn recognise(preview: &str) -> bool {
 pub(super) fn read(input: TraceInput, builder: &mut TraceBuilder) -> Result<(), Invalid> {
     builder.trace.format = "SWF";
     let ending = if input.preview.contains('\n') { b'\n' } else { b'\r' };
-    let (mut reader, mut bytes) = (BufReader::new(input.bytes), Vec::new());
-    let (mut processors, mut nodes) = (None, None);
+    let mut reader = BufReader::new(input.bytes);
+    let mut bytes = Vec::new();
+    let mut processors = None;
+    let mut nodes = None;
     for number in 1u64.. {
         bytes.clear();
         reader.get_mut().next_row();
@@ -52,7 +54,8 @@ fn header_count(comment: &str, label: &str) -> Option<Cores> {
     value.split_whitespace().next()?.parse().ok().filter(|&count| count > Cores::ZERO)
 }
 
-/// Reads the field with the format's own `number`. It is absent if negative, which means unknown.
+/// Reads the field that SWF numbers `number`, counting from 1. A negative value means unknown, and
+/// gives `None`.
 fn field<T>(
     fields: &[&str],
     number: usize,
@@ -90,5 +93,6 @@ fn parse(line: &str) -> Result<ParsedRow, Invalid> {
         user: field(&fields, 12, str::parse)?,
         ..TraceJob::default()
     };
-    Ok(ParsedRow::Job(job, Request { cores: Some(cores), ..blank_request() }, Vec::new()))
+    let request = Request { cores: Some(cores), ..blank_request() };
+    Ok(ParsedRow::Job { job, request, assumed: Vec::new() })
 }

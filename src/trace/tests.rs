@@ -76,7 +76,8 @@ fn every_oddity_of_sacct_is_read_or_counted() {
         .jobs
         .iter()
         .map(|job| (&*job.id, job.qos.as_deref(), job.limit, job.started.unwrap() - job.submit));
-    let (day, gold) = (Some(Millis::hours(26)), Some("gold"));
+    let day = Some(Millis::hours(26));
+    let gold = Some("gold");
     assert!(each.eq([
         ("1", None, day, Millis::secs(60)),
         ("2", gold, None, Millis::ZERO),
@@ -196,8 +197,9 @@ fn a_decimal_mark_is_learnt_from_the_numbers_that_leave_no_doubt() {
 
 #[test]
 fn what_is_not_a_number_is_kept_too() {
-    let (native, alibaba, swf) =
-        (read(NATIVE).unwrap(), read(ALIBABA).unwrap(), read(SWF).unwrap());
+    let native = read(NATIVE).unwrap();
+    let alibaba = read(ALIBABA).unwrap();
+    let swf = read(SWF).unwrap();
     let job = &native.jobs[0];
     assert_eq!((&*job.id, job.user.as_deref(), job.movable), ("a", Some("ann"), true));
     assert_eq!((job.limit, native.jobs[1].limit), (Some(Millis::secs(120)), None));
@@ -210,7 +212,8 @@ fn what_is_not_a_number_is_kept_too() {
 #[test]
 fn gzip_line_endings_and_byte_order_marks_change_nothing() {
     for text in ALL {
-        let (jobs, bare) = (read(text).unwrap().jobs, text.replace('\r', ""));
+        let jobs = read(text).unwrap().jobs;
+        let bare = text.replace('\r', "");
         let utf16 = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let texts = [bare.replace('\n', "\r\n"), bare.trim_end().into(), format!("\u{feff}{text}")];
         for bytes in texts.map(String::into_bytes).into_iter().chain([gzip(text), utf16]) {
