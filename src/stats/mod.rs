@@ -121,7 +121,9 @@ pub struct RecordedSummary {
 
 impl RecordedSummary {
     pub fn of(trace: &Trace, replayed: &[Outcome]) -> Option<Self> {
-        trace.jobs.iter().find(|job| job.started.is_some())?;
+        if trace.jobs.iter().all(|job| job.started.is_none()) {
+            return None;
+        }
         let outcome = |(job, replayed): (&TraceJob, &Outcome)| match job.started {
             Some(start) if *replayed != Outcome::Rejected => Outcome::Ended(Finished {
                 state: JobState::Completed,
@@ -158,31 +160,34 @@ impl Summary {
         counters: Counters,
     ) -> Self {
         let Counters { cycles, chains, moves, preemptions, promotions, .. } = counters;
-        let (policy, skipped) = (policy.into(), trace.skipped_total());
         let mut summary = Self {
-            policy,
-            skipped,
+            policy: policy.into(),
+            skipped: trace.skipped_total(),
             cycles,
             chains,
             moves,
             preemptions,
             promotions,
+            synthetic: trace.is_synthetic(),
+            skipped_by_reason: trace.skipped.clone(),
+            assumed: trace.assumed.clone(),
             ..Self::default()
         };
-        summary.synthetic = trace.is_synthetic();
-        (summary.skipped_by_reason, summary.assumed) =
-            (trace.skipped.clone(), trace.assumed.clone());
-        let (mut served, mut squares) = (0.0, 0.0);
+        // Jain's index needs the sum of the jobs' rates of service, and the sum of their squares.
+        let mut served = 0.0;
+        let mut squares = 0.0;
         let by_gpus = trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO);
-        let (mut first, mut last, mut used) = (Time::MAX, Time::MIN, 0.0);
+        let mut first = Time::MAX;
+        let mut last = Time::MIN;
+        let mut used = 0.0;
         let mut slowdowns = Vec::with_capacity(outcomes.len());
         for (job, outcome) in trace.jobs.iter().zip(outcomes) {
             summary.rejected += u64::from(*outcome == Outcome::Rejected);
             let Outcome::Ended(ended @ Finished { start: Some(start), .. }) = outcome else {
                 continue;
             };
-            let (wait, completion) =
-                ((*start - job.submit).seconds(), (ended.finish - job.submit).seconds());
+            let wait = (*start - job.submit).seconds();
+            let completion = (ended.finish - job.submit).seconds();
             summary.jobs += 1;
             summary.timed_out += u64::from(ended.state == JobState::Timeout);
             summary.mean_utility += ended.utility;
@@ -192,7 +197,8 @@ impl Summary {
             summary.mean_delay += completion - ended.worked.seconds();
             summary.pooled_jobs += u64::from(ended.pooled);
             let rate = if completion > 0.0 { ended.worked.seconds() / completion } else { 1.0 };
-            (served, squares) = (served + rate, squares + rate * rate);
+            served += rate;
+            squares += rate * rate;
             slowdowns.push(completion / ended.worked.max(SLOWDOWN_FLOOR).seconds());
             let each = if by_gpus {
                 job.request.gpus.as_f64()
@@ -200,7 +206,8 @@ impl Summary {
                 job.request.cores.unwrap_or_default().as_f64()
             };
             used += each * f64::from(job.request.nodes) * ended.worked.seconds();
-            (first, last) = (first.min(job.submit), last.max(ended.finish));
+            first = first.min(job.submit);
+            last = last.max(ended.finish);
         }
         for total in [
             &mut summary.mean_utility,
@@ -217,8 +224,8 @@ impl Summary {
             |node: &NodeSpec| if by_gpus { node.gpus.len() as f64 } else { node.cores.as_f64() };
         let available = nodes.iter().map(size).sum::<f64>() * summary.makespan;
         summary.utilization = if available > 0.0 { used / available } else { 0.0 };
-        (summary.bsld_p95, summary.bsld_p99) =
-            (quantile(&mut slowdowns, 0.95), quantile(&mut slowdowns, 0.99));
+        summary.bsld_p95 = quantile(&mut slowdowns, 0.95);
+        summary.bsld_p99 = quantile(&mut slowdowns, 0.99);
         summary
     }
 }

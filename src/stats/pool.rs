@@ -6,7 +6,7 @@ use super::{Summary, quantile};
 #[derive(Clone, Copy)]
 pub enum TailPooling {
     Mean,
-    /// Across seeds, where a few runs have very long tails.
+    /// The median suits runs that differ by seed, since a few of them have very long tails.
     Median,
 }
 

@@ -11,7 +11,7 @@ const WINDOWS: usize = 100;
 pub struct Window {
     all: f64,
     busy: f64,
-    /// On cores that were idle from its start to its end.
+    /// The time on cores that were idle for the whole window.
     unbroken: f64,
 }
 
@@ -31,8 +31,9 @@ impl Window {
 struct NodeUsage {
     all: Cores,
     busy: Cores,
+    /// When `peak` was last brought up to date.
     since: Time,
-    /// In this window, for more than an instant.
+    /// The most cores that were busy for more than an instant in the open window.
     peak: Cores,
 }
 
@@ -44,8 +45,10 @@ pub struct Timeline {
     now: Time,
     nodes: Vec<NodeUsage>,
     busy: Cores,
-    /// Core-seconds in all, and up to the start of the open window.
-    used: (f64, f64),
+    /// The core-seconds used so far.
+    used: f64,
+    /// The core-seconds used before the open window started.
+    used_before_window: f64,
     pub windows: Vec<Window>,
 }
 
@@ -66,48 +69,53 @@ impl Timeline {
             now: first,
             nodes: nodes.iter().map(node).collect(),
             busy: Cores::ZERO,
-            used: (0.0, 0.0),
+            used: 0.0,
+            used_before_window: 0.0,
             windows: Vec::with_capacity(WINDOWS),
         }
     }
 
-    /// From `now` the leases are held, or else they are not.
+    /// Records that the leases are taken at `now` if `held`, and otherwise that they are released.
     pub fn hold(&mut self, now: Time, leases: &[Lease], held: bool) {
         self.advance(now);
         for lease in leases {
             let change = |busy| if held { busy + lease.cores } else { busy - lease.cores };
             let node = &mut self.nodes[lease.node.index()];
             node.mark(now);
-            (node.busy, self.busy) = (change(node.busy), change(self.busy));
+            node.busy = change(node.busy);
+            self.busy = change(self.busy);
         }
     }
 
+    /// Moves time on to `now`, and closes each window that has ended by then.
     pub fn advance(&mut self, now: Time) {
         let edge =
             |line: &Self| line.first + Millis(line.width.0 * (line.windows.len() as i64 + 1));
         while self.windows.len() < WINDOWS && edge(self) <= now {
-            let (edge, mut window) = (edge(self), Window::default());
+            let edge = edge(self);
+            let mut window = Window::default();
             self.count_until(edge);
             for node in &mut self.nodes {
                 node.mark(edge);
                 window.all += node.all.as_f64() * self.width.seconds();
-                window.unbroken +=
-                    (node.all - std::mem::take(&mut node.peak)).as_f64() * self.width.seconds();
+                window.unbroken += (node.all - node.peak).as_f64() * self.width.seconds();
+                node.peak = Cores::ZERO;
             }
-            window.busy = self.used.0 - std::mem::replace(&mut self.used.1, self.used.0);
+            window.busy = self.used - self.used_before_window;
+            self.used_before_window = self.used;
             self.windows.push(window);
         }
         self.count_until(now);
     }
 
     fn count_until(&mut self, time: Time) {
-        self.used.0 +=
-            self.busy.as_f64() * (time - std::mem::replace(&mut self.now, time)).seconds();
+        self.used += self.busy.as_f64() * (time - self.now).seconds();
+        self.now = time;
     }
 
     pub fn cpu_utilization(&self, makespan: f64) -> f64 {
         let all = self.nodes.iter().map(|node| node.all.as_f64()).sum::<f64>() * makespan;
-        Window { all, busy: self.used.0, unbroken: 0.0 }.utilization()
+        Window { all, busy: self.used, unbroken: 0.0 }.utilization()
     }
 
     pub fn fragmentation(&self) -> f64 {
@@ -116,25 +124,26 @@ impl Timeline {
             .fragmentation()
     }
 
-    /// The burst is the tenth of the windows with arrivals that has the most.
+    /// Measures how little a burst disturbs waits and utilization. Of the windows in which jobs
+    /// arrive, the busiest tenth count as the burst.
     pub fn elasticity(&self, trace: &Trace, outcomes: &[Outcome]) -> f64 {
-        // Arrivals, and the sum of their waits in seconds.
-        let mut arrivals = [(0.0, 0.0); WINDOWS];
+        let mut arrivals = [Arrivals::default(); WINDOWS];
         for (job, outcome) in trace.jobs.iter().zip(outcomes) {
             if let Outcome::Ended(Finished { start: Some(start), .. }) = outcome {
-                let window = &mut arrivals
-                    [(((job.submit - self.first).0 / self.width.0) as usize).min(WINDOWS - 1)];
-                *window = (window.0 + 1.0, window.1 + (*start - job.submit).seconds());
+                let at = ((job.submit - self.first).0 / self.width.0) as usize;
+                let window = &mut arrivals[at.min(WINDOWS - 1)];
+                window.count += 1.0;
+                window.total_wait += (*start - job.submit).seconds();
             }
         }
-        let mut order: Vec<_> = (0..WINDOWS).filter(|&at| arrivals[at].0 > 0.0).collect();
-        order.sort_by(|&a, &b| f64::total_cmp(&arrivals[b].0, &arrivals[a].0));
+        let mut order: Vec<_> = (0..WINDOWS).filter(|&at| arrivals[at].count > 0.0).collect();
+        order.sort_by(|&a, &b| f64::total_cmp(&arrivals[b].count, &arrivals[a].count));
         let (burst, calm) = order.split_at(order.len().div_ceil(10));
         let mean_wait = |windows: &[usize]| {
-            let sum = |part: fn((f64, f64)) -> f64| {
+            let sum = |part: fn(Arrivals) -> f64| {
                 windows.iter().map(|&at| part(arrivals[at])).sum::<f64>()
             };
-            sum(|window| window.1) / sum(|window| window.0).max(1.0)
+            sum(|window| window.total_wait) / sum(|window| window.count).max(1.0)
         };
         let used = |at: Option<usize>| {
             at.and_then(|at| self.windows.get(at)).map_or(0.0, Window::utilization)
@@ -146,10 +155,19 @@ impl Timeline {
     }
 }
 
+/// Counts the jobs that were submitted in one window, and their waits in seconds.
+#[derive(Clone, Copy, Default)]
+struct Arrivals {
+    count: f64,
+    total_wait: f64,
+}
+
 impl NodeUsage {
+    /// Counts the busy cores toward the peak, if any time has passed since the last call.
     fn mark(&mut self, now: Time) {
-        if std::mem::replace(&mut self.since, now) < now {
+        if self.since < now {
             self.peak = self.peak.max(self.busy);
         }
+        self.since = now;
     }
 }
