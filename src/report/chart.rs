@@ -8,7 +8,8 @@ use plotters::prelude::*;
 
 use crate::model::{Invalid, invalid};
 
-const PANEL: (u32, u32) = (620, 440);
+const PANEL_WIDTH: u32 = 620;
+const PANEL_HEIGHT: u32 = 440;
 const LEGEND_WIDTH: u32 = 150;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -37,9 +38,9 @@ pub enum Marks {
 /// One panel of a figure, with its axes' labels and its named series of points.
 pub struct Chart {
     marks: Marks,
-    /// Of x, then of y.
-    labels: [String; 2],
-    /// If there are any, what x of 0, 1 and so on stand for.
+    x_label: String,
+    y_label: String,
+    /// If x is not a quantity, these name the groups at x = 0, 1 and so on.
     groups: Vec<String>,
     series: Vec<(String, Vec<(f64, f64)>)>,
 }
@@ -47,31 +48,36 @@ pub struct Chart {
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type DrawResult = Result<(), Box<dyn Error>>;
 
-/// Charts of the same series, in a row, with one legend.
+/// Draws charts side by side. They must have the same series, since they share one legend.
 pub fn svg(title: &str, charts: &[Chart]) -> Result<String, Invalid> {
     let mut text = String::new();
-    let width = PANEL.0 * charts.len() as u32;
+    let width = PANEL_WIDTH * charts.len() as u32;
     let draw = |page: Area| -> DrawResult {
         page.fill(&WHITE)?;
         let (panels, legend) = page.titled(title, (FONT, 22))?.split_horizontally(width);
         for (chart, panel) in charts.iter().zip(panels.split_evenly((1, charts.len()))) {
             chart.draw(&panel)?;
         }
-        let names = charts.iter().take(1).flat_map(|chart| &chart.series).map(|series| &*series.0);
+        let names =
+            charts.iter().take(1).flat_map(|chart| &chart.series).map(|(name, _)| name.as_str());
         for ((name, colour), y) in names.zip(COLOURS.iter().cycle()).zip((24..).step_by(24)) {
             legend.draw(&Rectangle::new([(0, y), (14, y + 14)], colour.filled()))?;
             legend.draw(&Text::new(name, (22, y), (FONT, 17)))?;
         }
         Ok(page.present()?)
     };
-    draw(SVGBackend::with_string(&mut text, (width + LEGEND_WIDTH, PANEL.1)).into_drawing_area())
-        .map_err(|why| invalid!("cannot draw '{title}': {why}"))?;
+    draw(
+        SVGBackend::with_string(&mut text, (width + LEGEND_WIDTH, PANEL_HEIGHT))
+            .into_drawing_area(),
+    )
+    .map_err(|why| invalid!("cannot draw '{title}': {why}"))?;
     Ok(text)
 }
 
-/// From the least to the greatest, and `pad` of that more on each side.
+/// Returns the range of the values, widened on each side by the fraction `pad` of its length.
 fn extent(values: impl Iterator<Item = f64> + Clone, pad: f64) -> Range<f64> {
-    let (low, high) = (values.clone().fold(f64::MAX, f64::min), values.fold(f64::MIN, f64::max));
+    let low = values.clone().fold(f64::MAX, f64::min);
+    let high = values.fold(f64::MIN, f64::max);
     let (low, high) = if low <= high { (low, high) } else { (0.0, 1.0) };
     let pad = pad * if high > low { high - low } else { 1.0 };
     low - pad..high + pad
@@ -80,12 +86,13 @@ fn extent(values: impl Iterator<Item = f64> + Clone, pad: f64) -> Range<f64> {
 impl Chart {
     pub fn new(
         marks: Marks,
-        labels: [&str; 2],
+        [x_label, y_label]: [&str; 2],
         series: impl IntoIterator<Item = (String, Vec<(f64, f64)>)>,
     ) -> Self {
         Self {
             marks,
-            labels: labels.map(String::from),
+            x_label: x_label.into(),
+            y_label: y_label.into(),
             groups: Vec::new(),
             series: series.into_iter().collect(),
         }
@@ -107,14 +114,14 @@ impl Chart {
     }
 
     fn draw(&self, area: &Area) -> DrawResult {
-        let points = self.series.iter().flat_map(|series| &series.1);
+        let points = self.series.iter().flat_map(|(_, points)| points);
         let bars = self.marks == Marks::Bars;
         let xs = match self.groups.len() {
             0 => extent(points.clone().map(|point| point.0), 0.06),
             groups => -0.5..groups as f64 - 0.5,
         };
         let ys = extent(points.clone().map(|point| point.1).chain(bars.then_some(0.0)), 0.06);
-        let groups = self.series.first().map_or(1, |series| series.1.len());
+        let groups = self.series.first().map_or(1, |(_, points)| points.len());
         let bar = 0.8 * (xs.end - xs.start) / (groups * self.series.len()) as f64;
 
         let mut chart = ChartBuilder::on(area)
@@ -135,14 +142,15 @@ impl Chart {
             .label_style((FONT, 16))
             .x_label_formatter(&x_text)
             .x_labels(10.max(2 * self.groups.len()))
-            .x_desc(&self.labels[0])
-            .y_desc(&self.labels[1])
+            .x_desc(&self.x_label)
+            .y_desc(&self.y_label)
             .draw()?;
 
         for (at, ((_, points), colour)) in
             self.series.iter().zip(COLOURS.iter().cycle()).enumerate()
         {
-            let (points, ink) = (points.iter().copied(), colour.filled());
+            let points = points.iter().copied();
+            let ink = colour.filled();
             let left = bar * (at as f64 - self.series.len() as f64 / 2.0);
             let column = |(x, y)| Rectangle::new([(x + left, 0.0), (x + left + bar, y)], ink);
             match self.marks {

@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::Table;
 use crate::model::printable;
 
-/// A page that needs nothing else.
+/// Wraps `body` in a page that loads no other file.
 pub fn document(title: &str, body: Markup) -> String {
     let page = html! {
         (DOCTYPE)
@@ -23,13 +23,15 @@ pub fn document(title: &str, body: Markup) -> String {
     page.into_string()
 }
 
-/// Each row is a label and its value.
+/// Renders a table of two columns as a list of labels and values.
 pub fn facts(table: &Table) -> Markup {
     html! { dl { @for mut row in table.cells() { dt { (row.next().unwrap_or_default()) } dd { (row.next().unwrap_or_default()) } } } }
 }
 
-/// A place along a track, from shares of its length.
+/// Returns the CSS that places a bar along a track. `from` and `to` are fractions of the track's
+/// length.
 pub fn span(from: f64, to: f64) -> String {
-    let [from, to] = [from, to].map(|share| 100.0 * share.clamp(0.0, 1.0));
+    let from = 100.0 * from.clamp(0.0, 1.0);
+    let to = 100.0 * to.clamp(0.0, 1.0);
     format!("left:{from:.2}%;width:{:.2}%", to - from)
 }

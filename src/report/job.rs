@@ -1,4 +1,4 @@
-//! A job, for people.
+//! Formats a job's fields for people to read.
 
 use std::collections::BTreeMap;
 
@@ -36,7 +36,7 @@ fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
     parts.into_iter().collect::<Vec<_>>().join(separator)
 }
 
-/// What it holds, or else what it asks for.
+/// Formats the GPUs that the job holds, or else those that it asks for.
 pub fn gpus(job: &Job) -> String {
     match &job.resources {
         Some(asked) if job.leases.is_empty() && asked.gpu_thousandths > 0 => {
@@ -47,16 +47,17 @@ pub fn gpus(job: &Job) -> String {
     }
 }
 
-/// What it holds, local and then pooled, or else what it asks for.
+/// Formats the memory that the job holds, local and then pooled, or else what it asks for.
 pub fn memory(job: &Job) -> String {
     let held = |part: fn(&proto::Lease) -> u64| Memory(job.leases.iter().map(part).sum());
     let asked =
         job.resources.as_ref().and_then(|asked| Some(Memory(asked.memory_mib?) * asked.nodes));
-    match (held(|lease| lease.local_memory_mib), held(|lease| lease.pool_memory_mib)) {
-        _ if job.leases.is_empty() => asked.map(|size| size.to_string()).unwrap_or_default(),
-        (local, Memory::ZERO) => local.to_string(),
-        (local, pooled) => format!("{local}+{pooled} pooled"),
+    if job.leases.is_empty() {
+        return asked.map(|size| size.to_string()).unwrap_or_default();
     }
+    let local = held(|lease| lease.local_memory_mib);
+    let pooled = held(|lease| lease.pool_memory_mib);
+    if pooled == Memory::ZERO { local.to_string() } else { format!("{local}+{pooled} pooled") }
 }
 
 fn slowdown(job: &Job) -> Option<String> {
@@ -85,7 +86,8 @@ pub fn ran(job: &Job, clock: Clock) -> Option<Millis> {
     job.started_ms.map(|start| Time(job.finished_ms.unwrap_or(clock.now_ms)) - Time(start))
 }
 
-/// Reads as `by 14:05` or `~Tue 09:00`.
+/// Formats a waiting job's start: `by 14:05` if it is guaranteed, and `~Tue 09:00` if it is an
+/// estimate.
 pub fn expected_start(job: &Job, clock: Clock) -> Option<String> {
     let time = job.guaranteed_start_ms.or(job.expected_start_ms)?;
     Some(match (job.guaranteed_start_ms.is_some(), clock.is_virtual) {
@@ -96,7 +98,7 @@ pub fn expected_start(job: &Job, clock: Clock) -> Option<String> {
     })
 }
 
-/// To the minute, with the day only if that is not today.
+/// Formats a time to the minute, with the day only if that is not today.
 pub fn brief_moment(time: Time, clock: Clock) -> String {
     let local = |millis| {
         Some(
@@ -172,15 +174,19 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         job.number.filter(|_| job.id.contains('_')).map(|number| format!(" (number {number})"));
     let mut table = Table::new(["Job".into(), format!("{}{}", job.id, number.unwrap_or_default())]);
     for (label, value) in rows {
-        value.into_iter().for_each(|value| table.row([label, &value]));
+        if let Some(value) = value {
+            table.row([label, &value]);
+        }
         if label == "Prefers" {
-            job.leases.iter().for_each(|held| table.row(["Lease", &lease(held)]));
+            for held in &job.leases {
+                table.row(["Lease", &lease(held)]);
+            }
         }
     }
     table
 }
 
-/// Local time, or seconds on the trace's axis.
+/// Formats a time as local time or, on a virtual clock, as seconds on the trace's axis.
 pub fn moment(time: Time, clock: Clock) -> String {
     match jiff::Timestamp::from_millisecond(time.0) {
         Ok(stamp) if !clock.is_virtual => {

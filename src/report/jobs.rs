@@ -29,7 +29,10 @@ pub fn write_jobs(trace: &Trace, report: &Report, out: impl Write) -> csv::Resul
         let mut row = HEADER.map(|_| String::new());
         row[0] = inert(&job.id).into();
         match outcome {
-            Outcome::Open => (row[1], row[2]) = ("PENDING".into(), time(job.submit)),
+            Outcome::Open => {
+                row[1] = "PENDING".into();
+                row[2] = time(job.submit);
+            }
             Outcome::Rejected => row[1] = "REJECTED".into(),
             Outcome::Ended(ended) => {
                 let leases: &[Lease] = ended.leases.as_deref().map_or(&[], |leases| leases);
@@ -57,7 +60,8 @@ pub fn write_jobs(trace: &Trace, report: &Report, out: impl Write) -> csv::Resul
     Ok(writer.flush()?)
 }
 
-/// Text that a spreadsheet will not take for a formula, nor a terminal for a command.
+/// Escapes text, so that a spreadsheet will not take it for a formula, nor a terminal for a
+/// command.
 pub fn inert(text: &str) -> Cow<'_, str> {
     let formula = text.starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
     if formula { format!("'{}", printable(text)).into() } else { printable(text) }

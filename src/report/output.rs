@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::config::shown;
 use crate::model::{Invalid, invalid};
 
-/// A reader that has seen enough, as `head` has, is no failure.
+/// Writes to standard output. A reader that has closed the pipe, as `head` does, is not a failure.
 pub fn write_out(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), Invalid> {
     let mut out = BufWriter::new(io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
@@ -57,7 +57,8 @@ pub fn save(
             kind => kind.into(),
         })?;
         fill(draft.as_file())?;
-        Ok(draft.persist(path).map(drop)?)
+        draft.persist(path)?;
+        Ok(())
     };
     save().map_err(|why| invalid!("cannot write {}: {why}; choose another file", shown(path)))
 }
@@ -73,14 +74,14 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Invalid> {
     })
 }
 
-/// Shown only if standard error is a terminal.
+/// Makes a progress bar, which is shown only if standard error is a terminal.
 pub fn progress_bar(doing: &'static str, steps: u64) -> ProgressBar {
     let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%, {eta} left");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     ProgressBar::new(steps).with_message(doing).with_style(style)
 }
 
-/// One line on standard error.
+/// Prints one line on standard error.
 pub fn remark(text: impl Display) {
     _ = writeln!(io::stderr(), "{text}");
 }

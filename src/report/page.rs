@@ -29,10 +29,8 @@ impl PolicyRun {
         progress: impl FnMut(u64),
     ) -> Self {
         let mut history = History::default();
-        Self {
-            report: scenario.run_with(policy, keep_leases, &mut [&mut history], progress),
-            history,
-        }
+        let report = scenario.run_with(policy, keep_leases, &mut [&mut history], progress);
+        Self { report, history }
     }
 
     fn waits<'a>(&'a self, trace: &'a Trace) -> impl Iterator<Item = Millis> {
@@ -59,10 +57,23 @@ pub struct Page<'a> {
     pub runs: &'a [PolicyRun],
 }
 
-/// The unit in which a length of time reads well.
-fn unit(longest: Millis) -> (&'static str, f64) {
-    let units = [("days", 86_400.0), ("hours", 3600.0), ("minutes", 60.0)];
-    units.into_iter().find(|unit| longest.seconds() >= 3.0 * unit.1).unwrap_or(("seconds", 1.0))
+/// A unit of time for a chart's axis.
+struct TimeUnit {
+    name: &'static str,
+    seconds: f64,
+}
+
+/// Chooses the largest unit of which `longest` is at least three.
+fn unit(longest: Millis) -> TimeUnit {
+    let units = [
+        TimeUnit { name: "days", seconds: 86_400.0 },
+        TimeUnit { name: "hours", seconds: 3600.0 },
+        TimeUnit { name: "minutes", seconds: 60.0 },
+    ];
+    units
+        .into_iter()
+        .find(|unit| longest.seconds() >= 3.0 * unit.seconds)
+        .unwrap_or(TimeUnit { name: "seconds", seconds: 1.0 })
 }
 
 impl Page<'_> {
@@ -74,8 +85,8 @@ impl Page<'_> {
     fn render(&self) -> Result<String, Invalid> {
         let summaries: Vec<_> = self.runs.iter().map(|run| run.report.summary.clone()).collect();
         let comparison = comparison_table(&summaries);
-        let (mut rows, any) =
-            (comparison.cells(), summaries.iter().any(|summary| summary.jobs > 0));
+        let mut rows = comparison.cells();
+        let any = summaries.iter().any(|summary| summary.jobs > 0);
         let charts = if any { self.charts(&summaries)? } else { Vec::new() };
         let body = html! {
             header { h1 { (self.title) } span.soft { "ttcc " (env!("CARGO_PKG_VERSION")) } }
@@ -108,8 +119,8 @@ impl Page<'_> {
     }
 
     fn charts(&self, summaries: &[Summary]) -> Result<Vec<(&'static str, String)>, Invalid> {
-        let ((time, seconds), of_gpus) =
-            (unit(self.longest()), self.trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO));
+        let time_unit = unit(self.longest());
+        let of_gpus = self.trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO);
         let curves = |labels, points: &dyn Fn(&PolicyRun) -> Vec<(f64, f64)>| {
             Chart::new(
                 Marks::Curves,
@@ -117,80 +128,85 @@ impl Page<'_> {
                 self.runs.iter().map(|run| (run.report.summary.policy.clone(), points(run))),
             )
         };
-        let timed = |(at, value): (Millis, f64)| (at.seconds() / seconds, value);
+        let timed = |(at, value): (Millis, f64)| (at.seconds() / time_unit.seconds, value);
         let busy = |run: &PolicyRun| {
             run.history.utilization(of_gpus).map(|(at, share)| timed((at, 100.0 * share))).collect()
         };
-        let (wait, per) = unit(
-            Millis::secs(1).scaled(summaries.iter().map(|it| it.max_wait).fold(0.0, f64::max)),
-        );
+        let longest_wait = summaries.iter().map(|it| it.max_wait).fold(0.0, f64::max);
+        let wait_unit = unit(Millis::secs(1).scaled(longest_wait));
         let waits = |run: &PolicyRun| {
             let mut waits: Vec<_> = run.waits(self.trace).collect();
             waits.sort_unstable();
             let quantile = |step: usize| {
-                Some((
-                    step as f64 / 2.0,
-                    waits.get(waits.len().checked_sub(1)? * step / 200)?.seconds() / per,
-                ))
+                // Each step is half a percentile.
+                let last = waits.len().checked_sub(1)?;
+                let wait = waits.get(last * step / 200)?;
+                Some((step as f64 / 2.0, wait.seconds() / wait_unit.seconds))
             };
             (0..=200).filter_map(quantile).collect()
         };
         let groups = ["mean wait", "mean completion"].map(String::from).into_iter();
-        let (mean, each) = unit(
-            Millis::secs(1)
-                .scaled(summaries.iter().map(|it| it.mean_completion).fold(0.0, f64::max)),
-        );
-        let means = summaries
-            .iter()
-            .map(|it| (it.policy.clone(), vec![it.mean_wait / each, it.mean_completion / each]));
+        let longest_mean = summaries.iter().map(|it| it.mean_completion).fold(0.0, f64::max);
+        let mean_unit = unit(Millis::secs(1).scaled(longest_mean));
+        let means = summaries.iter().map(|it| {
+            let values =
+                vec![it.mean_wait / mean_unit.seconds, it.mean_completion / mean_unit.seconds];
+            (it.policy.clone(), values)
+        });
         let charts = [
             (
                 "utilization",
                 "Utilization",
-                curves([time, if of_gpus { "% of GPUs" } else { "% of cores" }], &busy),
+                curves([time_unit.name, if of_gpus { "% of GPUs" } else { "% of cores" }], &busy),
             ),
             (
                 "queue",
                 "Queue length",
-                curves([time, "jobs waiting"], &|run| {
+                curves([time_unit.name, "jobs waiting"], &|run| {
                     run.history.queue_length().map(timed).collect()
                 }),
             ),
-            ("waits", "Distribution of waits", curves(["percentile of jobs", wait], &waits)),
-            ("means", "Mean times", Chart::of_groups(Marks::Bars, ["", mean], groups, means)),
+            (
+                "waits",
+                "Distribution of waits",
+                curves(["percentile of jobs", wait_unit.name], &waits),
+            ),
+            (
+                "means",
+                "Mean times",
+                Chart::of_groups(Marks::Bars, ["", mean_unit.name], groups, means),
+            ),
         ];
         charts.into_iter().map(|(id, title, chart)| Ok((id, svg(title, &[chart])?))).collect()
     }
 
     fn timeline(&self, run: &PolicyRun) -> Markup {
-        const SIZE: (f64, f64) = (720.0, 360.0);
+        const WIDTH: f64 = 720.0;
+        const MAX_HEIGHT: f64 = 360.0;
         let all = self.trace.jobs.iter().zip(&run.report.outcomes);
         let mut jobs: Vec<_> = all
             .filter_map(|(job, outcome)| {
                 Some((job, ended(outcome)?.start?, ended(outcome)?.finish))
             })
             .collect();
-        jobs.sort_by_key(|row| row.0.submit);
-        let (rows, longest): (Vec<_>, _) =
-            (jobs.iter().step_by(jobs.len().div_ceil(MAX_ROWS).max(1)).collect(), self.longest());
-        let first = jobs.first().map_or(Time::default(), |row| row.0.submit);
-        let (height, length) = ((SIZE.1 / rows.len().max(1) as f64).min(24.0), |span: Millis| {
-            SIZE.0 * span.0 as f64 / longest.0 as f64
-        });
+        jobs.sort_by_key(|(job, ..)| job.submit);
+        let stride = jobs.len().div_ceil(MAX_ROWS).max(1);
+        let rows: Vec<_> = jobs.iter().step_by(stride).collect();
+        let longest = self.longest();
+        let first = jobs.first().map_or(Time::default(), |(job, ..)| job.submit);
+        let height = (MAX_HEIGHT / rows.len().max(1) as f64).min(24.0);
+        let length = |span: Millis| WIDTH * span.0 as f64 / longest.0 as f64;
         let bar = |row: usize, from: Time, to: Time, fill, least: f64| {
-            let [x, y, width, height] = [
-                length(from - first),
-                row as f64 * height,
-                length(to - from).max(least),
-                0.8 * height,
-            ]
-            .map(|it| format!("{it:.2}"));
+            let x = format!("{:.2}", length(from - first));
+            let y = format!("{:.2}", row as f64 * height);
+            let width = format!("{:.2}", length(to - from).max(least));
+            let height = format!("{:.2}", 0.8 * height);
             html! { rect x=(x) y=(y) width=(width) height=(height) fill=(fill) {} }
         };
         let bottom = height * rows.len() as f64;
         html! { section {
             h2 { "Timeline under " (run.report.summary.policy) }
-            figure { svg viewBox=(format!("-10 -10 {} {}", SIZE.0 + 20.0, bottom + 40.0)) role="img" font-size="14" {
+            figure { svg viewBox=(format!("-10 -10 {} {}", WIDTH + 20.0, bottom + 40.0)) role="img" font-size="14" {
                 @for (quarter, anchor) in (0..).zip(["start", "middle", "middle", "middle", "end"]) {
                     @let at = longest.scaled(f64::from(quarter) / 4.0);
                     line x1=(length(at)) x2=(length(at)) y2=(bottom) stroke="#ddd" {}

@@ -15,7 +15,7 @@ pub fn csv_of(rows: &[impl Serialize]) -> Result<String, Invalid> {
         let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(&header)?;
         for row in &rows {
-            let cell = |key| row.iter().find(|cell| cell.0 == key).map_or("", |cell| &cell.1);
+            let cell = |key| row.iter().find(|(name, _)| name == key).map_or("", |(_, text)| text);
             writer.write_record(header.iter().map(|key| cell(key.as_str())))?;
         }
         Ok(String::from_utf8(writer.into_inner()?)?)

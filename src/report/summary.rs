@@ -5,7 +5,7 @@ use crate::model::{Millis, Slowdown};
 use crate::replay::{Estimates, Report, Scenario};
 use crate::stats::{RecordedSummary, Summary};
 
-/// `669435` as `669,435`.
+/// Formats `669435` as `669,435`.
 pub fn thousands(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
@@ -13,14 +13,16 @@ pub fn thousands(number: u64) -> String {
     }
 }
 
-/// `1 job`, `2 jobs`.
+/// Formats a count with its noun, as in `1 job` or `2 jobs`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", thousands(count), if count == 1 { "" } else { "s" })
 }
 
-/// What was read, what was left out and why, and what it runs on.
+/// Describes a replay's input: what was read, what was left out and why, and the cluster that it
+/// runs on.
 pub fn describe_trace(scenario: &Scenario, cluster: &str) -> Table {
-    let (trace, settings) = (&scenario.trace, &scenario.settings);
+    let trace = &scenario.trace;
+    let settings = &scenario.settings;
     let label = if trace.is_synthetic() { "synthetic " } else { "" };
     let jobs = counted(trace.jobs.len() as u64, &format!("{label}job"));
     let mut table = Table::new(["Trace".into(), format!("{jobs}, {}", trace.format)]);
@@ -52,7 +54,7 @@ pub fn describe_trace(scenario: &Scenario, cluster: &str) -> Table {
     table
 }
 
-/// The same, with the jobs that the cluster refused.
+/// Extends [`describe_trace`] with the jobs that the cluster refused.
 pub fn describe_run(scenario: &Scenario, cluster: &str, report: &Report) -> Table {
     let mut table = describe_trace(scenario, cluster);
     for (reason, &count) in &report.summary.rejected_by_reason {

@@ -19,7 +19,7 @@ pub struct Table {
     rows: Vec<Row>,
     /// Columns from this one on are aligned to the right.
     numbers_from: usize,
-    /// By column, once it has been fitted. One that is left out has none.
+    /// The width of each column, once the table has been fitted. A dropped column has none.
     widths: Option<Vec<Option<usize>>>,
     paint: Option<CellStyler>,
 }
@@ -42,7 +42,10 @@ fn width(cell: &str) -> usize {
 impl Row {
     pub fn new<T: AsRef<str>>(cells: impl IntoIterator<Item = T>) -> Self {
         let mut text = String::with_capacity(96);
-        cells.into_iter().for_each(|cell| text.extend([&printable(cell.as_ref()), "\t"]));
+        for cell in cells {
+            text.push_str(&printable(cell.as_ref()));
+            text.push('\t');
+        }
         Self(text)
     }
 
@@ -72,7 +75,7 @@ impl Table {
         self.rows.extend(rows);
     }
 
-    /// The heading comes first.
+    /// Returns the cells of each row, starting with the heading.
     pub fn cells(&self) -> impl Iterator<Item = impl Iterator<Item = &str>> {
         self.rows.iter().map(Row::cells)
     }
@@ -91,24 +94,28 @@ impl Table {
         widths
     }
 
-    /// Leaves out the columns with nothing in them, and then gives way, in order, until it fits.
+    /// Fits the table into `room` characters. It leaves out the empty columns, and then applies as
+    /// many of the steps in `order` as are needed.
     pub fn fitted(self, room: usize, order: &[Shrink]) -> Self {
         let mut natural = self.natural_widths();
         let is_blank = |at| {
             self.rows.len() > 1
                 && self.rows[1..].iter().all(|row| matches!(row.cells().nth(at), Some("" | "-")))
         };
-        (0..natural.len()).filter(|&at| is_blank(at)).for_each(|at| natural[at] = None);
+        for (at, width) in natural.iter_mut().enumerate() {
+            if is_blank(at) {
+                *width = None;
+            }
+        }
         let total = |widths: &[Option<usize>]| {
             widths.iter().flatten().map(|width| width + GAP).sum::<usize>()
         };
-        let (mut widths, mut cut) = (natural.clone(), Vec::new());
+        let mut widths = natural.clone();
+        let mut cut = Vec::new();
         for &shrink in order {
             let (Shrink::Cut(heading, _) | Shrink::Drop(heading)) = shrink;
-            let (over, at) = (
-                total(&widths).saturating_sub(room + GAP),
-                self.rows[0].cells().position(|cell| cell == heading),
-            );
+            let over = total(&widths).saturating_sub(room + GAP);
+            let at = self.rows[0].cells().position(|cell| cell == heading);
             let Some(at) = at.filter(|_| over > 0) else { continue };
             widths[at] = match shrink {
                 Shrink::Cut(_, least) => widths[at]
@@ -126,7 +133,7 @@ impl Table {
     }
 }
 
-/// As much as fits in `room` beside an ellipsis.
+/// Cuts a cell to as much as fits in `room` with an ellipsis after it.
 fn cut(cell: &str, room: usize) -> String {
     let mut left = room.checked_sub(1);
     let fits = |c: &char| {
@@ -139,7 +146,8 @@ fn cut(cell: &str, room: usize) -> String {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let widths = self.widths.clone().unwrap_or_else(|| self.natural_widths());
-        let (headings, mut line): (Vec<_>, _) = (self.rows[0].cells().collect(), String::new());
+        let headings: Vec<_> = self.rows[0].cells().collect();
+        let mut line = String::new();
         for (number, row) in self.rows.iter().enumerate() {
             line.clear();
             for (at, cell) in row.cells().enumerate() {
@@ -149,9 +157,11 @@ impl fmt::Display for Table {
                 let padding = room.saturating_sub(width(text));
                 let before = if at < self.numbers_from { 0 } else { padding };
                 line.extend(std::iter::repeat_n(' ', before));
-                match self.paint.and_then(|paint| {
+                // The heading is bold.
+                let style = self.paint.and_then(|paint| {
                     if number == 0 { Some("1") } else { paint(headings.get(at)?, cell) }
-                }) {
+                });
+                match style {
                     Some(style) => write!(line, "\x1b[{style}m{text}\x1b[0m")?,
                     None => line += text,
                 }

@@ -13,7 +13,7 @@ fn shown(value: impl ToString) -> Option<String> {
     Some(value.to_string()).filter(|text| !text.is_empty())
 }
 
-/// Each is absent where the reader's default is right.
+/// A cell is left empty where the trace reader's default gives the right value.
 const COLUMNS: &[Column] = &[
     ("job_id", |job| shown(inert(&job.id))),
     ("submit", |job| shown(job.submit.seconds())),
@@ -28,8 +28,14 @@ const COLUMNS: &[Column] = &[
     ("min_cores", |job| shown(job.request.min_cores?)),
     ("memory", |job| shown(job.request.memory.filter(|memory| memory.0 > 0)?.0)),
     ("defaults", |job| {
-        let left = [(job.defaults.cores, "cores"), (job.defaults.memory, "memory")].into_iter();
-        shown(left.filter(|left| left.0).map(|left| left.1).collect::<Vec<_>>().join("+"))
+        let mut defaulted = Vec::new();
+        if job.defaults.cores {
+            defaulted.push("cores");
+        }
+        if job.defaults.memory {
+            defaulted.push("memory");
+        }
+        shown(defaulted.join("+"))
     }),
     ("gpus", |job| {
         let kind = job.request.gpu_type.as_ref().map(|kind| format!("{kind}:")).unwrap_or_default();
@@ -50,7 +56,7 @@ const COLUMNS: &[Column] = &[
     ("user", |job| shown(inert(job.user.as_ref()?))),
     ("account", |job| shown(inert(job.account.as_ref()?))),
 ];
-/// These are written even for no jobs.
+/// This many of the first columns are written even if no job uses them.
 const ALWAYS: usize = 3;
 
 /// Columns that no job uses are left out.
@@ -59,7 +65,7 @@ pub fn write_trace(jobs: &[TraceJob], out: impl Write) -> csv::Result<()> {
         COLUMNS[ALWAYS..].iter().filter(|(_, cell)| jobs.iter().any(|job| cell(job).is_some()));
     let columns: Vec<_> = COLUMNS[..ALWAYS].iter().chain(used).collect();
     let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(columns.iter().map(|column| column.0))?;
+    writer.write_record(columns.iter().map(|(heading, _)| heading))?;
     for job in jobs {
         writer.write_record(columns.iter().map(|(_, cell)| cell(job).unwrap_or_default()))?;
     }
