@@ -35,7 +35,7 @@ fn cgroup_memory_limit() -> Option<u64> {
     let limit = |group: &std::path::Path| {
         std::fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok()
     };
-    super::fence::cgroup::own()?.ancestors().filter_map(limit).min()
+    super::isolation::cgroup::own()?.ancestors().filter_map(limit).min()
 }
 
 /// The kernel's id for this boot.

@@ -4,15 +4,16 @@
 use std::collections::BTreeMap;
 
 use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Time};
+use crate::rpc::StopMode;
+use crate::rpc::proto::Launch;
 use crate::rpc::proto::controller_message::Message as Order;
-use crate::rpc::proto::{Launch, Manner};
 
 #[derive(Debug, Clone)]
 pub enum Event {
     /// A new stream to the controller is open.
     Connected,
     Launch(AttemptId, Box<Launch>),
-    Stop(AttemptId, Manner),
+    Stop(AttemptId, StopMode),
     Forget(AttemptId),
     /// The attempt's supervisor is gone.
     Ended(AttemptId, Exit),
@@ -36,14 +37,14 @@ pub enum Action {
     Greet(Vec<AttemptId>),
     Report(AttemptId, Exit),
     Start(AttemptId, Box<Launch>),
-    Stop(AttemptId, Manner),
+    Stop(AttemptId, StopMode),
     /// Delete the attempt's record.
     Remove(AttemptId),
 }
 
 enum Phase {
     /// With the harshest manner in which it has been told to stop.
-    Running(Option<Manner>),
+    Running(Option<StopMode>),
     Ended(Exit),
 }
 
@@ -72,7 +73,7 @@ impl Machine {
                 self.attempts.insert(id, Phase::Running(None));
                 vec![Action::Start(id, launch)]
             }
-            Event::Stop(id, manner) => self.stop(now, id, manner),
+            Event::Stop(id, mode) => self.stop(now, id, mode),
             Event::Forget(id) if matches!(self.attempts.get(&id), Some(Phase::Ended(_))) => {
                 self.attempts.remove(&id);
                 vec![Action::Remove(id)]
@@ -85,11 +86,11 @@ impl Machine {
         }
     }
 
-    fn stop(&mut self, now: Time, id: AttemptId, manner: Manner) -> Vec<Action> {
+    fn stop(&mut self, now: Time, id: AttemptId, mode: StopMode) -> Vec<Action> {
         match self.attempts.get_mut(&id) {
-            Some(Phase::Running(told)) if Some(manner) > *told => {
-                *told = Some(manner);
-                vec![Action::Stop(id, manner)]
+            Some(Phase::Running(told)) if Some(mode) > *told => {
+                *told = Some(mode);
+                vec![Action::Stop(id, mode)]
             }
             Some(_) => Vec::new(),
             // Its launch was lost.
@@ -145,16 +146,16 @@ mod tests {
 
     #[test]
     fn only_a_harsher_stop_is_passed_on() {
-        let stops = [Manner::Warn, Manner::Warn, Manner::Kill, Manner::Terminate];
+        let stops = [StopMode::Warn, StopMode::Warn, StopMode::Kill, StopMode::Terminate];
         assert_eq!(
-            run(&mut Machine::new([ID]), stops.map(|manner| Event::Stop(ID, manner))),
-            [Action::Stop(ID, Manner::Warn), Action::Stop(ID, Manner::Kill)]
+            run(&mut Machine::new([ID]), stops.map(|mode| Event::Stop(ID, mode))),
+            [Action::Stop(ID, StopMode::Warn), Action::Stop(ID, StopMode::Kill)]
         );
     }
 
     #[test]
     fn a_stop_that_overtakes_its_launch_ends_the_attempt_unstarted() {
-        let actions = run(&mut Machine::new([]), [Event::Stop(ID, Manner::Terminate), launch()]);
+        let actions = run(&mut Machine::new([]), [Event::Stop(ID, StopMode::Terminate), launch()]);
         assert!(matches!(
             actions[..],
             [Action::Report(ID, Exit { status: ExitStatus::NotStarted(_), .. })]

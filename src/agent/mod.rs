@@ -1,12 +1,11 @@
 //! The node side. [`machine`] decides; [`session`] connects it to the controller, and [`runner`] to
 //! the supervisors, one to an attempt, which outlive the agent.
 
-mod crew;
 mod detect;
-mod entrance;
-mod fence;
+mod exec_socket;
 mod gpus;
 pub mod hook;
+mod isolation;
 pub mod machine;
 mod numa;
 mod processes;
@@ -17,6 +16,7 @@ mod runner;
 mod session;
 mod spool;
 mod supervisor;
+mod supervisor_pool;
 mod sys;
 mod tunnel;
 mod user;
@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use crate::model::{Cores, Invalid, Memory, Time};
 use crate::rpc::proto::Inventory;
 pub use detect::host_name;
-pub use fence::Mode as Leases;
+pub use isolation::Mode as Leases;
 pub use route::{Remote, Route};
 pub use session::Agent;
 pub use spool::{Spool, has_attempts};
@@ -40,14 +40,14 @@ fn now() -> Time {
 pub struct Host {
     inventory: Inventory,
     gpus: gpus::Gpus,
-    fencing: fence::Fencing,
+    isolation: isolation::Isolation,
     /// Where jobs are told to find the controller.
     socket: PathBuf,
 }
 
 impl Host {
     pub fn detect(leases: Leases, socket: &Path) -> Result<Self, Invalid> {
-        let host = Self::with(gpus::Gpus::detect(), fence::Fencing::probe(leases)?, socket);
+        let host = Self::with(gpus::Gpus::detect(), isolation::Isolation::probe(leases)?, socket);
         let Inventory { millicores, memory_mib, gpus, .. } = &host.inventory;
         let (cores, memory, gpus) = (Cores(*millicores), Memory(*memory_mib), gpus.len());
         tracing::info!("this machine has {cores} cores, {memory} for jobs and {gpus} GPUs");
@@ -59,9 +59,9 @@ impl Host {
         Self::with(Default::default(), Default::default(), socket)
     }
 
-    fn with(gpus: gpus::Gpus, fencing: fence::Fencing, socket: &Path) -> Self {
+    fn with(gpus: gpus::Gpus, isolation: isolation::Isolation, socket: &Path) -> Self {
         let socket = std::path::absolute(socket).unwrap_or_else(|_| socket.into());
-        Self { inventory: detect::detect(&gpus), gpus, fencing, socket }
+        Self { inventory: detect::detect(&gpus), gpus, isolation, socket }
     }
 }
 
@@ -71,7 +71,7 @@ pub fn run_helper() -> Option<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().collect();
     match &arguments[..] {
         [name, dir] if name == supervisor::NAME => {
-            let outcome = supervisor::run(&spool::Berth(dir.into()));
+            let outcome = supervisor::run(&spool::SupervisorDir(dir.into()));
             Some(outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
         }
         [name, rest @ ..] if name == tunnel::reader::NAME => Some(tunnel::reader::run(rest)),

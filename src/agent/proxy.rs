@@ -21,7 +21,7 @@ pub async fn serve(listener: Listener, route: Route) -> Infallible {
     let service = tower::service_fn(move |request| {
         let route = route.clone();
         async move {
-            Ok::<_, Infallible>(pass_on(request, route).await.unwrap_or_else(Status::into_http))
+            Ok::<_, Infallible>(forward(request, route).await.unwrap_or_else(Status::into_http))
         }
     });
     let incoming = ReceiverStream::new(incoming).map(Ok::<Connection, std::io::Error>);
@@ -29,7 +29,7 @@ pub async fn serve(listener: Listener, route: Route) -> Infallible {
     listener.run(&connections).await
 }
 
-async fn pass_on(mut request: Request<Body>, route: Route) -> Result<Response<Body>, Status> {
+async fn forward(mut request: Request<Body>, route: Route) -> Result<Response<Body>, Status> {
     // Any other call would be made as the node itself.
     let for_users = request.uri().path().split('/').nth(1) == Some(SERVICE_NAME);
     let Some(&Peer::Local(uid)) = request.extensions().get().filter(|_| for_users) else {

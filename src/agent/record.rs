@@ -25,7 +25,7 @@ const STARTED: u8 = b's';
 const POOLED: u8 = b'p';
 const EXIT: u8 = b'e';
 
-pub struct Record {
+pub struct AttemptRecord {
     file: File,
     tail: Mutex<Tail>,
 }
@@ -38,14 +38,14 @@ struct Tail {
     pooled: Option<Memory>,
 }
 
-pub struct Recorded {
+pub struct RecordedAttempt {
     launch: Vec<u8>,
     /// Once it may have run: a directory to delete when it has ended.
     pub scratch: Option<PathBuf>,
     pub exit: Option<Exit>,
 }
 
-impl Recorded {
+impl RecordedAttempt {
     pub fn launch(&self) -> io::Result<proto::Launch> {
         Ok(proto::Launch::decode(&self.launch[..])?)
     }
@@ -57,7 +57,7 @@ fn checksum(before: u32, frame: &[u8]) -> u32 {
     sum.finalize()
 }
 
-impl Record {
+impl AttemptRecord {
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = File::create_new(path)?;
         file.write_all_at(&[0; FIRST_BYTES], 0).map(|()| Self { file, tail: Mutex::default() })
@@ -75,7 +75,7 @@ impl Record {
     }
 
     /// Absent if it holds no attempt. Call it before adding to what another process wrote.
-    pub fn read(&self) -> io::Result<Option<Recorded>> {
+    pub fn read(&self) -> io::Result<Option<RecordedAttempt>> {
         // Most of the file is seldom in use.
         let mut bytes = vec![0; FIRST_BYTES / 4];
         loop {
@@ -88,7 +88,7 @@ impl Record {
     }
 
     /// Also returns whether the frames may go on beyond `bytes`.
-    fn parse(&self, bytes: &[u8]) -> io::Result<(Option<Recorded>, bool)> {
+    fn parse(&self, bytes: &[u8]) -> io::Result<(Option<RecordedAttempt>, bool)> {
         let (mut tail, mut launch, mut scratch, mut exit) = (Tail::default(), None, None, None);
         while let Some(([a, b, c, d, sum @ ..], rest)) =
             bytes[tail.at as usize..].split_first_chunk::<HEADER>()
@@ -111,7 +111,7 @@ impl Record {
             u32::from_be_bytes([a, b, c, d]) as usize > rest.len()
         });
         *self.tail() = tail;
-        Ok((launch.map(|launch| Recorded { launch, scratch, exit }), goes_on))
+        Ok((launch.map(|launch| RecordedAttempt { launch, scratch, exit }), goes_on))
     }
 
     fn append(&self, kind: u8, value: &[u8]) -> io::Result<()> {
@@ -163,7 +163,7 @@ fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
 
     let dir = tempfile::tempdir().unwrap();
     let (path, attempt) = (dir.path().join("record"), AttemptId { job: JobId(1), number: 1 });
-    let record = Record::create(&path).unwrap();
+    let record = AttemptRecord::create(&path).unwrap();
     let [old, new] = ["ann", "bob"].map(|user| {
         record.begin(&proto::Launch { user: user.into(), ..Default::default() }).unwrap();
         record.mark_started(user.as_ref()).unwrap();
@@ -176,7 +176,8 @@ fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
         let Some(recorded) = record.read().unwrap() else {
             return "none".into();
         };
-        let (launch, Recorded { scratch, exit, .. }) = (recorded.launch().unwrap(), recorded);
+        let (launch, RecordedAttempt { scratch, exit, .. }) =
+            (recorded.launch().unwrap(), recorded);
         let exit = exit.map(|exit| format!("{:?}", exit.status));
         format!(
             "{} {} {}",
@@ -199,7 +200,7 @@ fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
 #[test]
 fn a_record_reads_whole_wherever_its_frames_end() {
     let dir = tempfile::tempdir().unwrap();
-    let record = Record::create(&dir.path().join("record")).unwrap();
+    let record = AttemptRecord::create(&dir.path().join("record")).unwrap();
     for size in (4040..4100).chain([100_000, 10]) {
         let launch = proto::Launch { environment: vec![b'x'; size], ..Default::default() };
         record.begin(&launch).unwrap();

@@ -68,11 +68,11 @@ impl Route {
 
 /// Paces the attempts to reach a controller that is away, and says so once.
 #[derive(Default)]
-pub struct Patience(u32);
+pub struct Backoff(u32);
 
-impl Patience {
+impl Backoff {
     /// Waits before the next attempt, unless the controller has answered with a refusal.
-    pub async fn after(&mut self, status: &Status, address: &str) -> Result<(), Invalid> {
+    pub async fn wait(&mut self, status: &Status, address: &str) -> Result<(), Invalid> {
         let why = printable(status.message());
         if is_refusal(status) {
             return Err(invalid!("cannot join the controller at {address}: {why}"));
@@ -119,10 +119,10 @@ impl Remote {
         let Some(token) = token else { return Ok(remote) };
         // Saved first, so that a join whose answer is lost can be repeated with the same key.
         remote.save(credentials.clone()).map_err(|why| Invalid(why.message().into()))?;
-        let stranger = Credentials { pin: token.pin, certificate: Vec::new(), ..credentials };
-        let mut patience = Patience::default();
-        while let Err(status) = remote.obtain(stranger.clone(), token.to_string()).await {
-            match patience.after(&status, &remote.address).await {
+        let uncertified = Credentials { pin: token.pin, certificate: Vec::new(), ..credentials };
+        let mut backoff = Backoff::default();
+        while let Err(status) = remote.obtain(uncertified.clone(), token.to_string()).await {
+            match backoff.wait(&status, &remote.address).await {
                 Err(why) if joined => {
                     return Ok(remote)
                         .inspect(|_| tracing::info!("using the saved certificate; {why}"));
@@ -137,9 +137,9 @@ impl Remote {
     pub async fn keep_renewed(&self) -> Invalid {
         loop {
             // The agent's own attempts say that the controller is away.
-            let mut patience = Patience(1);
+            let mut backoff = Backoff(1);
             while let Err(status) = self.obtain(self.credentials(), String::new()).await {
-                if let Err(why) = patience.after(&status, &self.address).await {
+                if let Err(why) = backoff.wait(&status, &self.address).await {
                     return why;
                 }
             }
@@ -176,12 +176,16 @@ impl Remote {
 
     fn save(&self, credentials: Credentials) -> Result<(), Status> {
         let write = || -> io::Result<()> {
-            let draft = self.file.with_extension("new");
-            let mut file =
-                File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            let temporary = self.file.with_extension("new");
+            let mut file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&temporary)?;
             file.write_all(&serde_json::to_vec_pretty(&credentials)?)?;
             file.sync_all()?;
-            fs::rename(draft, &self.file)
+            fs::rename(temporary, &self.file)
         };
         write().map_err(|why| {
             Status::unavailable(format!(

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::crew::{Crew, Supervisor};
-use super::fence::cgroup::Cgroup;
 use super::gpus::Sample;
-use super::record::{Record, Recorded};
-use super::spool::{Berth, Spool};
-use super::supervisor::{Order, Scratch};
+use super::isolation::cgroup::Cgroup;
+use super::record::{AttemptRecord, RecordedAttempt};
+use super::spool::{Spool, SupervisorDir};
+use super::supervisor::{ControlMessage, Scratch};
+use super::supervisor_pool::{SupervisorHandle, SupervisorPool};
 use super::{Host, now, processes, supervisor};
 use crate::config::shown;
 use crate::model::{AttemptId, Exit, ExitStatus, Invalid, Millis, ResourceUsage, invalid};
@@ -24,20 +24,20 @@ const MARKER: &str = "TTCC_ATTEMPT";
 pub struct Runner {
     spool: Spool,
     host: Arc<Host>,
-    crew: Crew,
-    supervisors: BTreeMap<AttemptId, Arc<Supervisor>>,
-    holdings: BTreeMap<AttemptId, Holding>,
+    pool: SupervisorPool,
+    supervisors: BTreeMap<AttemptId, Arc<SupervisorHandle>>,
+    allocations: BTreeMap<AttemptId, Allocation>,
     ended: UnboundedSender<(AttemptId, Exit)>,
 }
 
 /// What an attempt holds of this machine, and what has been seen of its cards.
-struct Holding {
+struct Allocation {
     fence: Fence,
     cards: Vec<String>,
     used: ResourceUsage,
 }
 
-impl From<Launch> for Holding {
+impl From<Launch> for Allocation {
     fn from(launch: Launch) -> Self {
         Self {
             fence: launch.fence.unwrap_or_default(),
@@ -52,15 +52,15 @@ impl Runner {
         Self {
             spool,
             host,
-            crew: Crew::default(),
+            pool: SupervisorPool::default(),
             supervisors: BTreeMap::new(),
-            holdings: BTreeMap::new(),
+            allocations: BTreeMap::new(),
             ended,
         }
     }
 
-    pub fn berth(&self, attempt: AttemptId) -> Option<Berth> {
-        self.supervisors.get(&attempt).map(|supervisor| supervisor.berth.clone())
+    pub fn supervisor_dir(&self, attempt: AttemptId) -> Option<SupervisorDir> {
+        self.supervisors.get(&attempt).map(|supervisor| supervisor.dir.clone())
     }
 
     pub fn identity(&self) -> &str {
@@ -69,13 +69,13 @@ impl Runner {
 
     /// Watches the attempts on record and returns them.
     pub fn recover(&mut self) -> Result<Vec<AttemptId>, Invalid> {
-        for berth in self.spool.berths()? {
-            let found = Supervisor::recover(&berth).map_err(|why| {
-                invalid!("cannot take up {}: {why}; check its permissions", shown(&berth.0))
+        for dir in self.spool.supervisor_dirs()? {
+            let found = SupervisorHandle::recover(&dir).map_err(|why| {
+                invalid!("cannot take up {}: {why}; check its permissions", shown(&dir.0))
             })?;
             found
                 .into_iter()
-                .for_each(|(supervisor, launch)| self.follow(supervisor.into(), launch));
+                .for_each(|(supervisor, launch)| self.track(supervisor.into(), launch));
         }
         Ok(self.supervisors.keys().copied().collect())
     }
@@ -83,23 +83,24 @@ impl Runner {
     pub fn start(&mut self, attempt: AttemptId, mut launch: Launch) {
         launch.set(MARKER, self.mark(attempt));
         launch.set("TTCC_SERVER", self.host.socket.as_os_str().as_bytes());
-        let others: Vec<_> = self.holdings.values().map(|holding| &holding.fence).collect();
+        let others: Vec<_> =
+            self.allocations.values().map(|allocation| &allocation.fence).collect();
         let name = format!("{attempt}-{}", self.identity());
-        let planned = self.host.fencing.plan(&mut launch, &name, &self.host.gpus.cards, &others);
+        let planned = self.host.isolation.plan(&mut launch, &name, &self.host.gpus.cards, &others);
         let assign = |()| {
-            self.crew
+            self.pool
                 .assign(&launch, &self.spool)
                 .map_err(|why| format!("cannot start a supervisor: {why}"))
         };
         match planned.and_then(assign) {
-            Ok(supervisor) => self.follow(supervisor, launch),
+            Ok(supervisor) => self.track(supervisor, launch),
             Err(why) => {
                 _ = self.ended.send((attempt, Exit::new(ExitStatus::Refused(why), None, now())))
             }
         }
     }
 
-    pub fn tell(&self, attempt: AttemptId, order: Order) {
+    pub fn tell(&self, attempt: AttemptId, order: ControlMessage) {
         self.supervisors
             .get(&attempt)
             .inspect(|supervisor| supervisor.tell(&order.encode(attempt)));
@@ -108,8 +109,8 @@ impl Runner {
     /// Credits each attempt with what its cards did over the last `period`. Returns the cards that
     /// compute though nobody holds them.
     pub fn account(&mut self, samples: Vec<Sample>, period: Millis) -> Vec<String> {
-        for Holding { cards, used, .. } in
-            self.holdings.values_mut().filter(|held| !held.cards.is_empty())
+        for Allocation { cards, used, .. } in
+            self.allocations.values_mut().filter(|held| !held.cards.is_empty())
         {
             let own = samples.iter().filter(|sample| cards.contains(&sample.uuid));
             let busy = period.scaled(own.clone().map(|sample| sample.load).sum());
@@ -120,8 +121,9 @@ impl Runner {
                 ..ResourceUsage::default()
             });
         }
-        let held =
-            |uuid: &String| self.holdings.values().any(|holding| holding.cards.contains(uuid));
+        let held = |uuid: &String| {
+            self.allocations.values().any(|allocation| allocation.cards.contains(uuid))
+        };
         samples
             .into_iter()
             .filter(|sample| sample.computing && !held(&sample.uuid))
@@ -131,39 +133,41 @@ impl Runner {
 
     /// Frees what the attempt held, and adds the use of its cards to its exit.
     pub fn release(&mut self, attempt: AttemptId, exit: Exit) -> Exit {
-        let sampled = self.holdings.remove(&attempt).map(|holding| holding.used);
-        Exit { usage: exit.usage.map(|used| used.and(sampled.unwrap_or_default())), ..exit }
+        let sampled = self.allocations.remove(&attempt).map(|allocation| allocation.used);
+        Exit { used: exit.used.map(|used| used.and(sampled.unwrap_or_default())), ..exit }
     }
 
     pub fn remove(&mut self, attempt: AttemptId) {
-        self.supervisors.remove(&attempt).into_iter().for_each(|its| self.crew.relieve(its));
+        self.supervisors.remove(&attempt).into_iter().for_each(|its| self.pool.recycle(its));
     }
 
     pub fn dismiss_idle(&mut self) {
-        self.crew.dismiss_idle();
+        self.pool.dismiss_idle();
     }
 
     fn mark(&self, attempt: AttemptId) -> String {
         format!("{attempt}@{}", self.identity())
     }
 
-    fn follow(&mut self, supervisor: Arc<Supervisor>, launch: Launch) {
+    fn track(&mut self, supervisor: Arc<SupervisorHandle>, launch: Launch) {
         let attempt = launch.attempt.into();
-        self.holdings.insert(attempt, launch.into());
+        self.allocations.insert(attempt, launch.into());
         self.supervisors.insert(attempt, supervisor.clone());
         let (mark, ended) = (self.mark(attempt), self.ended.clone());
         tokio::spawn(async move {
             supervisor.done().await;
             let exit = match supervisor.record.read().ok().flatten() {
-                Some(Recorded { exit: Some(exit), .. }) => Ok(exit),
-                Some(Recorded { scratch: None, .. }) => Ok(Exit::new(
+                Some(RecordedAttempt { exit: Some(exit), .. }) => Ok(exit),
+                Some(RecordedAttempt { scratch: None, .. }) => Ok(Exit::new(
                     ExitStatus::Refused("its supervisor died before it began".into()),
                     None,
                     now(),
                 )),
                 left => {
-                    tokio::task::spawn_blocking(move || clear_up(&supervisor.record, left, &mark))
-                        .await
+                    tokio::task::spawn_blocking(move || {
+                        clean_up_lost_attempt(&supervisor.record, left, &mark)
+                    })
+                    .await
                 }
             };
             exit.into_iter().for_each(|exit| _ = ended.send((attempt, exit)));
@@ -172,7 +176,11 @@ impl Runner {
 }
 
 /// Ends what a supervisor that died left running, since its leases are about to go to others.
-fn clear_up(record: &Record, left: Option<Recorded>, mark: &str) -> Exit {
+fn clean_up_lost_attempt(
+    record: &AttemptRecord,
+    left: Option<RecordedAttempt>,
+    mark: &str,
+) -> Exit {
     let (launch, scratch) =
         left.map(|left| (left.launch().unwrap_or_default(), left.scratch)).unwrap_or_default();
     let (cgroup, marker) = (Cgroup::of(&launch), format!("{MARKER}={mark}"));

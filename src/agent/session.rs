@@ -11,9 +11,9 @@ use tonic::{Status, Streaming};
 
 use super::gpus::Sample;
 use super::machine::{Action, Event, Machine};
-use super::route::Patience;
+use super::route::Backoff;
 use super::runner::Runner;
-use super::supervisor::Order as ToSupervisor;
+use super::supervisor::ControlMessage;
 use super::{Host, Route, Spool, detect, hook, now, tunnel};
 use crate::model::{AttemptId, Exit, Invalid, Memory, Millis, Name};
 use crate::rpc::proto::agent_message::Message as Report;
@@ -90,17 +90,17 @@ impl Agent {
 
     /// Serves the controller through its restarts. Returns only if it refuses the node.
     pub async fn run(mut self, route: Route, mut session: Option<Session>) -> Invalid {
-        let mut patience = Patience::default();
+        let mut backoff = Backoff::default();
         loop {
             if let Some(session) = session.take() {
                 self.serve(session).await;
-                patience = Patience::default();
+                backoff = Backoff::default();
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             match self.attach(&route).await {
                 Ok(attached) => session = Some(attached),
                 Err(status) => {
-                    if let Err(refusal) = patience.after(&status, &route.describe()).await {
+                    if let Err(refusal) = backoff.wait(&status, &route.describe()).await {
                         return refusal;
                     }
                 }
@@ -119,27 +119,27 @@ impl Agent {
                 }
                 order = orders.message() => match order.map(|order| order.map(|order| order.message)) {
                     Ok(Some(Some(Order::Welcome(terms)))) => (welcome, next_beat) = (terms, Some(Instant::now())),
-                    Ok(Some(Some(order))) => self.obey(order, &channel, &reports),
+                    Ok(Some(Some(order))) => self.handle_order(order, &channel, &reports),
                     // From a newer controller.
                     Ok(Some(None)) => {}
                     Ok(None) | Err(_) => return,
                 },
                 () = tokio::time::sleep_until(next_beat.unwrap_or_else(Instant::now).into()), if next_beat.is_some() => {
                     next_beat = Some(Instant::now() + Duration::from(Millis(welcome.heartbeat_ms.clamp(10, 60_000))));
-                    self.beat(None, &reports);
-                    self.look_around(&welcome);
+                    self.send_heartbeat(None, &reports);
+                    self.start_probes(&welcome);
                     self.runner.dismiss_idle();
                 }
                 Some(Ok(samples)) = self.sampling.join_next() => {
                     let period = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
                     self.busy_cards = self.runner.account(samples, period.into());
                 }
-                Some(Ok(health)) = self.checking.join_next() => self.beat(health.err(), &reports),
+                Some(Ok(health)) = self.checking.join_next() => self.send_heartbeat(health.err(), &reports),
             }
         }
     }
 
-    fn beat(&self, fault: Option<String>, reports: &Reports) {
+    fn send_heartbeat(&self, fault: Option<String>, reports: &Reports) {
         reports.send(Report::Heartbeat(proto::Heartbeat {
             busy_cards: self.busy_cards.clone(),
             fault,
@@ -147,7 +147,7 @@ impl Agent {
     }
 
     /// Starts a look at the GPUs, and the health hook if that is due.
-    fn look_around(&mut self, welcome: &proto::Welcome) {
+    fn start_probes(&mut self, welcome: &proto::Welcome) {
         if self.host.gpus.can_sample() && self.sampling.is_empty() {
             let host = self.host.clone();
             self.sampling.spawn_blocking(move || host.gpus.sample());
@@ -164,24 +164,24 @@ impl Agent {
         }
     }
 
-    fn obey(&mut self, order: Order, channel: &Channel, reports: &Reports) {
+    fn handle_order(&mut self, order: Order, channel: &Channel, reports: &Reports) {
         match order {
             Order::Amend(terms) => {
                 let tell = |order| self.runner.tell(terms.attempt.into(), order);
-                tell(ToSupervisor::Retime(terms.time_limit_ms.map(Millis)));
+                tell(ControlMessage::SetTimeLimit(terms.time_limit_ms.map(Millis)));
                 terms
                     .pool_memory_mib
                     .map(Memory)
-                    .map(ToSupervisor::Pooled)
+                    .map(ControlMessage::Pooled)
                     .into_iter()
                     .for_each(tell);
             }
             Order::Signal(order) => self
                 .runner
-                .tell(order.attempt.into(), ToSupervisor::Signal(order.signal, order.reach())),
+                .tell(order.attempt.into(), ControlMessage::Signal(order.signal, order.reach())),
             Order::Open(open) => {
-                let berth = self.runner.berth(open.attempt.into());
-                tokio::spawn(tunnel::serve(channel.clone(), open, berth));
+                let dir = self.runner.supervisor_dir(open.attempt.into());
+                tokio::spawn(tunnel::serve(channel.clone(), open, dir));
             }
             other => Event::of(other).into_iter().for_each(|event| self.handle(event, reports)),
         }
@@ -195,7 +195,13 @@ impl Agent {
                     identity: self.runner.identity().into(),
                     inventory: Some(self.host.inventory.clone()),
                     attempts: attempts.into_iter().map(Into::into).collect(),
-                    enforces: self.host.fencing.enforces().into_iter().map(String::from).collect(),
+                    enforces: self
+                        .host
+                        .isolation
+                        .enforces()
+                        .into_iter()
+                        .map(String::from)
+                        .collect(),
                     busy_cards: self.busy_cards.clone(),
                     boot: detect::boot(),
                 })),
@@ -203,8 +209,8 @@ impl Agent {
                     reports.send(Report::Exited(rpc::exited(attempt, exit)))
                 }
                 Action::Start(attempt, launch) => self.runner.start(attempt, *launch),
-                Action::Stop(attempt, manner) => {
-                    self.runner.tell(attempt, ToSupervisor::Stop(manner))
+                Action::Stop(attempt, mode) => {
+                    self.runner.tell(attempt, ControlMessage::Stop(mode))
                 }
                 Action::Remove(attempt) => self.runner.remove(attempt),
             }

@@ -10,28 +10,28 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use uuid::Uuid;
 
-use super::record::Record;
+use super::record::AttemptRecord;
 use crate::config::shown;
 use crate::model::{Invalid, invalid};
 use crate::store::DirLock;
 
-const BERTHS: &str = "supervisors";
+const SUPERVISORS_DIR: &str = "supervisors";
 
 pub struct Spool {
-    berths: PathBuf,
+    supervisors: PathBuf,
     identity: String,
     _lock: DirLock,
 }
 
 /// The directory of one supervisor.
 #[derive(Clone)]
-pub struct Berth(pub PathBuf);
+pub struct SupervisorDir(pub PathBuf);
 
 /// Whether the agent whose state is in `dir` left any attempts behind.
 pub fn has_attempts(dir: &Path) -> bool {
-    let mut berths = fs::read_dir(dir.join(BERTHS)).into_iter().flatten().flatten();
-    berths.any(|entry| {
-        Berth(entry.path())
+    let mut supervisors = fs::read_dir(dir.join(SUPERVISORS_DIR)).into_iter().flatten().flatten();
+    supervisors.any(|entry| {
+        SupervisorDir(entry.path())
             .record()
             .and_then(|record| record.read())
             .is_ok_and(|read| read.is_some())
@@ -46,10 +46,10 @@ impl Spool {
     pub fn open(dir: &Path) -> Result<Self, Invalid> {
         let lock = DirLock::acquire(dir, "agent")?;
         let open = || {
-            let berths = std::path::absolute(dir.join(BERTHS))?;
+            let supervisors = std::path::absolute(dir.join(SUPERVISORS_DIR))?;
             let path = dir.join("identity");
             // The identity vouches for the records, so it does not outlive them.
-            let stored = fs::read_to_string(&path).ok().filter(|_| berths.is_dir());
+            let stored = fs::read_to_string(&path).ok().filter(|_| supervisors.is_dir());
             let identity = match stored.filter(|text| Uuid::try_parse(text).is_ok()) {
                 Some(identity) => identity,
                 None => {
@@ -58,9 +58,9 @@ impl Spool {
                     File::open(&path)?.sync_all().map(|()| fresh)?
                 }
             };
-            fs::DirBuilder::new().recursive(true).mode(0o700).create(&berths)?;
+            fs::DirBuilder::new().recursive(true).mode(0o700).create(&supervisors)?;
             File::open(dir)?.sync_all()?;
-            Ok(Self { berths, identity, _lock: lock })
+            Ok(Self { supervisors, identity, _lock: lock })
         };
         open().map_err(|why| unusable(dir, &why))
     }
@@ -69,30 +69,31 @@ impl Spool {
         &self.identity
     }
 
-    pub fn berths(&self) -> Result<Vec<Berth>, Invalid> {
-        let entries = fs::read_dir(&self.berths).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let entries = entries.map_err(|why| unusable(&self.berths, &why))?;
+    pub fn supervisor_dirs(&self) -> Result<Vec<SupervisorDir>, Invalid> {
+        let entries =
+            fs::read_dir(&self.supervisors).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = entries.map_err(|why| unusable(&self.supervisors, &why))?;
         let ours = entries
             .iter()
             .filter(|entry| Uuid::try_parse_ascii(entry.file_name().as_encoded_bytes()).is_ok());
-        Ok(ours.map(|entry| Berth(entry.path())).collect())
+        Ok(ours.map(|entry| SupervisorDir(entry.path())).collect())
     }
 
     /// It is not made yet.
-    pub fn new_berth(&self) -> Berth {
-        Berth(self.berths.join(Uuid::new_v4().simple().to_string()))
+    pub fn new_supervisor_dir(&self) -> SupervisorDir {
+        SupervisorDir(self.supervisors.join(Uuid::new_v4().simple().to_string()))
     }
 }
 
-impl Berth {
+impl SupervisorDir {
     /// Also returns the supervisor's end of the control pipe. That is open before the supervisor
     /// exists, so a pipe with no reader always means that it is gone.
-    pub fn create(&self) -> io::Result<(Record, File)> {
+    pub fn create(&self) -> io::Result<(AttemptRecord, File)> {
         fs::create_dir(&self.0)?;
         let control = self.0.join("control");
         nix::unistd::mkfifo(&control, Mode::S_IRUSR | Mode::S_IWUSR)?;
         Ok((
-            Record::create(&self.0.join("record"))?,
+            AttemptRecord::create(&self.0.join("record"))?,
             File::options().read(true).write(true).open(control)?,
         ))
     }
@@ -102,8 +103,8 @@ impl Berth {
         self.0.ancestors().take(2).try_for_each(|dir| File::open(dir)?.sync_all())
     }
 
-    pub fn record(&self) -> io::Result<Record> {
-        Record::open(&self.0.join("record"))
+    pub fn record(&self) -> io::Result<AttemptRecord> {
+        AttemptRecord::open(&self.0.join("record"))
     }
 
     /// The agent's end of the control pipe. Absent if the supervisor is gone.

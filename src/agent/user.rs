@@ -18,9 +18,9 @@ pub struct Identity(Option<(Uid, Gid, Vec<Gid>)>);
 
 /// Spares a run of short jobs a trip to the user database for each.
 #[derive(Default)]
-pub struct LastUser(Option<(String, Identity, Instant)>);
+pub struct IdentityCache(Option<(String, Identity, Instant)>);
 
-impl LastUser {
+impl IdentityCache {
     const KEPT: Duration = Duration::from_secs(1);
 
     pub fn identity(&mut self, name: &str) -> io::Result<&Identity> {
@@ -74,7 +74,7 @@ impl Identity {
     pub fn call(&self) -> Option<Call> {
         let ((uid, gid, groups), raw) =
             (self.0.as_ref()?, |gid: &Gid| rustix::process::Gid::from_raw(gid.as_raw()));
-        Some(Call::Become(
+        Some(Call::SetUser(
             rustix::process::Uid::from_raw(uid.as_raw()),
             raw(gid),
             groups.iter().map(raw).collect(),

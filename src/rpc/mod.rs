@@ -16,6 +16,7 @@ pub use connection::{Connection, Peer, dial};
 pub use convert::{MAX_SCRIPT_MIB, check_program, exited, read_exited, short};
 pub use identity::{CALLER_HEADER, local_caller, named_caller, user_name};
 pub use packed::{pack, unpack};
+pub use proto::{Manner as StopMode, Reach as SignalScope};
 pub use socket::{Listener, socket_path};
 pub use tls::{Acceptor, Credentials, TlsError, connect_tls};
 pub use token::Token;

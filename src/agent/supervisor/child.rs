@@ -13,8 +13,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::thread::CpuSet;
 
 use super::Scratch;
-use crate::agent::fence::cgroup::Cgroup;
-use crate::agent::sys::{Call, Image, Process, Step, spawn};
+use crate::agent::isolation::cgroup::Cgroup;
+use crate::agent::sys::{Call, Image, Process, SpawnStep, spawn};
 use crate::agent::user::Identity;
 use crate::config::shown;
 use crate::model::{describes_node, printable, quoted, some_devices};
@@ -24,20 +24,20 @@ const PID_VARIABLE: &str = "SLURM_TASK_PID";
 /// For a job that has no `PATH`.
 const PATH: &[u8] = b"/bin:/usr/bin";
 
-pub struct Job<'a> {
+pub struct JobSpawner<'a> {
     pub launch: &'a Launch,
     pub user: &'a Identity,
     pub scratch: &'a Scratch,
 }
 
 /// A client's command, and its standard streams.
-type Attached = (Enter, [OwnedFd; 3]);
+type ExecRequest = (Enter, [OwnedFd; 3]);
 
-fn step(call: Call, what: String, remedy: &'static str) -> Step {
-    Step { call, what, remedy }
+fn step(call: Call, what: String, remedy: &'static str) -> SpawnStep {
+    SpawnStep { call, what, remedy }
 }
 
-fn privileged(call: Call) -> Step {
+fn privileged(call: Call) -> SpawnStep {
     step(call, "enter its lease as its user".into(), "tell an administrator")
 }
 
@@ -45,24 +45,24 @@ fn path_of(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
 
-impl Job<'_> {
-    pub fn spawn(&self, attached: Option<Attached>) -> io::Result<Process> {
+impl JobSpawner<'_> {
+    pub fn spawn(&self, attached: Option<ExecRequest>) -> io::Result<Process> {
         let ((what, streams), launch) = (attached.unzip(), self.launch);
         let (what, cgroup) = (what.unwrap_or_default(), Cgroup::of(launch));
         // A cgroup's limits would fall on memory that the child shared with us, and we would keep its streams open.
-        let apart = cgroup.is_some() || streams.is_some();
+        let copy_memory = cgroup.is_some() || streams.is_some();
         // In a session of its own, a job's `kill 0` does not reach its supervisor.
         let mut steps = vec![privileged(Call::NewSession)];
         let has_streams = streams.is_some();
         for (number, stream) in (0..).zip(streams.into_iter().flatten()) {
             // So that it can open them again, as /dev/stdout.
             fchown(&stream, self.user.uid(), None)?;
-            steps.push(privileged(Call::Take(number, stream)));
+            steps.push(privileged(Call::Redirect(number, stream)));
         }
         steps.extend(what.terminal.is_some().then(|| privileged(Call::ControlTerminal)));
         if let Some(cgroup) = cgroup {
             steps.push(privileged(Call::JoinCgroup(CString::new(
-                cgroup.door().as_os_str().as_bytes(),
+                cgroup.procs_file().as_os_str().as_bytes(),
             )?)));
         }
         if let Some(fence) = launch.fence.as_ref().filter(|fence| !fence.cpus.is_empty()) {
@@ -82,7 +82,7 @@ impl Job<'_> {
             what.task.as_ref().map_or(launch.directory.as_bytes(), |task| &task.directory);
         let enter = format!("enter {}", shown(path_of(directory)));
         steps.push(step(
-            Call::Enter(CString::new(directory)?),
+            Call::ChangeDirectory(CString::new(directory)?),
             enter,
             "choose another directory with --chdir",
         ));
@@ -90,10 +90,10 @@ impl Job<'_> {
             self.open_files(&mut steps)?;
         }
         steps.push(self.execute(what)?);
-        spawn(steps, apart)
+        spawn(steps, copy_memory)
     }
 
-    fn open_files(&self, steps: &mut Vec<Step>) -> io::Result<()> {
+    fn open_files(&self, steps: &mut Vec<SpawnStep>) -> io::Result<()> {
         let Launch { output, error, append, input, .. } = self.launch;
         for path in [output, error].into_iter().filter(|_| self.launch.make_directories) {
             // If this fails, so does opening the file, which says why.
@@ -124,7 +124,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn execute(&self, what: Enter) -> io::Result<Step> {
+    fn execute(&self, what: Enter) -> io::Result<SpawnStep> {
         let (launch, script) = (self.launch, self.scratch.script());
         let (mut words, mut arguments) = (Vec::new(), &what.arguments);
         if arguments.is_empty() {

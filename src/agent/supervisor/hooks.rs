@@ -1,7 +1,7 @@
 //! The administrator's programs that run before and after an attempt.
 
 use crate::agent::hook;
-use crate::agent::record::Record;
+use crate::agent::record::AttemptRecord;
 use crate::model::{Memory, Millis};
 use crate::rpc::proto::Launch;
 
@@ -16,7 +16,7 @@ const FOR_HOOKS: [&str; 6] = [
 ];
 
 /// Whatever this does is undone if it fails.
-pub fn before(launch: &Launch, record: &Record) -> Result<(), String> {
+pub fn before(launch: &Launch, record: &AttemptRecord) -> Result<(), String> {
     let pooled = record.pooled(launch);
     if pooled > Memory::ZERO {
         run("pool_grant", launch.pool_grant.as_deref(), launch, pooled)?;
@@ -25,13 +25,13 @@ pub fn before(launch: &Launch, record: &Record) -> Result<(), String> {
         .inspect_err(|_| _ = release(launch, record, pooled))
 }
 
-pub fn after(launch: &Launch, record: &Record) -> Result<(), String> {
+pub fn after(launch: &Launch, record: &AttemptRecord) -> Result<(), String> {
     let pooled = record.pooled(launch);
     run("epilog", launch.epilog.as_deref(), launch, pooled).and(release(launch, record, pooled))
 }
 
 /// The attempt gives `amount` back to its pool.
-pub fn release(launch: &Launch, record: &Record, amount: Memory) -> Result<(), String> {
+pub fn release(launch: &Launch, record: &AttemptRecord, amount: Memory) -> Result<(), String> {
     let Some(path) = launch.pool_release.as_deref().filter(|_| amount > Memory::ZERO) else {
         return Ok(());
     };

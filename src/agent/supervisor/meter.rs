@@ -2,7 +2,7 @@
 
 use nix::unistd::getpid;
 
-use crate::agent::fence::cgroup::{Cgroup, memory_of};
+use crate::agent::isolation::cgroup::{Cgroup, memory_of};
 use crate::agent::processes;
 use crate::model::{Memory, Millis, ResourceUsage};
 use crate::rpc::proto::Launch;
@@ -10,22 +10,22 @@ use crate::rpc::proto::Launch;
 /// Looks grow rarer as a job ages, between these.
 const POLL_EVERY: [Millis; 2] = [Millis(200), Millis::secs(3)];
 
-pub struct Meter {
+pub struct UsageMeter {
     cgroup: Option<Cgroup>,
     /// The lease that polling holds it to, if the kernel does not.
-    most: Option<Memory>,
+    limit: Option<Memory>,
     next_poll: Millis,
     /// By the processes that have been collected, or seen by polling.
     seen: ResourceUsage,
 }
 
-impl Meter {
+impl UsageMeter {
     pub fn new(launch: &Launch) -> Self {
         let cgroup = Cgroup::of(launch);
         let fenced = launch.fence.as_ref().is_some_and(|fence| !fence.cpus.is_empty());
         let polled = fenced && !cgroup.as_ref().is_some_and(Cgroup::limits_memory);
-        let most = polled.then(|| memory_of(launch));
-        Self { cgroup, most, next_poll: POLL_EVERY[0], seen: ResourceUsage::default() }
+        let limit = polled.then(|| memory_of(launch));
+        Self { cgroup, limit, next_poll: POLL_EVERY[0], seen: ResourceUsage::default() }
     }
 
     pub fn add(&mut self, used: ResourceUsage) {
@@ -33,16 +33,16 @@ impl Meter {
     }
 
     pub fn next_due(&self) -> Option<Millis> {
-        self.most.map(|_| self.next_poll)
+        self.limit.map(|_| self.next_poll)
     }
 
     /// Whether a look that was due found the job over its lease.
     pub fn is_over(&mut self, now: Millis) -> bool {
-        let Some(most) = self.most.filter(|_| now >= self.next_poll) else { return false };
+        let Some(limit) = self.limit.filter(|_| now >= self.next_poll) else { return false };
         self.next_poll = now + now.scaled(0.1).clamp(POLL_EVERY[0], POLL_EVERY[1]);
-        let used = processes::memory(&processes::descendants(&[getpid()]), most);
+        let used = processes::memory(&processes::descendants(&[getpid()]), limit);
         self.add(ResourceUsage { peak_memory: used, ..ResourceUsage::default() });
-        used > most
+        used > limit
     }
 
     pub fn was_killed_for_memory(&self) -> bool {

@@ -5,14 +5,14 @@
 //! Its three standard streams are its control pipe, its link to the agent, and its entrance.
 
 mod child;
+mod control;
+mod escalation;
 pub mod hooks;
-mod ladder;
+mod memory_split;
 mod meter;
-mod order;
+mod monitor;
 mod pages;
 mod scratch;
-mod split;
-mod watch;
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -24,17 +24,17 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::unistd::setsid;
 
-use super::fence::cgroup::Cgroup;
-use super::record::{Record, Recorded};
-use super::spool::Berth;
-use super::user::{Identity, LastUser};
+use super::isolation::cgroup::Cgroup;
+use super::record::{AttemptRecord, RecordedAttempt};
+use super::spool::SupervisorDir;
+use super::user::{Identity, IdentityCache};
 use super::{now, sys};
 use crate::model::{Exit, ExitStatus};
 use crate::rpc::proto::Launch;
-use child::Job;
-pub use order::Order;
+use child::JobSpawner;
+pub use control::ControlMessage;
+use monitor::Monitor;
 pub use scratch::Scratch;
-use watch::Watch;
 
 /// A daemon run under this name is a supervisor. `pkill ttccd` does not match it.
 pub const NAME: &str = "ttcc-supervisor";
@@ -45,42 +45,42 @@ const STREAK_MS: u16 = 20;
 const SHORT_JOB: Duration = Duration::from_secs(1);
 
 struct Supervisor {
-    record: Record,
+    record: AttemptRecord,
     orders: File,
-    entrance: UnixListener,
+    exec_socket: UnixListener,
     scratch: Option<Scratch>,
 }
 
 /// The supervisor's own `main`. No thread may exist yet.
-pub fn run(berth: &Berth) -> io::Result<()> {
-    sys::disinherit()?;
+pub fn run(dir: &SupervisorDir) -> io::Result<()> {
+    sys::reset_inherited_state()?;
     setsid()?;
     prctl::set_name(c"ttcc-supervisor")?;
-    berth.sync()?;
+    dir.sync()?;
     let mut link = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut supervisor = Supervisor {
-        record: berth.record()?,
+        record: dir.record()?,
         orders: io::stdin().as_fd().try_clone_to_owned()?.into(),
-        entrance: io::stderr().as_fd().try_clone_to_owned()?.into(),
+        exec_socket: io::stderr().as_fd().try_clone_to_owned()?.into(),
         scratch: None,
     };
-    let (mut last_end, mut put_off, mut users) = (None::<Instant>, false, LastUser::default());
+    let (mut last_end, mut put_off, mut users) = (None::<Instant>, false, IdentityCache::default());
     loop {
-        let mut sources = [link.as_fd(), supervisor.entrance.as_fd()]
+        let mut sources = [link.as_fd(), supervisor.exec_socket.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
         poll(&mut sources, put_off.then_some(STREAK_MS))?;
-        let [called, knocked] = sources.map(|source| source.any() != Some(false));
+        let [called, exec_waiting] = sources.map(|source| source.any() != Some(false));
         // An agent may die between writing a launch and saying so. The next one counts on it to run.
         let wanted_again = called && link.read_exact(&mut [0]).is_ok();
         if std::mem::take(&mut put_off) && !wanted_again {
-            supervisor.settle();
+            supervisor.do_deferred_work();
         }
         if !called {
             // Someone came for an attempt that has ended.
-            knocked.then(|| supervisor.entrance.accept());
+            exec_waiting.then(|| supervisor.exec_socket.accept());
             continue;
         }
-        let Some(recorded @ Recorded { scratch: None, exit: None, .. }) =
+        let Some(recorded @ RecordedAttempt { scratch: None, exit: None, .. }) =
             supervisor.record.read()?
         else {
             return Ok(());
@@ -95,14 +95,14 @@ pub fn run(berth: &Berth) -> io::Result<()> {
         };
         // Nobody else knows how the job ended, so wait out a full disk.
         while supervisor.record.write_exit(launch.attempt.into(), exit.clone()).is_err()
-            && berth.0.exists()
+            && dir.0.exists()
         {
             std::thread::sleep(Duration::from_secs(1));
         }
         let leaving = !wanted_again || matches!(exit.status, ExitStatus::Lost(_));
         put_off = !leaving && began.is_some_and(|began| began.elapsed() < SHORT_JOB);
         if !put_off {
-            supervisor.settle();
+            supervisor.do_deferred_work();
         }
         if leaving || link.write_all(&[0]).is_err() {
             return supervisor.record.sync();
@@ -113,7 +113,7 @@ pub fn run(berth: &Berth) -> io::Result<()> {
 
 impl Supervisor {
     /// Does what the start of another attempt would make needless.
-    fn settle(&mut self) {
+    fn do_deferred_work(&mut self) {
         _ = self.record.sync();
         self.scratch = self.scratch.take().and_then(Scratch::without_spare);
     }
@@ -132,10 +132,9 @@ impl Supervisor {
             return Ok(Exit { fault: Some(why.clone()), ..refused(why) });
         }
         let owner = user.ids().0;
-        let (cgroup, job) = (Cgroup::of(launch), Job { launch, user, scratch: &scratch });
+        let (cgroup, job) = (Cgroup::of(launch), JobSpawner { launch, user, scratch: &scratch });
         let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
-            Ok(()) => Watch::begin(job, &self.record, &self.orders, &self.entrance)?
-                .until_all_are_gone()?,
+            Ok(()) => Monitor::begin(job, &self.record, &self.orders, &self.exec_socket)?.run()?,
             Err(why) => refused(format!("cannot make a cgroup: {why}")),
         };
         while cgroup.as_ref().is_some_and(Cgroup::clear) {

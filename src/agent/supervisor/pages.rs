@@ -24,7 +24,7 @@ struct Region {
 }
 
 /// One look through every mapping of a job.
-pub struct Sweep {
+pub struct PageMigration {
     from: Vec<u32>,
     /// The next to be filled is first.
     to: Vec<u32>,
@@ -32,7 +32,7 @@ pub struct Sweep {
     pub moved_any: bool,
 }
 
-impl Sweep {
+impl PageMigration {
     pub fn begin(processes: &[Pid], from: &[u32], to: &[u32]) -> Self {
         let regions = processes.iter().flat_map(|&pid| {
             let read = |file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();

@@ -97,14 +97,14 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         if self.is_ours() && fs::remove_dir_all(&self.dir).is_err() && !Uid::effective().is_root() {
-            open_up(&self.dir);
+            make_writable(&self.dir);
             _ = fs::remove_dir_all(&self.dir);
         }
     }
 }
 
 /// Some tools leave read-only directories, which only root can empty.
-fn open_up(top: &Path) {
+fn make_writable(top: &Path) {
     let mut dirs = vec![top.to_owned()];
     while let Some(dir) = dirs.pop() {
         _ = fs::set_permissions(&dir, Permissions::from_mode(0o700));

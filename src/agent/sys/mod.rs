@@ -14,12 +14,12 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, Uid};
 
 use crate::model::{Memory, ResourceUsage};
-pub use spawn::{Call, Image, Process, Step, spawn};
+pub use spawn::{Call, Image, Process, SpawnStep, spawn};
 
 /// For a supervisor, first thing. Sheds what the daemon inherited from whoever started it: open
 /// files, and ignored signals. A shell cannot trap a signal that it was born ignoring, and an
 /// ignored CHLD loses exit statuses.
-pub fn disinherit() -> io::Result<()> {
+pub fn reset_inherited_state() -> io::Result<()> {
     let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();
@@ -35,7 +35,7 @@ pub fn disinherit() -> io::Result<()> {
 }
 
 /// Collects one child that has ended, with what it and those that it collected took.
-pub fn collect() -> nix::Result<Option<(Pid, ExitStatus, ResourceUsage)>> {
+pub fn reap_child() -> nix::Result<Option<(Pid, ExitStatus, ResourceUsage)>> {
     let (mut status, mut usage) = (0, nix::libc::rusage::default());
     // SAFETY: the kernel writes only to the two values, which outlive the call.
     let pid = unsafe { nix::libc::wait4(-1, &raw mut status, nix::libc::WNOHANG, &raw mut usage) };

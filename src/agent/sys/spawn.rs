@@ -30,21 +30,21 @@ pub enum Call {
     /// Writes 0, which stands for the writer, to this file.
     JoinCgroup(CString),
     Affinity(Box<CpuSet>),
-    Become(Uid, Gid, Vec<Gid>),
+    SetUser(Uid, Gid, Vec<Gid>),
     Umask(Mode),
-    Enter(CString),
+    ChangeDirectory(CString),
     /// It is no failure if it cannot be made.
     MakeDirectory(CString),
     /// Each of these becomes the standard stream with that number.
     Open(u8, CString, OFlags),
-    Take(u8, OwnedFd),
+    Redirect(u8, OwnedFd),
     ErrorsToOutput,
     ControlTerminal,
     Execute(Image),
 }
 
 /// A failure reads "cannot `what`: why; `remedy`".
-pub struct Step {
+pub struct SpawnStep {
     pub call: Call,
     pub what: String,
     pub remedy: &'static str,
@@ -137,18 +137,18 @@ impl Call {
                 rustix::io::write(open(file, OFlags::WRONLY)?, b"0").map(drop)
             }
             Self::Affinity(cpus) => thread::sched_setaffinity(None, cpus),
-            Self::Become(uid, gid, groups) => {
+            Self::SetUser(uid, gid, groups) => {
                 thread::set_thread_groups(groups)?;
                 thread::set_thread_gid(*gid)?;
                 thread::set_thread_uid(*uid)
             }
             Self::Umask(mask) => Ok(_ = process::umask(*mask)),
-            Self::Enter(directory) => process::chdir(directory.as_c_str()),
+            Self::ChangeDirectory(directory) => process::chdir(directory.as_c_str()),
             Self::MakeDirectory(path) => {
                 rustix::fs::mkdir(path.as_c_str(), Mode::from_raw_mode(0o777)).or(Ok(()))
             }
             Self::Open(stream, path, flags) => take(*stream, &open(path, *flags)?),
-            Self::Take(stream, file) => take(*stream, file),
+            Self::Redirect(stream, file) => take(*stream, file),
             Self::ErrorsToOutput => stdio::dup2_stderr(stdio::stdout()),
             Self::ControlTerminal => process::ioctl_tiocsctty(stdio::stdin()),
             Self::Execute(image) => Err(image.execute()),
@@ -157,9 +157,9 @@ impl Call {
 }
 
 /// Returns only on a failure, which it tells to `report` and to wherever its errors go by then.
-fn follow(steps: &[Step], report: &PipeWriter) -> c_int {
+fn run_steps(steps: &[SpawnStep], report: &PipeWriter) -> c_int {
     if let Some((step, why)) = steps.iter().find_map(|step| Some((step, step.call.make().err()?))) {
-        let (Step { what, remedy, .. }, why) =
+        let (SpawnStep { what, remedy, .. }, why) =
             (step, nix::errno::Errno::from_raw(why.raw_os_error()).desc());
         let mut line = io::Cursor::new([0; MAX_FAILURE_BYTES]);
         _ = writeln!(line, "ttcc: cannot {what}: {why}; {remedy}");
@@ -172,7 +172,7 @@ fn follow(steps: &[Step], report: &PipeWriter) -> c_int {
 
 /// All of our memory that a child uses.
 struct Shared {
-    steps: Vec<Step>,
+    steps: Vec<SpawnStep>,
     /// Its number in the child. Our own copy is closed.
     report: c_int,
     stack: Box<[MaybeUninit<Cell<u128>>]>,
@@ -185,8 +185,8 @@ pub struct Process {
     shared: Option<Rc<Shared>>,
 }
 
-/// For a supervisor, which has one thread. The child gets a copy of our memory if it must be `apart`.
-pub fn spawn(steps: Vec<Step>, apart: bool) -> io::Result<Process> {
+/// For a supervisor, which has one thread. The child gets a copy of our memory if it must be `copy_memory`.
+pub fn spawn(steps: Vec<SpawnStep>, copy_memory: bool) -> io::Result<Process> {
     use std::os::fd::{AsRawFd, FromRawFd};
 
     extern "C" fn child(shared: *mut c_void) -> c_int {
@@ -196,14 +196,16 @@ pub fn spawn(steps: Vec<Step>, apart: bool) -> io::Result<Process> {
             let shared = &*shared.cast::<Shared>();
             (shared, PipeWriter::from_raw_fd(shared.report))
         };
-        follow(&shared.steps, &std::mem::ManuallyDrop::new(report))
+        run_steps(&shared.steps, &std::mem::ManuallyDrop::new(report))
     }
 
     let ((failure, report), stack) =
         (io::pipe()?, Box::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
     let shared = Rc::new(Shared { steps, report: report.as_raw_fd(), stack });
-    let (top, flags) =
-        (shared.stack.as_ptr_range().end, libc::SIGCHLD | if apart { 0 } else { libc::CLONE_VM });
+    let (top, flags) = (
+        shared.stack.as_ptr_range().end,
+        libc::SIGCHLD | if copy_memory { 0 } else { libc::CLONE_VM },
+    );
     // SAFETY: the stack is aligned and is the child's alone, and the child keeps to this file's rules. We have
     // no signal handler that could run in it, but the one for a stack's overflow.
     let pid = unsafe {
@@ -212,7 +214,7 @@ pub fn spawn(steps: Vec<Step>, apart: bool) -> io::Result<Process> {
     Ok(Process {
         pid: Pid::from_raw(nix::errno::Errno::result(pid)?),
         failure,
-        shared: (!apart).then_some(shared),
+        shared: (!copy_memory).then_some(shared),
     })
 }
 

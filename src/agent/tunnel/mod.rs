@@ -1,13 +1,13 @@
 //! The node's end of a client's connection to a job.
 
-mod enter;
+mod exec;
 pub mod reader;
 
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 
-use super::spool::Berth;
+use super::spool::SupervisorDir;
 use crate::rpc::proto::agents_client::AgentsClient;
 use crate::rpc::proto::{self, frame::Frame, open::What};
 
@@ -16,7 +16,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 type ToClient = mpsc::Sender<proto::Frame>;
 
 /// Calls the controller back, and does what the client asked.
-pub async fn serve(channel: Channel, open: proto::Open, berth: Option<Berth>) {
+pub async fn serve(channel: Channel, open: proto::Open, dir: Option<SupervisorDir>) {
     let (to_client, frames) = mpsc::channel(4);
     _ = to_client.try_send(Frame::Ticket(open.ticket).into());
     let Ok(reply) = AgentsClient::new(channel).serve(ReceiverStream::new(frames)).await else {
@@ -29,7 +29,7 @@ pub async fn serve(channel: Channel, open: proto::Open, berth: Option<Berth>) {
             () = async { while let Ok(Some(_)) = from_client.message().await {} } => return,
         },
         Some(What::Enter(what)) => {
-            enter::enter(berth, open.attempt.into(), &what, &mut from_client, &to_client).await
+            exec::run(dir, open.attempt.into(), &what, &mut from_client, &to_client).await
         }
         None => Err(std::io::Error::other("the job's node cannot do that: upgrade ttagent")),
     };

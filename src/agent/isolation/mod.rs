@@ -8,7 +8,7 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
 use crate::model::{Invalid, invalid};
-use cgroup::Home;
+use cgroup::CgroupSubtree;
 
 /// How far leases go beyond bookkeeping.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -26,14 +26,14 @@ const EVERYTHING: [&str; 5] = ["cores", "cpu-quota", "memory", "processes", "dev
 
 /// The default enforces nothing.
 #[derive(Default)]
-pub struct Fencing {
-    home: Option<Home>,
+pub struct Isolation {
+    subtree: Option<CgroupSubtree>,
     filters_devices: bool,
     /// The CPUs that this process may use.
     cpus: Vec<u32>,
 }
 
-impl Fencing {
+impl Isolation {
     /// Call it once, before any job starts: it may move this process within its cgroup.
     pub fn probe(mode: Mode) -> Result<Self, Invalid> {
         if mode == Mode::Simulate {
@@ -41,12 +41,13 @@ impl Fencing {
         }
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
         let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
-        let (home, why_not) =
-            Home::claim().map_or_else(|why| (None, Some(why)), |home| (Some(home), None));
-        let filters_devices = home.is_some() && devices::can_filter();
-        let fencing = Self { home, filters_devices, cpus: cpus.map(|cpu| cpu as u32).collect() };
+        let (subtree, why_not) = CgroupSubtree::claim()
+            .map_or_else(|why| (None, Some(why)), |subtree| (Some(subtree), None));
+        let filters_devices = subtree.is_some() && devices::can_filter();
+        let isolation =
+            Self { subtree, filters_devices, cpus: cpus.map(|cpu| cpu as u32).collect() };
 
-        let enforces = fencing.enforces();
+        let enforces = isolation.enforces();
         let missing: Vec<_> =
             EVERYTHING.into_iter().filter(|what| !enforces.contains(what)).collect();
         let (enforces, missing) = (enforces.join(", "), missing.join(", "));
@@ -63,12 +64,12 @@ impl Fencing {
                 "leases are held only by {enforces}, since {why}; for more, {remedy}"
             ),
         }
-        Ok(fencing)
+        Ok(isolation)
     }
 
     /// What `ttctl nodes` shows.
     pub fn enforces(&self) -> Vec<&'static str> {
-        let has = |controller| self.home.as_ref().is_some_and(|home| home.has(controller));
+        let has = |controller| self.subtree.as_ref().is_some_and(|subtree| subtree.has(controller));
         let all = [
             Some(if has("cpuset") { "cores" } else { "affinity" }),
             has("cpu").then_some("cpu-quota"),

@@ -1,27 +1,27 @@
 //! What passes on a supervisor's control pipe.
 
 use crate::model::{AttemptId, Memory, Millis};
-use crate::rpc::proto::{Manner, Reach};
+use crate::rpc::{SignalScope, StopMode};
 
 /// What an agent tells a supervisor. On the pipe it is the attempt, a byte and a number.
 #[derive(Clone, Copy)]
-pub enum Order {
-    Stop(Manner),
-    Retime(Option<Millis>),
+pub enum ControlMessage {
+    Stop(StopMode),
+    SetTimeLimit(Option<Millis>),
     /// How much of its memory is now pooled.
     Pooled(Memory),
-    Signal(i32, Reach),
+    Signal(i32, SignalScope),
 }
 
-impl Order {
+impl ControlMessage {
     pub(super) const BYTES: usize = 21;
 
     pub fn encode(self, attempt: AttemptId) -> Vec<u8> {
         let (kind, number) = match self {
-            Self::Stop(manner) => (b's', manner as i64),
-            Self::Retime(limit) => (b't', limit.map_or(-1, |limit| limit.0)),
+            Self::Stop(mode) => (b's', mode as i64),
+            Self::SetTimeLimit(limit) => (b't', limit.map_or(-1, |limit| limit.0)),
             Self::Pooled(amount) => (b'p', amount.0 as i64),
-            Self::Signal(signal, reach) => (b'k', (reach as i64) << 32 | i64::from(signal)),
+            Self::Signal(signal, scope) => (b'k', (scope as i64) << 32 | i64::from(signal)),
         };
         [&address(attempt)[..], &[kind], &number.to_be_bytes()].concat()
     }
@@ -30,13 +30,13 @@ impl Order {
     pub(super) fn decode(bytes: &[u8], attempt: AttemptId) -> Option<Self> {
         let (kind, number) = bytes.strip_prefix(&address(attempt)[..])?.split_first()?;
         match (kind, i64::from_be_bytes(number.try_into().ok()?)) {
-            (b's', manner) => {
-                Some(Self::Stop(Manner::try_from(manner as i32).unwrap_or(Manner::Terminate)))
+            (b's', mode) => {
+                Some(Self::Stop(StopMode::try_from(mode as i32).unwrap_or(StopMode::Terminate)))
             }
-            (b't', limit) => Some(Self::Retime((limit >= 0).then_some(Millis(limit)))),
+            (b't', limit) => Some(Self::SetTimeLimit((limit >= 0).then_some(Millis(limit)))),
             (b'p', mib) => Some(Self::Pooled(Memory(mib as u64))),
             (b'k', both) => {
-                Some(Self::Signal(both as i32, Reach::try_from((both >> 32) as i32).ok()?))
+                Some(Self::Signal(both as i32, SignalScope::try_from((both >> 32) as i32).ok()?))
             }
             _ => None,
         }
@@ -50,8 +50,11 @@ fn address(attempt: AttemptId) -> Vec<u8> {
 #[test]
 fn an_order_reaches_only_its_own_attempt() {
     let [own, next] = ["7.1", "7.2"].map(|text| text.parse().unwrap());
-    let bytes = Order::Stop(Manner::Kill).encode(own);
-    assert_eq!(bytes.len(), Order::BYTES);
-    assert!(matches!(Order::decode(&bytes, own), Some(Order::Stop(Manner::Kill))));
-    assert!(Order::decode(&bytes, next).is_none());
+    let bytes = ControlMessage::Stop(StopMode::Kill).encode(own);
+    assert_eq!(bytes.len(), ControlMessage::BYTES);
+    assert!(matches!(
+        ControlMessage::decode(&bytes, own),
+        Some(ControlMessage::Stop(StopMode::Kill))
+    ));
+    assert!(ControlMessage::decode(&bytes, next).is_none());
 }

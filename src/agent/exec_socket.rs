@@ -17,7 +17,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-use super::spool::Berth;
+use super::spool::SupervisorDir;
 use crate::model::AttemptId;
 use crate::rpc::proto::{Enter, Open, open::What};
 
@@ -26,16 +26,16 @@ const REQUEST_TIME: Duration = Duration::from_secs(2);
 const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 /// A socket's path must be short, so it is reached through an open directory.
-fn at<T>(dir: &Berth, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
+fn at<T>(dir: &SupervisorDir, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(&dir.0)?;
     open(format!("/proc/self/fd/{}/entrance", dir.as_raw_fd()))
 }
 
-pub fn open(dir: &Berth) -> io::Result<UnixListener> {
+pub fn open(dir: &SupervisorDir) -> io::Result<UnixListener> {
     at(dir, UnixListener::bind)
 }
 
-pub fn knock(dir: &Berth) -> io::Result<UnixStream> {
+pub fn connect(dir: &SupervisorDir) -> io::Result<UnixStream> {
     at(dir, UnixStream::connect)
 }
 

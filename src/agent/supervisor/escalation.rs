@@ -1,19 +1,19 @@
 //! When a job gets which signal: its own warning, then TERM, then KILL. Times count from its start.
 
 use crate::model::{Interruption, Millis};
-use crate::rpc::proto::Manner;
+use crate::rpc::StopMode;
 
 /// KILL is repeated, since a process may fork just as it is being listed.
 const KILL_EVERY: Millis = Millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Rung {
+pub enum Stage {
     Warn,
     Terminate,
     Kill,
 }
 
-pub struct Ladder {
+pub struct SignalEscalation {
     limit: Option<Millis>,
     /// Absent for a job that asked for no warning.
     lead: Option<Millis>,
@@ -31,9 +31,9 @@ fn no_later_than(time: &mut Option<Millis>, latest: Millis) {
     *time = Some(time.map_or(latest, |time| time.min(latest)));
 }
 
-impl Ladder {
+impl SignalEscalation {
     pub fn new(limit: Option<Millis>, lead: Option<Millis>, kill_wait: Millis) -> Self {
-        let mut ladder = Self {
+        let mut escalation = Self {
             limit: None,
             lead,
             kill_wait,
@@ -44,12 +44,12 @@ impl Ladder {
             main_ended: false,
             interruption: None,
         };
-        ladder.retime(Millis::ZERO, limit);
-        ladder
+        escalation.set_time_limit(Millis::ZERO, limit);
+        escalation
     }
 
     /// It is too late once the job is being ended.
-    pub fn retime(&mut self, now: Millis, limit: Option<Millis>) {
+    pub fn set_time_limit(&mut self, now: Millis, limit: Option<Millis>) {
         if limit == self.limit || self.interruption.is_some() || self.main_ended {
             return;
         }
@@ -72,13 +72,13 @@ impl Ladder {
         self.interruption
     }
 
-    pub fn stop(&mut self, now: Millis, manner: Manner) {
+    pub fn stop(&mut self, now: Millis, mode: StopMode) {
         self.interrupt(Interruption::Stop);
-        match (manner, self.lead) {
-            (Manner::Kill, _) => no_later_than(&mut self.kill_at, now),
+        match (mode, self.lead) {
+            (StopMode::Kill, _) => no_later_than(&mut self.kill_at, now),
             _ if self.kill_at.is_some() => {}
-            (Manner::Warn, Some(_)) if self.in_grace => {}
-            (Manner::Warn, Some(lead)) => {
+            (StopMode::Warn, Some(_)) if self.in_grace => {}
+            (StopMode::Warn, Some(lead)) => {
                 (self.warn_at, self.in_grace) = (Some(now), true);
                 no_later_than(&mut self.terminate_at, now + lead);
             }
@@ -99,19 +99,19 @@ impl Ladder {
         [self.warn_at, self.terminate_at, self.kill_at].into_iter().flatten().min()
     }
 
-    pub fn take_due(&mut self, now: Millis) -> Option<Rung> {
+    pub fn take_due(&mut self, now: Millis) -> Option<Stage> {
         let due = |time: &mut Millis| *time <= now;
         if self.warn_at.take_if(due).is_some() {
-            Some(Rung::Warn)
+            Some(Stage::Warn)
         } else if self.terminate_at.take_if(due).is_some() {
             self.interrupt(Interruption::TimeLimit);
             self.warn_at = None;
             no_later_than(&mut self.kill_at, now + self.kill_wait);
-            Some(Rung::Terminate)
+            Some(Stage::Terminate)
         } else {
             self.kill_at.take_if(due)?;
             self.kill_at = Some(now + KILL_EVERY);
-            Some(Rung::Kill)
+            Some(Stage::Kill)
         }
     }
 
@@ -125,48 +125,54 @@ impl Ladder {
 mod tests {
     use super::*;
 
-    fn ladder(limit: i64, lead: Option<i64>) -> Ladder {
-        Ladder::new(Some(Millis::secs(limit)), lead.map(Millis::secs), Millis::secs(30))
+    fn escalation(limit: i64, lead: Option<i64>) -> SignalEscalation {
+        SignalEscalation::new(Some(Millis::secs(limit)), lead.map(Millis::secs), Millis::secs(30))
     }
 
     /// Each signal up to the first KILL, with its second.
-    fn climb(ladder: &mut Ladder) -> Vec<(i64, Rung)> {
-        let mut rungs: Vec<(i64, Rung)> = Vec::new();
-        while rungs.last().is_none_or(|last| last.1 != Rung::Kill) {
-            let due = ladder.next_due().unwrap();
-            rungs.push((due.0 / 1000, ladder.take_due(due).unwrap()));
+    fn signals_until_kill(escalation: &mut SignalEscalation) -> Vec<(i64, Stage)> {
+        let mut stages: Vec<(i64, Stage)> = Vec::new();
+        while stages.last().is_none_or(|last| last.1 != Stage::Kill) {
+            let due = escalation.next_due().unwrap();
+            stages.push((due.0 / 1000, escalation.take_due(due).unwrap()));
         }
-        rungs
+        stages
     }
 
     #[test]
     fn a_time_limit_warns_ahead_but_never_at_the_very_start() {
         for (lead, warned) in [(10, 90), (500, 50)] {
-            let mut ladder = ladder(100, Some(lead));
+            let mut escalation = escalation(100, Some(lead));
             assert_eq!(
-                climb(&mut ladder),
-                [(warned, Rung::Warn), (100, Rung::Terminate), (130, Rung::Kill)]
+                signals_until_kill(&mut escalation),
+                [(warned, Stage::Warn), (100, Stage::Terminate), (130, Stage::Kill)]
             );
-            assert_eq!(ladder.interruption(), Some(Interruption::TimeLimit));
+            assert_eq!(escalation.interruption(), Some(Interruption::TimeLimit));
         }
     }
 
     #[test]
     fn a_grace_period_outlasts_the_main_process_and_is_not_restarted() {
-        let mut ladder = ladder(100, Some(10));
-        ladder.stop(Millis::secs(5), Manner::Warn);
-        ladder.stop(Millis::secs(6), Manner::Warn);
-        ladder.main_ended(Millis::secs(7));
-        assert_eq!(climb(&mut ladder), [(5, Rung::Warn), (15, Rung::Terminate), (45, Rung::Kill)]);
-        assert_eq!(ladder.interruption(), Some(Interruption::Stop));
+        let mut escalation = escalation(100, Some(10));
+        escalation.stop(Millis::secs(5), StopMode::Warn);
+        escalation.stop(Millis::secs(6), StopMode::Warn);
+        escalation.main_ended(Millis::secs(7));
+        assert_eq!(
+            signals_until_kill(&mut escalation),
+            [(5, Stage::Warn), (15, Stage::Terminate), (45, Stage::Kill)]
+        );
+        assert_eq!(escalation.interruption(), Some(Interruption::Stop));
     }
 
     #[test]
     fn ending_what_a_job_left_behind_is_not_an_interruption() {
-        let mut ladder = ladder(100, None);
-        ladder.main_ended(Millis::secs(90));
-        ladder.stop(Millis::secs(91), Manner::Terminate);
-        assert_eq!(climb(&mut ladder), [(90, Rung::Terminate), (120, Rung::Kill)]);
-        assert_eq!(ladder.interruption(), None);
+        let mut escalation = escalation(100, None);
+        escalation.main_ended(Millis::secs(90));
+        escalation.stop(Millis::secs(91), StopMode::Terminate);
+        assert_eq!(
+            signals_until_kill(&mut escalation),
+            [(90, Stage::Terminate), (120, Stage::Kill)]
+        );
+        assert_eq!(escalation.interruption(), None);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Fencing;
+use super::Isolation;
 use crate::agent::gpus::{Card, Vendor};
 use crate::agent::numa;
 use crate::model::Cores;
@@ -10,7 +10,7 @@ use crate::rpc::proto::{Fence, Launch};
 
 const WHOLE: u32 = Cores::ONE.0 as u32;
 
-impl Fencing {
+impl Isolation {
     /// Fills in the launch's fence and the variables that describe it. `name` is for its cgroup, and
     /// `others` are the fences of the attempts that run here.
     pub fn plan(
@@ -63,7 +63,7 @@ impl Fencing {
             ));
         }
         variables.into_iter().for_each(|(name, value)| launch.set(name, value));
-        let cgroup = self.home.as_ref().map(|home| home.path_for(name));
+        let cgroup = self.subtree.as_ref().map(|subtree| subtree.path_for(name));
         let mut near_nodes =
             if launch.far_nodes.is_empty() { Vec::new() } else { numa::listed("has_memory") };
         near_nodes.retain(|node| !launch.far_nodes.contains(node));
@@ -120,11 +120,11 @@ mod tests {
             file: uuid.into(),
         };
         let mut launch = Launch { card_uuids: vec!["b".into()], ..Launch::default() };
-        Fencing::default().plan(&mut launch, "", &[card("a"), card("b")], &[]).unwrap();
+        Isolation::default().plan(&mut launch, "", &[card("a"), card("b")], &[]).unwrap();
         assert_eq!(
             launch.variables().skip(1).collect::<Vec<_>>(),
             [&b"ROCR_VISIBLE_DEVICES=1"[..], b"CUDA_VISIBLE_DEVICES=0"]
         );
-        assert!(Fencing::default().plan(&mut launch, "", &[card("a")], &[]).is_err());
+        assert!(Isolation::default().plan(&mut launch, "", &[card("a")], &[]).is_err());
     }
 }

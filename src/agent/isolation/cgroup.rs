@@ -18,7 +18,7 @@ const CONTROLLERS: [&str; 4] = ["cpuset", "cpu", "memory", "pids"];
 const PERIOD_MICROS: u64 = 100_000;
 
 /// The cgroup that is ours to divide.
-pub struct Home {
+pub struct CgroupSubtree {
     dir: PathBuf,
     controllers: Vec<&'static str>,
 }
@@ -30,7 +30,7 @@ pub fn own() -> Option<PathBuf> {
     dir.join("cgroup.controllers").exists().then_some(dir)
 }
 
-impl Home {
+impl CgroupSubtree {
     /// The error says why no cgroup is ours.
     pub fn claim() -> Result<Self, String> {
         let own = own().ok_or("this machine does not use cgroup v2")?;
@@ -150,7 +150,7 @@ impl Cgroup {
     }
 
     /// The file through which a process joins it.
-    pub fn door(&self) -> PathBuf {
+    pub fn procs_file(&self) -> PathBuf {
         self.0.join("cgroup.procs")
     }
 

@@ -13,9 +13,9 @@ use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
-use super::record::{Record, Recorded};
-use super::spool::{Berth, Spool};
-use super::{entrance, supervisor};
+use super::record::{AttemptRecord, RecordedAttempt};
+use super::spool::{Spool, SupervisorDir};
+use super::{exec_socket, supervisor};
 use crate::config::shown;
 use crate::rpc::proto::Launch;
 
@@ -23,9 +23,9 @@ use crate::rpc::proto::Launch;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
 /// The agent's hold on one supervisor.
-pub struct Supervisor {
-    pub berth: Berth,
-    pub record: Record,
+pub struct SupervisorHandle {
+    pub dir: SupervisorDir,
+    pub record: AttemptRecord,
     /// Absent if it was gone before this agent came.
     control: Option<pipe::Sender>,
     /// A byte from us is a new attempt, and one from it is that attempt's end. Absent for an earlier
@@ -34,51 +34,52 @@ pub struct Supervisor {
 }
 
 #[derive(Default)]
-pub struct Crew {
+pub struct SupervisorPool {
     /// With since when, the longest idle first.
-    idle: VecDeque<(Arc<Supervisor>, Instant)>,
+    idle: VecDeque<(Arc<SupervisorHandle>, Instant)>,
 }
 
-impl Supervisor {
-    fn start(berth: &Berth) -> io::Result<Self> {
-        let (record, orders) = berth.create()?;
-        let control = berth.control()?.map(pipe::Sender::from_file).transpose()?;
+impl SupervisorHandle {
+    fn start(dir: &SupervisorDir) -> io::Result<Self> {
+        let (record, orders) = dir.create()?;
+        let control = dir.control()?.map(pipe::Sender::from_file).transpose()?;
         let (link, theirs) = std::os::unix::net::UnixStream::pair()?;
         link.set_nonblocking(true)?;
         let link = Some(UnixStream::from_std(link)?);
         // This path names our own code even after an upgrade has replaced the file.
         let mut child = Command::new("/proc/self/exe")
             .arg0(supervisor::NAME)
-            .arg(&berth.0)
+            .arg(&dir.0)
             .current_dir("/")
             .stdin(orders)
             .stdout(OwnedFd::from(theirs))
-            .stderr(OwnedFd::from(entrance::open(berth)?))
+            .stderr(OwnedFd::from(exec_socket::open(dir)?))
             .spawn()?;
         tokio::spawn(async move { child.wait().await });
-        Ok(Self { berth: berth.clone(), record, control, link })
+        Ok(Self { dir: dir.clone(), record, control, link })
     }
 
     /// Takes up what an earlier agent left. A berth whose attempt can never start is removed, and the
     /// controller sends that again.
-    pub fn recover(berth: &Berth) -> io::Result<Option<(Self, Launch)>> {
-        let control = berth.control()?.map(pipe::Sender::from_file).transpose()?;
-        let record = match berth.record() {
+    pub fn recover(dir: &SupervisorDir) -> io::Result<Option<(Self, Launch)>> {
+        let control = dir.control()?.map(pipe::Sender::from_file).transpose()?;
+        let record = match dir.record() {
             Err(why) if why.kind() == io::ErrorKind::NotFound => {
-                return berth.remove().map(|()| None);
+                return dir.remove().map(|()| None);
             }
             opened => opened?,
         };
-        let may_run =
-            |found: &Recorded| control.is_some() || found.scratch.is_some() || found.exit.is_some();
-        let Some(found) = record.read()?.filter(may_run) else {
-            return berth.remove().map(|()| None);
+        let may_run = |found: &RecordedAttempt| {
+            control.is_some() || found.scratch.is_some() || found.exit.is_some()
         };
-        Ok(Some((Self { berth: berth.clone(), record, control, link: None }, found.launch()?)))
+        let Some(found) = record.read()?.filter(may_run) else {
+            return dir.remove().map(|()| None);
+        };
+        Ok(Some((Self { dir: dir.clone(), record, control, link: None }, found.launch()?)))
     }
 
     /// An error means that the job has not run.
-    fn hand(&self, launch: &Launch) -> io::Result<()> {
+    fn send_launch(&self, launch: &Launch) -> io::Result<()> {
         let link = self.link.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         self.record.begin(launch)?;
         Ok(rustix::net::send(link, &[0], SendFlags::NOSIGNAL).map(drop)?)
@@ -101,29 +102,29 @@ impl Supervisor {
 
     /// It exits once its link is dropped.
     fn dismiss(&self) {
-        if let Err(why) = self.berth.remove() {
-            tracing::warn!("cannot delete {}: {why}", shown(&self.berth.0));
+        if let Err(why) = self.dir.remove() {
+            tracing::warn!("cannot delete {}: {why}", shown(&self.dir.0));
         }
     }
 }
 
-impl Crew {
+impl SupervisorPool {
     /// An error means that the job has not run.
-    pub fn assign(&mut self, launch: &Launch, spool: &Spool) -> io::Result<Arc<Supervisor>> {
+    pub fn assign(&mut self, launch: &Launch, spool: &Spool) -> io::Result<Arc<SupervisorHandle>> {
         while let Some((idle, _)) = self.idle.pop_back() {
-            match idle.hand(launch) {
+            match idle.send_launch(launch) {
                 Ok(()) => return Ok(idle),
                 Err(_) => idle.dismiss(),
             }
         }
-        let berth = spool.new_berth();
-        let started =
-            Supervisor::start(&berth).and_then(|new| new.hand(launch).map(|()| new.into()));
-        started.inspect_err(|_| _ = berth.remove())
+        let dir = spool.new_supervisor_dir();
+        let started = SupervisorHandle::start(&dir)
+            .and_then(|new| new.send_launch(launch).map(|()| new.into()));
+        started.inspect_err(|_| _ = dir.remove())
     }
 
     /// Its attempt is forgotten.
-    pub fn relieve(&mut self, supervisor: Arc<Supervisor>) {
+    pub fn recycle(&mut self, supervisor: Arc<SupervisorHandle>) {
         match supervisor.link.is_some() && supervisor.record.clear().is_ok() {
             true => self.idle.push_back((supervisor, Instant::now())),
             false => supervisor.dismiss(),

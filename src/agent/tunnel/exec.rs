@@ -15,8 +15,8 @@ use tokio::sync::{mpsc, watch};
 use tonic::Streaming;
 
 use super::{CHUNK_BYTES, ToClient};
-use crate::agent::entrance;
-use crate::agent::spool::Berth;
+use crate::agent::exec_socket;
+use crate::agent::spool::SupervisorDir;
 use crate::model::AttemptId;
 use crate::rpc::proto::{self, Enter, Terminal, frame::Frame};
 
@@ -66,20 +66,20 @@ fn streams(terminal: Option<&Terminal>) -> io::Result<(Ends, [OwnedFd; 3])> {
 }
 
 /// Returns the command's exit status.
-pub(super) async fn enter(
-    berth: Option<Berth>,
+pub(super) async fn run(
+    dir: Option<SupervisorDir>,
     attempt: AttemptId,
     what: &Enter,
     from_client: &mut Streaming<proto::Frame>,
     to_client: &ToClient,
 ) -> io::Result<i32> {
     let gone = || io::Error::other("the job ended before the command did: see `ttctl show`");
-    let berth = berth.ok_or_else(gone)?;
+    let dir = dir.ok_or_else(gone)?;
     let ((Ends { input, output, errors }, theirs), request) =
         (streams(what.terminal.as_ref())?, what.clone());
     let supervisor = tokio::task::spawn_blocking(move || {
-        let supervisor = entrance::knock(&berth)?;
-        entrance::request(&supervisor, attempt, &request, theirs).map(|()| supervisor)
+        let supervisor = exec_socket::connect(&dir)?;
+        exec_socket::request(&supervisor, attempt, &request, theirs).map(|()| supervisor)
     });
     let supervisor = supervisor.await?.map_err(|_| gone())?;
     supervisor.set_nonblocking(true)?;
@@ -92,15 +92,20 @@ pub(super) async fn enter(
 
     let (ended, mut status) = (watch::Sender::new(false), Err(gone()));
     let mut carriers = tokio::task::JoinSet::new();
-    carriers.spawn(carry(output, Frame::Data, to_client.clone(), ended.subscribe()));
+    carriers.spawn(forward_output(output, Frame::Data, to_client.clone(), ended.subscribe()));
     errors.map(|errors| {
-        carriers.spawn(carry(errors, Frame::ErrorData, to_client.clone(), ended.subscribe()))
+        carriers.spawn(forward_output(
+            errors,
+            Frame::ErrorData,
+            to_client.clone(),
+            ended.subscribe(),
+        ))
     });
     let (mut from_supervisor, to_supervisor) = supervisor.split();
     tokio::select! {
         code = from_supervisor.read_i32() => status = code.or(status),
         // Closing the connection to the supervisor hangs the command up.
-        () = feed(input, to_supervisor, from_client, to_client) => return status,
+        () = forward_input(input, to_supervisor, from_client, to_client) => return status,
     }
     ended.send_replace(true);
     carriers.join_all().await;
@@ -108,7 +113,7 @@ pub(super) async fn enter(
 }
 
 /// Passes output on until its end or, once the command has `ended`, until none is waiting.
-async fn carry(
+async fn forward_output(
     mut end: Receiver,
     frame: fn(Vec<u8>) -> Frame,
     to_client: ToClient,
@@ -129,7 +134,7 @@ async fn carry(
 }
 
 /// Passes input and signals on until the client has gone.
-async fn feed(
+async fn forward_input(
     mut input: Sender,
     mut supervisor: WriteHalf<'_>,
     from_client: &mut Streaming<proto::Frame>,

@@ -14,34 +14,34 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid};
 
-use super::Order;
-use super::child::Job;
-use super::ladder::{Ladder, Rung};
-use super::meter::Meter;
-use super::split::Split;
-use crate::agent::fence::cgroup::Cgroup;
-use crate::agent::record::Record;
+use super::ControlMessage;
+use super::child::JobSpawner;
+use super::escalation::{SignalEscalation, Stage};
+use super::memory_split::MemorySplit;
+use super::meter::UsageMeter;
+use crate::agent::isolation::cgroup::Cgroup;
+use crate::agent::record::AttemptRecord;
 use crate::agent::sys::Process;
-use crate::agent::{entrance, now, processes, sys};
+use crate::agent::{exec_socket, now, processes, sys};
 use crate::model::{Exit, ExitStatus, Interruption, Millis, ResourceUsage};
-use crate::rpc::proto::{Manner, Reach};
+use crate::rpc::{SignalScope, StopMode};
 
 /// How long an interactive job holds its lease for a client that may have gone.
 const ATTACH_TIME: Millis = Millis::secs(30);
-const MAX_GUESTS: usize = 1024;
+const MAX_ATTACHED: usize = 1024;
 
-pub struct Watch<'a> {
-    job: Job<'a>,
+pub struct Monitor<'a> {
+    job: JobSpawner<'a>,
     main: Option<Process>,
     /// The processes that clients are attached to, each with its connection to the agent.
-    guests: Vec<(Pid, UnixStream)>,
+    attached: Vec<(Pid, UnixStream)>,
     began: Instant,
-    ladder: Ladder,
-    meter: Meter,
-    split: Split<'a>,
+    escalation: SignalEscalation,
+    meter: UsageMeter,
+    split: MemorySplit<'a>,
     signals: SignalFd,
     orders: &'a File,
-    entrance: &'a UnixListener,
+    exec_socket: &'a UnixListener,
     /// How the main process ended, once it has.
     status: Option<ExitStatus>,
     /// Whether this process was told to terminate while the job ran.
@@ -49,17 +49,17 @@ pub struct Watch<'a> {
 }
 
 /// What a hook leaves running is not the next job's.
-fn stand_down() -> nix::Result<()> {
+fn stop_monitoring() -> nix::Result<()> {
     prctl::set_child_subreaper(false)?;
     SigSet::empty().thread_set_mask()
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Monitor<'a> {
     pub fn begin(
-        job: Job<'a>,
-        record: &'a Record,
+        job: JobSpawner<'a>,
+        record: &'a AttemptRecord,
         orders: &'a File,
-        entrance: &'a UnixListener,
+        exec_socket: &'a UnixListener,
     ) -> io::Result<Self> {
         let watched =
             SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]);
@@ -74,20 +74,20 @@ impl<'a> Watch<'a> {
                 SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK,
             )?,
             orders,
-            ladder: Ladder::new(
+            escalation: SignalEscalation::new(
                 launch.time_limit_ms.map(Millis),
                 lead,
                 Millis(launch.kill_wait_ms),
             ),
-            meter: Meter::new(launch),
-            split: Split::new(launch, record),
+            meter: UsageMeter::new(launch),
+            split: MemorySplit::new(launch, record),
             main: None,
-            guests: Vec::new(),
+            attached: Vec::new(),
             began: Instant::now(),
             status: None,
             shutting_down: false,
             job,
-            entrance,
+            exec_socket,
         })
     }
 
@@ -95,23 +95,23 @@ impl<'a> Watch<'a> {
         self.began.elapsed().into()
     }
 
-    pub fn until_all_are_gone(mut self) -> io::Result<Exit> {
+    pub fn run(mut self) -> io::Result<Exit> {
         if let Some(status) = self.start()? {
-            stand_down()?;
-            return Ok(Exit::new(status, self.ladder.interruption(), now()));
+            stop_monitoring()?;
+            return Ok(Exit::new(status, self.escalation.interruption(), now()));
         }
         while self.reap() || self.is_standing_by() {
             if self.meter.is_over(self.elapsed()) {
-                self.ladder.run_out_of_memory(self.elapsed());
+                self.escalation.run_out_of_memory(self.elapsed());
             }
-            while let Some(rung) = self.ladder.take_due(self.elapsed()) {
-                self.signal(rung);
+            while let Some(stage) = self.escalation.take_due(self.elapsed()) {
+                self.signal(stage);
             }
-            self.split.tend(self.elapsed());
-            let due = [self.ladder.next_due(), self.meter.next_due(), self.split.next_due()];
+            self.split.poll(self.elapsed());
+            let due = [self.escalation.next_due(), self.meter.next_due(), self.split.next_due()];
             self.wait(due.into_iter().flatten().min())?;
         }
-        stand_down()?;
+        stop_monitoring()?;
         let status = match self.main.as_mut().and_then(Process::failure) {
             Some(why) => ExitStatus::NotStarted(why),
             None if self.shutting_down => {
@@ -126,7 +126,7 @@ impl<'a> Watch<'a> {
         Ok(Exit {
             usage: Some(ResourceUsage { overshoot: self.split.overshoot, ..self.meter.used() }),
             fault: self.split.fault,
-            ..Exit::new(status, self.ladder.interruption().or(killed), now())
+            ..Exit::new(status, self.escalation.interruption().or(killed), now())
         })
     }
 
@@ -141,7 +141,7 @@ impl<'a> Watch<'a> {
             {}
             if self.main.is_some() {
                 break;
-            } else if self.ladder.interruption().is_some() {
+            } else if self.escalation.interruption().is_some() {
                 return never("it was stopped before it started");
             } else if interactive && self.elapsed() >= ATTACH_TIME {
                 return never("nobody attached to it");
@@ -160,14 +160,14 @@ impl<'a> Watch<'a> {
     }
 
     fn is_standing_by(&self) -> bool {
-        self.job.launch.standby && self.ladder.interruption().is_none()
+        self.job.launch.standby && self.escalation.interruption().is_none()
     }
 
-    fn reached(&self, reach: Reach) -> Vec<Pid> {
-        match reach {
-            Reach::All => processes::descendants(&[getpid()]),
-            Reach::Script => self.main_pid().into_iter().collect(),
-            Reach::Steps => processes::marked_beneath(getpid(), b"SLURM_STEP_ID="),
+    fn processes_in(&self, scope: SignalScope) -> Vec<Pid> {
+        match scope {
+            SignalScope::All => processes::descendants(&[getpid()]),
+            SignalScope::Script => self.main_pid().into_iter().collect(),
+            SignalScope::Steps => processes::marked_beneath(getpid(), b"SLURM_STEP_ID="),
         }
     }
 
@@ -178,40 +178,43 @@ impl<'a> Watch<'a> {
     /// Collects the processes that have ended. Returns whether any are left.
     fn reap(&mut self) -> bool {
         loop {
-            let (pid, ended, used) = match sys::collect() {
+            let (pid, ended, used) = match sys::reap_child() {
                 Ok(Some(child)) => child,
                 Ok(None) | Err(Errno::EINTR) => return true,
                 Err(_) => return false,
             };
             self.meter.add(used);
             let signal = ended.signal().unwrap_or(0);
-            for (_, mut agent) in self.guests.extract_if(.., |guest| guest.0 == pid) {
+            for (_, mut agent) in self.attached.extract_if(.., |process| process.0 == pid) {
                 _ = agent.write_all(&ended.code().unwrap_or(128 + signal).to_be_bytes());
             }
             if Some(pid) == self.main_pid() {
                 self.status =
                     Some(ended.code().map_or(ExitStatus::Signal(signal), ExitStatus::Code));
-                self.ladder.main_ended(self.elapsed());
+                self.escalation.main_ended(self.elapsed());
             }
         }
     }
 
-    fn signal(&self, rung: Rung) {
+    fn signal(&self, stage: Stage) {
         let launch = self.job.launch;
         let warning = launch.warning_signal.and_then(|number| Signal::try_from(number).ok());
-        let signals = match rung {
-            Rung::Warn => warning.as_slice(),
+        let signals = match stage {
+            Stage::Warn => warning.as_slice(),
             // A stopped process acts on TERM only once it runs again.
-            Rung::Terminate => &[Signal::SIGTERM, Signal::SIGCONT],
-            Rung::Kill => &[Signal::SIGKILL],
+            Stage::Terminate => &[Signal::SIGTERM, Signal::SIGCONT],
+            Stage::Kill => &[Signal::SIGKILL],
         };
-        let targets =
-            self.reached(if rung == Rung::Warn { launch.warning_reach() } else { Reach::All });
+        let targets = self.processes_in(if stage == Stage::Warn {
+            launch.warning_reach()
+        } else {
+            SignalScope::All
+        });
         for &signal in signals {
             targets.iter().for_each(|&pid| _ = kill(pid, signal));
         }
         // The kernel can outrun a job that forks as fast as we list it.
-        Cgroup::of(launch).filter(|_| rung == Rung::Kill).inspect(Cgroup::kill);
+        Cgroup::of(launch).filter(|_| stage == Stage::Kill).inspect(Cgroup::kill);
     }
 
     /// Sleeps until something happens or it is `due`. Returns whether an order came.
@@ -219,10 +222,10 @@ impl<'a> Watch<'a> {
         let timeout = due.map_or(PollTimeout::NONE, |due| {
             PollTimeout::try_from(Duration::from(due - self.elapsed())).unwrap_or(PollTimeout::MAX)
         });
-        let guests = self.guests.iter().map(|guest| guest.1.as_fd());
-        let sources = [self.orders.as_fd(), self.signals.as_fd(), self.entrance.as_fd()]
+        let attached = self.attached.iter().map(|process| process.1.as_fd());
+        let sources = [self.orders.as_fd(), self.signals.as_fd(), self.exec_socket.as_fd()]
             .into_iter()
-            .chain(guests);
+            .chain(attached);
         let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         match poll(&mut sources, timeout) {
             Ok(_) | Err(Errno::EINTR) => {}
@@ -240,21 +243,23 @@ impl<'a> Watch<'a> {
                     .map(|()| killpg(*pid, Signal::try_from(i32::from(number[0])).ok()))
                     .is_err()
         };
-        for (pid, _) in self.guests.extract_if(.., hung_up).collect::<Vec<_>>() {
+        for (pid, _) in self.attached.extract_if(.., hung_up).collect::<Vec<_>>() {
             _ = killpg(pid, Signal::SIGHUP);
             if Some(pid) == main {
-                self.ladder.stop(self.elapsed(), Manner::Terminate);
+                self.escalation.stop(self.elapsed(), StopMode::Terminate);
             }
         }
-        let mut order = [0; Order::BYTES];
+        let mut order = [0; ControlMessage::BYTES];
         if ready[0] && self.orders.read(&mut order)? == order.len() {
-            match Order::decode(&order, self.job.launch.attempt.into()) {
-                Some(Order::Stop(manner)) => self.ladder.stop(self.elapsed(), manner),
-                Some(Order::Retime(limit)) => self.ladder.retime(self.elapsed(), limit),
-                Some(Order::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
-                Some(Order::Signal(number, reach)) => {
+            match ControlMessage::decode(&order, self.job.launch.attempt.into()) {
+                Some(ControlMessage::Stop(mode)) => self.escalation.stop(self.elapsed(), mode),
+                Some(ControlMessage::SetTimeLimit(limit)) => {
+                    self.escalation.set_time_limit(self.elapsed(), limit)
+                }
+                Some(ControlMessage::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
+                Some(ControlMessage::Signal(number, scope)) => {
                     let signal = Signal::try_from(number).ok();
-                    self.reached(reach).into_iter().for_each(|pid| _ = kill(pid, signal));
+                    self.processes_in(scope).into_iter().for_each(|pid| _ = kill(pid, signal));
                 }
                 None => {}
             }
@@ -262,29 +267,29 @@ impl<'a> Watch<'a> {
         while let Some(signal) = self.signals.read_signal()? {
             if signal.ssi_signo == Signal::SIGTERM as u32 {
                 self.shutting_down |= self.status.is_none();
-                self.ladder.stop(self.elapsed(), Manner::Terminate);
+                self.escalation.stop(self.elapsed(), StopMode::Terminate);
             }
         }
         if ready[2]
             && (self.main.is_some() || self.job.launch.interactive || self.job.launch.standby)
         {
             // The agent sees the connection close, and tells its client.
-            _ = self.admit();
+            _ = self.accept_exec();
         }
         Ok(ready[0])
     }
 
-    fn admit(&mut self) -> io::Result<()> {
+    fn accept_exec(&mut self) -> io::Result<()> {
         let (mut agent, what, streams) =
-            entrance::accept(self.entrance, self.job.launch.attempt.into())?;
+            exec_socket::accept(self.exec_socket, self.job.launch.attempt.into())?;
         let is_main = what.arguments.is_empty();
         let open = self.status.is_none()
-            && self.ladder.interruption().is_none()
-            && self.guests.len() < MAX_GUESTS;
+            && self.escalation.interruption().is_none()
+            && self.attached.len() < MAX_ATTACHED;
         if open && is_main == (self.main.is_none() && !self.job.launch.standby) {
             let child = self.job.spawn(Some((what, streams)))?;
             _ = agent.write_all(&[0]);
-            self.guests.push((child.pid, agent));
+            self.attached.push((child.pid, agent));
             if is_main {
                 self.main = Some(child);
             }
