@@ -209,3 +209,33 @@ fn a_record_reads_whole_wherever_its_frames_end() {
         assert_eq!((found.launch().unwrap(), found.scratch), (launch, Some("scratch".into())));
     }
 }
+
+#[test]
+fn a_record_has_the_bytes_that_earlier_releases_wrote() {
+    // Each row is a frame's length, its checksum, and its kind and value.
+    let golden = [
+        ["00000006", "de00aeef", "6c1203616e6e"],
+        ["00000003", "7eb88477", "732f74"],
+        ["00000009", "07c16bbe", "700000000000000005"],
+        ["00000001", "c30425ba", "65"],
+    ];
+    let mut expected = hex::decode(golden.as_flattened().concat()).unwrap();
+    expected.resize(FIRST_BYTES, 0);
+
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("record");
+    let launch = proto::Launch { user: "ann".into(), ..Default::default() };
+    let record = AttemptRecord::create(&path).unwrap();
+    record.begin(&launch).unwrap();
+    record.mark_started("/t".as_ref()).unwrap();
+    record.set_pooled(Memory(5)).unwrap();
+    record.append(EXIT, &[]).unwrap();
+    assert!(std::fs::read(&path).unwrap() == expected);
+
+    let reopened = AttemptRecord::open(&path).unwrap();
+    let found = reopened.read().unwrap().unwrap();
+    assert_eq!(found.launch().unwrap(), launch);
+    assert_eq!(found.scratch, Some("/t".into()));
+    assert_eq!(reopened.pooled(&launch), Memory(5));
+    assert!(found.exit.is_some());
+}

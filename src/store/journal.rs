@@ -87,6 +87,27 @@ mod tests {
     }
 
     #[test]
+    fn a_journal_has_the_bytes_that_earlier_releases_wrote() {
+        // Each row is a frame's length, checksum and batch.
+        let golden = [
+            ["0000000e", "02b0fb78", "0001610001310004676f6e65ffff"],
+            ["0000000d", "04bde363", "00016200000004676f6e65ffff"],
+        ];
+        let mut expected = hex::decode(golden.as_flattened().concat()).unwrap();
+        expected.resize(BYTES, 0);
+
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("journal");
+        let commits = [batch("a", "1"), batch("b", "")];
+        let (mut journal, _) = Journal::open(&path, 7).unwrap();
+        for commit in &commits {
+            assert!(journal.append(commit).unwrap());
+        }
+        assert!(std::fs::read(&path).unwrap() == expected);
+        assert_eq!(Journal::open(&path, 7).unwrap().1, commits);
+    }
+
+    #[test]
     fn a_journal_that_is_cut_anywhere_holds_whole_commits_of_its_own_seed() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("journal");
