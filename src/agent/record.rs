@@ -1,8 +1,7 @@
 //! A supervisor's record of its attempt: one file, written over for each, so that a sync has no
 //! directory to write.
 //!
-//! It is a run of frames: a length, a checksum that covers all before it, a kind and a value. What
-//! follows the first frame that does not check is left from a write that was cut short.
+//! It is a run of [`frames`](crate::store::frames). Each payload is a byte for its kind, and then a value.
 
 use std::fs::File;
 use std::io;
@@ -15,8 +14,8 @@ use prost::Message;
 
 use crate::model::{AttemptId, Exit, Memory};
 use crate::rpc::{self, proto};
+use crate::store::frames::{Coverage, Cursor, HEADER_BYTES};
 
-const HEADER: usize = 8;
 /// Room for most attempts, so that a sync seldom has a new size to write.
 const FIRST_BYTES: usize = 16 << 10;
 
@@ -30,12 +29,16 @@ pub struct AttemptRecord {
     tail: Mutex<Tail>,
 }
 
-/// Where the last frame that was read or written left things.
-#[derive(Default)]
+/// The state after the last frame that was read or written.
 struct Tail {
-    at: u64,
-    checksum: u32,
+    cursor: Cursor,
     pooled: Option<Memory>,
+}
+
+impl Default for Tail {
+    fn default() -> Self {
+        Self { cursor: Cursor::start(Coverage::Payload, 0), pooled: None }
+    }
 }
 
 pub struct RecordedAttempt {
@@ -49,12 +52,6 @@ impl RecordedAttempt {
     pub fn launch(&self) -> io::Result<proto::Launch> {
         Ok(proto::Launch::decode(&self.launch[..])?)
     }
-}
-
-fn checksum(before: u32, frame: &[u8]) -> u32 {
-    let mut sum = crc32fast::Hasher::new_with_initial(before);
-    sum.update(frame);
-    sum.finalize()
 }
 
 impl AttemptRecord {
@@ -89,15 +86,11 @@ impl AttemptRecord {
 
     /// Also returns whether the frames may go on beyond `bytes`.
     fn parse(&self, bytes: &[u8]) -> io::Result<(Option<RecordedAttempt>, bool)> {
-        let (mut tail, mut launch, mut scratch, mut exit) = (Tail::default(), None, None, None);
-        while let Some(([a, b, c, d, sum @ ..], rest)) =
-            bytes[tail.at as usize..].split_first_chunk::<HEADER>()
-            && let Some(frame @ [kind, value @ ..]) =
-                rest.get(..u32::from_be_bytes([*a, *b, *c, *d]) as usize)
-            && checksum(tail.checksum, frame).to_be_bytes() == *sum
-        {
-            (tail.at, tail.checksum) =
-                (tail.at + (HEADER + frame.len()) as u64, u32::from_be_bytes(*sum));
+        let mut tail = Tail::default();
+        let mut launch = None;
+        let mut scratch = None;
+        let mut exit = None;
+        while let Some([kind, value @ ..]) = tail.cursor.read(bytes) {
             match *kind {
                 LAUNCH => launch = Some(value.to_vec()),
                 STARTED => scratch = Some(std::ffi::OsString::from_vec(value.into()).into()),
@@ -106,20 +99,18 @@ impl AttemptRecord {
                 _ => {}
             }
         }
-        let next = bytes[tail.at as usize..].split_first_chunk::<HEADER>();
-        let goes_on = next.is_none_or(|(&[a, b, c, d, ..], rest)| {
-            u32::from_be_bytes([a, b, c, d]) as usize > rest.len()
-        });
+        let goes_on = tail.cursor.needs_more_than(bytes);
         *self.tail() = tail;
         Ok((launch.map(|launch| RecordedAttempt { launch, scratch, exit }), goes_on))
     }
 
     fn append(&self, kind: u8, value: &[u8]) -> io::Result<()> {
-        let (mut tail, frame) = (self.tail(), [&[kind], value].concat());
-        let (length, sum) = (frame.len() as u32, checksum(tail.checksum, &frame));
-        let bytes = [&length.to_be_bytes()[..], &sum.to_be_bytes(), &frame, &[0; HEADER]].concat();
-        self.file.write_all_at(&bytes, tail.at)?;
-        (tail.at, tail.checksum) = (tail.at + (HEADER + frame.len()) as u64, sum);
+        let mut tail = self.tail();
+        let (mut bytes, end) = tail.cursor.encode(&[&[kind], value].concat());
+        // An empty header marks the end, so that no frame of an earlier attempt is read as the next.
+        bytes.extend([0; HEADER_BYTES]);
+        self.file.write_all_at(&bytes, tail.cursor.offset() as u64)?;
+        tail.cursor = end;
         Ok(())
     }
 
@@ -153,7 +144,7 @@ impl AttemptRecord {
     }
 
     pub fn clear(&self) -> io::Result<()> {
-        self.file.write_all_at(&[0; HEADER], 0)
+        self.file.write_all_at(&[0; HEADER_BYTES], 0)
     }
 }
 

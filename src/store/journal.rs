@@ -1,9 +1,9 @@
 //! The commits that sled has yet to be given. The file is written over in place, so a commit is one
 //! write and one sync, with no new size or extent to record.
 //!
-//! It is a run of frames: a length, a checksum, and a batch. Each checksum goes on from the one before,
-//! and the first from a random seed. So nothing checks that was left under another seed, though users
-//! choose much of what is here.
+//! Each commit is one of the [`frames`](super::frames), whose checksums start from a random seed. A
+//! frame that was left under another seed is therefore never valid, even though users choose much of
+//! what the file holds.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,24 +11,17 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::backend::{Batch, writes_of};
+use super::frames::{Coverage, Cursor, HEADER_BYTES};
 use super::writes;
 
 /// It bounds both the memory that recent writes take, and the pause while sled is given them.
 pub const BYTES: usize = 256 << 10;
-const HEADER: usize = 8;
+const COVERAGE: Coverage = Coverage::LengthAndPayload;
 
 pub struct Journal {
     file: File,
-    /// Where the last frame ends, and its checksum.
-    end: usize,
-    checksum: u32,
-}
-
-fn checksum(before: u32, batch: &[u8]) -> u32 {
-    let mut sum = crc32fast::Hasher::new_with_initial(before);
-    sum.update(&(batch.len() as u32).to_be_bytes());
-    sum.update(batch);
-    sum.finalize()
+    /// Where the next commit goes.
+    end: Cursor,
 }
 
 impl Journal {
@@ -40,41 +33,36 @@ impl Journal {
         (&file).read_to_end(&mut bytes)?;
         file.write_all_at(&vec![0; BYTES.saturating_sub(bytes.len())], bytes.len() as u64)?;
 
-        let (mut journal, mut commits) = (Self { file, end: 0, checksum: seed }, Vec::new());
-        while let Some(([a, b, c, d, sum @ ..], rest)) =
-            bytes[journal.end..].split_first_chunk::<HEADER>()
-            && let Some(frame @ [_, ..]) = rest.get(..u32::from_be_bytes([*a, *b, *c, *d]) as usize)
-            && checksum(journal.checksum, frame).to_be_bytes() == *sum
-        {
-            (journal.end, journal.checksum) =
-                (journal.end + HEADER + frame.len(), u32::from_be_bytes(*sum));
+        let mut end = Cursor::start(COVERAGE, seed);
+        let mut commits = Vec::new();
+        while let Some(payload) = end.read(&bytes) {
             let owned = |(key, value): writes::Write| (key.into(), value.map(Vec::from));
-            commits.push(writes::decode(frame).map(owned).collect());
+            commits.push(writes::decode(payload).map(owned).collect());
         }
-        Ok((journal, commits))
+        Ok((Self { file, end }, commits))
     }
 
     /// Returns once the batch, which is not empty, would survive a power cut; or false if there is no
     /// room for it.
     pub fn append(&mut self, batch: &Batch) -> io::Result<bool> {
         let length: usize = writes_of(batch).map(writes::size).sum();
-        if self.end + HEADER + length > BYTES {
+        if self.end.offset() + HEADER_BYTES + length > BYTES {
             return Ok(false);
         }
-        let mut frame = Vec::with_capacity(HEADER + length);
-        frame.extend([(length as u32).to_be_bytes(), [0; 4]].as_flattened());
-        writes_of(batch).for_each(|write| writes::encode(write, &mut frame));
-        let sum = checksum(self.checksum, &frame[HEADER..]);
-        frame[4..HEADER].copy_from_slice(&sum.to_be_bytes());
-        self.file.write_all_at(&frame, self.end as u64)?;
+        let mut payload = Vec::with_capacity(length);
+        for write in writes_of(batch) {
+            writes::encode(write, &mut payload);
+        }
+        let (frame, end) = self.end.encode(&payload);
+        self.file.write_all_at(&frame, self.end.offset() as u64)?;
         self.file.sync_data()?;
-        (self.end, self.checksum) = (self.end + frame.len(), sum);
+        self.end = end;
         Ok(true)
     }
 
     /// All that it holds is safe elsewhere, along with this new seed.
     pub fn restart(&mut self, seed: u32) {
-        (self.end, self.checksum) = (0, seed);
+        self.end = Cursor::start(COVERAGE, seed);
     }
 }
 

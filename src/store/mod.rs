@@ -4,6 +4,7 @@ pub mod backend;
 mod backup;
 mod blocks;
 mod disk;
+pub mod frames;
 #[cfg(test)]
 mod golden;
 mod journal;
