@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::http::uri::Authority;
-use hyper::{HeaderMap, StatusCode, header};
 
 use crate::model::{Digest, Invalid, invalid};
 use crate::store::digest;

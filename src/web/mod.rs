@@ -10,16 +10,21 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hyper::body::Incoming;
-use hyper::header::{self, HeaderValue};
-use hyper::{Method, Request, Response, StatusCode};
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use maud::{Markup, html};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::controller::Forecaster;
+use crate::controller::Oracle;
+use crate::controller::overview::Census;
 use crate::report::html::document;
 pub use access::Access;
 
@@ -30,102 +35,134 @@ const MAX_TIME: Duration = Duration::from_secs(60);
 /// For a request to arrive, and for the controller to show that it is alive.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-const HTML: &str = "text/html; charset=utf-8";
-const TEXT: &str = "text/plain; charset=utf-8";
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; \
     img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-type Reply = (StatusCode, &'static str, String);
-
-pub async fn serve(listener: TcpListener, access: Access, forecaster: Forecaster) -> Infallible {
-    let (room, shared) =
-        (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new((access, forecaster)));
+pub async fn serve(listener: TcpListener, access: Access, oracle: Oracle) -> Infallible {
+    let router = router(access, oracle);
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let (place, shared) = (room.clone().acquire_owned().await, shared.clone());
+        let permit = permits.clone().acquire_owned().await;
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        let router = router.clone();
         tokio::spawn(async move {
-            let (access, forecaster) = &*shared;
-            let service = hyper::service::service_fn(|request| async move {
-                Ok::<_, Infallible>(respond(answer(request, access, forecaster).await))
-            });
-            let mut server = hyper::server::conn::http1::Builder::new();
-            server
-                .timer(TokioTimer::new())
-                .header_read_timeout(PATIENCE)
-                .max_buf_size(MAX_HEAD_BYTES)
-                .keep_alive(false);
-            _ = timeout(MAX_TIME, server.serve_connection(TokioIo::new(stream), service)).await;
-            drop(place);
+            serve_connection(stream, router).await;
+            drop(permit);
         });
     }
 }
 
-fn respond((status, kind, body): Reply) -> Response<String> {
-    let mut response = Response::new(body);
-    *response.status_mut() = status;
-    let challenge = (status == StatusCode::UNAUTHORIZED)
-        .then_some((header::WWW_AUTHENTICATE, "Basic realm=\"ttcc\""));
-    let headers = [
-        (header::CONTENT_TYPE, kind),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::ALLOW, "GET, HEAD"),
-    ];
-    response.headers_mut().extend(
-        headers
-            .into_iter()
-            .chain(challenge)
-            .map(|(name, value)| (name, HeaderValue::from_static(value))),
-    );
-    response
+/// Answers one request. This uses hyper directly because `axum::serve` has none of these limits.
+async fn serve_connection(stream: TcpStream, router: Router) {
+    let mut server = hyper::server::conn::http1::Builder::new();
+    server
+        .timer(TokioTimer::new())
+        .header_read_timeout(PATIENCE)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .keep_alive(false);
+    let connection =
+        server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    _ = timeout(MAX_TIME, connection).await;
 }
 
-async fn answer(request: Request<Incoming>, access: &Access, forecaster: &Forecaster) -> Reply {
-    let (path, query) = (request.uri().path(), request.uri().query().unwrap_or_default());
-    let failed = |status, why: &str| (status, TEXT, format!("{why}\n"));
-    if let Err((status, why)) = access.check(request.headers(), path != "/healthz") {
-        return failed(status, why);
-    } else if ![Method::GET, Method::HEAD].contains(request.method()) {
-        return failed(
+fn router(access: Access, oracle: Oracle) -> Router {
+    Router::new()
+        .route("/", get(overview_page))
+        .route("/job", get(job_page))
+        .route("/live.js", get(script))
+        .route("/metrics", get(metrics_page))
+        .route("/healthz", get(health))
+        .fallback(not_found)
+        // A layer wraps all that is above it, so refusals get the common headers too.
+        .layer(middleware::from_fn_with_state(Arc::new(access), check_request))
+        .layer(middleware::map_response(add_common_headers))
+        .with_state(oracle)
+}
+
+/// Applies the access rules and then refuses writes, whether or not the path exists.
+async fn check_request(
+    State(access): State<Arc<Access>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let needs_token = request.uri().path() != "/healthz";
+    if let Err((status, why)) = access.check(request.headers(), needs_token) {
+        return plain_text(status, why);
+    }
+    if ![Method::GET, Method::HEAD].contains(request.method()) {
+        return plain_text(
             StatusCode::METHOD_NOT_ALLOWED,
             "the dashboard is read-only: use ttctl to change anything",
         );
     }
-    let totals = async || timeout(PATIENCE, forecaster.totals()).await.ok()?.ok();
-    let page = match path {
-        "/" => overview::page(forecaster, query).await,
-        "/job" => job::page(forecaster, query).await,
-        "/live.js" => return (StatusCode::OK, "text/javascript", include_str!("live.js").into()),
-        "/metrics" => {
-            return (
-                StatusCode::OK,
-                metrics::KIND,
-                metrics::encode(forecaster.health(), totals().await),
-            );
-        }
-        "/healthz" if totals().await.is_some() => return (StatusCode::OK, TEXT, "ok\n".into()),
-        "/healthz" => {
-            return failed(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the scheduler does not answer: see its log",
-            );
-        }
-        _ => return failed(StatusCode::NOT_FOUND, "there is no such page: start from /"),
-    };
-    match page {
-        Ok(page) => (StatusCode::OK, HTML, page),
-        Err(refusal) => {
-            let is_theirs =
-                matches!(refusal.code(), tonic::Code::NotFound | tonic::Code::InvalidArgument);
-            let status =
-                if is_theirs { StatusCode::NOT_FOUND } else { StatusCode::SERVICE_UNAVAILABLE };
-            (status, HTML, frame("ttcc", "", html! { section { p { (refusal.message()) } } }))
-        }
+    next.run(request).await
+}
+
+async fn add_common_headers(mut response: Response) -> Response {
+    let unauthorized = response.status() == StatusCode::UNAUTHORIZED;
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    headers.insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+    if unauthorized {
+        headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"ttcc\""));
     }
+    response
+}
+
+async fn overview_page(State(oracle): State<Oracle>, uri: Uri) -> Response {
+    page_or_error(overview::page(&oracle, uri.query().unwrap_or_default()).await)
+}
+
+async fn job_page(State(oracle): State<Oracle>, uri: Uri) -> Response {
+    page_or_error(job::page(&oracle, uri.query().unwrap_or_default()).await)
+}
+
+async fn script() -> Response {
+    ([(header::CONTENT_TYPE, "text/javascript")], include_str!("live.js")).into_response()
+}
+
+async fn metrics_page(State(oracle): State<Oracle>) -> Response {
+    let text = metrics::encode(oracle.pulse(), census(&oracle).await);
+    ([(header::CONTENT_TYPE, metrics::KIND)], text).into_response()
+}
+
+async fn health(State(oracle): State<Oracle>) -> Response {
+    if census(&oracle).await.is_some() {
+        plain_text(StatusCode::OK, "ok")
+    } else {
+        plain_text(StatusCode::SERVICE_UNAVAILABLE, "the scheduler does not answer: see its log")
+    }
+}
+
+async fn not_found() -> Response {
+    plain_text(StatusCode::NOT_FOUND, "there is no such page: start from /")
+}
+
+/// The cluster's totals, or `None` if the controller does not answer in time.
+async fn census(oracle: &Oracle) -> Option<Census> {
+    timeout(PATIENCE, oracle.census()).await.ok()?.ok()
+}
+
+fn plain_text(status: StatusCode, line: &str) -> Response {
+    (status, format!("{line}\n")).into_response()
+}
+
+fn page_or_error(page: Result<String, tonic::Status>) -> Response {
+    let error = match page {
+        Ok(page) => return Html(page).into_response(),
+        Err(error) => error,
+    };
+    let status = match error.code() {
+        tonic::Code::NotFound | tonic::Code::InvalidArgument => StatusCode::NOT_FOUND,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    let page = frame("ttcc", "", html! { section { p { (error.message()) } } });
+    (status, Html(page)).into_response()
 }
 
 fn parameter(query: &str, name: &str) -> Option<String> {
