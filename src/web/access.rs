@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::model::{Digest, Invalid, invalid};
 use crate::store::digest;
 
-/// Only its hash is kept, so that the time of a comparison says nothing of it.
+/// The dashboard's token. Only its hash is kept, so that the time a comparison takes reveals nothing.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Secret(Digest);
 
@@ -18,47 +18,49 @@ impl FromStr for Secret {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        match (16..=1024).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
-        {
-            true => Ok(Self(digest(text.as_bytes()))),
-            false => Err(invalid!(
+        if !(16..=1024).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(invalid!(
                 "a token has 16 to 1024 ASCII characters and no spaces: make one with `openssl rand -hex 16`"
-            )),
+            ));
         }
+        Ok(Self(digest(text.as_bytes())))
     }
 }
 
 pub struct Access {
     pub token: Option<Secret>,
-    /// The names by which it may be reached, besides `localhost` and addresses.
+    /// The names by which the dashboard may be reached, besides `localhost` and addresses.
     pub hosts: Vec<String>,
+    /// Whether the dashboard listens only on loopback, so that no other address can be its own.
     pub loopback: bool,
 }
 
 impl Access {
+    /// The error is the status and the text with which to refuse the request.
     pub fn check(
         &self,
         headers: &HeaderMap,
-        private: bool,
+        needs_token: bool,
     ) -> Result<(), (StatusCode, &'static str)> {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
-        // Another site's page can reach this port under that site's own name, by changing where the name points.
-        if !text(header::HOST)
-            .and_then(|host| host.parse().ok())
-            .is_some_and(|host| self.is_ours(&host))
-        {
+        // Checking the host stops DNS rebinding, in which another site points its own name at this port.
+        let host = text(header::HOST).and_then(|host| host.parse().ok());
+        if !host.is_some_and(|host| self.is_ours(&host)) {
             return Err((
                 StatusCode::FORBIDDEN,
                 "this is not one of the dashboard's names: use its address, or add the name with --http-host",
             ));
         }
-        match self.token.filter(|_| private) {
-            Some(token) if text(header::AUTHORIZATION).and_then(offered) != Some(token) => Err((
+        if needs_token
+            && let Some(token) = self.token
+            && text(header::AUTHORIZATION).and_then(offered) != Some(token)
+        {
+            return Err((
                 StatusCode::UNAUTHORIZED,
                 "this needs the dashboard's token: give it as a bearer token, or as the password of any user",
-            )),
-            _ => Ok(()),
+            ));
         }
+        Ok(())
     }
 
     fn is_ours(&self, host: &Authority) -> bool {
@@ -69,17 +71,16 @@ impl Access {
     }
 }
 
+/// The token in an `Authorization` header, as a bearer token or as any user's password.
 fn offered(header: &str) -> Option<Secret> {
-    match header.split_once(' ')? {
-        (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => token.parse().ok(),
-        (scheme, both) if scheme.eq_ignore_ascii_case("basic") => {
-            String::from_utf8(BASE64_STANDARD.decode(both).ok()?)
-                .ok()?
-                .split_once(':')?
-                .1
-                .parse()
-                .ok()
-        }
-        _ => None,
+    let (scheme, credentials) = header.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        credentials.parse().ok()
+    } else if scheme.eq_ignore_ascii_case("basic") {
+        let decoded = String::from_utf8(BASE64_STANDARD.decode(credentials).ok()?).ok()?;
+        let (_user, password) = decoded.split_once(':')?;
+        password.parse().ok()
+    } else {
+        None
     }
 }

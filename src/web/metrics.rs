@@ -1,4 +1,4 @@
-//! `/metrics`. These names are a promise.
+//! `/metrics`. Users' dashboards depend on these names, so they must not change.
 
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
@@ -10,8 +10,8 @@ use crate::controller::overview::ClusterTotals;
 
 pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// With no `totals`, the controller did not answer in time.
-pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
+/// `census` is `None` if the controller did not answer in time.
+pub fn encode(pulse: &Pulse, census: Option<Census>) -> String {
     let mut all = Registry::with_prefix("ttcc");
     let [pass, batch] = health.ages().map(|age| ConstGauge::new(age.as_secs_f64()));
     all.register(
@@ -41,9 +41,9 @@ pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
         let mut by_state = |name: &str, help: &str, values: &[(&'static str, u64)], unit: f64| {
             let family =
                 Family::<[(&str, &str); 1], Gauge<f64, std::sync::atomic::AtomicU64>>::default();
-            values.iter().for_each(|&(state, value)| {
-                _ = family.get_or_create(&[("state", state)]).set(value as f64 / unit)
-            });
+            for &(state, value) in values {
+                family.get_or_create(&[("state", state)]).set(value as f64 / unit);
+            }
             all.register(name, help, family);
         };
         let halves = |used: u64, size: u64| [("used", used), ("free", size.saturating_sub(used))];
@@ -74,9 +74,9 @@ pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
             ("moves", "Moves of running jobs", counters.moves),
             ("preemptions", "Preemptions", counters.preemptions),
         ];
-        totals
-            .into_iter()
-            .for_each(|(name, help, total)| all.register(name, help, ConstCounter::new(total)));
+        for (name, help, total) in totals {
+            all.register(name, help, ConstCounter::new(total));
+        }
     }
     let mut text = String::new();
     _ = prometheus_client::encoding::text::encode(&mut text, &all);

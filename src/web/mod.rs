@@ -32,8 +32,10 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
 /// A connection serves one request, within this time.
 const MAX_TIME: Duration = Duration::from_secs(60);
-/// For a request to arrive, and for the controller to show that it is alive.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a request's head may take to arrive.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long `/healthz` and `/metrics` wait for the controller.
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(5);
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; \
     img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -60,7 +62,7 @@ async fn serve_connection(stream: TcpStream, router: Router) {
     let mut server = hyper::server::conn::http1::Builder::new();
     server
         .timer(TokioTimer::new())
-        .header_read_timeout(PATIENCE)
+        .header_read_timeout(HEAD_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
         .keep_alive(false);
     let connection =
@@ -145,7 +147,7 @@ async fn not_found() -> Response {
 
 /// The cluster's totals, or `None` if the controller does not answer in time.
 async fn census(oracle: &Oracle) -> Option<Census> {
-    timeout(PATIENCE, oracle.census()).await.ok()?.ok()
+    timeout(CONTROLLER_TIMEOUT, oracle.census()).await.ok()?.ok()
 }
 
 fn plain_text(status: StatusCode, line: &str) -> Response {
@@ -165,11 +167,13 @@ fn page_or_error(page: Result<String, tonic::Status>) -> Response {
     (status, Html(page)).into_response()
 }
 
+/// The first value that the query string gives for `name`.
 fn parameter(query: &str, name: &str) -> Option<String> {
-    form_urlencoded::parse(query.as_bytes()).find(|pair| pair.0 == name).map(|pair| pair.1.into())
+    let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
+    Some(value.into())
 }
 
-/// Links are relative, so that a proxy can put the pages under any path.
+/// Wraps `content` in a whole page. Links are relative, so that a proxy can put the pages under any path.
 fn frame(title: &str, search: &str, content: Markup) -> String {
     let body = html! {
         header {

@@ -21,43 +21,32 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status
         first_running: number("running"),
         first_node: number("nodes") as usize,
     };
-    let Overview { clock, totals, nodes, pools, waiting, running, reservations, trades } =
-        forecaster.overview(selection.clone()).await?;
-    let (now, all_nodes) = (Time(clock.now_ms), totals.nodes.iter().sum::<usize>());
-    let pages = |name, first: u64, next: Option<u64>| {
-        let link = |to: u64| {
-            let others = form_urlencoded::parse(query.as_bytes()).filter(|pair| pair.0 != name);
-            format!(
-                "?{}",
-                form_urlencoded::Serializer::new(String::new())
-                    .extend_pairs(others)
-                    .append_pair(name, &to.to_string())
-                    .finish()
-            )
+    let Overview { clock, census, nodes, pools, waiting, running, reservations, trades } =
+        oracle.overview(selection.clone()).await?;
+    let now = Time(clock.now_ms);
+    let all_nodes: usize = census.nodes.iter().sum();
+    let pages = |name, first, next| page_links(query, name, first, next);
+    let list =
+        |id, title, first, Jobs { jobs, next }: &Jobs, table: fn(&[Job], Clock) -> Markup| {
+            html! { section id=(id) {
+                h2 { (title) }
+                @if jobs.is_empty() {
+                    p.soft { "None" @if !selection.text.is_empty() { " of that user or name" } "." }
+                } @else {
+                    div.scroll { (table(jobs, clock)) }
+                }
+                (pages(id, first, next.map(|next| next.0)))
+            } }
         };
-        html! { @if first > 0 || next.is_some() { nav {
-            @if first > 0 { a href=(link(0)) { "First" } }
-            @if let Some(next) = next { a href=(link(next)) { "Next" } }
-        } } }
-    };
-    let list = |id,
-                title,
-                first,
-                Jobs { jobs, next }: &Jobs,
-                table: fn(&[Job], Clock) -> Markup| {
-        html! { section id=(id) {
-            h2 { (title) }
-            @if jobs.is_empty() { p.soft { "None" @if !selection.text.is_empty() { " of that user or name" } "." } } @else { div.scroll { (table(jobs, clock)) } }
-            (pages(id, first, next.map(|next| next.0)))
-        } }
-    };
     let next_node =
         Some(selection.first_node.saturating_add(NODES_SHOWN)).filter(|&next| next < all_nodes);
     let content = html! {
         (tiles(&totals, clock))
         section #nodes {
             h2 { "Nodes" }
-            @if all_nodes == 0 { p.soft { "None has joined. " code { "ttctl token" } " prints the command for one." } }
+            @if all_nodes == 0 {
+                p.soft { "None has joined. " code { "ttctl token" } " prints the command for one." }
+            }
             div.grid {
                 @for row in &nodes { (node(row)) }
                 @for (name, size, used) in &pools { div.node {
@@ -80,7 +69,8 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status
                 h2 { "Advance reservations" }
                 @if reservations.is_empty() { p.soft { "None." } }
                 @for it in &reservations { p {
-                    b { (printable(&it.name)) } ": " (text::reserved_part(it)) " of " (shortened(&it.nodes)) " for " (printable(&it.account)) ", from "
+                    b { (printable(&it.name)) } ": " (text::reserved_part(it))
+                    " of " (shortened(&it.nodes)) " for " (printable(&it.account)) ", from "
                     (brief_moment(Time(it.start_ms), clock)) " for " (Millis(it.end_ms - it.start_ms))
                 } }
             }
@@ -89,19 +79,45 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status
     Ok(frame("ttcc", &selection.text, content))
 }
 
-fn tiles(totals: &ClusterTotals, clock: Clock) -> Markup {
-    let (ClusterTotals { size, used, nodes: [up, drained, down], .. }, whole) =
-        (totals, |thousandths: u64| thousands(thousandths.div_ceil(1000)));
+/// The links to the first and next pages of one list. Each sets the parameter `name`, and keeps the
+/// rest of the `query`.
+fn page_links(query: &str, name: &str, first: u64, next: Option<u64>) -> Markup {
+    let link = |to: u64| {
+        let others = form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key != name);
+        let mut changed = form_urlencoded::Serializer::new(String::new());
+        changed.extend_pairs(others).append_pair(name, &to.to_string());
+        format!("?{}", changed.finish())
+    };
+    html! {
+        @if first > 0 || next.is_some() {
+            nav {
+                @if first > 0 { a href=(link(0)) { "First" } }
+                @if let Some(next) = next { a href=(link(next)) { "Next" } }
+            }
+        }
+    }
+}
+
+fn tiles(census: &Census, clock: Clock) -> Markup {
+    let Census { size, used, nodes: [up, drained, down], .. } = census;
+    let whole = |thousandths: u64| thousands(thousandths.div_ceil(1000));
     html! { div.tiles {
         section { b #running-count { (thousands(totals.running)) } "running" }
         section { b #waiting-count { (thousands(totals.waiting)) } "waiting" }
         section { b { (whole(used.gpus.0)) small { " / " (whole(size.gpus.0)) } } "GPUs in use" }
         section { b { (whole(used.cores.0)) small { " / " (whole(size.cores.0)) } } "cores in use" }
-        section { b { (thousands(*up as u64)) small { " / " (thousands((up + drained + down) as u64)) } } "nodes take work" }
-        section { b { (brief_moment(Time(clock.now_ms), clock)) } @if clock.is_virtual { "on a virtual clock" } @else { "at the controller" } }
+        section {
+            b { (thousands(*up as u64)) small { " / " (thousands((up + drained + down) as u64)) } }
+            "nodes take work"
+        }
+        section {
+            b { (brief_moment(Time(clock.now_ms), clock)) }
+            @if clock.is_virtual { "on a virtual clock" } @else { "at the controller" }
+        }
     } }
 }
 
+/// The style that fills a bar in proportion to what is used.
 fn filled(used: u64, total: u64) -> String {
     format!("--used:{:.0}%", 100.0 * used as f64 / total.max(1) as f64)
 }
@@ -112,7 +128,11 @@ fn gauge<T: std::fmt::Display>(
     unit: fn(u64) -> T,
 ) -> Markup {
     let used = total.saturating_sub(free);
-    html! { div.gauge { span { (label) } span.bar style=(filled(used, total)) {} span { (unit(used)) "/" (unit(total)) } } }
+    html! { div.gauge {
+        span { (label) }
+        span.bar style=(filled(used, total)) {}
+        span { (unit(used)) "/" (unit(total)) }
+    } }
 }
 
 fn node(NodeRow { node, cards, .. }: &NodeRow) -> Markup {
@@ -121,20 +141,32 @@ fn node(NodeRow { node, cards, .. }: &NodeRow) -> Markup {
         h3 { (node.name) small class=(state) { (state) } }
         @for (kind, amount) in &node.gpu_thousandths { div.gauge {
             span { (kind) }
-            span.cards { @for (_, used) in cards.iter().filter(|card| card.0 == *kind) { span.card style=(filled((*used).into(), Gpus::ONE.0)) {} } }
+            span.cards {
+                @for (_, used) in cards.iter().filter(|card| card.0 == *kind) {
+                    span.card style=(filled((*used).into(), Gpus::ONE.0)) {}
+                }
+            }
             span { (Gpus(amount.total - amount.free)) "/" (Gpus(amount.total)) }
         } }
         (gauge("cores", node.millicores.unwrap_or_default(), Cores))
         (gauge("memory", node.memory_mib.unwrap_or_default(), Memory))
         @for (name, &amount) in &node.devices { (gauge(name, amount, u64::from)) }
-        @if let Some((pool, amount)) = node.pool.as_ref().zip(node.pool_memory_mib) { (gauge(&printable(pool), amount, Memory)) }
+        @if let Some((pool, amount)) = node.pool.as_ref().zip(node.pool_memory_mib) {
+            (gauge(&printable(pool), amount, Memory))
+        }
         @if let Some(reason) = &node.reason { p { small { (printable(reason)) } } }
     } }
 }
 
+/// The cells that begin a job's row in both tables.
 fn who(job: &Job) -> Markup {
     html! {
-        td { a href=(job_link(&job.id)) { (job.id) @if let Some(array) = &job.array { "_[" (shortened(&array.pending)) "]" } } }
+        td {
+            a href=(job_link(&job.id)) {
+                (job.id)
+                @if let Some(array) = &job.array { "_[" (shortened(&array.pending)) "]" }
+            }
+        }
         td.name { (printable(&job.name)) }
         td.wide { (printable(&job.user)) }
         td.wide { (text::gpus(job)) }
@@ -143,17 +175,32 @@ fn who(job: &Job) -> Markup {
 }
 
 fn headings(more: [&str; 2]) -> Markup {
-    html! { tr { th { "Job" } th { "Name" } th.wide { "User" } th.wide { "GPUs" } th.wide { "Limit" } @for title in more { th { (title) } } } }
+    html! { tr {
+        th { "Job" }
+        th { "Name" }
+        th.wide { "User" }
+        th.wide { "GPUs" }
+        th.wide { "Limit" }
+        @for title in more { th { (title) } }
+    } }
 }
 
 fn waiting_table(jobs: &[Job], clock: Clock) -> Markup {
     html! { table { (headings(["Start", "Reason"])) @for job in jobs {
-        tr { (who(job)) td { (text::expected_start(job, clock).unwrap_or_default()) } td.reason { (printable(job.reason())) } }
+        tr {
+            (who(job))
+            td { (text::expected_start(job, clock).unwrap_or_default()) }
+            td.reason { (printable(job.reason())) }
+        }
     } } }
 }
 
 fn running_table(jobs: &[Job], clock: Clock) -> Markup {
     html! { table { (headings(["Ran for", "Nodes"])) @for job in jobs {
-        tr { (who(job)) td { (text::ran(job, clock).unwrap_or_default()) } td { (shortened(&text::nodes(job))) } }
+        tr {
+            (who(job))
+            td { (text::ran(job, clock).unwrap_or_default()) }
+            td { (shortened(&text::nodes(job))) }
+        }
     } } }
 }
