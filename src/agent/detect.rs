@@ -30,7 +30,7 @@ pub fn detect(gpus: &Gpus) -> Inventory {
     }
 }
 
-/// In a container the machine's memory is not all ours.
+/// The lowest memory limit of this process's cgroup and those above it, as in a container.
 fn cgroup_memory_limit() -> Option<u64> {
     let limit = |group: &std::path::Path| {
         std::fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok()

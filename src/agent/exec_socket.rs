@@ -1,8 +1,9 @@
 //! The socket through which an agent asks a supervisor to start a command in its job.
 //!
-//! The agent sends the command's three streams with a length, and then the request, which names its attempt. The supervisor
-//! answers with a byte once it has started, and later with its exit status. A byte from
-//! the agent is a signal for the command, and to close the connection hangs it up.
+//! The agent sends the request's length along with the command's three standard streams, and then the
+//! request, which names its attempt. The supervisor answers with a byte once the command has started,
+//! and later with its exit status. Each further byte from the agent is a signal for the command, and
+//! closing the connection sends it SIGHUP.
 
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
@@ -23,12 +24,15 @@ use crate::rpc::proto::{Enter, Open, open::What};
 
 /// An agent that stalls in mid-request must not keep a supervisor from its time limit.
 const REQUEST_TIME: Duration = Duration::from_secs(2);
+/// The socket's name in a supervisor's directory. Supervisors of earlier releases listen there too.
+const FILE_NAME: &str = "entrance";
+/// Room for a control message that carries three file descriptors.
 const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 /// A socket's path must be short, so it is reached through an open directory.
 fn at<T>(dir: &SupervisorDir, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
     let dir = File::open(&dir.0)?;
-    open(format!("/proc/self/fd/{}/entrance", dir.as_raw_fd()))
+    open(format!("/proc/self/fd/{}/{FILE_NAME}", dir.as_raw_fd()))
 }
 
 pub fn open(dir: &SupervisorDir) -> io::Result<UnixListener> {
@@ -50,7 +54,8 @@ pub fn request(
         what: Some(What::Enter(what.clone())),
         ..Open::default()
     };
-    let (bytes, fds) = (open.encode_to_vec(), streams.each_ref().map(AsFd::as_fd));
+    let bytes = open.encode_to_vec();
+    let fds = streams.each_ref().map(AsFd::as_fd);
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&fds));
@@ -63,14 +68,16 @@ pub fn request(
     stream.write_all(&bytes)
 }
 
-/// A request that was meant for the supervisor's last attempt, which may be another user's, is refused.
+/// Reads one request. It is refused unless it names `attempt`, since it may have been meant for the
+/// supervisor's previous attempt, which may have been another user's.
 pub fn accept(
     listener: &UnixListener,
     attempt: AttemptId,
 ) -> io::Result<(UnixStream, Enter, [OwnedFd; 3])> {
     let (mut stream, _) = listener.accept()?;
     stream.set_read_timeout(Some(REQUEST_TIME))?;
-    let (mut length, mut space) = ([0; 4], [MaybeUninit::uninit(); SPACE]);
+    let mut length = [0; 4];
+    let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     recvmsg(&stream, &mut [IoSliceMut::new(&mut length)], &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let streams: Vec<_> = match control.drain().next() {

@@ -20,7 +20,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// Absent for an order that does not change what is on record.
+    /// Returns `None` for an order that does not change which attempts are on record, or their phase.
     pub fn of(order: Order) -> Option<Self> {
         match order {
             Order::Launch(launch) => Some(Self::Launch(launch.attempt.into(), Box::new(launch))),
@@ -43,7 +43,7 @@ pub enum Action {
 }
 
 enum Phase {
-    /// With the harshest manner in which it has been told to stop.
+    /// Holds the harshest mode in which the attempt has been told to stop, if any.
     Running(Option<StopMode>),
     Ended(Exit),
 }
@@ -93,7 +93,7 @@ impl Machine {
                 vec![Action::Stop(id, mode)]
             }
             Some(_) => Vec::new(),
-            // Its launch was lost.
+            // The attempt's launch was lost on the way, so it ends without having started.
             None => {
                 let status =
                     ExitStatus::NotStarted("it was stopped before it reached its node".into());

@@ -1,5 +1,5 @@
-//! The node side. [`machine`] decides; [`session`] connects it to the controller, and [`runner`] to
-//! the supervisors, one to an attempt, which outlive the agent.
+//! The node side. [`machine`] decides what to do. [`session`] connects it to the controller, and
+//! [`runner`] connects it to the supervisors. Each attempt has a supervisor, which outlives the agent.
 
 mod detect;
 mod exec_socket;
@@ -49,12 +49,14 @@ impl Host {
     pub fn detect(leases: Leases, socket: &Path) -> Result<Self, Invalid> {
         let host = Self::with(gpus::Gpus::detect(), isolation::Isolation::probe(leases)?, socket);
         let Inventory { millicores, memory_mib, gpus, .. } = &host.inventory;
-        let (cores, memory, gpus) = (Cores(*millicores), Memory(*memory_mib), gpus.len());
+        let cores = Cores(*millicores);
+        let memory = Memory(*memory_mib);
+        let gpus = gpus.len();
         tracing::info!("this machine has {cores} cores, {memory} for jobs and {gpus} GPUs");
         Ok(host)
     }
 
-    /// With no GPUs, and nothing fenced.
+    /// A host that has no GPUs and does not isolate its jobs.
     pub fn simulated(socket: &Path) -> Self {
         Self::with(Default::default(), Default::default(), socket)
     }
@@ -65,8 +67,9 @@ impl Host {
     }
 }
 
-/// A daemon runs its own executable again, under another name, for work that needs a process. This
-/// does that work if it is asked. Call it before any thread exists.
+/// A daemon runs its own executable again, under another name, for work that needs a separate process.
+/// If this process is one of those, does the work and returns its exit code. Call it before any
+/// thread exists.
 pub fn run_helper() -> Option<ExitCode> {
     let arguments: Vec<_> = std::env::args_os().collect();
     match &arguments[..] {

@@ -12,7 +12,7 @@ pub fn listed(list: &str) -> Vec<u32> {
     read_list(&fs::read_to_string(format!("{ROOT}/{list}")).unwrap_or_default())
 }
 
-/// `0-1,4`.
+/// Parses a list such as `0-1,4`.
 fn read_list(text: &str) -> Vec<u32> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
@@ -25,7 +25,7 @@ pub fn write_list<'a>(nodes: impl IntoIterator<Item = &'a u32>) -> String {
     nodes.into_iter().map(u32::to_string).collect::<Vec<_>>().join(",")
 }
 
-/// Those that have memory.
+/// The NUMA nodes that have memory.
 pub fn detect() -> Vec<NumaNode> {
     let with_cpus = listed("has_cpu");
     let node = |id| {

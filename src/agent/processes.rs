@@ -25,8 +25,11 @@ fn parent_in(stat: &[u8]) -> Option<Pid> {
 /// Everything beneath the `roots`, parents first.
 pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
     let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
-    all().for_each(|(pid, parent)| children.entry(parent).or_default().push(pid));
-    let (mut found, mut next) = (roots.to_vec(), 0);
+    for (pid, parent) in all() {
+        children.entry(parent).or_default().push(pid);
+    }
+    let mut found = roots.to_vec();
+    let mut next = 0;
     while let Some(parent) = found.get(next) {
         found.extend(children.remove(parent).unwrap_or_default());
         next += 1;
@@ -48,29 +51,28 @@ pub fn marked_beneath(root: Pid, marker: &[u8]) -> Vec<Pid> {
     marked
 }
 
-/// The memory that the processes hold, file cache aside. Pages that they share are counted once only
-/// if the sum is over `exact_above`, since that is slow.
+/// The memory that the processes hold, not counting the file cache.
+///
+/// The quick measure counts a shared page once for each process. The exact one is slow, so it is
+/// taken only if the quick one is over `exact_above`.
 pub fn memory(processes: &[Pid], exact_above: Memory) -> Memory {
-    let sum = |file: &str, keys: [&str; 2]| {
-        let kib = |pid: &Pid| {
-            let text = String::from_utf8_lossy(
-                &fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default(),
-            )
-            .into_owned();
-            let lines = text
-                .lines()
-                .filter_map(|line| line.split_once(':'))
-                .filter(|(key, _)| keys.contains(key));
-            lines
-                .filter_map(|(_, value)| value.trim_end_matches("kB").trim().parse::<u64>().ok())
-                .sum::<u64>()
-        };
-        Memory(processes.iter().map(kib).sum::<u64>() >> 10)
+    let sum = |file, keys| {
+        let kib: u64 = processes.iter().map(|&pid| kib_in(pid, file, keys)).sum();
+        Memory(kib >> 10)
     };
-    match sum("status", ["RssAnon", "RssShmem"]) {
-        rough if rough > exact_above => sum("smaps_rollup", ["Pss_Anon", "Pss_Shmem"]),
-        rough => rough,
-    }
+    let rough = sum("status", ["RssAnon", "RssShmem"]);
+    if rough > exact_above { sum("smaps_rollup", ["Pss_Anon", "Pss_Shmem"]) } else { rough }
+}
+
+/// The sum of the lines such as `RssAnon: 12 kB` that have one of the `keys`, in a file of `/proc/PID`.
+fn kib_in(pid: Pid, file: &str, keys: [&str; 2]) -> u64 {
+    let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .filter_map(|line| line.split_once(':'))
+        .filter(|(key, _)| keys.contains(key))
+        .filter_map(|(_, value)| value.trim_end_matches("kB").trim().parse::<u64>().ok())
+        .sum()
 }
 
 /// Kills the processes that have `marker` in their environment, and their descendants. Returns
@@ -81,8 +83,11 @@ pub fn kill_marked(marker: &[u8]) -> bool {
         environment.split(|&byte| byte == 0).any(|variable| variable == marker)
     };
     let roots: Vec<_> = all().map(|(pid, _)| pid).filter(marked).collect();
-    let doomed = roots.iter().copied().chain(descendants(&roots));
-    doomed.filter(|&pid| kill(pid, Signal::SIGKILL).is_ok()).count() > 0
+    let mut killed_any = false;
+    for pid in roots.iter().copied().chain(descendants(&roots)) {
+        killed_any |= kill(pid, Signal::SIGKILL).is_ok();
+    }
+    killed_any
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ pub async fn serve(listener: Listener, route: Route) -> Infallible {
 }
 
 async fn forward(mut request: Request<Body>, route: Route) -> Result<Response<Body>, Status> {
-    // Any other call would be made as the node itself.
+    // Only the users' service is forwarded. A call to any other would be made with the node's authority.
     let for_users = request.uri().path().split('/').nth(1) == Some(SERVICE_NAME);
     let Some(&Peer::Local(uid)) = request.extensions().get().filter(|_| for_users) else {
         return Err(Status::permission_denied(
@@ -40,7 +40,7 @@ async fn forward(mut request: Request<Body>, route: Route) -> Result<Response<Bo
     let name = tokio::task::spawn_blocking(move || user_name(uid))
         .await
         .map_err(|_| Status::unavailable("stopping"))?;
-    // A number is someone else on another machine.
+    // A user with no name goes by their uid, which may be someone else's on another machine.
     if name.parse::<u32>().is_ok() && uid != Uid::effective() {
         return Err(Status::permission_denied(format!(
             "user {name} has no name on this node: ask an administrator to add one"

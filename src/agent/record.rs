@@ -1,5 +1,5 @@
-//! A supervisor's record of its attempt: one file, written over for each, so that a sync has no
-//! directory to write.
+//! A supervisor's record of its attempt. One file is overwritten for each attempt, so that a sync never
+//! has to write a directory.
 //!
 //! It is a run of [`frames`](crate::store::frames). Each payload is a byte for its kind, and then a value.
 
@@ -16,9 +16,10 @@ use crate::model::{AttemptId, Exit, Memory};
 use crate::rpc::{self, proto};
 use crate::store::frames::{Coverage, Cursor, HEADER_BYTES};
 
-/// Room for most attempts, so that a sync seldom has a new size to write.
+/// The file's initial size. It is enough for most attempts, so a sync seldom has a new size to write.
 const FIRST_BYTES: usize = 16 << 10;
 
+// The kinds of frame.
 const LAUNCH: u8 = b'l';
 const STARTED: u8 = b's';
 const POOLED: u8 = b'p';
@@ -43,7 +44,7 @@ impl Default for Tail {
 
 pub struct RecordedAttempt {
     launch: Vec<u8>,
-    /// Once it may have run: a directory to delete when it has ended.
+    /// The directory to delete when the attempt has ended. It is set once the attempt may have run.
     pub scratch: Option<PathBuf>,
     pub exit: Option<Exit>,
 }
@@ -57,7 +58,8 @@ impl RecordedAttempt {
 impl AttemptRecord {
     pub fn create(path: &Path) -> io::Result<Self> {
         let file = File::create_new(path)?;
-        file.write_all_at(&[0; FIRST_BYTES], 0).map(|()| Self { file, tail: Mutex::default() })
+        file.write_all_at(&[0; FIRST_BYTES], 0)?;
+        Ok(Self { file, tail: Mutex::default() })
     }
 
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -71,16 +73,19 @@ impl AttemptRecord {
         self.tail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Absent if it holds no attempt. Call it before adding to what another process wrote.
+    /// Returns `None` if the file holds no attempt. Call it before appending to what another process
+    /// wrote, since it also finds where the frames end.
     pub fn read(&self) -> io::Result<Option<RecordedAttempt>> {
-        // Most of the file is seldom in use.
+        // Most attempts use little of the file, so read a small part first, and more only if needed.
         let mut bytes = vec![0; FIRST_BYTES / 4];
         loop {
             let count = self.file.read_at(&mut bytes, 0)?;
-            match self.parse(&bytes[..count])? {
-                (_, true) if count == bytes.len() => bytes.resize(4 * count, 0),
-                (recorded, _) => return Ok(recorded),
+            let (recorded, goes_on) = self.parse(&bytes[..count])?;
+            let reached_end_of_file = count < bytes.len();
+            if !goes_on || reached_end_of_file {
+                return Ok(recorded);
             }
+            bytes.resize(4 * count, 0);
         }
     }
 
@@ -119,7 +124,7 @@ impl AttemptRecord {
         self.append(LAUNCH, &launch.encode_to_vec())
     }
 
-    /// Records, through a power cut, that the attempt may have run.
+    /// Records durably that the attempt may have run.
     pub fn mark_started(&self, scratch: &Path) -> io::Result<()> {
         self.append(STARTED, scratch.as_os_str().as_bytes())?;
         self.sync()
@@ -132,7 +137,9 @@ impl AttemptRecord {
     }
 
     pub fn set_pooled(&self, left: Memory) -> io::Result<()> {
-        self.append(POOLED, &left.0.to_be_bytes()).map(|()| self.tail().pooled = Some(left))
+        self.append(POOLED, &left.0.to_be_bytes())?;
+        self.tail().pooled = Some(left);
+        Ok(())
     }
 
     pub fn write_exit(&self, attempt: AttemptId, exit: Exit) -> io::Result<()> {
@@ -153,7 +160,8 @@ fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
     use crate::model::{ExitStatus, JobId, Time};
 
     let dir = tempfile::tempdir().unwrap();
-    let (path, attempt) = (dir.path().join("record"), AttemptId { job: JobId(1), number: 1 });
+    let path = dir.path().join("record");
+    let attempt = AttemptId { job: JobId(1), number: 1 };
     let record = AttemptRecord::create(&path).unwrap();
     let [old, new] = ["ann", "bob"].map(|user| {
         record.begin(&proto::Launch { user: user.into(), ..Default::default() }).unwrap();
@@ -167,8 +175,8 @@ fn a_record_that_is_cut_anywhere_reads_as_some_step_of_its_own_attempt() {
         let Some(recorded) = record.read().unwrap() else {
             return "none".into();
         };
-        let (launch, RecordedAttempt { scratch, exit, .. }) =
-            (recorded.launch().unwrap(), recorded);
+        let launch = recorded.launch().unwrap();
+        let RecordedAttempt { scratch, exit, .. } = recorded;
         let exit = exit.map(|exit| format!("{:?}", exit.status));
         format!(
             "{} {} {}",

@@ -1,4 +1,4 @@
-//! The way to the controller, and the certificate that another machine needs for it.
+//! How an agent reaches the controller, and the certificate that it needs to do so from another machine.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -18,7 +18,9 @@ use crate::rpc::proto::{JoinRequest, agents_client::AgentsClient};
 use crate::rpc::{self, Credentials, TlsError, Token};
 
 const RENEW_EVERY: Duration = Duration::from_secs(24 * 3600);
-const RETRY_AFTER: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(2)];
+/// The pause between tries grows by this much with every fifth failure, up to `MAX_RETRY_PAUSE`.
+const RETRY_PAUSE_STEP: Duration = Duration::from_millis(100);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub enum Route {
@@ -50,9 +52,11 @@ impl Route {
     pub async fn connect(&self) -> Result<Channel, Status> {
         match self {
             Self::Embedded(channel) => Ok(channel.clone()),
-            Self::Socket(path) => async { rpc::dial(UnixStream::connect(path).await?).await }
-                .await
-                .map_err(|why| Status::unavailable(why.to_string())),
+            Self::Socket(path) => {
+                let unavailable = |why: io::Error| Status::unavailable(why.to_string());
+                let stream = UnixStream::connect(path).await.map_err(unavailable)?;
+                rpc::dial(stream).await.map_err(unavailable)
+            }
             Self::Tls(remote) => remote.connect(&remote.credentials()).await,
         }
     }
@@ -66,30 +70,34 @@ impl Route {
     }
 }
 
-/// Paces the attempts to reach a controller that is away, and says so once.
+/// Paces the tries to reach a controller that is away, and logs the first failure.
 #[derive(Default)]
-pub struct Backoff(u32);
+pub struct Backoff {
+    failures: u32,
+}
 
 impl Backoff {
-    /// Waits before the next attempt, unless the controller has answered with a refusal.
+    /// Waits before the next try. Fails at once if `status` is a refusal, which no retry would change.
     pub async fn wait(&mut self, status: &Status, address: &str) -> Result<(), Invalid> {
         let why = printable(status.message());
         if is_refusal(status) {
             return Err(invalid!("cannot join the controller at {address}: {why}"));
-        } else if self.0 == 0 {
+        }
+        if self.failures == 0 {
             tracing::warn!(
                 "no controller at {address} ({why}); jobs keep running, and the agent keeps trying"
             );
         }
-        self.0 += 1;
-        tokio::time::sleep((RETRY_AFTER[0] * self.0.div_ceil(5)).min(RETRY_AFTER[1])).await;
+        self.failures += 1;
+        let pause = RETRY_PAUSE_STEP * self.failures.div_ceil(5);
+        tokio::time::sleep(pause.min(MAX_RETRY_PAUSE)).await;
         Ok(())
     }
 }
 
 impl Remote {
     /// Joins if there is a token, and otherwise needs the certificate of an earlier join in `dir`.
-    /// A token that is no longer good is ignored if there is one, so it may stay in a unit file.
+    /// If there is such a certificate, a token that is refused is ignored, so it may stay in a unit file.
     pub async fn open(
         address: String,
         node: Name,
@@ -117,15 +125,15 @@ impl Remote {
         let remote =
             Self { address, node, submit_only, file, credentials: Mutex::new(credentials.clone()) };
         let Some(token) = token else { return Ok(remote) };
-        // Saved first, so that a join whose answer is lost can be repeated with the same key.
+        // The key is saved first, so that a join whose answer is lost can be repeated with the same key.
         remote.save(credentials.clone()).map_err(|why| Invalid(why.message().into()))?;
         let uncertified = Credentials { pin: token.pin, certificate: Vec::new(), ..credentials };
         let mut backoff = Backoff::default();
         while let Err(status) = remote.obtain(uncertified.clone(), token.to_string()).await {
             match backoff.wait(&status, &remote.address).await {
                 Err(why) if joined => {
-                    return Ok(remote)
-                        .inspect(|_| tracing::info!("using the saved certificate; {why}"));
+                    tracing::info!("using the saved certificate; {why}");
+                    return Ok(remote);
                 }
                 other => other?,
             }
@@ -136,8 +144,8 @@ impl Remote {
     /// Renews the certificate now and then daily. Returns only if the controller refuses.
     pub async fn keep_renewed(&self) -> Invalid {
         loop {
-            // The agent's own attempts say that the controller is away.
-            let mut backoff = Backoff(1);
+            // Starting from one failure skips the warning, which the agent's main loop logs already.
+            let mut backoff = Backoff { failures: 1 };
             while let Err(status) = self.obtain(self.credentials(), String::new()).await {
                 if let Err(why) = backoff.wait(&status, &self.address).await {
                     return why;

@@ -73,9 +73,9 @@ impl Runner {
             let found = SupervisorHandle::recover(&dir).map_err(|why| {
                 invalid!("cannot take up {}: {why}; check its permissions", shown(&dir.0))
             })?;
-            found
-                .into_iter()
-                .for_each(|(supervisor, launch)| self.track(supervisor.into(), launch));
+            if let Some((supervisor, launch)) = found {
+                self.track(supervisor.into(), launch);
+            }
         }
         Ok(self.supervisors.keys().copied().collect())
     }
@@ -87,27 +87,28 @@ impl Runner {
             self.allocations.values().map(|allocation| &allocation.fence).collect();
         let name = format!("{attempt}-{}", self.identity());
         let planned = self.host.isolation.plan(&mut launch, &name, &self.host.gpus.cards, &others);
-        let assign = |()| {
+        let assigned = planned.and_then(|()| {
             self.pool
                 .assign(&launch, &self.spool)
                 .map_err(|why| format!("cannot start a supervisor: {why}"))
-        };
-        match planned.and_then(assign) {
+        });
+        match assigned {
             Ok(supervisor) => self.track(supervisor, launch),
             Err(why) => {
-                _ = self.ended.send((attempt, Exit::new(ExitStatus::Refused(why), None, now())))
+                let exit = Exit::new(ExitStatus::Refused(why), None, now());
+                _ = self.ended.send((attempt, exit));
             }
         }
     }
 
     pub fn tell(&self, attempt: AttemptId, order: ControlMessage) {
-        self.supervisors
-            .get(&attempt)
-            .inspect(|supervisor| supervisor.tell(&order.encode(attempt)));
+        if let Some(supervisor) = self.supervisors.get(&attempt) {
+            supervisor.tell(&order.encode(attempt));
+        }
     }
 
     /// Credits each attempt with what its cards did over the last `period`. Returns the cards that
-    /// compute though nobody holds them.
+    /// are computing although no attempt holds them.
     pub fn account(&mut self, samples: Vec<Sample>, period: Millis) -> Vec<String> {
         for Allocation { cards, used, .. } in
             self.allocations.values_mut().filter(|held| !held.cards.is_empty())
@@ -138,22 +139,27 @@ impl Runner {
     }
 
     pub fn remove(&mut self, attempt: AttemptId) {
-        self.supervisors.remove(&attempt).into_iter().for_each(|its| self.pool.recycle(its));
+        if let Some(supervisor) = self.supervisors.remove(&attempt) {
+            self.pool.recycle(supervisor);
+        }
     }
 
     pub fn dismiss_idle(&mut self) {
         self.pool.dismiss_idle();
     }
 
+    /// The attempt's value for [`MARKER`], which no attempt of another agent on this machine shares.
     fn mark(&self, attempt: AttemptId) -> String {
         format!("{attempt}@{}", self.identity())
     }
 
+    /// Notes what the attempt holds, and sends its exit to `ended` once its supervisor is done.
     fn track(&mut self, supervisor: Arc<SupervisorHandle>, launch: Launch) {
         let attempt = launch.attempt.into();
         self.allocations.insert(attempt, launch.into());
         self.supervisors.insert(attempt, supervisor.clone());
-        let (mark, ended) = (self.mark(attempt), self.ended.clone());
+        let mark = self.mark(attempt);
+        let ended = self.ended.clone();
         tokio::spawn(async move {
             supervisor.done().await;
             let exit = match supervisor.record.read().ok().flatten() {
@@ -170,24 +176,38 @@ impl Runner {
                     .await
                 }
             };
-            exit.into_iter().for_each(|exit| _ = ended.send((attempt, exit)));
+            if let Ok(exit) = exit {
+                _ = ended.send((attempt, exit));
+            }
         });
     }
 }
 
-/// Ends what a supervisor that died left running, since its leases are about to go to others.
+/// Kills the processes that a dead supervisor left running, since their leases are about to go to
+/// other jobs. Then removes the attempt's files and runs its closing hooks.
 fn clean_up_lost_attempt(
     record: &AttemptRecord,
     left: Option<RecordedAttempt>,
     mark: &str,
 ) -> Exit {
-    let (launch, scratch) =
-        left.map(|left| (left.launch().unwrap_or_default(), left.scratch)).unwrap_or_default();
-    let (cgroup, marker) = (Cgroup::of(&launch), format!("{MARKER}={mark}"));
-    while processes::kill_marked(marker.as_bytes()) | cgroup.as_ref().is_some_and(Cgroup::clear) {
+    let (launch, scratch) = match left {
+        Some(left) => (left.launch().unwrap_or_default(), left.scratch),
+        None => (Launch::default(), None),
+    };
+    let cgroup = Cgroup::of(&launch);
+    let marker = format!("{MARKER}={mark}");
+    loop {
+        let killed_any = processes::kill_marked(marker.as_bytes());
+        let cgroup_populated = cgroup.as_ref().is_some_and(Cgroup::clear);
+        if !killed_any && !cgroup_populated {
+            break;
+        }
         std::thread::sleep(Duration::from_millis(50));
     }
-    drop(scratch.map(Scratch::at));
+    if let Some(dir) = scratch {
+        // Dropping a `Scratch` removes its directory.
+        drop(Scratch::at(dir));
+    }
     let status = ExitStatus::Lost("its supervisor was killed, or its node restarted".into());
     Exit {
         fault: supervisor::hooks::after(&launch, record).err(),

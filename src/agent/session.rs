@@ -27,9 +27,10 @@ pub struct Agent {
     machine: Machine,
     runner: Runner,
     exits: UnboundedReceiver<(AttemptId, Exit)>,
-    /// Cards on which something that is no job computes.
+    /// The cards on which a process that belongs to no job is computing.
     busy_cards: Vec<String>,
-    /// Each runs apart, so that a sick driver or a slow hook stops no heartbeat.
+    /// GPU samples and health checks run on other threads, so that a stuck driver or a slow hook does
+    /// not delay a heartbeat.
     sampling: JoinSet<Vec<Sample>>,
     checking: JoinSet<Result<(), String>>,
     last_sample: Instant,
@@ -59,7 +60,6 @@ impl Agent {
         let mut runner = Runner::new(spool, host.clone(), ended);
         let machine = Machine::new(runner.recover()?);
         let busy_cards = runner.account(host.gpus.sample(), Millis::ZERO);
-        let (sampling, checking, last_sample) = (JoinSet::new(), JoinSet::new(), Instant::now());
         Ok(Self {
             node,
             host,
@@ -67,16 +67,17 @@ impl Agent {
             runner,
             exits,
             busy_cards,
-            sampling,
-            checking,
-            last_sample,
+            sampling: JoinSet::new(),
+            checking: JoinSet::new(),
+            last_sample: Instant::now(),
             last_check: None,
         })
     }
 
     /// Returns once the controller has accepted the node.
     pub async fn attach(&mut self, route: &Route) -> Result<Session, Status> {
-        let (channel, (reports, outbound)) = (route.connect().await?, mpsc::unbounded_channel());
+        let channel = route.connect().await?;
+        let (reports, outbound) = mpsc::unbounded_channel();
         let reports = Reports(reports);
         self.handle(Event::Connected, &reports);
         let mut client =
@@ -110,22 +111,30 @@ impl Agent {
 
     /// Returns when the stream breaks.
     async fn serve(&mut self, Session { channel, mut orders, reports }: Session) {
-        let (mut welcome, mut next_beat) = (proto::Welcome::default(), None);
+        let mut welcome = proto::Welcome::default();
+        // Heartbeats begin once the controller's welcome has said how often to send them.
+        let mut next_beat = None;
         loop {
             tokio::select! {
                 Some((attempt, exit)) = self.exits.recv() => {
                     let exit = self.runner.release(attempt, exit);
                     self.handle(Event::Ended(attempt, exit), &reports);
                 }
-                order = orders.message() => match order.map(|order| order.map(|order| order.message)) {
-                    Ok(Some(Some(Order::Welcome(terms)))) => (welcome, next_beat) = (terms, Some(Instant::now())),
-                    Ok(Some(Some(order))) => self.handle_order(order, &channel, &reports),
-                    // From a newer controller.
-                    Ok(Some(None)) => {}
-                    Ok(None) | Err(_) => return,
-                },
+                received = orders.message() => {
+                    let Ok(Some(received)) = received else { return };
+                    match received.message {
+                        Some(Order::Welcome(terms)) => {
+                            welcome = terms;
+                            next_beat = Some(Instant::now());
+                        }
+                        Some(order) => self.handle_order(order, &channel, &reports),
+                        // A newer controller has sent an order that this agent does not know.
+                        None => {}
+                    }
+                }
                 () = tokio::time::sleep_until(next_beat.unwrap_or_else(Instant::now).into()), if next_beat.is_some() => {
-                    next_beat = Some(Instant::now() + Duration::from(Millis(welcome.heartbeat_ms.clamp(10, 60_000))));
+                    let interval = Millis(welcome.heartbeat_ms.clamp(10, 60_000));
+                    next_beat = Some(Instant::now() + Duration::from(interval));
                     self.send_heartbeat(None, &reports);
                     self.start_probes(&welcome);
                     self.runner.dismiss_idle();
@@ -146,7 +155,8 @@ impl Agent {
         }));
     }
 
-    /// Starts a look at the GPUs, and the health hook if that is due.
+    /// Starts sampling the GPUs, and starts the health hook if it is due. Neither starts while its last
+    /// run is unfinished.
     fn start_probes(&mut self, welcome: &proto::Welcome) {
         if self.host.gpus.can_sample() && self.sampling.is_empty() {
             let host = self.host.clone();
@@ -155,10 +165,12 @@ impl Agent {
         let due = self
             .last_check
             .is_none_or(|last| Millis::from(last.elapsed()).0 >= welcome.health_interval_ms);
-        if let Some(path) = welcome.health_hook.clone().filter(|_| due && self.checking.is_empty())
+        if due
+            && self.checking.is_empty()
+            && let Some(path) = welcome.health_hook.clone()
         {
-            let (variables, timeout) =
-                (vec![("TTCC_NODE", self.node.to_string())], Millis(welcome.hook_timeout_ms));
+            let variables = vec![("TTCC_NODE", self.node.to_string())];
+            let timeout = Millis(welcome.hook_timeout_ms);
             self.checking.spawn_blocking(move || hook::run("health", &path, variables, timeout));
             self.last_check = Some(Instant::now());
         }
@@ -167,23 +179,26 @@ impl Agent {
     fn handle_order(&mut self, order: Order, channel: &Channel, reports: &Reports) {
         match order {
             Order::Amend(terms) => {
-                let tell = |order| self.runner.tell(terms.attempt.into(), order);
-                tell(ControlMessage::SetTimeLimit(terms.time_limit_ms.map(Millis)));
-                terms
-                    .pool_memory_mib
-                    .map(Memory)
-                    .map(ControlMessage::Pooled)
-                    .into_iter()
-                    .for_each(tell);
+                let attempt = terms.attempt.into();
+                let limit = terms.time_limit_ms.map(Millis);
+                self.runner.tell(attempt, ControlMessage::SetTimeLimit(limit));
+                if let Some(mib) = terms.pool_memory_mib {
+                    self.runner.tell(attempt, ControlMessage::Pooled(Memory(mib)));
+                }
             }
-            Order::Signal(order) => self
-                .runner
-                .tell(order.attempt.into(), ControlMessage::Signal(order.signal, order.reach())),
+            Order::Signal(order) => {
+                let message = ControlMessage::Signal(order.signal, order.reach());
+                self.runner.tell(order.attempt.into(), message);
+            }
             Order::Open(open) => {
                 let dir = self.runner.supervisor_dir(open.attempt.into());
                 tokio::spawn(tunnel::serve(channel.clone(), open, dir));
             }
-            other => Event::of(other).into_iter().for_each(|event| self.handle(event, reports)),
+            other => {
+                if let Some(event) = Event::of(other) {
+                    self.handle(event, reports);
+                }
+            }
         }
     }
 

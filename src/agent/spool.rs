@@ -48,14 +48,16 @@ impl Spool {
         let open = || {
             let supervisors = std::path::absolute(dir.join(SUPERVISORS_DIR))?;
             let path = dir.join("identity");
-            // The identity vouches for the records, so it does not outlive them.
+            // The controller takes a known identity to mean that the agent still has its records. So
+            // if they have been deleted, the agent gets a new identity.
             let stored = fs::read_to_string(&path).ok().filter(|_| supervisors.is_dir());
             let identity = match stored.filter(|text| Uuid::try_parse(text).is_ok()) {
                 Some(identity) => identity,
                 None => {
                     let fresh = Uuid::new_v4().to_string();
                     fs::write(&path, &fresh)?;
-                    File::open(&path)?.sync_all().map(|()| fresh)?
+                    File::open(&path)?.sync_all()?;
+                    fresh
                 }
             };
             fs::DirBuilder::new().recursive(true).mode(0o700).create(&supervisors)?;
@@ -79,42 +81,40 @@ impl Spool {
         Ok(ours.map(|entry| SupervisorDir(entry.path())).collect())
     }
 
-    /// It is not made yet.
+    /// Chooses a path for a new supervisor's directory, without creating it.
     pub fn new_supervisor_dir(&self) -> SupervisorDir {
         SupervisorDir(self.supervisors.join(Uuid::new_v4().simple().to_string()))
     }
 }
 
 impl SupervisorDir {
-    /// Also returns the supervisor's end of the control pipe. That is open before the supervisor
-    /// exists, so a pipe with no reader always means that it is gone.
+    /// Creates the directory, and returns its record and the supervisor's end of the control pipe. That
+    /// end is opened before the supervisor exists, so a pipe with no reader always means that it is gone.
     pub fn create(&self) -> io::Result<(AttemptRecord, File)> {
         fs::create_dir(&self.0)?;
         let control = self.0.join("control");
         nix::unistd::mkfifo(&control, Mode::S_IRUSR | Mode::S_IWUSR)?;
-        Ok((
-            AttemptRecord::create(&self.0.join("record"))?,
-            File::options().read(true).write(true).open(control)?,
-        ))
+        let record = AttemptRecord::create(&self.0.join("record"))?;
+        let orders = File::options().read(true).write(true).open(control)?;
+        Ok((record, orders))
     }
 
-    /// After this, its record can be found through a power cut.
+    /// Syncs the directory and its parent, so that the record can be found after a power cut.
     pub fn sync(&self) -> io::Result<()> {
-        self.0.ancestors().take(2).try_for_each(|dir| File::open(dir)?.sync_all())
+        for dir in self.0.ancestors().take(2) {
+            File::open(dir)?.sync_all()?;
+        }
+        Ok(())
     }
 
     pub fn record(&self) -> io::Result<AttemptRecord> {
         AttemptRecord::open(&self.0.join("record"))
     }
 
-    /// The agent's end of the control pipe. Absent if the supervisor is gone.
+    /// Opens the agent's end of the control pipe. Returns `None` if the supervisor is gone.
     pub fn control(&self) -> io::Result<Option<File>> {
-        let mut options = File::options();
-        match options
-            .write(true)
-            .custom_flags(OFlag::O_NONBLOCK.bits())
-            .open(self.0.join("control"))
-        {
+        let path = self.0.join("control");
+        match File::options().write(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path) {
             Err(why) if why.raw_os_error() == Some(nix::libc::ENXIO) => Ok(None),
             Err(why) if why.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => opened.map(Some),
@@ -122,9 +122,9 @@ impl SupervisorDir {
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        fs::remove_dir_all(&self.0).or_else(|why| match why.kind() {
-            io::ErrorKind::NotFound => Ok(()),
-            _ => Err(why),
-        })
+        match fs::remove_dir_all(&self.0) {
+            Err(why) if why.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! An agent's supervisors. To start one costs more than a short job does, so one whose attempt has
-//! been forgotten takes the next.
+//! An agent's supervisors. Starting one costs more than a short job does, so a supervisor is used
+//! again once the controller has acknowledged the end of its attempt.
 
 use std::collections::VecDeque;
 use std::io;
@@ -22,21 +22,26 @@ use crate::rpc::proto::Launch;
 /// All but one of the supervisors that have been idle for this long are dismissed.
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
-/// The agent's hold on one supervisor.
+/// The agent's means of talking to one supervisor process.
 pub struct SupervisorHandle {
     pub dir: SupervisorDir,
     pub record: AttemptRecord,
-    /// Absent if it was gone before this agent came.
+    /// The control pipe. It is `None` if the supervisor had exited before this agent started.
     control: Option<pipe::Sender>,
-    /// A byte from us is a new attempt, and one from it is that attempt's end. Absent for an earlier
-    /// agent's supervisor, which exits with its attempt.
+    /// The agent writes a byte to announce a new attempt, and the supervisor writes one when that has
+    /// ended. It is `None` for a supervisor that an earlier agent started, which exits with its attempt.
     link: Option<UnixStream>,
 }
 
 #[derive(Default)]
 pub struct SupervisorPool {
-    /// With since when, the longest idle first.
-    idle: VecDeque<(Arc<SupervisorHandle>, Instant)>,
+    /// The supervisor that has been idle longest is first.
+    idle: VecDeque<Idle>,
+}
+
+struct Idle {
+    supervisor: Arc<SupervisorHandle>,
+    since: Instant,
 }
 
 impl SupervisorHandle {
@@ -59,8 +64,8 @@ impl SupervisorHandle {
         Ok(Self { dir: dir.clone(), record, control, link })
     }
 
-    /// Takes up what an earlier agent left. A berth whose attempt can never start is removed, and the
-    /// controller sends that again.
+    /// Reconnects to a supervisor that an earlier agent left. If its attempt can never start, its
+    /// directory is removed, and the controller will send the launch again.
     pub fn recover(dir: &SupervisorDir) -> io::Result<Option<(Self, Launch)>> {
         let control = dir.control()?.map(pipe::Sender::from_file).transpose()?;
         let record = match dir.record() {
@@ -78,19 +83,22 @@ impl SupervisorHandle {
         Ok(Some((Self { dir: dir.clone(), record, control, link: None }, found.launch()?)))
     }
 
-    /// An error means that the job has not run.
+    /// Gives the supervisor an attempt. An error means that the job has not run.
     fn send_launch(&self, launch: &Launch) -> io::Result<()> {
         let link = self.link.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         self.record.begin(launch)?;
-        Ok(rustix::net::send(link, &[0], SendFlags::NOSIGNAL).map(drop)?)
+        rustix::net::send(link, &[0], SendFlags::NOSIGNAL)?;
+        Ok(())
     }
 
     pub fn tell(&self, order: &[u8]) {
-        // The write fails only if the supervisor has gone, which `done` reports.
-        self.control.iter().for_each(|control| _ = nix::unistd::write(control, order));
+        if let Some(control) = &self.control {
+            // The write fails only if the supervisor has gone, which `done` reports.
+            _ = nix::unistd::write(control, order);
+        }
     }
 
-    /// Returns once it has recorded its attempt's end, or has gone.
+    /// Returns once the supervisor has recorded its attempt's end, or has gone.
     pub async fn done(&self) {
         if let Some(link) = &self.link {
             _ = link.async_io(Interest::READABLE, || Ok(rustix::io::read(link, &mut [0])?)).await;
@@ -100,7 +108,7 @@ impl SupervisorHandle {
         }
     }
 
-    /// It exits once its link is dropped.
+    /// Removes the supervisor's directory. The process exits by itself once its link is dropped.
     fn dismiss(&self) {
         if let Err(why) = self.dir.remove() {
             tracing::warn!("cannot delete {}: {why}", shown(&self.dir.0));
@@ -109,34 +117,39 @@ impl SupervisorHandle {
 }
 
 impl SupervisorPool {
-    /// An error means that the job has not run.
+    /// Gives the attempt to an idle supervisor, or to a new one. An error means that the job has not run.
     pub fn assign(&mut self, launch: &Launch, spool: &Spool) -> io::Result<Arc<SupervisorHandle>> {
-        while let Some((idle, _)) = self.idle.pop_back() {
-            match idle.send_launch(launch) {
-                Ok(()) => return Ok(idle),
-                Err(_) => idle.dismiss(),
+        while let Some(Idle { supervisor, .. }) = self.idle.pop_back() {
+            match supervisor.send_launch(launch) {
+                Ok(()) => return Ok(supervisor),
+                Err(_) => supervisor.dismiss(),
             }
         }
         let dir = spool.new_supervisor_dir();
-        let started = SupervisorHandle::start(&dir)
-            .and_then(|new| new.send_launch(launch).map(|()| new.into()));
-        started.inspect_err(|_| _ = dir.remove())
+        let started = SupervisorHandle::start(&dir).and_then(|supervisor| {
+            supervisor.send_launch(launch)?;
+            Ok(Arc::new(supervisor))
+        });
+        if started.is_err() {
+            _ = dir.remove();
+        }
+        started
     }
 
-    /// Its attempt is forgotten.
+    /// Takes back a supervisor whose attempt the controller has told the agent to forget.
     pub fn recycle(&mut self, supervisor: Arc<SupervisorHandle>) {
-        match supervisor.link.is_some() && supervisor.record.clear().is_ok() {
-            true => self.idle.push_back((supervisor, Instant::now())),
-            false => supervisor.dismiss(),
+        if supervisor.link.is_some() && supervisor.record.clear().is_ok() {
+            self.idle.push_back(Idle { supervisor, since: Instant::now() });
+        } else {
+            supervisor.dismiss();
         }
     }
 
     pub fn dismiss_idle(&mut self) {
         while self.idle.len() > 1
-            && let Some((idle, _)) =
-                self.idle.pop_front_if(|(_, since)| since.elapsed() > IDLE_TIME)
+            && let Some(idle) = self.idle.pop_front_if(|idle| idle.since.elapsed() > IDLE_TIME)
         {
-            idle.dismiss();
+            idle.supervisor.dismiss();
         }
     }
 }

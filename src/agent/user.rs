@@ -13,23 +13,38 @@ use crate::rpc::user_name;
 /// The group of a user who has only a number.
 const NO_GROUP: Gid = Gid::from_raw(65_534);
 
-/// Empty if we are that user already.
-pub struct Identity(Option<(Uid, Gid, Vec<Gid>)>);
+/// The user as whom a job runs. It holds `None` if this process is that user already.
+pub struct Identity(Option<Ids>);
 
-/// Spares a run of short jobs a trip to the user database for each.
+struct Ids {
+    uid: Uid,
+    gid: Gid,
+    groups: Vec<Gid>,
+}
+
+/// Remembers the last user briefly, so that a run of short jobs does not query the user database for each.
 #[derive(Default)]
-pub struct IdentityCache(Option<(String, Identity, Instant)>);
+pub struct IdentityCache(Option<CachedIdentity>);
+
+struct CachedIdentity {
+    name: String,
+    identity: Identity,
+    looked_up: Instant,
+}
 
 impl IdentityCache {
-    const KEPT: Duration = Duration::from_secs(1);
+    const LIFETIME: Duration = Duration::from_secs(1);
 
     pub fn identity(&mut self, name: &str) -> io::Result<&Identity> {
-        let known = self.0.take().filter(|last| last.0 == name && last.2.elapsed() < Self::KEPT);
-        let known = match known {
-            Some(known) => known,
-            None => (name.into(), Identity::of(name)?, Instant::now()),
+        let cached = match self.0.take() {
+            Some(last) if last.name == name && last.looked_up.elapsed() < Self::LIFETIME => last,
+            _ => CachedIdentity {
+                name: name.into(),
+                identity: Identity::of(name)?,
+                looked_up: Instant::now(),
+            },
         };
-        Ok(&self.0.insert(known).1)
+        Ok(&self.0.insert(cached).identity)
     }
 }
 
@@ -40,49 +55,55 @@ impl Identity {
         let own = user_name(Uid::effective());
         if name == own.as_str() {
             return Ok(Self(None));
-        } else if !Uid::effective().is_root() {
+        }
+        if !Uid::effective().is_root() {
             return Err(refuse(format!(
                 "the node's agent runs as {own}; run it as root to serve other users"
             )));
         }
-        let (uid, gid, groups) = match (User::from_name(name)?, name.parse()) {
+        let ids = match (User::from_name(name)?, name.parse()) {
             (Some(user), _) => {
-                (user.uid, user.gid, unistd::getgrouplist(&CString::new(name)?, user.gid)?)
+                let groups = unistd::getgrouplist(&CString::new(name)?, user.gid)?;
+                Ids { uid: user.uid, gid: user.gid, groups }
             }
-            (None, Ok(uid)) if uid != u32::MAX => (Uid::from_raw(uid), NO_GROUP, Vec::new()),
+            (None, Ok(uid)) if uid != u32::MAX => {
+                Ids { uid: Uid::from_raw(uid), gid: NO_GROUP, groups: Vec::new() }
+            }
             (None, _) => return Err(refuse("the node has no such user; add them".into())),
         };
         // The controller knows root by one name, and would not have checked who vouched for another.
-        if uid.is_root() {
+        if ids.uid.is_root() {
             return Err(refuse("on this node that is another name for root; rename one".into()));
         }
-        Ok(Self(Some((uid, gid, groups))))
+        Ok(Self(Some(ids)))
     }
 
-    /// Absent if it is our own.
+    /// The user's uid, or `None` if it is this process's own.
     pub fn uid(&self) -> Option<u32> {
-        self.0.as_ref().map(|(uid, ..)| uid.as_raw())
+        self.0.as_ref().map(|ids| ids.uid.as_raw())
     }
 
     pub fn ids(&self) -> (Uid, Gid) {
-        self.0
-            .as_ref()
-            .map_or_else(|| (Uid::current(), Gid::current()), |(uid, gid, _)| (*uid, *gid))
+        match &self.0 {
+            Some(ids) => (ids.uid, ids.gid),
+            None => (Uid::current(), Gid::current()),
+        }
     }
 
-    /// How a new process assumes it.
+    /// The call by which a new process becomes this user, if it needs one.
     pub fn call(&self) -> Option<Call> {
-        let ((uid, gid, groups), raw) =
-            (self.0.as_ref()?, |gid: &Gid| rustix::process::Gid::from_raw(gid.as_raw()));
-        Some(Call::SetUser(
-            rustix::process::Uid::from_raw(uid.as_raw()),
-            raw(gid),
-            groups.iter().map(raw).collect(),
-        ))
+        let Ids { uid, gid, groups } = self.0.as_ref()?;
+        let raw_gid = |gid: &Gid| rustix::process::Gid::from_raw(gid.as_raw());
+        Some(Call::SetUser {
+            uid: rustix::process::Uid::from_raw(uid.as_raw()),
+            gid: raw_gid(gid),
+            groups: groups.iter().map(raw_gid).collect(),
+        })
     }
 
+    /// Makes the calling process this user.
     pub fn assume(&self) -> io::Result<()> {
-        let Some((uid, gid, groups)) = &self.0 else { return Ok(()) };
+        let Some(Ids { uid, gid, groups }) = &self.0 else { return Ok(()) };
         unistd::setgroups(groups)?;
         unistd::setgid(*gid)?;
         Ok(unistd::setuid(*uid)?)

@@ -14,7 +14,7 @@ pub struct Embedded<'a> {
     leases: Leases,
     dir: &'a Path,
     socket: &'a Path,
-    /// Found when the first agent needs it.
+    /// The host is detected when the first agent needs it.
     host: Option<Arc<Host>>,
     names: BTreeSet<Name>,
     running: JoinSet<Invalid>,
@@ -33,7 +33,7 @@ impl<'a> Embedded<'a> {
         }
     }
 
-    /// For those of the nodes that have none yet.
+    /// Opens an agent for each of the named nodes that has none yet.
     pub fn open(&mut self, names: Vec<Name>) -> Result<Vec<Agent>, Invalid> {
         let mut agents = Vec::new();
         for name in names.iter().filter(|name| !self.names.contains(*name)) {

@@ -109,7 +109,8 @@ impl Ttagent {
 
         let remote =
             Arc::new(Remote::open(address, name, self.submit_only, &dir, self.token).await?);
-        let (route, listener) = (Route::Tls(remote.clone()), Listener::bind(&socket)?);
+        let route = Route::Tls(remote.clone());
+        let listener = Listener::bind(&socket)?;
         tracing::info!("ttctl can use {}", shown(&socket));
         tokio::select! {
             refusal = work(route.clone()) => refusal,
@@ -118,7 +119,8 @@ impl Ttagent {
         }
     }
 
-    /// A controller on this machine may have the usual one.
+    /// Chooses the agent's socket. The usual path may be taken by a controller on this machine, so the
+    /// state directory is the fallback.
     fn own_socket(&self, dir: &Path) -> Result<PathBuf, Invalid> {
         let usual = || {
             paths::sockets()

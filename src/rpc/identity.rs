@@ -6,7 +6,7 @@ use nix::unistd::{Group, Uid, User, getgrouplist};
 
 use crate::model::{Caller, Name, Settings};
 
-/// In which an agent names the user whose call it passes on.
+/// The header in which an agent names the user whose call it passes on.
 pub const CALLER_HEADER: &str = "ttcc-caller-bin";
 
 /// A user with no entry in the user database goes by their number.

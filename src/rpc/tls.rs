@@ -88,19 +88,20 @@ impl Acceptor {
     pub async fn run(self, listener: TcpListener, serve: Sender<Connection>) -> Infallible {
         let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
         loop {
-            let (Ok(seat), Ok((stream, from))) =
-                (strangers.clone().acquire_owned().await, listener.accept().await)
-            else {
+            let permit = strangers.clone().acquire_owned().await;
+            let accepted = listener.accept().await;
+            let (Ok(permit), Ok((stream, from))) = (permit, accepted) else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let (acceptor, serve) = (self.0.clone(), serve.clone());
+            let acceptor = self.0.clone();
+            let serve = serve.clone();
             tokio::spawn(async move {
                 if let Ok(Err(why)) = timeout(HANDSHAKE_TIME, admit(acceptor, stream, serve)).await
                 {
                     tracing::debug!("refused a connection from {from}: {why}");
                 }
-                drop(seat);
+                drop(permit);
             });
         }
     }
@@ -136,7 +137,10 @@ async fn admit(
 
 /// Trusts a server whose chain has the pinned authority in it, and leads to that.
 #[derive(Debug)]
-struct Pinned(Pin, WebPkiSupportedAlgorithms);
+struct Pinned {
+    pin: Pin,
+    algorithms: WebPkiSupportedAlgorithms,
+}
 
 impl ServerCertVerifier for Pinned {
     fn verify_server_cert(
@@ -147,10 +151,10 @@ impl ServerCertVerifier for Pinned {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let authority = chain.iter().find(|certificate| pin_of(certificate) == self.0);
+        let authority = chain.iter().find(|certificate| pin_of(certificate) == self.pin);
         let roots = roots(authority.ok_or(CertificateError::UnknownIssuer)?)?;
         let leaf = ParsedCertificate::try_from(leaf)?;
-        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &[], now, self.1.all)?;
+        verify_server_cert_signed_by_trust_anchor(&leaf, &roots, &[], now, self.algorithms.all)?;
         verify_server_name(&leaf, name).map(|()| ServerCertVerified::assertion())
     }
 
@@ -169,17 +173,18 @@ impl ServerCertVerifier for Pinned {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.1)
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.1.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }
 
 /// Connects to `HOST:PORT`, with a certificate if `credentials` have one.
 pub async fn connect_tls(address: &str, credentials: &Credentials) -> Result<Channel, TlsError> {
-    let pinned = Pinned(credentials.pin, provider().signature_verification_algorithms);
+    let pinned =
+        Pinned { pin: credentials.pin, algorithms: provider().signature_verification_algorithms };
     let config = ClientConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(|why| TlsError::Unreachable(io::Error::other(why)))?

@@ -99,11 +99,13 @@ mod tests {
     fn a_journal_that_is_cut_anywhere_holds_whole_commits_of_its_own_seed() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("journal");
-        let (mut journal, commits) =
-            (Journal::open(&path, 1).unwrap().0, [batch("a", "1"), batch("b", "")]);
+        let (mut journal, _) = Journal::open(&path, 1).unwrap();
+        let commits = [batch("a", "1"), batch("b", "")];
         let [old, new] = [1, 2].map(|seed| {
             journal.restart(seed);
-            commits.iter().for_each(|commit| assert!(journal.append(commit).unwrap()));
+            for commit in &commits {
+                assert!(journal.append(commit).unwrap());
+            }
             std::fs::read(&path).unwrap()
         });
         let found = |cut| {

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use super::{Card, Vendor};
 
-/// In the order of the topology's nodes, which is how ROCm numbers them.
+/// Lists the cards in the order of the topology's nodes, which is how ROCm numbers them.
 pub fn cards(topology: &Path) -> Vec<Card> {
     let nodes = (0..).map(|node| topology.join(format!("{node}/properties")));
     let nodes = nodes.take_while(|path| path.exists());
     nodes.filter_map(|path| card(&fs::read_to_string(path).ok()?)).collect()
 }
 
-/// Absent for a node that is a CPU.
+/// Returns `None` for a node that is a CPU.
 fn card(properties: &str) -> Option<Card> {
     let number = |key: &str| {
         properties
@@ -20,7 +20,8 @@ fn card(properties: &str) -> Option<Card> {
             .find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.trim().parse::<u64>().ok())
     };
     number("simd_count").filter(|&count| count > 0)?;
-    let (minor, version) = (number("drm_render_minor")?, number("gfx_target_version").unwrap_or(0));
+    let minor = number("drm_render_minor")?;
+    let version = number("gfx_target_version").unwrap_or(0);
     // Consumer cards have no serial number, and go by their place on the bus.
     let id = number("unique_id").filter(|&id| id > 0).or(number("location_id"))?;
     Some(Card {

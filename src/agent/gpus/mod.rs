@@ -23,7 +23,7 @@ pub struct Card {
     pub file: String,
 }
 
-/// One look at one card.
+/// One reading of one card's activity.
 pub struct Sample {
     pub uuid: String,
     /// Whether a process computes on it. One that also draws is a desktop's, and does not count.
@@ -35,15 +35,15 @@ pub struct Sample {
 
 #[derive(Default)]
 pub struct Gpus {
-    /// Each vendor's in the order in which its own software numbers them.
+    /// Each vendor's cards are in the order in which its own software numbers them.
     pub cards: Vec<Card>,
     nvidia: Option<Nvidia>,
 }
 
 impl Gpus {
     pub fn detect() -> Self {
-        let (nvidia, mut cards) = Nvidia::load().unzip();
-        let mut cards = cards.take().unwrap_or_default();
+        let (nvidia, cards) = Nvidia::load().unzip();
+        let mut cards = cards.unwrap_or_default();
         cards.extend(amd::cards(Path::new("/sys/class/kfd/kfd/topology/nodes")));
         Self { cards, nvidia }
     }
@@ -52,7 +52,7 @@ impl Gpus {
         self.nvidia.is_some()
     }
 
-    /// This blocks, and with a sick driver may do so for long.
+    /// This blocks, and with a faulty driver may do so for a long time.
     pub fn sample(&self) -> Vec<Sample> {
         self.nvidia.as_ref().map(Nvidia::sample).unwrap_or_default()
     }

@@ -15,7 +15,7 @@ impl Nvidia {
     pub fn load() -> Option<(Self, Vec<Card>)> {
         let nvml = Nvml::builder().lib_path("libnvidia-ml.so.1".as_ref()).init().map(Self);
         let loaded = nvml.and_then(|nvml| nvml.cards().map(|cards| (nvml, cards)));
-        // No library means no driver, which is not worth a word.
+        // No library means no driver, which is normal and needs no warning.
         if let Err(why) = &loaded
             && !matches!(why, NvmlError::LibloadingError(_))
         {
@@ -24,14 +24,15 @@ impl Nvidia {
         loaded.ok()
     }
 
-    /// In order of PCI address, which is how CUDA numbers them under `CUDA_DEVICE_ORDER=PCI_BUS_ID`.
+    /// Lists the cards in order of PCI address, as CUDA numbers them under `CUDA_DEVICE_ORDER=PCI_BUS_ID`.
     /// NVML's own order and the device files' minor numbers may each be different.
     fn cards(&self) -> Result<Vec<Card>, NvmlError> {
         let mut cards = Vec::new();
         for index in 0..self.0.device_count()? {
             let device = self.0.device_by_index(index)?;
             let address = device.pci_info().ok().map(|pci| (pci.domain, pci.bus, pci.device));
-            let (kind, uuid) = (gpu_type(&device.name()?), device.uuid()?);
+            let kind = gpu_type(&device.name()?);
+            let uuid = device.uuid()?;
             let file = format!("/dev/nvidia{}", device.minor_number().unwrap_or(index));
             cards.push((address, Card { vendor: Vendor::Nvidia, kind, uuid, file }));
         }

@@ -17,7 +17,7 @@ const LEAF: &str = "ttcc-agent";
 const CONTROLLERS: [&str; 4] = ["cpuset", "cpu", "memory", "pids"];
 const PERIOD_MICROS: u64 = 100_000;
 
-/// The cgroup that is ours to divide.
+/// The cgroup under which the agent may create its jobs' cgroups.
 pub struct CgroupSubtree {
     dir: PathBuf,
     controllers: Vec<&'static str>,
@@ -31,7 +31,7 @@ pub fn own() -> Option<PathBuf> {
 }
 
 impl CgroupSubtree {
-    /// The error says why no cgroup is ours.
+    /// Finds or makes the subtree, and enables its controllers. The error says why there can be none.
     pub fn claim() -> Result<Self, String> {
         let own = own().ok_or("this machine does not use cgroup v2")?;
         let systemd = Path::new("/run/systemd/system").exists();
@@ -46,7 +46,7 @@ impl CgroupSubtree {
         let dir = if own.ends_with(LEAF) {
             own.with_file_name("")
         } else if !systemd && !own.join("cgroup.type").exists() {
-            // The root of a machine with no manager: there is nobody to delegate a part.
+            // This is the root cgroup, and there is no service manager that could delegate a part of it.
             fs::create_dir_all(own.join("ttcc")).map_err(unusable)?;
             own.join("ttcc")
         } else if delegated && alone() {
@@ -56,9 +56,12 @@ impl CgroupSubtree {
         } else {
             return Err("it has no cgroup of its own".into());
         };
-        let enable =
-            |name: &&str| fs::write(dir.join("cgroup.subtree_control"), format!("+{name}")).is_ok();
-        let controllers: Vec<_> = CONTROLLERS.into_iter().filter(enable).collect();
+        let mut controllers = Vec::new();
+        for name in CONTROLLERS {
+            if fs::write(dir.join("cgroup.subtree_control"), format!("+{name}")).is_ok() {
+                controllers.push(name);
+            }
+        }
         if controllers.is_empty() {
             return Err("its cgroup has no controllers that it may use".into());
         }
@@ -85,12 +88,12 @@ pub fn memory_of(launch: &Launch) -> Memory {
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {
-    /// Absent if the attempt is to have none.
+    /// Returns `None` if the attempt is to have no cgroup.
     pub fn of(launch: &Launch) -> Option<Self> {
         Some(Self(launch.fence.as_ref()?.cgroup.as_ref()?.into()))
     }
 
-    /// Makes it, with every limit for which there is a controller.
+    /// Creates the cgroup, with every limit for which there is a controller.
     pub fn create(&self, launch: &Launch) -> io::Result<()> {
         let fence = launch.fence.clone().unwrap_or_default();
         let millicores = launch.lease.as_ref().map_or(0, |lease| lease.millicores);
@@ -123,20 +126,27 @@ impl Cgroup {
         }
     }
 
-    /// Allows it the near nodes only if it has `local` memory, and the far only if it has `pooled`.
+    /// Allows the job the near NUMA nodes only if it has `local` memory, and the far ones only if it has
+    /// `pooled` memory.
     pub fn confine(&self, fence: &Fence, local: Memory, pooled: Memory) -> io::Result<()> {
-        // Pipes and the like cannot live on a node whose memory is all kept movable, to be unplugged.
+        // Kernel memory, such as a pipe's, cannot live on a node that is kept movable so that it can be
+        // unplugged. If every far node is like that, the job needs the near nodes too.
         let self_sufficient =
             || numa::listed("has_normal_memory").iter().any(|node| fence.far_nodes.contains(node));
         let far = pooled > Memory::ZERO;
         let near = local > Memory::ZERO || !far || !self_sufficient();
-        let nodes =
-            fence.near_nodes.iter().filter(|_| near).chain(fence.far_nodes.iter().filter(|_| far));
-        fs::write(self.0.join("cpuset.mems"), numa::write_list(nodes))
+        let mut nodes: Vec<u32> = Vec::new();
+        if near {
+            nodes.extend(&fence.near_nodes);
+        }
+        if far {
+            nodes.extend(&fence.far_nodes);
+        }
+        fs::write(self.0.join("cpuset.mems"), numa::write_list(&nodes))
             .map_err(|why| io::Error::other(format!("cpuset.mems: {why}")))
     }
 
-    /// What it holds on these NUMA nodes, less the file cache, which the kernel can drop.
+    /// What the job holds on these NUMA nodes, less the file cache, which the kernel can drop.
     pub fn bytes_on(&self, nodes: &[u32]) -> u64 {
         let text = fs::read_to_string(self.0.join("memory.numa_stat")).unwrap_or_default();
         let held =
@@ -149,7 +159,7 @@ impl Cgroup {
         text.lines().filter_map(|line| line.parse().ok()).map(Pid::from_raw).collect()
     }
 
-    /// The file through which a process joins it.
+    /// The file through which a process joins the cgroup.
     pub fn procs_file(&self) -> PathBuf {
         self.0.join("cgroup.procs")
     }
@@ -180,7 +190,8 @@ impl Cgroup {
         _ = fs::write(self.0.join("cgroup.kill"), "1");
     }
 
-    /// Kills what is left in it and removes it. Returns whether to try again.
+    /// Kills what is left in the cgroup and removes it. Returns whether it still had processes, in which
+    /// case the caller should try again.
     pub fn clear(&self) -> bool {
         self.kill();
         let populated = self.number("cgroup.events", "populated ") == Some(1);

@@ -9,6 +9,7 @@ use nix::sys::stat::{major, minor};
 
 use crate::agent::sys::{Instruction, attach_device_filter, load_device_filter};
 
+// BPF opcodes.
 const LOAD_WORD: u8 = 0x61;
 const AND: u8 = 0x54;
 const SKIP_UNLESS: u8 = 0x55;
@@ -24,19 +25,37 @@ fn op(code: u8, register: u8, source: u8, offset: i16, value: i32) -> Instructio
     Instruction { code, registers, offset, value }
 }
 
-/// Each device is its kind (1 for block, 2 for character), major and minor. Register 1 points to
-/// those three words of the request, and register 0 is the verdict.
-fn program(denied: impl Iterator<Item = [i32; 3]>) -> Vec<Instruction> {
-    let mut program: Vec<_> =
-        (0..3).map(|word| op(LOAD_WORD, 2 + word, 1, 4 * i16::from(word), 0)).collect();
-    program.push(op(AND, 2, 0, 0, 0xffff));
-    let verdict = |allowed| [op(SET, 0, 0, 0, allowed), op(EXIT, 0, 0, 0, 0)];
+// The program is called with a pointer to three words that describe the device, and loads each into a
+// register. It leaves 1 in `VERDICT` to allow the access, or 0 to deny it.
+const VERDICT: u8 = 0;
+const REQUEST: u8 = 1;
+const KIND: u8 = 2;
+const MAJOR: u8 = 3;
+const MINOR: u8 = 4;
+
+const BLOCK_DEVICE: i32 = 1;
+const CHARACTER_DEVICE: i32 = 2;
+
+struct Device {
+    kind: i32,
+    major: i32,
+    minor: i32,
+}
+
+fn program(denied: impl Iterator<Item = Device>) -> Vec<Instruction> {
+    let mut program = vec![
+        op(LOAD_WORD, KIND, REQUEST, 0, 0),
+        op(LOAD_WORD, MAJOR, REQUEST, 4, 0),
+        op(LOAD_WORD, MINOR, REQUEST, 8, 0),
+        // The upper half of the first word is the type of access, which makes no difference here.
+        op(AND, KIND, 0, 0, 0xffff),
+    ];
+    let verdict = |allowed| [op(SET, VERDICT, 0, 0, allowed), op(EXIT, 0, 0, 0, 0)];
     for device in denied {
-        program.extend(
-            (0..3)
-                .zip(device)
-                .map(|(word, value)| op(SKIP_UNLESS, 2 + word, 0, 4 - i16::from(word), value)),
-        );
+        // Each mismatch skips the remaining comparisons and the verdict, and so reaches the next device.
+        program.push(op(SKIP_UNLESS, KIND, 0, 4, device.kind));
+        program.push(op(SKIP_UNLESS, MAJOR, 0, 3, device.major));
+        program.push(op(SKIP_UNLESS, MINOR, 0, 2, device.minor));
         program.extend(verdict(0));
     }
     program.extend(verdict(1));
@@ -47,13 +66,18 @@ pub fn can_filter() -> bool {
     load_device_filter(&program(std::iter::empty())).is_ok()
 }
 
-/// A path that is missing, or is no device, needs no denying.
+/// Denies the cgroup the devices at `paths`. A path that is missing, or is not a device, is skipped.
 pub fn deny(cgroup: &File, paths: &[String]) -> io::Result<()> {
     let device = |path| {
         let found = fs::metadata(path).ok()?;
-        let kind = i32::from(found.file_type().is_block_device())
-            + 2 * i32::from(found.file_type().is_char_device());
-        (kind > 0).then(|| [kind, major(found.rdev()) as i32, minor(found.rdev()) as i32])
+        let kind = if found.file_type().is_block_device() {
+            BLOCK_DEVICE
+        } else if found.file_type().is_char_device() {
+            CHARACTER_DEVICE
+        } else {
+            return None;
+        };
+        Some(Device { kind, major: major(found.rdev()) as i32, minor: minor(found.rdev()) as i32 })
     };
     let filter = load_device_filter(&program(paths.iter().filter_map(device)))?;
     attach_device_filter(filter.as_fd(), cgroup.as_fd())

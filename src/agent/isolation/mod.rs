@@ -24,7 +24,7 @@ pub enum Mode {
 
 const EVERYTHING: [&str; 5] = ["cores", "cpu-quota", "memory", "processes", "devices"];
 
-/// The default enforces nothing.
+/// The means that this machine has of holding jobs to their leases. The default has none.
 #[derive(Default)]
 pub struct Isolation {
     subtree: Option<CgroupSubtree>,
@@ -41,8 +41,10 @@ impl Isolation {
         }
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
         let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
-        let (subtree, why_not) = CgroupSubtree::claim()
-            .map_or_else(|why| (None, Some(why)), |subtree| (Some(subtree), None));
+        let (subtree, why_not) = match CgroupSubtree::claim() {
+            Ok(subtree) => (Some(subtree), None),
+            Err(why) => (None, Some(why)),
+        };
         let filters_devices = subtree.is_some() && devices::can_filter();
         let isolation =
             Self { subtree, filters_devices, cpus: cpus.map(|cpu| cpu as u32).collect() };
@@ -50,7 +52,8 @@ impl Isolation {
         let enforces = isolation.enforces();
         let missing: Vec<_> =
             EVERYTHING.into_iter().filter(|what| !enforces.contains(what)).collect();
-        let (enforces, missing) = (enforces.join(", "), missing.join(", "));
+        let enforces = enforces.join(", ");
+        let missing = missing.join(", ");
         let why = why_not.unwrap_or("that needs root and every cgroup controller".into());
         let remedy = "run as root in a cgroup of its own, as under `systemd-run -p Delegate=yes`";
         match mode {
@@ -67,8 +70,11 @@ impl Isolation {
         Ok(isolation)
     }
 
-    /// What `ttctl nodes` shows.
+    /// The names of what is enforced, as `ttctl nodes` shows them.
     pub fn enforces(&self) -> Vec<&'static str> {
+        if self.cpus.is_empty() {
+            return Vec::new();
+        }
         let has = |controller| self.subtree.as_ref().is_some_and(|subtree| subtree.has(controller));
         let all = [
             Some(if has("cpuset") { "cores" } else { "affinity" }),
@@ -77,6 +83,6 @@ impl Isolation {
             has("pids").then_some("processes"),
             self.filters_devices.then_some("devices"),
         ];
-        all.into_iter().flatten().filter(|_| !self.cpus.is_empty()).collect()
+        all.into_iter().flatten().collect()
     }
 }

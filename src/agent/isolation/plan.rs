@@ -1,4 +1,5 @@
-//! From a lease, which counts things, to the very CPUs, cards and device files that a job gets.
+//! Turning a lease, which only counts things, into the particular CPUs, cards and device files that a
+//! job gets. The protocol calls the result a [`Fence`].
 
 use std::collections::BTreeMap;
 
@@ -62,7 +63,9 @@ impl Isolation {
                 nvidia.unwrap_or_else(|| indices(Vendor::Amd, true)),
             ));
         }
-        variables.into_iter().for_each(|(name, value)| launch.set(name, value));
+        for (name, value) in variables {
+            launch.set(name, value);
+        }
         let cgroup = self.subtree.as_ref().map(|subtree| subtree.path_for(name));
         let mut near_nodes =
             if launch.far_nodes.is_empty() { Vec::new() } else { numa::listed("has_memory") };
@@ -84,7 +87,8 @@ fn choose_cpus(cpus: &[u32], millicores: u64, others: &[&Fence]) -> BTreeMap<u32
     let load = |cpu: &u32| others.iter().filter_map(|other| other.cpus.get(cpu)).sum::<u32>();
     let mut by_load: Vec<_> = cpus.iter().map(|cpu| (load(cpu), *cpu)).collect();
     by_load.sort_unstable();
-    let (whole, part) = (millicores / Cores::ONE.0, (millicores.max(1) % Cores::ONE.0) as u32);
+    let whole = millicores / Cores::ONE.0;
+    let part = (millicores.max(1) % Cores::ONE.0) as u32;
     let (taken, rest) = by_load.split_at(by_load.len().min(whole as usize));
     let roomy = rest.iter().filter(|(load, _)| load + part <= WHOLE).max_by_key(|&&(load, _)| load);
     let shared = roomy.or(rest.first()).filter(|_| part > 0).map(|&(_, cpu)| (cpu, part));

@@ -1,5 +1,5 @@
-//! A job's processes: entering its fence, becoming its user, opening its files as that user, and
-//! running it.
+//! Starting a job's processes. Each enters the job's isolation, becomes its user, opens its files as
+//! that user, and executes its program.
 
 use std::ffi::{CString, OsStr};
 use std::io;
@@ -21,7 +21,7 @@ use crate::model::{describes_node, printable, quoted, some_devices};
 use crate::rpc::proto::{Enter, Launch, Task};
 
 const PID_VARIABLE: &str = "SLURM_TASK_PID";
-/// For a job that has no `PATH`.
+/// Where programs are looked for if the job has no `PATH`.
 const PATH: &[u8] = b"/bin:/usr/bin";
 
 pub struct JobSpawner<'a> {
@@ -46,36 +46,42 @@ fn path_of(bytes: &[u8]) -> &Path {
 }
 
 impl JobSpawner<'_> {
-    pub fn spawn(&self, attached: Option<ExecRequest>) -> io::Result<Process> {
-        let ((what, streams), launch) = (attached.unzip(), self.launch);
-        let (what, cgroup) = (what.unwrap_or_default(), Cgroup::of(launch));
-        // A cgroup's limits would fall on memory that the child shared with us, and we would keep its streams open.
+    /// Starts a client's command if there is a `request`, and otherwise the job's own program.
+    pub fn spawn(&self, request: Option<ExecRequest>) -> io::Result<Process> {
+        let launch = self.launch;
+        let (what, streams) = request.unzip();
+        let what = what.unwrap_or_default();
+        let cgroup = Cgroup::of(launch);
+        // A child normally shares our memory until it executes its program. It must not if it joins a
+        // cgroup, whose limits would then apply to our memory, or if it has streams, which we would keep open.
         let copy_memory = cgroup.is_some() || streams.is_some();
         // In a session of its own, a job's `kill 0` does not reach its supervisor.
         let mut steps = vec![privileged(Call::NewSession)];
         let has_streams = streams.is_some();
         for (number, stream) in (0..).zip(streams.into_iter().flatten()) {
-            // So that it can open them again, as /dev/stdout.
+            // The user must own the stream to open it again by a name such as /dev/stdout.
             fchown(&stream, self.user.uid(), None)?;
             steps.push(privileged(Call::Redirect(number, stream)));
         }
-        steps.extend(what.terminal.is_some().then(|| privileged(Call::ControlTerminal)));
+        if what.terminal.is_some() {
+            steps.push(privileged(Call::ControlTerminal));
+        }
         if let Some(cgroup) = cgroup {
-            steps.push(privileged(Call::JoinCgroup(CString::new(
-                cgroup.procs_file().as_os_str().as_bytes(),
-            )?)));
+            let file = CString::new(cgroup.procs_file().as_os_str().as_bytes())?;
+            steps.push(privileged(Call::JoinCgroup(file)));
         }
         if let Some(fence) = launch.fence.as_ref().filter(|fence| !fence.cpus.is_empty()) {
             let mut cpus = Box::new(CpuSet::new());
-            fence
-                .cpus
-                .keys()
-                .map(|&cpu| cpu as usize)
-                .filter(|&cpu| cpu < CpuSet::MAX_CPU)
-                .for_each(|cpu| cpus.set(cpu));
+            for &cpu in fence.cpus.keys() {
+                if (cpu as usize) < CpuSet::MAX_CPU {
+                    cpus.set(cpu as usize);
+                }
+            }
             steps.push(privileged(Call::Affinity(cpus)));
         }
-        steps.extend(self.user.call().map(privileged));
+        if let Some(set_user) = self.user.call() {
+            steps.push(privileged(set_user));
+        }
         steps.push(privileged(Call::Umask(Mode::from_bits_truncate(launch.umask))));
 
         let directory =
@@ -95,12 +101,14 @@ impl JobSpawner<'_> {
 
     fn open_files(&self, steps: &mut Vec<SpawnStep>) -> io::Result<()> {
         let Launch { output, error, append, input, .. } = self.launch;
-        for path in [output, error].into_iter().filter(|_| self.launch.make_directories) {
-            // If this fails, so does opening the file, which says why.
-            for dir in Path::new(path).ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
-                steps.push(privileged(Call::MakeDirectory(CString::new(
-                    dir.as_os_str().as_bytes(),
-                )?)));
+        if self.launch.make_directories {
+            for path in [output, error] {
+                let parents: Vec<_> = Path::new(path).ancestors().skip(1).collect();
+                // A failure here is ignored. Opening the file then fails too, and says why.
+                for dir in parents.into_iter().rev() {
+                    let dir = CString::new(dir.as_os_str().as_bytes())?;
+                    steps.push(privileged(Call::MakeDirectory(dir)));
+                }
             }
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND;
@@ -110,10 +118,11 @@ impl JobSpawner<'_> {
             io::Result::Ok(step(open, format!("write to {}", shown(Path::new(path))), remedy))
         };
         steps.push(write(1, output, "choose another file with --output")?);
-        steps.push(match error == output {
-            true => privileged(Call::ErrorsToOutput),
-            false => write(2, error, "choose another file with --error")?,
-        });
+        if error == output {
+            steps.push(privileged(Call::ErrorsToOutput));
+        } else {
+            steps.push(write(2, error, "choose another file with --error")?);
+        }
         let input = input.as_deref().unwrap_or("/dev/null");
         let open = Call::Open(0, CString::new(input)?, OFlags::RDONLY);
         steps.push(step(
@@ -125,28 +134,35 @@ impl JobSpawner<'_> {
     }
 
     fn execute(&self, what: Enter) -> io::Result<SpawnStep> {
-        let (launch, script) = (self.launch, self.scratch.script());
-        let (mut words, mut arguments) = (Vec::new(), &what.arguments);
-        if arguments.is_empty() {
-            let head = launch.script.as_deref().map(interpreter).into_iter();
-            words.extend(
-                head.flat_map(|head| head.into_iter().chain([script.as_os_str().as_bytes()])),
-            );
-            arguments = &launch.arguments;
+        let launch = self.launch;
+        let script = self.scratch.script();
+        let mut words = Vec::new();
+        if what.arguments.is_empty() {
+            if let Some(text) = &launch.script {
+                words.extend(interpreter(text));
+                words.push(script.as_os_str().as_bytes());
+            }
+            words.extend(launch.arguments.iter().map(Vec::as_slice));
+        } else {
+            words.extend(what.arguments.iter().map(Vec::as_slice));
         }
-        words.extend(arguments.iter().map(Vec::as_slice));
 
-        let (tmp, (uid, gid)) = (self.scratch.tmp(launch), self.user.ids());
+        let tmp = self.scratch.tmp(launch);
+        let (uid, gid) = self.user.ids();
         let mut ours = vec![
             [b"TMPDIR=", tmp.as_os_str().as_bytes()].concat(),
             [b"TTCC_STEPS=", tmp.as_os_str().as_bytes(), b"/.steps"].concat(),
             format!("SLURM_JOB_UID={uid}").into(),
             format!("SLURM_JOB_GID={gid}").into(),
         ];
-        ours.extend(what.terminal.map(|terminal| format!("TERM={}", terminal.kind).into()));
+        if let Some(terminal) = what.terminal {
+            ours.push(format!("TERM={}", terminal.kind).into());
+        }
         let of_task = what.task.map(|task| task_environment(launch, task));
         let mut variables = Vec::with_capacity(128);
-        variables.extend(launch.variables().take_while(|_| of_task.is_none()));
+        if of_task.is_none() {
+            variables.extend(launch.variables());
+        }
         let added = of_task.iter().flatten().chain(&ours).map(Vec::as_slice);
         variables.extend(added.clone());
         keep_last_of_each(&mut variables);
@@ -168,7 +184,7 @@ impl JobSpawner<'_> {
     }
 }
 
-/// Of two `NAME=VALUE` with one name, the later wins.
+/// Keeps only the last `NAME=VALUE` of each name. [`PID_VARIABLE`] is dropped, since the child sets it.
 fn keep_last_of_each(variables: &mut Vec<&[u8]>) {
     let mut names = FxHashSet::with_capacity_and_hasher(variables.len() + 1, Default::default());
     names.insert(PID_VARIABLE.as_bytes());
@@ -180,7 +196,7 @@ fn keep_last_of_each(variables: &mut Vec<&[u8]>) {
     variables.reverse();
 }
 
-/// What its client sent, and what only this node knows.
+/// A task's environment: the variables that its client sent, and then those that describe this node.
 fn task_environment(launch: &Launch, task: Task) -> Vec<Vec<u8>> {
     let own =
         |variable: &[u8]| match String::from_utf8_lossy(variable).split_once("_VISIBLE_DEVICES=") {

@@ -3,12 +3,13 @@
 use crate::model::{AttemptId, Memory, Millis};
 use crate::rpc::{SignalScope, StopMode};
 
-/// What an agent tells a supervisor. On the pipe it is the attempt, a byte and a number.
+/// What an agent tells a supervisor. On the pipe it is the attempt's id, a byte for the kind of
+/// message, and a 64-bit number.
 #[derive(Clone, Copy)]
 pub enum ControlMessage {
     Stop(StopMode),
     SetTimeLimit(Option<Millis>),
-    /// How much of its memory is now pooled.
+    /// How much of the job's memory is now pooled.
     Pooled(Memory),
     Signal(i32, SignalScope),
 }
@@ -26,7 +27,8 @@ impl ControlMessage {
         [&address(attempt)[..], &[kind], &number.to_be_bytes()].concat()
     }
 
-    /// Absent for an order from a newer agent, or one that came too late for an earlier attempt.
+    /// Returns `None` for a kind of message that only a newer agent knows, and for a late message that
+    /// was meant for an earlier attempt.
     pub(super) fn decode(bytes: &[u8], attempt: AttemptId) -> Option<Self> {
         let (kind, number) = bytes.strip_prefix(&address(attempt)[..])?.split_first()?;
         match (kind, i64::from_be_bytes(number.try_into().ok()?)) {

@@ -15,13 +15,13 @@ pub enum Stage {
 
 pub struct SignalEscalation {
     limit: Option<Millis>,
-    /// Absent for a job that asked for no warning.
+    /// How long before TERM the job is warned. It is `None` if the job asked for no warning.
     lead: Option<Millis>,
     kill_wait: Millis,
     warn_at: Option<Millis>,
     terminate_at: Option<Millis>,
     kill_at: Option<Millis>,
-    /// Whether it is in the grace period of a stop, and may be writing a checkpoint.
+    /// Whether the job is in the grace period of a stop, and may be writing a checkpoint.
     in_grace: bool,
     main_ended: bool,
     interruption: Option<Interruption>,
@@ -48,7 +48,7 @@ impl SignalEscalation {
         escalation
     }
 
-    /// It is too late once the job is being ended.
+    /// Changes the time limit. This does nothing once the job is being ended.
     pub fn set_time_limit(&mut self, now: Millis, limit: Option<Millis>) {
         if limit == self.limit || self.interruption.is_some() || self.main_ended {
             return;
@@ -59,7 +59,8 @@ impl SignalEscalation {
         };
         let warned = self.limit.is_some() && self.warn_at.is_none();
         self.warn_at = limit.zip(self.lead).map(warn).filter(|&at| at > now || !warned);
-        (self.limit, self.terminate_at) = (limit, limit);
+        self.limit = limit;
+        self.terminate_at = limit;
     }
 
     pub fn run_out_of_memory(&mut self, now: Millis) {
@@ -79,14 +80,15 @@ impl SignalEscalation {
             _ if self.kill_at.is_some() => {}
             (StopMode::Warn, Some(_)) if self.in_grace => {}
             (StopMode::Warn, Some(lead)) => {
-                (self.warn_at, self.in_grace) = (Some(now), true);
+                self.warn_at = Some(now);
+                self.in_grace = true;
                 no_later_than(&mut self.terminate_at, now + lead);
             }
             _ => no_later_than(&mut self.terminate_at, now),
         }
     }
 
-    /// What the main process leaves behind is ended at once. In a grace period it keeps its time:
+    /// Processes that outlive the main one are ended at once. In a grace period they keep their time:
     /// the warning may have killed a shell whose child is still saving its work.
     pub fn main_ended(&mut self, now: Millis) {
         self.main_ended = true;
@@ -115,9 +117,11 @@ impl SignalEscalation {
         }
     }
 
-    /// The first cause stands.
+    /// Records why the main process is being ended. Only the first cause counts.
     fn interrupt(&mut self, cause: Interruption) {
-        self.interruption = self.interruption.or((!self.main_ended).then_some(cause));
+        if self.interruption.is_none() && !self.main_ended {
+            self.interruption = Some(cause);
+        }
     }
 }
 

@@ -15,27 +15,33 @@ const FOR_HOOKS: [&str; 6] = [
     "CUDA_VISIBLE_DEVICES",
 ];
 
-/// Whatever this does is undone if it fails.
+/// Runs the pool's grant hook and then the prolog. If the prolog fails, the grant is released.
 pub fn before(launch: &Launch, record: &AttemptRecord) -> Result<(), String> {
     let pooled = record.pooled(launch);
     if pooled > Memory::ZERO {
         run("pool_grant", launch.pool_grant.as_deref(), launch, pooled)?;
     }
-    run("prolog", launch.prolog.as_deref(), launch, pooled)
-        .inspect_err(|_| _ = release(launch, record, pooled))
+    let prolog = run("prolog", launch.prolog.as_deref(), launch, pooled);
+    if prolog.is_err() {
+        _ = release(launch, record, pooled);
+    }
+    prolog
 }
 
+/// Runs the epilog and then the pool's release hook, even if the epilog fails.
 pub fn after(launch: &Launch, record: &AttemptRecord) -> Result<(), String> {
     let pooled = record.pooled(launch);
-    run("epilog", launch.epilog.as_deref(), launch, pooled).and(release(launch, record, pooled))
+    let epilog = run("epilog", launch.epilog.as_deref(), launch, pooled);
+    let released = release(launch, record, pooled);
+    epilog.and(released)
 }
 
-/// The attempt gives `amount` back to its pool.
+/// Gives `amount` of the attempt's memory back to its pool.
 pub fn release(launch: &Launch, record: &AttemptRecord, amount: Memory) -> Result<(), String> {
     let Some(path) = launch.pool_release.as_deref().filter(|_| amount > Memory::ZERO) else {
         return Ok(());
     };
-    // Noted first: to release twice could take memory from another job.
+    // The release is recorded before it is made, since releasing twice could take memory from another job.
     let noted = record.set_pooled(record.pooled(launch) - amount);
     noted.map_err(|why| format!("cannot write to its state directory: {why}"))?;
     run("pool_release", Some(path), launch, amount)

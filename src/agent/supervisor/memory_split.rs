@@ -1,5 +1,5 @@
-//! Keeping a job's pages on the side, local or pooled, that its lease says. The kernel caps only
-//! their total and the set of nodes, so the split is watched and mended.
+//! Keeping a job's pages divided between local and pooled memory as its lease says. The kernel limits
+//! only their total and the set of NUMA nodes, so the supervisor polls the split and moves pages.
 
 use super::hooks;
 use super::pages::PageMigration;
@@ -8,21 +8,22 @@ use crate::agent::record::AttemptRecord;
 use crate::model::{Memory, Millis};
 use crate::rpc::proto::{Fence, Launch};
 
-/// Looks grow rarer as a job ages, between these.
-const POLL_EVERY: [Millis; 2] = [Millis(100), Millis::secs(1)];
-/// After a sweep that could move nothing.
-const REST: Millis = Millis::secs(5);
-/// Less than this on the wrong side is left there. A transparent huge page moves whole.
+/// The interval between polls is a tenth of the job's age, within these bounds.
+const MIN_POLL_INTERVAL: Millis = Millis(100);
+const MAX_POLL_INTERVAL: Millis = Millis::secs(1);
+/// The pause after a migration that could move nothing.
+const STUCK_PAUSE: Millis = Millis::secs(5);
+/// Less than this on the wrong side is left there, since a transparent huge page moves whole.
 const SLACK_BYTES: u64 = 2 << 20;
 
 pub struct MemorySplit<'a> {
     launch: &'a Launch,
     record: &'a AttemptRecord,
-    /// Absent if the lease is only accounted.
+    /// It is `None` if the split is only accounted for, and not enforced.
     enforced: Option<(Cgroup, &'a Fence)>,
-    /// What its lease has of the pool now.
+    /// How much pooled memory the lease has now.
     pooled: Memory,
-    /// What the pool has not yet been told that it has back, beside `pooled`.
+    /// Pooled memory that the lease has lost, but whose release hook has not run yet.
     unreleased: Memory,
     migration: Option<PageMigration>,
     next_poll: Option<Millis>,
@@ -33,7 +34,8 @@ pub struct MemorySplit<'a> {
 impl<'a> MemorySplit<'a> {
     pub fn new(launch: &'a Launch, record: &'a AttemptRecord) -> Self {
         let fence = launch.fence.as_ref().filter(|fence| !fence.far_nodes.is_empty());
-        let (enforced, pooled) = (Cgroup::of(launch).zip(fence), record.pooled(launch));
+        let enforced = Cgroup::of(launch).zip(fence);
+        let pooled = record.pooled(launch);
         let watched = enforced.is_some() && pooled > Memory::ZERO;
         Self {
             launch,
@@ -42,7 +44,7 @@ impl<'a> MemorySplit<'a> {
             pooled,
             unreleased: Memory::ZERO,
             migration: None,
-            next_poll: watched.then_some(POLL_EVERY[0]),
+            next_poll: watched.then_some(MIN_POLL_INTERVAL),
             overshoot: watched.then_some(Memory::ZERO),
             fault: None,
         }
@@ -55,54 +57,59 @@ impl<'a> MemorySplit<'a> {
     /// The lease now has `pooled` from the pool, and the rest is local.
     pub fn shrink(&mut self, now: Millis, pooled: Memory) {
         if pooled < self.pooled {
-            (self.unreleased, self.pooled) = (self.unreleased + (self.pooled - pooled), pooled);
-            (self.migration, self.next_poll) = (None, Some(now));
+            self.unreleased = self.unreleased + (self.pooled - pooled);
+            self.pooled = pooled;
+            self.migration = None;
+            self.next_poll = Some(now);
             self.confine(self.pooled + self.unreleased);
         }
     }
 
-    /// Looks, if that is due, and moves some of what is on the wrong side.
+    /// If a poll is due, moves some of the pages that are on the wrong side. Once no more are moving, it
+    /// releases the memory that the lease has lost.
     pub fn poll(&mut self, now: Millis) {
         if self.next_poll.is_none_or(|due| now < due) {
             return;
         }
-        let rest = self.rebalance(now);
-        if rest > Millis::ZERO && self.unreleased > Memory::ZERO {
+        let pause = self.rebalance(now);
+        if pause > Millis::ZERO && self.unreleased > Memory::ZERO {
             self.confine(self.pooled);
             let unreleased = std::mem::take(&mut self.unreleased);
-            self.fault =
-                hooks::release(self.launch, self.record, unreleased).err().or(self.fault.take());
+            if let Err(why) = hooks::release(self.launch, self.record, unreleased) {
+                self.fault = Some(why);
+            }
         }
         let watched = self.enforced.is_some() && self.pooled + self.unreleased > Memory::ZERO;
-        self.next_poll = watched.then_some(now + rest);
+        self.next_poll = watched.then_some(now + pause);
     }
 
-    /// Returns how long to wait before the next look, which is no time while pages are moving.
+    /// Returns how long to wait before the next poll, which is zero while pages are moving.
     fn rebalance(&mut self, now: Millis) -> Millis {
-        let calm = now.scaled(0.1).clamp(POLL_EVERY[0], POLL_EVERY[1]);
+        let interval = now.scaled(0.1).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
         let Some((cgroup, Fence { near_nodes, far_nodes, .. })) = &self.enforced else {
-            return calm;
+            return interval;
         };
         let over = |nodes, leased: Memory| cgroup.bytes_on(nodes).saturating_sub(leased.0 << 20);
         let near = over(near_nodes, self.local());
-        let (from, to, bytes) = match over(far_nodes, self.pooled) {
-            far if far > near => (far_nodes, near_nodes, far),
-            _ => (near_nodes, far_nodes, near),
-        };
+        let far = over(far_nodes, self.pooled);
+        let (from, to) = if far > near { (far_nodes, near_nodes) } else { (near_nodes, far_nodes) };
+        let bytes = near.max(far);
         if bytes <= SLACK_BYTES {
             self.migration = None;
-            return calm;
+            return interval;
         }
-        // Pages that a smaller lease is still bringing home are no overshoot.
+        // Pages that are still being moved out of the pool after the lease shrank do not count as overshoot.
         let beyond = near.max(over(far_nodes, self.pooled + self.unreleased));
         self.overshoot = self.overshoot.max(Some(Memory(beyond >> 20)));
-        self.migration.take_if(|migration| !migration.takes_from(from));
+        if self.migration.as_ref().is_some_and(|migration| !migration.takes_from(from)) {
+            self.migration = None;
+        }
         let migration = self
             .migration
             .get_or_insert_with(|| PageMigration::begin(&cgroup.processes(), from, to));
         migration.advance(bytes);
         match self.migration.take_if(|migration| migration.is_over()) {
-            Some(migration) if !migration.moved_any => REST,
+            Some(migration) if !migration.moved_any => STUCK_PAUSE,
             _ => Millis::ZERO,
         }
     }
@@ -112,10 +119,9 @@ impl<'a> MemorySplit<'a> {
     }
 
     fn confine(&self, pooled: Memory) {
-        // If this fails the job keeps the nodes that it had, and is watched all the same.
-        _ = self
-            .enforced
-            .as_ref()
-            .map(|(cgroup, fence)| cgroup.confine(fence, self.local(), pooled));
+        if let Some((cgroup, fence)) = &self.enforced {
+            // If this fails the job keeps the nodes that it had, and is polled all the same.
+            _ = cgroup.confine(fence, self.local(), pooled);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! What a job takes: by its cgroup if it has one, and otherwise by looking at its processes.
+//! Measuring a job's CPU time and memory: from its cgroup if it has one, and otherwise from its processes.
 
 use nix::unistd::getpid;
 
@@ -7,25 +7,26 @@ use crate::agent::processes;
 use crate::model::{Memory, Millis, ResourceUsage};
 use crate::rpc::proto::Launch;
 
-/// Looks grow rarer as a job ages, between these.
-const POLL_EVERY: [Millis; 2] = [Millis(200), Millis::secs(3)];
+/// The interval between polls is a tenth of the job's age, within these bounds.
+const MIN_POLL_INTERVAL: Millis = Millis(200);
+const MAX_POLL_INTERVAL: Millis = Millis::secs(3);
 
 pub struct UsageMeter {
     cgroup: Option<Cgroup>,
-    /// The lease that polling holds it to, if the kernel does not.
+    /// The memory limit to enforce by polling. It is `None` if the kernel enforces it, or nothing is to.
     limit: Option<Memory>,
     next_poll: Millis,
-    /// By the processes that have been collected, or seen by polling.
+    /// The usage of the processes that have been reaped, or seen by polling.
     seen: ResourceUsage,
 }
 
 impl UsageMeter {
     pub fn new(launch: &Launch) -> Self {
         let cgroup = Cgroup::of(launch);
-        let fenced = launch.fence.as_ref().is_some_and(|fence| !fence.cpus.is_empty());
-        let polled = fenced && !cgroup.as_ref().is_some_and(Cgroup::limits_memory);
+        let isolated = launch.fence.as_ref().is_some_and(|fence| !fence.cpus.is_empty());
+        let polled = isolated && !cgroup.as_ref().is_some_and(Cgroup::limits_memory);
         let limit = polled.then(|| memory_of(launch));
-        Self { cgroup, limit, next_poll: POLL_EVERY[0], seen: ResourceUsage::default() }
+        Self { cgroup, limit, next_poll: MIN_POLL_INTERVAL, seen: ResourceUsage::default() }
     }
 
     pub fn add(&mut self, used: ResourceUsage) {
@@ -36,10 +37,10 @@ impl UsageMeter {
         self.limit.map(|_| self.next_poll)
     }
 
-    /// Whether a look that was due found the job over its lease.
+    /// Polls the job's memory if that is due, and returns whether the poll found it over its limit.
     pub fn is_over(&mut self, now: Millis) -> bool {
         let Some(limit) = self.limit.filter(|_| now >= self.next_poll) else { return false };
-        self.next_poll = now + now.scaled(0.1).clamp(POLL_EVERY[0], POLL_EVERY[1]);
+        self.next_poll = now + now.scaled(0.1).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL);
         let used = processes::memory(&processes::descendants(&[getpid()]), limit);
         self.add(ResourceUsage { peak_memory: used, ..ResourceUsage::default() });
         used > limit

@@ -1,8 +1,9 @@
-//! The supervisor: a process that sees one attempt at a time through, and needs neither daemon for
-//! that. It fences the job, runs it between its hooks, ends every descendant, and leaves the exit
-//! status on disk.
+//! The supervisor: a process that runs one attempt at a time to its end, without needing either daemon.
+//! It isolates the job, runs it between its hooks, ends every descendant, and leaves the exit status
+//! on disk.
 //!
-//! Its three standard streams are its control pipe, its link to the agent, and its entrance.
+//! Its standard input is its control pipe, its standard output is its link to the agent, and its
+//! standard error is its listening exec socket.
 
 mod child;
 mod control;
@@ -39,8 +40,8 @@ pub use scratch::Scratch;
 /// A daemon run under this name is a supervisor. `pkill ttccd` does not match it.
 pub const NAME: &str = "ttcc-supervisor";
 
-/// In a streak of short jobs, a supervisor waits this long for the next before it settles after the last.
-/// The next comes only once the controller has the last one's end on its own disk.
+/// In a streak of short jobs, a supervisor puts off syncing an exit for this long, in case the next
+/// job comes. That is safe because the next comes only once the controller has committed the exit.
 const STREAK_MS: u16 = 20;
 const SHORT_JOB: Duration = Duration::from_secs(1);
 
@@ -64,20 +65,26 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
         exec_socket: io::stderr().as_fd().try_clone_to_owned()?.into(),
         scratch: None,
     };
-    let (mut last_end, mut put_off, mut users) = (None::<Instant>, false, IdentityCache::default());
+    let mut users = IdentityCache::default();
+    let mut last_end: Option<Instant> = None;
+    let mut deferred = false;
     loop {
         let mut sources = [link.as_fd(), supervisor.exec_socket.as_fd()]
             .map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-        poll(&mut sources, put_off.then_some(STREAK_MS))?;
-        let [called, exec_waiting] = sources.map(|source| source.any() != Some(false));
-        // An agent may die between writing a launch and saying so. The next one counts on it to run.
-        let wanted_again = called && link.read_exact(&mut [0]).is_ok();
-        if std::mem::take(&mut put_off) && !wanted_again {
+        poll(&mut sources, deferred.then_some(STREAK_MS))?;
+        let [link_ready, exec_waiting] = sources.map(|source| source.any() != Some(false));
+        // The link is also ready when the agent has died. The record is read even then: the agent may have
+        // written a launch without announcing it, and the next agent will expect that attempt to run.
+        let announced = link_ready && link.read_exact(&mut [0]).is_ok();
+        if deferred && !announced {
             supervisor.do_deferred_work();
         }
-        if !called {
-            // Someone came for an attempt that has ended.
-            exec_waiting.then(|| supervisor.exec_socket.accept());
+        deferred = false;
+        if !link_ready {
+            if exec_waiting {
+                // The request is for an attempt that has ended. Closing the connection refuses it.
+                _ = supervisor.exec_socket.accept();
+            }
             continue;
         }
         let Some(recorded @ RecordedAttempt { scratch: None, exit: None, .. }) =
@@ -86,9 +93,8 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
             return Ok(());
         };
         let launch = recorded.launch()?;
-        let began = last_end
-            .filter(|end| end.elapsed().as_millis() < STREAK_MS.into())
-            .map(|_| Instant::now());
+        let in_streak = last_end.is_some_and(|end| end.elapsed().as_millis() < STREAK_MS.into());
+        let began = Instant::now();
         let exit = match users.identity(&launch.user) {
             Ok(user) => supervisor.attempt(&launch, user)?,
             Err(why) => Exit::new(ExitStatus::UserUnavailable(why.to_string()), None, now()),
@@ -99,9 +105,9 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
         {
             std::thread::sleep(Duration::from_secs(1));
         }
-        let leaving = !wanted_again || matches!(exit.status, ExitStatus::Lost(_));
-        put_off = !leaving && began.is_some_and(|began| began.elapsed() < SHORT_JOB);
-        if !put_off {
+        let leaving = !announced || matches!(exit.status, ExitStatus::Lost(_));
+        deferred = !leaving && in_streak && began.elapsed() < SHORT_JOB;
+        if !deferred {
             supervisor.do_deferred_work();
         }
         if leaving || link.write_all(&[0]).is_err() {
@@ -112,7 +118,8 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
 }
 
 impl Supervisor {
-    /// Does what the start of another attempt would make needless.
+    /// Syncs the exit and removes the spare `TMPDIR`. In a streak this is skipped, since starting the
+    /// next attempt syncs the record and reuses the directory.
     fn do_deferred_work(&mut self) {
         _ = self.record.sync();
         self.scratch = self.scratch.take().and_then(Scratch::without_spare);
@@ -131,8 +138,9 @@ impl Supervisor {
         if let Err(why) = hooks::before(launch, &self.record) {
             return Ok(Exit { fault: Some(why.clone()), ..refused(why) });
         }
-        let owner = user.ids().0;
-        let (cgroup, job) = (Cgroup::of(launch), JobSpawner { launch, user, scratch: &scratch });
+        let (owner, _) = user.ids();
+        let cgroup = Cgroup::of(launch);
+        let job = JobSpawner { launch, user, scratch: &scratch };
         let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
             Ok(()) => Monitor::begin(job, &self.record, &self.orders, &self.exec_socket)?.run()?,
             Err(why) => refused(format!("cannot make a cgroup: {why}")),

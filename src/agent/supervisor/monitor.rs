@@ -1,4 +1,5 @@
-//! A supervisor's wait: for its job's processes, its agent's orders, and its clock.
+//! A supervisor's event loop for one attempt. It waits for the job's processes, the agent's messages
+//! and its own timers.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -33,8 +34,7 @@ const MAX_ATTACHED: usize = 1024;
 pub struct Monitor<'a> {
     job: JobSpawner<'a>,
     main: Option<Process>,
-    /// The processes that clients are attached to, each with its connection to the agent.
-    attached: Vec<(Pid, UnixStream)>,
+    attached: Vec<AttachedProcess>,
     began: Instant,
     escalation: SignalEscalation,
     meter: UsageMeter,
@@ -48,7 +48,34 @@ pub struct Monitor<'a> {
     shutting_down: bool,
 }
 
-/// What a hook leaves running is not the next job's.
+/// A process that a client is attached to.
+struct AttachedProcess {
+    pid: Pid,
+    /// The exec socket connection on which the agent asked for the process.
+    agent: UnixStream,
+}
+
+impl AttachedProcess {
+    /// Reads a signal's number from the agent, and sends that signal to the process's group. An error
+    /// means that the agent has closed the connection.
+    fn forward_signal(&mut self) -> io::Result<()> {
+        let mut number = [0];
+        self.agent.read_exact(&mut number)?;
+        _ = killpg(self.pid, Signal::try_from(i32::from(number[0])).ok());
+        Ok(())
+    }
+}
+
+/// Which of the supervisor's inputs can be read.
+struct Ready {
+    orders: bool,
+    exec_socket: bool,
+    /// One flag for each attached process, in the same order.
+    attached: Vec<bool>,
+}
+
+/// Stops adopting orphans and unblocks signals. Otherwise a process that a hook leaves running would be
+/// adopted, and then taken for part of the next job.
 fn stop_monitoring() -> nix::Result<()> {
     prctl::set_child_subreaper(false)?;
     SigSet::empty().thread_set_mask()
@@ -95,6 +122,7 @@ impl<'a> Monitor<'a> {
         self.began.elapsed().into()
     }
 
+    /// Starts the job, and returns once all its processes are gone.
     pub fn run(mut self) -> io::Result<Exit> {
         if let Some(status) = self.start()? {
             stop_monitoring()?;
@@ -135,10 +163,13 @@ impl<'a> Monitor<'a> {
         let never = |why: &str| Ok(Some(ExitStatus::NotStarted(why.into())));
         let interactive = self.job.launch.interactive;
         while self.main.is_none() && !self.job.launch.standby {
-            // An order to stop may have come during the prolog.
-            while self.wait(Some(if interactive { ATTACH_TIME } else { Millis::ZERO }))?
-                && !interactive
-            {}
+            if interactive {
+                // The main process starts when its client attaches.
+                self.wait(Some(ATTACH_TIME))?;
+            } else {
+                // Handle every order that is waiting, since one to stop may have come during the prolog.
+                while self.wait(Some(Millis::ZERO))? {}
+            }
             if self.main.is_some() {
                 break;
             } else if self.escalation.interruption().is_some() {
@@ -159,6 +190,7 @@ impl<'a> Monitor<'a> {
         Ok(None)
     }
 
+    /// On a job's other nodes there is no main process, and the supervisor waits for steps until stopped.
     fn is_standing_by(&self) -> bool {
         self.job.launch.standby && self.escalation.interruption().is_none()
     }
@@ -185,8 +217,9 @@ impl<'a> Monitor<'a> {
             };
             self.meter.add(used);
             let signal = ended.signal().unwrap_or(0);
-            for (_, mut agent) in self.attached.extract_if(.., |process| process.0 == pid) {
-                _ = agent.write_all(&ended.code().unwrap_or(128 + signal).to_be_bytes());
+            let code = ended.code().unwrap_or(128 + signal);
+            for mut process in self.attached.extract_if(.., |process| process.pid == pid) {
+                _ = process.agent.write_all(&code.to_be_bytes());
             }
             if Some(pid) == self.main_pid() {
                 self.status =
@@ -205,64 +238,28 @@ impl<'a> Monitor<'a> {
             Stage::Terminate => &[Signal::SIGTERM, Signal::SIGCONT],
             Stage::Kill => &[Signal::SIGKILL],
         };
-        let targets = self.processes_in(if stage == Stage::Warn {
-            launch.warning_reach()
-        } else {
-            SignalScope::All
-        });
+        let scope = if stage == Stage::Warn { launch.warning_reach() } else { SignalScope::All };
+        let targets = self.processes_in(scope);
         for &signal in signals {
-            targets.iter().for_each(|&pid| _ = kill(pid, signal));
+            for &pid in &targets {
+                _ = kill(pid, signal);
+            }
         }
-        // The kernel can outrun a job that forks as fast as we list it.
-        Cgroup::of(launch).filter(|_| stage == Stage::Kill).inspect(Cgroup::kill);
+        // A job may fork faster than its processes can be listed, but it cannot escape a cgroup's kill.
+        if stage == Stage::Kill
+            && let Some(cgroup) = Cgroup::of(launch)
+        {
+            cgroup.kill();
+        }
     }
 
-    /// Sleeps until something happens or it is `due`. Returns whether an order came.
+    /// Sleeps until something happens or the time is `due`, and handles what happened. Returns whether an
+    /// order came.
     fn wait(&mut self, due: Option<Millis>) -> io::Result<bool> {
-        let timeout = due.map_or(PollTimeout::NONE, |due| {
-            PollTimeout::try_from(Duration::from(due - self.elapsed())).unwrap_or(PollTimeout::MAX)
-        });
-        let attached = self.attached.iter().map(|process| process.1.as_fd());
-        let sources = [self.orders.as_fd(), self.signals.as_fd(), self.exec_socket.as_fd()]
-            .into_iter()
-            .chain(attached);
-        let mut sources: Vec<_> = sources.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
-        match poll(&mut sources, timeout) {
-            Ok(_) | Err(Errno::EINTR) => {}
-            Err(why) => return Err(why.into()),
-        }
-        let ready: Vec<_> = sources.iter().map(|source| source.any() == Some(true)).collect();
-
-        // A byte from a guest's agent is a signal for it, and the end of the stream is a hang-up.
-        let (mut spoke, main) = (ready[3..].iter(), self.main_pid());
-        let hung_up = |(pid, agent): &mut (Pid, UnixStream)| {
-            let mut number = [0];
-            spoke.next() == Some(&true)
-                && agent
-                    .read_exact(&mut number)
-                    .map(|()| killpg(*pid, Signal::try_from(i32::from(number[0])).ok()))
-                    .is_err()
-        };
-        for (pid, _) in self.attached.extract_if(.., hung_up).collect::<Vec<_>>() {
-            _ = killpg(pid, Signal::SIGHUP);
-            if Some(pid) == main {
-                self.escalation.stop(self.elapsed(), StopMode::Terminate);
-            }
-        }
-        let mut order = [0; ControlMessage::BYTES];
-        if ready[0] && self.orders.read(&mut order)? == order.len() {
-            match ControlMessage::decode(&order, self.job.launch.attempt.into()) {
-                Some(ControlMessage::Stop(mode)) => self.escalation.stop(self.elapsed(), mode),
-                Some(ControlMessage::SetTimeLimit(limit)) => {
-                    self.escalation.set_time_limit(self.elapsed(), limit)
-                }
-                Some(ControlMessage::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
-                Some(ControlMessage::Signal(number, scope)) => {
-                    let signal = Signal::try_from(number).ok();
-                    self.processes_in(scope).into_iter().for_each(|pid| _ = kill(pid, signal));
-                }
-                None => {}
-            }
+        let ready = self.poll_inputs(due)?;
+        self.handle_attached(&ready.attached);
+        if ready.orders {
+            self.handle_order()?;
         }
         while let Some(signal) = self.signals.read_signal()? {
             if signal.ssi_signo == Signal::SIGTERM as u32 {
@@ -270,26 +267,90 @@ impl<'a> Monitor<'a> {
                 self.escalation.stop(self.elapsed(), StopMode::Terminate);
             }
         }
-        if ready[2]
-            && (self.main.is_some() || self.job.launch.interactive || self.job.launch.standby)
-        {
-            // The agent sees the connection close, and tells its client.
+        let launch = self.job.launch;
+        let takes_commands = self.main.is_some() || launch.interactive || launch.standby;
+        if ready.exec_socket && takes_commands {
+            // On an error the agent sees the connection close, and tells its client.
             _ = self.accept_exec();
         }
-        Ok(ready[0])
+        Ok(ready.orders)
     }
 
+    fn poll_inputs(&self, due: Option<Millis>) -> io::Result<Ready> {
+        let timeout = due.map_or(PollTimeout::NONE, |due| {
+            PollTimeout::try_from(Duration::from(due - self.elapsed())).unwrap_or(PollTimeout::MAX)
+        });
+        let own = [self.orders.as_fd(), self.signals.as_fd(), self.exec_socket.as_fd()];
+        let attached = self.attached.iter().map(|process| process.agent.as_fd());
+        let mut sources: Vec<_> =
+            own.into_iter().chain(attached).map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        match poll(&mut sources, timeout) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(why) => return Err(why.into()),
+        }
+        let is_ready = |source: &PollFd| source.any() == Some(true);
+        Ok(Ready {
+            orders: is_ready(&sources[0]),
+            exec_socket: is_ready(&sources[2]),
+            attached: sources[own.len()..].iter().map(is_ready).collect(),
+        })
+    }
+
+    /// Forwards the clients' signals, and sends SIGHUP to each process whose client has gone.
+    fn handle_attached(&mut self, ready: &[bool]) {
+        let mut disconnected = Vec::new();
+        for (mut process, &is_ready) in std::mem::take(&mut self.attached).into_iter().zip(ready) {
+            if is_ready && process.forward_signal().is_err() {
+                disconnected.push(process);
+            } else {
+                self.attached.push(process);
+            }
+        }
+        for process in disconnected {
+            _ = killpg(process.pid, Signal::SIGHUP);
+            if Some(process.pid) == self.main_pid() {
+                self.escalation.stop(self.elapsed(), StopMode::Terminate);
+            }
+        }
+    }
+
+    /// Reads one message from the control pipe, and acts on it.
+    fn handle_order(&mut self) -> io::Result<()> {
+        let mut bytes = [0; ControlMessage::BYTES];
+        if self.orders.read(&mut bytes)? != bytes.len() {
+            return Ok(());
+        }
+        match ControlMessage::decode(&bytes, self.job.launch.attempt.into()) {
+            Some(ControlMessage::Stop(mode)) => self.escalation.stop(self.elapsed(), mode),
+            Some(ControlMessage::SetTimeLimit(limit)) => {
+                self.escalation.set_time_limit(self.elapsed(), limit);
+            }
+            Some(ControlMessage::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
+            Some(ControlMessage::Signal(number, scope)) => {
+                let signal = Signal::try_from(number).ok();
+                for pid in self.processes_in(scope) {
+                    _ = kill(pid, signal);
+                }
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Takes a request from the exec socket, and starts its command if the job can have it now.
     fn accept_exec(&mut self) -> io::Result<()> {
         let (mut agent, what, streams) =
             exec_socket::accept(self.exec_socket, self.job.launch.attempt.into())?;
-        let is_main = what.arguments.is_empty();
         let open = self.status.is_none()
             && self.escalation.interruption().is_none()
             && self.attached.len() < MAX_ATTACHED;
-        if open && is_main == (self.main.is_none() && !self.job.launch.standby) {
+        // A request with no command of its own is for the job's main process, which must come first.
+        let is_main = what.arguments.is_empty();
+        let needs_main = self.main.is_none() && !self.job.launch.standby;
+        if open && is_main == needs_main {
             let child = self.job.spawn(Some((what, streams)))?;
             _ = agent.write_all(&[0]);
-            self.attached.push((child.pid, agent));
+            self.attached.push(AttachedProcess { pid: child.pid, agent });
             if is_main {
                 self.main = Some(child);
             }

@@ -8,7 +8,7 @@ use nix::unistd::{Pid, SysconfVar, sysconf};
 
 use crate::agent::{numa, sys};
 
-/// Pages to a system call.
+/// How many pages one system call handles.
 const BATCH: usize = 2048;
 /// The longest that the supervisor is kept from its other duties.
 const SLICE: Duration = Duration::from_millis(200);
@@ -23,10 +23,10 @@ struct Region {
     pages: u64,
 }
 
-/// One look through every mapping of a job.
+/// One pass over all of a job's mappings, which moves pages from one set of NUMA nodes to another.
 pub struct PageMigration {
     from: Vec<u32>,
-    /// The next to be filled is first.
+    /// The target nodes take turns, and the next is first.
     to: Vec<u32>,
     regions: Vec<Region>,
     pub moved_any: bool,
@@ -61,7 +61,8 @@ impl PageMigration {
     /// Moves about `bytes`, or as much as there is time for.
     pub fn advance(&mut self, bytes: u64) {
         let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().map_or(4096, |size| size as usize);
-        let (began, mut wanted) = (Instant::now(), bytes.div_ceil(page as u64) as usize);
+        let began = Instant::now();
+        let mut wanted = bytes.div_ceil(page as u64) as usize;
         while wanted > 0
             && began.elapsed() < SLICE
             && let Some(region) = self.regions.last_mut()
@@ -75,14 +76,17 @@ impl PageMigration {
             let last = if found.len() == wanted { found.last() } else { batch.last() };
             region.start = last.map_or(region.end, |last| last + page);
             region.pages = region.pages.saturating_sub(found.len() as u64);
-            if let Some(&target) = self.to.first().filter(|_| !found.is_empty()) {
+            if !found.is_empty()
+                && let Some(&target) = self.to.first()
+            {
                 let places = sys::move_pages(region.pid, &found, Some(target)).unwrap_or_default();
                 self.moved_any |= places.contains(&(target as i32));
                 wanted -= found.len();
                 self.to.rotate_left(1);
             }
-            self.regions
-                .pop_if(|left| places.is_empty() || left.pages == 0 || left.start >= left.end);
+            if places.is_empty() || region.pages == 0 || region.start >= region.end {
+                self.regions.pop();
+            }
         }
     }
 }
@@ -100,7 +104,8 @@ fn regions(pid: Pid, maps: &str, numa_maps: &str, nodes: &[u32]) -> Vec<Region> 
         let file = str::split(line, ' ').find_map(|word| word.strip_prefix("file="));
         let shared = ["/dev/shm/", "/dev/zero", "/memfd:", "/SYSV"];
         let own = file.is_none_or(|path| shared.iter().any(|start| path.starts_with(start)));
-        let (start, pages) = (address(line.split(' ').next()?)?, numa::count_on(nodes, line));
+        let start = address(line.split(' ').next()?)?;
+        let pages = numa::count_on(nodes, line);
         (own && pages > 0).then_some(Region { pid, start, end: *ends.get(&start)?, pages })
     };
     numa_maps.lines().filter_map(region).collect()

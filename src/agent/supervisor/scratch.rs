@@ -13,11 +13,17 @@ use crate::agent::user::Identity;
 use crate::model::AttemptId;
 use crate::rpc::proto::Launch;
 
-/// Removed when dropped. Only we can write to it, since interpreters look for modules beside a script.
+/// The directory is removed when this is dropped. Only the supervisor can write to it, since
+/// interpreters look for modules beside a script.
 pub struct Scratch {
     pub dir: PathBuf,
-    /// The last attempt's `TMPDIR`, which it left as it found it, and whose that is.
-    spare: Option<(PathBuf, Uid)>,
+    spare: Option<SpareTmp>,
+}
+
+/// The last attempt's `TMPDIR`, which it left empty. The same user's next attempt can have it.
+struct SpareTmp {
+    path: PathBuf,
+    owner: Uid,
 }
 
 impl Scratch {
@@ -25,7 +31,7 @@ impl Scratch {
         Self { dir, spare: None }
     }
 
-    /// `last` is used again if it will do.
+    /// Makes the attempt's `TMPDIR` and script, in the `last` attempt's directory if that is still usable.
     pub fn prepare(last: Option<Self>, launch: &Launch, owner: &Identity) -> io::Result<Self> {
         // Our own TMPDIR may be closed to another user.
         let own = Some(std::env::temp_dir()).filter(|dir| {
@@ -34,21 +40,21 @@ impl Scratch {
         });
         let base = own.unwrap_or("/tmp".into());
         let last = last.and_then(|last| match &last.spare {
-            Some((_, uid)) if *uid != owner.ids().0 => last.without_spare(),
+            Some(spare) if spare.owner != owner.ids().0 => last.without_spare(),
             _ => Some(last),
         });
-        let mut scratch = match last
-            .filter(|last| last.dir.parent() == Some(&base) && last.is_ours())
-        {
+        let reusable = last.filter(|last| last.dir.parent() == Some(&base) && last.is_ours());
+        let mut scratch = match reusable {
             Some(last) => last,
             None => {
-                let new =
-                    Self::at(tempfile::Builder::new().prefix("ttcc-job-").tempdir_in(base)?.keep());
-                fs::set_permissions(&new.dir, Permissions::from_mode(0o711)).map(|()| new)?
+                let dir = tempfile::Builder::new().prefix("ttcc-job-").tempdir_in(base)?;
+                let new = Self::at(dir.keep());
+                fs::set_permissions(&new.dir, Permissions::from_mode(0o711))?;
+                new
             }
         };
-        if let Some((spare, _)) = scratch.spare.take() {
-            fs::rename(spare, scratch.tmp(launch))?;
+        if let Some(spare) = scratch.spare.take() {
+            fs::rename(spare.path, scratch.tmp(launch))?;
         } else {
             fs::DirBuilder::new().mode(0o700).create(scratch.tmp(launch))?;
             chown(scratch.tmp(launch), owner.uid(), None)?;
@@ -62,21 +68,29 @@ impl Scratch {
         Ok(scratch)
     }
 
-    /// Absent, and removed whole, unless the attempt left its `TMPDIR` as it found it.
+    /// Keeps the directory for the next attempt, if this one left its `TMPDIR` as it found it. Otherwise
+    /// removes the whole directory and returns `None`.
     pub fn emptied(mut self, launch: &Launch, owner: Uid) -> Option<Self> {
-        let (tmp, script_gone) = (self.tmp(launch), || {
-            launch.script.is_none() || fs::remove_file(self.script()).is_ok()
-        });
+        let tmp = self.tmp(launch);
         let private = fs::symlink_metadata(&tmp)
             .is_ok_and(|found| found.mode() == nix::libc::S_IFDIR | 0o700);
         let empty = || fs::read_dir(&tmp).is_ok_and(|mut entries| entries.next().is_none());
-        (self.is_ours() && private && empty() && script_gone()).then_some(())?;
-        self.spare = Some((tmp, owner));
+        if !(self.is_ours() && private && empty()) {
+            return None;
+        }
+        if launch.script.is_some() {
+            fs::remove_file(self.script()).ok()?;
+        }
+        self.spare = Some(SpareTmp { path: tmp, owner });
         Some(self)
     }
 
+    /// Removes the spare `TMPDIR`. If that fails, removes the whole directory and returns `None`.
     pub fn without_spare(mut self) -> Option<Self> {
-        self.spare.take().is_none_or(|(spare, _)| fs::remove_dir(spare).is_ok()).then_some(self)
+        if let Some(spare) = self.spare.take() {
+            fs::remove_dir(spare.path).ok()?;
+        }
+        Some(self)
     }
 
     /// After a reboot, or a sweep of `/tmp`, the name may be someone else's.

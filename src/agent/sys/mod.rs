@@ -16,9 +16,9 @@ use nix::unistd::{Pid, Uid};
 use crate::model::{Memory, ResourceUsage};
 pub use spawn::{Call, Image, Process, SpawnStep, spawn};
 
-/// For a supervisor, first thing. Sheds what the daemon inherited from whoever started it: open
-/// files, and ignored signals. A shell cannot trap a signal that it was born ignoring, and an
-/// ignored CHLD loses exit statuses.
+/// Closes the files and resets the ignored signals that the daemon inherited from whoever started it.
+/// A shell cannot trap a signal that was ignored when it started, and an ignored CHLD loses exit
+/// statuses. A supervisor must call this before it opens anything.
 pub fn reset_inherited_state() -> io::Result<()> {
     let open: Vec<i32> = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
@@ -34,9 +34,10 @@ pub fn reset_inherited_state() -> io::Result<()> {
     Ok(())
 }
 
-/// Collects one child that has ended, with what it and those that it collected took.
+/// Reaps one child that has ended, if there is one. The usage includes that of the children it reaped.
 pub fn reap_child() -> nix::Result<Option<(Pid, ExitStatus, ResourceUsage)>> {
-    let (mut status, mut usage) = (0, nix::libc::rusage::default());
+    let mut status = 0;
+    let mut usage = nix::libc::rusage::default();
     // SAFETY: the kernel writes only to the two values, which outlive the call.
     let pid = unsafe { nix::libc::wait4(-1, &raw mut status, nix::libc::WNOHANG, &raw mut usage) };
     let micros = |time: nix::libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
@@ -45,11 +46,13 @@ pub fn reap_child() -> nix::Result<Option<(Pid, ExitStatus, ResourceUsage)>> {
         peak_memory: Memory((usage.ru_maxrss as u64).div_ceil(1024)),
         ..ResourceUsage::default()
     };
-    Ok((nix::errno::Errno::result(pid)? > 0)
-        .then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status), used)))
+    if nix::errno::Errno::result(pid)? == 0 {
+        return Ok(None);
+    }
+    Ok(Some((Pid::from_raw(pid), ExitStatus::from_raw(status), used)))
 }
 
-/// A child inherits the signals that a supervisor has blocked.
+/// Makes the command start with no signal blocked. It would otherwise inherit a supervisor's mask.
 pub fn unblock_signals(command: &mut Command) {
     // SAFETY: setting the mask allocates nothing and takes no lock, so it may follow a fork.
     unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
@@ -65,7 +68,9 @@ pub fn move_pages(pid: Pid, addresses: &[usize], to: Option<u32>) -> io::Result<
     let targets = to.map(|node| vec![node as i32; addresses.len()]);
     let targets = targets.as_ref().map_or(std::ptr::null(), Vec::as_ptr);
     let mut places = vec![-1; addresses.len()];
-    let (count, pages, status) = (addresses.len(), addresses.as_ptr(), places.as_mut_ptr());
+    let count = addresses.len();
+    let pages = addresses.as_ptr();
+    let status = places.as_mut_ptr();
     // SAFETY: each array has `count` elements and outlives the call. The addresses are the other
     // process's, and the kernel checks them.
     let result = unsafe {
@@ -105,19 +110,28 @@ pub fn load_device_filter(program: &[Instruction]) -> io::Result<OwnedFd> {
     const PROG_LOAD: i32 = 5;
     const CGROUP_DEVICE: u32 = 15;
     #[repr(C)]
-    struct Load(u32, u32, u64, u64);
-    let load =
-        Load(CGROUP_DEVICE, program.len() as u32, program.as_ptr() as u64, c"MIT".as_ptr() as u64);
+    struct Load {
+        program_type: u32,
+        instruction_count: u32,
+        instructions: u64,
+        license: u64,
+    }
+    let load = Load {
+        program_type: CGROUP_DEVICE,
+        instruction_count: program.len() as u32,
+        instructions: program.as_ptr() as u64,
+        license: c"MIT".as_ptr() as u64,
+    };
     let fd = bpf(PROG_LOAD, &load)?;
     // SAFETY: the call has just opened this descriptor, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
-/// It stays for as long as the cgroup does, beside the filters of those above.
+/// The filter stays for as long as the cgroup does, and applies along with those of its ancestors.
 pub fn attach_device_filter(filter: BorrowedFd, cgroup: BorrowedFd) -> io::Result<()> {
     const PROG_ATTACH: i32 = 8;
     const CGROUP_DEVICE: i32 = 6;
     const ALLOW_MULTI: i32 = 2;
-    bpf(PROG_ATTACH, &[cgroup.as_raw_fd(), filter.as_raw_fd(), CGROUP_DEVICE, ALLOW_MULTI])
-        .map(drop)
+    bpf(PROG_ATTACH, &[cgroup.as_raw_fd(), filter.as_raw_fd(), CGROUP_DEVICE, ALLOW_MULTI])?;
+    Ok(())
 }

@@ -1,8 +1,9 @@
-//! Starting a process without copying ours, which would cost more than a short job does.
+//! Starting a process without copying our memory, which would cost more than a short job does.
 //!
 //! `vfork` would stop the supervisor for as long as the child waits on a pipe or a dead file server. So
 //! the child runs beside it, in its memory, through steps that were laid out beforehand. Until it
 //! executes its program it must not allocate, lock, panic or set `errno`: it makes only raw system calls.
+//! That is why it uses rustix, which bypasses libc, where the rest of the crate uses nix.
 
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -25,18 +26,24 @@ const STACK_BYTES: usize = 64 << 10;
 const MAX_FAILURE_BYTES: usize = 4000;
 const SHELL: &CStr = c"/bin/sh";
 
+/// Something that the child does to itself.
 pub enum Call {
     NewSession,
     /// Writes 0, which stands for the writer, to this file.
     JoinCgroup(CString),
     Affinity(Box<CpuSet>),
-    SetUser(Uid, Gid, Vec<Gid>),
+    SetUser {
+        uid: Uid,
+        gid: Gid,
+        groups: Vec<Gid>,
+    },
     Umask(Mode),
     ChangeDirectory(CString),
-    /// It is no failure if it cannot be made.
+    /// A failure to make the directory is ignored.
     MakeDirectory(CString),
-    /// Each of these becomes the standard stream with that number.
+    /// Opens a file as the standard stream with that number.
     Open(u8, CString, OFlags),
+    /// Makes an open file the standard stream with that number.
     Redirect(u8, OwnedFd),
     ErrorsToOutput,
     ControlTerminal,
@@ -50,13 +57,16 @@ pub struct SpawnStep {
     pub remedy: &'static str,
 }
 
+/// A program's arguments and environment, laid out for `execve` so that the child need not allocate.
 pub struct Image {
-    /// Tried in turn.
+    /// The paths at which to look for the program, in order.
     paths: Vec<CString>,
-    /// Both end in a null. The arguments have a spare place in front, and the variables one before the null.
+    /// This ends in a null. It has a spare slot in front, for the shell that runs a file with no `#!`.
     arguments: Vec<Cell<*const c_char>>,
+    /// This ends in a null. It has a spare slot before that, for `pid_variable`.
     variables: Vec<Cell<*const c_char>>,
     pid_variable: &'static str,
+    /// The strings to which `arguments` and `variables` point.
     _text: Vec<u8>,
 }
 
@@ -69,7 +79,8 @@ impl Image {
         pid_variable: &'static str,
     ) -> Self {
         let text = crate::rpc::pack(&[arguments, variables].concat());
-        let (mut next, null) = (text.as_ptr().cast::<c_char>(), std::ptr::null());
+        let null = std::ptr::null();
+        let mut next = text.as_ptr().cast::<c_char>();
         let mut start = |word: &&[u8]| {
             let after = next.wrapping_add(word.len() + 1);
             std::mem::replace(&mut next, after)
@@ -84,7 +95,7 @@ impl Image {
         Self { paths, arguments, variables, pid_variable, _text: text }
     }
 
-    /// As `execvp` does it.
+    /// Tries each path as `execvp` does. Returns only if the program cannot be executed.
     fn execute(&self) -> Errno {
         let mut own = [0; 64];
         _ = write!(&mut own[..63], "{}={}", self.pid_variable, process::getpid().as_raw_pid());
@@ -137,12 +148,15 @@ impl Call {
                 rustix::io::write(open(file, OFlags::WRONLY)?, b"0").map(drop)
             }
             Self::Affinity(cpus) => thread::sched_setaffinity(None, cpus),
-            Self::SetUser(uid, gid, groups) => {
+            Self::SetUser { uid, gid, groups } => {
                 thread::set_thread_groups(groups)?;
                 thread::set_thread_gid(*gid)?;
                 thread::set_thread_uid(*uid)
             }
-            Self::Umask(mask) => Ok(_ = process::umask(*mask)),
+            Self::Umask(mask) => {
+                process::umask(*mask);
+                Ok(())
+            }
             Self::ChangeDirectory(directory) => process::chdir(directory.as_c_str()),
             Self::MakeDirectory(path) => {
                 rustix::fs::mkdir(path.as_c_str(), Mode::from_raw_mode(0o777)).or(Ok(()))
@@ -156,36 +170,45 @@ impl Call {
     }
 }
 
-/// Returns only on a failure, which it tells to `report` and to wherever its errors go by then.
+/// The child's `main`. It returns only if a step fails, with the exit code for that.
 fn run_steps(steps: &[SpawnStep], report: &PipeWriter) -> c_int {
-    if let Some((step, why)) = steps.iter().find_map(|step| Some((step, step.call.make().err()?))) {
-        let (SpawnStep { what, remedy, .. }, why) =
-            (step, nix::errno::Errno::from_raw(why.raw_os_error()).desc());
-        let mut line = io::Cursor::new([0; MAX_FAILURE_BYTES]);
-        _ = writeln!(line, "ttcc: cannot {what}: {why}; {remedy}");
-        let line = &line.get_ref()[..line.position() as usize];
-        _ = rustix::io::write(report, line["ttcc: ".len()..].trim_ascii_end());
-        _ = rustix::io::write(stdio::stderr(), line);
+    for step in steps {
+        if let Err(why) = step.call.make() {
+            report_failure(step, why, report);
+            break;
+        }
     }
     127
+}
+
+/// Writes the failure to `report`, and to whatever the child's standard error is by now.
+fn report_failure(step: &SpawnStep, why: Errno, report: &PipeWriter) {
+    let SpawnStep { what, remedy, .. } = step;
+    let why = nix::errno::Errno::from_raw(why.raw_os_error()).desc();
+    let mut line = io::Cursor::new([0; MAX_FAILURE_BYTES]);
+    _ = writeln!(line, "ttcc: cannot {what}: {why}; {remedy}");
+    let line = &line.get_ref()[..line.position() as usize];
+    _ = rustix::io::write(report, line["ttcc: ".len()..].trim_ascii_end());
+    _ = rustix::io::write(stdio::stderr(), line);
 }
 
 /// All of our memory that a child uses.
 struct Shared {
     steps: Vec<SpawnStep>,
-    /// Its number in the child. Our own copy is closed.
+    /// The child's descriptor for the failure pipe. Our own copy of it is closed.
     report: c_int,
     stack: Box<[MaybeUninit<Cell<u128>>]>,
 }
 
 pub struct Process {
     pub pid: Pid,
-    /// Closes, empty, when the program is executed.
+    /// The child reports a failure on this pipe. If the program is executed, the pipe closes empty.
     failure: PipeReader,
     shared: Option<Rc<Shared>>,
 }
 
-/// For a supervisor, which has one thread. The child gets a copy of our memory if it must be `copy_memory`.
+/// Starts a child that carries out the `steps`. Only a supervisor may call this, since it has one thread.
+/// The child shares our memory unless `copy_memory` is set.
 pub fn spawn(steps: Vec<SpawnStep>, copy_memory: bool) -> io::Result<Process> {
     use std::os::fd::{AsRawFd, FromRawFd};
 
@@ -199,13 +222,11 @@ pub fn spawn(steps: Vec<SpawnStep>, copy_memory: bool) -> io::Result<Process> {
         run_steps(&shared.steps, &std::mem::ManuallyDrop::new(report))
     }
 
-    let ((failure, report), stack) =
-        (io::pipe()?, Box::new_uninit_slice(STACK_BYTES / size_of::<u128>()));
+    let (failure, report) = io::pipe()?;
+    let stack = Box::new_uninit_slice(STACK_BYTES / size_of::<u128>());
     let shared = Rc::new(Shared { steps, report: report.as_raw_fd(), stack });
-    let (top, flags) = (
-        shared.stack.as_ptr_range().end,
-        libc::SIGCHLD | if copy_memory { 0 } else { libc::CLONE_VM },
-    );
+    let top = shared.stack.as_ptr_range().end;
+    let flags = if copy_memory { libc::SIGCHLD } else { libc::SIGCHLD | libc::CLONE_VM };
     // SAFETY: the stack is aligned and is the child's alone, and the child keeps to this file's rules. We have
     // no signal handler that could run in it, but the one for a stack's overflow.
     let pid = unsafe {
@@ -219,7 +240,7 @@ pub fn spawn(steps: Vec<SpawnStep>, copy_memory: bool) -> io::Result<Process> {
 }
 
 impl Process {
-    /// Why its program never ran. It blocks until that is known.
+    /// Returns why the program was never executed, or `None` if it was. Blocks until that is known.
     pub fn failure(&mut self) -> Option<String> {
         let mut why = Vec::new();
         self.failure.read_to_end(&mut why).ok()?;
@@ -230,7 +251,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // The child may not be done with it.
+        // The child may still be using the shared memory, so it is leaked and not freed.
         std::mem::forget(self.shared.take());
     }
 }

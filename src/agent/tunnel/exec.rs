@@ -1,5 +1,5 @@
 //! Running a command in a job. The agent makes its terminal or pipes and carries their traffic. The
-//! supervisor starts it, so that it is fenced and ended as the rest of the job is.
+//! supervisor starts it, so that it is isolated and ended as the rest of the job is.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,9 +20,10 @@ use crate::agent::spool::SupervisorDir;
 use crate::model::AttemptId;
 use crate::rpc::proto::{self, Enter, Terminal, frame::Frame};
 
-/// After the command has ended, what it left behind may go on writing. This is more than a pipe holds.
+/// How many more chunks are read once the command has ended. There is a limit because a process that
+/// it left behind may go on writing. The limit is more than a pipe holds.
 const LAST_CHUNKS: usize = 64;
-/// Frames of input that may be on their way.
+/// How many frames of input the client may send before it must wait for more credit.
 const CREDIT: u32 = 8;
 
 /// Our ends of the command's streams. A terminal has no separate one for errors.
@@ -44,13 +45,17 @@ fn resize(master: impl AsFd, size: &Terminal) {
     );
 }
 
+/// Makes a terminal or three pipes. Returns our ends, and the command's three standard streams.
 fn streams(terminal: Option<&Terminal>) -> io::Result<(Ends, [OwnedFd; 3])> {
     let Some(size) = terminal else {
-        let ((stdin, input), (output, stdout), (errors, stderr)) =
-            (io::pipe()?, io::pipe()?, io::pipe()?);
-        let (input, output) =
-            (Sender::from_owned_fd(input.into())?, Receiver::from_owned_fd(output.into())?);
-        let ends = Ends { input, output, errors: Some(Receiver::from_owned_fd(errors.into())?) };
+        let (stdin, input) = io::pipe()?;
+        let (output, stdout) = io::pipe()?;
+        let (errors, stderr) = io::pipe()?;
+        let ends = Ends {
+            input: Sender::from_owned_fd(input.into())?,
+            output: Receiver::from_owned_fd(output.into())?,
+            errors: Some(Receiver::from_owned_fd(errors.into())?),
+        };
         return Ok((ends, [stdin.into(), stdout.into(), stderr.into()]));
     };
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
@@ -75,11 +80,12 @@ pub(super) async fn run(
 ) -> io::Result<i32> {
     let gone = || io::Error::other("the job ended before the command did: see `ttctl show`");
     let dir = dir.ok_or_else(gone)?;
-    let ((Ends { input, output, errors }, theirs), request) =
-        (streams(what.terminal.as_ref())?, what.clone());
+    let (Ends { input, output, errors }, theirs) = streams(what.terminal.as_ref())?;
+    let request = what.clone();
     let supervisor = tokio::task::spawn_blocking(move || {
         let supervisor = exec_socket::connect(&dir)?;
-        exec_socket::request(&supervisor, attempt, &request, theirs).map(|()| supervisor)
+        exec_socket::request(&supervisor, attempt, &request, theirs)?;
+        io::Result::Ok(supervisor)
     });
     let supervisor = supervisor.await?.map_err(|_| gone())?;
     supervisor.set_nonblocking(true)?;
@@ -90,25 +96,25 @@ pub(super) async fn run(
         _ = async { while let Ok(Some(_)) = from_client.message().await {} } => return Err(gone()),
     };
 
-    let (ended, mut status) = (watch::Sender::new(false), Err(gone()));
-    let mut carriers = tokio::task::JoinSet::new();
-    carriers.spawn(forward_output(output, Frame::Data, to_client.clone(), ended.subscribe()));
-    errors.map(|errors| {
-        carriers.spawn(forward_output(
+    let ended = watch::Sender::new(false);
+    let mut forwarders = tokio::task::JoinSet::new();
+    forwarders.spawn(forward_output(output, Frame::Data, to_client.clone(), ended.subscribe()));
+    if let Some(errors) = errors {
+        forwarders.spawn(forward_output(
             errors,
             Frame::ErrorData,
             to_client.clone(),
             ended.subscribe(),
-        ))
-    });
-    let (mut from_supervisor, to_supervisor) = supervisor.split();
-    tokio::select! {
-        code = from_supervisor.read_i32() => status = code.or(status),
-        // Closing the connection to the supervisor hangs the command up.
-        () = forward_input(input, to_supervisor, from_client, to_client) => return status,
+        ));
     }
+    let (mut from_supervisor, to_supervisor) = supervisor.split();
+    let status = tokio::select! {
+        code = from_supervisor.read_i32() => code.map_err(|_| gone()),
+        // Returning closes the connection to the supervisor, which sends the command SIGHUP.
+        () = forward_input(input, to_supervisor, from_client, to_client) => return Err(gone()),
+    };
     ended.send_replace(true);
-    carriers.join_all().await;
+    forwarders.join_all().await;
     status
 }
 
@@ -119,12 +125,18 @@ async fn forward_output(
     to_client: ToClient,
     mut ended: watch::Receiver<bool>,
 ) {
-    let (mut chunk, mut last_chunks) = (vec![0; CHUNK_BYTES], 0..LAST_CHUNKS);
+    let mut chunk = vec![0; CHUNK_BYTES];
+    let mut chunks_left = LAST_CHUNKS;
     loop {
         let count = tokio::select! {
             biased;
             _ = async { ended.wait_for(|&ended| ended).await.is_ok() } => {
-                last_chunks.next().and_then(|_| rustix::io::read(&end, &mut chunk[..]).ok())
+                if chunks_left == 0 {
+                    return;
+                }
+                chunks_left -= 1;
+                // This read does not wait, so it fails once no output is left.
+                rustix::io::read(&end, &mut chunk[..]).ok()
             }
             count = end.read(&mut chunk) => count.ok(),
         };
@@ -140,10 +152,8 @@ async fn forward_input(
     from_client: &mut Streaming<proto::Frame>,
     to_client: &ToClient,
 ) {
-    let (master, (queue, mut queued)) = (
-        input.as_fd().try_clone_to_owned().ok().filter(|fd| isatty(fd)),
-        mpsc::channel(CREDIT as usize),
-    );
+    let master = input.as_fd().try_clone_to_owned().ok().filter(|fd| isatty(fd));
+    let (queue, mut queued) = mpsc::channel(CREDIT as usize);
     let receive = async {
         while let Ok(Some(frame)) = from_client.message().await {
             match (frame.frame, &master) {
@@ -162,6 +172,7 @@ async fn forward_input(
         {
             credit = 1;
         }
+        // The input has ended, but the client may still send signals, so `receive` must go on.
         drop(input);
         std::future::pending().await
     };

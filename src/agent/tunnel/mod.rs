@@ -33,10 +33,12 @@ pub async fn serve(channel: Channel, open: proto::Open, dir: Option<SupervisorDi
         }
         None => Err(std::io::Error::other("the job's node cannot do that: upgrade ttagent")),
     };
-    _ = to_client
-        .send(outcome.map_or_else(|why| Frame::Failure(why.to_string()), Frame::Exit).into())
-        .await;
+    let last = match outcome {
+        Ok(status) => Frame::Exit(status),
+        Err(why) => Frame::Failure(why.to_string()),
+    };
+    _ = to_client.send(last.into()).await;
     drop(to_client);
-    // To drop the reply any sooner would cut off the last frames.
+    // Dropping the reply would cut off the last frames, so wait until the other end closes it.
     while let Ok(Some(_)) = from_client.message().await {}
 }

@@ -18,7 +18,7 @@ use crate::rpc::proto::{ReadFile, frame::Frame};
 pub const NAME: &str = "ttcc-reader";
 const FAILED: u8 = 2;
 
-/// Returns 0, or 1 if there is no such file.
+/// Sends the file to the client. Returns 0, or 1 if there is no such file.
 pub(super) async fn read(user: &str, file: &ReadFile, to_client: &ToClient) -> io::Result<i32> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(NAME).args([user, &file.path, &file.offset.to_string()]).kill_on_drop(true);
@@ -50,7 +50,7 @@ pub fn run(arguments: &[OsString]) -> ExitCode {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         Identity::of(&user.to_string_lossy())?.assume()?;
-        // To open a pipe that nobody writes to would otherwise block.
+        // Without O_NONBLOCK, opening a pipe that nobody writes to would block.
         let mut file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
         if !file.metadata()?.is_file() {
             return Err(io::Error::other("it is not a plain file"));
