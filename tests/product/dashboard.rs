@@ -20,7 +20,7 @@ impl Lab {
     }
 
     /// The status, and then the whole reply.
-    fn request(&self, line: &str, headers: &str) -> (u16, String) {
+    pub fn request(&self, line: &str, headers: &str) -> (u16, String) {
         let (mut stream, mut reply) =
             (TcpStream::connect(self.dashboard()).unwrap(), String::new());
         write!(stream, "{line} HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
@@ -29,7 +29,7 @@ impl Lab {
     }
 
     #[track_caller]
-    fn page(&self, path: &str) -> String {
+    pub fn page(&self, path: &str) -> String {
         let (status, reply) = self.request(&format!("GET {path}"), "Host: localhost");
         assert_eq!(status, 200, "{reply}");
         reply

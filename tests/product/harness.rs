@@ -146,7 +146,24 @@ pub fn read_rows(bytes: impl Read) -> Vec<BTreeMap<String, String>> {
     csv::Reader::from_reader(bytes).deserialize().map(Result::unwrap).collect()
 }
 
+/// The paths of one build's three programs.
+#[derive(Clone)]
+pub struct Programs {
+    pub ttccd: String,
+    pub ttagent: String,
+    pub ttctl: String,
+}
+
+impl Programs {
+    /// The programs that were built from this tree.
+    pub fn current() -> Self {
+        Self { ttccd: TTCCD.into(), ttagent: TTAGENT.into(), ttctl: TTCTL.into() }
+    }
+}
+
 pub struct Lab {
+    /// What the lab runs from now on. A daemon that is already running is not affected.
+    pub programs: Programs,
     controller: Option<Daemon>,
     arguments: Vec<String>,
     /// What agents dial.
@@ -160,7 +177,20 @@ impl Lab {
         // A socket's path must be short, which one under $TMPDIR may not be.
         let dir = tempfile::Builder::new().prefix("ttcc-test").tempdir_in("/tmp").unwrap();
         let address = dir.path().join("ttccd.sock").to_str().unwrap().into();
-        Self { controller: None, arguments: Vec::new(), address, dir }
+        Self {
+            programs: Programs::current(),
+            controller: None,
+            arguments: Vec::new(),
+            address,
+            dir,
+        }
+    }
+
+    /// A directory with no controller in it, for another build's programs.
+    pub fn using(programs: Programs) -> Self {
+        let mut lab = Self::empty();
+        lab.programs = programs;
+        lab
     }
 
     /// Whether the agent whose state is in `dir` has any on record.
@@ -234,10 +264,18 @@ impl Lab {
 
     /// A controller with no agents, on a port of its own that it keeps when restarted.
     pub fn listening(config: &str) -> Self {
-        let mut lab = Self::with(config, &["--no-agent", "--listen", "127.0.0.1:0"]);
-        lab.address = lab.read("stdout").split(' ').nth(2).unwrap().into();
-        *lab.arguments.last_mut().unwrap() = lab.address.clone();
+        let mut lab = Self::empty();
+        lab.listen(config, &[]);
         lab
+    }
+
+    /// Starts the controller of [`Self::listening`], with `more` options.
+    pub fn listen(&mut self, config: &str, more: &[&str]) {
+        self.write("cluster.toml", config);
+        let options = ["--config", "cluster.toml", "--no-agent", "--listen", "127.0.0.1:0"];
+        self.launch(&[more, &options].concat());
+        self.address = self.read("stdout").split(' ').nth(2).unwrap().into();
+        *self.arguments.last_mut().unwrap() = self.address.clone();
     }
 
     pub fn token(&self, ttl: &str) -> String {
@@ -246,7 +284,7 @@ impl Lab {
 
     /// Its state is in the directory `name`. Later options override these.
     pub fn ttagent(&self, name: &str) -> Command {
-        let mut command = self.command(TTAGENT);
+        let mut command = self.command(&self.programs.ttagent);
         command.args(["--controller", &self.address, "--name", name, "--state-dir", name]);
         command
     }
@@ -282,8 +320,13 @@ impl Lab {
 
     /// Starts the controller as it was last started, and waits for it and its own agents.
     pub fn start(&mut self) {
+        self.start_with(&[]);
+    }
+
+    /// As [`Self::start`], with `more` options for this one start.
+    pub fn start_with(&mut self, more: &[&str]) {
         let mut command = self.ttccd();
-        self.controller = Some(self.spawn(command.args(&self.arguments)));
+        self.controller = Some(self.spawn(command.args(&self.arguments).args(more)));
         let has_agents = !self.arguments.iter().any(|word| word == "--no-agent");
         until("the controller is up", || {
             let nodes = self.ctl(&["nodes", "--json"]);
@@ -308,7 +351,7 @@ impl Lab {
     }
 
     pub fn ttccd(&self) -> Command {
-        let mut command = self.command(TTCCD);
+        let mut command = self.command(&self.programs.ttccd);
         command.args(["--state-dir", "state", "--socket"]).arg(self.path("ttccd.sock"));
         command
     }
@@ -321,11 +364,11 @@ impl Lab {
     }
 
     pub fn replay(&self, arguments: &[&str]) -> Ran {
-        run(self.command(TTCCD).arg("--virtual-clock").args(arguments))
+        run(self.command(&self.programs.ttccd).arg("--virtual-clock").args(arguments))
     }
 
     pub fn ctl(&self, arguments: &[&str]) -> Ran {
-        run(self.command(TTCTL).args(arguments))
+        run(self.command(&self.programs.ttctl).args(arguments))
     }
 
     /// `options` are split at spaces. Returns the job's id.

@@ -20,6 +20,7 @@ mod operations;
 mod pools;
 mod real_data;
 mod refusals;
+mod release;
 mod reload;
 mod replay;
 mod reservations;

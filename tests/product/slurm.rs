@@ -8,7 +8,7 @@ use std::fs::read_to_string;
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Lab, TTCTL, repo, run};
+use crate::harness::{Lab, repo, run};
 
 #[derive(Default)]
 struct Step {
@@ -51,7 +51,8 @@ pub fn lab_with_commands(config: &str) -> Lab {
 
 /// Runs with those commands and `ttctl` on its path.
 pub fn with_commands(lab: &Lab, program: &str) -> Command {
-    let (ours, rest) = (Path::new(TTCTL).parent().unwrap(), std::env::var("PATH").unwrap());
+    let (ours, rest) =
+        (Path::new(&lab.programs.ttctl).parent().unwrap(), std::env::var("PATH").unwrap());
     let mut command = lab.command(program);
     command.env("PATH", format!("{}:{}:{rest}", lab.path("bin").display(), ours.display()));
     command
