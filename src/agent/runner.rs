@@ -135,7 +135,7 @@ impl Runner {
     /// Frees what the attempt held, and adds the use of its cards to its exit.
     pub fn release(&mut self, attempt: AttemptId, exit: Exit) -> Exit {
         let sampled = self.allocations.remove(&attempt).map(|allocation| allocation.used);
-        Exit { used: exit.used.map(|used| used.and(sampled.unwrap_or_default())), ..exit }
+        Exit { usage: exit.usage.map(|used| used.and(sampled.unwrap_or_default())), ..exit }
     }
 
     pub fn remove(&mut self, attempt: AttemptId) {

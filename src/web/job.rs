@@ -16,7 +16,7 @@ const EXPLAIN_TIME: Duration = Duration::from_millis(500);
 
 pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status> {
     let id = parameter(query, "id").unwrap_or_default().parse()?;
-    let answer = oracle.explain(Caller::nobody(), Subject::Job(id), EXPLAIN_TIME).await?;
+    let answer = forecaster.explain(Caller::nobody(), Subject::Job(id), EXPLAIN_TIME).await?;
     let job = answer.job.unwrap_or_default();
     let remedies: Vec<_> = answer.remedies.into_iter().map(|remedy| remedy.sentence).collect();
     let parts = [

@@ -10,8 +10,8 @@ use crate::controller::overview::ClusterTotals;
 
 pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// `census` is `None` if the controller did not answer in time.
-pub fn encode(pulse: &Pulse, census: Option<Census>) -> String {
+/// `totals` is `None` if the controller did not answer in time.
+pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
     let mut all = Registry::with_prefix("ttcc");
     let [pass, batch] = health.ages().map(|age| ConstGauge::new(age.as_secs_f64()));
     all.register(

@@ -23,8 +23,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::controller::Oracle;
-use crate::controller::overview::Census;
+use crate::controller::Forecaster;
+use crate::controller::overview::ClusterTotals;
 use crate::report::html::document;
 pub use access::Access;
 
@@ -40,8 +40,8 @@ const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(5);
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; \
     img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub async fn serve(listener: TcpListener, access: Access, oracle: Oracle) -> Infallible {
-    let router = router(access, oracle);
+pub async fn serve(listener: TcpListener, access: Access, forecaster: Forecaster) -> Infallible {
+    let router = router(access, forecaster);
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let permit = permits.clone().acquire_owned().await;
@@ -70,7 +70,7 @@ async fn serve_connection(stream: TcpStream, router: Router) {
     _ = timeout(MAX_TIME, connection).await;
 }
 
-fn router(access: Access, oracle: Oracle) -> Router {
+fn router(access: Access, forecaster: Forecaster) -> Router {
     Router::new()
         .route("/", get(overview_page))
         .route("/job", get(job_page))
@@ -81,7 +81,7 @@ fn router(access: Access, oracle: Oracle) -> Router {
         // A layer wraps all that is above it, so refusals get the common headers too.
         .layer(middleware::from_fn_with_state(Arc::new(access), check_request))
         .layer(middleware::map_response(add_common_headers))
-        .with_state(oracle)
+        .with_state(forecaster)
 }
 
 /// Applies the access rules and then refuses writes, whether or not the path exists.
@@ -116,25 +116,25 @@ async fn add_common_headers(mut response: Response) -> Response {
     response
 }
 
-async fn overview_page(State(oracle): State<Oracle>, uri: Uri) -> Response {
-    page_or_error(overview::page(&oracle, uri.query().unwrap_or_default()).await)
+async fn overview_page(State(forecaster): State<Forecaster>, uri: Uri) -> Response {
+    page_or_error(overview::page(&forecaster, uri.query().unwrap_or_default()).await)
 }
 
-async fn job_page(State(oracle): State<Oracle>, uri: Uri) -> Response {
-    page_or_error(job::page(&oracle, uri.query().unwrap_or_default()).await)
+async fn job_page(State(forecaster): State<Forecaster>, uri: Uri) -> Response {
+    page_or_error(job::page(&forecaster, uri.query().unwrap_or_default()).await)
 }
 
 async fn script() -> Response {
     ([(header::CONTENT_TYPE, "text/javascript")], include_str!("live.js")).into_response()
 }
 
-async fn metrics_page(State(oracle): State<Oracle>) -> Response {
-    let text = metrics::encode(oracle.pulse(), census(&oracle).await);
+async fn metrics_page(State(forecaster): State<Forecaster>) -> Response {
+    let text = metrics::encode(forecaster.health(), totals(&forecaster).await);
     ([(header::CONTENT_TYPE, metrics::KIND)], text).into_response()
 }
 
-async fn health(State(oracle): State<Oracle>) -> Response {
-    if census(&oracle).await.is_some() {
+async fn health(State(forecaster): State<Forecaster>) -> Response {
+    if totals(&forecaster).await.is_some() {
         plain_text(StatusCode::OK, "ok")
     } else {
         plain_text(StatusCode::SERVICE_UNAVAILABLE, "the scheduler does not answer: see its log")
@@ -146,8 +146,8 @@ async fn not_found() -> Response {
 }
 
 /// The cluster's totals, or `None` if the controller does not answer in time.
-async fn census(oracle: &Oracle) -> Option<Census> {
-    timeout(CONTROLLER_TIMEOUT, oracle.census()).await.ok()?.ok()
+async fn totals(forecaster: &Forecaster) -> Option<ClusterTotals> {
+    timeout(CONTROLLER_TIMEOUT, forecaster.totals()).await.ok()?.ok()
 }
 
 fn plain_text(status: StatusCode, line: &str) -> Response {

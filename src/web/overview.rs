@@ -21,10 +21,10 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status
         first_running: number("running"),
         first_node: number("nodes") as usize,
     };
-    let Overview { clock, census, nodes, pools, waiting, running, reservations, trades } =
-        oracle.overview(selection.clone()).await?;
+    let Overview { clock, totals, nodes, pools, waiting, running, reservations, trades } =
+        forecaster.overview(selection.clone()).await?;
     let now = Time(clock.now_ms);
-    let all_nodes: usize = census.nodes.iter().sum();
+    let all_nodes: usize = totals.nodes.iter().sum();
     let pages = |name, first, next| page_links(query, name, first, next);
     let list =
         |id, title, first, Jobs { jobs, next }: &Jobs, table: fn(&[Job], Clock) -> Markup| {
@@ -98,8 +98,8 @@ fn page_links(query: &str, name: &str, first: u64, next: Option<u64>) -> Markup 
     }
 }
 
-fn tiles(census: &Census, clock: Clock) -> Markup {
-    let Census { size, used, nodes: [up, drained, down], .. } = census;
+fn tiles(totals: &ClusterTotals, clock: Clock) -> Markup {
+    let ClusterTotals { size, used, nodes: [up, drained, down], .. } = totals;
     let whole = |thousandths: u64| thousands(thousandths.div_ceil(1000));
     html! { div.tiles {
         section { b #running-count { (thousands(totals.running)) } "running" }
