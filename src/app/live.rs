@@ -13,7 +13,7 @@ use super::told_to_stop;
 use crate::agent::{Leases, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
 use crate::controller::{Clock, Controller, Handle, JoinEndpoint, NodeRegistry};
-use crate::engine::Engine;
+use crate::explain;
 use crate::model::{Invalid, Millis, Name, NodeDecl, invalid, quoted};
 use crate::report::print;
 use crate::rpc::{Acceptor, Authority, Listener};
@@ -74,8 +74,9 @@ impl Options {
             snapshot.jobs.len(),
             shown(state_dir)
         );
-        let engine = Engine::restore(settings, policy, clock.now(), snapshot)
-            .map_err(|why| unreadable(&why))?;
+        let engine = snapshot
+            .restore(settings, policy, clock.now())
+            .map_err(|why| unreadable(&explain::restore_error(why)))?;
 
         let agents_dir = state_dir.join("agents");
         let (registry, embedded) = self.registry(file.nodes, &agents_dir);

@@ -252,7 +252,7 @@ impl Run {
             self.cluster
         );
         let world = World::new(self.scenario.clone(), !self.jobs_out.is_empty());
-        let store = Store::in_memory().map_err(|why| invalid!("cannot start: {why}"))?;
+        let store = Store::in_memory();
         let served = Box::new(Served { world, policy, unpublished: Some(self) });
         let server = Server::start(Controller::simulated(engine, store, served), dashboard);
         server

@@ -7,11 +7,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 use tonic::Status;
 
-use super::explain::{ExplainTask, explain};
+use super::explanation::{Inquiry, present_state};
 use super::mailbox::stopping;
 use super::submit::CheckedSubmission;
 use super::{Controller, Handle, Health};
-use crate::engine::{Engine, Forecast, Refusal};
+use crate::engine::query;
+use crate::engine::query::Forecast;
+use crate::engine::{Command, Engine, Refusal};
 use crate::model::{Caller, JobId, JobRef};
 use crate::rpc::proto;
 
@@ -87,7 +89,7 @@ impl Forecaster {
     /// For a long queue it is the last one that was made, while the next is.
     pub(super) async fn forecast(&self) -> Result<Arc<Forecast>, Status> {
         let (records, version) =
-            self.controller.read(|it| Ok((it.engine.records(), it.version))).await?;
+            self.controller.read(|it| Ok((it.engine.record_count(), it.version))).await?;
         let latest = self.latest.borrow().clone();
         let young = latest
             .as_ref()
@@ -113,7 +115,7 @@ impl Forecaster {
         let study = move |(engine, version): (Option<Engine>, u64)| {
             let began = Instant::now();
             let run = |engine: Engine| {
-                engine.run_forward(|so_far, _| {
+                query::forecast(engine, |so_far, _| {
                     so_far.starts.len() >= most || began.elapsed() > MAX_TIME
                 })
             };
@@ -137,38 +139,43 @@ impl Forecaster {
     ) -> Result<proto::Explanation, Status> {
         self.on_snapshot(
             self.explaining.clone().acquire_owned().await.map_err(|_| stopping())?,
-            |controller| controller.prepare_explanation(caller, subject),
-            move |task| explain(task, patience),
+            |controller| Ok((controller.inquiry(&caller, subject)?, caller)),
+            move |(inquiry, caller): (Inquiry, Caller)| inquiry.answer(&caller, patience),
         )
         .await
     }
 }
 
 impl Controller {
-    fn prepare_explanation(
-        &mut self,
-        caller: Caller,
-        subject: Subject,
-    ) -> Result<ExplainTask, Status> {
-        let copy = || (self.engine.records() <= MAX_COPIED).then(|| self.engine.clone());
-        let checked = match subject {
-            Subject::DryRun(checked) => checked,
+    fn inquiry(&self, caller: &Caller, subject: Subject) -> Result<Inquiry, Status> {
+        let engine = &self.engine;
+        let copy = || (engine.record_count() <= MAX_COPIED).then(|| engine.clone());
+        match subject {
             Subject::Job(target) => {
                 let job =
-                    self.engine.find(target, &self.store).ok_or(Refusal::UnknownJob(target))?;
-                let copy = self.engine.wait_reason(&job).and_then(|_| copy());
-                return Ok(ExplainTask::of(job.into_owned(), caller, &self.engine, self.clock())
-                    .with(copy));
+                    query::find(engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
+                let so_far = present_state(engine, caller, &job, self.clock());
+                let copy = if so_far.cause.is_some() { copy() } else { None };
+                Ok(Inquiry::Job { job: job.into_owned(), so_far, copy })
             }
-        };
-        let too_long = || {
-            Status::failed_precondition(format!(
-                "a dry run takes a queue of up to {MAX_COPIED} jobs: submit it with --hold"
-            ))
-        };
-        let (mut copy, warnings) =
-            (copy().ok_or_else(too_long)?, self.unknown_preferences(&checked));
-        let id = copy.submit(&caller, checked.into_submission(copy.now())?.0, &self.store)?;
-        Ok(ExplainTask::dry_run(id, caller, copy, self.clock(), warnings))
+            Subject::DryRun(checked) => {
+                let Some(mut copy) = copy() else {
+                    return Err(Status::failed_precondition(format!(
+                        "a dry run takes a queue of up to {MAX_COPIED} jobs: submit it with --hold"
+                    )));
+                };
+                let warnings = self.unknown_preferences(&checked);
+                let (submission, _) = checked.into_submission(engine.now())?;
+                let command =
+                    Command::Submit { caller: caller.clone(), submission: submission.into() };
+                copy.apply(engine.now(), command, &self.store).result?;
+                Ok(Inquiry::DryRun {
+                    id: engine.next_job_id(),
+                    copy,
+                    clock: self.clock(),
+                    warnings,
+                })
+            }
+        }
     }
 }

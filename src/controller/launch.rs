@@ -90,7 +90,7 @@ fn variables(
     engine: &Engine,
 ) -> Option<Vec<(&'static str, String)>> {
     let (spec, leases) = (&job.spec, &job.running()?.allocation);
-    let node_name = |lease: &Lease| engine.cluster().node(lease.node).spec.name.as_str();
+    let node_name = |lease: &Lease| engine.cluster().name(lease.node).as_str();
     let (head, nodes) =
         (leases.get(place)?, leases.iter().map(node_name).collect::<Vec<_>>().join(","));
     let cores_of = |lease: &Lease| lease.cores.0.div_ceil(Cores::ONE.0).max(1);

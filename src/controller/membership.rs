@@ -6,6 +6,7 @@ use tonic::Status;
 
 use super::agents::set_drained;
 use super::{Controller, NodeRegistry, World};
+use crate::engine::Observation;
 use crate::model::{Caller, Millis, Name, Time, one_host, quoted};
 use crate::rpc::proto::{self, NodeAction};
 use crate::rpc::{Authority, Fingerprint, short};
@@ -134,14 +135,14 @@ impl Controller {
                 set_drained(node, Some(short(reason)), engine, store);
             }
             (NodeAction::Resume, Some(node), _) => set_drained(node, None, engine, store),
-            (NodeAction::Remove, Some(node), _) if engine.is_up(node) && key.is_none() => {
+            (NodeAction::Remove, Some(node), _) if engine.nodes().is_up(node) && key.is_none() => {
                 let why = format!(
                     "node {name} has an agent on the controller's machine: stop that first"
                 );
                 return Err(Status::failed_precondition(why));
             }
             (NodeAction::Remove, Some(node), _)
-                if engine.is_up(node) && engine.jobs_on(node).next().is_some() =>
+                if engine.nodes().is_up(node) && engine.jobs_on(node).next().is_some() =>
             {
                 let why = format!(
                     "node {name} is running jobs: drain it, and wait for them or cancel them"
@@ -160,7 +161,7 @@ impl Controller {
                 }
                 agents.give_up(node, "was removed", engine);
                 if agents.registry().declared(&name).is_none() {
-                    engine.retire_node(node);
+                    engine.observe(Observation::NodeRetired(node));
                 }
             }
             (NodeAction::Unspecified, ..) => {

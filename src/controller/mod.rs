@@ -3,7 +3,7 @@
 
 mod agents;
 mod clock;
-mod explain;
+mod explanation;
 mod forecaster;
 mod health;
 mod launch;
@@ -27,8 +27,8 @@ use std::time::Instant;
 
 use tokio::sync::watch;
 
-use crate::engine::{Change, Effect, Engine};
-use crate::model::{Invalid, Job, Millis, Settings, Time, Trade};
+use crate::engine::{Command, Effect, Engine, NoArchive, Refusal};
+use crate::model::{Job, Millis, Settings, Time, Trade};
 use crate::sched::PolicyKind;
 use crate::store::{Store, StoreError};
 use agents::Agents;
@@ -125,13 +125,17 @@ impl Controller {
         }
     }
 
+    fn apply(&mut self, command: Command) -> Result<(), Refusal> {
+        self.engine.apply(self.engine.now(), command, &self.store).result
+    }
+
     fn reconfigure(
         &mut self,
         settings: Arc<Settings>,
         policy: PolicyKind,
         registry: NodeRegistry,
-    ) -> Result<(), Invalid> {
-        self.engine.reconfigure(settings.clone(), policy)?;
+    ) -> Result<(), Refusal> {
+        self.apply(Command::Reconfigure { settings: settings.clone(), policy })?;
         if let World::Live(agents) = &mut self.world {
             agents.reconfigure(registry, &mut self.engine, &self.store);
         }
@@ -166,7 +170,7 @@ impl Controller {
         messages: impl Iterator<Item = Message>,
     ) -> Result<ControlFlow<()>, StoreError> {
         if let World::Live(_) = self.world {
-            self.engine.advance(now);
+            self.engine.apply(now, Command::Tick, &NoArchive);
             self.sweep(now);
         }
         let (mut replies, mut reads, mut flow) =
@@ -215,11 +219,11 @@ impl Controller {
         while let World::Virtual { world, until } = &mut self.world {
             let next = world.next_event().into_iter().chain(self.engine.next_wake()).min();
             let Some(next) = next.filter(|next| next <= until) else {
-                self.engine.advance(*until);
+                self.engine.apply(*until, Command::Tick, &NoArchive);
                 world.paused(&self.engine);
                 break;
             };
-            self.engine.advance(next);
+            self.engine.apply(next, Command::Tick, &NoArchive);
             world.feed(&mut self.engine);
             self.step()?;
         }
@@ -229,31 +233,34 @@ impl Controller {
     fn step(&mut self) -> Result<(), StoreError> {
         let Self { engine, store, world, waiters, notifier, health, trades, version, .. } = self;
         let began = Instant::now();
-        if engine.schedule() {
+        let output = engine.apply(engine.now(), Command::Schedule, store);
+        let engine = output.engine;
+        if output.ran_pass {
             let took = began.elapsed();
             health.passed(took);
             *version += 1;
             matches!(world, World::Live(_))
                 .then(|| tracing::debug!("a pass took {} µs", took.as_micros()));
         }
-        engine.take_changes(|change| {
-            store.record(&change);
+        for change in output.changes.iter() {
+            store.record(&change, crate::explain::end_reason);
             *version += 1;
-            let Change::Job(job) = change else { return };
+        }
+        for job in output.changes.jobs() {
             waiters.note(job);
             match world {
                 World::Live(_) => notifier.note(job),
                 World::Virtual { world, .. } => world.observe(job),
             }
-        });
-        for effect in engine.take_effects().collect::<Vec<_>>() {
-            if let Effect::Traded(trade) = &effect {
+        }
+        for effect in output.effects {
+            if let Effect::Traded(trade) = effect {
                 trades.drain(..trades.len().saturating_sub(TRADES_KEPT - 1));
                 trades.push_back((engine.now(), trade.clone()));
             }
             match world {
-                World::Live(agents) => agents.carry_out(&effect, engine, store),
-                World::Virtual { world, .. } => world.carry_out(&effect, engine),
+                World::Live(agents) => agents.carry_out(effect, engine, store),
+                World::Virtual { world, .. } => world.carry_out(effect, engine),
             }
         }
         self.commit()

@@ -40,7 +40,8 @@ impl Notifier {
 
     pub fn note(&mut self, job: &Job) {
         let Some(ending) = &job.termination else { return };
-        let reason = ending.reason.as_deref().map(printable).unwrap_or_default();
+        let reason = ending.reason.as_ref().map(crate::explain::end_reason).unwrap_or_default();
+        let reason = printable(&reason);
         let colon = if reason.is_empty() { "" } else { ": " };
         tracing::info!("job {} ended as {}{colon}{reason}", job.reference(), ending.state);
         // One message for an array, and not a million.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::{Controller, Forecaster};
-use crate::engine::{Counters, Forecast};
+use crate::engine::Counters;
+use crate::engine::query;
+use crate::engine::query::Forecast;
 use crate::model::{AdvanceReservation, Caller, Job, JobId, JobRef, Name, NodeId, Time, Trade};
 use crate::rpc::proto;
 use crate::sched::Amounts;
@@ -96,14 +98,15 @@ impl Controller {
     fn totals(&self) -> ClusterTotals {
         let (engine, mut nodes) = (&self.engine, [0; 3]);
         for node in engine.cluster().members() {
-            nodes[if engine.is_up(node) {
+            nodes[if engine.nodes().is_up(node) {
                 usize::from(!engine.cluster().node(node).open)
             } else {
                 2
             }] += 1;
         }
-        let ((running, waiting), (size, used)) =
-            (engine.running_and_waiting(), engine.size_and_use());
+        let query::JobCounts { running, waiting } = query::job_counts(engine);
+        let size = engine.cluster().size();
+        let used = engine.planned().tenants().held_by_all();
         ClusterTotals { running, waiting, size, used, nodes, counters: engine.counters() }
     }
 
@@ -169,8 +172,8 @@ impl Controller {
                 let is_first =
                     forecast.first_of(job.id).is_some_and(|first| first.job == start.job);
                 let reserved = is_first
-                    && (engine.reserved().any(|held| held == job.id)
-                        || engine.guaranteed_start(job.id).is_some());
+                    && (engine.reserved_starts().iter().any(|held| held.job == job.id)
+                        || query::guaranteed_start(engine, job.id).is_some());
                 Some(bar(
                     job,
                     start.job,

@@ -3,6 +3,7 @@
 use tonic::Status;
 
 use super::Controller;
+use crate::engine::Command;
 use crate::model::{
     AdvanceReservation, Caller, Cores, Invalid, Label, MAX_NODES, Millis, Name, Request,
     ReservedPart, invalid, quoted,
@@ -27,7 +28,11 @@ impl Controller {
             )
         });
         let reservation = Some(self.reservation_view(&booking));
-        self.engine.reserve(caller, booking, request.force)?;
+        self.apply(Command::Reserve {
+            caller: caller.clone(),
+            reservation: booking.into(),
+            force: request.force,
+        })?;
         Ok(proto::ReserveReply {
             reservation,
             clock: Some(self.clock()),
@@ -108,7 +113,7 @@ impl Controller {
         proto::Reservation {
             name: booking.name.as_str().into(),
             account: booking.account.as_str().into(),
-            nodes: self.engine.booked_nodes(booking),
+            nodes: self.engine.cluster().host_list(booking.nodes.iter().copied()),
             devices: devices.map(|(name, &count)| (name.to_string(), count)).collect(),
             millicores: booking.part.as_ref().map(|part| part.cores.0),
             start_ms: booking.from.0,

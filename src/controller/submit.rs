@@ -7,7 +7,7 @@ use tonic::Status;
 use uuid::Uuid;
 
 use super::Controller;
-use crate::engine::Submission;
+use crate::engine::{Command, Submission};
 use crate::model::{Caller, Digest, Invalid, JobSpec, Millis, Program, Time, invalid, suggestion};
 use crate::rpc::{check_program, pack, proto};
 use crate::store::{RESERVE_MIB, digest};
@@ -124,7 +124,11 @@ impl Controller {
             None => {
                 let (mut submission, blobs) = checked.into_submission(self.engine.now())?;
                 self.store.share(&mut submission.spec);
-                let id = self.engine.submit(caller, submission, &self.store)?;
+                let id = self.engine.next_job_id();
+                self.apply(Command::Submit {
+                    caller: caller.clone(),
+                    submission: submission.into(),
+                })?;
                 self.store.put_submission(token, id);
                 blobs.iter().for_each(|(digest, bytes)| self.store.put_blob(*digest, bytes));
                 id

@@ -7,10 +7,13 @@ use tonic::Status;
 
 use super::launch::files;
 use super::{Controller, World};
-use crate::engine::{Engine, Forecast, Refusal, WaitReason};
+use crate::engine::query;
+use crate::engine::query::{Forecast, WaitReason};
+use crate::engine::{Engine, Refusal};
+use crate::explain;
 use crate::model::{
     self, Array, Attempt, Caller, Gpus, Job, JobId, JobRef, Lease, Millis, Name, NodeId, Partition,
-    StopCause, format_tasks,
+    format_tasks,
 };
 use crate::rpc::proto::{self, Amount};
 
@@ -30,7 +33,8 @@ impl Controller {
         caller: &Caller,
         target: JobRef,
     ) -> Result<proto::JobReply, Status> {
-        let job = self.engine.find(target, &self.store).ok_or(Refusal::UnknownJob(target))?;
+        let job =
+            query::find(&self.engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
         Ok(proto::JobReply {
             job: Some(job_view(&self.engine, caller, &job)),
             clock: Some(self.clock()),
@@ -140,17 +144,19 @@ impl Controller {
         }
         let devices = spec.devices.iter().zip(&free.devices);
         let agents = if let World::Live(agents) = &self.world { Some(agents) } else { None };
-        let absence = agents.filter(|_| !engine.is_up(id)).map(|agents| agents.absence(id));
-        let changing = engine.is_changing(id).then_some("it changes once its jobs have ended");
+        let absence = agents.filter(|_| !engine.nodes().is_up(id)).map(|agents| agents.absence(id));
+        let changing =
+            engine.nodes().is_changing(id).then_some("it changes once its jobs have ended");
         let reasons: Vec<_> =
-            [absence, engine.drained(id), changing].into_iter().flatten().collect();
-        let state = match (engine.is_up(id), reasons.is_empty(), engine.jobs_on(id).next()) {
+            [absence, engine.nodes().drain_reason(id), changing].into_iter().flatten().collect();
+        let state = match (engine.nodes().is_up(id), reasons.is_empty(), engine.jobs_on(id).next())
+        {
             (false, ..) => proto::NodeState::Down,
             (true, true, _) => proto::NodeState::Up,
             (true, false, Some(_)) => proto::NodeState::Draining,
             (true, false, None) => proto::NodeState::Drained,
         };
-        let foreign = engine.withheld(id);
+        let foreign = engine.planned().withheld_on(id);
         for share in foreign {
             gpus.entry(share.kind.to_string())
                 .and_modify(|amount| amount.free = amount.free.saturating_sub(Gpus::ONE.0));
@@ -199,7 +205,7 @@ impl Controller {
 
 pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
     let (spec, settings) = (&job.spec, engine.settings());
-    let waiting = engine.wait_reason(job);
+    let waiting = query::wait_reason(engine, job);
     let run =
         job.last_attempt.as_deref().filter(|run| run.ended.is_none() || job.termination.is_some());
     let status = job.termination.as_ref().and_then(|ending| ending.status.as_ref());
@@ -216,7 +222,7 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
             .unwrap_or(&settings.class(settings.class_or_default(None)).name)
             .to_string(),
         state: proto::JobState::from(job.state()).into(),
-        reason: waiting.as_ref().map(WaitReason::to_string).or_else(|| other_reason(job, engine)),
+        reason: explain::status_note(engine, job, waiting.as_ref()),
         exit_code: status.and_then(|status| {
             if let model::ExitStatus::Code(code) = status { Some(*code) } else { None }
         }),
@@ -242,7 +248,7 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
             .map(|lease| lease_view(lease, engine))
             .collect(),
         rank: run.map(|run| run.rank.0.into()),
-        trade: job.trade.as_ref().map(|trade| trade.to_string()),
+        trade: job.trade.as_deref().map(explain::trade),
         restarts: job.restarts(),
         moves: job.moves,
         dependency: job.dependency.as_ref().map(|dependency| dependency.to_string()),
@@ -258,7 +264,7 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
         begin_ms: spec.not_before.map(|time| time.0),
         slowdown: spec.slowdown.as_ref().map(|curve| curve.to_string()),
         partition: partition_of(job, run, engine),
-        slurm_reason: waiting.as_ref().map(|why| why.as_slurm_says(job).into()),
+        slurm_reason: waiting.as_ref().map(|why| explain::slurm_reason(job, why).into()),
         slurm: spec.program.as_ref().and_then(|program| program.slurm.clone()).map(|slurm| {
             let command = if may_see_files { slurm.command.clone() } else { String::new() };
             proto::SlurmJob { command, ..(*slurm).into() }
@@ -276,7 +282,7 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
         expected_start_ms: None,
         guaranteed_start_ms: waiting
             .as_ref()
-            .and_then(|_| engine.guaranteed_start(job.id))
+            .and_then(|_| query::guaranteed_start(engine, job.id))
             .map(|time| time.0),
         ran_ms: (job.elapsed
             + job.running().map_or(Millis::ZERO, |run| engine.now() - run.started))
@@ -285,27 +291,10 @@ pub(super) fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Jo
     }
 }
 
-/// For a job that is not waiting.
-fn other_reason(job: &Job, engine: &Engine) -> Option<String> {
-    if let Some(ending) = &job.termination {
-        return ending.reason.clone();
-    }
-    let node = job.head_node()?;
-    let stopping = job.running()?.stop.as_ref().map(|cause| match cause {
-        StopCause::Cancel { by } => format!("being cancelled by {by}"),
-        StopCause::Requeue => "being requeued".into(),
-        StopCause::Preempt => "being preempted".into(),
-        StopCause::NodeFail(why) => format!("being stopped, since {why}"),
-        StopCause::Move => "moving to hardware that it prefers".into(),
-    });
-    let away = (!engine.is_up(node)).then(|| "its node is down".into());
-    stopping.into_iter().chain(away).reduce(|first, second| format!("{first}; {second}"))
-}
-
 pub(super) fn partition_of(job: &Job, run: Option<&Attempt>, engine: &Engine) -> String {
     let (asked, first) = (&job.spec.request.partitions, run.and_then(|run| run.allocation.first()));
     let holds = |name: &&Name| {
-        let node = first.map(|lease| &engine.cluster().node(lease.node).spec.name);
+        let node = first.map(|lease| engine.cluster().name(lease.node));
         engine
             .settings()
             .partition(name)
@@ -339,7 +328,7 @@ pub(super) fn lease_view(lease: &Lease, engine: &Engine) -> proto::Lease {
         thousandths: share.thousandths.into(),
     };
     proto::Lease {
-        node: engine.cluster().node(lease.node).spec.name.as_str().into(),
+        node: engine.cluster().name(lease.node).as_str().into(),
         millicores: lease.cores.0,
         local_memory_mib: lease.local_memory.0,
         pool_memory_mib: lease.pool_memory.0,

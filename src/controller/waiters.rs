@@ -6,6 +6,7 @@ use tokio::sync::oneshot;
 
 use super::Controller;
 use super::mailbox::Reply;
+use crate::engine::query;
 use crate::model::{Job, JobId, JobRef};
 
 #[derive(Default)]
@@ -36,7 +37,8 @@ impl Controller {
         let mut replies: Vec<Reply> = Vec::new();
         for key in std::mem::take(&mut self.waiters.touched) {
             for (target, sender) in self.waiters.waiting.remove(&key).unwrap_or_default() {
-                if self.engine.find(target, &self.store).is_none_or(|job| job.termination.is_some())
+                if query::find(&self.engine, target, &self.store)
+                    .is_none_or(|job| job.termination.is_some())
                 {
                     replies.push(Box::new(|| _ = sender.send(())));
                 } else if !sender.is_closed() {

@@ -1,7 +1,15 @@
-//! The words for the scheduler's reasons.
+//! The words for the engine's reasons. Every sentence that tells a user why is made here.
 
+mod findings;
 mod infeasible;
+mod job;
+mod outlook;
 mod phrases;
+mod refusal;
+mod waiting;
 
-pub use infeasible::infeasible;
-pub use phrases::limit;
+pub use findings::findings;
+pub use job::{end_reason, status_note, trade};
+pub use outlook::{advice, jobs_ahead, outlook};
+pub use refusal::{refusal, restore_error};
+pub use waiting::{slurm_reason, wait_cause};

@@ -1,7 +1,28 @@
 //! Small pieces that several explanations share.
 
-use crate::model::Gpus;
+use crate::model::{Gpus, Job};
 use crate::sched::{LimitReached, Tenant};
+
+/// How many items a sentence lists before it counts the rest.
+pub const MAX_LISTED: usize = 4;
+
+/// Reads as `a, b and c`, or `a, b, c, d and 7 more`.
+pub fn listed(mut items: impl Iterator<Item = String>) -> String {
+    let mut named: Vec<_> = items.by_ref().take(MAX_LISTED).collect();
+    let more = items.count();
+    if more > 0 {
+        named.push(format!("{more} more"));
+    }
+    match named.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => named.concat(),
+    }
+}
+
+/// The job's dependency, in Slurm's syntax.
+pub fn dependency(job: &Job) -> String {
+    job.dependency.as_ref().map(ToString::to_string).unwrap_or_default()
+}
 
 /// Reads as `1 GPU` or `0.5 GPUs`.
 pub fn gpus(amount: Gpus) -> String {

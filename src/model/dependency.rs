@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Invalid, JobRef, Millis, TaskSet, Time, invalid, quoted, suggestion};
+use super::{Invalid, Job, JobRef, JobState, Millis, TaskSet, Time, invalid, quoted, suggestion};
 
 const MAX_CONDITIONS: usize = 10_000;
 const KINDS: [&str; 6] = ["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"];
@@ -45,7 +45,70 @@ pub struct Dependency {
     pub any: bool,
 }
 
+/// What a dependency says of some tasks. Those in neither set are still waiting.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub met: TaskSet,
+    pub never: TaskSet,
+}
+
+/// What a condition needs to know of the job, array or task that it names.
+struct TargetState {
+    started: Option<Time>,
+    /// Absent until the target has ended.
+    succeeded: Option<bool>,
+}
+
+impl TargetState {
+    /// A target that was cancelled while it waited counts as having started then.
+    fn of(target: &Job, task: Option<u32>, now: Time) -> Self {
+        let termination = target.termination.as_ref();
+        let succeeded = termination.map(|termination| termination.state == JobState::Completed);
+        match (&target.array, task) {
+            (Some(array), Some(index)) => {
+                let succeeded = array.succeeded.contains(index);
+                let ended = succeeded || array.unsuccessful().contains(index);
+                let started = ended || array.started.contains(index);
+                Self { started: started.then_some(now), succeeded: ended.then_some(succeeded) }
+            }
+            (Some(array), None) => {
+                let all_started = &array.started | array.unsuccessful() == array.all;
+                Self { started: all_started.then_some(now), succeeded }
+            }
+            (None, _) => {
+                let ended = termination.map(|termination| termination.at);
+                Self { started: target.first_start.or(ended), succeeded }
+            }
+        }
+    }
+}
+
 impl Trigger {
+    /// How far this has come, given the job that it names.
+    pub fn progress(self, dependent_has_tasks: bool, target: &Job, now: Time) -> Progress {
+        if let Self::AfterCorr(JobRef { task: None, .. }) = self
+            && dependent_has_tasks
+            && let Some(array) = &target.array
+        {
+            return Progress::PerTask { met: array.succeeded.clone(), never: array.unsuccessful() };
+        }
+        let state = TargetState::of(target, self.target().and_then(|named| named.task), now);
+        let is_met = match self {
+            Self::After(_, delay) => {
+                let met_from = state.started.map(|started| started + delay);
+                return met_from.map_or(Progress::Waiting, Progress::MetFrom);
+            }
+            Self::AfterOk(_) | Self::AfterCorr(_) => state.succeeded,
+            Self::AfterNotOk(_) => state.succeeded.map(|succeeded| !succeeded),
+            Self::AfterAny(_) | Self::Singleton => state.succeeded.map(|_| true),
+        };
+        match is_met {
+            None => Progress::Waiting,
+            Some(true) => Progress::MetFrom(now),
+            Some(false) => Progress::Never,
+        }
+    }
+
     pub fn target(self) -> Option<JobRef> {
         match self {
             Self::After(job, _)
@@ -59,18 +122,22 @@ impl Trigger {
 }
 
 impl Dependency {
-    /// Of `tasks`, those that may start and those that never will.
-    pub fn verdict(&self, tasks: &TaskSet, now: Time) -> (TaskSet, TaskSet) {
+    pub fn verdict(&self, tasks: &TaskSet, now: Time) -> Verdict {
+        let all_met = || Verdict { met: tasks.clone(), never: TaskSet::new() };
         let judge = |condition: &Condition| match &condition.progress {
-            Progress::MetFrom(time) if *time <= now => (tasks.clone(), TaskSet::new()),
-            Progress::MetFrom(_) | Progress::Waiting => (TaskSet::new(), TaskSet::new()),
-            Progress::Never => (TaskSet::new(), tasks.clone()),
-            Progress::PerTask { met, never } => (tasks & met, tasks & never),
+            Progress::MetFrom(time) if *time <= now => all_met(),
+            Progress::MetFrom(_) | Progress::Waiting => Verdict::default(),
+            Progress::Never => Verdict { met: TaskSet::new(), never: tasks.clone() },
+            Progress::PerTask { met, never } => Verdict { met: tasks & met, never: tasks & never },
         };
-        let join = |a: (TaskSet, TaskSet), b: (TaskSet, TaskSet)| {
-            if self.any { (a.0 | b.0, a.1 & b.1) } else { (a.0 & b.0, a.1 | b.1) }
+        let join = |a: Verdict, b: Verdict| {
+            if self.any {
+                Verdict { met: a.met | b.met, never: a.never & b.never }
+            } else {
+                Verdict { met: a.met & b.met, never: a.never | b.never }
+            }
         };
-        self.conditions.iter().map(judge).reduce(join).unwrap_or((tasks.clone(), TaskSet::new()))
+        self.conditions.iter().map(judge).reduce(join).unwrap_or_else(all_met)
     }
 
     /// When the next delayed condition comes true.

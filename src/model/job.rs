@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{
-    Allocation, Array, AttemptId, Dependency, JobId, JobRef, Label, Memory, Millis, Name, NodeId,
-    Program, Rank, Request, Satisfaction, SlowdownCurve, Time, WorkRate,
+    Allocation, Array, Attempt, AttemptId, Dependency, JobId, JobRef, Label, Millis, Name, NodeId,
+    Program, Request, ResourceUsage, SlowdownCurve, StopCause, TaskSet, Termination, Time, Trade,
+    Verdict,
 };
 
 /// What was submitted. The tasks of an array share one.
@@ -47,137 +48,11 @@ pub enum JobState {
     OutOfMemory,
 }
 
-/// How an attempt's main process ended.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum ExitStatus {
-    Code(i32),
-    Signal(i32),
-    /// It never ran, for this reason.
-    NotStarted(String),
-    /// Nobody saw it end, for this reason.
-    Lost(String),
-    /// It never ran, through a fault of the node. It is tried again, and that does not count.
-    Refused(String),
-    /// It never ran, since the node cannot run its user's jobs. It is tried on another.
-    UserUnavailable(String),
-}
-
-/// Why the supervisor signalled an attempt.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Interruption {
-    TimeLimit,
-    /// The controller asked.
-    Stop,
-    OutOfMemory,
-}
-
-/// A node's report that an attempt and all its descendants are gone.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Exit {
-    pub status: ExitStatus,
-    pub interruption: Option<Interruption>,
-    pub at: Time,
-    pub usage: Option<ResourceUsage>,
-    /// Why the node should take no more work, as when a hook has failed.
-    pub fault: Option<String>,
-}
-
-impl Exit {
-    pub const fn new(status: ExitStatus, interruption: Option<Interruption>, at: Time) -> Self {
-        Self { status, interruption, at, usage: None, fault: None }
-    }
-}
-
-/// What a job's processes really took, on its first node.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct ResourceUsage {
-    pub cpu: Millis,
-    pub peak_memory: Memory,
-    /// How long its cards were busy, in all. Absent if they were never sampled.
-    pub gpu: Option<Millis>,
-    pub peak_gpu_memory: Option<Memory>,
-    /// The most that it held on one side, local or pooled, beyond that part of its lease.
-    pub overshoot: Option<Memory>,
-}
-
-impl ResourceUsage {
-    /// Over this attempt and a `later` one.
-    pub fn and(self, later: Self) -> Self {
-        Self {
-            cpu: self.cpu + later.cpu,
-            peak_memory: self.peak_memory.max(later.peak_memory),
-            gpu: self.gpu.into_iter().chain(later.gpu).reduce(|a, b| a + b),
-            peak_gpu_memory: self.peak_gpu_memory.max(later.peak_gpu_memory),
-            overshoot: self.overshoot.max(later.overshoot),
-        }
-    }
-}
-
-/// Why the controller asked an attempt to stop, which decides what becomes of the job.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum StopCause {
-    Cancel {
-        by: Name,
-    },
-    Requeue,
-    Preempt,
-    Move,
-    /// Another of its nodes has failed, for this reason.
-    NodeFail(String),
-}
-
-/// An attempt: the current one, or the last.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Attempt {
-    pub allocation: Allocation,
-    pub started: Time,
-    /// The worst rank among its units.
-    pub rank: Rank,
-    pub satisfaction: Satisfaction,
-    pub rate: WorkRate,
-    pub stop: Option<StopCause>,
-    /// The scheduler has already given its leases to whoever comes next.
-    pub leases_reassigned: bool,
-    /// The job's leases are held until this is set.
-    pub ended: Option<Time>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Termination {
-    pub state: JobState,
-    pub at: Time,
-    pub status: Option<ExitStatus>,
-    pub reason: Option<String>,
-}
-
+/// Which task of which array a job is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TaskOf {
     pub array: JobId,
     pub index: u32,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TradeKind {
-    /// Jobs exchanged what they held or had first claim on.
-    Cycle,
-    /// A free resource set off a line of handovers.
-    Chain,
-}
-
-/// One job's part in a trade.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct TradeStep {
-    pub job: JobRef,
-    /// What it gave up, if anything.
-    pub from: Option<String>,
-    pub to: String,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Trade {
-    pub number: u64,
-    pub kind: TradeKind,
-    pub steps: Vec<TradeStep>,
 }
 
 /// A job, an array, or a task that has left its array.
@@ -244,6 +119,49 @@ impl Job {
         }
     }
 
+    /// One of this array's tasks, as it would be on getting a record of its own now.
+    pub fn as_task(&self, index: u32, id: JobId) -> Self {
+        Self {
+            task: Some(TaskOf { array: self.id, index }),
+            dependency: self.dependency.clone(),
+            held: self.held,
+            held_by_admin: self.held_by_admin,
+            eligible: self.eligible,
+            ..Self::new(id, self.spec.clone(), self.submitted)
+        }
+    }
+
+    /// Present for a task that has no record of its own, and so bears its array's id.
+    pub fn unsplit_task(&self) -> Option<TaskOf> {
+        self.task.filter(|task| task.array == self.id)
+    }
+
+    /// Whether this is an array or one of an array's tasks.
+    pub fn has_tasks(&self) -> bool {
+        self.array.is_some() || self.task.is_some()
+    }
+
+    /// The tasks that this record waits for leases for. A plain job counts as task 0.
+    pub fn waiting_tasks(&self) -> TaskSet {
+        match &self.array {
+            Some(array) => array.pending.clone(),
+            None => TaskSet::from([self.task.map_or(0, |task| task.index)]),
+        }
+    }
+
+    /// What the dependency, if there is one, says of [`Self::waiting_tasks`].
+    pub fn verdict(&self, now: Time) -> Verdict {
+        match &self.dependency {
+            Some(dependency) => dependency.verdict(&self.waiting_tasks(), now),
+            None => Verdict { met: self.waiting_tasks(), never: TaskSet::new() },
+        }
+    }
+
+    /// Whether the job is held, or has asked not to begin yet.
+    pub fn is_deferred(&self, now: Time) -> bool {
+        self.held || self.spec.not_before.is_some_and(|time| time > now)
+    }
+
     /// How users name it.
     pub fn reference(&self) -> JobRef {
         self.task.map_or(self.id.into(), |task| JobRef { id: task.array, task: Some(task.index) })
@@ -252,6 +170,17 @@ impl Job {
     /// The attempt that holds leases now.
     pub fn running(&self) -> Option<&Attempt> {
         self.last_attempt.as_deref().filter(|attempt| attempt.ended.is_none())
+    }
+
+    /// Why the running attempt has been asked to stop, if it has.
+    pub fn stop_cause(&self) -> Option<&StopCause> {
+        self.running()?.stop.as_ref()
+    }
+
+    /// Adds what one more attempt used.
+    pub fn add_usage(&mut self, usage: ResourceUsage) {
+        let total = self.usage.as_deref().map_or(usage, |earlier| earlier.and(usage));
+        self.usage = Some(Box::new(total));
     }
 
     /// The latest attempt.
@@ -314,23 +243,5 @@ impl fmt::Display for JobState {
             Self::NodeFail => "NODE_FAIL",
             Self::OutOfMemory => "OUT_OF_MEMORY",
         })
-    }
-}
-
-impl fmt::Display for Trade {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kind = match self.kind {
-            TradeKind::Cycle => "cycle",
-            TradeKind::Chain => "chain",
-        };
-        write!(f, "{kind} {}", self.number)?;
-        for (at, TradeStep { job, from, to }) in self.steps.iter().enumerate() {
-            write!(f, "{} job {job} ", if at == 0 { ':' } else { ';' })?;
-            match from {
-                Some(from) => write!(f, "gave up {from} for {to}")?,
-                None => write!(f, "got {to}")?,
-            }
-        }
-        Ok(())
     }
 }

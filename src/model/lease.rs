@@ -38,8 +38,14 @@ impl GpuShare {
 
 impl Lease {
     pub fn empty(node: NodeId) -> Self {
-        let (cores, local_memory, pool_memory, gpus, devices) = Default::default();
-        Self { node, cores, local_memory, pool_memory, gpus, devices }
+        Self {
+            node,
+            cores: Cores::ZERO,
+            local_memory: Memory::ZERO,
+            pool_memory: Memory::ZERO,
+            gpus: Vec::new(),
+            devices: Vec::new(),
+        }
     }
 
     pub fn gpu_total(&self) -> Gpus {
@@ -78,4 +84,11 @@ pub fn describe_leases<'a>(leases: &[Lease], name_of: impl Fn(NodeId) -> &'a Nam
     let nodes: Vec<_> = leases.iter().map(|lease| name_of(lease.node).as_str()).collect();
     let gpus = describe_gpus(leases);
     if gpus.is_empty() { nodes.join(",") } else { format!("{gpus} on {}", nodes.join(",")) }
+}
+
+/// Reads as `6G local and 2G pooled`.
+pub fn describe_memory_split(leases: &[Lease]) -> String {
+    let local: Memory = leases.iter().map(|lease| lease.local_memory).sum();
+    let pooled: Memory = leases.iter().map(|lease| lease.pool_memory).sum();
+    format!("{local} local and {pooled} pooled")
 }

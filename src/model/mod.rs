@@ -6,6 +6,7 @@
 
 mod advance_reservation;
 mod array;
+mod attempt;
 mod curve;
 mod dependency;
 mod hostlist;
@@ -19,24 +20,27 @@ mod ranking;
 mod request;
 mod settings;
 mod slowdown;
+mod termination;
 mod text;
 mod time;
+mod trade;
 mod units;
 mod work_rate;
 
 pub use advance_reservation::{AdvanceReservation, ReservedPart};
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
+pub use attempt::{Attempt, Exit, ExitStatus, Interruption, ResourceUsage, StopCause};
 pub use curve::SlowdownCurve;
-pub use dependency::{Condition, Dependency, Progress, Trigger};
+pub use dependency::{Condition, Dependency, Progress, Trigger, Verdict};
 pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host};
 pub use ids::{AttemptId, JobId, JobRef, NodeId};
-pub use job::{
-    Attempt, Exit, ExitStatus, Interruption, Job, JobSpec, JobState, ResourceUsage, StopCause,
-    TaskOf, Termination, Trade, TradeKind, TradeStep,
-};
+pub use job::{Job, JobSpec, JobState, TaskOf};
 pub use job_map::JobMap;
-pub use lease::{Allocation, GpuShare, Lease, describe_gpus, describe_leases, pooled_share};
-pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeSpec};
+pub use lease::{
+    Allocation, GpuShare, Lease, describe_gpus, describe_leases, describe_memory_split,
+    pooled_share,
+};
+pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinition, NodeSpec};
 pub use program::{
     Digest, Program, SignalSpec, SlurmJob, describes_node, expand_pattern, repeats, some_devices,
 };
@@ -47,8 +51,10 @@ pub use settings::{
     QosId, Settings,
 };
 pub use slowdown::Slowdown;
+pub use termination::{EndReason, Termination};
 pub(crate) use text::invalid;
 pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
 pub use time::{Millis, Time};
+pub use trade::{Trade, TradeKind, TradeStep};
 pub use units::{Cores, Gpus, Memory, scale_decimal};
 pub use work_rate::{SlowdownFactor, WorkRate};

@@ -33,6 +33,13 @@ pub struct NodeSpec {
     pub owner: Option<Name>,
 }
 
+/// What is stored of a node. One that is retired has left the cluster, and is kept for history's sake.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeDefinition {
+    pub spec: NodeSpec,
+    pub retired: bool,
+}
+
 /// A node as the cluster file gives it. What is absent is left to its agent to detect.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NodeDecl {

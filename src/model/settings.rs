@@ -227,6 +227,10 @@ impl Settings {
         name.and_then(|name| self.find_class(name)).unwrap_or(Self::DEFAULT_CLASS)
     }
 
+    pub fn class_of(&self, spec: &super::JobSpec) -> &QosClass {
+        self.class(self.class_or_default(spec.qos.as_ref()))
+    }
+
     pub fn partition(&self, name: &str) -> Option<&Partition> {
         self.partitions.iter().find(|partition| &*partition.name == name)
     }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use crate::config::ClusterFile;
 use crate::controller::VirtualWorld;
-use crate::engine::{Change, Engine};
+use crate::engine::Observation;
+use crate::engine::{Command, Engine, NoArchive};
 use crate::model::{Cores, Invalid, Job, Memory, Name, NodeSpec, Settings, Time, invalid};
 use crate::sched::PolicyKind;
 use crate::stats::{Outcome, Summary, Window};
@@ -81,8 +82,9 @@ impl Scenario {
     pub fn engine(&self, policy: PolicyKind) -> Engine {
         let mut engine = Engine::new(self.settings.clone(), policy, self.trace.span().0);
         for spec in self.nodes.iter() {
-            let node = engine.declare_node(spec.clone());
-            engine.set_up(node, true);
+            let node = engine.cluster().id_for(&spec.name);
+            engine.observe(Observation::NodeDeclared(spec.clone().into()));
+            engine.observe(Observation::NodeUp(node));
         }
         engine
     }
@@ -100,22 +102,19 @@ impl Scenario {
         mut progress: impl FnMut(u64),
     ) -> Report {
         let (mut engine, mut world) = (self.engine(policy), World::new(self.clone(), keep_leases));
-        let (mut effects, mut reported) = (Vec::new(), 0);
+        let mut reported = 0;
         while let Some(now) = world.next_event().into_iter().chain(engine.next_wake()).min() {
             if now > engine.now() {
                 probes.iter_mut().for_each(|probe| probe.hold(&engine, now));
             }
-            engine.advance(now);
+            engine.apply(now, Command::Tick, &NoArchive);
             world.feed(&mut engine);
-            engine.schedule();
-            engine.take_changes(|change| {
-                if let Change::Job(job) = change {
-                    world.observe(job);
-                    probes.iter_mut().for_each(|probe| probe.observe(job));
-                }
-            });
-            effects.extend(engine.take_effects());
-            effects.drain(..).for_each(|effect| world.carry_out(&effect, &engine));
+            let output = engine.apply(now, Command::Schedule, &NoArchive);
+            for job in output.changes.jobs() {
+                world.observe(job);
+                probes.iter_mut().for_each(|probe| probe.observe(job));
+            }
+            output.effects.iter().for_each(|effect| world.carry_out(effect, output.engine));
             if world.done() >= reported + 1000 {
                 progress(world.done() - reported);
                 reported = world.done();

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use super::exits::Exits;
 use super::{Estimates, Report, Scenario};
 use crate::controller::VirtualWorld;
-use crate::engine::{Effect, Engine, NoArchive, Submission};
+use crate::engine::Observation;
+use crate::engine::{Command, Effect, Engine, NoArchive, Submission};
 use crate::model::{
     AttemptId, Caller, Exit, ExitStatus, Interruption, Job, JobId, JobSpec, Millis, Name,
     StopCause, Time, pooled_share,
@@ -145,10 +146,18 @@ impl World {
             dependency: None,
             slowdown: slowdown.cloned(),
         };
-        match engine.submit(&caller, submission, &NoArchive) {
-            Ok(id) => self.work(id).row = Some(row),
+        let id = engine.next_job_id();
+        match engine
+            .apply(
+                engine.now(),
+                Command::Submit { caller, submission: submission.into() },
+                &NoArchive,
+            )
+            .result
+        {
+            Ok(()) => self.work(id).row = Some(row),
             Err(refusal) => {
-                let reason = refusal.to_string();
+                let reason = crate::explain::refusal(&refusal);
                 let listed =
                     self.rejections.len() < MAX_REASONS || self.rejections.contains_key(&reason);
                 *self
@@ -245,7 +254,10 @@ impl VirtualWorld for World {
                 ExitStatus::Code(0)
             };
             self.meter(attempt, engine, false);
-            engine.exited(attempt, Exit::new(status, interruption, at));
+            engine.observe(Observation::AttemptEnded {
+                attempt,
+                exit: Exit::new(status, interruption, at),
+            });
         }
         while let Some(&row) = self.arrivals.last()
             && self.row(row).submit <= engine.now()
@@ -285,7 +297,9 @@ impl VirtualWorld for World {
             Effect::Launch(attempt) => self.launch(attempt, engine),
             Effect::Stop { attempt, .. } => self.stop(attempt, engine),
             Effect::Amend(attempt) => self.expect_end(attempt, engine),
-            Effect::Traded(ref trade) => tracing::debug!("at {}s, {trade}", engine.now().seconds()),
+            Effect::Traded(ref trade) => {
+                tracing::debug!("at {}s, {}", engine.now().seconds(), crate::explain::trade(trade))
+            }
         }
     }
 }

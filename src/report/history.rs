@@ -1,6 +1,6 @@
 //! How full the cluster and the queue were over a replay.
 
-use crate::engine::Engine;
+use crate::engine::{Engine, query};
 use crate::model::{Millis, Time};
 use crate::replay::Probe;
 
@@ -28,7 +28,9 @@ impl Probe for History {
                 .map(|pair| [0, 1, 2, 3].map(|at| pair.iter().map(|bin| bin[at]).sum()))
                 .collect();
         }
-        let ((size, used), waiting) = (engine.size_and_use(), engine.running_and_waiting().1);
+        let size = engine.cluster().size();
+        let used = engine.planned().tenants().held_by_all();
+        let waiting = query::job_counts(engine).waiting;
         let share = |used: u64, size: u64| used as f64 / size.max(1) as f64;
         let levels = [
             1.0,

@@ -25,10 +25,10 @@ impl From<Refusal> for tonic::Status {
         let code = match refusal {
             Refusal::UnknownJob(_) => Code::NotFound,
             Refusal::Denied(_) => Code::PermissionDenied,
-            Refusal::Invalid(_) => Code::InvalidArgument,
-            Refusal::NeverFits(_) | Refusal::WrongState(_) => Code::FailedPrecondition,
+            Refusal::BadRequest(_) => Code::InvalidArgument,
+            Refusal::NeverFits(_) | Refusal::Conflict(_) => Code::FailedPrecondition,
         };
-        Self::new(code, refusal.to_string())
+        Self::new(code, crate::explain::refusal(&refusal))
     }
 }
 

@@ -19,7 +19,7 @@ mod reserve;
 mod scheduler;
 mod state;
 
-pub use pass::{Decision, PlannedTrade};
+pub use pass::{Decision, PlannedTrade, ReservedStart};
 pub use policy::PolicyKind;
 pub use reserve::advance::{jobs_in_the_way, overbooked_node};
 pub use scheduler::Scheduler;

@@ -57,7 +57,7 @@ impl Scheduler {
         self.state.withhold(node, cards)
     }
 
-    /// `jobs` are all those that are registered, whether or not they wait.
+    /// `jobs` are the queued jobs that have an account.
     pub fn set_advance_reservations<'a>(
         &mut self,
         reservations: Vec<AdvanceReservation>,
@@ -90,6 +90,10 @@ impl Scheduler {
             self.state.enqueue(job, Queued { count, is_array, evicted: None });
             self.policy.enqueue(job);
         }
+    }
+
+    pub fn dequeue(&mut self, job: &JobInfo) {
+        self.set_queued(job, 0, false);
     }
 
     /// Runs one pass. Tasks that leave their array take their ids from `next_id` on. `actual_free`

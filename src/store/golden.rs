@@ -12,10 +12,10 @@ use super::{Member, NodeStatus, Store, StoredAuthority, digest};
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
-    GpuShare, Gpus, Job, JobId, JobRef, JobSpec, JobState, Label, Lease, Memory, Millis, NodeId,
-    NodeSpec, Program, Progress, Rank, Request, ReservedPart, ResourceUsage, Satisfaction,
-    SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, StopCause, TaskOf, TaskSet, Termination,
-    Time, Trade, TradeKind, TradeStep, WorkRate,
+    GpuShare, Gpus, Job, JobId, JobRef, JobSpec, JobState, Label, Lease, Memory, Millis,
+    NodeDefinition, NodeId, NodeSpec, Program, Progress, Rank, Request, ReservedPart,
+    ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, StopCause,
+    TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
 };
 use crate::sched::{Tenant, Usage};
 
@@ -237,15 +237,15 @@ fn ended_jobs() -> Vec<Job> {
         (JobState::Failed, Some(ExitStatus::UserUnavailable("why".into()))),
     ];
     let job = |(id, (state, status))| {
-        let reason = (state != JobState::Completed).then(|| "reason".into());
+        let reason = (state != JobState::Completed)
+            .then(|| crate::model::EndReason::Recorded("reason".into()));
         let ending = Termination { state, at: Time(300), status, reason };
         Job { termination: Some(Box::new(ending)), ..plain_job(id) }
     };
     (20..).zip(ends).map(job).collect()
 }
 
-/// Each with whether it is retired.
-fn nodes() -> Vec<(NodeSpec, bool)> {
+fn nodes() -> Vec<NodeDefinition> {
     let full = NodeSpec {
         name: "n1".into(),
         cores: Cores(8000),
@@ -259,7 +259,10 @@ fn nodes() -> Vec<(NodeSpec, bool)> {
         pool: Some("pod".into()),
         owner: Some("vision".into()),
     };
-    vec![(full, false), (NodeSpec::default(), true)]
+    vec![
+        NodeDefinition { spec: full, retired: false },
+        NodeDefinition { spec: NodeSpec::default(), retired: true },
+    ]
 }
 
 fn advance_reservations() -> Vec<AdvanceReservation> {
@@ -297,17 +300,20 @@ fn authority() -> StoredAuthority {
 
 #[test]
 fn every_record_is_written_as_the_golden_bytes() {
-    let mut store = Store::in_memory().unwrap();
+    let mut store = Store::in_memory();
     for job in unfinished_jobs().iter().chain(&ended_jobs()) {
-        store.record(&Change::Job(job));
+        store.record(&Change::Job(job), crate::explain::end_reason);
     }
-    for (id, (spec, retired)) in (0..).zip(&nodes()) {
-        store.record(&Change::Node(NodeId(id), spec, *retired));
+    for (id, NodeDefinition { spec, retired }) in (0..).zip(&nodes()) {
+        store.record(
+            &Change::Node { id: NodeId(id), spec, retired: *retired },
+            crate::explain::end_reason,
+        );
     }
     for (tenant, usage) in &usage() {
-        store.record(&Change::Usage(tenant, *usage));
+        store.record(&Change::Usage(tenant, *usage), crate::explain::end_reason);
     }
-    store.record(&Change::AdvanceReservations(&advance_reservations()));
+    store.record(&Change::AdvanceReservations(&advance_reservations()), crate::explain::end_reason);
     store.put_node_status(NodeId(0), &node_status());
     store.put_member(&member());
     store.put_submission(TOKEN, JobId(2));

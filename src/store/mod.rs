@@ -27,11 +27,12 @@ use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
 
 use crate::engine::{Archive, Change, Counters, Snapshot};
-use crate::model::{Digest, Job, JobId, JobSpec, Name, NodeId, Time};
+use crate::model::{Digest, Job, JobId, JobSpec, Name, NodeDefinition, NodeId, Time};
 use crate::sched::Tenant;
 pub use backup::restore;
 pub use lock::DirLock;
 use records::Records;
+use schema::WordReason;
 pub use schema::{Member, NodeStatus, StoredAuthority};
 
 /// Raised whenever an older release could misread what this one writes.
@@ -112,13 +113,23 @@ impl Store {
         Self::over(Box::new(disk::Sled::open(&state_dir.join("store"))?))
     }
 
-    pub fn in_memory() -> Result<Self, StoreError> {
-        Self::over(Box::<backend::InMemory>::default())
+    pub fn in_memory() -> Self {
+        let mut store = Self::unchecked(Box::<backend::InMemory>::default());
+        store.put(Table::Format.key([]), &FORMAT);
+        store
+    }
+
+    fn unchecked(backend: Box<dyn backend::Backend>) -> Self {
+        Self {
+            records: Records::new(backend),
+            fault: OnceCell::new(),
+            sharing: sharing::Sharing::default(),
+            sweep: None,
+        }
     }
 
     pub fn over(backend: Box<dyn backend::Backend>) -> Result<Self, StoreError> {
-        let (fault, sharing, sweep) = Default::default();
-        let mut store = Self { records: Records::new(backend), fault, sharing, sweep };
+        let mut store = Self::unchecked(backend);
         match store.get(&Table::Format.key([])) {
             Some(format) if format > FORMAT => return Err(StoreError::Newer(format)),
             Some(FORMAT) => {}
@@ -137,7 +148,10 @@ impl Store {
             self.get(&Table::AdvanceReservations.key([])).unwrap_or_default();
         let snapshot = Snapshot {
             counters: meta.counters.into(),
-            nodes: nodes.into_iter().map(|node| (node.spec.into(), node.retired)).collect(),
+            nodes: nodes
+                .into_iter()
+                .map(|node| NodeDefinition { spec: node.spec.into(), retired: node.retired })
+                .collect(),
             jobs: self.active_jobs()?,
             usage: usage.into_iter().map(|(tenant, usage)| (tenant.into(), usage.into())).collect(),
             advance_reservations: reservations.into_iter().map(Into::into).collect(),
@@ -150,7 +164,8 @@ impl Store {
 
     /// One thread reads while another decodes.
     fn active_jobs(&mut self) -> Result<Vec<Job>, StoreError> {
-        let (Self { records, sharing, .. }, (sender, pages)) = (self, mpsc::sync_channel(2));
+        let Self { records, sharing, .. } = self;
+        let (sender, pages) = mpsc::sync_channel(2);
         std::thread::scope(|scope| {
             scope.spawn(move || {
                 let mut next = Some(Table::Active.key([]));
@@ -178,21 +193,23 @@ impl Store {
         self.sharing.apply(spec);
     }
 
-    pub fn record(&mut self, change: &Change) {
+    pub fn record(&mut self, change: &Change, word: WordReason) {
         match *change {
             Change::Job(job) => {
                 let (from, to) = match job.termination {
                     Some(_) => (Table::Active, Table::History),
                     None => (Table::History, Table::Active),
                 };
-                self.sweep.iter_mut().for_each(|sweep| sweep.spare(job));
+                if let Some(sweep) = &mut self.sweep {
+                    sweep.spare(job);
+                }
                 self.delete(&from.job_key(job.id));
-                self.put(to.job_key(job.id), &schema::Job::from(job));
-                job.task
-                    .into_iter()
-                    .for_each(|task| self.put(task_key(task.array, task.index), &job.id));
+                self.put(to.job_key(job.id), &schema::Job::new(job, word));
+                if let Some(task) = job.task {
+                    self.put(task_key(task.array, task.index), &job.id);
+                }
             }
-            Change::Node(id, spec, retired) => {
+            Change::Node { id, spec, retired } => {
                 self.put(
                     Table::Node.key(id.0.to_be_bytes()),
                     &schema::Node { spec: spec.clone().into(), retired },

@@ -19,10 +19,10 @@ fn what_is_committed_is_there_on_reopening_and_nothing_else_is() {
         Termination { state: JobState::Completed, at: Time(7), status: None, reason: None };
     let ended = Job { termination: Some(ending.into()), ..job(2, "ended") };
     for job in [&job(256, "late"), &job(1, "early"), &job(2, "ended"), &ended] {
-        store.record(&Change::Job(job));
+        store.record(&Change::Job(job), crate::explain::end_reason);
     }
     commit(&mut store);
-    store.record(&Change::Job(&job(3, "never committed")));
+    store.record(&Change::Job(&job(3, "never committed")), crate::explain::end_reason);
     drop(store);
 
     let mut store = Store::open(dir.path()).unwrap();
@@ -49,9 +49,9 @@ fn large_values_stay_in_the_log_which_is_the_only_file_that_is_synced() {
 
 #[test]
 fn a_record_that_shrinks_leaves_no_chunks_behind() {
-    let mut store = Store::in_memory().unwrap();
+    let mut store = Store::in_memory();
     for name in ["x".repeat(20_000), "short".into()] {
-        store.record(&Change::Job(&job(1, &name)));
+        store.record(&Change::Job(&job(1, &name)), crate::explain::end_reason);
         commit(&mut store);
     }
     assert_eq!(store.load().unwrap().0.jobs, [job(1, "short")]);
@@ -70,7 +70,7 @@ fn a_newer_format_is_refused() {
 
 #[test]
 fn a_failed_read_fails_the_next_commit() {
-    let mut store = Store::in_memory().unwrap();
+    let mut store = Store::in_memory();
     store.put(Table::History.job_key(JobId(1)), &"not a job");
     assert_eq!(store.job(JobId(1)), None);
     assert!(matches!(store.commit(Counters::default(), Time(0)), Err(StoreError::Damaged(_))));
@@ -80,7 +80,7 @@ fn a_failed_read_fails_the_next_commit() {
 fn a_sweep_leaves_nothing_of_expired_jobs_and_all_that_the_others_need() {
     use crate::model::{Array, Program, TaskOf};
 
-    let mut store = Store::in_memory().unwrap();
+    let mut store = Store::in_memory();
     let add = |store: &mut Store,
                id,
                environment: &[u8],
@@ -96,7 +96,7 @@ fn a_sweep_leaves_nothing_of_expired_jobs_and_all_that_the_others_need() {
         change(&mut job);
         store.put_blob(digest(environment), environment);
         store.put_submission(Uuid::from_u128(id.into()), job.id);
-        store.record(&Change::Job(&job));
+        store.record(&Change::Job(&job), crate::explain::end_reason);
         commit(store);
     };
     let (large, array) =

@@ -63,7 +63,7 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status
             section #trades {
                 h2 { "Recent trades" }
                 @if trades.is_empty() { p.soft { "None since the controller started." } }
-                @for (at, trade) in &trades { p { small { (now - *at) " ago " } (trade) } }
+                @for (at, trade) in &trades { p { small { (now - *at) " ago " } (crate::explain::trade(trade)) } }
             }
             section #reservations {
                 h2 { "Advance reservations" }

@@ -6,6 +6,7 @@ use tonic::Status;
 
 use super::{Agents, Attached, FarMemory, Link, NodeRegistry, Order, Orders, drain, withhold};
 use crate::engine::Engine;
+use crate::engine::Observation;
 use crate::model::{self, AttemptId, Exit, Name, NodeId, NodeSpec, StopCause, one_host};
 use crate::rpc::proto::{self, Manner};
 use crate::store::{NodeStatus, Store};
@@ -24,8 +25,7 @@ impl Agents {
     ) -> Result<Link, Status> {
         let far = FarMemory::of(self.registry.declared(&one_host(&hello.node)?), &hello);
         let node = self.admit(&hello, &far, engine, store)?;
-        let (name, before) =
-            (engine.cluster().node(node).spec.name.clone(), store.node_status(node));
+        let (name, before) = (engine.cluster().name(node).clone(), store.node_status(node));
         let (same_agent, same_boot) =
             (before.agent.as_ref() == Some(&hello.identity), before.boot == hello.boot);
         if !(same_agent && same_boot) {
@@ -65,10 +65,7 @@ impl Agents {
         self.registry.apply(engine);
         for node in self.attached.keys().copied().collect::<Vec<_>>() {
             let hello = &self.attached[&node].hello;
-            let far = FarMemory::of(
-                self.registry.declared(&engine.cluster().node(node).spec.name),
-                hello,
-            );
+            let far = FarMemory::of(self.registry.declared(engine.cluster().name(node)), hello);
             // One that is no longer wanted has just been retired.
             _ = self.admit(hello, &far, engine, store);
             self.attached.entry(node).and_modify(|attached| attached.far = far);
@@ -92,7 +89,8 @@ impl Agents {
         detected.memory -= far.size;
         let existing = engine.cluster().find(&name);
         let is_taken = |node| {
-            engine.is_up(node) && store.node_status(node).agent.as_ref() != Some(&hello.identity)
+            engine.nodes().is_up(node)
+                && store.node_status(node).agent.as_ref() != Some(&hello.identity)
         };
         if existing.is_some_and(is_taken) {
             return Err(Status::already_exists(format!(
@@ -101,9 +99,15 @@ impl Agents {
             )));
         }
         match (self.registry.admit(&name), existing) {
-            (Some(declared), _) => Ok(engine.declare_node(declared.resolve(&detected))),
+            (Some(declared), _) => {
+                let node = engine.cluster().id_for(&name);
+                engine.observe(Observation::NodeDeclared(declared.resolve(&detected).into()));
+                Ok(node)
+            }
             // It has left the cluster, and may stay until its last jobs have been reported.
-            (None, Some(node)) if engine.is_changing(node) || !hello.attempts.is_empty() => {
+            (None, Some(node))
+                if engine.nodes().is_changing(node) || !hello.attempts.is_empty() =>
+            {
                 Ok(node)
             }
             (None, _) => Err(Status::failed_precondition(self.registry.refusal(&name))),
@@ -148,8 +152,8 @@ impl Agents {
     pub fn detach(&mut self, link: Link, engine: &mut Engine) {
         if self.is_current(link) {
             self.attached.remove(&link.node);
-            engine.set_up(link.node, false);
-            let name = &engine.cluster().node(link.node).spec.name;
+            engine.observe(Observation::NodeDown(link.node));
+            let name = engine.cluster().name(link.node);
             tracing::warn!("node {name} is down: its agent has gone");
         }
     }

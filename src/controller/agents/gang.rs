@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::{Agents, Order};
 use crate::engine::Engine;
+use crate::engine::Observation;
 use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Job, NodeId};
 use crate::rpc::proto::Manner;
 
@@ -56,7 +57,7 @@ impl Agents {
             .filter(|job| job.attempt_id() == attempt && self.expects(job, node));
         let Some(head) = job.and_then(Job::head_node) else { return };
         let Some(gang) = self.gangs.get_mut(&attempt) else {
-            return engine.exited(attempt, exit);
+            return engine.observe(Observation::AttemptEnded { attempt, exit });
         };
         let mut to_stop = Vec::new();
         if node == head {
@@ -67,7 +68,7 @@ impl Agents {
             | ExitStatus::Refused(why)
             | ExitStatus::UserUnavailable(why) = exit.status
             {
-                engine.fail_attempt(attempt.job, why);
+                engine.observe(Observation::AttemptLostNode { job: attempt.job, why });
             } else if exit.interruption == Some(Interruption::OutOfMemory) {
                 gang.out_of_memory = true;
                 to_stop.push(head);
@@ -79,7 +80,10 @@ impl Agents {
             let interruption =
                 gang.out_of_memory.then_some(Interruption::OutOfMemory).or(exit.interruption);
             self.gangs.remove(&attempt);
-            engine.exited(attempt, Exit { interruption, ..exit });
+            engine.observe(Observation::AttemptEnded {
+                attempt,
+                exit: Exit { interruption, ..exit },
+            });
             self.send(head, Order::Forget(attempt.into()));
         }
         to_stop.into_iter().for_each(|node| self.stop(node, attempt, Manner::Terminate));

@@ -2,6 +2,7 @@
 
 use super::Agents;
 use crate::engine::Engine;
+use crate::engine::Observation;
 use crate::model::{Exit, ExitStatus, Job, Millis, NodeId, Time};
 use crate::store::Store;
 
@@ -17,8 +18,12 @@ impl Agents {
         self.heard.insert(node, engine.now());
         let clear = self.attached.get_mut(&node).filter(|agent| agent.stale.is_empty());
         let unsent = clear.map(|agent| std::mem::take(&mut agent.unsent));
-        if engine.is_up(node) != unsent.is_some() {
-            engine.set_up(node, unsent.is_some());
+        if engine.nodes().is_up(node) != unsent.is_some() {
+            engine.observe(if unsent.is_some() {
+                Observation::NodeUp(node)
+            } else {
+                Observation::NodeDown(node)
+            });
         }
         for attempt in unsent.into_iter().flatten() {
             let wanted = |job: &&Job| {
@@ -69,9 +74,9 @@ impl Agents {
         for (node, silence) in silent {
             if silence > timeout {
                 self.give_up(node, &format!("was silent for over {timeout}"), engine);
-            } else if engine.is_up(node) {
-                tracing::warn!("node {} has fallen silent", engine.cluster().node(node).spec.name);
-                engine.set_up(node, false);
+            } else if engine.nodes().is_up(node) {
+                tracing::warn!("node {} has fallen silent", engine.cluster().name(node));
+                engine.observe(Observation::NodeDown(node));
             }
         }
     }
@@ -80,8 +85,8 @@ impl Agents {
     pub fn give_up(&mut self, node: NodeId, why: &str, engine: &mut Engine) {
         self.heard.remove(&node);
         self.attached.remove(&node);
-        engine.set_up(node, false);
-        let reason = format!("node {} {why}", engine.cluster().node(node).spec.name);
+        engine.observe(Observation::NodeDown(node));
+        let reason = format!("node {} {why}", engine.cluster().name(node));
         for attempt in engine.jobs_on(node).map(Job::attempt_id).collect::<Vec<_>>() {
             self.ended_on(
                 node,

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tonic::Status;
 
 use super::launch::launch;
-use crate::engine::{Effect, Engine};
+use crate::engine::{Effect, Engine, Observation};
 use crate::model::{self, AttemptId, Exit, Job, JobId, Name, NodeId, StopCause, Time, printable};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::proto::controller_message::Message as Order;
@@ -65,18 +65,18 @@ pub struct Agents {
 
 /// With a reason, the node takes no new work until that is taken back. This is stored.
 pub fn set_drained(node: NodeId, reason: Option<String>, engine: &mut Engine, store: &mut Store) {
-    let name = &engine.cluster().node(node).spec.name;
+    let name = engine.cluster().name(node);
     match &reason {
         Some(reason) => tracing::warn!("node {name} is drained: {}", printable(reason)),
         None => tracing::info!("node {name} is resumed"),
     }
     store.put_node_status(node, &NodeStatus { drained: reason.clone(), ..store.node_status(node) });
-    engine.set_drained(node, reason);
+    engine.observe(Observation::NodeDrained { node, reason });
 }
 
 /// The first reason stands.
 fn drain(node: NodeId, fault: String, engine: &mut Engine, store: &mut Store) {
-    if engine.drained(node).is_none() {
+    if engine.nodes().drain_reason(node).is_none() {
         set_drained(node, Some(short(fault)), engine, store);
     }
 }
@@ -85,7 +85,10 @@ impl Agents {
     pub fn new(registry: NodeRegistry, engine: &mut Engine, store: &Store) -> Self {
         registry.apply(engine);
         let nodes = (0..engine.cluster().len() as u32).map(NodeId);
-        nodes.clone().for_each(|node| engine.set_drained(node, store.node_status(node).drained));
+        nodes.clone().for_each(|node| {
+            engine
+                .observe(Observation::NodeDrained { node, reason: store.node_status(node).drained })
+        });
         Self {
             registry,
             attached: BTreeMap::new(),
@@ -178,7 +181,7 @@ impl Agents {
             Effect::Launch(attempt) => {
                 let Some(job) = engine.job(attempt.job) else { return };
                 self.gangs.extend(GangAttempt::of(job).map(|gang| (attempt, gang)));
-                let leases = job.running().map(|run| engine.describe(&run.allocation));
+                let leases = job.running().map(|run| engine.cluster().describe(&run.allocation));
                 tracing::info!("job {} starts: {}", job.reference(), leases.unwrap_or_default());
                 nodes_of(job).for_each(|node| self.launch(node, job, engine, store));
             }
@@ -197,7 +200,7 @@ impl Agents {
             Effect::Amend(attempt) => {
                 engine.job(attempt.job).into_iter().for_each(|job| self.amend(job))
             }
-            Effect::Traded(ref trade) => tracing::info!("{trade}"),
+            Effect::Traded(ref trade) => tracing::info!("{}", crate::explain::trade(trade)),
         }
     }
 
@@ -223,7 +226,7 @@ impl Agents {
         if only_user.is_some_and(|user| *user != job.spec.user) {
             return self.bounced.push((node, job.attempt_id()));
         }
-        let declared = self.registry.declared(&engine.cluster().node(node).spec.name);
+        let declared = self.registry.declared(engine.cluster().name(node));
         let order = nodes_of(job)
             .position(|own| own == node)
             .and_then(|place| launch(job, place, declared, engine, store));
@@ -267,5 +270,6 @@ fn withhold(node: NodeId, uuids: &[String], engine: &mut Engine) {
     let cards = (0..).zip(&engine.cluster().node(node).spec.gpus);
     let busy =
         cards.filter(|(_, card)| card.uuid.as_ref().is_some_and(|uuid| uuids.contains(uuid)));
-    engine.withhold(node, &busy.map(|(index, _)| index).collect::<Vec<_>>());
+    let cards = busy.map(|(index, _)| index).collect();
+    engine.observe(Observation::CardsWithheld { node, cards });
 }

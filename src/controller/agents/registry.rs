@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::Engine;
+use crate::engine::Observation;
 use crate::model::{Name, NodeDecl, NodeSpec, quoted, suggestion};
 
 #[derive(Default, Clone)]
@@ -28,11 +29,13 @@ impl NodeRegistry {
         for node in self.order.iter().filter_map(|name| self.declared.get(name)) {
             let stored =
                 engine.cluster().find(&node.name).map(|id| &engine.cluster().node(id).spec);
-            engine.declare_node(node.resolve(stored.unwrap_or(&NodeSpec::default())));
+            engine.observe(Observation::NodeDeclared(
+                node.resolve(stored.unwrap_or(&NodeSpec::default())).into(),
+            ));
         }
         for node in engine.cluster().members().collect::<Vec<_>>() {
-            if self.admit(&engine.cluster().node(node).spec.name).is_none() {
-                engine.retire_node(node);
+            if self.admit(engine.cluster().name(node)).is_none() {
+                engine.observe(Observation::NodeRetired(node));
             }
         }
     }

@@ -11,7 +11,8 @@ use crate::controller::forecaster::Subject;
 use crate::controller::mailbox::stopping;
 use crate::controller::submit::CheckedSubmission;
 use crate::controller::{Controller, World};
-use crate::engine::{Action, Update};
+use crate::engine::query;
+use crate::engine::{Action, Command, Update};
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
 use crate::rpc::proto::explain_request::Subject as Asked;
 use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
@@ -122,7 +123,7 @@ impl Scheduler for Service {
         let (caller, request) = self.open(request).await?;
         self.controller
             .change(move |controller| {
-                Ok(controller.engine.cancel_reservation(&caller, &request.name)?)
+                Ok(controller.apply(Command::CancelReservation { caller, name: request.name })?)
             })
             .await?;
         Ok(Response::new(proto::CancelReservationReply {}))
@@ -161,10 +162,8 @@ impl Scheduler for Service {
     ) -> Answer<proto::ControlJobReply> {
         let (caller, request) = self.open(request).await?;
         let (action, target) = (Action::try_from(request.action())?, request.id.parse()?);
-        let control = move |Controller { engine, store, .. }: &mut Controller| {
-            Ok(engine.control(&caller, action, target, store)?)
-        };
-        self.controller.change(control).await?;
+        let command = Command::Control { caller, target, action };
+        self.controller.change(move |controller| Ok(controller.apply(command)?)).await?;
         Ok(Response::new(proto::ControlJobReply {}))
     }
 
@@ -179,10 +178,8 @@ impl Scheduler for Service {
             qos: request.qos.as_deref().map(str::parse).transpose()?,
         };
         let target = request.id.parse()?;
-        let change = move |Controller { engine, store, .. }: &mut Controller| {
-            Ok(engine.update(&caller, target, &update, store)?)
-        };
-        self.controller.change(change).await?;
+        let command = Command::Update { caller, target, update };
+        self.controller.change(move |controller| Ok(controller.apply(command)?)).await?;
         Ok(Response::new(proto::ControlJobReply {}))
     }
 
@@ -194,7 +191,7 @@ impl Scheduler for Service {
         let (target, signal) =
             (request.id.parse()?, request.signal.to_string().parse::<SignalSpec>()?.number);
         let send = move |Controller { engine, store, world, .. }: &mut Controller| {
-            let job = engine.own_job(&caller, target, store)?;
+            let job = query::find_own(engine, &caller, target, store)?;
             match world {
                 World::Live(agents) if job.running().is_some() => {
                     agents.signal(&job, signal, request.reach())

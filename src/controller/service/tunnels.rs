@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::{Pages, Service};
 use crate::controller::launch::files;
 use crate::controller::{Controller, World};
+use crate::engine::query;
 use crate::model::{Caller, JobRef};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{self, frame::Frame, open, target};
@@ -96,7 +97,7 @@ impl Controller {
         what: target::What,
         ticket: Uuid,
     ) -> Result<(), Status> {
-        let job = self.engine.own_job(caller, target, &self.store)?;
+        let job = query::find_own(&self.engine, caller, target, &self.store)?;
         let refuse = |why: &str| Status::failed_precondition(format!("job {target} {why}"));
         let (World::Live(agents), Some(program)) = (&mut self.world, &job.spec.program) else {
             return Err(refuse("is part of a replay, and has no processes or files"));
@@ -124,8 +125,8 @@ impl Controller {
             }
             target::What::Enter(enter) => open::What::Enter(enter),
         };
-        if !self.engine.is_up(node) {
-            let name = &self.engine.cluster().node(node).spec.name;
+        if !self.engine.nodes().is_up(node) {
+            let name = self.engine.cluster().name(node);
             return Err(Status::aborted(format!("node {name} is down: {}", agents.absence(node))));
         }
         let (ticket, user, attempt) =

@@ -16,7 +16,8 @@ use super::submit::CheckedSubmission;
 use super::{Controller, NodeRegistry, World};
 use crate::agent::machine::Event;
 use crate::config::ClusterFile;
-use crate::engine::{Action, Engine};
+use crate::engine::query;
+use crate::engine::{Action, Command};
 use crate::model::{Caller, JobId, JobState, Millis, Time};
 use crate::rpc::proto::{self, agent_message::Message as Report};
 use crate::sched::PolicyKind;
@@ -125,9 +126,9 @@ impl Simulation {
         }
         let mut store = Store::over(Box::new(self.disk.clone())).unwrap();
         let (snapshot, settings) = (store.load().unwrap().0, self.file.settings.clone().into());
-        let engine = Engine::restore(settings, self.policy, self.now, snapshot).unwrap();
+        let engine = snapshot.restore(settings, self.policy, self.now).unwrap();
         for &id in self.acknowledged.lock().unwrap().values() {
-            assert!(engine.find(id.into(), &store).is_some(), "job {id} is lost");
+            assert!(query::find(&engine, id.into(), &store).is_some(), "job {id} is lost");
         }
         let registry = NodeRegistry::new(self.file.nodes.clone(), false, BTreeSet::new());
         self.controller = Some(Controller::live(engine, store, registry, None));
@@ -290,7 +291,11 @@ impl Simulation {
             10 => {
                 let id = JobId(1 + self.below(20) as u64);
                 self.batch(vec![change(move |to| {
-                    _ = to.engine.control(&root(), Action::Cancel, id.into(), &to.store)
+                    _ = to.apply(Command::Control {
+                        caller: root(),
+                        target: id.into(),
+                        action: Action::Cancel,
+                    })
                 })]);
             }
             11..35 => self.run_agent(node, few, rarely.into()),

@@ -93,8 +93,8 @@ proptest! {
         let mut promised = BTreeMap::<JobId, Time>::new();
         let mut observe = |engine: &crate::engine::Engine| {
             // A later reservation yields to the first where the two need the same cores.
-            if let Some(&(job, start)) = engine.reserved.first() {
-                promised.entry(job).or_insert(start.unwrap());
+            if let Some(first) = engine.reserved_starts().first() {
+                promised.entry(first.job).or_insert(first.start.unwrap());
             }
         };
         for (spec, gap) in jobs {

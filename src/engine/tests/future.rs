@@ -6,9 +6,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::Rig;
 use super::strategies::{job, nodes, reservation, settings};
-use super::{Rig, admin};
 use crate::engine::Engine;
+use crate::engine::query;
 use crate::model::{
     AdvanceReservation, Cores, Gpu, Gpus, JobId, JobSpec, Label, Memory, Millis, NodeId, NodeSpec,
     Request, ReservedPart, Settings, Time,
@@ -42,7 +43,7 @@ impl Rig {
     }
 }
 
-/// Whether the jobs of other accounts leave the booking what it is owed.
+/// Whether the jobs of other accounts leave the reservation what it is owed.
 fn is_kept(reservation: &AdvanceReservation, engine: &Engine) -> bool {
     let node = reservation.nodes[0];
     let others =
@@ -74,9 +75,9 @@ proptest! {
         policy in policy(), settings in settings(), nodes in nodes(), arrivals in arrivals(), advance_reservations in vec(reservation(), 0..2),
     ) {
         let (mut rig, mut starts) = (Rig::new(settings, policy, nodes), BTreeMap::new());
-        advance_reservations.into_iter().for_each(|reservation| _ = rig.engine.reserve(&admin("root"), reservation, false));
+        advance_reservations.into_iter().for_each(|reservation| _ = rig.reserve(reservation, false));
         rig.receive(arrivals, |engine| note_starts(engine, &mut starts));
-        let (forecast, before) = (rig.engine.clone().run_forward(|_, _| false), starts.clone());
+        let (forecast, before) = (query::forecast(rig.engine.clone(), |_, _| false), starts.clone());
         rig.run_until(END, |engine| note_starts(engine, &mut starts));
         for (job, start) in starts.into_iter().filter(|(job, _)| !before.contains_key(job)) {
             prop_assert_eq!(forecast.first_of(job).map(|expected| expected.at), Some(start), "job {}", job);
@@ -92,7 +93,7 @@ proptest! {
         let mut observe = |engine: &Engine| {
             note_starts(engine, &mut starts);
             let jobs = engine.jobs_from(JobId::FIRST);
-            promises.extend(jobs.filter_map(|job| Some((job.id, engine.guaranteed_start(job.id)?))));
+            promises.extend(jobs.filter_map(|job| Some((job.id, query::guaranteed_start(engine, job.id)?))));
         };
         rig.receive(arrivals, &mut observe);
         rig.run_until(END, &mut observe);
@@ -102,12 +103,12 @@ proptest! {
     }
 
     #[test]
-    fn no_policy_runs_into_a_booking(
+    fn no_policy_runs_into_an_advance_reservation(
         policy in policy(), settings in settings(), nodes in nodes(), early in arrivals(), late in arrivals(), advance_reservations in vec(reservation(), 1..4),
     ) {
         let mut rig = Rig::new(settings, policy, nodes);
         rig.receive(early.into_iter().take(4).collect(), assert_kept);
-        advance_reservations.into_iter().for_each(|reservation| _ = rig.engine.reserve(&admin("root"), reservation, false));
+        advance_reservations.into_iter().for_each(|reservation| _ = rig.reserve(reservation, false));
         rig.receive(late, assert_kept);
         rig.run_until(END, assert_kept);
         prop_assert_eq!(rig.engine.jobs_from(JobId::FIRST).count(), 0, "a job was left waiting");
@@ -115,7 +116,7 @@ proptest! {
 }
 
 #[test]
-fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
+fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_reserved() {
     let radios = |count| (count > 0).then(|| (Label::literal("sdr"), count)).into_iter().collect();
     let node = |(name, cores, memory, kinds, sdr): (&str, _, _, &str, _)| NodeSpec {
         name: name.into(),
@@ -191,7 +192,7 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_booked() {
         early.map(|(minutes, request)| job(("ann", false, minutes, request, 0))).into(),
         assert_kept,
     );
-    rig.engine.reserve(&admin("root"), reservation, false).unwrap();
+    rig.reserve(reservation, false).unwrap();
     rig.receive(late.map(job).into(), assert_kept);
     rig.run_until(END, assert_kept);
 }

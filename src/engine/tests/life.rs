@@ -5,7 +5,7 @@ use proptest::sample::{Index, select};
 
 use super::strategies::{job, node, nodes, reservation, settings};
 use super::{Rig, admin};
-use crate::engine::{Action, Archive, Submission, Update};
+use crate::engine::{Action, Archive, Command, Observation, Submission, Update};
 use crate::model::{AdvanceReservation, ExitStatus, JobId, JobSpec, Millis, NodeId, NodeSpec};
 use crate::sched::PolicyKind;
 use crate::sched::diagnose;
@@ -22,7 +22,7 @@ enum Event {
     Update(Index, i64, bool),
     FailNode(Index),
     Withhold(Index, u16),
-    Book(AdvanceReservation, bool),
+    Reserve(AdvanceReservation, bool),
     Reconfigure(PolicyKind),
 }
 
@@ -50,14 +50,15 @@ fn event() -> impl Strategy<Value = Event> {
         2 => (any::<Index>(), 1..90i64, any::<bool>()).prop_map(|(a, b, c)| Event::Update(a, b, c)),
         1 => any::<Index>().prop_map(Event::FailNode),
         1 => (any::<Index>(), 0..4u16).prop_map(|(a, b)| Event::Withhold(a, b)),
-        1 => (reservation(), any::<bool>()).prop_map(|(a, b)| Event::Book(a, b)),
+        1 => (reservation(), any::<bool>()).prop_map(|(a, b)| Event::Reserve(a, b)),
         1 => select(PolicyKind::all().collect::<Vec<_>>()).prop_map(Event::Reconfigure),
     ]
 }
 
 impl Rig {
     fn apply(&mut self, event: Event) {
-        let (jobs, nodes) = (self.engine.counters().jobs as usize, self.engine.cluster().len());
+        let jobs = self.engine.counters().jobs as usize;
+        let nodes = self.engine.cluster().len();
         let job = |at: Index| JobId(at.index(jobs.max(1)) as u64 + 1);
         let node = |at: Index| NodeId(at.index(nodes) as u32);
         match event {
@@ -66,46 +67,52 @@ impl Rig {
                     "singleton" => kind.parse().unwrap(),
                     _ => format!("{kind}:{}", job(at)).parse().unwrap(),
                 });
-                let (caller, array) = (admin(&spec.user), array.map(|text| text.parse().unwrap()));
-                let submission = Submission { spec, array, dependency, ..Submission::default() };
-                _ = self.engine.submit(&caller, submission, &self.store);
+                let array = array.map(|text| text.parse().unwrap());
+                _ = self.submit_whole(Submission {
+                    spec,
+                    array,
+                    dependency,
+                    ..Submission::default()
+                });
             }
             Event::Exit(at, status) => {
                 let picked = self.running.keys().nth(at.index(self.running.len().max(1))).copied();
                 picked.into_iter().for_each(|attempt| self.exit(attempt, status.clone()));
             }
             Event::Control(at, action) => {
-                _ = self.engine.control(&admin("root"), action, job(at).into(), &self.store);
+                _ = self.control(job(at), action);
             }
-            Event::Pass(minutes) => {
-                self.engine.advance(self.engine.now() + Millis::minutes(minutes))
-            }
-            Event::SetUp(at, up) => self.engine.set_up(node(at), up),
+            Event::Pass(minutes) => self.advance(self.engine.now() + Millis::minutes(minutes)),
+            Event::SetUp(at, true) => self.engine.observe(Observation::NodeUp(node(at))),
+            Event::SetUp(at, false) => self.engine.observe(Observation::NodeDown(node(at))),
             Event::Redeclare(at, spec) => {
                 let name = self.engine.cluster().node(node(at)).spec.name.clone();
-                self.engine.declare_node(NodeSpec { name, ..spec });
+                self.engine.observe(Observation::NodeDeclared(NodeSpec { name, ..spec }.into()));
             }
             Event::Restart => self.restart(),
             Event::Update(at, minutes, demote) => {
                 let qos = demote.then(|| "bronze".parse().unwrap());
                 let update = Update { limit: Some(Some(Millis::minutes(minutes))), qos };
-                _ = self.engine.update(&admin("root"), job(at).into(), &update, &self.store);
+                _ = self.command(Command::Update {
+                    caller: admin("root"),
+                    target: job(at).into(),
+                    update,
+                });
             }
             Event::FailNode(at) => {
                 self.step();
-                let lost =
-                    self.engine.jobs_on(node(at)).filter(|job| job.head_node() == Some(node(at)));
-                lost.for_each(|job| _ = self.running.remove(&job.attempt_id()));
-                self.engine.fail_node(node(at), "failed");
+                self.fail_node(node(at));
             }
-            Event::Withhold(at, card) => self.engine.withhold(node(at), &[card]),
-            Event::Book(reservation, force) => {
-                _ = self.engine.reserve(&admin("root"), reservation, force)
-            }
+            Event::Withhold(at, card) => self.withhold(node(at), &[card]),
+            Event::Reserve(reservation, force) => _ = self.reserve(reservation, force),
             Event::Reconfigure(policy) => {
                 self.step();
                 self.policy = policy;
-                self.engine.reconfigure(self.engine.settings.clone(), policy).unwrap();
+                self.command(Command::Reconfigure {
+                    settings: self.engine.settings.clone(),
+                    policy,
+                })
+                .unwrap();
             }
         }
     }
@@ -115,17 +122,15 @@ impl Rig {
         for _ in 0..1000 {
             self.all_up();
             for id in (1..=self.engine.counters().jobs).map(JobId) {
-                _ = self.engine.control(&admin("root"), Action::Release, id.into(), &self.store);
+                _ = self.control(id, Action::Release);
             }
             self.step();
             if let Some(&attempt) = self.running.keys().next() {
                 self.exit(attempt, ExitStatus::Code(0));
             } else if let Some(wake) = self.engine.next_wake() {
-                self.engine.advance(wake);
+                self.advance(wake);
             } else if let Some(id) = self.too_big() {
-                self.engine
-                    .control(&admin("root"), Action::Cancel, id.into(), &self.store)
-                    .unwrap();
+                self.control(id, Action::Cancel).unwrap();
             } else {
                 return;
             }
@@ -135,14 +140,10 @@ impl Rig {
 
     /// A job that no longer fits, since its node has shrunk.
     fn too_big(&self) -> Option<JobId> {
-        let mut records = self.engine.jobs.from(JobId::FIRST);
-        let too_big = records.find(|record| {
-            diagnose::infeasible(self.engine.sched.state(), &record.info)
-                .as_ref()
-                .map(crate::explain::infeasible)
-                .is_some()
-        });
-        too_big.map(|record| record.job.id)
+        let mut infos = self.engine.jobs.records_from(JobId::FIRST).map(|record| &record.info);
+        let too_big =
+            infos.find(|info| diagnose::infeasible(self.engine.planned(), info).is_some());
+        too_big.map(|info| info.id)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::engine::Engine;
+use crate::engine::query;
 use crate::model::{Job, JobId, Millis, Name, NodeId, Time, pooled_share};
 use crate::replay::Probe;
 use crate::sched::diagnose::BlockingResource;
@@ -99,7 +100,8 @@ impl Probe for Causes {
 
     fn hold(&mut self, engine: &Engine, until: Time) {
         let firsts = self.groups.values().filter_map(|group| group.jobs.keys().next());
-        let lacks: Vec<_> = firsts.map(|&job| (job, engine.blocking_resource(job))).collect();
+        let lacks: Vec<_> =
+            firsts.map(|&job| (job, query::blocking_resource(engine, job))).collect();
         let blocked = lacks.iter().filter(|(_, lack)| lack.is_some());
         let oldest = blocked.min_by_key(|(job, _)| job).and_then(|&(_, lack)| lack);
         let span = until - engine.now();

@@ -8,10 +8,17 @@ use crate::model::{Allocation, JobId, Time, TradeKind};
 pub struct Plan {
     pub decisions: SmallVec<[Decision; 4]>,
     pub trades: Vec<PlannedTrade>,
-    /// The jobs that hold a reservation, and when each will start if that is known.
-    pub reserved: SmallVec<[(JobId, Option<Time>); 2]>,
+    pub reserved: SmallVec<[ReservedStart; 2]>,
     /// When the policy wants a pass even if nothing else happens.
     pub wake: Option<Time>,
+}
+
+/// A job that holds a backfill reservation, for users to see.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReservedStart {
+    pub job: JobId,
+    /// Absent if the job waits for one that has no time limit.
+    pub start: Option<Time>,
 }
 
 /// What is to happen to one job. The leases that go with it are those of the job's assignment.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::plan::{Decision, Plan, PlannedTrade};
+use super::plan::{Decision, Plan, PlannedTrade, ReservedStart};
 use super::view::View;
 use crate::model::{Allocation, JobId, Lease, Memory, NodeId, Time};
 use crate::sched::place::NodeScorer;
@@ -75,7 +75,9 @@ impl<'a> PassTxn<'a> {
             self.state.no_fit.clear();
         }
         for reservation in &self.reservations {
-            self.plan.reserved.push((reservation.info.id, reservation.start()));
+            self.plan
+                .reserved
+                .push(ReservedStart { job: reservation.info.id, start: reservation.start() });
         }
         self.plan
     }
@@ -208,7 +210,7 @@ impl<'a> PassTxn<'a> {
 
     /// Reports a start that the policy protects by its own means, and not through [`Self::reserve`].
     pub fn announce(&mut self, job: JobId, start: Option<Time>) {
-        self.plan.reserved.push((job, start));
+        self.plan.reserved.push(ReservedStart { job, start });
     }
 
     /// Asks for a pass at `time`. This is a hint and not a step, so it is never undone.

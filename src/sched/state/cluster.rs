@@ -125,6 +125,11 @@ impl Cluster {
         &self.node(id).spec.name
     }
 
+    /// The id that a node of this name has, or would get if it were defined next.
+    pub fn id_for(&self, name: &str) -> NodeId {
+        self.find(name).unwrap_or(NodeId(self.len() as u32))
+    }
+
     pub fn find(&self, name: &str) -> Option<NodeId> {
         self.by_name.get(name).copied()
     }

@@ -9,7 +9,7 @@ use super::attempt::{Allocation, Attempt, ResourceUsage};
 use super::dependency::Dependency;
 use super::is_default;
 use super::spec::JobSpec;
-use super::termination::Termination;
+use super::termination::{Termination, WordReason};
 use super::trade::Trade;
 use crate::model::{self, JobId, Millis, Time};
 
@@ -57,8 +57,8 @@ pub struct Job {
     ending: Option<Termination>,
 }
 
-impl From<&model::Job> for Job {
-    fn from(job: &model::Job) -> Self {
+impl Job {
+    pub fn new(job: &model::Job, word: WordReason) -> Self {
         Self {
             id: job.id,
             spec: job.spec.as_ref().into(),
@@ -81,7 +81,10 @@ impl From<&model::Job> for Job {
             retries: job.retries,
             used: job.usage.as_deref().map(ResourceUsage::from),
             trade: job.trade.as_deref().map(Trade::from),
-            ending: job.termination.as_deref().map(Termination::from),
+            ending: job
+                .termination
+                .as_deref()
+                .map(|termination| Termination::new(termination, word)),
         }
     }
 }

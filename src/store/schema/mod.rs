@@ -17,6 +17,7 @@ mod trade;
 
 pub use cluster::{AdvanceReservation, Member, Node, NodeStatus, StoredAuthority};
 pub use job::Job;
+pub use termination::WordReason;
 pub use totals::{Meta, Tenant, Usage};
 
 /// A field that has its default value is left out of its record.

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use crate::model::{self, Time};
 
+/// Gives the words for why a job ended. History keeps those, so that it reads the same in any release.
+pub type WordReason = fn(&model::EndReason) -> String;
+
 #[derive(Serialize, Deserialize)]
 pub struct Termination {
     state: JobState,
@@ -14,13 +17,13 @@ pub struct Termination {
     reason: Option<String>,
 }
 
-impl From<&model::Termination> for Termination {
-    fn from(termination: &model::Termination) -> Self {
+impl Termination {
+    pub fn new(termination: &model::Termination, word: WordReason) -> Self {
         Self {
             state: termination.state.into(),
             at: termination.at,
             status: termination.status.clone().map(ExitStatus::from),
-            reason: termination.reason.clone(),
+            reason: termination.reason.as_ref().map(word),
         }
     }
 }
@@ -31,7 +34,7 @@ impl From<Termination> for model::Termination {
             state: termination.state.into(),
             at: termination.at,
             status: termination.status.map(Into::into),
-            reason: termination.reason,
+            reason: termination.reason.map(model::EndReason::Recorded),
         }
     }
 }

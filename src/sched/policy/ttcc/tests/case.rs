@@ -259,7 +259,7 @@ impl Case {
                 .collect(),
             reserved: reserved
                 .iter()
-                .map(|&(job, start)| (job.0 as usize, minute(start)))
+                .map(|held| (held.job.0 as usize, minute(held.start)))
                 .collect(),
         }
     }

@@ -1,0 +1,124 @@
+//! Everything that the engine can be told.
+
+use std::sync::Arc;
+
+use crate::model::{
+    AdvanceReservation, Allocation, ArraySpec, AttemptId, Caller, Dependency, Exit, JobId, JobRef,
+    JobSpec, Label, Millis, NodeId, NodeSpec, Settings, Slowdown,
+};
+use crate::sched::PolicyKind;
+
+#[derive(Debug, Clone)]
+pub enum Command {
+    /// Nothing has happened but the passing of time.
+    Tick,
+    /// Ends a batch: runs a pass if one is due, launches every job whose leases are free, and returns
+    /// the changes and effects of all the commands since the last batch.
+    Schedule,
+    /// The job runs as the caller, whatever user its spec names.
+    Submit {
+        caller: Caller,
+        submission: Box<Submission>,
+    },
+    /// An array's id stands for those of its tasks to which the action applies.
+    Control {
+        caller: Caller,
+        target: JobRef,
+        action: Action,
+    },
+    /// An array's id stands for its tasks that have not ended.
+    Update {
+        caller: Caller,
+        target: JobRef,
+        update: Update,
+    },
+    /// With `force`, the jobs that are in the way go on running into the reservation.
+    Reserve {
+        caller: Caller,
+        reservation: Box<AdvanceReservation>,
+        force: bool,
+    },
+    CancelReservation {
+        caller: Caller,
+        name: String,
+    },
+    /// Goes on under other settings, as after a restart that no node noticed.
+    Reconfigure {
+        settings: Arc<Settings>,
+        policy: PolicyKind,
+    },
+    /// Something other than this engine has started a waiting job, as Slurm or another of
+    /// Kubernetes' schedulers may. The attempt is recorded, and no launch is ordered.
+    #[cfg_attr(
+        not(test),
+        expect(dead_code, reason = "our own executors start only what is ordered")
+    )]
+    AttemptStarted {
+        job: JobId,
+        allocation: Allocation,
+    },
+    Observe(Observation),
+}
+
+/// A fact about the nodes or the attempts on them, which the engine takes as it is.
+#[derive(Debug, Clone)]
+pub enum Observation {
+    /// A new node is down until it is reported up. A known one that is busy takes no more work, and
+    /// changes once it is idle.
+    NodeDeclared(Box<NodeSpec>),
+    /// The node leaves the cluster once it is idle.
+    NodeRetired(NodeId),
+    NodeUp(NodeId),
+    /// The node keeps its running jobs, and gets no new ones.
+    NodeDown(NodeId),
+    /// With a reason, the node takes no new work. With none, it does again.
+    NodeDrained {
+        node: NodeId,
+        reason: Option<String>,
+    },
+    /// Something outside the scheduler is using these cards, and no others of the node.
+    CardsWithheld {
+        node: NodeId,
+        cards: Vec<u16>,
+    },
+    /// The attempt and all its processes are gone, whether or not it was told to stop. A repeated or
+    /// stale report changes nothing.
+    AttemptEnded {
+        attempt: AttemptId,
+        exit: Exit,
+    },
+    /// One of the job's nodes other than the first has failed, so the rest of it is to be stopped.
+    AttemptLostNode {
+        job: JobId,
+        why: String,
+    },
+}
+
+/// A request for a job or an array.
+#[derive(Debug, Clone, Default)]
+pub struct Submission {
+    pub spec: JobSpec,
+    pub hold: bool,
+    pub array: Option<ArraySpec>,
+    pub dependency: Option<Dependency>,
+    /// Names the slowdown curve, for a spec that has none of its own.
+    pub slowdown: Option<Slowdown>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Cancel,
+    /// Keep a waiting job from starting.
+    Hold,
+    Release,
+    /// Run a job again from the start, whether it is running or has ended.
+    Requeue,
+}
+
+/// A change to a job that has been submitted. What is absent stays as it is.
+#[derive(Debug, Clone, Default)]
+pub struct Update {
+    /// `Some(None)` takes the time limit away.
+    pub limit: Option<Option<Millis>>,
+    pub qos: Option<Label>,
+}

@@ -1,0 +1,23 @@
+//! Advance reservations opening and closing.
+
+use crate::engine::Engine;
+use crate::model::{AdvanceReservation, JobId};
+
+/// Makes these the cluster's reservations, less those that are over.
+pub fn replace(engine: &mut Engine, mut reservations: Vec<AdvanceReservation>) {
+    let now = engine.now;
+    reservations.retain(|reservation| reservation.until > now);
+    reservations.sort_by_key(|reservation| reservation.from);
+    let edges = reservations.iter().flat_map(|reservation| [reservation.from, reservation.until]);
+    engine.timers.set_reservation_edge(edges.filter(|&edge| edge > now).min());
+    engine.outbox.advance_reservations_changed = true;
+
+    let queued_with_account: Vec<_> = engine
+        .jobs
+        .records_from(JobId::FIRST)
+        .map(|record| &record.info)
+        .filter(|info| info.account.is_some() && engine.planned().queued_count(info.id).is_some())
+        .collect();
+    engine.sched.set_advance_reservations(reservations, queued_with_account.into_iter());
+    engine.timers.request_pass(now);
+}

@@ -1,0 +1,81 @@
+//! An attempt while it runs: its beginning, its expected end, and requests that it stop.
+
+use super::{arrays, dependencies};
+use crate::engine::{Effect, Engine};
+use crate::model::{Attempt, AttemptId, JobId, Millis, StopCause, WorkRate};
+use crate::sched::{Amounts, ExpectedEnd};
+
+/// Turns the job's nomination into a running attempt.
+pub fn begin(engine: &mut Engine, id: JobId) -> Option<AttemptId> {
+    let planned = engine.sched.state();
+    let record = engine.jobs.edit(id)?;
+    let job = &mut record.job;
+    let allocation = *job.nominated.take()?;
+    job.last_attempt = Some(Box::new(Attempt {
+        started: engine.now,
+        rank: planned.shape(&record.info).worst_rank(planned.cluster(), &allocation),
+        satisfaction: planned.assignments().get(id)?.satisfaction,
+        rate: WorkRate::at(record.info.slowdown_on(&allocation)),
+        allocation,
+        stop: None,
+        leases_reassigned: false,
+        ended: None,
+    }));
+    job.attempts += 1;
+    job.first_start.get_or_insert(engine.now);
+    let attempt = job.attempt_id();
+    let task = job.task;
+
+    account_for_running(engine, id);
+    if let Some(task) = task {
+        arrays::task_started(engine, task);
+    }
+    dependencies::notify_dependents(engine, id);
+    Some(attempt)
+}
+
+/// Counts the job's running attempt in the active leases and in its tenants' usage.
+pub fn account_for_running(engine: &mut Engine, id: JobId) {
+    let Some(record) = engine.jobs.record(id) else { return };
+    let Some(attempt) = record.job.running() else { return };
+    let cluster = engine.sched.state().cluster();
+    engine.leases.hold(cluster, id, &attempt.allocation);
+    let share = Amounts::of(&attempt.allocation).dominant_share(cluster.size());
+    engine.sched.usage_mut().start_charging(&record.info, share, engine.now);
+    update_expected_end(engine, id);
+}
+
+/// Tells the scheduler when the job's running attempt will end, and from when it may be moved.
+pub fn update_expected_end(engine: &mut Engine, id: JobId) {
+    let Some(job) = engine.jobs.get(id) else { return };
+    let Some(attempt) = job.running().filter(|attempt| attempt.stop.is_none()) else { return };
+    let length = job.estimate_left().map(|work| attempt.rate.time_for(work));
+    let may_move = job.spec.movable && engine.settings.migration;
+    let rest = if job.moves > 0 { engine.settings.move_interval } else { Millis::ZERO };
+    let movable_from = may_move.then(|| attempt.started + rest);
+    engine.sched.set_running(id, ExpectedEnd::after(attempt.started, length), movable_from);
+}
+
+/// Asks the job's attempt, if it has one, to stop.
+pub fn stop(engine: &mut Engine, id: JobId, cause: StopCause) {
+    let Some(job) = engine.jobs.get(id) else { return };
+    let Some(node) = job.head_node() else { return };
+    let attempt_id = job.attempt_id();
+    let Some(attempt) = engine.jobs.edit(id).and_then(|record| record.job.last_attempt.as_mut())
+    else {
+        return;
+    };
+    let by_scheduler = cause.is_by_scheduler();
+    // An attempt gets the scheduler's warning once, but a user's request ends it without waiting.
+    if attempt.stop.is_none() || !by_scheduler {
+        let effect = Effect::Stop { attempt: attempt_id, node, warn: by_scheduler };
+        engine.outbox.effects.push(effect);
+    }
+    attempt.leases_reassigned |= by_scheduler;
+    // A move or a preemption must not bring back a job that its user has cancelled.
+    if !by_scheduler || attempt.stop.as_ref().is_none_or(StopCause::is_by_scheduler) {
+        attempt.stop = Some(cause);
+    }
+    engine.sched.set_stopping(id);
+    engine.jobs.mark_dirty(id);
+}

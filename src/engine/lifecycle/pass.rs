@@ -1,0 +1,116 @@
+//! Asking the scheduler for a plan, and carrying it out.
+
+use std::sync::Arc;
+
+use super::{arrays, attempts, nominations, readiness};
+use crate::engine::{Effect, Engine};
+use crate::model::{JobId, StopCause, TaskOf, Trade, TradeKind, TradeStep, describe_memory_split};
+use crate::sched::{Decision, PlannedTrade};
+
+pub fn run(engine: &mut Engine) {
+    engine.timers.clear_pass();
+    let plan = engine.sched.plan(engine.now, engine.counters.next_job_id(), engine.leases.free());
+    for &decision in &plan.decisions {
+        match decision {
+            Decision::Start { queued, job } => start(engine, queued, job),
+            Decision::Move(job) => {
+                nominations::nominate(engine, job);
+                attempts::stop(engine, job, StopCause::Move);
+            }
+            Decision::Evict(job) => evict(engine, job),
+            Decision::LocalizeMemory(job) => localize_memory(engine, job),
+        }
+    }
+    for trade in &plan.trades {
+        record_planned_trade(engine, trade);
+    }
+    engine.reserved_starts.clear();
+    engine.reserved_starts.extend(plan.reserved);
+    readiness::refresh_dirty(engine);
+    if let Some(wake) = plan.wake {
+        engine.timers.request_pass(wake);
+    }
+}
+
+/// `job` differs from `queued` when it is the next task of that array.
+fn start(engine: &mut Engine, queued: JobId, job: JobId) {
+    if queued != job {
+        let array = engine.jobs.get(queued);
+        let index = array.and_then(|array| array.verdict(engine.now).met.min());
+        let task =
+            index.and_then(|index| arrays::split_task(engine, TaskOf { array: queued, index }));
+        debug_assert_eq!(task, Some(job), "the plan and the engine number tasks alike");
+    }
+    nominations::nominate(engine, job);
+}
+
+/// The plan has already taken the job's assignment away.
+fn evict(engine: &mut Engine, id: JobId) {
+    let Some(record) = engine.jobs.edit(id) else { return };
+    record.job.nominated = None;
+    engine.jobs.mark_dirty(id);
+    attempts::stop(engine, id, StopCause::Preempt);
+}
+
+/// Gives a running job the local memory that the plan has assigned it in place of pooled.
+fn localize_memory(engine: &mut Engine, id: JobId) {
+    let planned = engine.sched.state();
+    let Some(assignment) = planned.assignments().get(id) else { return };
+    let Some(record) = engine.jobs.edit(id) else { return };
+    let job = &mut record.job;
+    let reference = job.reference();
+    let Some(attempt) = &mut job.last_attempt else { return };
+    if attempt.allocation == assignment.allocation {
+        return;
+    }
+
+    let old_leases = std::mem::replace(&mut attempt.allocation, assignment.allocation.clone());
+    engine.leases.release(planned.cluster(), id, &old_leases);
+    engine.leases.hold(planned.cluster(), id, &attempt.allocation);
+
+    let old_slowdown = attempt.rate.slowdown;
+    let new_slowdown = record.info.slowdown_on(&attempt.allocation);
+    attempt.rate = attempt.rate.changed(engine.now - attempt.started, new_slowdown);
+    // Pages take time to move, so the job's limit allows for its old pace a while longer.
+    let time_to_move = engine.settings.move_cost;
+    job.limit_extension += new_slowdown.undo(time_to_move) - old_slowdown.undo(time_to_move);
+
+    let step = TradeStep {
+        job: reference,
+        from: Some(describe_memory_split(&old_leases)),
+        to: describe_memory_split(&attempt.allocation),
+    };
+    engine.outbox.effects.push(Effect::Amend(job.attempt_id()));
+    engine.counters.promotions += 1;
+    attempts::update_expected_end(engine, id);
+    record_trade(engine, TradeKind::Chain, vec![step], [id]);
+}
+
+fn record_planned_trade(engine: &mut Engine, trade: &PlannedTrade) {
+    let cluster = engine.cluster();
+    let steps = trade.parties.iter().filter_map(|(id, given_up)| {
+        Some(TradeStep {
+            job: engine.jobs.get(*id)?.reference(),
+            from: given_up.as_ref().map(|leases| cluster.describe(leases)),
+            to: cluster.describe(&engine.planned().assignments().get(*id)?.allocation),
+        })
+    });
+    let steps = steps.collect();
+    record_trade(engine, trade.kind, steps, trade.parties.iter().map(|(id, _)| *id));
+}
+
+/// Numbers the trade, and puts it on the record of each job that took part.
+fn record_trade(
+    engine: &mut Engine,
+    kind: TradeKind,
+    steps: Vec<TradeStep>,
+    parties: impl IntoIterator<Item = JobId>,
+) {
+    let trade = Arc::new(Trade { number: engine.counters.count_trade(kind), kind, steps });
+    for id in parties {
+        if let Some(record) = engine.jobs.edit(id) {
+            record.job.trade = Some(trade.clone());
+        }
+    }
+    engine.outbox.effects.push(Effect::Traded(trade));
+}

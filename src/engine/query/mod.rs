@@ -1,0 +1,13 @@
+//! Questions that can be asked of the engine. None of them changes it.
+
+mod find;
+mod forecast;
+mod remedies;
+mod totals;
+mod wait_reason;
+
+pub use find::{find, find_own};
+pub use forecast::{Forecast, Start, forecast};
+pub use remedies::{JobChange, Remedy, remedies};
+pub use totals::{JobCounts, job_counts};
+pub use wait_reason::{WaitReason, blocking_resource, guaranteed_start, wait_reason};

@@ -1,0 +1,156 @@
+//! Why a command changed nothing, as data. `explain::refusal` words each with its remedy.
+
+use super::RestoreError;
+use crate::model::{Gpus, Invalid, JobRef, JobState, Label, Millis, Name, Trigger};
+use crate::sched::Tenant;
+use crate::sched::diagnose::Infeasible;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Refusal {
+    UnknownJob(JobRef),
+    Denied(Denial),
+    BadRequest(BadRequest),
+    NeverFits(NeverFits),
+    Conflict(Conflict),
+}
+
+/// The caller lacks the right.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Denial {
+    NotOwner {
+        job: JobRef,
+        owner: Name,
+    },
+    HeldByAdmin(JobRef),
+    /// Only an administrator can give a running job more time.
+    ExtendsRunningJob(JobRef),
+    NotInAccount {
+        user: Name,
+        account: Name,
+    },
+    QosNotAllowed {
+        user: Name,
+        qos: Label,
+    },
+    MayNotReserve {
+        user: Name,
+        account: Name,
+    },
+}
+
+/// The request is wrong in itself, or names something that does not exist.
+#[derive(Debug, Clone, PartialEq)]
+pub enum BadRequest {
+    /// A value failed the model's own check.
+    Malformed(Invalid),
+    ArrayTooLarge {
+        tasks: u64,
+        most: u64,
+    },
+    UnknownQos {
+        name: Label,
+        known: Vec<Label>,
+    },
+    UnknownNode(Name),
+    UnknownPartition {
+        name: Name,
+        known: Vec<Name>,
+    },
+    OverPartitionTime {
+        limit: Millis,
+        partition: Name,
+        most: Millis,
+    },
+    OverClusterTime {
+        limit: Millis,
+        most: Millis,
+    },
+    UnknownDependency(Trigger),
+    /// With `aftercorr`, this task would wait for one that the other array does not have.
+    NoCorrespondingTask {
+        index: u32,
+        array: JobRef,
+    },
+    ReservationEndsTooEarly,
+    UnknownReservation(String),
+    /// The jobs and nodes that there are cannot go on under the new settings.
+    UnusableSettings(RestoreError),
+}
+
+/// The job could not run even on an idle cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub enum NeverFits {
+    OnAnyNode(Box<Infeasible>),
+    OverGpuLimit { wanted: Gpus, tenant: Tenant, most: Gpus },
+}
+
+/// The request is sound, but the present state of things rules it out.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Conflict {
+    TooManyJobs {
+        user: Name,
+        most: u32,
+    },
+    RequeueOfWaitingJob(JobRef),
+    RequeueWhileCancelling(JobRef),
+    RequeueOfInteractiveJob(JobRef),
+    HoldOfRunningJob(JobRef),
+    ControlOfEndedJob {
+        job: JobRef,
+        state: JobState,
+    },
+    UpdateOfEndedJob {
+        job: JobRef,
+        state: JobState,
+    },
+    /// An attempt was reported for a job that is not waiting for one.
+    NotWaiting(JobRef),
+    /// An attempt was reported on leases that other attempts hold.
+    LeasesHeld(JobRef),
+    ReservationNameTaken(Name),
+    TooManyReservations {
+        most: usize,
+    },
+    TooFewDevices {
+        node: Name,
+        device: Label,
+        has: u32,
+        wanted: u32,
+    },
+    TooFewCores {
+        node: Name,
+    },
+    AlreadyReserved {
+        node: Name,
+        by: Vec<Name>,
+    },
+    /// `clear_in` is absent if one of the jobs has no time limit.
+    JobsInTheWay {
+        jobs: Vec<JobRef>,
+        clear_in: Option<Millis>,
+    },
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        Self::Denied(denial)
+    }
+}
+
+impl From<BadRequest> for Refusal {
+    fn from(fault: BadRequest) -> Self {
+        Self::BadRequest(fault)
+    }
+}
+
+impl From<NeverFits> for Refusal {
+    fn from(cause: NeverFits) -> Self {
+        Self::NeverFits(cause)
+    }
+}
+
+impl From<Conflict> for Refusal {
+    fn from(conflict: Conflict) -> Self {
+        Self::Conflict(conflict)
+    }
+}

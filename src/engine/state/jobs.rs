@@ -1,0 +1,99 @@
+//! The jobs in memory, and which of them need attention.
+
+use std::collections::VecDeque;
+
+use crate::model::{Job, JobId, JobMap, Settings};
+use crate::sched::JobInfo;
+
+/// A job, with the scheduler's description of it.
+#[derive(Clone)]
+pub struct JobRecord {
+    pub job: Job,
+    pub info: JobInfo,
+    /// Whether it is in the table's list of changed jobs.
+    changed: bool,
+}
+
+/// Every job that has not ended, and those that have ended in the current batch.
+#[derive(Clone, Default)]
+pub struct JobTable {
+    records: JobMap<Box<JobRecord>>,
+    /// Jobs to be stored at the end of the batch, in the order of their first change.
+    changed: VecDeque<JobId>,
+    /// Jobs whose readiness is to be worked out again. A queue takes the place of recursion, since one
+    /// failure may cascade down a long line of dependents.
+    dirty: VecDeque<JobId>,
+}
+
+impl JobTable {
+    pub fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn get(&self, id: JobId) -> Option<&Job> {
+        self.records.get(id).map(|record| &record.job)
+    }
+
+    pub fn record(&self, id: JobId) -> Option<&JobRecord> {
+        self.records.get(id).map(Box::as_ref)
+    }
+
+    pub fn records_from(&self, first: JobId) -> impl Iterator<Item = &JobRecord> {
+        self.records.from(first).map(Box::as_ref)
+    }
+
+    /// The job is not marked as changed, since one that is being restored has not changed.
+    pub fn insert(&mut self, job: Job, info: JobInfo) {
+        self.records.insert(job.id, Box::new(JobRecord { job, info, changed: false }));
+    }
+
+    pub fn remove(&mut self, id: JobId) -> Option<Box<JobRecord>> {
+        self.records.remove(id)
+    }
+
+    /// The only way to change a job, so that no change goes unstored.
+    pub fn edit(&mut self, id: JobId) -> Option<&mut JobRecord> {
+        let record = self.records.get_mut(id)?;
+        if !record.changed {
+            record.changed = true;
+            self.changed.push_back(id);
+        }
+        Some(record)
+    }
+
+    pub fn mark_changed(&mut self, id: JobId) {
+        self.edit(id);
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = JobId> {
+        self.changed.iter().copied()
+    }
+
+    /// Takes the next job off the list of changed ones, in the form in which it is stored.
+    pub fn pop_changed(&mut self) -> Option<&Job> {
+        // A job that ended and was requeued in one batch is listed twice, and may have gone by now.
+        let id = std::iter::from_fn(|| self.changed.pop_front())
+            .find(|&id| self.records.get(id).is_some())?;
+        let record = self.records.get_mut(id)?;
+        record.changed = false;
+        if let Some(array) = &mut record.job.array {
+            array.compact();
+        }
+        Some(&record.job)
+    }
+
+    /// Brings the scheduler's description up to date with the job. It is derived, and not stored.
+    pub fn refresh_info(&mut self, id: JobId, settings: &Settings) {
+        if let Some(record) = self.records.get_mut(id) {
+            record.info.refresh(&record.job, settings);
+        }
+    }
+
+    pub fn mark_dirty(&mut self, id: JobId) {
+        self.dirty.push_back(id);
+    }
+
+    pub fn pop_dirty(&mut self) -> Option<JobId> {
+        self.dirty.pop_front()
+    }
+}

@@ -1,0 +1,105 @@
+//! One run of a job, and how it ended.
+
+use super::{Allocation, Memory, Millis, Name, Rank, Satisfaction, Time, WorkRate};
+
+/// How an attempt's main process ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ExitStatus {
+    Code(i32),
+    Signal(i32),
+    /// It never ran, for this reason.
+    NotStarted(String),
+    /// Nobody saw it end, for this reason.
+    Lost(String),
+    /// It never ran, through a fault of the node. It is tried again, and that does not count.
+    Refused(String),
+    /// It never ran, since the node cannot run its user's jobs. It is tried on another.
+    UserUnavailable(String),
+}
+
+/// Why the supervisor signalled an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Interruption {
+    TimeLimit,
+    /// The controller asked.
+    Stop,
+    OutOfMemory,
+}
+
+/// A node's report that an attempt and all its descendants are gone.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Exit {
+    pub status: ExitStatus,
+    pub interruption: Option<Interruption>,
+    pub at: Time,
+    pub usage: Option<ResourceUsage>,
+    /// Why the node should take no more work, as when a hook has failed.
+    pub fault: Option<String>,
+}
+
+impl Exit {
+    pub const fn new(status: ExitStatus, interruption: Option<Interruption>, at: Time) -> Self {
+        Self { status, interruption, at, usage: None, fault: None }
+    }
+}
+
+/// What a job's processes really took, on its first node.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ResourceUsage {
+    pub cpu: Millis,
+    pub peak_memory: Memory,
+    /// How long its cards were busy, in all. Absent if they were never sampled.
+    pub gpu: Option<Millis>,
+    pub peak_gpu_memory: Option<Memory>,
+    /// The most that it held on one side, local or pooled, beyond that part of its lease.
+    pub overshoot: Option<Memory>,
+}
+
+impl ResourceUsage {
+    /// Over this attempt and a `later` one.
+    pub fn and(self, later: Self) -> Self {
+        Self {
+            cpu: self.cpu + later.cpu,
+            peak_memory: self.peak_memory.max(later.peak_memory),
+            gpu: self.gpu.into_iter().chain(later.gpu).reduce(|a, b| a + b),
+            peak_gpu_memory: self.peak_gpu_memory.max(later.peak_gpu_memory),
+            overshoot: self.overshoot.max(later.overshoot),
+        }
+    }
+}
+
+/// Why the controller asked an attempt to stop, which decides what becomes of the job.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum StopCause {
+    Cancel {
+        by: Name,
+    },
+    Requeue,
+    Preempt,
+    Move,
+    /// Another of its nodes has failed, for this reason.
+    NodeFail(String),
+}
+
+impl StopCause {
+    /// Whether the policy wants the job's leases, and the job is to run again after a checkpoint.
+    pub fn is_by_scheduler(&self) -> bool {
+        matches!(self, Self::Move | Self::Preempt)
+    }
+}
+
+/// One run of a job, on one set of leases.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attempt {
+    pub allocation: Allocation,
+    pub started: Time,
+    /// The worst rank among its units.
+    pub rank: Rank,
+    pub satisfaction: Satisfaction,
+    pub rate: WorkRate,
+    pub stop: Option<StopCause>,
+    /// The scheduler has already given its leases to whoever comes next.
+    pub leases_reassigned: bool,
+    /// The job's leases are held until this is set.
+    pub ended: Option<Time>,
+}
