@@ -11,6 +11,7 @@ mod cli;
 mod config;
 mod controller;
 mod engine;
+mod executor;
 mod experiment;
 mod explain;
 mod model;

@@ -12,7 +12,8 @@ use super::server::Server;
 use super::told_to_stop;
 use crate::agent::{Leases, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
-use crate::controller::{Clock, Controller, Handle, JoinEndpoint, NodeRegistry};
+use crate::controller::{Controller, Handle, JoinEndpoint, RealClock};
+use crate::executor::agents::NodeRegistry;
 use crate::explain;
 use crate::model::{Invalid, Millis, Name, NodeDecl, invalid, quoted};
 use crate::report::print;
@@ -68,7 +69,8 @@ impl Options {
         };
         let mut store = open_store(state_dir).map_err(|why| unreadable(&why))?;
         let (snapshot, last_stored) = store.load().map_err(|why| unreadable(&why))?;
-        let (settings, clock) = (Arc::new(file.settings), Clock::start(last_stored));
+        let settings = Arc::new(file.settings);
+        let clock = RealClock::start(last_stored);
         tracing::info!(
             "policy {policy:?}; {} unfinished jobs in {}",
             snapshot.jobs.len(),
@@ -83,15 +85,17 @@ impl Options {
         let mut own =
             Embedded::new(self.simulate, self.leases.unwrap_or_default(), &agents_dir, socket);
         let agents = own.open(embedded)?;
-        let (join_endpoint, entrance) = match &self.listen {
+        let (join_endpoint, tls_listener) = match &self.listen {
             Some(address) => Some(open_join_endpoint(address, &mut store).await?).unzip(),
             None => (None, None),
         };
         let invitation =
             join_endpoint.as_ref().map(|join_endpoint| join_endpoint.token(Millis::hours(1)));
-        let server =
-            Server::start(Controller::live(engine, store, registry, join_endpoint), dashboard);
-        if let Some(((acceptor, listener), invitation)) = entrance.zip(invitation) {
+        let server = Server::start(
+            Controller::on_real_clock(engine, store, registry, join_endpoint),
+            dashboard,
+        );
+        if let Some(((acceptor, listener), invitation)) = tls_listener.zip(invitation) {
             tokio::spawn(acceptor.run(listener, server.connections.clone()));
             tracing::info!(
                 "other machines can join within an hour by running this, and later with `ttctl token`:"
@@ -105,7 +109,8 @@ impl Options {
                 .map_err(|why| invalid!("cannot start an embedded agent: {why}"))?,
         );
         own.attach(agents, &route).await?;
-        let (controller, mut stop) = (server.controller.clone(), std::pin::pin!(stop));
+        let controller = server.controller.clone();
+        let mut stop = std::pin::pin!(stop);
         let stop = async {
             loop {
                 tokio::select! {
@@ -149,7 +154,7 @@ impl Options {
         controller
             .reconfigure(file.settings, policy, registry)
             .await
-            .map_err(|why| Invalid(why.message().into()))?;
+            .map_err(|why| Invalid(why.message))?;
         Ok(embedded)
     }
 
@@ -159,7 +164,8 @@ impl Options {
         mut declared: Vec<NodeDecl>,
         agents_dir: &Path,
     ) -> (NodeRegistry, Vec<Name>) {
-        let (open, host) = (declared.is_empty(), host_name());
+        let open = declared.is_empty();
+        let host = host_name();
         if self.no_agent {
             return (NodeRegistry::new(declared, open, BTreeSet::new()), Vec::new());
         }
@@ -179,7 +185,7 @@ impl Options {
         let entries = std::fs::read_dir(agents_dir).into_iter().flatten().flatten();
         let mut leaving: BTreeSet<Name> =
             entries.filter_map(|entry| entry.file_name().to_str().map(Name::from)).collect();
-        embedded.iter().for_each(|name| _ = leaving.remove(name));
+        leaving.retain(|name| !embedded.contains(name));
         embedded.extend(
             leaving.iter().filter(|name| has_attempts(&agents_dir.join(name.as_str()))).cloned(),
         );

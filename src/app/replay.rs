@@ -10,10 +10,12 @@ use rayon::prelude::*;
 use super::server::Server;
 use super::{block_on, told_to_stop};
 use crate::config::{ClusterFile, shown};
-use crate::controller::{Controller, VirtualWorld};
+use crate::controller::Controller;
 use crate::engine::{Effect, Engine};
+use crate::executor::Executor;
+use crate::executor::virtual_clock::TraceExecutor;
 use crate::model::{Invalid, Job, Time, invalid, quoted, scale_decimal};
-use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Report, Scenario, World};
+use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Report, Scenario};
 use crate::report::{
     self, Page, comparison, describe_run, print, print_json, progress_bar, remark, write_jobs,
 };
@@ -165,7 +167,7 @@ impl Options {
         policies.iter().map(file_for).collect()
     }
 
-    /// Now, so that a long replay is not wasted.
+    /// This is checked before the replay, so that a long one is not wasted.
     fn check_writable(&self, file: &Path, option: &str) -> Result<(), Invalid> {
         let trace = self.trace.as_ref().and_then(|trace| trace.canonicalize().ok());
         if trace.is_some() && file.canonicalize().ok() == trace {
@@ -177,7 +179,9 @@ impl Options {
             .append(true)
             .open(file)
             .map_err(|why| unwritable(file, why, option))?;
-        _ = existed || std::fs::remove_file(file).is_ok();
+        if !existed {
+            _ = std::fs::remove_file(file);
+        }
         Ok(())
     }
 }
@@ -190,17 +194,20 @@ impl Run {
     fn replay(&self, policies: &[PolicyKind]) -> Result<(), Invalid> {
         let bar =
             progress_bar("replaying", (self.scenario.trace.jobs.len() * policies.len()) as u64);
-        let (scenario, keep, progress) =
-            (&self.scenario, !self.jobs_out.is_empty(), |jobs| bar.inc(jobs));
+        let scenario = &self.scenario;
+        let keep_leases = !self.jobs_out.is_empty();
+        let progress = |jobs| bar.inc(jobs);
         let Some(path) = &self.options.report else {
-            let reports: Vec<_> =
-                policies.par_iter().map(|&policy| scenario.run(policy, keep, progress)).collect();
+            let reports: Vec<_> = policies
+                .par_iter()
+                .map(|&policy| scenario.run(policy, keep_leases, progress))
+                .collect();
             bar.finish_and_clear();
             return self.publish(&reports);
         };
         let runs: Vec<_> = policies
             .par_iter()
-            .map(|&policy| report::PolicyRun::of(scenario, policy, keep, progress))
+            .map(|&policy| report::PolicyRun::of(scenario, policy, keep_leases, progress))
             .collect();
         bar.finish_and_clear();
         let name = self
@@ -209,10 +216,8 @@ impl Run {
             .as_deref()
             .and_then(Path::file_name)
             .map(|name| shown(name.as_ref()));
-        let (title, about) = (
-            format!("Replay of {}", name.unwrap_or_default()),
-            describe_run(scenario, &self.cluster, &runs[0].report),
-        );
+        let title = format!("Replay of {}", name.unwrap_or_default());
+        let about = describe_run(scenario, &self.cluster, &runs[0].report);
         let saved = Page { title: &title, study: None, about, trace: &scenario.trace, runs: &runs }
             .save(path);
         self.publish(&runs.into_iter().map(|run| run.report).collect::<Vec<_>>()).and(saved)
@@ -245,16 +250,16 @@ impl Run {
         let stop = told_to_stop()?;
         super::outlive_hangups()?;
         Listener::prepare(socket)?;
-        let (engine, dashboard) = (self.scenario.engine(policy), http.bind().await?);
+        let engine = self.scenario.engine(policy);
+        let dashboard = http.bind().await?;
         tracing::info!(
             "paused at {}s, on {}; go on with `ttctl clock advance 1h`",
             engine.now().seconds(),
             self.cluster
         );
-        let world = World::new(self.scenario.clone(), !self.jobs_out.is_empty());
-        let store = Store::in_memory();
-        let served = Box::new(Served { world, policy, unpublished: Some(self) });
-        let server = Server::start(Controller::simulated(engine, store, served), dashboard);
+        let executor = self.scenario.executor(!self.jobs_out.is_empty());
+        let served = Box::new(Served { executor, policy, unpublished: Some(self) });
+        let server = Server::start(Controller::on_virtual_clock(engine, served), dashboard);
         server
             .listen(socket, async {
                 stop.await;
@@ -266,32 +271,33 @@ impl Run {
 
 /// A replay that publishes its results once the clock has passed its last job.
 struct Served {
-    world: World,
+    executor: TraceExecutor,
     policy: PolicyKind,
     unpublished: Option<Run>,
 }
 
-impl VirtualWorld for Served {
-    fn next_event(&self) -> Option<Time> {
-        self.world.next_event()
+impl Executor for Served {
+    fn next_poll(&self, engine: &Engine) -> Option<Time> {
+        self.executor.next_poll(engine)
     }
 
-    fn feed(&mut self, engine: &mut Engine) {
-        self.world.feed(engine);
+    fn poll(&mut self, engine: &mut Engine) {
+        self.executor.poll(engine);
     }
 
-    fn observe(&mut self, job: &Job) {
-        self.world.observe(job);
+    fn job_changed(&mut self, job: &Job) {
+        self.executor.job_changed(job);
     }
 
-    fn carry_out(&mut self, effect: &Effect, engine: &Engine) {
-        self.world.carry_out(effect, engine);
+    fn prepare(&mut self, effect: &Effect, engine: &Engine, store: &Store) {
+        self.executor.prepare(effect, engine, store);
     }
 
     fn paused(&mut self, engine: &Engine) {
-        if let Some(run) = self.unpublished.take_if(|_| self.world.is_done())
-            && let Err(why) = run.publish(&[self.world.clone().report(self.policy, engine)])
-        {
+        let results = self.executor.results();
+        let Some(run) = self.unpublished.take_if(|_| results.is_complete()) else { return };
+        let report = results.clone().into_report(self.policy, engine.counters());
+        if let Err(why) = run.publish(&[report]) {
             tracing::error!("{why}");
         }
     }

@@ -22,14 +22,13 @@ pub struct Server {
 
 impl Server {
     pub fn start(controller: Controller, dashboard: Option<(TcpListener, Access)>) -> Self {
-        let ((controller, thread), (connections, incoming)) =
-            (controller.spawn(), mpsc::channel(64));
+        let (controller, thread) = controller.spawn();
+        let (connections, incoming) = mpsc::channel(64);
         let forecaster = Forecaster::new(controller.clone());
         if let Some((listener, access)) = dashboard {
-            listener
-                .local_addr()
-                .into_iter()
-                .for_each(|address| tracing::info!("the dashboard is at http://{address}/"));
+            if let Ok(address) = listener.local_addr() {
+                tracing::info!("the dashboard is at http://{address}/");
+            }
             tokio::spawn(web::serve(listener, access, forecaster.clone()));
         }
         tokio::spawn(controller::serve(forecaster, incoming));

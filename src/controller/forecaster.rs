@@ -5,43 +5,55 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
-use tonic::Status;
 
 use super::explanation::{Inquiry, present_state};
-use super::mailbox::stopping;
 use super::submit::CheckedSubmission;
 use super::{Controller, Handle, Health};
 use crate::engine::query;
 use crate::engine::query::Forecast;
 use crate::engine::{Command, Engine, Refusal};
 use crate::model::{Caller, JobId, JobRef};
+use crate::rpc::CallError;
 use crate::rpc::proto;
 
 /// With more unfinished jobs than this, a copy would hold up scheduling for too long.
 pub const MAX_COPIED: usize = 250_000;
-/// With no more than this, a listing waits for its forecast.
+/// With no more unfinished jobs than this, a listing waits for a fresh forecast.
 const SHORT_QUEUE: usize = 1000;
-/// How many starts a listing's forecast goes on for, in a short queue and in a long one.
-const MAX_STARTS: [usize; 2] = [5000, 200_000];
-const MAX_TIME: Duration = Duration::from_secs(5);
-/// How long a forecast is kept: for a short queue that has not changed, and for any long one.
-const FRESH_FOR: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(20)];
+const SHORT_QUEUE_LIMITS: ForecastLimits =
+    ForecastLimits { max_starts: 5000, fresh_for: Duration::from_secs(2) };
+const LONG_QUEUE_LIMITS: ForecastLimits =
+    ForecastLimits { max_starts: 200_000, fresh_for: Duration::from_secs(20) };
+const MAX_FORECAST_TIME: Duration = Duration::from_secs(5);
 /// How many jobs are explained at once. Each takes copies of the engine.
 const MAX_EXPLANATIONS: usize = 2;
+/// After each copy, the controller is left alone for this many times as long as the copy took.
+const REST_PER_COPY: u32 = 9;
 
-/// A forecast, with when it was made and of which state.
-type Latest = Option<(Arc<Forecast>, Instant, u64)>;
+struct ForecastLimits {
+    max_starts: usize,
+    fresh_for: Duration,
+}
 
+#[derive(Clone)]
+struct CachedForecast {
+    forecast: Arc<Forecast>,
+    made: Instant,
+    /// The controller's version when its engine was copied.
+    version: u64,
+}
+
+/// Answers the questions that need a look ahead: expected starts, `ttctl why` and dry runs.
 #[derive(Clone)]
 pub struct Forecaster {
     pub(super) controller: Handle,
-    /// When the next copy may be made.
-    turn: Arc<Mutex<Instant>>,
+    next_copy_allowed: Arc<Mutex<Instant>>,
     forecasting: Arc<Semaphore>,
     explaining: Arc<Semaphore>,
-    latest: watch::Sender<Latest>,
+    latest: watch::Sender<Option<CachedForecast>>,
 }
 
+/// What is to be explained.
 pub enum Subject {
     Job(JobRef),
     DryRun(Box<CheckedSubmission>),
@@ -49,86 +61,104 @@ pub enum Subject {
 
 impl Forecaster {
     pub fn new(controller: Handle) -> Self {
-        let [forecasting, explaining] =
-            [1, MAX_EXPLANATIONS].map(|most| Arc::new(Semaphore::new(most)));
-        let turn = Arc::new(Mutex::new(Instant::now()));
-        Self { controller, turn, forecasting, explaining, latest: Default::default() }
+        Self {
+            controller,
+            next_copy_allowed: Arc::new(Mutex::new(Instant::now())),
+            forecasting: Arc::new(Semaphore::new(1)),
+            explaining: Arc::new(Semaphore::new(MAX_EXPLANATIONS)),
+            latest: watch::Sender::new(None),
+        }
     }
 
     pub fn health(&self) -> &Health {
         &self.controller.health
     }
 
-    /// `take` runs on the controller's thread, and `study` on another. It goes on if its caller leaves.
-    async fn on_snapshot<T: Send + 'static, R: Send + 'static>(
+    /// `copy` runs on the controller's thread, and `study` on another. The work goes on, and holds its
+    /// `permit`, even if its caller leaves.
+    async fn on_copy<T: Send + 'static, R: Send + 'static>(
         &self,
         permit: OwnedSemaphorePermit,
-        take: impl FnOnce(&mut Controller) -> Result<T, Status> + Send + 'static,
+        copy: impl FnOnce(&Controller) -> Result<T, CallError> + Send + 'static,
         study: impl FnOnce(T) -> R + Send + 'static,
-    ) -> Result<R, Status> {
-        let (mut turn, controller) =
-            (self.turn.clone().lock_owned().await, self.controller.clone());
-        let work = async move {
-            if *turn > Instant::now() + Duration::from_millis(1) {
-                tokio::time::sleep_until((*turn).into()).await;
-            }
-            let timed = |controller: &mut Controller| {
-                Ok((Instant::now(), take(controller), Instant::now()))
-            };
-            let (began, taken, ended) = controller.read(timed).await?;
-            *turn = ended + 9 * (ended - began);
-            drop(turn);
-            let taken = taken?;
-            let found = tokio::task::spawn_blocking(|| study(taken)).await;
-            drop(permit);
-            found.map_err(|_| stopping())
+    ) -> Result<R, CallError> {
+        let mut next_copy_allowed = self.next_copy_allowed.clone().lock_owned().await;
+        let controller = self.controller.clone();
+        let timed_copy = |controller: &Controller| {
+            let began = Instant::now();
+            let copied = copy(controller);
+            Ok((copied, Instant::now() + REST_PER_COPY * began.elapsed()))
         };
-        tokio::spawn(work).await.map_err(|_| stopping())?
+        let work = async move {
+            // A timer cannot sleep for less than a millisecond.
+            if *next_copy_allowed > Instant::now() + Duration::from_millis(1) {
+                tokio::time::sleep_until((*next_copy_allowed).into()).await;
+            }
+            let (copied, rested) = controller.read(timed_copy).await?;
+            *next_copy_allowed = rested;
+            drop(next_copy_allowed);
+            let copied = copied?;
+            let found = tokio::task::spawn_blocking(|| study(copied)).await;
+            drop(permit);
+            found.map_err(|_| CallError::stopping())
+        };
+        tokio::spawn(work).await.map_err(|_| CallError::stopping())?
     }
 
-    /// For a long queue it is the last one that was made, while the next is.
-    pub(super) async fn forecast(&self) -> Result<Arc<Forecast>, Status> {
-        let (records, version) =
-            self.controller.read(|it| Ok((it.engine.record_count(), it.version))).await?;
-        let latest = self.latest.borrow().clone();
-        let young = latest
-            .as_ref()
-            .filter(|latest| latest.1.elapsed() < FRESH_FOR[usize::from(records > SHORT_QUEUE)]);
-        let stands = young.is_some_and(|young| young.2 == version || records > SHORT_QUEUE);
+    /// For a long queue this is the last forecast that was made, while the next is made in the background.
+    pub(super) async fn forecast(&self) -> Result<Arc<Forecast>, CallError> {
+        let (records, version) = self
+            .controller
+            .read(|controller| Ok((controller.engine.record_count(), controller.version)))
+            .await?;
         if records > MAX_COPIED {
             return Ok(Arc::default());
-        } else if !stands && records <= SHORT_QUEUE {
-            let permit = self.forecasting.clone().acquire_owned().await.map_err(|_| stopping())?;
-            return self.clone().renew(permit, MAX_STARTS[0]).await;
-        } else if !stands && let Ok(permit) = self.forecasting.clone().try_acquire_owned() {
-            tokio::spawn(self.clone().renew(permit, MAX_STARTS[1]));
         }
-        Ok(latest.map(|latest| latest.0).unwrap_or_default())
+        let latest = self.latest.borrow().clone();
+        let younger_than = |age| latest.as_ref().filter(|cached| cached.made.elapsed() < age);
+        if records <= SHORT_QUEUE {
+            let fresh = younger_than(SHORT_QUEUE_LIMITS.fresh_for);
+            if fresh.is_none_or(|cached| cached.version != version) {
+                let permit = self
+                    .forecasting
+                    .clone()
+                    .acquire_owned()
+                    .await
+                    .map_err(|_| CallError::stopping())?;
+                return self.clone().renew(permit, SHORT_QUEUE_LIMITS.max_starts).await;
+            }
+        } else if younger_than(LONG_QUEUE_LIMITS.fresh_for).is_none()
+            && let Ok(permit) = self.forecasting.clone().try_acquire_owned()
+        {
+            tokio::spawn(self.clone().renew(permit, LONG_QUEUE_LIMITS.max_starts));
+        }
+        Ok(latest.map(|cached| cached.forecast).unwrap_or_default())
     }
 
     async fn renew(
         self,
         permit: OwnedSemaphorePermit,
-        most: usize,
-    ) -> Result<Arc<Forecast>, Status> {
+        max_starts: usize,
+    ) -> Result<Arc<Forecast>, CallError> {
+        let copy = |Controller { engine, version, .. }: &Controller| {
+            let any_could_start =
+                engine.jobs_from(JobId::FIRST).any(|job| !job.held && job.running().is_none());
+            Ok((any_could_start.then(|| engine.clone()), *version))
+        };
         let latest = self.latest.clone();
         let study = move |(engine, version): (Option<Engine>, u64)| {
             let began = Instant::now();
-            let run = |engine: Engine| {
-                query::forecast(engine, |so_far, _| {
-                    so_far.starts.len() >= most || began.elapsed() > MAX_TIME
-                })
+            let enough = |so_far: &Forecast, _| {
+                so_far.starts.len() >= max_starts || began.elapsed() > MAX_FORECAST_TIME
             };
-            let forecast = Arc::new(engine.map(run).unwrap_or_default());
-            latest.send_replace(Some((forecast.clone(), Instant::now(), version)));
+            let forecast = engine.map(|engine| query::forecast(engine, enough));
+            let forecast = Arc::new(forecast.unwrap_or_default());
+            let cached =
+                CachedForecast { forecast: forecast.clone(), made: Instant::now(), version };
+            latest.send_replace(Some(cached));
             forecast
         };
-        let take = |Controller { engine, version, .. }: &mut Controller| {
-            let could_start =
-                engine.jobs_from(JobId::FIRST).any(|job| !job.held && job.running().is_none());
-            Ok((could_start.then(|| engine.clone()), *version))
-        };
-        self.on_snapshot(permit, take, study).await
+        self.on_copy(permit, copy, study).await
     }
 
     pub async fn explain(
@@ -136,9 +166,9 @@ impl Forecaster {
         caller: Caller,
         subject: Subject,
         patience: Duration,
-    ) -> Result<proto::Explanation, Status> {
-        self.on_snapshot(
-            self.explaining.clone().acquire_owned().await.map_err(|_| stopping())?,
+    ) -> Result<proto::Explanation, CallError> {
+        self.on_copy(
+            self.explaining.clone().acquire_owned().await.map_err(|_| CallError::stopping())?,
             |controller| Ok((controller.inquiry(&caller, subject)?, caller)),
             move |(inquiry, caller): (Inquiry, Caller)| inquiry.answer(&caller, patience),
         )
@@ -147,7 +177,7 @@ impl Forecaster {
 }
 
 impl Controller {
-    fn inquiry(&self, caller: &Caller, subject: Subject) -> Result<Inquiry, Status> {
+    fn inquiry(&self, caller: &Caller, subject: Subject) -> Result<Inquiry, CallError> {
         let engine = &self.engine;
         let copy = || (engine.record_count() <= MAX_COPIED).then(|| engine.clone());
         match subject {
@@ -160,7 +190,7 @@ impl Controller {
             }
             Subject::DryRun(checked) => {
                 let Some(mut copy) = copy() else {
-                    return Err(Status::failed_precondition(format!(
+                    return Err(CallError::failed_precondition(format!(
                         "a dry run takes a queue of up to {MAX_COPIED} jobs: submit it with --hold"
                     )));
                 };

@@ -1,16 +1,15 @@
 //! Advance reservations, as clients ask for them and see them.
 
-use tonic::Status;
-
 use super::Controller;
 use crate::engine::Command;
 use crate::model::{
     AdvanceReservation, Caller, Cores, Invalid, Label, MAX_NODES, Millis, Name, Request,
     ReservedPart, invalid, quoted,
 };
+use crate::rpc::CallError;
 use crate::rpc::proto::{self, reserve_request::Finish};
 
-/// A start that is no longer ago means now.
+/// A start that is at most this far in the past means now.
 const JUST_NOW: Millis = Millis::minutes(5);
 
 impl Controller {
@@ -18,35 +17,37 @@ impl Controller {
         &mut self,
         caller: &Caller,
         request: proto::ReserveRequest,
-    ) -> Result<proto::ReserveReply, Status> {
-        let booking = self.booking(caller, &request)?;
-        let open = !self.engine.settings().accounts.contains_key(&booking.account);
+    ) -> Result<proto::ReserveReply, CallError> {
+        let reservation = self.read_reservation(caller, &request)?;
+        let open = !self.engine.settings().accounts.contains_key(&reservation.account);
         let warning = open.then(|| {
             format!(
                 "the cluster file has no [account.{}], so anyone can use that account",
-                booking.account
+                reservation.account
             )
         });
-        let reservation = Some(self.reservation_view(&booking));
+        let view = Some(self.reservation_view(&reservation));
         self.apply(Command::Reserve {
             caller: caller.clone(),
-            reservation: booking.into(),
+            reservation: Box::new(reservation),
             force: request.force,
         })?;
         Ok(proto::ReserveReply {
-            reservation,
+            reservation: view,
             clock: Some(self.clock()),
             warnings: warning.into_iter().collect(),
         })
     }
 
-    fn booking(
+    fn read_reservation(
         &self,
         caller: &Caller,
         request: &proto::ReserveRequest,
     ) -> Result<AdvanceReservation, Invalid> {
-        let (cluster, now) = (self.engine.cluster(), self.engine.now());
-        let (name, account): (Label, Name) = (request.name.parse()?, request.account.parse()?);
+        let cluster = self.engine.cluster();
+        let now = self.engine.now();
+        let name: Label = request.name.parse()?;
+        let account: Name = request.account.parse()?;
         if !(1..=MAX_NODES).contains(&request.nodes.len())
             || request.devices.len() > Request::MAX_DEVICE_KINDS
             || account.is_empty()
@@ -67,7 +68,7 @@ impl Controller {
         let devices = request
             .devices
             .iter()
-            .filter(|device| *device.1 > 0)
+            .filter(|&(_, &count)| count > 0)
             .map(|(name, &count)| Ok((name.parse()?, count)));
         let cores = request.millicores.map_or(Cores::ONE, Cores).min(Cores::MAX);
         let part = Some(ReservedPart { cores, devices: devices.collect::<Result<_, Invalid>>()? })
@@ -103,22 +104,22 @@ impl Controller {
             .engine
             .advance_reservations()
             .iter()
-            .map(|booking| self.reservation_view(booking))
+            .map(|reservation| self.reservation_view(reservation))
             .collect();
         proto::Reservations { reservations, clock: Some(self.clock()) }
     }
 
-    fn reservation_view(&self, booking: &AdvanceReservation) -> proto::Reservation {
-        let devices = booking.part.iter().flat_map(|part| &part.devices);
+    fn reservation_view(&self, reservation: &AdvanceReservation) -> proto::Reservation {
+        let devices = reservation.part.iter().flat_map(|part| &part.devices);
         proto::Reservation {
-            name: booking.name.as_str().into(),
-            account: booking.account.as_str().into(),
-            nodes: self.engine.cluster().host_list(booking.nodes.iter().copied()),
+            name: reservation.name.as_str().into(),
+            account: reservation.account.as_str().into(),
+            nodes: self.engine.cluster().host_list(reservation.nodes.iter().copied()),
             devices: devices.map(|(name, &count)| (name.to_string(), count)).collect(),
-            millicores: booking.part.as_ref().map(|part| part.cores.0),
-            start_ms: booking.from.0,
-            end_ms: booking.until.0,
-            user: booking.by.as_str().into(),
+            millicores: reservation.part.as_ref().map(|part| part.cores.0),
+            start_ms: reservation.from.0,
+            end_ms: reservation.until.0,
+            user: reservation.by.as_str().into(),
         }
     }
 }

@@ -3,28 +3,32 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use tonic::Status;
 use uuid::Uuid;
 
 use super::Controller;
 use crate::engine::{Command, Submission};
-use crate::model::{Caller, Digest, Invalid, JobSpec, Millis, Program, Time, invalid, suggestion};
+use crate::model::{
+    Caller, Digest, Invalid, JobId, JobSpec, Millis, Program, Time, invalid, suggestion,
+};
+use crate::rpc::CallError;
 use crate::rpc::{check_program, pack, proto};
 use crate::store::{RESERVE_MIB, digest};
 
 /// Longer arguments are stored apart, and are not kept in memory.
 const MAX_OWN_ARGUMENT_BYTES: usize = 256;
 
+/// Scripts, environments and long arguments, which are stored apart from the job.
 type Blobs = Vec<(Digest, Vec<u8>)>;
 
 /// A submission that has been checked, off the controller's thread.
 pub struct CheckedSubmission {
+    /// The client's name for this submission, so that sending it again makes no second job.
     token: Uuid,
     submission: Submission,
     deadline: Option<proto::When>,
     begin: Option<proto::When>,
     blobs: Blobs,
-    unlimited: bool,
+    wants_no_limit: bool,
 }
 
 impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
@@ -42,9 +46,10 @@ impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
             digest
         };
         let arguments = pack(&asked.arguments);
-        let (own, stored) = match arguments.len() > MAX_OWN_ARGUMENT_BYTES {
-            true => (Vec::new(), Some(keep(arguments))),
-            false => (arguments, None),
+        let (own, stored) = if arguments.len() > MAX_OWN_ARGUMENT_BYTES {
+            (Vec::new(), Some(keep(arguments)))
+        } else {
+            (arguments, None)
         };
         let program = Program {
             script: asked.script.map(&mut keep),
@@ -89,9 +94,14 @@ impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
             dependency: request.dependency.as_deref().map(str::parse).transpose()?,
             slowdown: request.slowdown.as_deref().map(str::parse).transpose()?,
         };
-        let (deadline, begin, unlimited) =
-            (request.deadline, request.begin, request.time_limit_ms == Some(0));
-        Ok(Self { token, submission, deadline, begin, blobs, unlimited })
+        Ok(Self {
+            token,
+            submission,
+            deadline: request.deadline,
+            begin: request.begin,
+            blobs,
+            wants_no_limit: request.time_limit_ms == Some(0),
+        })
     }
 }
 
@@ -100,7 +110,8 @@ impl CheckedSubmission {
     pub(super) fn into_submission(mut self, now: Time) -> Result<(Submission, Blobs), Invalid> {
         let resolve = |when: Option<proto::When>| when.unwrap_or_default().resolve(now);
         let spec = &mut self.submission.spec;
-        (spec.deadline, spec.not_before) = (resolve(self.deadline)?, resolve(self.begin)?);
+        spec.deadline = resolve(self.deadline)?;
+        spec.not_before = resolve(self.begin)?;
         Ok((self.submission, self.blobs))
     }
 }
@@ -110,36 +121,42 @@ impl Controller {
         &mut self,
         caller: &Caller,
         checked: CheckedSubmission,
-    ) -> Result<proto::SubmitReply, Status> {
-        let (token, unlimited, mut warnings) =
-            (checked.token, checked.unlimited, self.unknown_preferences(&checked));
-        let id = match self.store.submission(token) {
-            Some(id) => id,
-            None if self.store.is_nearly_full() => {
-                return Err(Status::resource_exhausted(format!(
-                    "the controller's disk has less than {RESERVE_MIB} MiB free, so it takes no new jobs: \
-                     ask an administrator to make room"
-                )));
-            }
-            None => {
-                let (mut submission, blobs) = checked.into_submission(self.engine.now())?;
-                self.store.share(&mut submission.spec);
-                let id = self.engine.next_job_id();
-                self.apply(Command::Submit {
-                    caller: caller.clone(),
-                    submission: submission.into(),
-                })?;
-                self.store.put_submission(token, id);
-                blobs.iter().for_each(|(digest, bytes)| self.store.put_blob(*digest, bytes));
-                id
-            }
+    ) -> Result<proto::SubmitReply, CallError> {
+        let mut warnings = self.unknown_preferences(&checked);
+        let wants_no_limit = checked.wants_no_limit;
+        let id = match self.store.submission(checked.token) {
+            Some(earlier) => earlier,
+            None => self.submit_new(caller, checked)?,
         };
-        if let Some(limit) =
-            self.engine.job(id).and_then(|job| job.spec.limit).filter(|_| unlimited)
-        {
-            warnings.push(format!("every job here has a time limit, and this one got {limit}; ask for another with --time"));
+        if wants_no_limit && let Some(limit) = self.engine.job(id).and_then(|job| job.spec.limit) {
+            warnings.push(format!(
+                "every job here has a time limit, and this one got {limit}; ask for another with --time"
+            ));
         }
         Ok(proto::SubmitReply { id: id.to_string(), warnings })
+    }
+
+    fn submit_new(
+        &mut self,
+        caller: &Caller,
+        checked: CheckedSubmission,
+    ) -> Result<JobId, CallError> {
+        if self.store.is_nearly_full() {
+            return Err(CallError::resource_exhausted(format!(
+                "the controller's disk has less than {RESERVE_MIB} MiB free, so it takes no new jobs: \
+                 ask an administrator to make room"
+            )));
+        }
+        let token = checked.token;
+        let (mut submission, blobs) = checked.into_submission(self.engine.now())?;
+        self.store.share(&mut submission.spec);
+        let id = self.engine.next_job_id();
+        self.apply(Command::Submit { caller: caller.clone(), submission: submission.into() })?;
+        self.store.put_submission(token, id);
+        for (digest, bytes) in &blobs {
+            self.store.put_blob(*digest, bytes);
+        }
+        Ok(id)
     }
 
     /// A preference for hardware that is not here is harmless, and usually a typo.

@@ -1,42 +1,34 @@
 //! The virtual clock: the engine, driven by a trace in place of users and agents.
 
-mod exits;
 mod pods;
-mod world;
 
 use std::sync::Arc;
 
 use crate::config::ClusterFile;
-use crate::controller::VirtualWorld;
-use crate::engine::Observation;
-use crate::engine::{Command, Engine, NoArchive};
-use crate::model::{Cores, Invalid, Job, Memory, Name, NodeSpec, Settings, Time, invalid};
+use crate::engine::{Command, Effect, Engine, NoArchive, Observation};
+use crate::executor::Executor;
+pub use crate::executor::virtual_clock::Estimates;
+use crate::executor::virtual_clock::{Results, TraceExecutor};
+use crate::explain;
+use crate::model::{Cores, Invalid, Job, Memory, NodeSpec, Settings, Time, invalid};
 use crate::sched::PolicyKind;
-use crate::stats::{Outcome, Summary, Window};
+pub use crate::stats::Report;
+use crate::store::Store;
 use crate::trace::{Trace, size_cluster};
 pub use pods::Pods;
-pub use world::World;
+
+/// Progress is reported each time that this many more jobs are done.
+const PROGRESS_STEP: u64 = 1000;
 
 /// Bede's choice.
 pub const DEFAULT_MEMORY_PERCENTILE: f64 = 85.0;
-
-/// What the scheduler is told of how long jobs take.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Estimates {
-    /// The time limit, as in real life; runtimes if the trace has no limits at all
-    #[default]
-    Limit,
-    /// The true runtime, which no real scheduler knows
-    Exact,
-}
 
 /// Measures a replay as it goes.
 pub trait Probe {
     /// A job's record has changed.
     fn observe(&mut self, _job: &Job) {}
 
-    /// The engine stays as it is from its own time `until` this one.
+    /// The engine stays as it is from its present time up to `until`.
     fn hold(&mut self, engine: &Engine, until: Time);
 }
 
@@ -49,16 +41,6 @@ pub struct Scenario {
     pub estimates: Estimates,
 }
 
-/// The result of replaying a scenario under one policy.
-pub struct Report {
-    pub summary: Summary,
-    /// In trace order.
-    pub outcomes: Vec<Outcome>,
-    pub windows: Vec<Window>,
-    /// By node id.
-    pub node_names: Vec<Name>,
-}
-
 impl Scenario {
     /// Also returns a description of the cluster, which comes from the trace if `file` has no nodes.
     pub fn new(
@@ -67,9 +49,10 @@ impl Scenario {
         memory_percentile: f64,
         estimates: Estimates,
     ) -> Result<(Self, String), Invalid> {
-        let (nodes, described) = match file.nodes.is_empty() {
-            true => size_cluster(&trace, memory_percentile)?,
-            false => declared_nodes(&file)?,
+        let (nodes, described) = if file.nodes.is_empty() {
+            size_cluster(&trace, memory_percentile)?
+        } else {
+            declared_nodes(&file)?
         };
         trace.adapt_to_cluster(&file.settings, !file.nodes.is_empty());
         let has_limits = trace.jobs.iter().any(|job| job.limit.is_some());
@@ -89,6 +72,17 @@ impl Scenario {
         engine
     }
 
+    /// With `keep_leases`, the results say where each job last ran.
+    pub fn executor(&self, keep_leases: bool) -> TraceExecutor {
+        let results = Results::new(
+            self.trace.clone(),
+            self.nodes.clone(),
+            self.settings.clone(),
+            keep_leases,
+        );
+        TraceExecutor::new(results, self.estimates, explain::refusal)
+    }
+
     /// Replays the whole trace. `progress` is told now and then how many more jobs are done.
     pub fn run(&self, policy: PolicyKind, keep_leases: bool, progress: impl FnMut(u64)) -> Report {
         self.run_with(policy, keep_leases, &mut [], progress)
@@ -101,27 +95,44 @@ impl Scenario {
         probes: &mut [&mut dyn Probe],
         mut progress: impl FnMut(u64),
     ) -> Report {
-        let (mut engine, mut world) = (self.engine(policy), World::new(self.clone(), keep_leases));
+        let mut engine = self.engine(policy);
+        let mut executor = self.executor(keep_leases);
+        // Nothing is stored in a replay, and its jobs have no scripts to look up.
+        let empty_store = Store::in_memory();
         let mut reported = 0;
-        while let Some(now) = world.next_event().into_iter().chain(engine.next_wake()).min() {
+        while let Some(now) =
+            executor.next_poll(&engine).into_iter().chain(engine.next_wake()).min()
+        {
             if now > engine.now() {
-                probes.iter_mut().for_each(|probe| probe.hold(&engine, now));
+                for probe in probes.iter_mut() {
+                    probe.hold(&engine, now);
+                }
+                engine.apply(now, Command::Tick, &NoArchive);
             }
-            engine.apply(now, Command::Tick, &NoArchive);
-            world.feed(&mut engine);
+            executor.poll(&mut engine);
             let output = engine.apply(now, Command::Schedule, &NoArchive);
             for job in output.changes.jobs() {
-                world.observe(job);
-                probes.iter_mut().for_each(|probe| probe.observe(job));
+                executor.job_changed(job);
+                for probe in probes.iter_mut() {
+                    probe.observe(job);
+                }
             }
-            output.effects.iter().for_each(|effect| world.carry_out(effect, output.engine));
-            if world.done() >= reported + 1000 {
-                progress(world.done() - reported);
-                reported = world.done();
+            for effect in output.effects {
+                if let Effect::Traded(trade) = effect {
+                    tracing::debug!("at {}s, {}", now.seconds(), explain::trade(trade));
+                }
+                executor.prepare(effect, output.engine, &empty_store);
+            }
+            executor.send();
+
+            let done = executor.results().done();
+            if done >= reported + PROGRESS_STEP {
+                progress(done - reported);
+                reported = done;
             }
         }
-        progress(world.done() - reported);
-        world.report(policy, &engine)
+        progress(executor.results().done() - reported);
+        executor.into_results().into_report(policy, engine.counters())
     }
 }
 

@@ -20,13 +20,15 @@ impl Pods {
 impl Scenario {
     /// The same machines and the same memory in all, in pods. They must have no pools yet.
     pub fn in_pods(&self, pods: Pods) -> Self {
-        let (mut nodes, mut settings) = (self.nodes.to_vec(), Settings::clone(&self.settings));
+        let mut nodes = self.nodes.to_vec();
+        let mut settings = Settings::clone(&self.settings);
         for (number, pod) in (1..).zip(nodes.chunks_mut(pods.size)) {
             let name = Name::from(format!("pod{number}").as_str());
             for node in pod {
                 let kept = Memory((node.memory.0 as f64 * pods.local_share).round() as u64);
                 *settings.pools.entry(name.clone()).or_default() += node.memory - kept;
-                (node.memory, node.pool) = (kept, Some(name.clone()));
+                node.memory = kept;
+                node.pool = Some(name.clone());
             }
         }
         Self { nodes: nodes.into(), settings: Arc::new(settings), ..self.clone() }

@@ -1,12 +1,11 @@
 //! Between messages and the model. Whatever comes off the wire is checked here.
 
-use tonic::Code;
-
 use super::proto::{self, exited};
-use crate::engine::{Action, Refusal};
+use crate::engine::Action;
 use crate::model::{
-    AttemptId, Cores, Exit, ExitStatus, Gpu, Gpus, Interruption, Invalid, JobId, JobState, Memory,
-    Millis, Name, NodeSpec, Request, ResourceUsage, SignalSpec, SlurmJob, Time, invalid, quoted,
+    AttemptId, Cores, Exit, ExitStatus, Gpu, GpuShare, Gpus, Interruption, Invalid, JobId,
+    JobState, Lease, Memory, Millis, Name, NodeSpec, Request, ResourceUsage, SignalSpec, SlurmJob,
+    Time, invalid, quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
@@ -20,23 +19,29 @@ impl From<Invalid> for tonic::Status {
     }
 }
 
-impl From<Refusal> for tonic::Status {
-    fn from(refusal: Refusal) -> Self {
-        let code = match refusal {
-            Refusal::UnknownJob(_) => Code::NotFound,
-            Refusal::Denied(_) => Code::PermissionDenied,
-            Refusal::BadRequest(_) => Code::InvalidArgument,
-            Refusal::NeverFits(_) | Refusal::Conflict(_) => Code::FailedPrecondition,
+impl proto::Lease {
+    pub fn new(lease: &Lease, node: &Name) -> Self {
+        let share = |share: &GpuShare| proto::GpuShare {
+            index: share.card.into(),
+            r#type: share.kind.to_string(),
+            thousandths: share.thousandths.into(),
         };
-        Self::new(code, crate::explain::refusal(&refusal))
+        Self {
+            node: node.as_str().into(),
+            millicores: lease.cores.0,
+            local_memory_mib: lease.local_memory.0,
+            pool_memory_mib: lease.pool_memory.0,
+            gpus: lease.gpus.iter().map(share).collect(),
+            devices: lease.devices.iter().map(|(name, count)| (name.to_string(), *count)).collect(),
+        }
     }
 }
 
 fn at_most<T: PartialOrd + std::fmt::Display>(amount: T, most: T, of: &str) -> Result<T, Invalid> {
-    match amount <= most {
-        true => Ok(amount),
-        false => Err(invalid!("{amount} {of} is over the limit: use at most {most}")),
+    if amount > most {
+        return Err(invalid!("{amount} {of} is over the limit: use at most {most}"));
     }
+    Ok(amount)
 }
 
 fn texts(names: &[Name]) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! gRPC: the generated messages, their conversions, who is calling, and the client.
 
 mod authority;
+mod call_error;
 mod client;
 mod connection;
 mod convert;
@@ -11,6 +12,7 @@ mod tls;
 mod token;
 
 pub use authority::{Authority, Fingerprint, new_key};
+pub use call_error::{CallError, CallErrorKind};
 pub use client::{Client, ClientError, Tunnel};
 pub use connection::{Connection, Peer, dial};
 pub use convert::{MAX_SCRIPT_MIB, check_program, exited, read_exited, short};

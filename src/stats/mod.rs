@@ -8,10 +8,20 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::engine::Counters;
-use crate::model::{Allocation, Gpus, JobState, Millis, NodeSpec, Time};
+use crate::model::{Allocation, Gpus, JobState, Millis, Name, NodeSpec, Time};
 use crate::trace::{Trace, TraceJob};
 pub use pool::{TailPooling, margin, mean};
 pub use timeline::{Timeline, Window};
+
+/// The result of replaying a trace under one policy.
+pub struct Report {
+    pub summary: Summary,
+    /// In trace order.
+    pub outcomes: Vec<Outcome>,
+    pub windows: Vec<Window>,
+    /// By node id.
+    pub node_names: Vec<Name>,
+}
 
 /// The floor on a job's runtime in bounded slowdown, as in the TTCC authors' simulator.
 const SLOWDOWN_FLOOR: Millis = Millis::secs(300);

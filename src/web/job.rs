@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use maud::{Markup, html};
-use tonic::Status;
 
 use super::{frame, job_link, parameter};
 use crate::controller::{Forecaster, Subject};
 use crate::model::{Caller, printable};
 use crate::report::html::facts;
 use crate::report::job::details;
+use crate::rpc::CallError;
 
 /// A page must come quickly, so it looks less far ahead than `ttctl why`.
 const EXPLAIN_TIME: Duration = Duration::from_millis(500);
 
-pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status> {
+pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, CallError> {
     let id = parameter(query, "id").unwrap_or_default().parse()?;
     let answer = forecaster.explain(Caller::nobody(), Subject::Job(id), EXPLAIN_TIME).await?;
     let job = answer.job.unwrap_or_default();

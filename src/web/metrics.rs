@@ -6,14 +6,15 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::controller::Health;
-use crate::controller::overview::ClusterTotals;
+use crate::controller::overview::{ClusterTotals, NodeCounts};
 
 pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// `totals` is `None` if the controller did not answer in time.
 pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
     let mut all = Registry::with_prefix("ttcc");
-    let [pass, batch] = health.ages().map(|age| ConstGauge::new(age.as_secs_f64()));
+    let [pass, batch] = [health.since_last_pass(), health.since_last_batch()]
+        .map(|age| ConstGauge::new(age.as_secs_f64()));
     all.register(
         "last_pass_age_seconds",
         "Time since the last scheduling pass, which grows while nothing changes",
@@ -27,14 +28,14 @@ pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
     all.register(
         "pass_duration_seconds",
         "The time that scheduling passes took",
-        health.passes.clone(),
+        health.pass_seconds.clone(),
     );
     if let Some(ClusterTotals {
         running,
         waiting,
         size,
         used,
-        nodes: [up, drained, down],
+        nodes: NodeCounts { up, drained, down },
         counters,
     }) = totals
     {

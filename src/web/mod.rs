@@ -26,6 +26,7 @@ use tokio::time::timeout;
 use crate::controller::Forecaster;
 use crate::controller::overview::ClusterTotals;
 use crate::report::html::document;
+use crate::rpc::{CallError, CallErrorKind};
 pub use access::Access;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -154,16 +155,16 @@ fn plain_text(status: StatusCode, line: &str) -> Response {
     (status, format!("{line}\n")).into_response()
 }
 
-fn page_or_error(page: Result<String, tonic::Status>) -> Response {
+fn page_or_error(page: Result<String, CallError>) -> Response {
     let error = match page {
         Ok(page) => return Html(page).into_response(),
         Err(error) => error,
     };
-    let status = match error.code() {
-        tonic::Code::NotFound | tonic::Code::InvalidArgument => StatusCode::NOT_FOUND,
+    let status = match error.kind {
+        CallErrorKind::NotFound | CallErrorKind::InvalidArgument => StatusCode::NOT_FOUND,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     };
-    let page = frame("ttcc", "", html! { section { p { (error.message()) } } });
+    let page = frame("ttcc", "", html! { section { p { (error.message) } } });
     (status, Html(page)).into_response()
 }
 

@@ -1,18 +1,20 @@
 //! The front page.
 
 use maud::{Markup, html};
-use tonic::Status;
 
 use super::timeline::timeline;
 use super::{frame, job_link, parameter};
 use crate::controller::Forecaster;
-use crate::controller::overview::{ClusterTotals, Jobs, NODES_SHOWN, NodeRow, Overview, Selection};
+use crate::controller::overview::{
+    ClusterTotals, Jobs, NODES_SHOWN, NodeCounts, NodeRow, Overview, PoolRow, Selection,
+};
 use crate::model::{Cores, Gpus, Memory, Millis, Time, printable};
 use crate::report::job::{self as text, brief_moment, shortened};
 use crate::report::thousands;
+use crate::rpc::CallError;
 use crate::rpc::proto::{Amount, Clock, Job};
 
-pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status> {
+pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, CallError> {
     let number = |name| parameter(query, name).and_then(|text| text.parse().ok()).unwrap_or(0);
     let text = parameter(query, "find").unwrap_or_default().trim().into();
     let selection = Selection {
@@ -24,7 +26,7 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status
     let Overview { clock, totals, nodes, pools, waiting, running, reservations, trades } =
         forecaster.overview(selection.clone()).await?;
     let now = Time(clock.now_ms);
-    let all_nodes: usize = totals.nodes.iter().sum();
+    let all_nodes = totals.nodes.up + totals.nodes.drained + totals.nodes.down;
     let pages = |name, first, next| page_links(query, name, first, next);
     let list =
         |id, title, first, Jobs { jobs, next }: &Jobs, table: fn(&[Job], Clock) -> Markup| {
@@ -49,9 +51,9 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, Status
             }
             div.grid {
                 @for row in &nodes { (node(row)) }
-                @for (name, size, used) in &pools { div.node {
+                @for PoolRow { name, size, used } in &pools { div.node {
                     h3 { (name) small { "pool" } }
-                    (gauge("memory", Amount { total: *size, free: size.saturating_sub(*used) }, Memory))
+                    (gauge("memory", Amount { total: size.0, free: size.0.saturating_sub(used.0) }, Memory))
                 } }
             }
             (pages("nodes", selection.first_node as u64, next_node.map(|next| next as u64)))
@@ -99,7 +101,7 @@ fn page_links(query: &str, name: &str, first: u64, next: Option<u64>) -> Markup 
 }
 
 fn tiles(totals: &ClusterTotals, clock: Clock) -> Markup {
-    let ClusterTotals { size, used, nodes: [up, drained, down], .. } = totals;
+    let ClusterTotals { size, used, nodes: NodeCounts { up, drained, down }, .. } = totals;
     let whole = |thousandths: u64| thousands(thousandths.div_ceil(1000));
     html! { div.tiles {
         section { b #running-count { (thousands(totals.running)) } "running" }

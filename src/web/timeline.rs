@@ -28,7 +28,8 @@ fn lanes(bars: &[Bar]) -> (Vec<(usize, &Bar)>, usize) {
 
 pub fn timeline(nodes: &[NodeRow], now: Time) -> Markup {
     let bars = || nodes.iter().flat_map(|node| &node.bars);
-    let booked = nodes.iter().flat_map(|node| &node.bookings).map(|booking| booking.until).min();
+    let booked =
+        nodes.iter().flat_map(|node| &node.reservations).map(|reservation| reservation.until).min();
     let last = bars()
         .filter(|bar| bar.kind != BarKind::Expected)
         .filter_map(|bar| bar.until)
@@ -60,15 +61,15 @@ pub fn timeline(nodes: &[NodeRow], now: Time) -> Markup {
                     @if quarter == 0 { "now" } @else { "+" (ahead) }
                 }
             } } }
-            @for NodeRow { node, bars, bookings, .. } in nodes {
+            @for NodeRow { node, bars, reservations, .. } in nodes {
                 @let (placed, left_out) = lanes(bars);
-                @let depth = placed.iter().map(|(lane, _)| lane + 1).max().unwrap_or(0) + usize::from(!bookings.is_empty());
+                @let depth = placed.iter().map(|(lane, _)| lane + 1).max().unwrap_or(0) + usize::from(!reservations.is_empty());
                 div.row {
                     span { (node.name) @if left_out > 0 { br; small { "and more" } } }
                     div.track style={ "height:" (depth * LANE_PIXELS + 4) "px" } {
-                        @for booking in bookings {
-                            div.booked style=(span(share(booking.from), share(booking.until))) {
-                                (booking.name) " for " (booking.account)
+                        @for reservation in reservations {
+                            div.booked style=(span(share(reservation.from), share(reservation.until))) {
+                                (reservation.name) " for " (reservation.account)
                             }
                         }
                         @for (lane, bar) in placed.into_iter().filter(|(_, bar)| bar.from < now + horizon) {

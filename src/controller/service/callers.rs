@@ -32,7 +32,7 @@ fn admin(caller: Caller, deed: &str) -> Result<Caller, Status> {
 
 impl Service {
     async fn member(&self, key: Fingerprint) -> Result<Member, Status> {
-        self.controller.read(move |controller| controller.membership.member(key)).await
+        Ok(self.controller.read(move |controller| controller.membership.member(key)).await?)
     }
 
     /// Who is said to call, and why that is not believed, if it is not.
@@ -57,8 +57,8 @@ impl Service {
             })?
             .parse()?;
         let caller = self.directory.look_up(Who::Named(name)).await?;
-        let (user, trusted) =
-            (&caller.user, self.directory.settings().trusted_nodes.contains(&node));
+        let user = &caller.user;
+        let trusted = self.directory.settings().trusted_nodes.contains(&node);
         let doubt = match only_user {
             Some(only) if only != *user => Some(format!(
                 "the agent of {node} is not root, and speaks only for {only}: use another node"

@@ -8,8 +8,8 @@ use nix::unistd::Uid;
 use tokio::sync::watch;
 use tonic::Status;
 
-use crate::controller::mailbox::stopping;
 use crate::model::{Caller, Name, Settings};
+use crate::rpc::CallError;
 use crate::rpc::{local_caller, named_caller};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -21,13 +21,18 @@ pub enum Who {
     Named(Name),
 }
 
+/// A short-lived cache of who each caller is.
 pub struct Directory {
     settings: watch::Receiver<Arc<Settings>>,
     known: Mutex<HashMap<Who, Known>>,
 }
 
-/// When it was asked, and under which settings.
-type Known = (Instant, Arc<Settings>, Caller);
+struct Known {
+    caller: Caller,
+    asked: Instant,
+    /// These decide who is an administrator, so the answer lapses with them.
+    settings: Arc<Settings>,
+}
 
 impl Directory {
     pub fn new(settings: watch::Receiver<Arc<Settings>>) -> Self {
@@ -44,22 +49,25 @@ impl Directory {
 
     pub async fn look_up(&self, who: Who) -> Result<Caller, Status> {
         let settings = self.settings();
-        let stands =
-            |known: &&Known| known.0.elapsed() < FRESH_FOR && Arc::ptr_eq(&known.1, &settings);
-        if let Some((.., caller)) = self.known().get(&who).filter(stands) {
-            return Ok(caller.clone());
+        let stands = |known: &&Known| {
+            known.asked.elapsed() < FRESH_FOR && Arc::ptr_eq(&known.settings, &settings)
+        };
+        if let Some(known) = self.known().get(&who).filter(stands) {
+            return Ok(known.caller.clone());
         }
-        let (asked, key, under) = (Instant::now(), who.clone(), settings.clone());
+        let asked = Instant::now();
+        let key = who.clone();
+        let asked_under = settings.clone();
         let find = move || match who {
             Who::Local(uid) => local_caller(uid, &settings),
             Who::Named(name) => named_caller(name, &settings),
         };
-        let caller = tokio::task::spawn_blocking(find).await.map_err(|_| stopping())?;
+        let caller = tokio::task::spawn_blocking(find).await.map_err(|_| CallError::stopping())?;
         let mut known = self.known();
         if known.len() == MAX_USERS {
             known.clear();
         }
-        known.insert(key, (asked, under, caller.clone()));
+        known.insert(key, Known { caller: caller.clone(), asked, settings: asked_under });
         Ok(caller)
     }
 }

@@ -1,7 +1,8 @@
 //! The gRPC services. Each handler finds out who calls, checks the message, and hands the rest to
-//! the controller's thread.
+//! the controller's thread. No other part of the controller knows tonic.
 
 mod agents;
+mod backup;
 mod callers;
 mod directory;
 mod scheduler;
@@ -13,12 +14,12 @@ use tokio::sync::mpsc;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::interceptor::InterceptedService;
-use tonic::{Response, Status};
+use tonic::{Code, Response, Status};
 
 use super::{Forecaster, Handle};
 use crate::rpc::proto::agents_server::AgentsServer;
 use crate::rpc::proto::scheduler_server::SchedulerServer;
-use crate::rpc::{Connection, DESCRIPTORS, MAX_MESSAGE_BYTES};
+use crate::rpc::{CallError, CallErrorKind, Connection, DESCRIPTORS, MAX_MESSAGE_BYTES};
 
 type Answer<T> = Result<Response<T>, Status>;
 type Pages<T> = ReceiverStream<Result<T, Status>>;
@@ -31,14 +32,18 @@ struct Service {
     tickets: tunnels::Tickets,
 }
 
+fn answer<T>(result: Result<T, CallError>) -> Answer<T> {
+    Ok(Response::new(result?))
+}
+
 /// Serves each connection that arrives, until there can be no more.
 pub async fn serve(
     forecaster: Forecaster,
     connections: mpsc::Receiver<Connection>,
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let (controller, tickets) = (forecaster.controller.clone(), Default::default());
+    let controller = forecaster.controller.clone();
     let directory = directory::Directory::new(controller.settings.clone()).into();
-    let service = Service { controller, forecaster, directory, tickets };
+    let service = Service { controller, forecaster, directory, tickets: Default::default() };
 
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<SchedulerServer<Service>>().await;
@@ -59,4 +64,20 @@ pub async fn serve(
         .serve_with_incoming(ReceiverStream::new(connections).map(Ok::<_, std::io::Error>))
         .await?;
     Ok(())
+}
+
+impl From<CallError> for Status {
+    fn from(error: CallError) -> Self {
+        let code = match error.kind {
+            CallErrorKind::InvalidArgument => Code::InvalidArgument,
+            CallErrorKind::NotFound => Code::NotFound,
+            CallErrorKind::AlreadyExists => Code::AlreadyExists,
+            CallErrorKind::PermissionDenied => Code::PermissionDenied,
+            CallErrorKind::FailedPrecondition => Code::FailedPrecondition,
+            CallErrorKind::ResourceExhausted => Code::ResourceExhausted,
+            CallErrorKind::Aborted => Code::Aborted,
+            CallErrorKind::Unavailable => Code::Unavailable,
+        };
+        Self::new(code, error.message)
+    }
 }

@@ -1,21 +1,20 @@
 //! What clients call.
 
-use std::io::{Read, Seek};
-
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Answer, Pages, Service};
+use super::backup::{stage, stream_file};
+use super::{Answer, Pages, Service, answer};
+use crate::controller::Controller;
 use crate::controller::forecaster::Subject;
-use crate::controller::mailbox::stopping;
 use crate::controller::submit::CheckedSubmission;
-use crate::controller::{Controller, World};
-use crate::engine::query;
+use crate::controller::views::config_view;
 use crate::engine::{Action, Command, Update};
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
+use crate::rpc::CallError;
 use crate::rpc::proto::explain_request::Subject as Asked;
-use crate::rpc::proto::{self, frame::Frame, scheduler_server::Scheduler};
+use crate::rpc::proto::{self, scheduler_server::Scheduler};
 
 const MAX_USERS: usize = 1000;
 /// For the forecast of one job.
@@ -28,7 +27,8 @@ impl Service {
         first: Key,
         page: impl Fn(&Controller, Key) -> (Page, Option<Key>) + Clone + Send + 'static,
     ) -> Pages<Page> {
-        let (controller, (sender, receiver)) = (self.controller.clone(), mpsc::channel(2));
+        let controller = self.controller.clone();
+        let (sender, receiver) = mpsc::channel(2);
         tokio::spawn(async move {
             let mut next = Some(first);
             while let Some(key) = next.take().filter(|_| !sender.is_closed()) {
@@ -38,7 +38,7 @@ impl Service {
                     next = after;
                     page
                 });
-                _ = sender.send(read).await;
+                _ = sender.send(read.map_err(Status::from)).await;
             }
         });
         ReceiverStream::new(receiver)
@@ -55,10 +55,7 @@ impl Scheduler for Service {
     async fn submit(&self, request: Request<proto::SubmitRequest>) -> Answer<proto::SubmitReply> {
         let (caller, request) = self.open(request).await?;
         let checked = CheckedSubmission::try_from(request)?;
-        self.controller
-            .change(move |controller| controller.submit(&caller, checked))
-            .await
-            .map(Response::new)
+        answer(self.controller.change(move |controller| controller.submit(&caller, checked)).await)
     }
 
     async fn list_jobs(
@@ -81,10 +78,7 @@ impl Scheduler for Service {
     async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
         let (caller, request) = self.open_to_read(request).await?;
         let target = request.id.parse()?;
-        self.controller
-            .read(move |controller| controller.job_reply(&caller, target))
-            .await
-            .map(Response::new)
+        answer(self.controller.read(move |controller| controller.job_reply(&caller, target)).await)
     }
 
     async fn explain(&self, request: Request<proto::ExplainRequest>) -> Answer<proto::Explanation> {
@@ -102,7 +96,7 @@ impl Scheduler for Service {
                 ));
             }
         };
-        self.forecaster.explain(caller, subject, PATIENCE).await.map(Response::new)
+        answer(self.forecaster.explain(caller, subject, PATIENCE).await)
     }
 
     async fn reserve(
@@ -110,10 +104,7 @@ impl Scheduler for Service {
         request: Request<proto::ReserveRequest>,
     ) -> Answer<proto::ReserveReply> {
         let (caller, request) = self.open(request).await?;
-        self.controller
-            .change(move |controller| controller.reserve(&caller, request))
-            .await
-            .map(Response::new)
+        answer(self.controller.change(move |controller| controller.reserve(&caller, request)).await)
     }
 
     async fn cancel_reservation(
@@ -123,7 +114,7 @@ impl Scheduler for Service {
         let (caller, request) = self.open(request).await?;
         self.controller
             .change(move |controller| {
-                Ok(controller.apply(Command::CancelReservation { caller, name: request.name })?)
+                controller.apply(Command::CancelReservation { caller, name: request.name })
             })
             .await?;
         Ok(Response::new(proto::CancelReservationReply {}))
@@ -134,16 +125,18 @@ impl Scheduler for Service {
         request: Request<proto::ListReservationsRequest>,
     ) -> Answer<proto::Reservations> {
         self.open_to_read(request).await?;
-        self.controller.read(|controller| Ok(Response::new(controller.reservations()))).await
+        answer(self.controller.read(|controller| Ok(controller.reservations())).await)
     }
 
     async fn wait_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
         let (caller, request) = self.open_to_read(request).await?;
         let target: JobRef = request.id.parse()?;
         loop {
-            let ended =
-                self.controller.read(move |controller| Ok(controller.waiters.add(target))).await?;
-            ended.await.map_err(|_| stopping())?;
+            let ended = self
+                .controller
+                .change(move |controller| Ok(controller.waiters.add(target)))
+                .await?;
+            ended.await.map_err(|_| CallError::stopping())?;
             let caller = caller.clone();
             let reply = self
                 .controller
@@ -161,9 +154,10 @@ impl Scheduler for Service {
         request: Request<proto::ControlJobRequest>,
     ) -> Answer<proto::ControlJobReply> {
         let (caller, request) = self.open(request).await?;
-        let (action, target) = (Action::try_from(request.action())?, request.id.parse()?);
+        let action = Action::try_from(request.action())?;
+        let target = request.id.parse()?;
         let command = Command::Control { caller, target, action };
-        self.controller.change(move |controller| Ok(controller.apply(command)?)).await?;
+        self.controller.change(move |controller| controller.apply(command)).await?;
         Ok(Response::new(proto::ControlJobReply {}))
     }
 
@@ -179,7 +173,7 @@ impl Scheduler for Service {
         };
         let target = request.id.parse()?;
         let command = Command::Update { caller, target, update };
-        self.controller.change(move |controller| Ok(controller.apply(command)?)).await?;
+        self.controller.change(move |controller| controller.apply(command)).await?;
         Ok(Response::new(proto::ControlJobReply {}))
     }
 
@@ -188,30 +182,21 @@ impl Scheduler for Service {
         request: Request<proto::SignalJobRequest>,
     ) -> Answer<proto::ControlJobReply> {
         let (caller, request) = self.open(request).await?;
-        let (target, signal) =
-            (request.id.parse()?, request.signal.to_string().parse::<SignalSpec>()?.number);
-        let send = move |Controller { engine, store, world, .. }: &mut Controller| {
-            let job = query::find_own(engine, &caller, target, store)?;
-            match world {
-                World::Live(agents) if job.running().is_some() => {
-                    agents.signal(&job, signal, request.reach())
-                }
-                _ => {
-                    return Err(Status::failed_precondition(format!(
-                        "job {target} has no processes: signal a job or a task that is running"
-                    )));
-                }
-            }
-            Ok(Response::new(proto::ControlJobReply {}))
-        };
-        self.controller.change(send).await
+        let target = request.id.parse()?;
+        let signal = request.signal.to_string().parse::<SignalSpec>()?.number;
+        self.controller
+            .change(move |controller| controller.signal(&caller, target, signal, request.reach()))
+            .await?;
+        Ok(Response::new(proto::ControlJobReply {}))
     }
 
     async fn get_config(&self, request: Request<proto::GetConfigRequest>) -> Answer<proto::Config> {
         let (caller, _) = self.open(request).await?;
-        self.controller
-            .read(move |controller| Ok(Response::new(controller.config_view(&caller))))
-            .await
+        answer(
+            self.controller
+                .read(move |controller| Ok(config_view(controller.engine.settings(), &caller)))
+                .await,
+        )
     }
 
     async fn connect(
@@ -237,40 +222,15 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::CreateTokenRequest>,
     ) -> Answer<proto::CreateTokenReply> {
-        let valid =
-            Millis::checked(self.open_as_admin(request, "invite a node").await?.1.valid_ms)?;
-        self.controller
-            .read(move |controller| controller.membership.token(valid))
-            .await
-            .map(Response::new)
+        let (_, request) = self.open_as_admin(request, "invite a node").await?;
+        let valid = Millis::checked(request.valid_ms)?;
+        answer(self.controller.read(move |controller| controller.membership.token(valid)).await)
     }
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
         self.open_as_admin(request, "make a backup").await?;
-        let failed = |why: &dyn std::fmt::Display| {
-            Status::aborted(format!("cannot stage the backup in the controller's TMPDIR: {why}"))
-        };
-        // A file in between, so that scheduling waits for a disk and never for the client.
-        let stage = move |controller: &mut Controller| {
-            let mut file = tempfile::tempfile().map_err(|why| failed(&why))?;
-            controller.store.back_up(&file).map_err(|why| failed(&why))?;
-            file.rewind().map(|()| file).map_err(|why| failed(&why))
-        };
-        let (file, (sender, frames)) = (self.controller.read(stage).await?, mpsc::channel(2));
-        tokio::task::spawn_blocking(move || {
-            let mut more = true;
-            while more {
-                let mut chunk = Vec::new();
-                let frame = match (&file).take(1 << 20).read_to_end(&mut chunk) {
-                    Ok(0) => Ok(Frame::Exit(0)),
-                    Ok(_) => Ok(Frame::Data(chunk)),
-                    Err(why) => Err(failed(&why)),
-                };
-                more = matches!(frame, Ok(Frame::Data(_)))
-                    & sender.blocking_send(frame.map(Into::into)).is_ok();
-            }
-        });
-        Ok(Response::new(frames.into()))
+        let file = self.controller.read(|controller| stage(&controller.store)).await?;
+        Ok(Response::new(stream_file(file)))
     }
 
     async fn list_nodes(
@@ -285,18 +245,10 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::AdvanceClockRequest>,
     ) -> Answer<proto::AdvanceClockReply> {
-        let by = Millis::checked(self.open_as_admin(request, "advance the clock").await?.1.by_ms)?;
-        let advance = move |controller: &mut Controller| match &mut controller.world {
-            World::Virtual { until, .. } => {
-                *until = *until + by;
-                Ok(proto::Clock { now_ms: until.0, is_virtual: true })
-            }
-            World::Live(_) => Err(Status::failed_precondition(
-                "this controller runs on the real clock: for one that can be advanced, start \
-                 `ttccd --virtual-clock --trace FILE --serve`",
-            )),
-        };
-        let clock = Some(self.controller.change(advance).await?);
+        let (_, request) = self.open_as_admin(request, "advance the clock").await?;
+        let by = Millis::checked(request.by_ms)?;
+        let clock =
+            Some(self.controller.change(move |controller| controller.advance_clock(by)).await?);
         Ok(Response::new(proto::AdvanceClockReply { clock }))
     }
 }

@@ -10,18 +10,15 @@ use tonic::{Status, Streaming};
 use uuid::Uuid;
 
 use super::{Pages, Service};
-use crate::controller::launch::files;
-use crate::controller::{Controller, World};
-use crate::engine::query;
-use crate::model::{Caller, JobRef};
-use crate::rpc::proto::controller_message::Message as Order;
-use crate::rpc::proto::{self, frame::Frame, open, target};
+use crate::model::Caller;
+use crate::rpc::proto::{self, frame::Frame};
 
 const CALL_BACK_TIME: Duration = Duration::from_secs(10);
 
 /// An agent's frames, and the way to it.
 type Call = (Streaming<proto::Frame>, mpsc::Sender<Result<proto::Frame, Status>>);
 
+/// The clients that wait for an agent to call back, by the ticket that it will show.
 #[derive(Clone, Default)]
 pub(super) struct Tickets(Arc<Mutex<BTreeMap<Uuid, oneshot::Sender<Call>>>>);
 
@@ -49,7 +46,9 @@ impl Service {
                 "a connection's first frame is a Target: send one",
             ));
         };
-        let (target, ticket, (expected, call)) = (id.parse()?, Uuid::new_v4(), oneshot::channel());
+        let target = id.parse()?;
+        let ticket = Uuid::new_v4();
+        let (expected, call) = oneshot::channel();
         self.tickets.all().retain(|_, expected| !expected.is_closed());
         self.tickets.all().insert(ticket, expected);
         self.controller
@@ -79,59 +78,11 @@ impl Service {
             Some(Frame::Ticket(ticket)) => Uuid::from_slice(&ticket).ok(),
             _ => None,
         };
-        let (expected, (to_agent, stream)) =
-            (ticket.and_then(|ticket| self.tickets.all().remove(&ticket)), mpsc::channel(4));
+        let expected = ticket.and_then(|ticket| self.tickets.all().remove(&ticket));
+        let (to_agent, stream) = mpsc::channel(4);
         let taken = expected.and_then(|expected| expected.send((frames, to_agent)).ok());
         taken
             .map(|()| stream.into())
             .ok_or_else(|| Status::not_found("nobody waits on that ticket"))
-    }
-}
-
-impl Controller {
-    fn invite(
-        &mut self,
-        caller: &Caller,
-        target: JobRef,
-        place: u32,
-        what: target::What,
-        ticket: Uuid,
-    ) -> Result<(), Status> {
-        let job = query::find_own(&self.engine, caller, target, &self.store)?;
-        let refuse = |why: &str| Status::failed_precondition(format!("job {target} {why}"));
-        let (World::Live(agents), Some(program)) = (&mut self.world, &job.spec.program) else {
-            return Err(refuse("is part of a replay, and has no processes or files"));
-        };
-        let node = job
-            .last_attempt
-            .as_ref()
-            .and_then(|run| run.allocation.get(place as usize))
-            .map(|lease| lease.node);
-        let node =
-            node.ok_or_else(|| refuse("has not run on a node; for an array, name a task"))?;
-        let what = match what {
-            target::What::Log(_) if program.interactive => {
-                return Err(refuse("is interactive, and has no output file"));
-            }
-            target::What::Log(proto::ReadLog { error, offset }) => {
-                let files = files(&job, program, &self.engine);
-                open::What::Read(proto::ReadFile {
-                    path: if error { files.error } else { files.output },
-                    offset,
-                })
-            }
-            target::What::Enter(_) if job.running().is_none() => {
-                return Err(refuse("is not running: see `ttctl show`"));
-            }
-            target::What::Enter(enter) => open::What::Enter(enter),
-        };
-        if !self.engine.nodes().is_up(node) {
-            let name = self.engine.cluster().name(node);
-            return Err(Status::aborted(format!("node {name} is down: {}", agents.absence(node))));
-        }
-        let (ticket, user, attempt) =
-            (ticket.into(), job.spec.user.as_str().into(), Some(job.attempt_id().into()));
-        agents.send(node, Order::Open(proto::Open { ticket, user, what: Some(what), attempt }));
-        Ok(())
     }
 }

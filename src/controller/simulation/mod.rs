@@ -10,14 +10,14 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::mpsc::{self, UnboundedReceiver, error::TryRecvError};
 
-use super::agents::{Link, Orders};
+use super::Controller;
 use super::mailbox::Message;
 use super::submit::CheckedSubmission;
-use super::{Controller, NodeRegistry, World};
 use crate::agent::machine::Event;
 use crate::config::ClusterFile;
 use crate::engine::query;
 use crate::engine::{Action, Command};
+use crate::executor::agents::{NodeRegistry, OrderSender, StreamId};
 use crate::model::{Caller, JobId, JobState, Millis, Time};
 use crate::rpc::proto::{self, agent_message::Message as Report};
 use crate::sched::PolicyKind;
@@ -54,10 +54,10 @@ struct Wire {
     node: usize,
     /// `None` is the news that it has closed.
     reports: VecDeque<Option<Report>>,
-    orders: UnboundedReceiver<Result<proto::ControllerMessage, tonic::Status>>,
+    orders: UnboundedReceiver<proto::ControllerMessage>,
     /// The controller takes this with the Hello.
-    sender: Option<Orders>,
-    link: Arc<Mutex<Option<Link>>>,
+    sender: Option<OrderSender>,
+    link: Arc<Mutex<Option<StreamId>>>,
     is_open: bool,
 }
 
@@ -131,7 +131,7 @@ impl Simulation {
             assert!(query::find(&engine, id.into(), &store).is_some(), "job {id} is lost");
         }
         let registry = NodeRegistry::new(self.file.nodes.clone(), false, BTreeSet::new());
-        self.controller = Some(Controller::live(engine, store, registry, None));
+        self.controller = Some(Controller::on_real_clock(engine, store, registry, None));
     }
 
     fn kill_controller(&mut self) {
@@ -227,7 +227,7 @@ impl Simulation {
         };
         for _ in 0..most {
             let event = match wire.orders.try_recv() {
-                Ok(order) => order.unwrap().message.and_then(Event::of),
+                Ok(order) => order.message.and_then(Event::of),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return self.hang_up(node, true),
             };
@@ -257,18 +257,16 @@ impl Simulation {
         let is_live = wire.sender.is_some() || !wire.orders.is_closed();
         let message = |report| {
             let (link, orders) = (wire.link.clone(), wire.sender.take());
-            change(move |Controller { engine, store, world, .. }| {
-                let (World::Live(agents), link) = (world, &mut *link.lock().unwrap()) else {
-                    return;
-                };
-                match (report, orders, *link) {
+            change(move |controller| {
+                let stream = &mut *link.lock().unwrap();
+                controller.with_agents(|agents, engine, store| match (report, orders, *stream) {
                     (Some(Report::Hello(hello)), Some(orders), _) => {
-                        *link = Some(agents.attach(hello, None, orders, engine, store).unwrap());
+                        *stream = Some(agents.attach(hello, None, orders, engine, store).unwrap());
                     }
-                    (Some(report), _, Some(link)) => agents.report(link, report, engine, store),
-                    (None, _, Some(link)) => agents.detach(link, engine),
+                    (Some(report), _, Some(stream)) => agents.report(stream, report, engine, store),
+                    (None, _, Some(stream)) => agents.detach(stream, engine),
                     _ => {}
-                }
+                });
             })
         };
         let messages = reports.into_iter().filter(|_| is_live).map(message).collect();

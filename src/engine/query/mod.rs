@@ -2,12 +2,14 @@
 
 mod find;
 mod forecast;
+mod partition;
 mod remedies;
 mod totals;
 mod wait_reason;
 
 pub use find::{find, find_own};
 pub use forecast::{Forecast, Start, forecast};
+pub use partition::partition_of;
 pub use remedies::{JobChange, Remedy, remedies};
-pub use totals::{JobCounts, job_counts};
+pub use totals::job_counts;
 pub use wait_reason::{WaitReason, blocking_resource, guaranteed_start, wait_reason};

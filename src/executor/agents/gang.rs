@@ -9,8 +9,9 @@ use super::{Agents, Order};
 use crate::engine::Engine;
 use crate::engine::Observation;
 use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Job, NodeId};
-use crate::rpc::proto::Manner;
+use crate::rpc::StopMode;
 
+/// How far an attempt on several nodes has come in ending.
 #[derive(Default)]
 pub struct GangAttempt {
     /// The nodes on which a supervisor may still stand by.
@@ -34,13 +35,14 @@ impl Agents {
     /// Whether the attempt may still have a supervisor on the node, which we have not given up on.
     pub(super) fn expects(&self, job: &Job, node: NodeId) -> bool {
         let gang = self.gangs.get(&job.attempt_id());
-        match job.head_node() == Some(node) {
-            true => gang.is_none_or(|gang| gang.exit.is_none()),
-            false => gang.is_some_and(|gang| gang.live_nodes.contains(&node)),
+        if job.head_node() == Some(node) {
+            gang.is_none_or(|gang| gang.exit.is_none())
+        } else {
+            gang.is_some_and(|gang| gang.live_nodes.contains(&node))
         }
     }
 
-    pub(super) fn is_over_on_first_node(&self, attempt: AttemptId) -> bool {
+    pub(super) fn is_over_on_head_node(&self, attempt: AttemptId) -> bool {
         self.gangs.get(&attempt).is_some_and(|gang| gang.exit.is_some())
     }
 
@@ -84,8 +86,10 @@ impl Agents {
                 attempt,
                 exit: Exit { interruption, ..exit },
             });
-            self.send(head, Order::Forget(attempt.into()));
+            self.order(head, Order::Forget(attempt.into()));
         }
-        to_stop.into_iter().for_each(|node| self.stop(node, attempt, Manner::Terminate));
+        for node in to_stop {
+            self.stop_on(node, attempt, StopMode::Terminate);
+        }
     }
 }

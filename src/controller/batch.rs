@@ -1,0 +1,163 @@
+//! The controller's loop. It is the same whatever executor runs the jobs.
+
+use std::ops::ControlFlow;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::Instant;
+
+use super::Controller;
+use super::clock::{Pace, RealClock};
+use super::mailbox::Message;
+use crate::engine::{Command, Effect};
+use crate::explain;
+use crate::model::{Millis, Time};
+use crate::store::StoreError;
+
+/// The most requests in one batch, so that a flood cannot hold back every answer.
+const MAX_BATCH: usize = 4096;
+const TRADES_KEPT: usize = 20;
+const MAX_SWEEP_INTERVAL: Millis = Millis::hours(24);
+
+impl Controller {
+    /// Serves until told to stop. A storage error ends it at once, with nothing acknowledged that
+    /// is not on disk.
+    pub(super) fn run(mut self, mailbox: &Receiver<Message>) -> Result<(), StoreError> {
+        let clock = RealClock::start(self.engine.now());
+        let mut woken_by = None;
+        loop {
+            let messages = woken_by.into_iter().chain(mailbox.try_iter().take(MAX_BATCH));
+            if self.batch(clock.now(), messages)?.is_break() {
+                return Ok(());
+            }
+            let wait = self.next_real_wake().map_or(Millis::MAX, |wake| wake - clock.now());
+            woken_by = match mailbox.recv_timeout(wait.into()) {
+                Ok(message) => Some(message),
+                Err(RecvTimeoutError::Timeout) => None,
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            };
+        }
+    }
+
+    /// A controller on a virtual clock ignores `real_now`.
+    pub(super) fn batch(
+        &mut self,
+        real_now: Time,
+        messages: impl Iterator<Item = Message>,
+    ) -> Result<ControlFlow<()>, StoreError> {
+        if self.pace == Pace::Real {
+            self.engine.apply(real_now, Command::Tick, &self.store);
+            self.sweep_history(real_now);
+        }
+        let mut replies = Vec::new();
+        let mut reads = Vec::new();
+        let mut flow = ControlFlow::Continue(());
+        for message in messages {
+            match message {
+                Message::Change(change) => replies.push(change(self)),
+                Message::Read(read) => reads.push(read),
+                Message::Stop => flow = ControlFlow::Break(()),
+            }
+        }
+        self.step()?;
+        if let Pace::Virtual { until } = self.pace {
+            self.run_until(until)?;
+        }
+        replies.extend(reads.into_iter().map(|read| read(self)));
+        replies.extend(self.waiters.take_finished(&self.engine, &self.store));
+        // This commit writes nothing. It fails if one of the reads did, and then nobody is answered.
+        self.commit()?;
+        for reply in replies {
+            reply();
+        }
+        self.health.record_batch();
+        Ok(flow)
+    }
+
+    /// Polls the executor, schedules, and commits.
+    fn step(&mut self) -> Result<(), StoreError> {
+        self.executor.poll(&mut self.engine);
+        let now = self.engine.now();
+        let began = Instant::now();
+        let output = self.engine.apply(now, Command::Schedule, &self.store);
+        if output.ran_pass {
+            let took = began.elapsed();
+            self.health.record_pass(took);
+            self.version += 1;
+            if self.pace == Pace::Real {
+                tracing::debug!("a pass took {} µs", took.as_micros());
+            }
+        }
+        for change in output.changes.iter() {
+            self.store.record(&change, explain::end_reason);
+            self.version += 1;
+        }
+        for job in output.changes.jobs() {
+            self.waiters.job_changed(job);
+            self.executor.job_changed(job);
+            if let Some(notifier) = &mut self.notifier {
+                notifier.job_changed(job);
+            }
+        }
+        for effect in output.effects {
+            if let Effect::Traded(trade) = effect {
+                match self.pace {
+                    Pace::Real => tracing::info!("{}", explain::trade(trade)),
+                    Pace::Virtual { .. } => {
+                        tracing::debug!("at {}s, {}", now.seconds(), explain::trade(trade));
+                    }
+                }
+                if self.recent_trades.len() == TRADES_KEPT {
+                    self.recent_trades.pop_front();
+                }
+                self.recent_trades.push_back((now, trade.clone()));
+            }
+            self.executor.prepare(effect, output.engine, &self.store);
+        }
+        self.commit()
+    }
+
+    /// Orders and notices wait for this, so none is sent before what it rests on is on disk.
+    fn commit(&mut self) -> Result<(), StoreError> {
+        self.store.commit(self.engine.counters(), self.engine.now())?;
+        self.executor.send();
+        if let Some(notifier) = &mut self.notifier {
+            notifier.send();
+        }
+        Ok(())
+    }
+
+    /// Takes a virtual clock through every event up to `until`.
+    fn run_until(&mut self, until: Time) -> Result<(), StoreError> {
+        while let Some(next) = self.next_event().filter(|&next| next <= until) {
+            self.engine.apply(next, Command::Tick, &self.store);
+            self.step()?;
+        }
+        self.engine.apply(until, Command::Tick, &self.store);
+        self.executor.paused(&self.engine);
+        Ok(())
+    }
+
+    fn next_event(&self) -> Option<Time> {
+        self.executor.next_poll(&self.engine).into_iter().chain(self.engine.next_wake()).min()
+    }
+
+    /// When the next batch is due even if no request arrives. A virtual clock moves only on request.
+    fn next_real_wake(&self) -> Option<Time> {
+        match self.pace {
+            Pace::Real if self.store.is_sweeping() => Some(self.engine.now()),
+            Pace::Real => self.next_event(),
+            Pace::Virtual { .. } => None,
+        }
+    }
+
+    /// Deletes expired history, a page in each batch, so that no request waits long for it.
+    fn sweep_history(&mut self, now: Time) {
+        if let Some(keep) = self.engine.settings().keep_history
+            && now >= self.next_sweep
+            && !self.store.is_sweeping()
+        {
+            self.store.begin_sweep(now - keep);
+            self.next_sweep = now + keep.scaled(0.25).min(MAX_SWEEP_INTERVAL);
+        }
+        self.store.sweep_a_page();
+    }
+}

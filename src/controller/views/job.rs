@@ -1,0 +1,120 @@
+//! A job as clients see it.
+
+use crate::engine::Engine;
+use crate::engine::query::{self, Forecast, WaitReason};
+use crate::executor::agents::job_files;
+use crate::explain;
+use crate::model::{Array, Attempt, Caller, ExitStatus, Job, Millis, Time, format_tasks};
+use crate::rpc::proto;
+
+/// Only the job's owner and administrators see its command and its files.
+pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
+    let spec = &job.spec;
+    let waiting = query::wait_reason(engine, job);
+    // A job that waits to run again does not show the attempt that is over.
+    let attempt =
+        if job.termination.is_some() { job.last_attempt.as_deref() } else { job.running() };
+    let leases = attempt.iter().flat_map(|attempt| &attempt.allocation);
+    let status = job.termination.as_ref().and_then(|termination| termination.status.as_ref());
+    let array_started = job.first_start.filter(|_| job.array.is_some());
+    let running_for = job.running().map_or(Millis::ZERO, |attempt| engine.now() - attempt.started);
+    let may_see_files = caller.admin || caller.user == spec.user;
+    let program = spec.program.as_deref();
+    proto::Job {
+        id: job.reference().to_string(),
+        number: job.unsplit_task().is_none().then_some(job.id.0),
+        name: spec.name.as_str().into(),
+        user: spec.user.as_str().into(),
+        account: spec.account.as_deref().map(String::from),
+        qos: spec.qos.as_ref().unwrap_or(&engine.settings().class_of(spec).name).to_string(),
+        state: proto::JobState::from(job.state()).into(),
+        reason: explain::status_note(engine, job, waiting.as_ref()),
+        exit_code: match status {
+            Some(&ExitStatus::Code(code)) => Some(code),
+            _ => None,
+        },
+        signal: match status {
+            Some(&ExitStatus::Signal(number)) => Some(number),
+            _ => None,
+        },
+        resources: Some((&*spec.request).into()),
+        time_limit_ms: spec.limit.map(|limit| limit.0),
+        submitted_ms: job.submitted.0,
+        started_ms: attempt.map(|attempt| attempt.started).or(array_started).map(|time| time.0),
+        finished_ms: job.termination.as_ref().map(|termination| termination.at.0),
+        reserved_start_ms: match waiting {
+            Some(WaitReason::Reserved(Some(start))) => Some(start.0),
+            _ => None,
+        },
+        leases: leases
+            .map(|lease| proto::Lease::new(lease, engine.cluster().name(lease.node)))
+            .collect(),
+        rank: attempt.map(|attempt| attempt.rank.0.into()),
+        trade: job.trade.as_deref().map(explain::trade),
+        restarts: job.restarts(),
+        moves: job.moves,
+        dependency: job.dependency.as_ref().map(ToString::to_string),
+        array: job.array.as_deref().map(array_view),
+        files: program
+            .filter(|program| may_see_files && !program.interactive)
+            .map(|program| job_files(job, program, engine)),
+        movable: spec.movable,
+        deadline_ms: spec.deadline.map(|deadline| deadline.0),
+        used: job.usage.as_deref().copied().map(Into::into),
+        begin_ms: spec.not_before.map(|time| time.0),
+        slowdown: spec.slowdown.as_ref().map(ToString::to_string),
+        partition: query::partition_of(engine, job, attempt),
+        slurm_reason: waiting.as_ref().map(|reason| explain::slurm_reason(job, reason).into()),
+        slurm: program.and_then(|program| program.slurm.clone()).map(|slurm| {
+            let command = if may_see_files { slurm.command.clone() } else { String::new() };
+            proto::SlurmJob { command, ..(*slurm).into() }
+        }),
+        requeue: spec.requeue,
+        stopping: job.stop_cause().is_some(),
+        append: program.is_some_and(|program| program.append),
+        eligible_ms: job.eligible.map(|time| time.0),
+        first_started_ms: job.first_start.map(|time| time.0),
+        worked_ms: attempt.map(|attempt| work_done(job, attempt, engine.now()).0),
+        stretch: attempt.map(|attempt| attempt.rate.slowdown.factor()),
+        expected_start_ms: None,
+        guaranteed_start_ms: waiting
+            .and_then(|_| query::guaranteed_start(engine, job.id))
+            .map(|time| time.0),
+        ran_ms: (job.elapsed + running_for).0,
+        attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
+    }
+}
+
+/// The same, with the start that `forecast` expects if the job is still waiting for it.
+pub fn job_view_with_start(
+    engine: &Engine,
+    caller: &Caller,
+    job: &Job,
+    forecast: &Forecast,
+) -> proto::Job {
+    let mut view = job_view(engine, caller, job);
+    if job.running().is_none() && job.termination.is_none() && !job.held {
+        view.expected_start_ms =
+            forecast.first_of(job.id).map(|start| start.at.max(engine.now()).0);
+    }
+    view
+}
+
+/// How much of its time limit the job has used, at full speed.
+fn work_done(job: &Job, attempt: &Attempt, now: Time) -> Millis {
+    let elapsed = attempt.ended.unwrap_or(now) - attempt.started;
+    (job.limit_used + attempt.rate.work_in(elapsed)).max(Millis::ZERO)
+}
+
+fn array_view(array: &Array) -> proto::Array {
+    proto::Array {
+        all: format_tasks(&array.all),
+        pending: format_tasks(&array.pending),
+        dropped: format_tasks(&array.dropped),
+        started: format_tasks(&array.started),
+        completed: format_tasks(&array.succeeded),
+        failed: format_tasks(&array.failed),
+        cancelled: format_tasks(&(&array.cancelled | &array.dropped)),
+        throttle: array.throttle,
+    }
+}

@@ -1,0 +1,215 @@
+//! The executor for real nodes: what each `ttagent` is told, and what it reports.
+
+mod attach;
+mod environment;
+mod far_memory;
+mod files;
+mod gang;
+mod launch;
+mod liveness;
+mod registry;
+mod reports;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{Executor, NodeReport};
+use crate::engine::{Effect, Engine, Observation};
+use crate::model::{AttemptId, Job, JobId, Name, NodeId, StopCause, Time};
+use crate::rpc::proto::controller_message::Message as Order;
+use crate::rpc::{SignalScope, StopMode, proto};
+use crate::store::Store;
+use far_memory::FarMemory;
+pub use files::job_files;
+use gang::GangAttempt;
+pub use registry::NodeRegistry;
+pub use reports::set_drained;
+
+/// The way to one agent.
+pub type OrderSender = UnboundedSender<proto::ControllerMessage>;
+
+/// Names one stream from one agent. An agent that dials again gets a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StreamId {
+    node: NodeId,
+    serial: u64,
+}
+
+/// An agent whose stream is open.
+struct AttachedAgent {
+    stream: StreamId,
+    orders: OrderSender,
+    /// Attempts that we have given up on. The node takes no work until they are gone.
+    stale: BTreeSet<AttemptId>,
+    /// Launches that never reached the agent. They wait for the stale attempts too, since they may
+    /// need the same leases.
+    unsent: Vec<AttemptId>,
+    /// The one user whose jobs the agent may be shown, if it is not root.
+    only_user: Option<Name>,
+    hello: proto::Hello,
+    far_memory: FarMemory,
+    refusals_in_a_row: u32,
+}
+
+pub struct Agents {
+    registry: NodeRegistry,
+    attached: BTreeMap<NodeId, AttachedAgent>,
+    /// That of the latest stream.
+    last_serial: u64,
+    /// When each node that has not been given up on was last heard from.
+    last_heard: BTreeMap<NodeId, Time>,
+    last_liveness_check: Time,
+    /// Attempts that were not sent, since their agent runs only another user's jobs.
+    bounced: Vec<(NodeId, AttemptId)>,
+    gangs: BTreeMap<AttemptId, GangAttempt>,
+    /// Orders that wait for the next commit.
+    outbox: Vec<(NodeId, Order)>,
+}
+
+impl Agents {
+    /// Brings the engine's nodes into line with the registry, and drains those that were drained.
+    pub fn new(registry: NodeRegistry, engine: &mut Engine, store: &Store) -> Self {
+        registry.apply(engine);
+        for node in engine.cluster().ids() {
+            let reason = store.node_status(node).drained;
+            engine.observe(Observation::NodeDrained { node, reason });
+        }
+        let jobs = engine.jobs_from(JobId::FIRST);
+        Self {
+            registry,
+            attached: BTreeMap::new(),
+            last_serial: 0,
+            last_heard: engine.cluster().ids().map(|node| (node, engine.now())).collect(),
+            last_liveness_check: engine.now(),
+            bounced: Vec::new(),
+            gangs: jobs.filter_map(|job| Some((job.attempt_id(), GangAttempt::of(job)?))).collect(),
+            outbox: Vec::new(),
+        }
+    }
+
+    pub fn registry(&self) -> &NodeRegistry {
+        &self.registry
+    }
+
+    /// The order goes out after the next commit.
+    pub fn order(&mut self, node: NodeId, order: Order) {
+        self.outbox.push((node, order));
+    }
+
+    fn is_current(&self, stream: StreamId) -> bool {
+        self.attached.get(&stream.node).is_some_and(|agent| agent.stream == stream)
+    }
+
+    fn launch_everywhere(&mut self, job: &Job, engine: &Engine, store: &Store) {
+        if let Some(gang) = GangAttempt::of(job) {
+            self.gangs.insert(job.attempt_id(), gang);
+        }
+        let leases = job.running().map(|attempt| engine.cluster().describe(&attempt.allocation));
+        tracing::info!("job {} starts: {}", job.reference(), leases.unwrap_or_default());
+        for node in nodes_of(job) {
+            self.launch_on(node, job, engine, store);
+        }
+    }
+
+    fn launch_on(&mut self, node: NodeId, job: &Job, engine: &Engine, store: &Store) {
+        let agent = self.attached.get(&node);
+        let only_user = agent.and_then(|agent| agent.only_user.as_ref());
+        if only_user.is_some_and(|user| *user != job.spec.user) {
+            self.bounced.push((node, job.attempt_id()));
+            return;
+        }
+        let declared = self.registry.declared(engine.cluster().name(node));
+        if let Some(mut launch) = launch::launch_order(job, node, declared, engine, store) {
+            launch.far_nodes = agent.map(|agent| agent.far_memory.fenced()).unwrap_or_default();
+            self.order(node, Order::Launch(launch));
+        }
+    }
+
+    fn stop_everywhere(&mut self, attempt: AttemptId, head_node: NodeId, mode: StopMode) {
+        self.stop_on(head_node, attempt, mode);
+        let others = self.gangs.get(&attempt).map(|gang| gang.live_nodes.clone());
+        for node in others.unwrap_or_default() {
+            self.stop_on(node, attempt, mode);
+        }
+    }
+
+    fn stop_on(&mut self, node: NodeId, attempt: AttemptId, mode: StopMode) {
+        let stop = proto::Stop { attempt: Some(attempt.into()), manner: mode.into() };
+        self.order(node, Order::Stop(stop));
+    }
+
+    /// Tells a running job's nodes its present time limit and pooled memory.
+    fn amend(&mut self, job: &Job) {
+        let Some(attempt) = job.running() else { return };
+        for lease in &attempt.allocation {
+            let amend = proto::Amend {
+                attempt: Some(job.attempt_id().into()),
+                time_limit_ms: job.attempt_limit().map(|limit| limit.0),
+                pool_memory_mib: Some(lease.pool_memory.0),
+            };
+            self.order(lease.node, Order::Amend(amend));
+        }
+    }
+}
+
+impl Executor for Agents {
+    fn next_poll(&self, engine: &Engine) -> Option<Time> {
+        let next_check = self.last_liveness_check + liveness::heartbeat_interval(engine);
+        Some(if self.bounced.is_empty() { next_check } else { engine.now() })
+    }
+
+    /// Agents' reports arrive as requests, so all that is left to find here is what has not arrived.
+    fn poll(&mut self, engine: &mut Engine) {
+        self.fail_bounced(engine);
+        self.check_liveness(engine);
+    }
+
+    fn prepare(&mut self, effect: &Effect, engine: &Engine, store: &Store) {
+        let job = effect.attempt().and_then(|attempt| engine.job(attempt.job));
+        match (effect, job) {
+            (Effect::Launch(_), Some(job)) => self.launch_everywhere(job, engine, store),
+            (Effect::Amend(_), Some(job)) => self.amend(job),
+            (&Effect::Stop { attempt, node, warn }, _) => {
+                if let Some(job) = job.filter(|job| job.stop_cause() == Some(&StopCause::Preempt)) {
+                    tracing::info!("job {} is preempted", job.reference());
+                }
+                let mode = if warn { StopMode::Warn } else { StopMode::Terminate };
+                self.stop_everywhere(attempt, node, mode);
+            }
+            (Effect::Launch(_) | Effect::Amend(_), None) | (Effect::Traded(_), _) => {}
+        }
+    }
+
+    /// An order for a node that is away is dropped. Reconciling makes up for it when the node is back.
+    fn send(&mut self) {
+        for (node, order) in self.outbox.drain(..) {
+            if let Some(agent) = self.attached.get(&node) {
+                _ = agent.orders.send(proto::ControllerMessage { message: Some(order) });
+            }
+        }
+    }
+
+    fn signal(&mut self, job: &Job, signal: i32, scope: SignalScope) -> bool {
+        let attempt = Some(job.attempt_id().into());
+        for node in nodes_of(job) {
+            self.order(node, Order::Signal(proto::Signal { attempt, signal, reach: scope.into() }));
+        }
+        true
+    }
+
+    fn node_report(&self, node: NodeId) -> NodeReport {
+        let absence = Some(self.absence(node));
+        let Some(agent) = self.attached.get(&node) else {
+            return NodeReport { absence, ..NodeReport::default() };
+        };
+        let mut enforces = agent.hello.enforces.clone();
+        enforces.extend(agent.far_memory.enforces());
+        NodeReport { absence, enforces, far_numa_nodes: agent.far_memory.nodes.clone() }
+    }
+}
+
+/// The nodes of the job's running attempt.
+fn nodes_of(job: &Job) -> impl Iterator<Item = NodeId> {
+    job.running().into_iter().flat_map(|attempt| &attempt.allocation).map(|lease| lease.node)
+}

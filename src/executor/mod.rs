@@ -1,0 +1,58 @@
+//! Whatever runs jobs, behind one trait: the agents on real nodes, or a trace on a virtual clock.
+
+pub mod agents;
+pub mod virtual_clock;
+
+use std::any::Any;
+
+use crate::engine::{Effect, Engine};
+use crate::model::{Job, NodeId, Time};
+use crate::rpc::SignalScope;
+use crate::store::Store;
+
+/// The link between the engine and the place where jobs run. In each batch, the driver calls
+/// [`Self::poll`], has the engine schedule, passes on the changed jobs and the effects, commits the
+/// changes, and calls [`Self::send`].
+///
+/// An effect is a request, and the executor reports what really happened. It may therefore report
+/// work that was never ordered: a job that another system accepted (`Command::Submit`), started
+/// (`Command::AttemptStarted`) or ended (`Observation::AttemptEnded`).
+pub trait Executor: Any + Send {
+    /// When the executor next wants to be polled, even if no request arrives.
+    fn next_poll(&self, engine: &Engine) -> Option<Time>;
+
+    /// Tells the engine what has happened up to the engine's time.
+    fn poll(&mut self, engine: &mut Engine);
+
+    /// A job's record has changed. One that has ended is seen here for the last time.
+    fn job_changed(&mut self, _job: &Job) {}
+
+    /// Gets ready to carry out an effect. Nothing may leave the process before [`Self::send`].
+    fn prepare(&mut self, effect: &Effect, engine: &Engine, store: &Store);
+
+    /// Carries out what was prepared, now that the changes behind it are stored.
+    fn send(&mut self) {}
+
+    /// Prepares a signal for a running job. Returns false if its jobs have no processes.
+    fn signal(&mut self, _job: &Job, _signal: i32, _scope: SignalScope) -> bool {
+        false
+    }
+
+    fn node_report(&self, _node: NodeId) -> NodeReport {
+        NodeReport::default()
+    }
+
+    /// A virtual clock has stopped until it is next advanced.
+    fn paused(&mut self, _engine: &Engine) {}
+}
+
+/// What an executor knows of a node, and the engine does not.
+#[derive(Default)]
+pub struct NodeReport {
+    /// What to give as the reason if the node is down.
+    pub absence: Option<&'static str>,
+    /// The kinds of lease that the node holds its jobs to.
+    pub enforces: Vec<String>,
+    /// The NUMA nodes whose memory belongs to its pool.
+    pub far_numa_nodes: Vec<u32>,
+}

@@ -1,0 +1,260 @@
+//! The executor that stands in for users and agents. It submits a trace's jobs, and ends each attempt
+//! when its work is done. Only this folder knows how long a job really takes.
+
+mod exits;
+mod results;
+
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+
+use super::Executor;
+use crate::engine::{Command, Effect, Engine, NoArchive, Observation, Refusal, Submission};
+use crate::model::{
+    AttemptId, Caller, Exit, ExitStatus, Interruption, Job, JobId, JobSpec, Millis, Name, Settings,
+    StopCause, Time, pooled_share,
+};
+use crate::store::Store;
+use crate::trace::{Trace, TraceJob};
+use exits::{DueExit, Exits};
+pub use results::Results;
+
+/// What the scheduler is told of how long jobs take.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Estimates {
+    /// The time limit, as in real life; runtimes if the trace has no limits at all
+    #[default]
+    Limit,
+    /// The true runtime, which no real scheduler knows
+    Exact,
+}
+
+/// A job's position in the trace.
+#[derive(Clone, Copy)]
+struct Row(u32);
+
+impl Row {
+    fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// What one job of the engine has to do.
+#[derive(Clone, Copy, Default)]
+struct Work {
+    /// Absent for a job that was submitted by hand to a served replay.
+    row: Option<Row>,
+    /// What is left at the start of its attempt, at full speed. Absent until it is launched.
+    left: Option<Millis>,
+    /// When its attempt will finish. An exit that is due at any other time has been replaced.
+    ends: Option<Time>,
+    used_pool: bool,
+    outruns_limit: bool,
+}
+
+pub struct TraceExecutor {
+    trace: Arc<Trace>,
+    estimates: Estimates,
+    /// Rejections are counted by their wording, which is a higher layer's to give.
+    word_refusal: fn(&Refusal) -> String,
+    /// Whose jobs they are if the trace does not say.
+    default_user: Name,
+    /// The rows still to be submitted, with the next one last.
+    arrivals: Vec<Row>,
+    exits: Exits,
+    /// By job id.
+    work: Vec<Work>,
+    results: Results,
+}
+
+impl TraceExecutor {
+    pub fn new(
+        results: Results,
+        estimates: Estimates,
+        word_refusal: fn(&Refusal) -> String,
+    ) -> Self {
+        let trace = results.trace().clone();
+        let mut arrivals: Vec<_> = (0..trace.jobs.len() as u32).map(Row).collect();
+        arrivals.sort_by_key(|row| trace.jobs[row.index()].submit);
+        arrivals.reverse();
+        Self {
+            estimates,
+            word_refusal,
+            default_user: "trace".into(),
+            arrivals,
+            exits: Exits::default(),
+            work: Vec::with_capacity(trace.jobs.len() + 1),
+            results,
+            trace,
+        }
+    }
+
+    pub fn results(&self) -> &Results {
+        &self.results
+    }
+
+    pub fn into_results(self) -> Results {
+        self.results
+    }
+
+    fn traced(&self, row: Row) -> &TraceJob {
+        &self.trace.jobs[row.index()]
+    }
+
+    fn work(&mut self, job: JobId) -> &mut Work {
+        let index = job.0 as usize;
+        if index >= self.work.len() {
+            self.work.resize(index + 1, Work::default());
+        }
+        &mut self.work[index]
+    }
+
+    fn submit(&mut self, row: Row, engine: &mut Engine) {
+        let submission = Box::new(self.submission(row, engine.settings()));
+        let caller = Caller { user: submission.spec.user.clone(), groups: Vec::new(), admin: true };
+        let id = engine.next_job_id();
+        match engine.apply(engine.now(), Command::Submit { caller, submission }, &NoArchive).result
+        {
+            Ok(()) => self.work(id).row = Some(row),
+            Err(refusal) => self.results.reject(row, (self.word_refusal)(&refusal)),
+        }
+    }
+
+    fn submission(&self, row: Row, settings: &Settings) -> Submission {
+        let job = self.traced(row);
+        // A random curve is drawn by the row, so that it is the same whichever jobs are rejected.
+        // For a curve with an unknown name there is none here, and the engine refuses the job.
+        let slowdown = job.slowdown.as_deref();
+        let curve = settings.curve(slowdown, row.0.into()).ok().flatten();
+        let spec = JobSpec {
+            name: job.id.clone(),
+            user: job.user.as_ref().unwrap_or(&self.default_user).clone(),
+            account: job.account.clone(),
+            qos: job.qos.clone(),
+            request: job.request.clone(),
+            limit: job.limit,
+            estimate: (self.estimates == Estimates::Exact).then_some(job.runtime),
+            deadline: job.deadline,
+            not_before: job.eligible,
+            movable: job.movable,
+            requeue: false,
+            slowdown: curve.map(Box::new),
+            program: None,
+            arguments: Box::default(),
+        };
+        Submission { spec, hold: false, array: None, dependency: None, slowdown: slowdown.cloned() }
+    }
+
+    fn launch(&mut self, attempt: AttemptId, engine: &Engine) {
+        let mut work = *self.work(attempt.job);
+        if work.left.is_none() {
+            let limit = engine.job(attempt.job).and_then(|job| job.spec.limit);
+            // A job with no row has no runtime, so it takes all the time that it asked for.
+            let asked = limit.unwrap_or(engine.settings().assumed_time);
+            let runtime = work.row.map_or(asked, |row| self.traced(row).runtime);
+            work.outruns_limit = limit.is_some_and(|limit| runtime > limit);
+            work.left = Some(if work.outruns_limit { asked } else { runtime });
+        }
+        work.ends = None;
+        *self.work(attempt.job) = work;
+        self.expect_end(attempt, engine);
+        self.meter(attempt, engine, true);
+    }
+
+    /// Counts the attempt's leases as `held` or as freed. Only the trace's own jobs count.
+    fn meter(&mut self, attempt: AttemptId, engine: &Engine, held: bool) {
+        let job = engine.job(attempt.job).filter(|job| job.attempt_id() == attempt);
+        if let Some(running) = job.and_then(Job::running)
+            && self.work(attempt.job).row.is_some()
+        {
+            self.results.timeline_mut().hold(engine.now(), &running.allocation, held);
+        }
+    }
+
+    /// A job's work is what it was launched with, and its pace is the one that the engine predicts.
+    fn expect_end(&mut self, attempt: AttemptId, engine: &Engine) {
+        let Some(running) = engine.job(attempt.job).and_then(Job::running) else { return };
+        let work = self.work(attempt.job);
+        work.used_pool |= pooled_share(&running.allocation) > 0.0;
+        let length = running.rate.time_for(work.left.unwrap_or_default());
+        let at = (running.started + length).max(engine.now());
+        if work.ends != Some(at) {
+            work.ends = Some(at);
+            self.exits.push(DueExit { at, attempt, was_stopped: false });
+        }
+    }
+
+    /// A stop takes no time. A preempted job keeps its progress for free, as in the TTCC paper, and a
+    /// moved one keeps it at the cost of a move.
+    fn stop(&mut self, attempt: AttemptId, engine: &Engine) {
+        let Some(running) = engine.job(attempt.job).and_then(Job::running) else { return };
+        let done = running.rate.work_in(engine.now() - running.started);
+        let work = self.work(attempt.job);
+        work.left = match running.stop {
+            Some(StopCause::Move) => {
+                work.left.map(|left| left - done + engine.settings().move_cost)
+            }
+            Some(StopCause::Preempt) => work.left.map(|left| left - done),
+            _ => None,
+        };
+        self.exits.push(DueExit { at: engine.now(), attempt, was_stopped: true });
+    }
+
+    fn exit(&mut self, due: DueExit, engine: &mut Engine) {
+        let work = *self.work(due.attempt.job);
+        let interruption = if due.was_stopped {
+            Some(Interruption::Stop)
+        } else if work.ends == Some(due.at) {
+            work.outruns_limit.then_some(Interruption::TimeLimit)
+        } else {
+            return;
+        };
+        let status = match interruption {
+            Some(_) => ExitStatus::Signal(Signal::SIGTERM as i32),
+            None => ExitStatus::Code(0),
+        };
+        self.meter(due.attempt, engine, false);
+        let exit = Exit::new(status, interruption, due.at);
+        engine.observe(Observation::AttemptEnded { attempt: due.attempt, exit });
+    }
+}
+
+impl Executor for TraceExecutor {
+    fn next_poll(&self, _: &Engine) -> Option<Time> {
+        let arrival = self.arrivals.last().map(|&row| self.traced(row).submit);
+        self.exits.next_time().into_iter().chain(arrival).min()
+    }
+
+    /// Of the things that happen at one instant, exits come before arrivals.
+    fn poll(&mut self, engine: &mut Engine) {
+        while let Some(due) = self.exits.pop_due_by(engine.now()) {
+            self.exit(due, engine);
+        }
+        while let Some(&row) = self.arrivals.last()
+            && self.traced(row).submit <= engine.now()
+        {
+            self.arrivals.pop();
+            self.submit(row, engine);
+        }
+    }
+
+    fn job_changed(&mut self, job: &Job) {
+        let Some(termination) = &job.termination else { return };
+        let work = self.work(job.id);
+        // If the job is requeued, it has all its work to do again.
+        work.left = None;
+        if let Work { row: Some(row), used_pool, .. } = *work {
+            self.results.finish(row, job, termination, used_pool);
+        }
+    }
+
+    fn prepare(&mut self, effect: &Effect, engine: &Engine, _: &Store) {
+        match *effect {
+            Effect::Launch(attempt) => self.launch(attempt, engine),
+            Effect::Stop { attempt, .. } => self.stop(attempt, engine),
+            Effect::Amend(attempt) => self.expect_end(attempt, engine),
+            Effect::Traded(_) => {}
+        }
+    }
+}
