@@ -74,7 +74,7 @@ fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
         user: Some(job.user.parse()?),
         account: job.account.as_deref().map(str::parse).transpose()?,
         qos: Some(job.qos.parse()?),
-        movable: job.movable,
+        options: job.options(),
         slowdown: job.slowdown.as_deref().map(str::parse).transpose()?.map(Arc::new),
         started: Some(Time(start)),
         finished: job.finished_ms.map(Time),

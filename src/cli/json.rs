@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Serialize, Serializer};
 
+use crate::model::JobOptions;
 use crate::report::job::{gpus_held, task_count};
 use crate::rpc::proto;
 
@@ -67,7 +68,8 @@ pub struct Job<'a> {
     peak_gpu_memory: Option<u64>,
     restarts: u32,
     moves: u32,
-    movable: bool,
+    #[serde(flatten)]
+    options: JobOptions,
     dependency: Option<&'a str>,
     array: Option<Array<'a>>,
     directory: Option<&'a str>,
@@ -156,7 +158,7 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
             peak_gpu_memory: job.used.and_then(|used| used.peak_gpu_memory_mib),
             restarts: job.restarts,
             moves: job.moves,
-            movable: job.movable,
+            options: job.options(),
             dependency: job.dependency.as_deref(),
             array: job.array.as_ref().map(|array| Array {
                 tasks: &array.all,

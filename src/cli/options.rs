@@ -4,8 +4,9 @@ use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
 
 use crate::model::{
-    ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, Label, Memory, Millis, Name, Ranking,
-    Request, SignalSpec, Slowdown, Time, invalid, parse_device, parse_gpu_request, quoted,
+    ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, JobOptions, Label, Memory, Millis,
+    Name, Ranking, Request, SignalSpec, Slowdown, Time, invalid, parse_device, parse_gpu_request,
+    quoted,
 };
 use crate::rpc::proto::{When, when};
 
@@ -114,9 +115,8 @@ pub struct Options {
     /// Run it again if its node fails
     #[arg(long, help_heading = "Scheduling")]
     pub requeue: bool,
-    /// It checkpoints on its signal, so it may be restarted on hardware that it prefers
-    #[arg(long, help_heading = "Scheduling")]
-    pub movable: bool,
+    #[command(flatten)]
+    pub job: JobOptions,
 
     /// Send this signal ahead of a time limit, move or preemption [default lead: 60 seconds]
     #[arg(long, value_name = "SIG[@SECONDS]", help_heading = "Running")]
@@ -163,7 +163,7 @@ impl Options {
             dependency: self.dependency.or(base.dependency),
             hold: self.hold || base.hold,
             requeue: self.requeue || base.requeue,
-            movable: self.movable || base.movable,
+            job: self.job.over(base.job),
             signal: self.signal.or(base.signal),
             output: self.output.or(base.output),
             error: self.error.or(base.error),

@@ -124,8 +124,8 @@ impl Submit {
             dependency: options.dependency,
             hold: options.hold,
             requeue: options.requeue,
-            movable: options.movable,
             slowdown: options.slowdown,
+            ..proto::SubmitRequest::with_options(&options.job)
         })
     }
 }

@@ -37,6 +37,7 @@ impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
     fn try_from(request: proto::SubmitRequest) -> Result<Self, Invalid> {
         let token = Uuid::from_slice(&request.token)
             .map_err(|_| invalid!("the token is not a UUID: send 16 random bytes"))?;
+        let options = request.options()?;
         let asked = request.program.unwrap_or_default();
         check_program(&asked)?;
         let mut blobs = Vec::new();
@@ -76,13 +77,14 @@ impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
                 .filter(|&limit| limit != 0)
                 .map(Millis::checked)
                 .transpose()?,
-            movable: request.movable,
+            options,
             requeue: request.requeue,
             program: Some(Arc::new(program)),
             arguments: own.into(),
             ..JobSpec::default()
         };
-        if asked.interactive && (request.array.is_some() || request.movable || request.requeue) {
+        if asked.interactive && (request.array.is_some() || spec.options.movable || request.requeue)
+        {
             return Err(invalid!(
                 "an interactive job runs once: leave out --array, --movable and --requeue"
             ));

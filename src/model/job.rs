@@ -4,9 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{
-    Allocation, Array, Attempt, AttemptId, Dependency, JobId, JobRef, Label, Millis, Name, NodeId,
-    Program, Request, ResourceUsage, SlowdownCurve, StopCause, TaskSet, Termination, Time, Trade,
-    Verdict,
+    Allocation, Array, Attempt, AttemptId, Dependency, JobId, JobOptions, JobRef, Label, Millis,
+    Name, NodeId, Program, Request, ResourceUsage, SlowdownCurve, StopCause, TaskSet, Termination,
+    Time, Trade, Verdict,
 };
 
 /// What was submitted. The tasks of an array share one.
@@ -23,8 +23,7 @@ pub struct JobSpec {
     pub estimate: Option<Millis>,
     pub deadline: Option<Time>,
     pub not_before: Option<Time>,
-    /// It checkpoints on its signal, so it may be moved to hardware that it prefers.
-    pub movable: bool,
+    pub options: JobOptions,
     /// Run it again if its node fails.
     pub requeue: bool,
     /// What pooled memory does to it, before the cluster's scale factor. Absent if nobody knows.

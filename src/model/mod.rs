@@ -15,6 +15,7 @@ mod job;
 mod job_map;
 mod lease;
 mod node;
+mod options;
 mod program;
 mod ranking;
 mod request;
@@ -41,6 +42,7 @@ pub use lease::{
     pooled_share,
 };
 pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinition, NodeSpec};
+pub use options::JobOptions;
 pub use program::{
     Digest, Program, SignalSpec, SlurmJob, describes_node, expand_pattern, repeats, some_devices,
 };
@@ -53,7 +55,7 @@ pub use settings::{
 pub use slowdown::Slowdown;
 pub use termination::{EndReason, Termination};
 pub(crate) use text::invalid;
-pub use text::{Invalid, Label, Name, printable, quoted, suggestion};
+pub use text::{Invalid, Label, Name, parse_flag, printable, quoted, suggestion};
 pub use time::{Millis, Time};
 pub use trade::{Trade, TradeKind, TradeStep};
 pub use units::{Cores, Gpus, Memory, scale_decimal};

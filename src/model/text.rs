@@ -150,6 +150,15 @@ pub fn suggestion<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> S
     }
 }
 
+/// Reads a yes or a no, in any of the ways that a trace may spell one.
+pub fn parse_flag(text: &str) -> Result<bool, Invalid> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "1" | "allow" => Ok(true),
+        "false" | "no" | "0" | "never" => Ok(false),
+        _ => Err(invalid!("{} is neither true nor false: use one of those", quoted(text))),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use super::jobs::inert;
-use crate::model::Gpus;
+use crate::model::{Gpus, JobOptions};
 use crate::trace::TraceJob;
 
 /// Pairs a column's heading with the function that gives a job's cell in it.
@@ -14,7 +14,7 @@ fn shown(value: impl ToString) -> Option<String> {
 }
 
 /// A cell is left empty where the trace reader's default gives the right value.
-const COLUMNS: &[Column] = &[
+const FIRST_COLUMNS: &[Column] = &[
     ("job_id", |job| shown(inert(&job.id))),
     ("submit", |job| shown(job.submit.seconds())),
     ("runtime", |job| shown(job.runtime.seconds())),
@@ -50,7 +50,9 @@ const COLUMNS: &[Column] = &[
     ("mix_gpus", |job| (!job.request.mix_gpus).then(|| "false".into())),
     ("pool_mem", |job| (!job.request.pool_memory).then(|| "false".into())),
     ("slowdown", |job| shown(job.slowdown.as_ref()?)),
-    ("movable", |job| job.movable.then(|| "true".into())),
+];
+/// These come last, after the columns of the job's options.
+const LAST_COLUMNS: &[Column] = &[
     ("partition", |job| shown(job.request.partitions.join(","))),
     ("qos", |job| shown(job.qos.as_ref()?)),
     ("user", |job| shown(inert(job.user.as_ref()?))),
@@ -59,15 +61,37 @@ const COLUMNS: &[Column] = &[
 /// This many of the first columns are written even if no job uses them.
 const ALWAYS: usize = 3;
 
+fn headings() -> impl Iterator<Item = &'static str> {
+    let first = FIRST_COLUMNS.iter().map(|&(heading, _)| heading);
+    let options = JobOptions::COLUMNS.iter().map(|column| column.heading);
+    let last = LAST_COLUMNS.iter().map(|&(heading, _)| heading);
+    first.chain(options).chain(last)
+}
+
+/// In the order of [`headings`].
+fn cells(job: &TraceJob) -> impl Iterator<Item = Option<String>> {
+    let first = FIRST_COLUMNS.iter().map(|(_, cell)| cell(job));
+    let options = JobOptions::COLUMNS.iter().map(|column| (column.write)(&job.options));
+    let last = LAST_COLUMNS.iter().map(|(_, cell)| cell(job));
+    first.chain(options).chain(last)
+}
+
 /// Columns that no job uses are left out.
 pub fn write_trace(jobs: &[TraceJob], out: impl Write) -> csv::Result<()> {
-    let used =
-        COLUMNS[ALWAYS..].iter().filter(|(_, cell)| jobs.iter().any(|job| cell(job).is_some()));
-    let columns: Vec<_> = COLUMNS[..ALWAYS].iter().chain(used).collect();
-    let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(columns.iter().map(|(heading, _)| heading))?;
+    let mut is_used: Vec<_> = (0..headings().count()).map(|column| column < ALWAYS).collect();
     for job in jobs {
-        writer.write_record(columns.iter().map(|(_, cell)| cell(job).unwrap_or_default()))?;
+        for (used, cell) in is_used.iter_mut().zip(cells(job)) {
+            *used |= cell.is_some();
+        }
+    }
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(only_used(headings(), &is_used))?;
+    for job in jobs {
+        writer.write_record(only_used(cells(job), &is_used).map(Option::unwrap_or_default))?;
     }
     Ok(writer.flush()?)
+}
+
+fn only_used<T>(row: impl Iterator<Item = T>, is_used: &[bool]) -> impl Iterator<Item = T> {
+    row.zip(is_used).filter_map(|(cell, &used)| used.then_some(cell))
 }

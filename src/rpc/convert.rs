@@ -4,8 +4,8 @@ use super::proto::{self, exited};
 use crate::engine::Action;
 use crate::model::{
     AttemptId, Cores, Exit, ExitStatus, Gpu, GpuShare, Gpus, Interruption, Invalid, JobId,
-    JobState, Lease, Memory, Millis, Name, NodeSpec, Request, ResourceUsage, SignalSpec, SlurmJob,
-    Time, invalid, quoted,
+    JobOptions, JobState, Lease, Memory, Millis, Name, NodeSpec, Request, ResourceUsage,
+    SignalSpec, SlurmJob, Time, invalid, quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
@@ -16,6 +16,29 @@ const MAX_REASON_CHARS: usize = 1000;
 impl From<Invalid> for tonic::Status {
     fn from(why: Invalid) -> Self {
         Self::invalid_argument(why.0)
+    }
+}
+
+impl proto::SubmitRequest {
+    /// A request that is empty but for the options.
+    pub fn with_options(options: &JobOptions) -> Self {
+        Self { movable: options.movable, ..Self::default() }
+    }
+
+    /// This is the place to check an option's value, since any client may have sent it.
+    pub fn options(&self) -> Result<JobOptions, Invalid> {
+        Ok(JobOptions { movable: self.movable })
+    }
+}
+
+impl proto::Job {
+    /// A job that is empty but for the options.
+    pub fn with_options(options: &JobOptions) -> Self {
+        Self { movable: options.movable, ..Self::default() }
+    }
+
+    pub fn options(&self) -> JobOptions {
+        JobOptions { movable: self.movable }
     }
 }
 

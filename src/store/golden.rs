@@ -89,7 +89,7 @@ fn full_spec() -> JobSpec {
         estimate: Some(Millis(1_800_000)),
         deadline: Some(Time(9000)),
         not_before: Some(Time(8000)),
-        movable: true,
+        options: crate::model::JobOptions { movable: true },
         requeue: true,
         slowdown: Some(Box::new(SlowdownCurve([0.5, 0.1, 0.0]))),
         program: Some(Arc::new(full_program())),

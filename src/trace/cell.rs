@@ -41,14 +41,6 @@ pub fn names(text: &str) -> Result<Vec<Name>, Invalid> {
     text.split(',').map(|name| name.trim().parse()).collect()
 }
 
-pub fn flag(text: &str) -> Result<bool, Invalid> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "1" | "allow" => Ok(true),
-        "false" | "no" | "0" | "never" => Ok(false),
-        _ => Err(invalid!("{} is neither true nor false: use one of those", quoted(text))),
-    }
-}
-
 /// The time from `start` to `end`.
 pub fn lifetime(start: Time, end: Time) -> Result<Millis, Invalid> {
     let from = start.seconds();

@@ -25,7 +25,8 @@ use rustc_hash::FxHashSet;
 
 use crate::config::shown;
 use crate::model::{
-    Cores, Invalid, Label, Memory, Millis, Name, Request, Slowdown, Time, invalid, quoted,
+    Cores, Invalid, JobOptions, Label, Memory, Millis, Name, Request, Slowdown, Time, invalid,
+    quoted,
 };
 use input::TraceInput;
 pub use node_list::load_cluster;
@@ -61,7 +62,7 @@ pub struct TraceJob {
     pub user: Option<Name>,
     pub account: Option<Name>,
     pub qos: Option<Label>,
-    pub movable: bool,
+    pub options: JobOptions,
     pub slowdown: Option<Arc<Slowdown>>,
     /// When it really started, if the trace records that. A replay is not told.
     pub started: Option<Time>,

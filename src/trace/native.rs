@@ -1,15 +1,19 @@
 //! Our own CSV. `docs/replay.md` lists its columns.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::rows::{ColumnLayout, CsvRow};
 use super::{DefaultedAmounts, ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
-use crate::model::{Invalid, Label, Request, invalid, parse_device, parse_gpu_request, quoted};
+use crate::model::{
+    Invalid, JobOptions, Label, Request, invalid, parse_device, parse_flag, parse_gpu_request,
+    quoted,
+};
 
 pub(super) const FORMAT: TraceFormat = TraceFormat { name: "native CSV", recognise, parse };
 
-const COLUMNS: &[&str] = &[
+/// Those of the job's options come on top of these.
+const OWN_COLUMNS: &[&str] = &[
     "submit",
     "runtime",
     "job_id",
@@ -24,7 +28,6 @@ const COLUMNS: &[&str] = &[
     "constraint",
     "user",
     "account",
-    "movable",
     "devices",
     "pool_mem",
     "mix_gpus",
@@ -36,6 +39,11 @@ const COLUMNS: &[&str] = &[
     "defaults",
     "partition",
 ];
+
+static COLUMNS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let options = JobOptions::COLUMNS.iter().map(|column| column.heading);
+    OWN_COLUMNS.iter().copied().chain(options).collect()
+});
 
 fn recognise(cells: &[String], _first: bool) -> Recognised {
     let known = cells.iter().filter(|cell| COLUMNS.contains(&cell.as_str())).count();
@@ -55,7 +63,7 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
         ("id", "job_id"),
         ("timelimit", "time_limit"),
     ];
-    (known >= 2).then(|| ColumnLayout::from_header(cells, COLUMNS, &aliases).and_then(complete))
+    (known >= 2).then(|| ColumnLayout::from_header(cells, &COLUMNS, &aliases).and_then(complete))
 }
 
 fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
@@ -68,11 +76,11 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
         memory: row.number("memory", str::parse)?.or(blank.memory),
         gpus,
         gpu_type,
-        mix_gpus: row.text("mix_gpus", cell::flag)?.unwrap_or(blank.mix_gpus),
+        mix_gpus: row.text("mix_gpus", parse_flag)?.unwrap_or(blank.mix_gpus),
         devices: row.text("devices", devices)?.unwrap_or_default(),
         constraint: row.text("constraint", str::parse)?.unwrap_or_default(),
         prefer: row.text("prefer", str::parse)?.unwrap_or_default(),
-        pool_memory: row.text("pool_mem", cell::flag)?.unwrap_or(blank.pool_memory),
+        pool_memory: row.text("pool_mem", parse_flag)?.unwrap_or(blank.pool_memory),
         partitions: row.text("partition", cell::names)?.unwrap_or_default(),
         ..blank
     };
@@ -86,7 +94,7 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
         user: row.text("user", str::parse)?,
         account: row.text("account", str::parse)?,
         qos: row.text("qos", str::parse)?,
-        movable: row.text("movable", cell::flag)?.unwrap_or(false),
+        options: options(row)?,
         slowdown: row.number("slowdown", str::parse)?.map(Arc::new),
         started: row.number("start", cell::time)?,
         finished: row.number("finish", cell::time)?,
@@ -94,6 +102,14 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
         ..TraceJob::default()
     };
     Ok(ParsedRow::Job { job, request, assumed: Vec::new() })
+}
+
+fn options(row: &CsvRow) -> Result<JobOptions, Invalid> {
+    let mut options = JobOptions::default();
+    for column in JobOptions::COLUMNS {
+        row.text(column.heading, |cell| (column.read)(&mut options, cell))?;
+    }
+    Ok(options)
 }
 
 /// Reads the `defaults` column, as in `cores+memory`.

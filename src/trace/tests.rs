@@ -201,7 +201,7 @@ fn what_is_not_a_number_is_kept_too() {
     let alibaba = read(ALIBABA).unwrap();
     let swf = read(SWF).unwrap();
     let job = &native.jobs[0];
-    assert_eq!((&*job.id, job.user.as_deref(), job.movable), ("a", Some("ann"), true));
+    assert_eq!((&*job.id, job.user.as_deref(), job.options.movable), ("a", Some("ann"), true));
     assert_eq!((job.limit, native.jobs[1].limit), (Some(Millis::secs(120)), None));
     assert_eq!(job.request.prefer, "edge,cloud".parse().unwrap());
     assert_eq!(alibaba.jobs[0].request.constraint, "t4|p100".parse().unwrap());

@@ -360,7 +360,7 @@ impl Simulation {
         assert_eq!(history.iter().filter(|job| job.task.is_none()).count(), self.requests.len());
         for job in history.iter().filter(|job| job.array.is_none()) {
             let may_restart =
-                job.spec.requeue || job.spec.movable || self.policy.name() == "qos-preempt";
+                job.spec.requeue || job.spec.options.movable || self.policy.name() == "qos-preempt";
             assert!(
                 may_restart || started.iter().filter(|id| id.job == job.id).count() <= 1,
                 "job {} ran twice",

@@ -58,7 +58,6 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
         files: program
             .filter(|program| may_see_files && !program.interactive)
             .map(|program| job_files(job, program, engine)),
-        movable: spec.movable,
         deadline_ms: spec.deadline.map(|deadline| deadline.0),
         used: job.usage.as_deref().copied().map(Into::into),
         begin_ms: spec.not_before.map(|time| time.0),
@@ -82,6 +81,7 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
             .map(|time| time.0),
         ran_ms: (job.elapsed + running_for).0,
         attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
+        ..proto::Job::with_options(&spec.options)
     }
 }
 

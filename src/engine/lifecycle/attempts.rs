@@ -50,7 +50,7 @@ pub fn update_expected_end(engine: &mut Engine, id: JobId) {
     let Some(job) = engine.jobs.get(id) else { return };
     let Some(attempt) = job.running().filter(|attempt| attempt.stop.is_none()) else { return };
     let length = job.estimate_left().map(|work| attempt.rate.time_for(work));
-    let may_move = job.spec.movable && engine.settings.migration;
+    let may_move = job.spec.options.movable && engine.settings.migration;
     let rest = if job.moves > 0 { engine.settings.move_interval } else { Millis::ZERO };
     let movable_from = may_move.then(|| attempt.started + rest);
     engine.sched.set_running(id, ExpectedEnd::after(attempt.started, length), movable_from);

@@ -99,7 +99,7 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
             engine.counters.preemptions += 1;
             // Only a job that checkpoints keeps its progress. Any other needs its whole limit again.
             job.limit_used =
-                if job.spec.movable { job.limit_used + work_done } else { Millis::ZERO };
+                if job.spec.options.movable { job.limit_used + work_done } else { Millis::ZERO };
             Fate::AnotherAttempt
         }
         (Some(StopCause::Requeue), _) => {

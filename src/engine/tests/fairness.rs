@@ -123,7 +123,7 @@ proptest! {
             user: Some(spec.user),
             account: spec.account,
             qos: spec.qos,
-            movable: spec.movable,
+            options: spec.options,
             ..TraceJob::default()
         };
         let mut jobs: Vec<_> = jobs.into_iter().map(row).collect();

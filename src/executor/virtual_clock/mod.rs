@@ -137,7 +137,7 @@ impl TraceExecutor {
             estimate: (self.estimates == Estimates::Exact).then_some(job.runtime),
             deadline: job.deadline,
             not_before: job.eligible,
-            movable: job.movable,
+            options: job.options.clone(),
             requeue: false,
             slowdown: curve.map(Box::new),
             program: None,

@@ -102,9 +102,13 @@ impl Workload {
                     let request = Arc::new(Request { gpus: Gpus::whole(count), ..taste.clone() });
                     let request = requests.get(&request).cloned().unwrap_or(request);
                     requests.insert(request.clone());
-                    let (id, qos) =
-                        (format!("{SYNTHETIC}{class}")[..].into(), Some(literal(class)));
-                    let job = TraceJob { id, qos, request, movable: true, ..TraceJob::default() };
+                    let mut job = TraceJob {
+                        id: format!("{SYNTHETIC}{class}").as_str().into(),
+                        qos: Some(literal(class)),
+                        request,
+                        ..TraceJob::default()
+                    };
+                    job.options.movable = true;
                     (job, of_class * of_taste * of_count)
                 }));
             }
