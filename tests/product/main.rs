@@ -12,6 +12,7 @@ mod harness;
 mod history;
 mod interactive;
 mod jobs;
+mod layers;
 mod leases;
 mod listings;
 mod lyapunov;
