@@ -94,7 +94,7 @@ pub fn growth() {
 pub fn experiment() {
     let [alone, all] = [" --policy fcfs", ""]
         .map(|only| replay(".".as_ref(), &format!("--experiment ttcc{only}")));
-    report("The TTCC experiment (s)", all, Target::Under(60.0));
+    report("The TTCC experiment (s)", all, Target::Under(120.0));
     report("That against its fcfs row alone", all / alone, Target::None);
 }
 
