@@ -103,10 +103,10 @@ pub enum Conflict {
         job: JobRef,
         state: JobState,
     },
-    /// An attempt was reported for a job that is not waiting for one.
+    /// An attempt was reported for an array, or for a job that is not waiting for one.
     NotWaiting(JobRef),
-    /// An attempt was reported on leases that other attempts hold.
-    LeasesHeld(JobRef),
+    /// An attempt was reported on no leases, or on some that its nodes do not have free.
+    LeasesNotFree(JobRef),
     ReservationNameTaken(Name),
     TooManyReservations {
         most: usize,

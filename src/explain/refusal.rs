@@ -134,10 +134,14 @@ fn conflict(conflict: &Conflict) -> String {
             format!("job {job} has already ended as {state}: submit it again")
         }
         Conflict::NotWaiting(job) => {
-            format!("job {job} is not waiting: report the end of its last attempt first")
+            format!(
+                "job {job} is not a single job that waits: report the end of any earlier attempt first"
+            )
         }
-        Conflict::LeasesHeld(job) => {
-            format!("job {job} has started on what other jobs hold: report their ends first")
+        Conflict::LeasesNotFree(job) => {
+            format!(
+                "job {job} has started on what its nodes do not have free: report the nodes and the ends of other jobs first"
+            )
         }
         Conflict::ReservationNameTaken(name) => {
             format!("there is a reservation {} already: choose another name", quoted(name))

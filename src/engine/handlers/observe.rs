@@ -2,7 +2,7 @@
 
 use crate::engine::lifecycle::{attempts, exits, nodes, nominations, readiness};
 use crate::engine::{Conflict, Engine, Observation, Refusal};
-use crate::model::{Allocation, Job, JobId, NodeDefinition, StopCause};
+use crate::model::{Allocation, Job, JobId, Lease, Memory, NodeDefinition, StopCause};
 
 pub fn observe(engine: &mut Engine, observation: Observation) {
     match observation {
@@ -42,8 +42,7 @@ pub fn observe(engine: &mut Engine, observation: Observation) {
     }
 }
 
-/// Records an attempt that we did not order. What has really started outranks what we had planned,
-/// so the jobs that were nominated for its nodes wait again.
+/// Records an attempt that we did not order. What has really started outranks a hold, and whatever we had planned.
 pub fn attempt_started(
     engine: &mut Engine,
     id: JobId,
@@ -54,20 +53,20 @@ pub fn attempt_started(
     if job.array.is_some() || job.running().is_some() || job.termination.is_some() {
         return Err(Conflict::NotWaiting(reference).into());
     }
-    if !engine.leases.free().cover(engine.cluster(), &allocation) {
-        return Err(Conflict::LeasesHeld(reference).into());
+    if allocation.is_empty() || !engine.leases.free().cover(engine.cluster(), &allocation) {
+        return Err(Conflict::LeasesNotFree(reference).into());
     }
 
     nominations::revoke(engine, id);
     for lease in &allocation {
-        nominations::revoke_all_on(engine, lease.node);
-        // The attempt may be the very thing that was seen using the withheld cards.
-        nodes::withhold(engine, lease.node, &[]);
+        make_room_in_plan(engine, lease);
     }
     if let Some(record) = engine.jobs.edit(id) {
         engine.sched.dequeue(&record.info);
         let assigned = engine.sched.assign(&record.info, &allocation, engine.now);
         debug_assert!(assigned, "with no nominations on a node, what is free there is unassigned");
+        record.job.held = false;
+        record.job.held_by_admin = false;
         record.job.nominated = Some(Box::new(allocation));
     }
     attempts::begin(engine, id);
@@ -75,4 +74,21 @@ pub fn attempt_started(
     engine.timers.request_pass(engine.now);
     readiness::refresh_dirty(engine);
     Ok(())
+}
+
+/// Takes back every claim of the plan's that may clash with a lease which is really held.
+fn make_room_in_plan(engine: &mut Engine, lease: &Lease) {
+    let cluster = engine.cluster();
+    let pool = cluster.node(lease.node).pool.filter(|_| lease.pool_memory > Memory::ZERO);
+    let shares_pool = |node| pool.is_some() && cluster.node(node).pool == pool;
+    let affected: Vec<_> =
+        cluster.ids().filter(|&node| node == lease.node || shares_pool(node)).collect();
+    for node in affected {
+        nominations::revoke_all_on(engine, node);
+    }
+    // A card of the lease's that was withheld was in use by this very attempt.
+    let withheld = engine.planned().withheld_on(lease.node).iter().map(|share| share.card);
+    let still_foreign: Vec<_> =
+        withheld.filter(|&card| lease.gpus.iter().all(|share| share.card != card)).collect();
+    nodes::withhold(engine, lease.node, &still_foreign);
 }

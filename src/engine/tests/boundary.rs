@@ -3,8 +3,8 @@
 use super::{Rig, Running};
 use crate::engine::{Action, Command, Conflict, Effect, NoArchive, Refusal, Submission};
 use crate::model::{
-    AttemptId, Cores, EndReason, ExitStatus, JobId, JobSpec, JobState, Lease, Memory, Millis,
-    NodeId, NodeSpec, Request, Settings,
+    Allocation, AttemptId, Cores, EndReason, ExitStatus, Gpu, GpuShare, Gpus, JobId, JobSpec,
+    JobState, Label, Lease, Memory, Millis, NodeId, NodeSpec, Request, Settings,
 };
 use crate::sched::PolicyKind;
 
@@ -81,7 +81,7 @@ fn under_any_policy_an_attempt_that_was_not_ordered_holds_its_leases_until_it_en
         let twice = rig.command(started_elsewhere(second));
         assert_eq!(twice, Err(Conflict::NotWaiting(second.into()).into()));
         let on_top = rig.command(started_elsewhere(first));
-        assert_eq!(on_top, Err(Conflict::LeasesHeld(first.into()).into()));
+        assert_eq!(on_top, Err(Conflict::LeasesNotFree(first.into()).into()));
 
         let attempt = AttemptId { job: second, number: 1 };
         rig.running.insert(attempt, Running { reaches_limit: None, told_to_stop: false });
@@ -89,4 +89,27 @@ fn under_any_policy_an_attempt_that_was_not_ordered_holds_its_leases_until_it_en
         rig.run_until(rig.engine.now() + Millis::minutes(1), |_| {});
         assert_eq!(rig.engine.job(first).unwrap().state(), JobState::Running, "{policy:?}");
     }
+}
+
+#[test]
+fn an_attempt_that_was_not_ordered_lifts_its_hold_and_frees_only_its_own_withheld_card() {
+    let kind = Label::literal("t4");
+    let gpus = vec![Gpu { kind: kind.clone(), uuid: None }; 2];
+    let node = NodeSpec { name: "n".into(), cores: Cores::ONE, gpus, ..NodeSpec::default() };
+    let mut rig = Rig::new(Settings::default(), PolicyKind::default(), vec![node]);
+    rig.withhold(NodeId(0), &[0, 1]);
+    let request = Request { gpus: Gpus::ONE, ..Request::default() };
+    let spec = JobSpec { request: request.into(), ..JobSpec::default() };
+    let job = rig.submit_whole(Submission { spec, hold: true, ..Submission::default() }).unwrap();
+
+    let nowhere = rig.command(Command::AttemptStarted { job, allocation: Allocation::new() });
+    assert_eq!(nowhere, Err(Conflict::LeasesNotFree(job.into()).into()));
+
+    let card = GpuShare { card: 0, thousandths: 1000, kind };
+    let lease = Lease { gpus: vec![card], ..Lease::empty(NodeId(0)) };
+    rig.command(Command::AttemptStarted { job, allocation: [lease].into() }).unwrap();
+    rig.step();
+    assert!(!rig.engine.job(job).unwrap().held);
+    let withheld = rig.engine.planned().withheld_on(NodeId(0));
+    assert_eq!(withheld.iter().map(|share| share.card).collect::<Vec<_>>(), [1]);
 }
