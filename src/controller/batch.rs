@@ -112,6 +112,8 @@ impl Controller {
             }
             self.executor.prepare(effect, output.engine, &self.store);
         }
+        // The engine keeps the jobs that have ended until its next command. No forecast should copy them.
+        self.engine.apply(now, Command::Tick, &self.store);
         self.commit()
     }
 
