@@ -27,7 +27,7 @@ use std::process::ExitCode;
 use crate::model::{Cores, Invalid, Memory, Time};
 use crate::rpc::proto::Inventory;
 pub use detect::host_name;
-pub use isolation::Mode as Leases;
+pub use isolation::IsolationMode;
 pub use route::{Remote, Route};
 pub use session::Agent;
 pub use spool::{Spool, has_attempts};
@@ -46,7 +46,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn detect(leases: Leases, socket: &Path) -> Result<Self, Invalid> {
+    pub fn detect(leases: IsolationMode, socket: &Path) -> Result<Self, Invalid> {
         let host = Self::with(gpus::Gpus::detect(), isolation::Isolation::probe(leases)?, socket);
         let Inventory { millicores, memory_mib, gpus, .. } = &host.inventory;
         let cores = Cores(*millicores);

@@ -50,6 +50,10 @@ pub struct RecordedAttempt {
 }
 
 impl RecordedAttempt {
+    pub fn may_have_run(&self) -> bool {
+        self.scratch.is_some()
+    }
+
     pub fn launch(&self) -> io::Result<proto::Launch> {
         Ok(proto::Launch::decode(&self.launch[..])?)
     }

@@ -26,18 +26,18 @@ pub struct Runner {
     host: Arc<Host>,
     pool: SupervisorPool,
     supervisors: BTreeMap<AttemptId, Arc<SupervisorHandle>>,
-    allocations: BTreeMap<AttemptId, Allocation>,
+    holdings: BTreeMap<AttemptId, LocalHolding>,
     ended: UnboundedSender<(AttemptId, Exit)>,
 }
 
 /// What an attempt holds of this machine, and what has been seen of its cards.
-struct Allocation {
+struct LocalHolding {
     fence: Fence,
     cards: Vec<String>,
     used: ResourceUsage,
 }
 
-impl From<Launch> for Allocation {
+impl From<Launch> for LocalHolding {
     fn from(launch: Launch) -> Self {
         Self {
             fence: launch.fence.unwrap_or_default(),
@@ -54,7 +54,7 @@ impl Runner {
             host,
             pool: SupervisorPool::default(),
             supervisors: BTreeMap::new(),
-            allocations: BTreeMap::new(),
+            holdings: BTreeMap::new(),
             ended,
         }
     }
@@ -83,8 +83,7 @@ impl Runner {
     pub fn start(&mut self, attempt: AttemptId, mut launch: Launch) {
         launch.set(MARKER, self.mark(attempt));
         launch.set("TTCC_SERVER", self.host.socket.as_os_str().as_bytes());
-        let others: Vec<_> =
-            self.allocations.values().map(|allocation| &allocation.fence).collect();
+        let others: Vec<_> = self.holdings.values().map(|allocation| &allocation.fence).collect();
         let name = format!("{attempt}-{}", self.identity());
         let planned = self.host.isolation.plan(&mut launch, &name, &self.host.gpus.cards, &others);
         let assigned = planned.and_then(|()| {
@@ -110,8 +109,8 @@ impl Runner {
     /// Credits each attempt with what its cards did over the last `period`. Returns the cards that
     /// are computing although no attempt holds them.
     pub fn account(&mut self, samples: Vec<Sample>, period: Millis) -> Vec<String> {
-        for Allocation { cards, used, .. } in
-            self.allocations.values_mut().filter(|held| !held.cards.is_empty())
+        for LocalHolding { cards, used, .. } in
+            self.holdings.values_mut().filter(|held| !held.cards.is_empty())
         {
             let own = samples.iter().filter(|sample| cards.contains(&sample.uuid));
             let busy = period.scaled(own.clone().map(|sample| sample.load).sum());
@@ -123,7 +122,7 @@ impl Runner {
             });
         }
         let held = |uuid: &String| {
-            self.allocations.values().any(|allocation| allocation.cards.contains(uuid))
+            self.holdings.values().any(|allocation| allocation.cards.contains(uuid))
         };
         samples
             .into_iter()
@@ -134,7 +133,7 @@ impl Runner {
 
     /// Frees what the attempt held, and adds the use of its cards to its exit.
     pub fn release(&mut self, attempt: AttemptId, exit: Exit) -> Exit {
-        let sampled = self.allocations.remove(&attempt).map(|allocation| allocation.used);
+        let sampled = self.holdings.remove(&attempt).map(|allocation| allocation.used);
         Exit { usage: exit.usage.map(|used| used.and(sampled.unwrap_or_default())), ..exit }
     }
 
@@ -156,7 +155,7 @@ impl Runner {
     /// Notes what the attempt holds, and sends its exit to `ended` once its supervisor is done.
     fn track(&mut self, supervisor: Arc<SupervisorHandle>, launch: Launch) {
         let attempt = launch.attempt.into();
-        self.allocations.insert(attempt, launch.into());
+        self.holdings.insert(attempt, launch.into());
         self.supervisors.insert(attempt, supervisor.clone());
         let mark = self.mark(attempt);
         let ended = self.ended.clone();
@@ -164,7 +163,7 @@ impl Runner {
             supervisor.done().await;
             let exit = match supervisor.record.read().ok().flatten() {
                 Some(RecordedAttempt { exit: Some(exit), .. }) => Ok(exit),
-                Some(RecordedAttempt { scratch: None, .. }) => Ok(Exit::new(
+                Some(recorded) if !recorded.may_have_run() => Ok(Exit::new(
                     ExitStatus::Refused("its supervisor died before it began".into()),
                     None,
                     now(),

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
-use crate::agent::{Agent, Host, Leases, Route, Spool};
+use crate::agent::{Agent, Host, IsolationMode, Route, Spool};
 use crate::model::{Invalid, Name, invalid};
 
 pub struct Embedded<'a> {
     simulate: bool,
-    leases: Leases,
+    leases: IsolationMode,
     dir: &'a Path,
     socket: &'a Path,
     /// The host is detected when the first agent needs it.
@@ -21,7 +21,7 @@ pub struct Embedded<'a> {
 }
 
 impl<'a> Embedded<'a> {
-    pub fn new(simulate: bool, leases: Leases, dir: &'a Path, socket: &'a Path) -> Self {
+    pub fn new(simulate: bool, leases: IsolationMode, dir: &'a Path, socket: &'a Path) -> Self {
         Self {
             simulate,
             leases,

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::embedded::Embedded;
 use super::server::Server;
 use super::told_to_stop;
-use crate::agent::{Leases, Route, has_attempts, host_name};
+use crate::agent::{IsolationMode, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
 use crate::controller::{Controller, Handle, JoinEndpoint, RealClock};
 use crate::executor::agents::NodeRegistry;
@@ -32,7 +32,7 @@ pub struct Options {
     no_agent: bool,
     /// How far leases go beyond bookkeeping [default: auto]
     #[arg(long, value_name = "MODE", value_enum)]
-    leases: Option<Leases>,
+    leases: Option<IsolationMode>,
     /// Let other machines join over TLS, as in 0.0.0.0:7717, and print the command for each
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -54,7 +54,7 @@ impl Options {
         let mut hangups = signal(SignalKind::hangup())
             .map_err(|why| invalid!("cannot listen for signals: {why}"))?;
         self.check(&file)?;
-        if self.simulate && self.leases == Some(Leases::Enforce) {
+        if self.simulate && self.leases == Some(IsolationMode::Enforce) {
             return Err(invalid!(
                 "simulated nodes cannot enforce leases: leave out --simulate or --leases"
             ));

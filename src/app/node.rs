@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::told_to_stop;
-use crate::agent::{Agent, Host, Leases, Remote, Route, Spool, host_name, proxy};
+use crate::agent::{Agent, Host, IsolationMode, Remote, Route, Spool, host_name, proxy};
 use crate::config::{paths, shown};
 use crate::model::{Invalid, Name, invalid, one_host};
 use crate::rpc::{Listener, Token, socket_path};
@@ -41,7 +41,7 @@ pub struct Ttagent {
     socket: Option<PathBuf>,
     /// How far leases go beyond bookkeeping
     #[arg(long, value_name = "MODE", value_enum, default_value_t)]
-    leases: Leases,
+    leases: IsolationMode,
     /// Run no jobs: this is a login node
     #[arg(long, conflicts_with = "leases")]
     submit_only: bool,

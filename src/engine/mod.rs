@@ -1,4 +1,5 @@
-//! The life cycle of jobs, as a state machine that does no I/O and reads no clock.
+//! The life cycle of jobs, as a state machine that does no I/O and reads no clock. It looks up jobs
+//! that have ended through an [`Archive`], which its driver passes in.
 //!
 //! [`Engine::apply`] is the only way to change it: a [`Command`] goes in and an [`Output`] comes out.
 //! A driver works in batches. It applies a command for each thing that has happened, and then
@@ -31,7 +32,7 @@ use crate::sched::{
 };
 pub use archive::{Archive, NoArchive};
 pub use command::{Action, Command, Observation, Submission, Update};
-use output::{Batch, Outbox};
+use output::{BatchOutput, Outbox};
 pub use output::{Change, Effect, Output};
 pub use refusal::{BadRequest, Conflict, Denial, NeverFits, Refusal};
 pub use restore::{RestoreError, Snapshot};
@@ -58,7 +59,7 @@ pub struct Engine {
 
     outbox: Outbox,
     /// What the latest output shows.
-    batch: Batch,
+    batch: BatchOutput,
 }
 
 impl Engine {
@@ -76,7 +77,7 @@ impl Engine {
             leases: ActiveLeases::default(),
             reserved_starts: Vec::new(),
             outbox: Outbox::default(),
-            batch: Batch::default(),
+            batch: BatchOutput::default(),
         }
     }
 

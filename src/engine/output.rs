@@ -66,7 +66,7 @@ pub(super) struct Outbox {
 
 /// The batch that the latest command ended. It is empty after any command but `Schedule`.
 #[derive(Clone, Default)]
-pub(super) struct Batch {
+pub(super) struct BatchOutput {
     pub ran_pass: bool,
     pub nodes: BTreeSet<NodeId>,
     pub advance_reservations_changed: bool,
@@ -141,7 +141,7 @@ impl<'a> Changes<'a> {
     }
 }
 
-impl Batch {
+impl BatchOutput {
     pub fn clear(&mut self) {
         self.ran_pass = false;
         self.nodes.clear();

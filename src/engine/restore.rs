@@ -50,7 +50,7 @@ impl Snapshot {
             records::insert(&mut engine, job, info);
             restore_leases(&mut engine, id)?;
         }
-        readiness::refresh_dirty(&mut engine);
+        readiness::recheck_marked(&mut engine);
 
         let mut reserved_nodes = self.advance_reservations.iter().flat_map(|each| &each.nodes);
         if reserved_nodes.any(|node| node.index() >= engine.cluster().len()) {

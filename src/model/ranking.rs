@@ -1,4 +1,4 @@
-//! What a job prefers, what it insists on, and how well a bundle suits it.
+//! What a job prefers, what it insists on, and how well some leases suit it.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,18 +9,19 @@ use super::{Invalid, Label, invalid, quoted};
 
 const MAX_LABELS: usize = 32;
 
-/// A place in a job's ranking, from 1 for its first choice.
+/// A place in a job's ranking, from 1 for its first choice. The default, 0, is no place at all.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Rank(pub u8);
 
 impl Rank {
     pub const FIRST: Self = Self(1);
+    /// As the worst rank that a search may settle for, this accepts every rank.
     pub const ANY: Self = Self(u8::MAX);
 }
 
-/// How well a bundle suits a job, in millionths: the mean over its units of `0.9^(rank - 1)`.
-/// Equation 1 of the TTCC paper, and the order in which a job compares bundles.
+/// How well some leases suit a job, in millionths: the mean over their GPUs, or else nodes, of `0.9^(rank - 1)`.
+/// Equation 1 of the TTCC paper, and the order in which a job compares allocations.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Satisfaction(pub u32);

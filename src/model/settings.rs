@@ -86,6 +86,7 @@ pub struct Hooks {
     pub prolog: Option<String>,
     pub epilog: Option<String>,
     pub health: Option<String>,
+    /// Runs on the controller, like Slurm's `EpilogSlurmctld`. The others run on nodes.
     pub job_end: Option<String>,
     pub pool_grant: Option<String>,
     pub pool_release: Option<String>,

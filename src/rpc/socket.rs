@@ -27,7 +27,7 @@ pub fn socket_path(text: &str) -> Result<PathBuf, Invalid> {
     }
 }
 
-/// A bound socket, whose file goes when it does.
+/// A bound Unix socket. Dropping it removes the socket's file.
 pub struct Listener {
     listener: UnixListener,
     path: PathBuf,

@@ -33,7 +33,7 @@ impl Allocation {
     pub async fn obtain(args: &ParsedArgs, name: &str) -> Outcome<Self> {
         let words = ["/bin/sh", "-c", HOLDER].map(OsString::from).into();
         let (mut client, mut request) = SlurmRequest::read(args, Default::default())?
-            .submission(args, None, words, name)
+            .connect_and_build(args, None, words, name)
             .await?;
         let program = request.program.get_or_insert_default();
         program.interactive = true;

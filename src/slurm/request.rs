@@ -373,7 +373,7 @@ impl SlurmRequest {
     }
 
     /// Connects to the controller, and builds the request that submits a script or a command.
-    pub async fn submission(
+    pub async fn connect_and_build(
         &self,
         args: &ParsedArgs,
         script: Option<Vec<u8>>,

@@ -40,8 +40,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         .overridden_by(line, GROUPS);
     check_pbs(header, &args)?;
     let ours = directives::read(&name, header, &["#TTCC"]).map_err(|why| Quit::with(255, why))?;
-    let (mut client, mut request) =
-        SlurmRequest::read(&args, ours)?.submission(&args, Some(script), words, &name).await?;
+    let (mut client, mut request) = SlurmRequest::read(&args, ours)?
+        .connect_and_build(&args, Some(script), words, &name)
+        .await?;
 
     if args.last("kill-on-invalid-dep") == Some("no") {
         warn_once("kill-on-invalid-dep");

@@ -12,7 +12,7 @@ use cgroup::CgroupSubtree;
 
 /// How far leases go beyond bookkeeping.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Mode {
+pub enum IsolationMode {
     /// Enforce what can be enforced, and say what
     #[default]
     Auto,
@@ -35,8 +35,8 @@ pub struct Isolation {
 
 impl Isolation {
     /// Call it once, before any job starts: it may move this process within its cgroup.
-    pub fn probe(mode: Mode) -> Result<Self, Invalid> {
-        if mode == Mode::Simulate {
+    pub fn probe(mode: IsolationMode) -> Result<Self, Invalid> {
+        if mode == IsolationMode::Simulate {
             return Ok(Self::default());
         }
         let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
@@ -58,7 +58,7 @@ impl Isolation {
         let remedy = "run as root in a cgroup of its own, as under `systemd-run -p Delegate=yes`";
         match mode {
             _ if missing.is_empty() => tracing::info!("leases are enforced: {enforces}"),
-            Mode::Enforce => {
+            IsolationMode::Enforce => {
                 return Err(invalid!(
                     "cannot enforce {missing}: {why}; {remedy}, or use --leases auto"
                 ));

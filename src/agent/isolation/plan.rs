@@ -1,5 +1,5 @@
-//! Turning a lease, which only counts things, into the particular CPUs, cards and device files that a
-//! job gets. The protocol calls the result a [`Fence`].
+//! A lease names its cards, and counts its cores, memory and devices. This turns it into the particular
+//! CPUs and device files that a job gets. The protocol calls the result a [`Fence`].
 
 use std::collections::BTreeMap;
 

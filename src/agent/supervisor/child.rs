@@ -37,7 +37,8 @@ fn step(call: Call, what: String, remedy: &'static str) -> SpawnStep {
     SpawnStep { call, what, remedy }
 }
 
-fn privileged(call: Call) -> SpawnStep {
+/// A step whose failure is no fault of the user's.
+fn setup_step(call: Call) -> SpawnStep {
     step(call, "enter its lease as its user".into(), "tell an administrator")
 }
 
@@ -52,23 +53,23 @@ impl JobSpawner<'_> {
         let (what, streams) = request.unzip();
         let what = what.unwrap_or_default();
         let cgroup = Cgroup::of(launch);
-        // A child normally shares our memory until it executes its program. It must not if it joins a
-        // cgroup, whose limits would then apply to our memory, or if it has streams, which we would keep open.
+        // Sharing our memory until it executes is the cheapest way to start a child. One that joins a cgroup
+        // needs a copy, or the job's limits would apply to us. So does one with streams, which we would keep open.
         let copy_memory = cgroup.is_some() || streams.is_some();
         // In a session of its own, a job's `kill 0` does not reach its supervisor.
-        let mut steps = vec![privileged(Call::NewSession)];
+        let mut steps = vec![setup_step(Call::NewSession)];
         let has_streams = streams.is_some();
         for (number, stream) in (0..).zip(streams.into_iter().flatten()) {
             // The user must own the stream to open it again by a name such as /dev/stdout.
             fchown(&stream, self.user.uid(), None)?;
-            steps.push(privileged(Call::Redirect(number, stream)));
+            steps.push(setup_step(Call::Redirect(number, stream)));
         }
         if what.terminal.is_some() {
-            steps.push(privileged(Call::ControlTerminal));
+            steps.push(setup_step(Call::ControlTerminal));
         }
         if let Some(cgroup) = cgroup {
             let file = CString::new(cgroup.procs_file().as_os_str().as_bytes())?;
-            steps.push(privileged(Call::JoinCgroup(file)));
+            steps.push(setup_step(Call::JoinCgroup(file)));
         }
         if let Some(fence) = launch.fence.as_ref().filter(|fence| !fence.cpus.is_empty()) {
             let mut cpus = Box::new(CpuSet::new());
@@ -77,12 +78,12 @@ impl JobSpawner<'_> {
                     cpus.set(cpu as usize);
                 }
             }
-            steps.push(privileged(Call::Affinity(cpus)));
+            steps.push(setup_step(Call::Affinity(cpus)));
         }
         if let Some(set_user) = self.user.call() {
-            steps.push(privileged(set_user));
+            steps.push(setup_step(set_user));
         }
-        steps.push(privileged(Call::Umask(Mode::from_bits_truncate(launch.umask))));
+        steps.push(setup_step(Call::Umask(Mode::from_bits_truncate(launch.umask))));
 
         let directory =
             what.task.as_ref().map_or(launch.directory.as_bytes(), |task| &task.directory);
@@ -95,7 +96,7 @@ impl JobSpawner<'_> {
         if !has_streams {
             self.open_files(&mut steps)?;
         }
-        steps.push(self.execute(what)?);
+        steps.push(self.exec_step(what)?);
         spawn(steps, copy_memory)
     }
 
@@ -107,7 +108,7 @@ impl JobSpawner<'_> {
                 // A failure here is ignored. Opening the file then fails too, and says why.
                 for dir in parents.into_iter().rev() {
                     let dir = CString::new(dir.as_os_str().as_bytes())?;
-                    steps.push(privileged(Call::MakeDirectory(dir)));
+                    steps.push(setup_step(Call::MakeDirectory(dir)));
                 }
             }
         }
@@ -119,7 +120,7 @@ impl JobSpawner<'_> {
         };
         steps.push(write(1, output, "choose another file with --output")?);
         if error == output {
-            steps.push(privileged(Call::ErrorsToOutput));
+            steps.push(setup_step(Call::ErrorsToOutput));
         } else {
             steps.push(write(2, error, "choose another file with --error")?);
         }
@@ -133,7 +134,8 @@ impl JobSpawner<'_> {
         Ok(())
     }
 
-    fn execute(&self, what: Enter) -> io::Result<SpawnStep> {
+    /// The last step, which executes the program.
+    fn exec_step(&self, what: Enter) -> io::Result<SpawnStep> {
         let launch = self.launch;
         let script = self.scratch.script();
         let mut words = Vec::new();

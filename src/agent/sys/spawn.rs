@@ -1,4 +1,5 @@
-//! Starting a process without copying our memory, which would cost more than a short job does.
+//! Starting a process. Copying our memory costs more than a short job does, so the child shares it,
+//! unless it joins a cgroup or has a client's streams.
 //!
 //! `vfork` would stop the supervisor for as long as the child waits on a pipe or a dead file server. So
 //! the child runs beside it, in its memory, through steps that were laid out beforehand. Until it

@@ -32,7 +32,7 @@ impl Agents for Service {
         &self,
         request: Request<Streaming<proto::AgentMessage>>,
     ) -> Answer<Self::AttachStream> {
-        let (member, mut reports) = self.open_as_agent(request).await?;
+        let (member, mut reports) = self.authenticate_agent(request).await?;
         let Some(Report::Hello(hello)) = reports.message().await?.and_then(|report| report.message)
         else {
             return Err(Status::invalid_argument("an agent's first message is a Hello: send one"));
@@ -55,7 +55,7 @@ impl Agents for Service {
     }
 
     async fn serve(&self, request: Request<Streaming<proto::Frame>>) -> Answer<Self::ServeStream> {
-        let (_, frames) = self.open_as_agent(request).await?;
+        let (_, frames) = self.authenticate_agent(request).await?;
         self.answer_ticket(frames).await.map(Response::new)
     }
 }

@@ -72,7 +72,8 @@ impl Service {
         Ok((caller, doubt.map(Status::permission_denied)))
     }
 
-    pub(super) async fn open<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+    /// Returns who is calling, and the message.
+    pub(super) async fn authenticate<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
         let (headers, extensions, message) = request.into_parts();
         match self.claim(peer(&extensions), &headers).await? {
             (caller, None) => Ok((caller, message)),
@@ -81,29 +82,32 @@ impl Service {
     }
 
     /// For what every user may see. Someone who cannot be vouched for sees it as nobody.
-    pub(super) async fn open_to_read<T>(&self, request: Request<T>) -> Result<(Caller, T), Status> {
+    pub(super) async fn authenticate_reader<T>(
+        &self,
+        request: Request<T>,
+    ) -> Result<(Caller, T), Status> {
         let (headers, extensions, message) = request.into_parts();
         let (caller, doubt) = self.claim(peer(&extensions), &headers).await?;
         Ok((if doubt.is_some() { Caller::nobody() } else { caller }, message))
     }
 
-    pub(super) async fn open_as_admin<T>(
+    pub(super) async fn authenticate_admin<T>(
         &self,
         request: Request<T>,
         deed: &str,
     ) -> Result<(Caller, T), Status> {
-        let (caller, message) = self.open(request).await?;
+        let (caller, message) = self.authenticate(request).await?;
         Ok((admin(caller, deed)?, message))
     }
 
     /// Also returns the node that calls, unless it is an administrator's agent on this machine.
-    pub(super) async fn open_as_agent<T>(
+    pub(super) async fn authenticate_agent<T>(
         &self,
         request: Request<T>,
     ) -> Result<(Option<Member>, T), Status> {
         match peer(request.extensions()) {
             Peer::Certified(key) => Ok((Some(self.member(key).await?), request.into_inner())),
-            _ => Ok((None, self.open_as_admin(request, "run an agent").await?.1)),
+            _ => Ok((None, self.authenticate_admin(request, "run an agent").await?.1)),
         }
     }
 }

@@ -53,7 +53,7 @@ impl Scheduler for Service {
     type ListNodesStream = Pages<proto::NodePage>;
 
     async fn submit(&self, request: Request<proto::SubmitRequest>) -> Answer<proto::SubmitReply> {
-        let (caller, request) = self.open(request).await?;
+        let (caller, request) = self.authenticate(request).await?;
         let checked = CheckedSubmission::try_from(request)?;
         answer(self.controller.change(move |controller| controller.submit(&caller, checked)).await)
     }
@@ -62,7 +62,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::ListJobsRequest>,
     ) -> Answer<Self::ListJobsStream> {
-        let (caller, which) = self.open_to_read(request).await?;
+        let (caller, which) = self.authenticate_reader(request).await?;
         if which.users.len() > MAX_USERS {
             return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users")));
         }
@@ -76,15 +76,18 @@ impl Scheduler for Service {
     }
 
     async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
-        let (caller, request) = self.open_to_read(request).await?;
+        let (caller, request) = self.authenticate_reader(request).await?;
         let target = request.id.parse()?;
         answer(self.controller.read(move |controller| controller.job_reply(&caller, target)).await)
     }
 
     async fn explain(&self, request: Request<proto::ExplainRequest>) -> Answer<proto::Explanation> {
         let is_dry_run = matches!(request.get_ref().subject, Some(Asked::DryRun(_)));
-        let (caller, request) =
-            if is_dry_run { self.open(request).await? } else { self.open_to_read(request).await? };
+        let (caller, request) = if is_dry_run {
+            self.authenticate(request).await?
+        } else {
+            self.authenticate_reader(request).await?
+        };
         let subject = match request.subject {
             Some(Asked::Id(id)) => Subject::Job(id.parse()?),
             Some(Asked::DryRun(job)) => Subject::DryRun(Box::new(
@@ -103,7 +106,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::ReserveRequest>,
     ) -> Answer<proto::ReserveReply> {
-        let (caller, request) = self.open(request).await?;
+        let (caller, request) = self.authenticate(request).await?;
         answer(self.controller.change(move |controller| controller.reserve(&caller, request)).await)
     }
 
@@ -111,7 +114,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::CancelReservationRequest>,
     ) -> Answer<proto::CancelReservationReply> {
-        let (caller, request) = self.open(request).await?;
+        let (caller, request) = self.authenticate(request).await?;
         self.controller
             .change(move |controller| {
                 controller.apply(Command::CancelReservation { caller, name: request.name })
@@ -124,12 +127,12 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::ListReservationsRequest>,
     ) -> Answer<proto::Reservations> {
-        self.open_to_read(request).await?;
+        self.authenticate_reader(request).await?;
         answer(self.controller.read(|controller| Ok(controller.reservations())).await)
     }
 
     async fn wait_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
-        let (caller, request) = self.open_to_read(request).await?;
+        let (caller, request) = self.authenticate_reader(request).await?;
         let target: JobRef = request.id.parse()?;
         loop {
             let ended = self
@@ -153,7 +156,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::ControlJobRequest>,
     ) -> Answer<proto::ControlJobReply> {
-        let (caller, request) = self.open(request).await?;
+        let (caller, request) = self.authenticate(request).await?;
         let action = Action::try_from(request.action())?;
         let target = request.id.parse()?;
         let command = Command::Control { caller, target, action };
@@ -165,7 +168,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::UpdateJobRequest>,
     ) -> Answer<proto::ControlJobReply> {
-        let (caller, request) = self.open(request).await?;
+        let (caller, request) = self.authenticate(request).await?;
         let limit = request.time_limit_ms.map(Millis::checked).transpose()?;
         let update = Update {
             limit: limit.map(|limit| Some(limit).filter(|&limit| limit > Millis::ZERO)),
@@ -181,7 +184,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::SignalJobRequest>,
     ) -> Answer<proto::ControlJobReply> {
-        let (caller, request) = self.open(request).await?;
+        let (caller, request) = self.authenticate(request).await?;
         let target = request.id.parse()?;
         let signal = request.signal.to_string().parse::<SignalSpec>()?.number;
         self.controller
@@ -191,7 +194,7 @@ impl Scheduler for Service {
     }
 
     async fn get_config(&self, request: Request<proto::GetConfigRequest>) -> Answer<proto::Config> {
-        let (caller, _) = self.open(request).await?;
+        let (caller, _) = self.authenticate(request).await?;
         answer(
             self.controller
                 .read(move |controller| Ok(config_view(controller.engine.settings(), &caller)))
@@ -203,7 +206,7 @@ impl Scheduler for Service {
         &self,
         request: Request<Streaming<proto::Frame>>,
     ) -> Answer<Self::ConnectStream> {
-        let (caller, frames) = self.open(request).await?;
+        let (caller, frames) = self.authenticate(request).await?;
         self.tunnel(caller, frames).await.map(Response::new)
     }
 
@@ -211,7 +214,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::ControlNodeRequest>,
     ) -> Answer<proto::ControlNodeReply> {
-        let (caller, request) = self.open_as_admin(request, "change a node").await?;
+        let (caller, request) = self.authenticate_admin(request, "change a node").await?;
         self.controller
             .change(move |controller| controller.control_node(&caller, &request))
             .await?;
@@ -222,13 +225,13 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::CreateTokenRequest>,
     ) -> Answer<proto::CreateTokenReply> {
-        let (_, request) = self.open_as_admin(request, "invite a node").await?;
+        let (_, request) = self.authenticate_admin(request, "invite a node").await?;
         let valid = Millis::checked(request.valid_ms)?;
         answer(self.controller.read(move |controller| controller.membership.token(valid)).await)
     }
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
-        self.open_as_admin(request, "make a backup").await?;
+        self.authenticate_admin(request, "make a backup").await?;
         let file = self.controller.read(|controller| stage(&controller.store)).await?;
         Ok(Response::new(stream_file(file)))
     }
@@ -237,7 +240,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::ListNodesRequest>,
     ) -> Answer<Self::ListNodesStream> {
-        self.open_to_read(request).await?;
+        self.authenticate_reader(request).await?;
         Ok(Response::new(self.pages(NodeId(0), Controller::node_page)))
     }
 
@@ -245,7 +248,7 @@ impl Scheduler for Service {
         &self,
         request: Request<proto::AdvanceClockRequest>,
     ) -> Answer<proto::AdvanceClockReply> {
-        let (_, request) = self.open_as_admin(request, "advance the clock").await?;
+        let (_, request) = self.authenticate_admin(request, "advance the clock").await?;
         let by = Millis::checked(request.by_ms)?;
         let clock =
             Some(self.controller.change(move |controller| controller.advance_clock(by)).await?);

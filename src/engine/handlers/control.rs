@@ -40,7 +40,7 @@ pub fn control(
     } else {
         act_on_job(engine, caller, job.id, action);
     }
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
     Ok(())
 }
 
@@ -128,7 +128,7 @@ fn set_held(engine: &mut Engine, caller: &Caller, id: JobId, held: bool) {
     }
     job.held = held;
     job.held_by_admin = held && caller.user != job.spec.user;
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
 }
 
 /// Makes tasks that were cancelled before they had a record pending again.

@@ -47,7 +47,7 @@ pub fn advance_clock(engine: &mut Engine, now: Time) {
         advance_reservations::replace(engine, engine.advance_reservations().to_vec());
     }
     while let Some(job) = engine.timers.pop_job_due_by(now) {
-        engine.jobs.mark_dirty(job);
+        engine.jobs.mark_for_recheck(job);
     }
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
 }

@@ -36,7 +36,7 @@ pub fn observe(engine: &mut Engine, observation: Observation) {
             let attempt = engine.jobs.get(job).and_then(Job::running);
             if attempt.is_some_and(|attempt| attempt.stop.is_none()) {
                 attempts::stop(engine, job, StopCause::NodeFail(why));
-                readiness::refresh_dirty(engine);
+                readiness::recheck_marked(engine);
             }
         }
     }
@@ -70,9 +70,9 @@ pub fn attempt_started(
         record.job.nominated = Some(Box::new(allocation));
     }
     attempts::begin(engine, id);
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
     engine.timers.request_pass(engine.now);
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
     Ok(())
 }
 

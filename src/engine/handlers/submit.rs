@@ -27,7 +27,7 @@ pub fn submit(
     }
     engine.counters.take_job_id();
     records::insert_changed(engine, job, info);
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
     Ok(())
 }
 

@@ -28,7 +28,7 @@ pub fn update(
         }
     }
     engine.timers.request_pass(engine.now);
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
     Ok(())
 }
 

@@ -5,9 +5,9 @@ use crate::engine::Engine;
 use crate::engine::state::TaskStage;
 use crate::model::{Array, EndReason, JobId, JobState, TaskOf, TaskSet, Termination};
 
-/// The array's sets of tasks, with the array marked as changed and dirty.
+/// The array's sets of tasks, with the array marked as changed and for a recheck.
 pub fn edit(engine: &mut Engine, id: JobId) -> Option<&mut Array> {
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
     engine.jobs.edit(id)?.job.array.as_deref_mut()
 }
 
@@ -36,7 +36,7 @@ pub fn cancel_pending(engine: &mut Engine, id: JobId, tasks: &TaskSet) {
 pub fn update_slot(engine: &mut Engine, array: JobId, task: JobId, stage: TaskStage) -> bool {
     let update = engine.arrays.update_slot(array, task, stage);
     if update.changed {
-        engine.jobs.mark_dirty(array);
+        engine.jobs.mark_for_recheck(array);
     }
     update.has_slot
 }

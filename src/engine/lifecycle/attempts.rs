@@ -77,5 +77,5 @@ pub fn stop(engine: &mut Engine, id: JobId, cause: StopCause) {
         attempt.stop = Some(cause);
     }
     engine.sched.set_stopping(id);
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
 }

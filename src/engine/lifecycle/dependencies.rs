@@ -17,9 +17,9 @@ pub fn forget(engine: &mut Engine, id: JobId) {
     let Some(job) = engine.jobs.get(id) else { return };
     let Some(next) = engine.dependencies.remove(job) else { return };
     for task in engine.arrays.tasks(next) {
-        engine.jobs.mark_dirty(task);
+        engine.jobs.mark_for_recheck(task);
     }
-    engine.jobs.mark_dirty(next);
+    engine.jobs.mark_for_recheck(next);
 }
 
 /// Marks the job's `singleton` condition as met, if no earlier namesake is left.
@@ -62,5 +62,5 @@ fn set_progress(engine: &mut Engine, id: JobId, position: usize, progress: Progr
     {
         dependency.conditions[position].progress = progress;
     }
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
 }

@@ -30,8 +30,8 @@ pub fn attempt_ended(engine: &mut Engine, attempt: AttemptId, exit: Exit) {
         let termination = Termination { state, at: ended, status: Some(exit.status), reason };
         records::finish(engine, id, termination);
     }
-    engine.jobs.mark_dirty(id);
-    readiness::refresh_dirty(engine);
+    engine.jobs.mark_for_recheck(id);
+    readiness::recheck_marked(engine);
     nodes::apply_deferred(engine);
     if engine.sched.plans_on_each_release() {
         pass::run(engine);

@@ -40,10 +40,10 @@ pub fn update_open(engine: &mut Engine, node: NodeId) {
         nominations::revoke_all_on(engine, node);
     }
     engine.timers.request_pass(engine.now);
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
 }
 
-/// Leases none of these cards, and any others that were being withheld once more.
+/// Keeps these cards from jobs, and frees any others of the node that were being withheld.
 pub fn withhold(engine: &mut Engine, node: NodeId, cards: &[u16]) {
     if engine.sched.withhold(node, cards) {
         engine.timers.request_pass(engine.now);

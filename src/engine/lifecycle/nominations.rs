@@ -13,7 +13,7 @@ pub fn nominate(engine: &mut Engine, id: JobId) {
     let assignment = engine.sched.state().assignments().get(id);
     record.job.nominated = assignment.map(|assignment| Box::new(assignment.allocation.clone()));
     engine.leases.await_launch(id);
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
 }
 
 /// Takes back the leases that the job is nominated for, if any.
@@ -25,7 +25,7 @@ pub fn revoke(engine: &mut Engine, id: JobId) {
         record.job.nominated = None;
     }
     unassign(engine, id);
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
 }
 
 pub fn revoke_all_on(engine: &mut Engine, node: NodeId) {
@@ -58,5 +58,5 @@ pub fn launch_ready(engine: &mut Engine) {
         !can_launch
     });
     engine.leases.put_back_awaiting_launch(awaiting);
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
 }

@@ -26,7 +26,7 @@ pub fn run(engine: &mut Engine) {
     }
     engine.reserved_starts.clear();
     engine.reserved_starts.extend(plan.reserved);
-    readiness::refresh_dirty(engine);
+    readiness::recheck_marked(engine);
     if let Some(wake) = plan.wake {
         engine.timers.request_pass(wake);
     }
@@ -48,7 +48,7 @@ fn start(engine: &mut Engine, queued: JobId, job: JobId) {
 fn evict(engine: &mut Engine, id: JobId) {
     let Some(record) = engine.jobs.edit(id) else { return };
     record.job.nominated = None;
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
     attempts::stop(engine, id, StopCause::Preempt);
 }
 

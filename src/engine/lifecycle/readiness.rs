@@ -6,8 +6,8 @@ use crate::engine::state::TaskStage;
 use crate::model::{EndReason, Job, JobId, StopCause, Time};
 
 /// Looks again at every job that something has happened to.
-pub fn refresh_dirty(engine: &mut Engine) {
-    while let Some(id) = engine.jobs.pop_dirty() {
+pub fn recheck_marked(engine: &mut Engine) {
+    while let Some(id) = engine.jobs.pop_for_recheck() {
         if engine.dependencies.has_singletons() {
             dependencies::check_singleton(engine, id);
         }
@@ -68,7 +68,7 @@ fn refresh_array(engine: &mut Engine, id: JobId) {
     let throttle = array.throttle.map_or(usize::MAX, |most| most as usize);
     // Tasks that have records of their own go before those that are still in the array.
     while let Some(task) = engine.arrays.admit_next(id, throttle) {
-        engine.jobs.mark_dirty(task);
+        engine.jobs.mark_for_recheck(task);
     }
     let free_slots = throttle.saturating_sub(engine.arrays.slots_taken(id));
     update_eligibility(engine, id, ready_tasks > 0);

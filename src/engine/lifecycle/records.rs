@@ -8,7 +8,7 @@ use crate::engine::state::JobRecord;
 use crate::model::{EndReason, Job, JobId, JobSpec, JobState, Termination};
 use crate::sched::JobInfo;
 
-/// Takes a job in and indexes it. It joins the queue when dirty jobs are next refreshed.
+/// Takes a job in and indexes it. It joins the queue at its first recheck.
 pub fn insert(engine: &mut Engine, job: Job, info: JobInfo) {
     let id = job.id;
     engine.arrays.add(&job);
@@ -17,7 +17,7 @@ pub fn insert(engine: &mut Engine, job: Job, info: JobInfo) {
         engine.dependencies.add(&job, others);
     }
     engine.jobs.insert(job, info);
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
 }
 
 /// Like [`insert`], for a job that is not yet stored as it now is.
@@ -35,7 +35,7 @@ pub fn respecify(engine: &mut Engine, id: JobId, change: impl FnOnce(&mut JobSpe
     let old_info = std::mem::replace(&mut record.info, engine.sched.register(&record.job));
     engine.sched.unregister(&old_info);
     engine.sched.replace_info(&record.info);
-    engine.jobs.mark_dirty(id);
+    engine.jobs.mark_for_recheck(id);
 }
 
 /// Ends a job that has no running attempt.

@@ -111,7 +111,7 @@ impl Trial<'_> {
             record.job.eligible = None;
             record.info.submitted = copy.now;
         }
-        readiness::refresh_dirty(&mut copy);
+        readiness::recheck_marked(&mut copy);
         copy.timers.request_pass(copy.now);
         let forecast = forecast(copy, |so_far, next| {
             so_far.first_of(id).is_some() || next > by || (self.out_of_time)()

@@ -9,12 +9,12 @@ use crate::model::{Job, JobId};
 
 #[derive(Clone, Default)]
 pub struct ArrayIndex {
-    by_array: BTreeMap<JobId, Tasks>,
+    by_array: BTreeMap<JobId, ArrayTasks>,
 }
 
-/// The tasks of one array that have records in memory.
+/// The tasks of one array that have records in memory, and their slots under its throttle.
 #[derive(Clone, Default)]
-struct Tasks {
+struct ArrayTasks {
     by_index: BTreeMap<u32, JobId>,
     /// Those that count against the throttle, because they are in the queue or hold leases.
     with_slot: BTreeSet<JobId>,

@@ -22,7 +22,7 @@ pub struct JobTable {
     changed: VecDeque<JobId>,
     /// Jobs whose readiness is to be worked out again. A queue takes the place of recursion, since one
     /// failure may cascade down a long line of dependents.
-    dirty: VecDeque<JobId>,
+    to_recheck: VecDeque<JobId>,
 }
 
 impl JobTable {
@@ -89,11 +89,11 @@ impl JobTable {
         }
     }
 
-    pub fn mark_dirty(&mut self, id: JobId) {
-        self.dirty.push_back(id);
+    pub fn mark_for_recheck(&mut self, id: JobId) {
+        self.to_recheck.push_back(id);
     }
 
-    pub fn pop_dirty(&mut self) -> Option<JobId> {
-        self.dirty.pop_front()
+    pub fn pop_for_recheck(&mut self) -> Option<JobId> {
+        self.to_recheck.pop_front()
     }
 }

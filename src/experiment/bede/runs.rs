@@ -13,12 +13,14 @@ use crate::sched::PolicyKind;
 use crate::stats::{Outcome, Summary};
 use crate::trace::{Trace, TraceJob, size_cluster};
 
-/// One replay of the trace.
+/// The parameters of one replay of the trace.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Setup {
     pub policy: PolicyKind,
+    /// The percentile of demand for which memory is sized.
     pub percentile: f64,
     pub pods: Option<Pods>,
+    /// Multiplies every job's slowdown.
     pub scale: f64,
     /// One slowdown for every job, whatever the trace says.
     pub uniform: Option<f64>,

@@ -36,6 +36,7 @@ pub struct NodeClass {
     pub tags: BTreeSet<Label>,
 }
 
+/// A node as the scheduler sees it. Why one is not open is in the engine's `NodeTable`.
 #[derive(Debug, Clone)]
 pub struct Node {
     pub spec: NodeSpec,
