@@ -65,7 +65,8 @@ impl PassTxn<'_> {
         backfill.chain(advance).filter(|&begins| begins < end.latest()).max()
     }
 
-    /// The best free leases on which the job could start now without delaying a reservation.
+    /// The best free leases on which the job could start now without delaying a reservation. Failures
+    /// are remembered by shape, so a job that holds a reservation of its own is to be unreserved first.
     pub fn place(&mut self, job: &JobInfo, scorer: NodeScorer) -> Option<Allocation> {
         if !self.might_start(job) {
             return None;

@@ -88,7 +88,10 @@ fn take_steps(txn: &mut PassTxn, jobs: &[JobInfo], steps: &[(Step, Index)]) {
     for (step, pick) in steps {
         let job = pick.get(jobs);
         match step {
-            Step::Start => _ = txn.start_one(job),
+            Step::Start => {
+                txn.unreserve(job.id);
+                txn.start_one(job);
+            }
             Step::Evict => _ = txn.evict(job.id),
             Step::Move => {
                 let before = txn.savepoint();
@@ -101,7 +104,7 @@ fn take_steps(txn: &mut PassTxn, jobs: &[JobInfo], steps: &[(Step, Index)]) {
                 }
             }
             Step::Localize => _ = txn.localize_memory(job.id, NodeId(0), Memory(1)),
-            Step::Reserve => _ = txn.reserve(job),
+            Step::Reserve => _ = txn.is_waiting(job) && txn.reserve(job),
             Step::Unreserve => txn.unreserve(job.id),
             Step::Announce => txn.announce(job.id, None),
         }

@@ -186,7 +186,7 @@ impl<'a> PassTxn<'a> {
         true
     }
 
-    /// Protects the job's earliest start from every later step. Returns whether it has one.
+    /// Protects a waiting job's earliest start from every later step. Returns whether it has one.
     pub fn reserve(&mut self, job: &JobInfo) -> bool {
         let Some(reservation) = BackfillReservation::earliest(self.state, job, self.now) else {
             return false;
