@@ -182,7 +182,7 @@ fn modules(directory: &Path, parent: &[&str]) -> Vec<(String, String)> {
     for entry in fs::read_dir(directory).unwrap() {
         let path = entry.unwrap().path();
         let name = path.file_stem().unwrap().to_str().unwrap();
-        if ["lib", "tests", "testing", "golden", "simulation"].contains(&name) {
+        if ["lib", "tests", "testing", "golden", "simulation", "parsers"].contains(&name) {
             continue;
         }
         let module = if name == "mod" { parent.to_vec() } else { [parent, &[name]].concat() };
