@@ -13,7 +13,7 @@ use crate::rpc::proto::{self, Explanation};
 /// What is taken from the controller's thread, so that the rest can be worked out on another.
 pub enum Inquiry {
     /// `copy` is absent if the job is not waiting, or if the engine is too large to copy.
-    Job { job: Job, so_far: Explanation, copy: Option<Engine> },
+    Job { job: Box<Job>, so_far: Box<Explanation>, copy: Option<Engine> },
     /// The job was submitted to the copy alone, which has not had a pass since.
     DryRun { id: JobId, copy: Engine, clock: proto::Clock, warnings: Vec<String> },
 }
@@ -48,11 +48,11 @@ impl Inquiry {
                         format!("With over {MAX_COPIED} unfinished jobs, no start is worked out.");
                     so_far.outlook.push(why);
                 }
-                so_far
+                *so_far
             }
             Self::Job { job, so_far, copy: Some(copy) } => {
                 LookAhead { engine: &copy, job: &job, is_submitted: true, caller, patience }
-                    .add_to(so_far)
+                    .add_to(*so_far)
             }
             Self::DryRun { id, copy, clock, warnings } => {
                 Explanation { warnings, ..dry_run(id, &copy, clock, caller, patience) }

@@ -186,7 +186,7 @@ impl Controller {
                     query::find(engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
                 let so_far = present_state(engine, caller, &job, self.clock());
                 let copy = if so_far.cause.is_some() { copy() } else { None };
-                Ok(Inquiry::Job { job: job.into_owned(), so_far, copy })
+                Ok(Inquiry::Job { job: Box::new(job.into_owned()), so_far: Box::new(so_far), copy })
             }
             Subject::DryRun(checked) => {
                 let Some(mut copy) = copy() else {

@@ -57,7 +57,7 @@ impl<'a> MemorySplit<'a> {
     /// The lease now has `pooled` from the pool, and the rest is local.
     pub fn shrink(&mut self, now: Millis, pooled: Memory) {
         if pooled < self.pooled {
-            self.unreleased = self.unreleased + (self.pooled - pooled);
+            self.unreleased += self.pooled - pooled;
             self.pooled = pooled;
             self.migration = None;
             self.next_poll = Some(now);

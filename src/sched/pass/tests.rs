@@ -13,6 +13,8 @@ use crate::model::{
 use crate::sched::place::{NodeScorer, match_request};
 use crate::sched::state::{ExpectedEnd, JobInfo, PoolPolicy, Queued, SchedState};
 
+type Spoil = fn(&mut Lease);
+
 const NOW: Time = Time(0);
 const NODES: u32 = 2;
 const JOBS: u64 = 8;
@@ -152,7 +154,7 @@ fn a_job_starts_only_on_what_it_asked_for_on_a_node_that_takes_work() {
     state.set_open(NodeId(1), false);
     pass(&mut state, |txn| {
         let good = txn.place(&jobs[0], NodeScorer::FirstFit).unwrap();
-        let spoilers: [(&str, fn(&mut Lease)); 7] = [
+        let spoilers: [(&str, Spoil); 7] = [
             ("a closed node", |lease| lease.node = NodeId(1)),
             ("too few cores", |lease| lease.cores = Cores(500)),
             ("too many cores", |lease| lease.cores = Cores::whole(2)),

@@ -99,7 +99,7 @@ pub fn could_clear_a_node(info: &JobInfo, others: impl Iterator<Item = JobId>, v
         let (node, mut pool) = (leases[0].node, view.pool_free_on(leases[0].node));
         let mut room = view.capacity().free_on(node).amounts();
         for &lease in leases {
-            room = room + Amounts::of(std::slice::from_ref(lease));
+            room += Amounts::of(std::slice::from_ref(lease));
             pool += lease.pool_memory;
         }
         room.covers(shape.least(shape.most_pooled(info.pool_policy).min(pool)))
