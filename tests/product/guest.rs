@@ -44,6 +44,9 @@ fn a_job_is_killed_at_its_memory_limit_and_one_within_it_is_not() {
 const HOLD: &str = r#"cut -d: -f3 /proc/self/cgroup >cgroup-$TTCC_JOB_ID
 { head -c ${0}M /dev/zero; touch full-$TTCC_JOB_ID; until [ -e go ]; do sleep 0.2; done; } | tail -c ${0}M >/dev/null"#;
 
+/// Touches `$0` MiB in one read. An emulated guest may take over a minute to pass as much through a pipe.
+const FILL: &str = "dd if=/dev/zero of=/dev/null bs=${0}M count=1";
+
 /// The job's MiB on NUMA nodes 0 and 1, and the nodes that it is allowed.
 fn pages(lab: &Lab, job: &str) -> ([u64; 2], String) {
     let cgroup = format!("/sys/fs/cgroup{}", lab.read(&format!("cgroup-{job}")).trim());
@@ -90,7 +93,7 @@ fn a_jobs_pages_land_where_its_lease_says_and_follow_it_home() {
     let far = hold("--mem 48M --slowdown 1", "20");
     settles(&far, 0..1, 20..26, "1");
 
-    let hog = lab.submit("--cpus 0.5 --mem 48M --slowdown 1", &["sh", "-c", HOG, "100"]);
+    let hog = lab.submit("--cpus 0.5 --mem 48M --slowdown 1", &["sh", "-c", FILL, "100"]);
     let job = lab.reach(&hog, "OUT_OF_MEMORY");
     assert_eq!((&job["pool_memory"], &job["peak_memory"]), (&json!(48), &json!(48)));
 
@@ -101,7 +104,7 @@ fn a_jobs_pages_land_where_its_lease_says_and_follow_it_home() {
     assert!(job["restarts"] == 0 && job["overshoot"].as_u64().unwrap() > 0, "{job}");
 
     // Part local and part pooled, the total is as hard.
-    let hog = lab.submit("--mem 136M", &["sh", "-c", HOG, "200"]);
+    let hog = lab.submit("--mem 136M", &["sh", "-c", FILL, "200"]);
     assert_eq!(lab.reach(&hog, "OUT_OF_MEMORY")["local_memory"], 128);
 }
 
