@@ -138,7 +138,8 @@ fn trade_gpus(lab: &Lab) -> String {
 
 fn start_jobs_of_other_shapes(lab: &Lab) {
     let shapes = [
-        "--nodes 2 --cpus 0.5 --mem 256M --time 1h",
+        // The second node's supervisor outlives the test until this limit, so it is a short one.
+        "--nodes 2 --cpus 0.5 --mem 256M --time 10m",
         "--device sdr:1 --constraint radio --mem 256M --time 1h --partition short --requeue",
         // This is more than the node has, so a part comes from the pool.
         "--mem 9G --slowdown 1.2 --time 1h",
