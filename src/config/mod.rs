@@ -3,6 +3,7 @@
 mod nodes;
 pub mod paths;
 mod settings;
+mod sharing;
 mod table;
 mod warnings;
 
@@ -62,17 +63,19 @@ impl ClusterFile {
             settings::read_lyapunov(item, &mut settings.lyapunov)?;
         }
         for (name, item) in root.named("account")? {
-            settings::read_account(name, &item, &mut settings)?;
+            sharing::read_account(name, &item, &mut settings)?;
         }
         for (name, item) in root.named("user")? {
-            settings::read_user(name, &item, &mut settings)?;
+            sharing::read_user(name, &item, &mut settings)?;
         }
         for (name, item) in root.named("qos")? {
-            settings::read_class(name, &item, &mut settings)?;
+            sharing::read_class(name, &item, &mut settings)?;
         }
         settings.pools = nodes::read_pools(&root.repeated("pool"))?;
         let nodes = nodes::read_nodes(&root.repeated("node"), &settings.pools)?;
-        settings.partitions = nodes::read_partitions(&root.repeated("partition"), &nodes)?;
+        sharing::read_owners(&root.repeated("node"), &mut settings)?;
+        settings.partitions =
+            nodes::read_partitions(&root.repeated("partition"), &nodes, &settings)?;
         Ok(Self { policy: policy.flatten(), settings, nodes })
     }
 }
@@ -140,7 +143,7 @@ mod tests {
             assert_eq!(file.policy.map(PolicyKind::name), Some("easy"));
             assert_eq!(file.settings.max_wait, Millis::hours(2));
             assert_eq!(
-                file.settings.limits_of_user("ada"),
+                file.settings.quota_of_user("ada").limits,
                 Limits { jobs: Some(2), gpus: Some(Gpus(4000)) }
             );
             assert_eq!(file.settings.pools["pod0"], Memory(524_288));

@@ -2,15 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::sharing;
 use super::table::TomlItem;
 use crate::model::{
     Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, Memory, Name, NodeDecl, Partition,
-    Request, expand_hosts, invalid, list_of_hosts, one_host, quoted, suggestion,
+    Request, Settings, expand_hosts, invalid, list_of_hosts, one_host, quoted, suggestion,
 };
 
 const MAX_DEVICE_FILES: u32 = 64;
 const MAX_PARTITIONS: usize = 256;
 const MAX_TAGS: usize = 64;
+
+pub const NODE_KEYS: [&str; 11] = [
+    "name",
+    "cores",
+    "memory",
+    "gpus",
+    "devices",
+    "tags",
+    "pool",
+    "far_nodes",
+    "owner",
+    "guests",
+    "guest_max_time",
+];
 
 pub fn read_pools(items: &[TomlItem]) -> Result<BTreeMap<Name, Memory>, Invalid> {
     let mut pools = BTreeMap::new();
@@ -29,6 +44,7 @@ pub fn read_pools(items: &[TomlItem]) -> Result<BTreeMap<Name, Memory>, Invalid>
 pub fn read_partitions(
     items: &[TomlItem],
     declared: &[NodeDecl],
+    settings: &Settings,
 ) -> Result<Vec<Partition>, Invalid> {
     let mut partitions: Vec<Partition> = Vec::new();
     let mut has_default = false;
@@ -46,12 +62,24 @@ pub fn read_partitions(
         Ok(nodes)
     };
     for item in items {
-        let table = item.table(&["name", "nodes", "default", "max_time", "default_time"])?;
+        let table = item.table(&[
+            "name",
+            "nodes",
+            "default",
+            "max_time",
+            "default_time",
+            "accounts",
+            "users",
+            "groups",
+            "qos",
+        ])?;
         let partition = Partition {
             name: table.require("name")?.read(one_host)?,
             nodes: table.optional("nodes", members)?,
             max_time: table.optional("max_time", TomlItem::positive_duration)?,
             default_time: table.optional("default_time", TomlItem::positive_duration)?,
+            access: sharing::access(&table)?.unwrap_or_default(),
+            qos: table.optional("qos", |item| sharing::known_class(item, settings))?,
         };
         let is_default = table.optional("default", TomlItem::flag)?.unwrap_or(false);
         if partitions.len() == MAX_PARTITIONS
@@ -83,17 +111,7 @@ pub fn read_nodes(
     let mut seen = BTreeSet::new();
     let mut cards = 0;
     for item in items {
-        let table = item.table(&[
-            "name",
-            "cores",
-            "memory",
-            "gpus",
-            "devices",
-            "tags",
-            "pool",
-            "far_nodes",
-            "owner",
-        ])?;
+        let table = item.table(&NODE_KEYS)?;
         let known_pool = |name: &str| match pools.get_key_value(name) {
             Some((name, _)) => Ok(name.clone()),
             None => Err(invalid!(

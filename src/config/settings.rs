@@ -1,13 +1,12 @@
-//! The `[scheduler]`, `[hooks]`, `[slowdowns]`, `[lyapunov]`, `[account]`, `[user]` and `[qos]` tables.
+//! The `[scheduler]`, `[hooks]`, `[slowdowns]` and `[lyapunov]` tables.
 
-use super::table::{TomlItem, TomlTable};
+use super::sharing;
+use super::table::TomlItem;
 use crate::model::{
-    Account, Gpus, Hooks, Invalid, Label, Limits, LyapunovWeight, MAX_NODES, MAX_TASKS, Members,
-    Name, QosClass, Settings, Slowdown, expand_hosts,
+    Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, expand_hosts,
 };
 use crate::sched::PolicyKind;
 
-const MAX_CLASSES: usize = 64;
 const MAX_CURVES: usize = 256;
 /// The largest scale factor for slowdowns.
 pub const MAX_SCALE: f64 = 100.0;
@@ -35,6 +34,9 @@ pub fn read_scheduler(
         "fair_share_half_life",
         "max_running_jobs_per_user",
         "max_gpus_per_user",
+        "strict_accounts",
+        "gpu_cost",
+        "budget_period",
         "admins",
         "trusted_nodes",
         "node_timeout",
@@ -70,8 +72,7 @@ pub fn read_scheduler(
         &mut settings.fair_share_half_life,
         TomlItem::positive_duration,
     )?;
-    let keys = LimitKeys { jobs: "max_running_jobs_per_user", gpus: "max_gpus_per_user" };
-    settings.user_limits = limits(&table, keys, Limits::default())?;
+    sharing::read_defaults(&table, settings)?;
     table.set("admins", &mut settings.admins, TomlItem::list)?;
     for hosts in table.repeated("trusted_nodes") {
         settings.trusted_nodes.extend(hosts.read(expand_hosts)?);
@@ -150,69 +151,4 @@ pub fn read_curve(name: &str, item: &TomlItem, settings: &mut Settings) -> Resul
         return Err(item.error(format!("use at most {MAX_CURVES} curves, each with its own name")));
     }
     Ok(())
-}
-
-/// Names the keys under which a table gives its limits on running jobs and on GPUs.
-struct LimitKeys {
-    jobs: &'static str,
-    gpus: &'static str,
-}
-
-const LIMIT_KEYS: LimitKeys = LimitKeys { jobs: "max_running_jobs", gpus: "max_gpus" };
-
-fn limits(table: &TomlTable, keys: LimitKeys, default: Limits) -> Result<Limits, Invalid> {
-    let gpus = table.optional(keys.gpus, |item| item.number(0.0, 1e9))?;
-    Ok(Limits {
-        jobs: table.optional(keys.jobs, |item| item.number(1, u32::MAX))?.or(default.jobs),
-        gpus: gpus.map(|count: f64| Gpus((count * 1000.0).round() as u64)).or(default.gpus),
-    })
-}
-
-fn members(table: &TomlTable) -> Result<Members, Invalid> {
-    let list = |key| table.optional(key, TomlItem::list).map(Option::unwrap_or_default);
-    Ok(Members { users: list("users")?, groups: list("groups")? })
-}
-
-pub fn read_account(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
-    let table =
-        item.table(&["users", "groups", "may_reserve", LIMIT_KEYS.jobs, LIMIT_KEYS.gpus])?;
-    let account = Account {
-        members: members(&table)?,
-        may_reserve: table.optional("may_reserve", TomlItem::flag)?.unwrap_or_default(),
-        limits: limits(&table, LIMIT_KEYS, Limits::default())?,
-    };
-    settings.accounts.insert(name.into(), account);
-    Ok(())
-}
-
-pub fn read_user(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
-    let table = item.table(&[LIMIT_KEYS.jobs, LIMIT_KEYS.gpus])?;
-    let limits = limits(&table, LIMIT_KEYS, settings.user_limits)?;
-    settings.users.insert(name.into(), limits);
-    Ok(())
-}
-
-/// Changes a built-in class, or adds one that starts from silver's built-in values.
-pub fn read_class(name: &str, item: &TomlItem, settings: &mut Settings) -> Result<(), Invalid> {
-    let keys =
-        ["weight", "deadline_factor", "decay", "prefer", "open", "users", "groups", "accounts"];
-    let table = item.table(&keys)?;
-    let name: Label = name.parse().map_err(|why| item.error(why))?;
-    let at = settings.find_class(&name).map_or(settings.classes.len(), |id| id.0.into());
-    if at == MAX_CLASSES {
-        return Err(item.error(format!("use at most {MAX_CLASSES} classes")));
-    } else if at == settings.classes.len() {
-        let silver = Settings::default().class(Settings::DEFAULT_CLASS).clone();
-        settings.classes.push(QosClass { name, ..silver });
-    }
-    let class = &mut settings.classes[at];
-    table.set("weight", &mut class.weight, |item| item.number(0.001, 1000.0))?;
-    table.set("deadline_factor", &mut class.deadline_factor, |item| item.number(1.0, 1000.0))?;
-    table.set("decay", &mut class.decay, TomlItem::positive_duration)?;
-    table.set("prefer", &mut class.prefer, TomlItem::parse)?;
-    class.members = members(&table)?;
-    table.set("accounts", &mut class.accounts, TomlItem::list::<Name>)?;
-    // Naming who may use a class closes it to everyone else.
-    class.open &= ["users", "groups", "accounts"].iter().all(|key| table.get(key).is_none());
-    table.set("open", &mut class.open, TomlItem::flag)
 }

@@ -10,9 +10,11 @@ impl ClusterFile {
     pub fn warnings(&self) -> Vec<String> {
         let settings = &self.settings;
         let owners = self.nodes.iter().filter_map(|node| node.owner.as_ref());
-        let named: BTreeSet<_> =
-            owners.chain(settings.classes.iter().flat_map(|class| &class.accounts)).collect();
-        let undeclared = named.into_iter().filter(|name| !settings.accounts.contains_key(*name));
+        let of_classes = settings.classes.iter().flat_map(|class| class.access.accounts());
+        let of_partitions =
+            settings.partitions.iter().flat_map(|partition| partition.access.accounts());
+        let named: BTreeSet<_> = owners.chain(of_classes).chain(of_partitions).collect();
+        let undeclared = named.into_iter().filter(|name| !settings.declares_account(name));
         let accounts = undeclared.map(|name| format!("there is no [account.{name}], so anyone can claim what is granted to it: declare it"));
         let runs = |path: &&String| {
             std::fs::metadata(path)

@@ -19,7 +19,7 @@ impl Controller {
         request: proto::ReserveRequest,
     ) -> Result<proto::ReserveReply, CallError> {
         let reservation = self.read_reservation(caller, &request)?;
-        let open = !self.engine.settings().accounts.contains_key(&reservation.account);
+        let open = !self.engine.settings().declares_account(&reservation.account);
         let warning = open.then(|| {
             format!(
                 "the cluster file has no [account.{}], so anyone can use that account",

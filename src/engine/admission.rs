@@ -3,25 +3,56 @@
 use std::sync::Arc;
 
 use super::{BadRequest, Denial, NeverFits, Refusal};
-use crate::model::{Caller, JobSpec, Name, Partition, Request, Settings};
+use crate::model::{
+    Budget, Caller, Gpus, JobSpec, Label, Name, Partition, Quota, Request, Settings,
+};
 use crate::sched::{Cluster, Tenant};
 
-/// Checks the account that the job names. A job that names none gets the caller's first.
+/// Checks what a job asks for, and fills in the defaults. Its account has been settled already.
+pub fn admit(
+    settings: &Settings,
+    cluster: &Cluster,
+    caller: &Caller,
+    spec: &mut JobSpec,
+) -> Result<(), Refusal> {
+    spec.request.validate().map_err(BadRequest::Malformed)?;
+    check_node_names(cluster, &spec.request)?;
+    apply_partitions(settings, caller, spec)?;
+    apply_qos(settings, caller, spec)?;
+    apply_limits(settings, spec)
+}
+
+/// Checks the account that the job names. A job that names none gets the caller's first, and one
+/// that names only a label counts against that.
 pub fn apply_account(
     settings: &Settings,
     caller: &Caller,
     spec: &mut JobSpec,
-) -> Result<(), Denial> {
-    let Some(name) = &spec.account else {
+) -> Result<(), Refusal> {
+    let own_account = || {
         let own = settings.accounts.iter().find(|(_, account)| account.members.include(caller));
-        spec.account = own.map(|(name, _)| name.clone());
+        own.map(|(name, _)| name.clone())
+    };
+    let Some(name) = &spec.account else {
+        spec.account = own_account();
         return Ok(());
     };
-    match settings.accounts.get(name) {
-        Some(account) if !caller.admin && !account.members.include(caller) => {
-            Err(Denial::NotInAccount { user: caller.user.clone(), account: name.clone() })
+    match settings.accounts.get(name).filter(|account| account.is_declared) {
+        Some(account) if caller.admin || account.members.include(caller) => Ok(()),
+        Some(_) => {
+            Err(Denial::NotInAccount { user: caller.user.clone(), account: name.clone() }.into())
         }
-        _ => Ok(()),
+        None if settings.strict_accounts => {
+            let usable = settings.accounts.iter().filter(|(_, account)| {
+                account.is_declared && (caller.admin || account.members.include(caller))
+            });
+            let usable = usable.map(|(name, _)| name.clone()).collect();
+            Err(BadRequest::UnknownAccount { name: name.clone(), usable }.into())
+        }
+        None => {
+            spec.own_account = own_account();
+            Ok(())
+        }
     }
 }
 
@@ -34,8 +65,9 @@ pub fn apply_qos(settings: &Settings, caller: &Caller, spec: &mut JobSpec) -> Re
         return Err(BadRequest::UnknownQos { name: name.clone(), known }.into());
     }
     let class = settings.class_of(spec);
-    let by_account = spec.account.as_ref().is_some_and(|account| class.accounts.contains(account));
-    if !(class.open || caller.admin || by_account || class.members.include(caller)) {
+    // Whoever may use a partition may use the class that it gives its jobs.
+    let comes_with_partition = partition_class(settings, spec).as_ref() == Some(&class.name);
+    if !comes_with_partition && !class.access.allows(caller, settings.accounts_of(spec)) {
         let denial = Denial::QosNotAllowed { user: caller.user.clone(), qos: class.name.clone() };
         return Err(denial.into());
     }
@@ -45,7 +77,14 @@ pub fn apply_qos(settings: &Settings, caller: &Caller, spec: &mut JobSpec) -> Re
     Ok(())
 }
 
-pub fn check_node_names(cluster: &Cluster, request: &Request) -> Result<(), BadRequest> {
+/// The class that the job's partitions give to jobs that name none. They must agree on it.
+pub fn partition_class(settings: &Settings, spec: &JobSpec) -> Option<Label> {
+    let mut partitions = spec.request.partitions.iter().filter_map(|name| settings.partition(name));
+    let class = partitions.next()?.qos.as_ref()?;
+    partitions.all(|other| other.qos.as_ref() == Some(class)).then(|| class.clone())
+}
+
+fn check_node_names(cluster: &Cluster, request: &Request) -> Result<(), BadRequest> {
     let mut names = request.only_nodes.iter().chain(&request.excluded_nodes);
     match names.find(|name| cluster.find(name).is_none()) {
         Some(name) => Err(BadRequest::UnknownNode(name.clone())),
@@ -54,14 +93,18 @@ pub fn check_node_names(cluster: &Cluster, request: &Request) -> Result<(), BadR
 }
 
 /// Checks the partitions that the job names. A job that names none gets the first.
-pub fn apply_partitions(settings: &Settings, spec: &mut JobSpec) -> Result<(), BadRequest> {
+fn apply_partitions(
+    settings: &Settings,
+    caller: &Caller,
+    spec: &mut JobSpec,
+) -> Result<(), Refusal> {
     let declared = &settings.partitions;
     let implicit = declared.is_empty().then_some(Partition::IMPLICIT);
     let known = || declared.iter().map(|partition| partition.name.as_str()).chain(implicit);
     let asked = &spec.request.partitions;
     if let Some(name) = asked.iter().find(|name| known().all(|known| known != name.as_str())) {
         let known = known().map(Name::from).collect();
-        return Err(BadRequest::UnknownPartition { name: name.clone(), known });
+        return Err(BadRequest::UnknownPartition { name: name.clone(), known }.into());
     }
     match declared.first() {
         Some(default) if asked.is_empty() => {
@@ -71,6 +114,19 @@ pub fn apply_partitions(settings: &Settings, spec: &mut JobSpec) -> Result<(), B
         None if !asked.is_empty() => Arc::make_mut(&mut spec.request).partitions.clear(),
         _ => {}
     }
+    for partition in spec.request.partitions.iter().filter_map(|name| settings.partition(name)) {
+        if !partition.access.allows(caller, settings.accounts_of(spec)) {
+            return Err(Denial::PartitionNotAllowed {
+                user: caller.user.clone(),
+                partition: partition.name.clone(),
+                accounts: partition.access.accounts().to_vec(),
+            }
+            .into());
+        }
+    }
+    if spec.qos.is_none() {
+        spec.qos = partition_class(settings, spec);
+    }
     Ok(())
 }
 
@@ -78,20 +134,36 @@ pub fn apply_partitions(settings: &Settings, spec: &mut JobSpec) -> Result<(), B
 pub fn apply_limits(settings: &Settings, spec: &mut JobSpec) -> Result<(), Refusal> {
     apply_time_limit(settings, spec)?;
     let wanted = spec.request.total_gpus();
-    if let Some(most) = settings.limits_of_user(&spec.user).gpus
-        && wanted > most
-    {
-        let tenant = Tenant::User(spec.user.clone());
-        return Err(NeverFits::OverGpuLimit { wanted, tenant, most }.into());
+    let refuse = |tenant, most, class, gpu_type| {
+        Err(NeverFits::OverGpuLimit { wanted, tenant, class, gpu_type, most }.into())
+    };
+    for (tenant, quota) in quotas(settings, spec) {
+        if let Some(most) = quota.limits.gpus.filter(|&most| wanted > most) {
+            return refuse(tenant, most, None, None);
+        }
+        if let Some(gpu_type) = &spec.request.gpu_type
+            && let Some(&most) = quota.gpus_by_type.get(gpu_type).filter(|&&most| wanted > most)
+        {
+            return refuse(tenant, most, None, Some(gpu_type.clone()));
+        }
     }
-    if let Some(account) = &spec.account
-        && let Some(most) = settings.limits_of_account(account).gpus
-        && wanted > most
-    {
-        let tenant = Tenant::Account(account.clone());
-        return Err(NeverFits::OverGpuLimit { wanted, tenant, most }.into());
+    let class = settings.class_of(spec);
+    match class.user_limits.gpus.filter(|&most| wanted > most) {
+        Some(most) => refuse(Tenant::User(spec.user.clone()), most, Some(class.name.clone()), None),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// The quotas of the job's user and account.
+fn quotas<'a>(
+    settings: &'a Settings,
+    spec: &JobSpec,
+) -> impl Iterator<Item = (Tenant, &'a Quota)> + use<'a> {
+    let of_user = (Tenant::User(spec.user.clone()), settings.quota_of_user(&spec.user));
+    let of_account = settings.charged_account(spec).and_then(|name| {
+        Some((Tenant::Account(name.clone()), &settings.accounts.get(name)?.quota))
+    });
+    std::iter::once(of_user).chain(of_account)
 }
 
 /// A job in several partitions keeps to the strictest.
@@ -99,17 +171,27 @@ fn apply_time_limit(settings: &Settings, spec: &mut JobSpec) -> Result<(), BadRe
     let partitions = || spec.request.partitions.iter().filter_map(|name| settings.partition(name));
     let strictest =
         partitions().filter_map(|partition| Some((partition.max_time?, &partition.name))).min();
+    let class = settings.class_of(spec);
     if spec.limit.is_none() {
         let partition_default = partitions().filter_map(|partition| partition.default_time).min();
         let default = partition_default.or(settings.default_time);
         let partition_max = strictest.map(|(most, _)| most);
-        spec.limit = [default, partition_max, settings.max_time].into_iter().flatten().min();
+        spec.limit =
+            [default, partition_max, class.max_time, settings.max_time].into_iter().flatten().min();
+    }
+    // A job with no limit could overdraw any budget.
+    let is_unbounded = spec.limit.or(spec.estimate).is_none() && spec.request.gpus > Gpus::ZERO;
+    if is_unbounded && quotas(settings, spec).any(|(_, quota)| quota.budget.most.is_some()) {
+        spec.limit = Some(Budget::DEFAULT_LIMIT);
     }
     let Some(limit) = spec.limit else { return Ok(()) };
     if let Some((most, partition)) = strictest
         && limit > most
     {
         return Err(BadRequest::OverPartitionTime { limit, partition: partition.clone(), most });
+    }
+    if let Some(most) = class.max_time.filter(|&most| limit > most) {
+        return Err(BadRequest::OverQosTime { limit, qos: class.name.clone(), most });
     }
     match settings.max_time {
         Some(most) if limit > most => Err(BadRequest::OverClusterTime { limit, most }),

@@ -129,7 +129,7 @@ impl<'a> Changes<'a> {
         let planned = self.engine.planned();
         self.records()
             .filter(|record| record.job.last_attempt.is_some())
-            .flat_map(|record| record.info.tenants())
+            .flat_map(|record| record.info.tenancy.all())
             .map(|tenant| Change::Usage(planned.tenants().get(tenant), planned.usage().of(tenant)))
     }
 

@@ -32,6 +32,12 @@ pub enum Denial {
         user: Name,
         qos: Label,
     },
+    /// `accounts` are those whose jobs may use it.
+    PartitionNotAllowed {
+        user: Name,
+        partition: Name,
+        accounts: Vec<Name>,
+    },
     MayNotReserve {
         user: Name,
         account: Name,
@@ -51,6 +57,11 @@ pub enum BadRequest {
         name: Label,
         known: Vec<Label>,
     },
+    /// The cluster has `strict_accounts`. `usable` are those that the caller may name.
+    UnknownAccount {
+        name: Name,
+        usable: Vec<Name>,
+    },
     UnknownNode(Name),
     UnknownPartition {
         name: Name,
@@ -59,6 +70,11 @@ pub enum BadRequest {
     OverPartitionTime {
         limit: Millis,
         partition: Name,
+        most: Millis,
+    },
+    OverQosTime {
+        limit: Millis,
+        qos: Label,
         most: Millis,
     },
     OverClusterTime {
@@ -81,7 +97,14 @@ pub enum BadRequest {
 #[derive(Debug, Clone, PartialEq)]
 pub enum NeverFits {
     OnAnyNode(Box<Infeasible>),
-    OverGpuLimit { wanted: Gpus, tenant: Tenant, most: Gpus },
+    /// The limit is on one class or one GPU type, if that is present.
+    OverGpuLimit {
+        wanted: Gpus,
+        tenant: Tenant,
+        class: Option<Label>,
+        gpu_type: Option<Label>,
+        most: Gpus,
+    },
 }
 
 /// The request is sound, but the present state of things rules it out.

@@ -42,7 +42,7 @@ impl Snapshot {
         // The nodes are stored already.
         engine.nodes.take_changed();
         for (tenant, usage) in self.usage {
-            engine.sched.restore_usage(tenant, usage, now);
+            engine.sched.restore_usage(tenant, usage);
         }
         for job in self.jobs {
             let id = job.id;

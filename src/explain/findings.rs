@@ -6,8 +6,8 @@ use super::waiting::wait_summary;
 use crate::engine::query::{self, WaitReason};
 use crate::engine::{Engine, NoArchive};
 use crate::model::{Cores, Gpus, Job, JobRef, Memory, NodeId, Time, Trigger};
-use crate::sched::JobInfo;
 use crate::sched::diagnose::{self, BlockingResource, Deficit, NodeDeficit, Resource};
+use crate::sched::{JobInfo, LimitReached};
 
 /// How many nodes go into a list of hosts.
 const MAX_HOSTS: usize = 1000;
@@ -39,6 +39,17 @@ pub fn findings(engine: &Engine, job: &Job, reason: &WaitReason) -> Findings {
         }
         WaitReason::Throttled(most) => {
             format!("Its array runs at most {most} at once, and that many have their turn now.")
+        }
+        WaitReason::Limit(limit @ LimitReached::Budget { needed, most, renews, .. }) => {
+            let remedy = if needed.exceeds(*most) {
+                "That is more than the whole budget: give it a shorter --time or fewer GPUs.".into()
+            } else {
+                format!(
+                    "Running jobs count for their whole time limits. The budget is renewed in {}.",
+                    *renews - engine.now()
+                )
+            };
+            format!("It is over a limit: {}. {remedy}", phrases::limit(limit))
         }
         WaitReason::Limit(limit) => format!("It is over a limit: {}.", phrases::limit(limit)),
         WaitReason::NeverFits(cause) => format!(

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::phrases;
-use crate::model::{Cores, Gpus, Label, Memory, suggestion};
+use crate::model::{
+    Cores, Gpus, GuestRule, Guests, Label, Memory, Name, compress_hosts, suggestion,
+};
 use crate::sched::diagnose::{Deficit, Infeasible, Resource, TooLarge};
 
 pub fn infeasible(cause: &Infeasible) -> String {
@@ -14,6 +16,7 @@ pub fn infeasible(cause: &Infeasible) -> String {
         Infeasible::NoNodeAllowed => {
             "its partition and its lists of nodes leave it no node: see `ttctl nodes`".into()
         }
+        Infeasible::GuestRefused(rule) => guest_refused(rule),
         Infeasible::UserRejected => {
             "the nodes that could hold it cannot run its user's jobs: ask an administrator".into()
         }
@@ -43,6 +46,26 @@ pub fn infeasible(cause: &Infeasible) -> String {
             format!("it asks for {wanted} per node, and the most that fits is {available}")
         }
     }
+}
+
+fn guest_refused(rule: &GuestRule) -> String {
+    let nodes = compress_hosts(rule.nodes.iter().map(Name::as_str));
+    let owner = &rule.owner;
+    let terms = match (rule.guests, rule.max_time) {
+        (Guests::None, _) | (Guests::Any, None) => {
+            return format!(
+                "it needs {nodes}, which account {owner} keeps to itself: ask for other hardware"
+            );
+        }
+        (Guests::Any, Some(most)) => format!("a --time of at most {most}"),
+        (Guests::Preemptible, None) => "--preemptible".into(),
+        (Guests::Preemptible, Some(most)) => {
+            format!("--preemptible and a --time of at most {most}")
+        }
+    };
+    format!(
+        "it needs {nodes}, where account {owner} takes guests only on its own terms: give {terms}"
+    )
 }
 
 fn texts(labels: &BTreeSet<Label>) -> Vec<&str> {

@@ -44,7 +44,7 @@ pub fn end_reason(reason: &EndReason) -> String {
         EndReason::DependencyNeverMet(dependency) => {
             format!("its dependency can never be met: {dependency}")
         }
-        EndReason::Preempted => "preempted by a job of a higher class".into(),
+        EndReason::Preempted => "preempted for another job, and not to be run again".into(),
         EndReason::TasksIncomplete { incomplete, all } => {
             format!("{incomplete} of {all} tasks did not complete")
         }

@@ -1,6 +1,6 @@
 //! Small pieces that several explanations share.
 
-use crate::model::{Gpus, Job};
+use crate::model::{Gpus, Job, Label};
 use crate::sched::{LimitReached, Tenant};
 
 /// How many items a sentence lists before it counts the rest.
@@ -32,18 +32,32 @@ pub fn gpus(amount: Gpus) -> String {
 /// Reads as `user NAME` or `account NAME`.
 pub fn tenant(tenant: &Tenant) -> String {
     match tenant {
-        Tenant::User(name) => format!("user {name}"),
+        Tenant::User(name) | Tenant::Association { user: name, .. } => format!("user {name}"),
         Tenant::Account(name) => format!("account {name}"),
     }
 }
 
+/// Reads as ` in QoS NAME`, or is empty.
+pub fn in_class(class: Option<&Label>) -> String {
+    class.map(|class| format!(" in QoS {class}")).unwrap_or_default()
+}
+
 pub fn limit(reached: &LimitReached) -> String {
     match reached {
-        LimitReached::RunningJobs { tenant, most } => {
-            format!("{} is at its limit of {most} running jobs", self::tenant(tenant))
+        LimitReached::RunningJobs { tenant, class, most } => {
+            let class = in_class(class.as_ref());
+            format!("{} is at its limit of {most} running jobs{class}", self::tenant(tenant))
         }
-        LimitReached::Gpus { tenant, held, most } => {
-            format!("{} holds {held} GPUs of its limit of {most}", self::tenant(tenant))
+        LimitReached::Gpus { tenant, class, held, most } => {
+            let class = in_class(class.as_ref());
+            format!("{} holds {held} GPUs of its limit of {most}{class}", self::tenant(tenant))
         }
+        LimitReached::GpusOfType { tenant, gpu_type, held, most } => {
+            format!("{} holds {held} {gpu_type} GPUs of its limit of {most}", self::tenant(tenant))
+        }
+        LimitReached::Budget { tenant, needed, left, most, .. } => format!(
+            "the budget of {} has {left} of its {most} GPU-hours left, and this job may take {needed}",
+            self::tenant(tenant)
+        ),
     }
 }

@@ -3,7 +3,7 @@
 use super::infeasible::infeasible;
 use super::phrases;
 use crate::engine::{BadRequest, Conflict, Denial, NeverFits, Refusal, RestoreError};
-use crate::model::{Millis, quoted, suggestion};
+use crate::model::{Millis, Name, quoted, suggestion};
 
 /// How many jobs or reservations a message names.
 const MAX_NAMED: usize = 5;
@@ -50,6 +50,19 @@ fn denial(denial: &Denial) -> String {
             "{user} may not use QoS {qos}: choose another class, or ask an administrator to add \
              you or your account to [qos.{qos}]"
         ),
+        Denial::PartitionNotAllowed { user, partition, accounts } => {
+            let for_accounts = if accounts.is_empty() {
+                String::new()
+            } else {
+                format!(
+                    ", which is for --account {}",
+                    first_few(accounts.iter().map(Name::to_string))
+                )
+            };
+            format!(
+                "{user} may not use partition {partition}{for_accounts}: choose another with --partition, or ask an administrator"
+            )
+        }
         Denial::MayNotReserve { user, account } => format!(
             "{user} may not reserve for account {account}: ask an administrator to do it, or to \
              make you a member of [account.{account}] and set its may_reserve"
@@ -68,6 +81,16 @@ fn bad_request(fault: &BadRequest) -> String {
             let remedy = suggestion(name, known.iter().map(|class| &**class));
             format!("{} is not a QoS class; {remedy}", quoted(name))
         }
+        BadRequest::UnknownAccount { name, usable } if usable.is_empty() => {
+            format!(
+                "{} is not an account, and you belong to none: leave --account out",
+                quoted(name)
+            )
+        }
+        BadRequest::UnknownAccount { name, usable } => {
+            let remedy = suggestion(name, usable.iter().map(Name::as_str));
+            format!("{} is not an account; {remedy}", quoted(name))
+        }
         BadRequest::UnknownNode(name) => {
             format!("there is no node {}: `ttctl nodes` lists them", quoted(name))
         }
@@ -78,6 +101,9 @@ fn bad_request(fault: &BadRequest) -> String {
         BadRequest::OverPartitionTime { limit, partition, most } => format!(
             "a time limit of {limit} is over that of partition {partition}: ask for at most {most}"
         ),
+        BadRequest::OverQosTime { limit, qos, most } => {
+            format!("a time limit of {limit} is over that of QoS {qos}: ask for at most {most}")
+        }
         BadRequest::OverClusterTime { limit, most } => format!(
             "a time limit of {limit} is over this cluster's max_time: ask for at most {most}"
         ),
@@ -102,9 +128,14 @@ fn bad_request(fault: &BadRequest) -> String {
 fn never_fits(cause: &NeverFits) -> String {
     match cause {
         NeverFits::OnAnyNode(cause) => infeasible(cause),
-        NeverFits::OverGpuLimit { wanted, tenant, most } => {
+        NeverFits::OverGpuLimit { wanted, tenant, class, gpu_type, most } => {
+            let class = phrases::in_class(class.as_ref());
+            let of_type =
+                gpu_type.as_ref().map(|name| format!(" of type {name}")).unwrap_or_default();
             let tenant = phrases::tenant(tenant);
-            format!("it asks for {wanted} GPUs, and {tenant} may hold at most {most}")
+            format!(
+                "it asks for {wanted} GPUs, and {tenant} may hold at most {most}{of_type}{class}"
+            )
         }
     }
 }

@@ -4,6 +4,7 @@ use super::infeasible::infeasible;
 use super::phrases;
 use crate::engine::query::WaitReason;
 use crate::model::Job;
+use crate::sched::LimitReached;
 use crate::sched::diagnose::BlockingResource;
 
 /// For the reason column of a listing.
@@ -61,6 +62,12 @@ pub fn slurm_reason(job: &Job, reason: &WaitReason) -> &'static str {
         WaitReason::Dependency => "Dependency",
         WaitReason::NotBefore => "BeginTime",
         WaitReason::Throttled(_) => "JobArrayTaskLimit",
+        WaitReason::Limit(LimitReached::Budget { .. }) => "AssocGrpGRESMinutes",
+        WaitReason::Limit(LimitReached::GpusOfType { .. }) => "AssocGrpGRES",
+        WaitReason::Limit(LimitReached::RunningJobs { class: Some(_), .. }) => {
+            "QOSMaxJobsPerUserLimit"
+        }
+        WaitReason::Limit(LimitReached::Gpus { class: Some(_), .. }) => "QOSMaxGRESPerUser",
         WaitReason::Limit(_) => "AssocGrpJobsLimit",
         WaitReason::NeverFits(_) => "BadConstraints",
         WaitReason::Handover | WaitReason::Reserved(_) | WaitReason::Resources(_) => "Resources",

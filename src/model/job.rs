@@ -14,7 +14,10 @@ use super::{
 pub struct JobSpec {
     pub name: Name,
     pub user: Name,
+    /// As the job names it. `Settings::charged_account` is the one that it counts against.
     pub account: Option<Name>,
+    /// If `account` is only a label, the account that its user belonged to at submission.
+    pub own_account: Option<Name>,
     /// Absent for the default class.
     pub qos: Option<Label>,
     pub request: Arc<Request>,
@@ -24,6 +27,8 @@ pub struct JobSpec {
     pub deadline: Option<Time>,
     pub not_before: Option<Time>,
     pub options: JobOptions,
+    /// An administrator's. Higher goes first, and nearly every job has zero.
+    pub priority: u32,
     /// Run it again if its node fails.
     pub requeue: bool,
     /// What pooled memory does to it, before the cluster's scale factor. Absent if nobody knows.
@@ -45,6 +50,7 @@ pub enum JobState {
     Timeout,
     NodeFail,
     OutOfMemory,
+    Preempted,
 }
 
 /// Which task of which array a job is.
@@ -70,6 +76,8 @@ pub struct Job {
     pub eligible: Option<Time>,
     /// Leases that are its own as soon as their last holders have gone.
     pub nominated: Option<Box<Allocation>>,
+    /// Its leases were idle only because they were being kept for another job, which may take them back.
+    pub fills_gap: bool,
     pub last_attempt: Option<Box<Attempt>>,
     pub attempts: u32,
     pub first_start: Option<Time>,
@@ -103,6 +111,7 @@ impl Job {
             held_by_admin: false,
             eligible: None,
             nominated: None,
+            fills_gap: false,
             last_attempt: None,
             attempts: 0,
             first_start: None,
@@ -192,6 +201,11 @@ impl Job {
         self.spec.program.as_ref().is_some_and(|program| program.interactive)
     }
 
+    /// Whether it goes back to the queue if it is preempted. If not, it ends.
+    pub fn survives_preemption(&self) -> bool {
+        !self.is_interactive() && !self.spec.options.no_requeue
+    }
+
     /// How many times it has been run before its latest attempt.
     pub fn restarts(&self) -> u32 {
         self.attempts.saturating_sub(self.refusals).saturating_sub(1)
@@ -241,6 +255,7 @@ impl fmt::Display for JobState {
             Self::Timeout => "TIMEOUT",
             Self::NodeFail => "NODE_FAIL",
             Self::OutOfMemory => "OUT_OF_MEMORY",
+            Self::Preempted => "PREEMPTED",
         })
     }
 }

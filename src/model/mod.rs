@@ -7,8 +7,11 @@
 mod advance_reservation;
 mod array;
 mod attempt;
+mod budget;
+mod caller;
 mod curve;
 mod dependency;
+mod guests;
 mod hostlist;
 mod ids;
 mod job;
@@ -16,7 +19,10 @@ mod job_map;
 mod lease;
 mod node;
 mod options;
+mod partition;
 mod program;
+mod qos;
+mod quota;
 mod ranking;
 mod request;
 mod settings;
@@ -31,8 +37,11 @@ mod work_rate;
 pub use advance_reservation::{AdvanceReservation, ReservedPart};
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
 pub use attempt::{Attempt, Exit, ExitStatus, Interruption, ResourceUsage, StopCause};
+pub use budget::{Budget, BudgetPeriod, GpuHours};
+pub use caller::{Access, Caller, Members};
 pub use curve::SlowdownCurve;
 pub use dependency::{Condition, Dependency, Progress, Trigger, Verdict};
+pub use guests::{GuestRule, Guests};
 pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host};
 pub use ids::{AttemptId, JobId, JobRef, NodeId};
 pub use job::{Job, JobSpec, JobState, TaskOf};
@@ -42,16 +51,16 @@ pub use lease::{
     pooled_share,
 };
 pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinition, NodeSpec};
-pub use options::JobOptions;
+pub use options::{JobOptions, parse_nice};
+pub use partition::Partition;
 pub use program::{
     Digest, Program, SignalSpec, SlurmJob, describes_node, expand_pattern, repeats, some_devices,
 };
+pub use qos::{QosClass, QosId};
+pub use quota::{Account, Limits, Quota};
 pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
-pub use settings::{
-    Account, Caller, Hooks, Limits, LyapunovWeight, Members, Partition, PlacementSetting, QosClass,
-    QosId, Settings,
-};
+pub use settings::{Hooks, LyapunovWeight, PlacementSetting, Settings};
 pub use slowdown::Slowdown;
 pub use termination::{EndReason, Termination};
 pub(crate) use text::invalid;

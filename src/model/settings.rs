@@ -1,84 +1,14 @@
-//! The administrator's choices, and who is asking.
+//! The administrator's choices.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use super::slowdown::built_in;
 use super::{
-    Cores, Gpus, Invalid, Label, MAX_TASKS, Memory, Millis, Name, Ranking, Satisfaction, Slowdown,
-    SlowdownCurve, invalid, quoted, suggestion,
+    Access, Account, Cores, GuestRule, Invalid, JobSpec, Label, Limits, MAX_TASKS, Members, Memory,
+    Millis, Name, Partition, QosClass, QosId, Quota, Ranking, Slowdown, SlowdownCurve, invalid,
+    quoted, suggestion,
 };
-
-/// Who makes a request.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Caller {
-    pub user: Name,
-    pub groups: Vec<Name>,
-    pub admin: bool,
-}
-
-impl Caller {
-    /// Who sees only what everyone may.
-    pub fn nobody() -> Self {
-        Self { user: Name::default(), groups: Vec::new(), admin: false }
-    }
-}
-
-/// Users, named one by one or by Unix group.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Members {
-    pub users: Vec<Name>,
-    pub groups: Vec<Name>,
-}
-
-impl Members {
-    pub fn include(&self, caller: &Caller) -> bool {
-        self.users.contains(&caller.user) || caller.groups.iter().any(|g| self.groups.contains(g))
-    }
-}
-
-/// The most that a user or an account may run at once.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Limits {
-    pub jobs: Option<u32>,
-    pub gpus: Option<Gpus>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Account {
-    pub members: Members,
-    pub limits: Limits,
-    /// Whether its members may make advance reservations.
-    pub may_reserve: bool,
-}
-
-/// A class's place in [`Settings::classes`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct QosId(pub u8);
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct QosClass {
-    pub name: Label,
-    pub weight: f64,
-    /// A job's deadline is this many times its limit after it became eligible.
-    pub deadline_factor: f64,
-    /// Lateness over which utility falls to 1/e.
-    pub decay: Millis,
-    /// The ranking of jobs that give none.
-    pub prefer: Ranking,
-    /// Whether everyone may use it. If not: administrators, `members` and `accounts`.
-    pub open: bool,
-    pub members: Members,
-    pub accounts: Vec<Name>,
-}
-
-impl QosClass {
-    /// Equations 2 and 3 of the TTCC paper.
-    pub fn utility(&self, late: Millis, satisfaction: Satisfaction) -> f64 {
-        let decay = libm::exp(-late.max(Millis::ZERO).seconds() / self.decay.seconds());
-        self.weight * decay * satisfaction.as_f64()
-    }
-}
 
 /// The administrator's programs, by absolute path.
 #[derive(Debug, Clone, PartialEq)]
@@ -124,25 +54,6 @@ impl FromStr for PlacementSetting {
             let remedy = suggestion(text, Self::ALL.map(|(name, _)| name));
             invalid!("{} is not a placement; {remedy}", quoted(text))
         })
-    }
-}
-
-/// A named set of nodes.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Partition {
-    pub name: Name,
-    /// Absent for every node.
-    pub nodes: Option<BTreeSet<Name>>,
-    pub max_time: Option<Millis>,
-    pub default_time: Option<Millis>,
-}
-
-impl Partition {
-    /// The name of the one partition of a cluster that declares none.
-    pub const IMPLICIT: &str = "batch";
-
-    pub fn has(&self, node: &str) -> bool {
-        self.nodes.as_ref().is_none_or(|nodes| nodes.contains(node))
     }
 }
 
@@ -192,9 +103,14 @@ pub struct Settings {
     /// Gold, silver and bronze, then any others.
     pub classes: Vec<QosClass>,
     pub accounts: BTreeMap<Name, Account>,
+    /// Whether a job that names an undeclared account is refused.
+    pub strict_accounts: bool,
     /// For every user who is not in `users`.
-    pub user_limits: Limits,
-    pub users: BTreeMap<Name, Limits>,
+    pub user_quota: Quota,
+    pub users: BTreeMap<Name, Quota>,
+    /// What an hour of each GPU type counts for, where that is not 1.
+    pub gpu_cost: BTreeMap<Label, f64>,
+    pub guest_rules: Vec<GuestRule>,
     pub pools: BTreeMap<Name, Memory>,
     /// The default comes first.
     pub partitions: Vec<Partition>,
@@ -228,7 +144,7 @@ impl Settings {
         name.and_then(|name| self.find_class(name)).unwrap_or(Self::DEFAULT_CLASS)
     }
 
-    pub fn class_of(&self, spec: &super::JobSpec) -> &QosClass {
+    pub fn class_of(&self, spec: &JobSpec) -> &QosClass {
         self.class(self.class_or_default(spec.qos.as_ref()))
     }
 
@@ -259,17 +175,57 @@ impl Settings {
 
     /// Whether a caller's Unix groups can matter.
     pub fn names_groups(&self) -> bool {
-        let of_accounts = self.accounts.values().map(|account| &account.members);
-        let mut members = of_accounts.chain(self.classes.iter().map(|class| &class.members));
-        members.any(|members| !members.groups.is_empty())
+        self.accounts.values().any(|account| !account.members.groups.is_empty())
+            || self.classes.iter().any(|class| class.access.names_groups())
+            || self.partitions.iter().any(|partition| partition.access.names_groups())
     }
 
-    pub fn limits_of_user(&self, user: &str) -> Limits {
-        self.users.get(user).copied().unwrap_or(self.user_limits)
+    pub fn declares_account(&self, name: &str) -> bool {
+        self.accounts.get(name).is_some_and(|account| account.is_declared)
     }
 
-    pub fn limits_of_account(&self, account: &str) -> Limits {
-        self.accounts.get(account).map(|account| account.limits).unwrap_or_default()
+    pub fn quota_of_user(&self, user: &str) -> &Quota {
+        self.users.get(user).unwrap_or(&self.user_quota)
+    }
+
+    /// The account that the job counts against. A name that the cluster file does not know is only a
+    /// label, and the job then counts against its user's own account, if they have one.
+    pub fn charged_account(&self, spec: &JobSpec) -> Option<&Name> {
+        let known = |name: &Option<Name>| Some(self.accounts.get_key_value(name.as_ref()?)?.0);
+        let listing_the_user = || {
+            let mut accounts = self.accounts.iter();
+            accounts.find(|(_, account)| account.members.users.contains(&spec.user))
+        };
+        known(&spec.account)
+            .or_else(|| known(&spec.own_account))
+            .or_else(|| Some(listing_the_user()?.0))
+    }
+
+    /// The account that the job names, and the one that it counts against.
+    pub fn accounts_of<'a>(&'a self, spec: &'a JobSpec) -> impl Iterator<Item = &'a Name> {
+        spec.account.iter().chain(self.charged_account(spec))
+    }
+
+    pub fn cost_of(&self, gpu_type: &Label) -> f64 {
+        self.gpu_cost.get(gpu_type).copied().unwrap_or(1.0)
+    }
+
+    /// Whether the job, by its own choice or its class's, may be put back in the queue.
+    pub fn is_preemptible(&self, spec: &JobSpec) -> bool {
+        spec.options.preemptible || self.class_of(spec).preemptible
+    }
+
+    /// The positions in `guest_rules` of those that keep the job off their nodes.
+    pub fn rules_against(&self, spec: &JobSpec) -> Vec<usize> {
+        if self.guest_rules.is_empty() {
+            return Vec::new();
+        }
+        let account = self.charged_account(spec);
+        let preemptible = self.is_preemptible(spec);
+        let limit = spec.limit.or(spec.estimate);
+        let bars =
+            |rule: &GuestRule| Some(&rule.owner) != account && !rule.admits(preemptible, limit);
+        (0..self.guest_rules.len()).filter(|&position| bars(&self.guest_rules[position])).collect()
     }
 }
 
@@ -282,9 +238,15 @@ impl Default for Settings {
             deadline_factor,
             decay: Millis::minutes(decay_minutes),
             prefer: Ranking::default(),
-            open: name != "gold",
-            members: Members::default(),
-            accounts: Vec::new(),
+            access: if name == "gold" {
+                Access::Only { members: Members::default(), accounts: Vec::new() }
+            } else {
+                Access::Everyone
+            },
+            preemptible: false,
+            usage_factor: 1.0,
+            max_time: None,
+            user_limits: Limits::default(),
         };
         Self {
             max_wait: Millis::hours(24),
@@ -325,8 +287,11 @@ impl Default for Settings {
                 class("bronze", 1.0, 3.0, 180),
             ],
             accounts: BTreeMap::new(),
-            user_limits: Limits::default(),
+            strict_accounts: false,
+            user_quota: Quota::default(),
             users: BTreeMap::new(),
+            gpu_cost: BTreeMap::new(),
+            guest_rules: Vec::new(),
             pools: BTreeMap::new(),
             partitions: Vec::new(),
             placement: PlacementSetting::default(),

@@ -24,7 +24,7 @@ pub enum EndReason {
     /// It is a task that was cancelled while it was still in its array.
     CancelledInArray,
     DependencyNeverMet(Box<Dependency>),
-    /// It is interactive, so it cannot be run again.
+    /// It is interactive, or asked not to be run again.
     Preempted,
     /// It is an array, and not all its tasks completed.
     TasksIncomplete {

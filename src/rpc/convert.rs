@@ -22,23 +22,27 @@ impl From<Invalid> for tonic::Status {
 impl proto::SubmitRequest {
     /// A request that is empty but for the options.
     pub fn with_options(options: &JobOptions) -> Self {
-        Self { movable: options.movable, ..Self::default() }
+        let JobOptions { movable, preemptible, no_requeue, nice } = *options;
+        Self { movable, preemptible, no_requeue, nice, ..Self::default() }
     }
 
     /// This is the place to check an option's value, since any client may have sent it.
     pub fn options(&self) -> Result<JobOptions, Invalid> {
-        Ok(JobOptions { movable: self.movable })
+        let Self { movable, preemptible, no_requeue, nice, .. } = *self;
+        Ok(JobOptions { movable, preemptible, no_requeue, nice })
     }
 }
 
 impl proto::Job {
     /// A job that is empty but for the options.
     pub fn with_options(options: &JobOptions) -> Self {
-        Self { movable: options.movable, ..Self::default() }
+        let JobOptions { movable, preemptible, no_requeue, nice } = *options;
+        Self { movable, preemptible, no_requeue, nice, ..Self::default() }
     }
 
     pub fn options(&self) -> JobOptions {
-        JobOptions { movable: self.movable }
+        let Self { movable, preemptible, no_requeue, nice, .. } = *self;
+        JobOptions { movable, preemptible, no_requeue, nice }
     }
 }
 
@@ -243,6 +247,7 @@ impl From<JobState> for proto::JobState {
             JobState::Timeout => Self::Timeout,
             JobState::NodeFail => Self::NodeFail,
             JobState::OutOfMemory => Self::OutOfMemory,
+            JobState::Preempted => Self::Preempted,
         }
     }
 }

@@ -1,15 +1,14 @@
 //! The scheduler as the engine sees it. It keeps the state and the policy's own queue in step.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::pass::{PassTxn, Plan, View, start_on_advance_reservations};
 use super::place::match_request;
 use super::policy::{Placement, Policy, PolicyKind};
-use super::state::{
-    ExpectedEnd, FreeResources, JobInfo, Queued, SchedState, Tenant, Usage, UsageLedger,
-};
+use super::state::{ExpectedEnd, FreeResources, JobInfo, Queued, SchedState, Tenant, Usage};
 use crate::model::{
-    AdvanceReservation, Allocation, Job, JobId, Lease, Millis, NodeId, NodeSpec, Settings, Time,
+    AdvanceReservation, Allocation, Job, JobId, Lease, NodeId, NodeSpec, Settings, Time,
 };
 
 #[derive(Clone)]
@@ -32,13 +31,9 @@ impl Scheduler {
         &self.state
     }
 
-    pub fn usage_mut(&mut self) -> &mut UsageLedger {
-        &mut self.state.usage
-    }
-
     /// Takes up a tenant's stored usage. Call it before any job is charged.
-    pub fn restore_usage(&mut self, tenant: Tenant, usage: Usage, now: Time) {
-        self.state.restore_usage(tenant, usage, now);
+    pub fn restore_usage(&mut self, tenant: Tenant, usage: Usage) {
+        self.state.restore_usage(tenant, usage);
     }
 
     /// Adds or redefines a node, which starts closed. Nothing may hold a lease on it.
@@ -100,12 +95,16 @@ impl Scheduler {
     /// is what running attempts leave free at this moment.
     pub fn plan(&mut self, now: Time, next_id: JobId, actual_free: &FreeResources) -> Plan {
         let scorer = self.placement.scorer;
+        let renewal = self.state.next_budget_renewal(now).filter(|_| !self.state.queue.is_empty());
         let mut txn = PassTxn::new(&mut self.state, actual_free, scorer, now, next_id);
         if start_on_advance_reservations(&mut txn) {
             // The policy still has those jobs in its queue, so it gets a pass of its own.
             txn.wake_at(now);
         } else {
             self.policy.plan(&mut txn);
+        }
+        if let Some(renewal) = renewal {
+            txn.wake_at(renewal);
         }
         txn.commit()
     }
@@ -148,9 +147,15 @@ impl Scheduler {
         }
     }
 
-    /// An attempt has ended after holding `leases` for `elapsed`.
-    pub fn attempt_ended(&mut self, job: &JobInfo, leases: &[Lease], elapsed: Millis) {
-        self.policy.released(job, leases, elapsed);
+    /// An attempt holds `leases` from `started` on, and its tenants are charged for them.
+    pub fn attempt_began(&mut self, job: &JobInfo, leases: &[Lease], started: Time) {
+        self.state.start_charging(job, leases, started);
+    }
+
+    /// An attempt `ran` on `leases`, and is `now` known to have ended.
+    pub fn attempt_ended(&mut self, job: &JobInfo, leases: &[Lease], ran: Range<Time>, now: Time) {
+        self.policy.released(job, leases, ran.end - ran.start);
+        self.state.stop_charging(job, leases, ran, now);
     }
 
     /// When the policy starts the job at the latest, whatever arrives, if it promises that.

@@ -17,7 +17,7 @@ use crate::model::{
     ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, StopCause,
     TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
 };
-use crate::sched::{Tenant, Usage};
+use crate::sched::{Spending, Tenant, Usage};
 
 /// A line for each record: its key and its value, in hexadecimal.
 const GOLDEN: &str = include_str!("../../tests/fixtures/records-2.txt");
@@ -89,7 +89,9 @@ fn full_spec() -> JobSpec {
         estimate: Some(Millis(1_800_000)),
         deadline: Some(Time(9000)),
         not_before: Some(Time(8000)),
-        options: crate::model::JobOptions { movable: true },
+        options: crate::model::JobOptions { movable: true, ..Default::default() },
+        own_account: None,
+        priority: 0,
         requeue: true,
         slowdown: Some(Box::new(SlowdownCurve([0.5, 0.1, 0.0]))),
         program: Some(Arc::new(full_program())),
@@ -201,6 +203,7 @@ fn full_job(id: u64) -> Job {
         usage: Some(Box::new(usage)),
         trade: Some(trade(TradeKind::Cycle)),
         termination: None,
+        fills_gap: false,
     }
 }
 
@@ -281,8 +284,8 @@ fn advance_reservations() -> Vec<AdvanceReservation> {
 
 fn usage() -> Vec<(Tenant, Usage)> {
     vec![
-        (Tenant::Account("vision".into()), Usage::recorded(0.1, Time(70))),
-        (Tenant::User("user".into()), Usage::recorded(0.25, Time(80))),
+        (Tenant::Account("vision".into()), Usage::recorded(0.1, Time(70), Spending::default())),
+        (Tenant::User("user".into()), Usage::recorded(0.25, Time(80), Spending::default())),
     ]
 }
 

@@ -36,7 +36,7 @@ use schema::WordReason;
 pub use schema::{Member, NodeStatus, StoredAuthority};
 
 /// Raised whenever an older release could misread what this one writes.
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
 
 /// The table of jobs takes a little memory for every id between its oldest and its newest.
 const MAX_ID: u64 = 1 << 40;
@@ -224,6 +224,9 @@ impl Store {
                 let key = match tenant {
                     Tenant::User(name) => format!("u{}", &**name),
                     Tenant::Account(name) => format!("a{}", &**name),
+                    Tenant::Association { account, user } => {
+                        format!("m{}\0{}", &**account, &**user)
+                    }
                 };
                 let record = (schema::Tenant::from(tenant.clone()), schema::Usage::from(usage));
                 self.put(Table::Usage.key(key), &record);

@@ -17,8 +17,9 @@ pub fn config_view(settings: &Settings, caller: &Caller) -> proto::Config {
         }
     };
     let accounts = settings.accounts.iter();
-    let usable_accounts =
-        accounts.filter(|(_, account)| caller.admin || account.members.include(caller));
+    let usable_accounts = accounts.filter(|(_, account)| {
+        account.is_declared && (caller.admin || account.members.include(caller))
+    });
     proto::Config {
         partitions: partitions.iter().enumerate().map(partition_view).collect(),
         max_array_size: settings.max_array_size,

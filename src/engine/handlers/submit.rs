@@ -35,13 +35,9 @@ pub fn submit(
 fn new_job(engine: &Engine, caller: &Caller, submission: Submission) -> Result<Job, Refusal> {
     let Submission { mut spec, hold, array, dependency, slowdown } = submission;
     let settings = engine.settings();
-    spec.request.validate().map_err(BadRequest::Malformed)?;
     spec.user = caller.user.clone();
     admission::apply_account(settings, caller, &mut spec)?;
-    admission::apply_qos(settings, caller, &mut spec)?;
-    admission::check_node_names(engine.cluster(), &spec.request)?;
-    admission::apply_partitions(settings, &mut spec)?;
-    admission::apply_limits(settings, &mut spec)?;
+    admission::admit(settings, engine.cluster(), caller, &mut spec)?;
     if spec.slowdown.is_none() {
         let curve = settings.curve(slowdown.as_ref(), engine.counters.jobs);
         spec.slowdown = curve.map_err(BadRequest::Malformed)?.map(Box::new);
@@ -62,7 +58,7 @@ fn check_registered(engine: &Engine, job: &Job, info: &JobInfo) -> Result<(), Re
     // A trace that names no users is all one user's, so the limit is for real jobs only.
     let is_real = job.spec.program.is_some();
     let most = engine.settings.max_jobs_per_user;
-    if is_real && engine.planned().tenants().registered_jobs(info.user) > most {
+    if is_real && engine.planned().tenants().registered_jobs(info.tenancy.user) > most {
         return Err(Conflict::TooManyJobs { user: job.spec.user.clone(), most }.into());
     }
     match diagnose::infeasible(engine.planned(), info) {

@@ -16,7 +16,9 @@ pub fn replace(engine: &mut Engine, mut reservations: Vec<AdvanceReservation>) {
         .jobs
         .records_from(JobId::FIRST)
         .map(|record| &record.info)
-        .filter(|info| info.account.is_some() && engine.planned().queued_count(info.id).is_some())
+        .filter(|info| {
+            info.named_account.is_some() && engine.planned().queued_count(info.id).is_some()
+        })
         .collect();
     engine.sched.set_advance_reservations(reservations, queued_with_account.into_iter());
     engine.timers.request_pass(now);

@@ -3,7 +3,7 @@
 use super::{arrays, dependencies};
 use crate::engine::{Effect, Engine};
 use crate::model::{Attempt, AttemptId, JobId, Millis, StopCause, WorkRate};
-use crate::sched::{Amounts, ExpectedEnd};
+use crate::sched::ExpectedEnd;
 
 /// Turns the job's nomination into a running attempt.
 pub fn begin(engine: &mut Engine, id: JobId) -> Option<AttemptId> {
@@ -40,8 +40,7 @@ pub fn account_for_running(engine: &mut Engine, id: JobId) {
     let Some(attempt) = record.job.running() else { return };
     let cluster = engine.sched.state().cluster();
     engine.leases.hold(cluster, id, &attempt.allocation);
-    let share = Amounts::of(&attempt.allocation).dominant_share(cluster.size());
-    engine.sched.usage_mut().start_charging(&record.info, share, engine.now);
+    engine.sched.attempt_began(&record.info, &attempt.allocation, attempt.started);
     update_expected_end(engine, id);
 }
 

@@ -53,8 +53,12 @@ fn close(engine: &mut Engine, id: JobId, ended: Time) {
         job.limit_used = job.limit_used - extension;
     }
     engine.leases.release(engine.sched.state().cluster(), id, &attempt.allocation);
-    engine.sched.usage_mut().stop_charging(&record.info, engine.now);
-    engine.sched.attempt_ended(&record.info, &attempt.allocation, elapsed);
+    engine.sched.attempt_ended(
+        &record.info,
+        &attempt.allocation,
+        attempt.started..ended,
+        engine.now,
+    );
     // A job that is moving has been assigned its next leases already.
     if job.nominated.is_none() {
         nominations::unassign(engine, id);
@@ -91,9 +95,9 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
             job.limit_used = job.limit_used + work_done - engine.settings.move_cost;
             Fate::AnotherAttempt
         }
-        (Some(StopCause::Preempt), _) if job.is_interactive() => {
+        (Some(StopCause::Preempt), _) if !job.survives_preemption() => {
             engine.counters.preemptions += 1;
-            Fate::End(JobState::Cancelled, Some(EndReason::Preempted))
+            Fate::End(JobState::Preempted, Some(EndReason::Preempted))
         }
         (Some(StopCause::Preempt), _) => {
             engine.counters.preemptions += 1;

@@ -105,11 +105,12 @@ fn update_queue(engine: &mut Engine, id: JobId, starts: u64) {
     }
 }
 
-/// Whether the job needs leases and has none coming. A preempted job needs them at once, while its
-/// old attempt is still exiting.
+/// Whether the job needs leases and has none coming. A preempted job that is to run again needs
+/// them at once, while its old attempt is still exiting.
 fn wants_leases(job: &Job) -> bool {
-    let between_attempts =
-        job.running().is_none_or(|attempt| attempt.stop == Some(StopCause::Preempt));
+    let between_attempts = job.running().is_none_or(|attempt| {
+        attempt.stop == Some(StopCause::Preempt) && job.survives_preemption()
+    });
     job.termination.is_none() && job.nominated.is_none() && between_attempts
 }
 

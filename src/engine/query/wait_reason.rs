@@ -5,7 +5,7 @@ use crate::model::{Job, JobId, Name, Time};
 use crate::sched::diagnose::{self, BlockingResource, Infeasible};
 use crate::sched::{JobInfo, LimitReached};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum WaitReason {
     Held,
     Dependency,
@@ -65,7 +65,7 @@ fn reason_in_queue(engine: &Engine, info: &JobInfo) -> WaitReason {
     if let Some(cause) = diagnose::infeasible(planned, info) {
         return WaitReason::NeverFits(cause);
     }
-    if let Some(limit) = diagnose::limit_reached(planned, info) {
+    if let Some(limit) = diagnose::limit_reached(planned, info, engine.now) {
         return WaitReason::Limit(limit);
     }
     if let Some((_, reservation)) =
@@ -93,7 +93,7 @@ pub fn guaranteed_start(engine: &Engine, job: JobId) -> Option<Time> {
     if !engine.advance_reservations().is_empty() {
         return None;
     }
-    if diagnose::limit_reached(planned, info).is_some() {
+    if diagnose::limit_reached(planned, info, engine.now).is_some() {
         return None;
     }
     engine.sched.guaranteed_start(info, engine.now)

@@ -154,7 +154,10 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_reserved() {
             account: owner.then(|| "x".into()),
             qos: Some(Label::literal("gold")),
             limit: Some(Millis::minutes(minutes)),
-            options: crate::model::JobOptions { movable: request.prefer != Default::default() },
+            options: crate::model::JobOptions {
+                movable: request.prefer != Default::default(),
+                ..Default::default()
+            },
             request: request.into(),
             ..JobSpec::default()
         };

@@ -91,7 +91,7 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
                 qos: Some(Label::literal(qos)),
                 request: request.into(),
                 limit: (draw < limited).then(|| Millis::minutes(minutes)),
-                options: crate::model::JobOptions { movable },
+                options: crate::model::JobOptions { movable, ..Default::default() },
                 requeue,
                 ..JobSpec::default()
             }

@@ -131,6 +131,8 @@ impl TraceExecutor {
             name: job.id.clone(),
             user: job.user.as_ref().unwrap_or(&self.default_user).clone(),
             account: job.account.clone(),
+            own_account: None,
+            priority: 0,
             qos: job.qos.clone(),
             request: job.request.clone(),
             limit: job.limit,

@@ -3,7 +3,9 @@
 use crate::model::{AdvanceReservation, Memory, NodeId, Time};
 use crate::sched::place::{fits, fits_now, hosts};
 use crate::sched::reserve::advance;
-use crate::sched::state::{EmptyCluster, JobInfo, LimitReached, PoolPolicy, SchedState};
+use crate::sched::state::{
+    EmptyCluster, JobInfo, LimitCheck, LimitReached, PoolPolicy, SchedState,
+};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BlockingResource {
@@ -47,9 +49,26 @@ pub fn fits_open_nodes(state: &SchedState, job: &JobInfo) -> bool {
     fits(cluster, &EmptyCluster(cluster), shape, shape.most_pooled(job.pool_policy), open)
 }
 
-/// The limit of its user or account that keeps the job from starting.
-pub fn limit_reached(state: &SchedState, job: &JobInfo) -> Option<LimitReached> {
-    state.tenants().limit_reached(job, state.shape(job).request.total_gpus())
+/// The limit that keeps the job from starting at all, or from all the room that there is for it.
+pub fn limit_reached(state: &SchedState, job: &JobInfo, now: Time) -> Option<LimitReached> {
+    let limits = LimitCheck { state, job, now };
+    if !limits.allows_start() || !limits.depends_on_gpu_type() {
+        return limits.reached();
+    }
+    let shape = state.shape(job);
+    let (allowed, barred): (Vec<_>, Vec<_>) =
+        nodes_with_room(state, job).partition(|&node| limits.allows_node(node));
+    let wanted = shape.request.nodes as usize;
+    if allowed.len() >= wanted || allowed.len() + barred.len() < wanted {
+        return None;
+    }
+    limits.reached_on(*barred.first()?)
+}
+
+fn nodes_with_room(state: &SchedState, job: &JobInfo) -> impl Iterator<Item = NodeId> {
+    let shape = state.shape(job);
+    let nodes = state.capacity().nodes_with(shape.least(shape.poolable));
+    nodes.filter(move |&node| hosts(state.cluster(), state.free(), shape, shape.poolable, node))
 }
 
 /// An advance reservation without which the job would have room now, and the node with that room.
@@ -61,14 +80,9 @@ pub fn barred_by_advance_reservation<'a>(
     if state.advance_reservations().is_empty() {
         return None;
     }
-    let shape = state.shape(job);
-    let with_room = state
-        .capacity()
-        .nodes_with(shape.least(shape.poolable))
-        .filter(|&node| hosts(state.cluster(), state.free(), shape, shape.poolable, node));
-    let mut wanted = shape.request.nodes;
+    let mut wanted = state.shape(job).request.nodes;
     let mut first_barred = None;
-    for node in with_room {
+    for node in nodes_with_room(state, job) {
         match advance::barring(state, job, node, now, &[]) {
             Some(reservation) => first_barred = first_barred.or(Some((node, reservation))),
             None if wanted == 1 => return None,

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::deficit::{Deficit, Resource};
-use crate::model::{Constraint, Gpus, Label, Memory, NodeId, Request, Settings};
+use crate::model::{
+    Constraint, Gpus, GuestRule, Guests, Label, Memory, Name, NodeId, Request, Settings,
+};
 use crate::sched::place::{allowed_groups, cores_and_memory, hosts, match_request};
-use crate::sched::state::{EmptyCluster, JobInfo, NodeClass, SchedState};
+use crate::sched::state::{EmptyCluster, JobInfo, NodeClass, SchedState, ShapeKey};
 
 /// Each `known` is what the nodes that the job may use do have.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +16,8 @@ pub enum Infeasible {
     NoNodes,
     /// The job's partitions and lists of nodes leave none.
     NoNodeAllowed,
+    /// It would fit, but for the terms on which these nodes take guests.
+    GuestRefused(GuestRule),
     /// Every node that could hold it has turned its user away.
     UserRejected,
     NoGpus {
@@ -65,6 +69,9 @@ fn cause(state: &SchedState, job: &JobInfo) -> Infeasible {
     if cluster.members().next().is_none() {
         return Infeasible::NoNodes;
     }
+    if let Some(rule) = guest_rule_in_the_way(state, job) {
+        return Infeasible::GuestRefused(rule.clone());
+    }
     if classes.is_empty() {
         return Infeasible::NoNodeAllowed;
     }
@@ -77,8 +84,8 @@ fn cause(state: &SchedState, job: &JobInfo) -> Infeasible {
     let empty = EmptyCluster(cluster);
     if cluster.members().any(|node| hosts(cluster, &empty, shape, shape.poolable, node)) {
         let fits_with = |nodes| {
-            match_request(Request { nodes, ..request.clone() }.into(), cluster, state.settings())
-                .possible
+            let request = Request { nodes, ..request.clone() }.into();
+            match_request(ShapeKey { request, ..shape.key() }, cluster, state.settings()).possible
         };
         let counts: Vec<u32> = (1..request.nodes).collect();
         let most = counts.partition_point(|&count| fits_with(count));
@@ -95,6 +102,25 @@ fn cause(state: &SchedState, job: &JobInfo) -> Infeasible {
             a.deficits.len().cmp(&b.deficits.len()).then(coverage(b).total_cmp(&coverage(a)))
         });
     Infeasible::TooLarge(nearest.unwrap_or_default())
+}
+
+/// A rule that keeps the job off nodes without which it cannot run. One that a guest can meet comes
+/// before one that lets no guest in.
+fn guest_rule_in_the_way<'a>(state: &'a SchedState, job: &JobInfo) -> Option<&'a GuestRule> {
+    let cluster = state.cluster();
+    let shape = state.shape(job);
+    let key = ShapeKey { request: shape.request.clone(), barred_by: Vec::new() };
+    let as_owner = match_request(key, cluster, state.settings());
+    let could_hold_it = |name: &Name| {
+        let empty = EmptyCluster(cluster);
+        cluster
+            .find(name)
+            .is_some_and(|node| hosts(cluster, &empty, &as_owner, shape.poolable, node))
+    };
+    let rules = shape.barred_by.iter().map(|&position| &state.settings().guest_rules[position]);
+    rules
+        .filter(|rule| as_owner.possible && rule.nodes.iter().any(could_hold_it))
+        .min_by_key(|rule| rule.guests == Guests::None)
 }
 
 fn matches_labels(request: &Request, class: &NodeClass) -> bool {

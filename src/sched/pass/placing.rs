@@ -4,7 +4,7 @@ use super::txn::PassTxn;
 use crate::model::{Allocation, Cores, Lease, Memory, Rank, Time};
 use crate::sched::place::{NodeScorer, NodeSearch};
 use crate::sched::reserve::advance;
-use crate::sched::state::{Assignment, ExpectedEnd, JobInfo};
+use crate::sched::state::{Assignment, ExpectedEnd, JobInfo, LimitCheck};
 
 impl PassTxn<'_> {
     /// How nodes are chosen for a policy that is only an order of jobs.
@@ -20,8 +20,11 @@ impl PassTxn<'_> {
     /// Whether its limits, and the cluster's size, let a job like this start. One that they do not
     /// is passed over, and blocks nobody.
     pub fn is_allowed(&self, job: &JobInfo) -> bool {
-        let shape = self.state.shape(job);
-        shape.possible && self.state.tenants().allow(job, shape.request.total_gpus())
+        self.state.shape(job).possible && self.limits(job).allows_start()
+    }
+
+    pub fn limits<'s>(&'s self, job: &'s JobInfo) -> LimitCheck<'s> {
+        LimitCheck { state: self.state, job, now: self.now }
     }
 
     /// Whether only resources keep the job from starting.
@@ -76,7 +79,9 @@ impl PassTxn<'_> {
             self.reservations.iter().any(|held| !self.state.shape(&held.info).takes_any_card);
         let search = NodeSearch { every_split, ..self.search(job, scorer, Rank::ANY) };
         let found = self.run(&search, self.end_of(job), |_| true);
-        if found.is_none() && !self.state.has_advance_reservation(job) {
+        let is_typical =
+            !self.state.has_advance_reservation(job) && !self.limits(job).depends_on_gpu_type();
+        if found.is_none() && is_typical {
             self.note_that_it_delays(job);
         }
         found
@@ -150,6 +155,7 @@ impl PassTxn<'_> {
                 .iter()
                 .filter(|held| held.info.id != job.id && self.is_waiting(&held.info));
             advance::allow(state, job, leases, self.now, end)
+                && self.limits(job).allows_leases(leases)
                 && binding.all(|held| held.allows(state, leases, end))
                 && accept(leases)
         })

@@ -295,12 +295,13 @@ impl<'a> PassTxn<'a> {
         Some(copy)
     }
 
-    /// Whether the leases are free, on nodes that take work, and are what the job asked for.
+    /// Whether the leases are free, on nodes that take work, within the job's limits, and what it asked for.
     fn may_lease(&self, job: &JobInfo, leases: &[Lease]) -> bool {
         let cluster = self.state.cluster();
         let shape = self.state.shape(job);
         leases.len() == shape.request.nodes as usize
             && self.state.free().cover(cluster, leases)
+            && self.limits(job).allows_leases(leases)
             && leases
                 .iter()
                 .all(|lease| cluster.node(lease.node).open && shape.is_met_by(cluster, lease))

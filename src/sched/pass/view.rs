@@ -5,7 +5,7 @@ use crate::sched::place::fits_now;
 use crate::sched::reserve::BackfillReservation;
 use crate::sched::state::{
     Assignments, CapacityIndex, Cluster, ExpectedEnd, JobInfo, PoolPolicy, SchedState, Shape,
-    TenantId, Tenants,
+    Tenant, TenantId, Tenants,
 };
 
 /// The planned state of the cluster, with the steps of the current pass so far in it.
@@ -55,7 +55,10 @@ impl<'a> View<'a> {
 
     /// The tenant's part of everyone's recent usage, from 0 to 1.
     pub fn share_of_usage(self, tenant: TenantId, now: Time) -> f64 {
-        self.state.usage().share(tenant, now)
+        let usage = self.state.usage();
+        let users = self.tenants().iter().filter(|(tenant, _)| matches!(tenant, Tenant::User(_)));
+        let total: f64 = users.map(|(_, user)| usage.cluster_hours(user, now)).sum();
+        usage.cluster_hours(tenant, now) / total.max(f64::EPSILON)
     }
 
     /// What the job asks for, and what that comes to on each class of node.

@@ -1,7 +1,5 @@
 //! Matching a request against the cluster, which gives its [`Shape`].
 
-use std::sync::Arc;
-
 use roaring::RoaringBitmap;
 use smallvec::SmallVec;
 
@@ -9,9 +7,11 @@ use super::feasible::fits;
 use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, Rank, Request, Settings};
 use crate::sched::state::{
     Amounts, ClassDemand, Cluster, EmptyCluster, Footprint, NodeClass, RankedGroups, Shape,
+    ShapeKey, worth,
 };
 
-pub fn match_request(request: Arc<Request>, cluster: &Cluster, settings: &Settings) -> Shape {
+pub fn match_request(key: ShapeKey, cluster: &Cluster, settings: &Settings) -> Shape {
+    let ShapeKey { request, barred_by } = key;
     let classes = cluster.classes();
     let demands: Vec<_> =
         classes.iter().map(|class| demand_on(class, &request, settings)).collect();
@@ -42,13 +42,24 @@ pub fn match_request(request: Arc<Request>, cluster: &Cluster, settings: &Settin
     ranks.dedup();
 
     let nodes_must_agree = request.nodes > 1 && request.gpus > Gpus::ZERO && !request.mix_gpus;
-    let kinds = if nodes_must_agree { kinds_best_first(usable()) } else { vec![None] };
+    let gpu_types = gpu_types_best_first(usable());
+    let kinds =
+        if nodes_must_agree { gpu_types.iter().cloned().map(Some).collect() } else { vec![None] };
+    let width_per_node = usable()
+        .map(|(class, demand)| {
+            let taken = Amounts { cores: demand.cores, memory: demand.memory, gpus: request.gpus };
+            worth::width_on(cluster, class, taken)
+        })
+        .reduce(f64::min);
     let takes_any_card = request.mix_gpus
         && !request.gpus.is_share()
         && usable().all(|(class, demand)| demand.groups.len() == class.groups.len());
 
     let mut shape = Shape {
-        allowed: allowed_nodes(&request, cluster, settings),
+        allowed: allowed_nodes(&request, &barred_by, cluster, settings),
+        width: width_per_node.unwrap_or(1.0) * f64::from(request.nodes),
+        barred_by,
+        gpu_types,
         footprint: footprint(cluster, &demands),
         request,
         demands,
@@ -181,9 +192,9 @@ fn footprint(cluster: &Cluster, demands: &[Option<ClassDemand>]) -> Footprint {
 }
 
 /// Each GPU type that the job may use, once.
-fn kinds_best_first<'a>(
+fn gpu_types_best_first<'a>(
     usable: impl Iterator<Item = (&'a NodeClass, &'a ClassDemand)>,
-) -> Vec<Option<Label>> {
+) -> Vec<Label> {
     let mut ranked = Vec::new();
     for (class, demand) in usable {
         ranked.extend(demand.groups.iter().map(|&(group, rank)| (rank, &class.groups[group].kind)));
@@ -191,22 +202,27 @@ fn kinds_best_first<'a>(
     ranked.sort();
     let mut kinds = Vec::new();
     for (_, kind) in ranked {
-        let kind = Some(kind.clone());
-        if !kinds.contains(&kind) {
-            kinds.push(kind);
+        if !kinds.contains(kind) {
+            kinds.push(kind.clone());
         }
     }
     kinds
 }
 
-/// The nodes that the request's partitions and lists of nodes allow, unless it names none.
+/// The nodes that the request's partitions and lists of nodes allow, and whose owners let it in.
+/// Absent if nothing restricts it.
 fn allowed_nodes(
     request: &Request,
+    barred_by: &[usize],
     cluster: &Cluster,
     settings: &Settings,
 ) -> Option<RoaringBitmap> {
     let Request { partitions, only_nodes, excluded_nodes, .. } = request;
-    if partitions.is_empty() && only_nodes.is_empty() && excluded_nodes.is_empty() {
+    if partitions.is_empty()
+        && only_nodes.is_empty()
+        && excluded_nodes.is_empty()
+        && barred_by.is_empty()
+    {
         return None;
     }
     let named = |names: &[Name]| -> RoaringBitmap {
@@ -220,6 +236,9 @@ fn allowed_nodes(
     let mut allowed: RoaringBitmap =
         cluster.members().filter(is_in_a_partition).map(|node| node.0).collect();
     allowed -= named(excluded_nodes);
+    for &rule in barred_by {
+        allowed -= named(&settings.guest_rules[rule].nodes);
+    }
     if !only_nodes.is_empty() {
         allowed &= named(only_nodes);
     }

@@ -88,7 +88,7 @@ impl NodeScorer {
                 Score {
                     satisfaction: Reverse(suitability.satisfaction),
                     misplaced,
-                    foreign: owner.is_some() && owner != state.account_of(job),
+                    foreign: owner.is_some() && !state.is_at_home(job, node),
                     card_left: suitability.card_left,
                     wasted_gpu_seconds: wasted_gpu_seconds(state, node, candidate, now, job.length),
                     idle_cards: free.idle_cards(),

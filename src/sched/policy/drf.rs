@@ -5,19 +5,18 @@ use std::collections::BTreeMap;
 
 use super::fifos::{EquivalenceKey, KeyedFifos};
 use super::{Policy, PolicyKind, ScorerSource};
-use crate::model::QosId;
 use crate::sched::pass::{PassTxn, View};
 use crate::sched::state::{Arrival, JobInfo};
 
 inventory::submit!(PolicyKind {
     name: "drf",
     scorer: ScorerSource::Setting,
-    build: || Box::new(Drf { queue: KeyedFifos::by(|job| (EquivalenceKey::of(job), job.qos)) }),
+    build: || Box::new(Drf { queue: KeyedFifos::by(EquivalenceKey::of) }),
 });
 
 #[derive(Clone)]
 struct Drf {
-    queue: KeyedFifos<(EquivalenceKey, QosId)>,
+    queue: KeyedFifos<EquivalenceKey>,
 }
 
 /// A job's place in a pass. The least goes first.
@@ -35,7 +34,7 @@ impl Order {
         let held = if tenants.has_only_one_user() {
             tenants.held_by_class(job.qos)
         } else {
-            tenants.held(job.user)
+            tenants.held(job.tenancy.user)
         };
         Self { share: held.dominant_share(view.cluster().size()).to_bits(), arrival: job.arrival() }
     }

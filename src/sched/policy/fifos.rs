@@ -4,19 +4,27 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use crate::sched::state::{Arrival, JobInfo, ShapeId, TenantId};
+use crate::model::QosId;
+use crate::sched::state::{Arrival, JobInfo, ShapeId, Tenancy, TenantId};
 
-/// Of jobs with the same key, all fit and are within their limits, or none.
+/// Of jobs with the same key, all fit and are within their limits, or none. A budget alone tells them
+/// apart, and a job that is over one keeps those behind it waiting.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EquivalenceKey {
     shape: ShapeId,
-    user: TenantId,
-    account: Option<TenantId>,
+    tenancy: Tenancy,
+    named_account: Option<TenantId>,
+    qos: QosId,
 }
 
 impl EquivalenceKey {
     pub fn of(job: &JobInfo) -> Self {
-        Self { shape: job.shape, user: job.user, account: job.account }
+        Self {
+            shape: job.shape,
+            tenancy: job.tenancy,
+            named_account: job.named_account,
+            qos: job.qos,
+        }
     }
 }
 

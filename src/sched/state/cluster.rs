@@ -69,7 +69,8 @@ pub struct Cluster {
     bits: usize,
     pools: Vec<Pool>,
     size: Amounts,
-    has_owners: bool,
+    /// The nodes of each account that owns any, in order.
+    owned: BTreeMap<Name, Vec<NodeId>>,
 }
 
 impl NodeClass {
@@ -157,7 +158,12 @@ impl Cluster {
 
     /// Whether any node has ever had an owner.
     pub fn has_owners(&self) -> bool {
-        self.has_owners
+        !self.owned.is_empty()
+    }
+
+    /// The nodes that the account owns, in order.
+    pub fn owned_by(&self, account: &Name) -> &[NodeId] {
+        self.owned.get(account).map_or(&[], Vec::as_slice)
     }
 
     /// The nodes' names in Slurm's short form, as in `n[1-3,7]`.
@@ -204,8 +210,15 @@ impl Cluster {
             if let Some(pool) = self.node(id).pool {
                 self.pools[pool.0].nodes.retain(|&member| member != id);
             }
+            let old_owner = self.nodes[id.index()].spec.owner.as_ref();
+            if let Some(nodes) = old_owner.and_then(|owner| self.owned.get_mut(owner)) {
+                nodes.retain(|&node| node != id);
+            }
         }
-        self.has_owners |= spec.owner.is_some();
+        if let Some(owner) = &spec.owner {
+            let nodes = self.owned.entry(owner.clone()).or_default();
+            nodes.insert(nodes.partition_point(|&node| node < id), id);
+        }
         let pool = spec.pool.as_ref().map(|name| self.join_pool(name, id));
         let class = NodeClass::of(&spec, pool.map_or(Memory::ZERO, |pool| self.pool(pool).size));
         let class = *self.class_index.entry(class).or_insert_with_key(|class| {

@@ -2,10 +2,10 @@
 
 use super::pool_policy::PoolPolicy;
 use super::shape_table::ShapeId;
-use super::tenants::TenantId;
+use super::tenants::{Tenancy, TenantId};
 use crate::model::{
-    Cores, Job, JobId, Lease, Millis, QosId, Settings, SlowdownCurve, SlowdownFactor, Time,
-    pooled_share,
+    Cores, Job, JobId, Lease, Millis, QosClass, QosId, Settings, SlowdownCurve, SlowdownFactor,
+    Time, pooled_share,
 };
 
 /// A job's place in the order of submission.
@@ -17,9 +17,15 @@ pub struct JobInfo {
     pub id: JobId,
     /// Its request, matched against the cluster.
     pub shape: ShapeId,
-    pub user: TenantId,
-    pub account: Option<TenantId>,
+    pub tenancy: Tenancy,
+    /// The account that it names. That differs from the one that it counts against if it is a label.
+    pub named_account: Option<TenantId>,
     pub qos: QosId,
+    /// An administrator's. Higher goes first.
+    pub priority: u32,
+    /// Among its user's own jobs, lower goes first.
+    pub nice: i32,
+    pub preemption: Preemption,
     pub submitted: Time,
     /// Since when nothing but the scheduler has kept it waiting.
     pub eligible: Time,
@@ -27,7 +33,7 @@ pub struct JobInfo {
     pub estimate: Option<Millis>,
     /// The estimate, or the cluster's `assumed_time` if there is none.
     pub length: Millis,
-    /// When it should end. This is never earlier than the deadline that its class gives it.
+    /// When its user needs it finished, or `Time::MAX`.
     pub deadline: Time,
     /// What pooled memory does to it, with the cluster's scale factor. Absent if nobody knows, and
     /// then no slowdown is assumed.
@@ -38,30 +44,46 @@ pub struct JobInfo {
     pub pool_policy: PoolPolicy,
 }
 
-// Policies copy these all the time, and the compiler copies up to 128 bytes without a call.
-const _: () = assert!(size_of::<JobInfo>() <= 128);
+/// Whether a job may be put back in the queue once it runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Preemption {
+    pub is_allowed: bool,
+    /// Its whole class is preemptible, and runs only on what other classes leave idle.
+    pub is_scavenger: bool,
+    /// It runs again afterwards, rather than ending.
+    pub requeues: bool,
+}
 
 impl JobInfo {
     pub(super) fn new(
         job: &Job,
         shape: ShapeId,
-        user: TenantId,
-        account: Option<TenantId>,
+        tenancy: Tenancy,
+        named_account: Option<TenantId>,
         pool_policy: PoolPolicy,
         settings: &Settings,
     ) -> Self {
         let spec = &job.spec;
+        let qos = settings.class_or_default(spec.qos.as_ref());
+        let is_scavenger = settings.class(qos).preemptible;
         let mut info = Self {
             id: job.id,
             shape,
-            user,
-            account,
-            qos: settings.class_or_default(spec.qos.as_ref()),
+            tenancy,
+            named_account,
+            qos,
+            priority: spec.priority,
+            nice: spec.options.nice.unwrap_or(0),
+            preemption: Preemption {
+                is_allowed: spec.options.preemptible || is_scavenger,
+                is_scavenger,
+                requeues: job.survives_preemption(),
+            },
             submitted: job.submitted,
             eligible: job.submitted,
             estimate: None,
             length: Millis::ZERO,
-            deadline: job.submitted,
+            deadline: spec.deadline.unwrap_or(Time::MAX),
             curve: spec.slowdown.as_ref().map(|curve| curve.scaled(settings.slowdown_scale)),
             shrinks_from: spec.request.min_cores.and(spec.request.cores).unwrap_or_default(),
             pool_policy,
@@ -75,18 +97,20 @@ impl JobInfo {
         self.eligible = job.eligible.unwrap_or(job.submitted);
         self.estimate = job.estimate_left();
         self.length = self.estimate.unwrap_or(settings.assumed_time);
-        let asked = job.spec.limit.or(job.spec.estimate).unwrap_or(settings.assumed_time);
-        let earliest = self.eligible + asked.scaled(settings.class(self.qos).deadline_factor);
-        self.deadline = job.spec.deadline.map_or(earliest, |deadline| deadline.max(earliest));
     }
 
     pub fn can_shrink(&self) -> bool {
         self.shrinks_from > Cores::ZERO
     }
 
-    /// Its user, and its account if it has one.
-    pub fn tenants(&self) -> impl Iterator<Item = TenantId> + use<> {
-        std::iter::once(self.user).chain(self.account)
+    /// What each hour that it runs counts for, in usage and in budgets.
+    pub fn usage_factor(&self, settings: &Settings) -> f64 {
+        let of_class = settings.class(self.qos).usage_factor;
+        if self.preemption.is_allowed && !self.preemption.is_scavenger {
+            of_class * QosClass::PREEMPTIBLE_USAGE_FACTOR
+        } else {
+            of_class
+        }
     }
 
     pub fn arrival(&self) -> Arrival {

@@ -25,6 +25,10 @@ pub struct Queue {
 }
 
 impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.jobs.len() == 0
+    }
+
     pub fn get(&self, job: JobId) -> Option<&Queued> {
         self.jobs.get(job)
     }

@@ -4,6 +4,7 @@
 //! old leases here, while the engine still counts them as held.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::assignments::{Assignment, Assignments};
@@ -15,17 +16,18 @@ use super::job_info::JobInfo;
 use super::no_fit::NoFitCache;
 use super::pool_policy::PoolPolicy;
 use super::queue::{Queue, Queued};
-use super::shape::Shape;
+use super::shape::{Shape, ShapeKey};
 use super::shape_table::ShapeTable;
-use super::tenants::{Tenant, Tenants};
+use super::tenants::{Tenant, TenantId, Tenants};
 use super::usage::{Usage, UsageLedger};
+use super::worth;
 use crate::model::{
     AdvanceReservation, Allocation, GpuShare, Job, JobId, Lease, Memory, Name, NodeId, NodeSpec,
-    Request, Settings, Time,
+    Settings, Time,
 };
 
 /// Works out what a request comes to on a cluster.
-type Matcher = fn(Arc<Request>, &Cluster, &Settings) -> Shape;
+type Matcher = fn(ShapeKey, &Cluster, &Settings) -> Shape;
 
 #[derive(Clone)]
 pub struct SchedState {
@@ -37,11 +39,11 @@ pub struct SchedState {
     assignments: Assignments,
     capacity: CapacityIndex,
     tenants: Tenants,
+    usage: UsageLedger,
     /// Cards that are kept from jobs, as if leased to one that never ends.
     withheld: BTreeMap<NodeId, Lease>,
     advance_reservations: Vec<AdvanceReservation>,
     pub(in crate::sched) queue: Queue,
-    pub(in crate::sched) usage: UsageLedger,
     pub(in crate::sched) no_fit: NoFitCache,
 }
 
@@ -98,8 +100,20 @@ impl SchedState {
         self.queue.get(job).map(|queued| queued.count)
     }
 
+    /// The account that the job names, for which an advance reservation may be kept.
     pub fn account_of(&self, job: &JobInfo) -> Option<&Name> {
-        job.account.map(|account| self.tenants.name(account))
+        job.named_account.map(|account| self.tenants.name(account))
+    }
+
+    /// Whether the account that the job counts against owns the node.
+    pub fn is_at_home(&self, job: &JobInfo, node: NodeId) -> bool {
+        let owner = self.cluster.node(node).spec.owner.as_ref();
+        owner.is_some() && owner == job.tenancy.account.map(|account| self.tenants.name(account))
+    }
+
+    /// The nodes that the account owns.
+    pub fn nodes_of(&self, account: TenantId) -> &[NodeId] {
+        self.cluster.owned_by(self.tenants.name(account))
     }
 
     /// Whether the job's account has an advance reservation. If so, it may start where other jobs of
@@ -146,7 +160,7 @@ impl SchedState {
         let node = self.cluster.define(spec, retired);
         self.withheld.remove(&node);
         self.capacity.reset(&self.cluster, node);
-        self.shapes.rematch(|request| matcher(request, &self.cluster, &self.settings));
+        self.shapes.rematch(|key| matcher(key, &self.cluster, &self.settings));
         self.no_fit.clear();
         node
     }
@@ -200,27 +214,57 @@ impl SchedState {
         matcher: Matcher,
     ) -> JobInfo {
         let settings = &*self.settings;
-        let shape = self
-            .shapes
-            .acquire(&job.spec.request, |request| matcher(request, &self.cluster, settings));
+        let key = ShapeKey {
+            request: job.spec.request.clone(),
+            barred_by: settings.rules_against(&job.spec),
+        };
+        let shape = self.shapes.acquire(key, |key| matcher(key, &self.cluster, settings));
         // The id may have been another shape's until now.
         self.no_fit.clear_shape(shape);
-        let user = self.tenants.id(Tenant::User(job.spec.user.clone()), settings);
-        let account = job.spec.account.clone();
-        let account = account.map(|name| self.tenants.id(Tenant::Account(name), settings));
-        self.tenants.job_registered(user);
-        JobInfo::new(job, shape, user, account, pool_policy, settings)
+        let tenancy = self.tenants.tenancy(&job.spec, settings);
+        let named = job.spec.account.clone();
+        let named = named.map(|name| self.tenants.id(Tenant::Account(name), settings));
+        self.tenants.job_registered(tenancy.user);
+        JobInfo::new(job, shape, tenancy, named, pool_policy, settings)
     }
 
     pub(in crate::sched) fn unregister(&mut self, job: &JobInfo) {
         self.shapes.release(job.shape);
-        self.tenants.job_unregistered(job.user);
+        self.tenants.job_unregistered(job.tenancy.user);
     }
 
-    pub(in crate::sched) fn restore_usage(&mut self, tenant: Tenant, usage: Usage, now: Time) {
-        let is_user = matches!(tenant, Tenant::User(_));
+    pub(in crate::sched) fn restore_usage(&mut self, tenant: Tenant, usage: Usage) {
         let id = self.tenants.id(tenant, &self.settings);
-        self.usage.restore(id, is_user, usage, now);
+        self.usage.restore(id, usage);
+    }
+
+    pub(in crate::sched) fn start_charging(
+        &mut self,
+        job: &JobInfo,
+        leases: &[Lease],
+        started: Time,
+    ) {
+        let worth = worth::of_leases(&self.cluster, &self.settings, leases);
+        let fraction = worth * job.usage_factor(&self.settings) / worth::of_cluster(&self.cluster);
+        self.usage.start_charging(job, fraction, started);
+    }
+
+    /// The attempt `ran` on these leases, and the engine has learnt of its end `now`.
+    pub(in crate::sched) fn stop_charging(
+        &mut self,
+        job: &JobInfo,
+        leases: &[Lease],
+        ran: Range<Time>,
+        now: Time,
+    ) {
+        self.usage.stop_charging(job, now);
+        let weighted_gpus = worth::weighted_gpus(&self.settings, job, leases);
+        if weighted_gpus > 0.0 {
+            for tenant in job.tenancy.with_quotas() {
+                let period = self.tenants.quota(tenant).budget.period;
+                self.usage.spend(tenant, period, weighted_gpus, ran.clone());
+            }
+        }
     }
 
     pub(in crate::sched) fn enqueue(&mut self, job: &JobInfo, queued: Queued) {
@@ -258,14 +302,14 @@ impl SchedState {
     /// The caller has checked that the leases are free.
     pub(in crate::sched) fn assign(&mut self, assignment: Box<Assignment>) {
         self.capacity.take(&self.cluster, &assignment.allocation);
-        self.tenants.add_assignment(&assignment.info, &assignment.allocation);
+        self.tenants.add_assignment(&assignment.info, &assignment.allocation, &self.settings);
         self.assignments.insert(assignment);
     }
 
     pub(in crate::sched) fn unassign(&mut self, job: JobId) -> Option<Box<Assignment>> {
         let assignment = self.assignments.remove(job)?;
         self.capacity.give(&self.cluster, &assignment.allocation);
-        self.tenants.remove_assignment(&assignment.info, &assignment.allocation);
+        self.tenants.remove_assignment(&assignment.info, &assignment.allocation, &self.settings);
         self.no_fit.clear();
         Some(assignment)
     }

@@ -35,9 +35,23 @@ impl ClassDemand {
     }
 }
 
+/// All that a shape is made from, beside the cluster and its settings.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ShapeKey {
+    pub request: Arc<Request>,
+    /// The positions of the guest rules that keep the job off their nodes.
+    pub barred_by: Vec<usize>,
+}
+
 #[derive(Debug, Clone)]
 pub struct Shape {
     pub request: Arc<Request>,
+    /// As in its [`ShapeKey`].
+    pub barred_by: Vec<usize>,
+    /// How much of the cluster it takes at the least, counted in GPUs, or in cores if there are none.
+    pub width: f64,
+    /// The GPU types that it may use.
+    pub gpu_types: Vec<Label>,
     /// Indexed by node class. Absent where the job could never run.
     pub demands: Vec<Option<ClassDemand>>,
     /// The least that it takes on a node of any class, with all its memory local.
@@ -52,7 +66,7 @@ pub struct Shape {
     pub footprint: Footprint,
     /// Whether all the cards of each node that it fits serve it, in any mix.
     pub takes_any_card: bool,
-    /// The nodes that its partitions and its lists of nodes allow. Absent if they allow all.
+    /// The nodes that its partitions, its lists of nodes and their owners allow. Absent if they allow all.
     pub allowed: Option<RoaringBitmap>,
     /// Whether it would fit if every known node were up and idle.
     pub possible: bool,
@@ -61,6 +75,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn key(&self) -> ShapeKey {
+        ShapeKey { request: self.request.clone(), barred_by: self.barred_by.clone() }
+    }
+
     /// Whether the job may use the node, whatever its hardware.
     #[inline]
     pub fn admits(&self, node: NodeId) -> bool {

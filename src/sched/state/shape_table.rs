@@ -1,11 +1,8 @@
-//! The shapes in use, found by request and counted by job.
-
-use std::sync::Arc;
+//! The shapes in use, found by key and counted by job.
 
 use rustc_hash::FxHashMap;
 
-use super::shape::Shape;
-use crate::model::Request;
+use super::shape::{Shape, ShapeKey};
 
 /// Unused shapes are kept, since the same request usually comes again, until there are this many.
 const SPARE_SHAPES: usize = 4096;
@@ -31,7 +28,7 @@ struct Slot {
 #[derive(Debug, Clone, Default)]
 pub struct ShapeTable {
     slots: Vec<Slot>,
-    by_request: FxHashMap<Arc<Request>, ShapeId>,
+    by_key: FxHashMap<ShapeKey, ShapeId>,
     /// The slots whose count of jobs reached zero. It may have risen since.
     unused: Vec<ShapeId>,
 }
@@ -41,15 +38,11 @@ impl ShapeTable {
         &self.slots[id.index()].shape
     }
 
-    /// Counts one more job of this request. `matcher` makes its shape if there is none yet.
-    pub fn acquire(
-        &mut self,
-        request: &Arc<Request>,
-        matcher: impl FnOnce(Arc<Request>) -> Shape,
-    ) -> ShapeId {
-        let id = match self.by_request.get(request) {
+    /// Counts one more job of this key. `matcher` makes its shape if there is none yet.
+    pub fn acquire(&mut self, key: ShapeKey, matcher: impl FnOnce(ShapeKey) -> Shape) -> ShapeId {
+        let id = match self.by_key.get(&key) {
             Some(&id) => id,
-            None => self.add(matcher(request.clone())),
+            None => self.add(matcher(key)),
         };
         self.slots[id.index()].jobs += 1;
         id
@@ -65,18 +58,18 @@ impl ShapeTable {
     }
 
     /// Matches every shape again, after the cluster has changed.
-    pub fn rematch(&mut self, matcher: impl Fn(Arc<Request>) -> Shape) {
+    pub fn rematch(&mut self, matcher: impl Fn(ShapeKey) -> Shape) {
         for slot in &mut self.slots {
-            slot.shape = matcher(slot.shape.request.clone());
+            slot.shape = matcher(slot.shape.key());
         }
     }
 
     fn add(&mut self, shape: Shape) -> ShapeId {
-        let request = shape.request.clone();
+        let key = shape.key();
         let id = match self.recycle() {
             Some(id) => {
                 let old = std::mem::replace(&mut self.slots[id.index()].shape, shape);
-                self.by_request.remove(&old.request);
+                self.by_key.remove(&old.key());
                 id
             }
             None => {
@@ -84,7 +77,7 @@ impl ShapeTable {
                 ShapeId(self.slots.len() as u32 - 1)
             }
         };
-        self.by_request.insert(request, id);
+        self.by_key.insert(key, id);
         id
     }
 

@@ -1,16 +1,24 @@
-//! Users and accounts, which are both tenants: what each holds now, against its limits.
+//! Users and accounts, which are both tenants, and what each holds now.
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::amounts::Amounts;
 use super::job_info::JobInfo;
-use crate::model::{Gpus, Lease, Limits, Name, QosId, Settings};
+use super::worth;
+use crate::model::{
+    Budget, GpuHours, Gpus, JobSpec, Label, Lease, Limits, Name, QosId, Quota, Settings,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tenant {
     User(Name),
     Account(Name),
+    /// A user as the member of one account, as in Slurm. It has usage, and no limits of its own.
+    Association {
+        account: Name,
+        user: Name,
+    },
 }
 
 /// A tenant's place in [`Tenants`], from 1, so that an optional one takes no more room.
@@ -23,38 +31,53 @@ impl TenantId {
     }
 }
 
-/// The limit that keeps a tenant from starting another job.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum LimitReached {
-    RunningJobs { tenant: Tenant, most: u32 },
-    Gpus { tenant: Tenant, held: Gpus, most: Gpus },
+/// The tenants that a job counts against.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tenancy {
+    pub account: Option<TenantId>,
+    pub user: TenantId,
+    /// The user within the account. With no account, this is the user.
+    pub association: TenantId,
+}
+
+impl Tenancy {
+    pub fn all(self) -> impl Iterator<Item = TenantId> {
+        self.with_quotas().chain(self.account.map(|_| self.association))
+    }
+
+    /// The user, and the account if there is one.
+    pub fn with_quotas(self) -> impl Iterator<Item = TenantId> {
+        std::iter::once(self.user).chain(self.account)
+    }
+}
+
+/// The jobs that are assigned leases, and the sum of those leases.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Holdings {
+    pub jobs: u32,
+    pub amounts: Amounts,
 }
 
 #[derive(Debug, Clone)]
 struct TenantState {
     tenant: Tenant,
-    limits: Limits,
+    quota: Quota,
     /// A user's unfinished jobs, of which an array's waiting tasks are one.
     registered_jobs: u32,
-    /// The jobs that are assigned leases, and the sum of those leases.
-    assigned_jobs: u32,
-    held: Amounts,
-}
-
-impl TenantState {
-    fn is_at_job_limit(&self) -> bool {
-        self.limits.jobs.is_some_and(|most| self.assigned_jobs >= most)
-    }
-
-    fn may_add(&self, gpus: Gpus) -> bool {
-        !self.is_at_job_limit() && self.limits.gpus.is_none_or(|most| self.held.gpus + gpus <= most)
-    }
+    holdings: Holdings,
+    /// A user's holdings in each class that limits them.
+    by_class: BTreeMap<QosId, Holdings>,
+    /// What it holds of each GPU type that its quota limits.
+    by_gpu_type: BTreeMap<Label, Gpus>,
+    /// If it has a budget, what its assigned jobs would take from that if they ran to their limits.
+    committed: GpuHours,
 }
 
 #[derive(Debug, Clone)]
 pub struct Tenants {
     states: Vec<TenantState>,
     ids: BTreeMap<Tenant, TenantId>,
+    with_budgets: Vec<TenantId>,
     /// What the jobs of each QoS class hold.
     held_by_class: Vec<Amounts>,
 }
@@ -64,11 +87,12 @@ impl Tenants {
         Self {
             states: Vec::new(),
             ids: BTreeMap::new(),
+            with_budgets: Vec::new(),
             held_by_class: vec![Amounts::default(); classes],
         }
     }
 
-    /// Users come before accounts, and each are in order of name.
+    /// Users come first, then accounts and then associations, each in order of name.
     pub fn iter(&self) -> impl Iterator<Item = (&Tenant, TenantId)> {
         self.ids.iter().map(|(tenant, &id)| (tenant, id))
     }
@@ -78,7 +102,8 @@ impl Tenants {
     }
 
     pub fn name(&self, id: TenantId) -> &Name {
-        let (Tenant::User(name) | Tenant::Account(name)) = self.get(id);
+        let (Tenant::User(name) | Tenant::Account(name) | Tenant::Association { user: name, .. }) =
+            self.get(id);
         name
     }
 
@@ -93,7 +118,38 @@ impl Tenants {
     }
 
     pub fn held(&self, id: TenantId) -> Amounts {
-        self.states[id.index()].held
+        self.holdings(id).amounts
+    }
+
+    pub fn holdings(&self, id: TenantId) -> Holdings {
+        self.states[id.index()].holdings
+    }
+
+    /// This is counted only for a class that has limits.
+    pub fn holdings_in_class(&self, user: TenantId, class: QosId) -> Holdings {
+        self.states[user.index()].by_class.get(&class).copied().unwrap_or_default()
+    }
+
+    /// This is counted only for a type that the tenant's quota limits.
+    pub fn held_of_type(&self, id: TenantId, gpu_type: &Label) -> Gpus {
+        self.states[id.index()].by_gpu_type.get(gpu_type).copied().unwrap_or_default()
+    }
+
+    /// What the tenant's assigned jobs would take from its budget if they ran to their limits.
+    pub fn committed(&self, id: TenantId) -> GpuHours {
+        self.states[id.index()].committed
+    }
+
+    pub fn quota(&self, id: TenantId) -> &Quota {
+        &self.states[id.index()].quota
+    }
+
+    pub fn with_budgets(&self) -> impl Iterator<Item = TenantId> {
+        self.with_budgets.iter().copied()
+    }
+
+    pub fn find(&self, tenant: &Tenant) -> Option<TenantId> {
+        self.ids.get(tenant).copied()
     }
 
     pub fn held_by_class(&self, class: QosId) -> Amounts {
@@ -104,21 +160,18 @@ impl Tenants {
         self.held_by_class.iter().fold(Amounts::default(), |sum, &held| sum + held)
     }
 
-    /// Whether the limits of the job's user and account let it start, with `gpus` in all.
-    pub fn allow(&self, job: &JobInfo, gpus: Gpus) -> bool {
-        job.tenants().all(|id| self.states[id.index()].may_add(gpus))
-    }
-
-    /// The limit for which [`Self::allow`] is false, if it is.
-    pub fn limit_reached(&self, job: &JobInfo, gpus: Gpus) -> Option<LimitReached> {
-        let mut states = job.tenants().map(|id| &self.states[id.index()]);
-        let state = states.find(|state| !state.may_add(gpus))?;
-        let tenant = state.tenant.clone();
-        Some(if state.is_at_job_limit() {
-            LimitReached::RunningJobs { tenant, most: state.limits.jobs? }
-        } else {
-            LimitReached::Gpus { tenant, held: state.held.gpus, most: state.limits.gpus? }
-        })
+    /// Adds any of the job's tenants that is new.
+    pub(super) fn tenancy(&mut self, spec: &JobSpec, settings: &Settings) -> Tenancy {
+        let user = self.id(Tenant::User(spec.user.clone()), settings);
+        let Some(account) = settings.charged_account(spec) else {
+            return Tenancy { account: None, user, association: user };
+        };
+        let association = Tenant::Association { account: account.clone(), user: spec.user.clone() };
+        Tenancy {
+            account: Some(self.id(Tenant::Account(account.clone()), settings)),
+            user,
+            association: self.id(association, settings),
+        }
     }
 
     /// Adds the tenant if it is new.
@@ -127,14 +180,24 @@ impl Tenants {
             let id = TenantId(NonZeroU32::MIN.saturating_add(self.states.len() as u32));
             self.states.push(TenantState {
                 tenant: tenant.clone(),
-                limits: match tenant {
-                    Tenant::User(name) => settings.limits_of_user(name),
-                    Tenant::Account(name) => settings.limits_of_account(name),
+                quota: match tenant {
+                    Tenant::User(name) => settings.quota_of_user(name).clone(),
+                    Tenant::Account(name) => settings
+                        .accounts
+                        .get(name)
+                        .map(|account| account.quota.clone())
+                        .unwrap_or_default(),
+                    Tenant::Association { .. } => Quota::default(),
                 },
                 registered_jobs: 0,
-                assigned_jobs: 0,
-                held: Amounts::default(),
+                holdings: Holdings::default(),
+                by_class: BTreeMap::new(),
+                by_gpu_type: BTreeMap::new(),
+                committed: GpuHours::ZERO,
             });
+            if self.states[id.index()].quota.budget.most.is_some() {
+                self.with_budgets.push(id);
+            }
             id
         })
     }
@@ -147,23 +210,75 @@ impl Tenants {
         self.states[user.index()].registered_jobs -= 1;
     }
 
-    pub(super) fn add_assignment(&mut self, job: &JobInfo, leases: &[Lease]) {
+    pub(super) fn add_assignment(&mut self, job: &JobInfo, leases: &[Lease], settings: &Settings) {
         let size = Amounts::of(leases);
-        for id in job.tenants() {
+        for id in job.tenancy.with_quotas() {
             let state = &mut self.states[id.index()];
-            state.assigned_jobs += 1;
-            state.held += size;
+            state.holdings.add(size);
+            for gpu_type in state.quota.gpus_by_type.keys() {
+                *state.by_gpu_type.entry(gpu_type.clone()).or_default() +=
+                    gpus_of_type(leases, gpu_type);
+            }
+            if state.quota.budget.most.is_some() {
+                state.committed += commitment(job, leases, settings);
+            }
+        }
+        if let Some(in_class) = self.limited_class(job, settings) {
+            in_class.add(size);
         }
         self.held_by_class[usize::from(job.qos.0)] += size;
     }
 
-    pub(super) fn remove_assignment(&mut self, job: &JobInfo, leases: &[Lease]) {
+    pub(super) fn remove_assignment(
+        &mut self,
+        job: &JobInfo,
+        leases: &[Lease],
+        settings: &Settings,
+    ) {
         let size = Amounts::of(leases);
-        for id in job.tenants() {
+        for id in job.tenancy.with_quotas() {
             let state = &mut self.states[id.index()];
-            state.assigned_jobs -= 1;
-            state.held -= size;
+            state.holdings.remove(size);
+            for (gpu_type, held) in &mut state.by_gpu_type {
+                *held -= gpus_of_type(leases, gpu_type);
+            }
+            if state.quota.budget.most.is_some() {
+                state.committed -= commitment(job, leases, settings);
+            }
+        }
+        if let Some(in_class) = self.limited_class(job, settings) {
+            in_class.remove(size);
         }
         self.held_by_class[usize::from(job.qos.0)] -= size;
     }
+
+    /// The holdings of the job's user in the job's class, if that class limits them.
+    fn limited_class(&mut self, job: &JobInfo, settings: &Settings) -> Option<&mut Holdings> {
+        let by_class = &mut self.states[job.tenancy.user.index()].by_class;
+        let has_limits = settings.class(job.qos).user_limits != Limits::default();
+        has_limits.then(|| by_class.entry(job.qos).or_default())
+    }
+}
+
+impl Holdings {
+    fn add(&mut self, size: Amounts) {
+        self.jobs += 1;
+        self.amounts += size;
+    }
+
+    fn remove(&mut self, size: Amounts) {
+        self.jobs -= 1;
+        self.amounts -= size;
+    }
+}
+
+pub(super) fn gpus_of_type(leases: &[Lease], gpu_type: &Label) -> Gpus {
+    let shares = leases.iter().flat_map(|lease| &lease.gpus);
+    shares.filter(|share| share.kind == *gpu_type).map(|share| share.amount()).sum()
+}
+
+/// What the job would take from a budget if it ran to its limit on these leases.
+pub(super) fn commitment(job: &JobInfo, leases: &[Lease], settings: &Settings) -> GpuHours {
+    let length = job.slowdown_on(leases).apply(job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
+    GpuHours::of(worth::weighted_gpus(settings, job, leases), length)
 }

@@ -1,11 +1,13 @@
-//! What each user and account has used lately, for fair share.
+//! What each tenant has used: lately, for fair share, and in this period, for budgets.
+
+use std::collections::BTreeMap;
+use std::f64::consts::LN_2;
+use std::ops::Range;
 
 use super::job_info::JobInfo;
-use super::tenants::TenantId;
-use crate::model::{JobMap, Millis, Time};
+use super::tenants::{Tenancy, TenantId};
+use crate::model::{BudgetPeriod, GpuHours, JobMap, Millis, Time};
 
-/// A share is taken this far ahead, so that a job counts from the instant that it starts.
-const LOOK_AHEAD: Millis = Millis::minutes(1);
 /// A smaller fraction of the cluster is what rounding has left of a sum, and not real use.
 const NEGLIGIBLE: f64 = 1e-12;
 
@@ -17,12 +19,32 @@ pub struct Usage {
     pub at: Time,
     /// The fraction in use since then. It is not stored: running jobs add it back after a restart.
     rate: f64,
+    pub spending: Spending,
+}
+
+/// What the attempts that have ended took from a budget, in one of its periods.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Spending {
+    pub gpu_hours: GpuHours,
+    pub from: Time,
+    pub until: Time,
+}
+
+impl Spending {
+    pub fn at(self, now: Time) -> GpuHours {
+        if now < self.until { self.gpu_hours } else { GpuHours::ZERO }
+    }
 }
 
 impl Usage {
     /// As it was stored, with nothing running.
-    pub fn recorded(average: f64, at: Time) -> Self {
-        Self { average, at, rate: 0.0 }
+    pub fn recorded(average: f64, at: Time, spending: Spending) -> Self {
+        Self { average, at, rate: 0.0, spending }
+    }
+
+    /// The fraction of the cluster that its running jobs are being charged for.
+    pub fn rate(&self) -> f64 {
+        self.rate
     }
 
     fn average_at(&self, time: Time, half_life: Millis) -> f64 {
@@ -46,8 +68,8 @@ pub struct UsageLedger {
     half_life: Millis,
     /// Indexed by tenant. One that is beyond the end has used nothing.
     by_tenant: Vec<Usage>,
-    /// The sum over all users.
-    total: Usage,
+    /// How many attempts are being charged to each tenancy that has any.
+    running: BTreeMap<Tenancy, u32>,
     /// The fraction of the cluster that each running attempt is being charged for. It is kept, since
     /// the cluster may change size before the attempt ends.
     charges: JobMap<f64>,
@@ -58,7 +80,7 @@ impl UsageLedger {
         Self {
             half_life,
             by_tenant: Vec::new(),
-            total: Usage::default(),
+            running: BTreeMap::new(),
             charges: JobMap::default(),
         }
     }
@@ -67,38 +89,61 @@ impl UsageLedger {
         self.by_tenant.get(tenant.index()).copied().unwrap_or_default()
     }
 
-    /// The tenant's part of everyone's recent usage, from 0 to 1.
-    pub fn share(&self, tenant: TenantId, now: Time) -> f64 {
-        let average = |usage: Usage| usage.average_at(now + LOOK_AHEAD, self.half_life);
-        (average(self.of(tenant)) / average(self.total).max(NEGLIGIBLE)).min(1.0)
+    /// The tenant's recent usage, in hours of the whole cluster. An hour counts in full when it is
+    /// new, and for half after each half-life.
+    pub fn cluster_hours(&self, tenant: TenantId, now: Time) -> f64 {
+        self.of(tenant).average_at(now, self.half_life) * self.half_life.as_hours() / LN_2
     }
 
-    /// From `now`, charges the job's user and account for this fraction of the cluster.
-    pub fn start_charging(&mut self, job: &JobInfo, fraction: f64, now: Time) {
+    /// Those that have a job running.
+    pub fn running(&self) -> impl Iterator<Item = Tenancy> {
+        self.running.keys().copied()
+    }
+
+    /// Charges the job's tenants for this fraction of the cluster, from `started` on. After a restart,
+    /// that goes on from where each tenant's stored usage left off.
+    pub fn start_charging(&mut self, job: &JobInfo, fraction: f64, started: Time) {
         self.charges.insert(job.id, fraction);
-        self.change_rates(job, fraction, now);
+        *self.running.entry(job.tenancy).or_default() += 1;
+        self.change_rates(job, fraction, started);
     }
 
     pub fn stop_charging(&mut self, job: &JobInfo, now: Time) {
-        if let Some(fraction) = self.charges.remove(job.id) {
-            self.change_rates(job, -fraction, now);
+        let Some(fraction) = self.charges.remove(job.id) else { return };
+        self.change_rates(job, -fraction, now);
+        match self.running.get_mut(&job.tenancy) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => _ = self.running.remove(&job.tenancy),
         }
     }
 
-    pub(super) fn restore(&mut self, tenant: TenantId, is_user: bool, stored: Usage, now: Time) {
-        let average = stored.average_at(now, self.half_life);
-        *self.of_mut(tenant) = Usage::recorded(average, now);
-        if is_user {
-            self.total = Usage::recorded(self.total.average + average, now);
+    /// Takes an attempt that has just ended from the tenant's budget, as far as it ran in this period.
+    pub(super) fn spend(
+        &mut self,
+        tenant: TenantId,
+        period: BudgetPeriod,
+        weighted_gpus: f64,
+        ran: Range<Time>,
+    ) {
+        let spending = &mut self.of_mut(tenant).spending;
+        if ran.end >= spending.until || spending.from == spending.until {
+            let period = period.containing(ran.end);
+            *spending =
+                Spending { gpu_hours: GpuHours::ZERO, from: period.start, until: period.end };
         }
+        let in_period = (ran.end - ran.start.max(spending.from)).max(Millis::ZERO);
+        spending.gpu_hours += GpuHours::of(weighted_gpus, in_period);
+    }
+
+    pub(super) fn restore(&mut self, tenant: TenantId, stored: Usage) {
+        *self.of_mut(tenant) = Usage { rate: 0.0, ..stored };
     }
 
     fn change_rates(&mut self, job: &JobInfo, by: f64, now: Time) {
         let half_life = self.half_life;
-        for tenant in job.tenants() {
+        for tenant in job.tenancy.all() {
             self.of_mut(tenant).change_rate(now, by, half_life);
         }
-        self.total.change_rate(now, by, half_life);
     }
 
     fn of_mut(&mut self, tenant: TenantId) -> &mut Usage {

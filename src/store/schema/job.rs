@@ -55,6 +55,8 @@ pub struct Job {
     trade: Option<Trade>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     ending: Option<Termination>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    fills_gap: bool,
 }
 
 impl Job {
@@ -70,6 +72,7 @@ impl Job {
             held_by_admin: job.held_by_admin,
             eligible: job.eligible,
             promised: job.nominated.as_deref().map(Allocation::from),
+            fills_gap: job.fills_gap,
             run: job.last_attempt.as_deref().map(Attempt::from),
             attempts: job.attempts,
             first_start: job.first_start,
@@ -102,6 +105,7 @@ impl From<Job> for model::Job {
             held_by_admin: job.held_by_admin,
             eligible: job.eligible,
             nominated: job.promised.map(boxed),
+            fills_gap: job.fills_gap,
             last_attempt: job.run.map(boxed),
             attempts: job.attempts,
             first_start: job.first_start,

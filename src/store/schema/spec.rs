@@ -38,6 +38,16 @@ pub struct JobSpec {
     program: Option<Program>,
     #[serde(default, skip_serializing_if = "is_default", with = "serde_bytes")]
     arguments: Box<[u8]>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    own_account: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    priority: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    preemptible: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    no_requeue: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    nice: Option<i32>,
 }
 
 impl From<&model::JobSpec> for JobSpec {
@@ -57,6 +67,11 @@ impl From<&model::JobSpec> for JobSpec {
             slowdown: spec.slowdown.as_deref().copied(),
             program: spec.program.as_deref().map(Program::from),
             arguments: spec.arguments.clone(),
+            own_account: spec.own_account.clone(),
+            priority: spec.priority,
+            preemptible: spec.options.preemptible,
+            no_requeue: spec.options.no_requeue,
+            nice: spec.options.nice,
         }
     }
 }
@@ -67,13 +82,20 @@ impl From<JobSpec> for model::JobSpec {
             name: spec.name,
             user: spec.user,
             account: spec.account,
+            own_account: spec.own_account,
             qos: spec.qos,
             request: Arc::new(spec.request.into()),
             limit: spec.limit,
             estimate: spec.estimate,
             deadline: spec.deadline,
             not_before: spec.not_before,
-            options: model::JobOptions { movable: spec.movable },
+            options: model::JobOptions {
+                movable: spec.movable,
+                preemptible: spec.preemptible,
+                no_requeue: spec.no_requeue,
+                nice: spec.nice,
+            },
+            priority: spec.priority,
             requeue: spec.requeue,
             slowdown: spec.slowdown.map(Box::new),
             program: spec.program.map(|program| Arc::new(program.into())),

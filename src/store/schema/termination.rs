@@ -49,6 +49,7 @@ enum JobState {
     Timeout,
     NodeFail,
     OutOfMemory,
+    Preempted,
 }
 
 impl From<model::JobState> for JobState {
@@ -62,6 +63,7 @@ impl From<model::JobState> for JobState {
             model::JobState::Timeout => Self::Timeout,
             model::JobState::NodeFail => Self::NodeFail,
             model::JobState::OutOfMemory => Self::OutOfMemory,
+            model::JobState::Preempted => Self::Preempted,
         }
     }
 }
@@ -77,6 +79,7 @@ impl From<JobState> for model::JobState {
             JobState::Timeout => Self::Timeout,
             JobState::NodeFail => Self::NodeFail,
             JobState::OutOfMemory => Self::OutOfMemory,
+            JobState::Preempted => Self::Preempted,
         }
     }
 }

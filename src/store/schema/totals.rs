@@ -1,8 +1,9 @@
-//! The cluster's counters, and each user's and account's decayed usage.
+//! The cluster's counters, and each tenant's usage.
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Name, Time};
+use super::is_default;
+use crate::model::{GpuHours, Name, Time};
 use crate::{engine, sched};
 
 /// Written with every commit.
@@ -41,6 +42,7 @@ impl From<Counters> for engine::Counters {
 pub enum Tenant {
     User(Name),
     Account(Name),
+    Association { account: Name, user: Name },
 }
 
 impl From<sched::Tenant> for Tenant {
@@ -48,6 +50,7 @@ impl From<sched::Tenant> for Tenant {
         match tenant {
             sched::Tenant::User(name) => Self::User(name),
             sched::Tenant::Account(name) => Self::Account(name),
+            sched::Tenant::Association { account, user } => Self::Association { account, user },
         }
     }
 }
@@ -57,6 +60,7 @@ impl From<Tenant> for sched::Tenant {
         match tenant {
             Tenant::User(name) => Self::User(name),
             Tenant::Account(name) => Self::Account(name),
+            Tenant::Association { account, user } => Self::Association { account, user },
         }
     }
 }
@@ -65,16 +69,29 @@ impl From<Tenant> for sched::Tenant {
 pub struct Usage {
     average: f64,
     at: Time,
+    #[serde(default, skip_serializing_if = "is_default")]
+    spending: Spending,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Spending {
+    gpu_hours: f64,
+    from: Time,
+    until: Time,
 }
 
 impl From<sched::Usage> for Usage {
     fn from(usage: sched::Usage) -> Self {
-        Self { average: usage.average, at: usage.at }
+        let sched::Spending { gpu_hours, from, until } = usage.spending;
+        let spending = Spending { gpu_hours: gpu_hours.0, from, until };
+        Self { average: usage.average, at: usage.at, spending }
     }
 }
 
 impl From<Usage> for sched::Usage {
     fn from(usage: Usage) -> Self {
-        Self::recorded(usage.average, usage.at)
+        let Spending { gpu_hours, from, until } = usage.spending;
+        let spending = sched::Spending { gpu_hours: GpuHours(gpu_hours), from, until };
+        Self::recorded(usage.average, usage.at, spending)
     }
 }

@@ -27,7 +27,7 @@ pub(super) struct Turn {
 impl Turn {
     /// The account whose first claim the job can use. Only a waiting job has one.
     fn claim(&self) -> Option<TenantId> {
-        self.info.account.filter(|_| self.holding.is_none())
+        self.info.tenancy.account.filter(|_| self.holding.is_none())
     }
 }
 
@@ -194,7 +194,7 @@ impl Market<'_, '_> {
             None => {
                 let owned = account(self.txn, &turn.info)
                     .is_some_and(|name| owner(self.txn, lease) == Some(name));
-                owned && turn.info.account != current.claim()
+                owned && turn.info.tenancy.account != current.claim()
             }
         };
         earlier.iter().position(|turn| leases.iter().any(|lease| gives(turn, lease)))
@@ -205,7 +205,7 @@ impl Market<'_, '_> {
         let theirs = account(self.txn, claimant);
         let current = self.turns.last().filter(|turn| turn.cycle.is_none());
         theirs.is_some()
-            && current.is_some_and(|turn| turn.claim() != claimant.account)
+            && current.is_some_and(|turn| turn.claim() != claimant.tenancy.account)
             && leases.iter().any(|lease| owner(self.txn, lease) == theirs)
     }
 

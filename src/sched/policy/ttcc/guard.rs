@@ -76,7 +76,7 @@ impl Guard {
             return;
         }
         match (market.serve_first(info), turn) {
-            (true, Turn::User) => drop(self.served.insert(info.user)),
+            (true, Turn::User) => drop(self.served.insert(info.tenancy.user)),
             (true, Turn::MostUrgent) => self.urgent_job_started(),
             (false, _) => self.guarded.extend(market.reserve(info).then_some((*info, turn))),
         }

@@ -231,7 +231,7 @@ impl<'a, 'b> Market<'a, 'b> {
 }
 
 pub(super) fn account<'d>(txn: &'d PassTxn, info: &JobInfo) -> Option<&'d Name> {
-    txn.view().account_of(info)
+    info.tenancy.account.map(|account| txn.view().tenants().name(account))
 }
 
 pub(super) fn owner<'d>(txn: &'d PassTxn, lease: &Lease) -> Option<&'d Name> {

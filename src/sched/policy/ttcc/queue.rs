@@ -53,7 +53,7 @@ pub struct Label {
 }
 
 fn key(info: &JobInfo) -> (ShapeId, Payer, QosId) {
-    (info.shape, (info.user, info.account), info.qos)
+    (info.shape, (info.tenancy.user, info.named_account), info.qos)
 }
 
 impl Queue {
@@ -68,7 +68,8 @@ impl Queue {
                 self.shares.push((payer, 0.0, 0));
                 self.shares.len() - 1
             });
-            let (user, has_account, oldest) = (info.user, info.account.is_some(), age(info));
+            let (user, has_account, oldest) =
+                (info.tenancy.user, info.tenancy.account.is_some(), age(info));
             let (ceiling, shortest) = (Ceiling::STALE, Millis::ZERO);
             labels.push(Label { user, has_account, oldest, payer, ceiling, shortest, opened: 0 });
             buckets.push(Bucket::Small(Vec::new()));

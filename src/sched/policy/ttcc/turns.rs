@@ -100,7 +100,7 @@ impl Market<'_, '_> {
         } else if !(in_reach(self.txn, like) && self.might_find_room(like)) {
             return NO_LENGTH;
         }
-        let endless = JobInfo { id: JobId::MAX, estimate: None, account: None, ..*like };
+        let endless = JobInfo { id: JobId::MAX, estimate: None, named_account: None, ..*like };
         let plain =
             !self.anyone_can_give_way() && self.txn.view().shape(like).poolable == Memory::ZERO;
         match plain && self.txn.place(&endless, NodeScorer::Preferred).is_none() {
