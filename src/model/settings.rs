@@ -249,7 +249,7 @@ impl Default for Settings {
             user_limits: Limits::default(),
         };
         Self {
-            max_wait: Millis::hours(24),
+            max_wait: Millis::hours(7 * 24),
             kill_wait: Millis::secs(30),
             assumed_time: Millis::hours(1),
             default_time: None,

@@ -6,7 +6,10 @@ use std::sync::Arc;
 use super::pass::{PassTxn, Plan, View, start_on_advance_reservations};
 use super::place::match_request;
 use super::policy::{Placement, Policy, PolicyKind};
-use super::state::{ExpectedEnd, FreeResources, JobInfo, Queued, SchedState, Tenant, Usage};
+use super::state::{
+    ExpectedEnd, FreeResources, JobInfo, Outlook, Preemptible, Queued, SchedState, Standings,
+    Tenant, Usage,
+};
 use crate::model::{
     AdvanceReservation, Allocation, Job, JobId, Lease, NodeId, NodeSpec, Settings, Time,
 };
@@ -83,7 +86,7 @@ impl Scheduler {
         }
         if count > 0 {
             self.state.enqueue(job, Queued { count, is_array, evicted: None });
-            self.policy.enqueue(job);
+            self.policy.enqueue(job, View::of(&self.state));
         }
     }
 
@@ -136,14 +139,26 @@ impl Scheduler {
     }
 
     /// The job runs until `end` at the latest. It may be moved from `movable_from` on, if ever.
-    pub fn set_running(&mut self, job: JobId, end: ExpectedEnd, movable_from: Option<Time>) {
-        self.state.set_outlook(job, end, movable_from, true);
+    pub fn set_running(
+        &mut self,
+        job: JobId,
+        end: ExpectedEnd,
+        movable_from: Option<Time>,
+        preemptible: Option<Preemptible>,
+    ) {
+        self.state.set_outlook(job, Outlook { end, movable_from, preemptible, undisturbed: true });
     }
 
     /// The job has been told to stop, so policies are to leave it as it is.
     pub fn set_stopping(&mut self, job: JobId) {
         if let Some(assignment) = self.state.assignments().get(job) {
-            self.state.set_outlook(job, assignment.end, None, false);
+            let outlook = Outlook {
+                end: assignment.end,
+                movable_from: None,
+                preemptible: None,
+                undisturbed: false,
+            };
+            self.state.set_outlook(job, outlook);
         }
     }
 
@@ -161,6 +176,16 @@ impl Scheduler {
     /// When the policy starts the job at the latest, whatever arrives, if it promises that.
     pub fn guaranteed_start(&self, job: &JobInfo, now: Time) -> Option<Time> {
         self.policy.guarantee(job, View::of(&self.state), now)
+    }
+
+    /// The first `most` waiting jobs in the order that the policy considers them, if that is not the
+    /// order of submission.
+    pub fn queue_order(&self, now: Time, most: usize) -> Option<Vec<JobId>> {
+        self.policy.order(View::of(&self.state), now, most)
+    }
+
+    pub fn standings(&self, now: Time) -> Standings {
+        self.policy.standings(View::of(&self.state), now)
     }
 
     /// What the policy tunes by feedback, if anything.

@@ -3,7 +3,7 @@
 use super::{arrays, dependencies};
 use crate::engine::{Effect, Engine};
 use crate::model::{Attempt, AttemptId, JobId, Millis, StopCause, WorkRate};
-use crate::sched::ExpectedEnd;
+use crate::sched::{ExpectedEnd, Preemptible};
 
 /// Turns the job's nomination into a running attempt.
 pub fn begin(engine: &mut Engine, id: JobId) -> Option<AttemptId> {
@@ -44,7 +44,7 @@ pub fn account_for_running(engine: &mut Engine, id: JobId) {
     update_expected_end(engine, id);
 }
 
-/// Tells the scheduler when the job's running attempt will end, and from when it may be moved.
+/// Tells the scheduler when the job's running attempt will end, and whether it may be moved or preempted.
 pub fn update_expected_end(engine: &mut Engine, id: JobId) {
     let Some(job) = engine.jobs.get(id) else { return };
     let Some(attempt) = job.running().filter(|attempt| attempt.stop.is_none()) else { return };
@@ -52,7 +52,16 @@ pub fn update_expected_end(engine: &mut Engine, id: JobId) {
     let may_move = job.spec.options.movable && engine.settings.migration;
     let rest = if job.moves > 0 { engine.settings.move_interval } else { Millis::ZERO };
     let movable_from = may_move.then(|| attempt.started + rest);
-    engine.sched.set_running(id, ExpectedEnd::after(attempt.started, length), movable_from);
+    let preemptible = engine.settings.is_preemptible(&job.spec).then(|| {
+        let rest = if job.restarts() > 0 { engine.settings.move_interval } else { Millis::ZERO };
+        Preemptible { fills_gap: job.fills_gap, settled_at: attempt.started + rest }
+    });
+    engine.sched.set_running(
+        id,
+        ExpectedEnd::after(attempt.started, length),
+        movable_from,
+        preemptible,
+    );
 }
 
 /// Asks the job's attempt, if it has one, to stop.

@@ -12,6 +12,8 @@ pub fn nominate(engine: &mut Engine, id: JobId) {
     let Some(record) = engine.jobs.edit(id) else { return };
     let assignment = engine.sched.state().assignments().get(id);
     record.job.nominated = assignment.map(|assignment| Box::new(assignment.allocation.clone()));
+    let terms = assignment.and_then(|assignment| assignment.preemptible);
+    record.job.fills_gap = terms.is_some_and(|terms| terms.fills_gap);
     engine.leases.await_launch(id);
     engine.jobs.mark_for_recheck(id);
 }

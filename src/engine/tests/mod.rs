@@ -3,7 +3,6 @@
 mod boundary;
 mod fairness;
 mod future;
-mod haste;
 mod invariants;
 mod life;
 mod strategies;

@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::{collection, option, sample};
 
 use crate::model::{
-    AdvanceReservation, Cores, Gpu, Gpus, JobSpec, Label, Memory, Millis, Name, NodeId, NodeSpec,
-    Request, ReservedPart, Settings, SlowdownCurve, Time,
+    Account, AdvanceReservation, Cores, Gpu, Gpus, JobSpec, Label, Memory, Millis, Name, NodeId,
+    NodeSpec, Request, ReservedPart, Settings, SlowdownCurve, Time,
 };
 
 const POOL: &str = "pod";
@@ -26,6 +26,7 @@ pub fn settings() -> impl Strategy<Value = Settings> {
             max_chain,
             max_wait: Millis::minutes(wait),
             pools: [(POOL.into(), Memory(6))].into(),
+            accounts: ["x", "y"].map(|name| (name.into(), Account::default())).into(),
             ..Settings::default()
         }
     })

@@ -137,7 +137,7 @@ impl TraceExecutor {
             request: job.request.clone(),
             limit: job.limit,
             estimate: (self.estimates == Estimates::Exact).then_some(job.runtime),
-            deadline: job.deadline,
+            deadline: own_deadline(job, settings),
             not_before: job.eligible,
             options: job.options.clone(),
             requeue: false,
@@ -220,6 +220,15 @@ impl TraceExecutor {
         let exit = Exit::new(status, interruption, due.at);
         engine.observe(Observation::AttemptEnded { attempt: due.attempt, exit });
     }
+}
+
+/// Some traces spell out for every job the deadline that its class gives it anyway. That is no request
+/// to go ahead of the user's other jobs.
+fn own_deadline(job: &TraceJob, settings: &Settings) -> Option<Time> {
+    let deadline = job.deadline?;
+    let class = settings.class(settings.class_or_default(job.qos.as_ref()));
+    let by_class = job.submit + job.limit.unwrap_or(job.runtime).scaled(class.deadline_factor);
+    ((deadline - by_class).seconds().abs() >= 1.0).then_some(deadline)
 }
 
 impl Executor for TraceExecutor {

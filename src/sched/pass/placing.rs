@@ -111,6 +111,13 @@ impl PassTxn<'_> {
         self.run(&search, self.end_of(job), accept)
     }
 
+    /// The best free leases for a job that may delay backfill reservations, since it can be preempted.
+    pub fn place_in_gap(&self, job: &JobInfo, scorer: NodeScorer) -> Option<Allocation> {
+        self.search(job, scorer, Rank::ANY).run(|leases| {
+            self.may_hold(job, leases, self.slowed_end(job, leases, self.end_of(job)))
+        })
+    }
+
     /// Places and starts the job, or one task of the array. Returns whether it did.
     pub fn start_one(&mut self, job: &JobInfo) -> bool {
         self.place(job, self.scorer).and_then(|leases| self.start(job, leases)).is_some()
@@ -154,11 +161,16 @@ impl PassTxn<'_> {
                 .reservations
                 .iter()
                 .filter(|held| held.info.id != job.id && self.is_waiting(&held.info));
-            advance::allow(state, job, leases, self.now, end)
-                && self.limits(job).allows_leases(leases)
+            self.may_hold(job, leases, end)
                 && binding.all(|held| held.allows(state, leases, end))
                 && accept(leases)
         })
+    }
+
+    /// Whether advance reservations and the job's limits let it hold the leases until `end`.
+    fn may_hold(&self, job: &JobInfo, leases: &[Lease], end: ExpectedEnd) -> bool {
+        advance::allow(self.state, job, leases, self.now, end)
+            && self.limits(job).allows_leases(leases)
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use crate::model::{
     NodeSpec, Request, Settings, SlowdownCurve, Time,
 };
 use crate::sched::place::{NodeScorer, match_request};
-use crate::sched::state::{ExpectedEnd, JobInfo, PoolPolicy, Queued, SchedState};
+use crate::sched::state::{ExpectedEnd, JobInfo, Outlook, PoolPolicy, Queued, SchedState};
 
 type Spoil = fn(&mut Lease);
 
@@ -133,7 +133,8 @@ proptest! {
             let (mut state, jobs) = cluster();
             // Job 3 runs partly on the pool, so it can be given local memory once job 2 has gone.
             pass(&mut state, |txn| assert!(txn.start_one(&jobs[1]) && txn.start_one(&jobs[2])));
-            state.set_outlook(JobId(3), ExpectedEnd::At(NOW + Millis::hours(1)), None, true);
+            let end = ExpectedEnd::At(NOW + Millis::hours(1));
+            state.set_outlook(JobId(3), Outlook { end, movable_from: None, preemptible: None, undisturbed: true });
             state.unassign(JobId(2));
             let plan = pass(&mut state, |txn| {
                 take_steps(txn, &jobs, &before);

@@ -8,8 +8,10 @@ use super::plan::{Decision, Plan, PlannedTrade, ReservedStart};
 use super::view::View;
 use crate::model::{Allocation, JobId, Lease, Memory, NodeId, Time};
 use crate::sched::place::NodeScorer;
-use crate::sched::reserve::{BackfillReservation, advance};
-use crate::sched::state::{Assignment, ExpectedEnd, FreeResources, JobInfo, Queued, SchedState};
+use crate::sched::reserve::{BackfillReservation, ReservationTerms, advance};
+use crate::sched::state::{
+    Assignment, ExpectedEnd, FreeResources, JobInfo, Outlook, Preemptible, Queued, SchedState,
+};
 
 /// A pass in progress. Each step changes the state at once, so that later steps see it, and is
 /// refused if it would overdraw a resource or give a job what it did not ask for.
@@ -71,7 +73,7 @@ impl<'a> PassTxn<'a> {
 
     pub(in crate::sched) fn commit(mut self) -> Plan {
         // What delayed a reservation in this pass may delay none in the next.
-        if !self.reservations.is_empty() || self.view().has_advance_reservations() {
+        if !self.reservations.is_empty() || !self.state.advance_reservations().is_empty() {
             self.state.no_fit.clear();
         }
         for reservation in &self.reservations {
@@ -114,6 +116,19 @@ impl<'a> PassTxn<'a> {
         Some(started.id)
     }
 
+    /// Starts a preemptible job on leases that a reserved job is to take back.
+    pub fn start_in_gap(&mut self, job: &JobInfo, leases: Allocation) -> Option<JobId> {
+        let started = self.start(job, leases)?;
+        let outlook = Outlook {
+            end: self.state.assignments().get(started)?.end,
+            movable_from: None,
+            preemptible: Some(Preemptible { fills_gap: true, settled_at: self.now }),
+            undisturbed: false,
+        };
+        self.state.set_outlook(started, outlook);
+        Some(started)
+    }
+
     /// Sends a job that holds leases back to the queue. The policy must enqueue what this returns,
     /// once it is sure not to undo the step.
     pub fn evict(&mut self, job: JobId) -> Option<JobInfo> {
@@ -124,6 +139,13 @@ impl<'a> PassTxn<'a> {
         self.undo_log.push(Undo::PutInQueue { job, replaced });
         self.plan.decisions.push(Decision::Evict(job));
         Some(info)
+    }
+
+    /// Stops a running job. The engine then puts it back in the queue, if it is to run again.
+    pub fn preempt(&mut self, job: JobId) {
+        if self.take_assignment(job).is_some() {
+            self.plan.decisions.push(Decision::Evict(job));
+        }
     }
 
     /// Takes a job off its leases, to see what could be done with them. The policy must then
@@ -188,12 +210,14 @@ impl<'a> PassTxn<'a> {
 
     /// Protects a waiting job's earliest start from every later step. Returns whether it has one.
     pub fn reserve(&mut self, job: &JobInfo) -> bool {
-        let Some(reservation) = BackfillReservation::earliest(self.state, job, self.now) else {
-            return false;
-        };
+        let found = self.view().earliest_reservation(job, self.now, ReservationTerms::PLAIN);
+        found.map(|reservation| self.hold(reservation)).is_some()
+    }
+
+    /// Protects a reservation that was worked out since the last step.
+    pub fn hold(&mut self, reservation: BackfillReservation) {
         self.reservations.push(reservation);
         self.undo_log.push(Undo::Reserved);
-        true
     }
 
     pub fn unreserve(&mut self, job: JobId) {
@@ -288,7 +312,7 @@ impl<'a> PassTxn<'a> {
     fn take_assignment(&mut self, job: JobId) -> Option<Assignment> {
         let assignment = self.state.unassign(job)?;
         for reservation in &mut self.reservations {
-            reservation.widen(self.state, &assignment.allocation);
+            reservation.widen(self.state, &assignment.allocation, self.now);
         }
         let copy = Assignment::clone(&assignment);
         self.undo_log.push(Undo::Unassigned(assignment));

@@ -1,11 +1,11 @@
 //! All that a policy may read.
 
-use crate::model::{Lease, Memory, Name, NodeId, Settings, Time};
+use crate::model::{JobId, Lease, Memory, NodeId, Settings, Time};
 use crate::sched::place::fits_now;
-use crate::sched::reserve::BackfillReservation;
+use crate::sched::reserve::{BackfillReservation, ReservationTerms};
 use crate::sched::state::{
-    Assignments, CapacityIndex, Cluster, ExpectedEnd, JobInfo, PoolPolicy, SchedState, Shape,
-    Tenant, TenantId, Tenants,
+    Assignment, Assignments, CapacityIndex, Cluster, ExpectedEnd, JobInfo, PoolPolicy, Precedence,
+    SchedState, Shape, ShapeId, Standings, Tenancy, Tenant, TenantId, Tenants,
 };
 
 /// The planned state of the cluster, with the steps of the current pass so far in it.
@@ -53,12 +53,18 @@ impl<'a> View<'a> {
         self.state.tenants()
     }
 
-    /// The tenant's part of everyone's recent usage, from 0 to 1.
-    pub fn share_of_usage(self, tenant: TenantId, now: Time) -> f64 {
-        let usage = self.state.usage();
-        let users = self.tenants().iter().filter(|(tenant, _)| matches!(tenant, Tenant::User(_)));
-        let total: f64 = users.map(|(_, user)| usage.cluster_hours(user, now)).sum();
-        usage.cluster_hours(tenant, now) / total.max(f64::EPSILON)
+    /// The standings of those who have a job running, and of those who are `waiting`.
+    pub fn standings(self, now: Time, waiting: impl Iterator<Item = Tenancy>) -> Standings {
+        Standings::new(self.state, now, waiting)
+    }
+
+    /// How many more times the job may start, if it is in the queue.
+    pub fn queued_count(self, job: JobId) -> Option<u64> {
+        self.state.queued_count(job)
+    }
+
+    pub fn shape_by_id(self, shape: ShapeId) -> &'a Shape {
+        self.state.shape_by_id(shape)
     }
 
     /// What the job asks for, and what that comes to on each class of node.
@@ -66,18 +72,31 @@ impl<'a> View<'a> {
         self.state.shape(job)
     }
 
-    pub fn account_of(self, job: &JobInfo) -> Option<&'a Name> {
-        self.state.account_of(job)
+    /// The account that owns the node, if there is one and it has ever had a job.
+    pub fn owner_of(self, node: NodeId) -> Option<TenantId> {
+        let owner = self.cluster().node(node).spec.owner.clone()?;
+        self.tenants().find(&Tenant::Account(owner))
     }
 
-    /// Whether any account has an advance reservation. The transaction keeps other jobs off those.
+    /// The nodes that the account owns, in order.
+    pub fn nodes_of(self, account: TenantId) -> &'a [NodeId] {
+        self.state.nodes_of(account)
+    }
+
+    /// Whether the job's account owns the node.
+    pub fn is_at_home(self, job: &JobInfo, node: NodeId) -> bool {
+        self.state.is_at_home(job, node)
+    }
+
+    /// Whether a running job must give up its lease on the node for a waiting one.
+    pub fn precedence(self, holder: &Assignment, node: NodeId, job: &JobInfo) -> Precedence {
+        Precedence::between(self.state, holder, node, job)
+    }
+
+    /// Whether any account has an advance reservation, so that its jobs may start where others of
+    /// their shape may not.
     pub fn has_advance_reservations(self) -> bool {
         !self.state.advance_reservations().is_empty()
-    }
-
-    /// Whether the job's account has one, so that it may start where others of its shape may not.
-    pub fn has_advance_reservation(self, job: &JobInfo) -> bool {
-        self.state.has_advance_reservation(job)
     }
 
     /// Whether there is room for the job now, reservations aside.
@@ -86,13 +105,24 @@ impl<'a> View<'a> {
     }
 
     /// The reservation that the job would get if no other came first.
-    pub fn earliest_reservation(self, job: &JobInfo, now: Time) -> Option<BackfillReservation> {
-        BackfillReservation::earliest(self.state, job, now)
+    pub fn earliest_reservation(
+        self,
+        job: &JobInfo,
+        now: Time,
+        terms: ReservationTerms,
+    ) -> Option<BackfillReservation> {
+        BackfillReservation::earliest(self.state, job, now, terms)
+    }
+
+    /// Whether `new`'s job, if it started at its time, would delay the job of `held`.
+    pub fn clashes(self, new: &BackfillReservation, held: &BackfillReservation) -> bool {
+        new.would_delay(self.state, held)
     }
 
     /// When the job would fit in local memory if no other came first, if that is known.
     pub fn earliest_local_start(self, job: &JobInfo, now: Time) -> Option<Time> {
-        self.earliest_reservation(&JobInfo { pool_policy: PoolPolicy::NEVER, ..*job }, now)?.start()
+        let local = JobInfo { pool_policy: PoolPolicy::NEVER, ..*job };
+        self.earliest_reservation(&local, now, ReservationTerms::PLAIN)?.start()
     }
 
     /// Whether `leases`, held until `end`, would delay the reserved job.

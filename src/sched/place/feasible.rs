@@ -1,7 +1,8 @@
 //! Whether a job fits at all, in the present or in some other state of the cluster.
 
 use super::candidate::{NodeCandidate, NodeFilter};
-use crate::model::{Memory, NodeId};
+use super::gpu_choice::offer_cards;
+use crate::model::{Lease, Memory, NodeId};
 use crate::sched::state::{CapacityView, Cluster, PoolId, PoolPolicy, SchedState, Shape};
 
 /// Whether there is room for a job of this shape now, reservations aside.
@@ -43,6 +44,27 @@ pub fn hosts(
             cluster.node(node).pool.is_some_and(|pool| pool_has(cluster, capacity, pool, need))
         }
     }
+}
+
+/// A lease that the shape could have on `node`, supposing that its pool has `pooled` to give.
+pub fn lease_on(
+    cluster: &Cluster,
+    capacity: &impl CapacityView,
+    shape: &Shape,
+    pooled: Memory,
+    node: NodeId,
+) -> Option<Lease> {
+    let filter = NodeFilter::any(pooled);
+    capacity.with_free(node, |free| {
+        let candidate = NodeCandidate::new(cluster, shape, node, free, &filter)
+            .filter(NodeCandidate::has_room)?;
+        let mut lease = None;
+        offer_cards(&candidate, false, |cards| {
+            lease = Some(candidate.lease(node, cards, candidate.pool_need()));
+            true
+        });
+        lease
+    })
 }
 
 /// Whether all of the shape's leases fit among `nodes`, each with at most `pooled` from a pool.

@@ -9,7 +9,7 @@ mod search;
 mod waste;
 
 pub use candidate::{NodeCandidate, NodeFilter};
-pub use feasible::{fits, fits_now, hosts};
+pub use feasible::{fits, fits_now, hosts, lease_on};
 pub use matching::{allowed_groups, cores_and_memory, match_request};
 pub use score::NodeScorer;
 pub use search::NodeSearch;

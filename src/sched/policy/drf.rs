@@ -41,7 +41,7 @@ impl Order {
 }
 
 impl Policy for Drf {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.queue.insert(job);
     }
 

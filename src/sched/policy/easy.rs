@@ -19,7 +19,7 @@ struct Easy {
 }
 
 impl Policy for Easy {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.queue.insert(job.arrival(), *job);
     }
 

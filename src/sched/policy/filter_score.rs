@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::fifos::{EquivalenceKey, KeyedFifos};
 use super::{Placement, Policy, PolicyKind, ScorerSource};
-use crate::sched::pass::PassTxn;
+use crate::sched::pass::{PassTxn, View};
 use crate::sched::place::NodeScorer;
 use crate::sched::state::JobInfo;
 
@@ -21,7 +21,7 @@ struct FilterScore {
 }
 
 impl Policy for FilterScore {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.queue.insert(job);
     }
 

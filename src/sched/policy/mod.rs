@@ -16,15 +16,15 @@ mod ttcc;
 use dyn_clone::DynClone;
 
 use super::pass::{PassTxn, View};
-use super::state::JobInfo;
-use crate::model::{Lease, Millis, Time};
+use super::state::{JobInfo, Standings};
+use crate::model::{JobId, Lease, Millis, Time};
 use kind::ScorerSource;
 pub use kind::{Placement, PolicyKind};
 
 /// An order of jobs and a way of placing them. It keeps its own index of the queue. After a
 /// restart it is given the waiting jobs again, and anything else that it remembered is gone.
 pub trait Policy: Send + DynClone {
-    fn enqueue(&mut self, job: &JobInfo);
+    fn enqueue(&mut self, job: &JobInfo, view: View);
 
     /// Called for every job that leaves the queue, including those that [`Self::plan`] started.
     fn dequeue(&mut self, job: &JobInfo);
@@ -38,6 +38,16 @@ pub trait Policy: Send + DynClone {
     /// When the job starts at the latest, whatever arrives, while jobs keep to their limits.
     fn guarantee(&self, _job: &JobInfo, _view: View, _now: Time) -> Option<Time> {
         None
+    }
+
+    /// The first `most` waiting jobs in the order that a pass considers them, if the policy can tell.
+    fn order(&self, _view: View, _now: Time, _most: usize) -> Option<Vec<JobId>> {
+        None
+    }
+
+    /// How far each user and account is above or below its share, as the policy sees that.
+    fn standings(&self, view: View, now: Time) -> Standings {
+        view.standings(now, std::iter::empty())
     }
 
     /// What the policy tunes by feedback, if anything.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use super::easy::backfill;
 use super::{Placement, Policy, PolicyKind, ScorerSource};
 use crate::model::Allocation;
-use crate::sched::pass::PassTxn;
+use crate::sched::pass::{PassTxn, View};
 use crate::sched::place::NodeScorer;
 use crate::sched::state::{Arrival, JobInfo};
 
@@ -23,7 +23,7 @@ struct Paper {
 }
 
 impl Policy for Paper {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.queue.insert(job.arrival(), *job);
     }
 

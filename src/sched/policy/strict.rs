@@ -36,7 +36,7 @@ struct Strict {
 }
 
 impl Policy for Strict {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.queue.insert(((self.rank)(job), job.arrival()), *job);
     }
 

@@ -71,7 +71,7 @@ struct Offer {
 }
 
 impl Policy for Tetris {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         let bucket = self.buckets.entry(EquivalenceKey::of(job)).or_default();
         bucket.by_length.insert((job.length, job.arrival()), *job);
         bucket.count(job, 1.0);

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Lease, Memory, NodeId};
 use crate::sched::state::{
-    CapacityView, EndOrder, FreeOnNode, PoolId, SchedState, Shape, pool_use,
+    Assignment, CapacityView, EndOrder, FreeOnNode, JobInfo, PoolId, Precedence, SchedState, Shape,
+    pool_use,
 };
 
 /// The cluster as its leases are released one by one, for a job that waits for room.
@@ -52,13 +53,18 @@ impl CapacityView for Releasing<'_> {
 pub struct AtShadowTime<'a> {
     pub state: &'a SchedState,
     pub through: EndOrder,
+    /// The job for which those that must yield to it have been preempted, if there is one.
+    pub preempting_for: Option<&'a JobInfo>,
     pub extra: &'a [Lease],
 }
 
 impl AtShadowTime<'_> {
     fn released_on(&self, node: NodeId) -> impl Iterator<Item = &Lease> {
         let ended = self.state.assignments().on_through(node, self.through);
-        ended.filter_map(move |assignment| assignment.lease_on(node))
+        let preempted =
+            self.preempting_for.into_iter().flat_map(move |job| yielding_to(self.state, job, node));
+        let preempted = preempted.filter(|assignment| assignment.end_order() > self.through);
+        ended.chain(preempted).filter_map(move |assignment| assignment.lease_on(node))
     }
 }
 
@@ -66,11 +72,11 @@ impl CapacityView for AtShadowTime<'_> {
     fn with_free<T>(&self, node: NodeId, look: impl FnOnce(&FreeOnNode) -> T) -> T {
         let class = self.state.cluster().class_of(node);
         let mut free = self.state.free().node(node).clone();
-        for lease in self.extra.iter().filter(|lease| lease.node == node) {
-            free.take(class, lease);
-        }
         for lease in self.released_on(node) {
             free.give(class, lease);
+        }
+        for lease in self.extra.iter().filter(|lease| lease.node == node) {
+            free.take(class, lease);
         }
         look(&free)
     }
@@ -81,4 +87,15 @@ impl CapacityView for AtShadowTime<'_> {
         let released = cluster.pool(pool).nodes.iter().flat_map(|&node| self.released_on(node));
         used - released.map(|lease| lease.pool_memory).sum()
     }
+}
+
+/// The jobs on the node that must give way to `job`.
+pub fn yielding_to<'a>(
+    state: &'a SchedState,
+    job: &'a JobInfo,
+    node: NodeId,
+) -> impl Iterator<Item = &'a Assignment> {
+    let preemptible = state.assignments().preemptible_on(node);
+    preemptible
+        .filter(move |holder| Precedence::between(state, holder, node, job) == Precedence::Waiting)
 }

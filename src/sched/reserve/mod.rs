@@ -7,4 +7,4 @@ pub mod advance;
 mod backfill;
 mod future;
 
-pub use backfill::BackfillReservation;
+pub use backfill::{BackfillReservation, ReservationTerms};

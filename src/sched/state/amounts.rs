@@ -39,6 +39,15 @@ impl Amounts {
         }
     }
 
+    /// The greater of the two, resource by resource.
+    pub fn max_each(self, other: Self) -> Self {
+        Self {
+            cores: self.cores.max(other.cores),
+            memory: self.memory.max(other.memory),
+            gpus: self.gpus.max(other.gpus),
+        }
+    }
+
     /// The largest fraction of `whole` that it takes of any resource.
     pub fn dominant_share(self, whole: Self) -> f64 {
         let share = |part: u64, whole: u64| part as f64 / whole.max(1) as f64;

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::count_down;
 use super::expected_end::{EndOrder, ExpectedEnd};
 use super::job_info::JobInfo;
 use crate::model::{Allocation, JobId, JobMap, Lease, Memory, NodeId, Satisfaction, Time};
@@ -23,6 +24,18 @@ pub struct Assignment {
     pub movable_from: Option<Time>,
     /// It runs on pooled memory and has not been told to stop, so it could be given local memory.
     pub rebalanceable: bool,
+    /// Absent if the job may not be preempted, or has been told to stop. Unless it fills a gap, it is
+    /// also absent until the job runs.
+    pub preemptible: Option<Preemptible>,
+}
+
+/// The terms on which a running job may be preempted.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Preemptible {
+    /// Its leases were idle only because they were being kept for another job.
+    pub fills_gap: bool,
+    /// Until then it has only just been restarted, and gives way only to a job with a right to its place.
+    pub settled_at: Time,
 }
 
 /// A job that pooled memory slows. Those that it harms most for their size sort first.
@@ -61,6 +74,8 @@ pub struct Assignments {
     by_node: Vec<Vec<EndOrder>>,
     /// The jobs that would gain from a move.
     movers: BTreeSet<JobId>,
+    /// How many preemptible jobs each node has, if it has any.
+    preemptible: BTreeMap<NodeId, u32>,
     slowed: BTreeMap<NodeId, BTreeSet<SlowedJob>>,
     /// Those of the nodes in `slowed` that may have local memory to offer.
     nodes_to_rebalance: BTreeSet<NodeId>,
@@ -106,6 +121,21 @@ impl Assignments {
         self.movers.iter().filter_map(|&job| self.get(job))
     }
 
+    /// The nodes that run a preemptible job, in order.
+    pub fn nodes_with_preemptible(&self) -> impl Iterator<Item = NodeId> {
+        self.preemptible.keys().copied()
+    }
+
+    pub fn has_preemptible(&self) -> bool {
+        !self.preemptible.is_empty()
+    }
+
+    /// Those on the node that may be preempted.
+    pub fn preemptible_on(&self, node: NodeId) -> impl Iterator<Item = &Assignment> {
+        let all = self.preemptible.contains_key(&node).then(|| self.on(node));
+        all.into_iter().flatten().filter(|assignment| assignment.preemptible.is_some())
+    }
+
     /// Those on the node that pooled memory slows, the most harmed for their size first.
     pub fn slowed_on(&self, node: NodeId) -> impl Iterator<Item = &Assignment> {
         self.slowed.get(&node).into_iter().flatten().filter_map(|slowed| self.get(slowed.job))
@@ -133,6 +163,9 @@ impl Assignments {
             }
             let on_node = &mut self.by_node[lease.node.index()];
             on_node.insert(on_node.partition_point(|&other| other > order), order);
+            if assignment.preemptible.is_some() {
+                *self.preemptible.entry(lease.node).or_default() += 1;
+            }
             if let Some(slowed) = assignment.slowed_by(lease) {
                 self.slowed.entry(lease.node).or_default().insert(slowed);
                 self.nodes_to_rebalance.insert(lease.node);
@@ -154,6 +187,9 @@ impl Assignments {
             }
             if let Some(slowed) = assignment.slowed_by(lease) {
                 self.remove_slowed(lease.node, slowed);
+            }
+            if assignment.preemptible.is_some() {
+                count_down(&mut self.preemptible, lease.node);
             }
             if self.slowed.contains_key(&lease.node) {
                 self.nodes_to_rebalance.insert(lease.node);

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::assignments::{Assignment, Assignments};
+use super::assignments::{Assignment, Assignments, Preemptible};
 use super::capacity::CapacityIndex;
 use super::cluster::{Cluster, PoolId};
 use super::expected_end::ExpectedEnd;
@@ -17,7 +17,7 @@ use super::no_fit::NoFitCache;
 use super::pool_policy::PoolPolicy;
 use super::queue::{Queue, Queued};
 use super::shape::{Shape, ShapeKey};
-use super::shape_table::ShapeTable;
+use super::shape_table::{ShapeId, ShapeTable};
 use super::tenants::{Tenant, TenantId, Tenants};
 use super::usage::{Usage, UsageLedger};
 use super::worth;
@@ -28,6 +28,16 @@ use crate::model::{
 
 /// Works out what a request comes to on a cluster.
 type Matcher = fn(ShapeKey, &Cluster, &Settings) -> Shape;
+
+/// When a running job will end, and what a policy may do to it until then.
+#[derive(Clone, Copy)]
+pub struct Outlook {
+    pub end: ExpectedEnd,
+    pub movable_from: Option<Time>,
+    pub preemptible: Option<Preemptible>,
+    /// It has not been told to stop.
+    pub undisturbed: bool,
+}
 
 #[derive(Clone)]
 pub struct SchedState {
@@ -93,6 +103,10 @@ impl SchedState {
 
     pub fn shape(&self, job: &JobInfo) -> &Shape {
         self.shapes.get(job.shape)
+    }
+
+    pub fn shape_by_id(&self, shape: ShapeId) -> &Shape {
+        self.shapes.get(shape)
     }
 
     /// How many more times the job may start, if it is in the queue.
@@ -279,7 +293,7 @@ impl SchedState {
         self.queue.with_advance_reservation.remove(&job.arrival());
     }
 
-    /// An assignment that may not be moved or rebalanced, until [`Self::set_outlook`] says so.
+    /// An assignment that may not be moved, preempted or rebalanced, until [`Self::set_outlook`] says so.
     pub(in crate::sched) fn new_assignment(
         &self,
         job: JobInfo,
@@ -296,6 +310,7 @@ impl SchedState {
             end,
             movable_from: None,
             rebalanceable: false,
+            preemptible: None,
         })
     }
 
@@ -314,14 +329,8 @@ impl SchedState {
         Some(assignment)
     }
 
-    /// Sets when an assignment ends, from when it may move, and whether it is running undisturbed.
-    pub(in crate::sched) fn set_outlook(
-        &mut self,
-        job: JobId,
-        end: ExpectedEnd,
-        movable_from: Option<Time>,
-        undisturbed: bool,
-    ) {
+    pub(in crate::sched) fn set_outlook(&mut self, job: JobId, outlook: Outlook) {
+        let Outlook { end, movable_from, preemptible, undisturbed } = outlook;
         let Some(assignment) = self.assignments.get(job) else { return };
         let could_gain = assignment.satisfaction < self.shape(&assignment.info).best_satisfaction();
         let movable_from = movable_from.filter(|_| could_gain);
@@ -329,6 +338,7 @@ impl SchedState {
         let rebalanceable = undisturbed && is_pooled;
         let unchanged = assignment.end == end
             && assignment.movable_from == movable_from
+            && assignment.preemptible == preemptible
             && assignment.rebalanceable == rebalanceable;
         if unchanged {
             return;
@@ -337,6 +347,7 @@ impl SchedState {
         if let Some(mut assignment) = self.assignments.remove(job) {
             assignment.end = end;
             assignment.movable_from = movable_from;
+            assignment.preemptible = preemptible;
             assignment.rebalanceable = rebalanceable;
             self.assignments.insert(assignment);
         }

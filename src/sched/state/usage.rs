@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::f64::consts::LN_2;
 use std::ops::Range;
 
+use super::count_down;
 use super::job_info::JobInfo;
 use super::tenants::{Tenancy, TenantId};
 use crate::model::{BudgetPeriod, GpuHours, JobMap, Millis, Time};
@@ -111,10 +112,7 @@ impl UsageLedger {
     pub fn stop_charging(&mut self, job: &JobInfo, now: Time) {
         let Some(fraction) = self.charges.remove(job.id) else { return };
         self.change_rates(job, -fraction, now);
-        match self.running.get_mut(&job.tenancy) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => _ = self.running.remove(&job.tenancy),
-        }
+        count_down(&mut self.running, job.tenancy);
     }
 
     /// Takes an attempt that has just ended from the tenant's budget, as far as it ran in this period.

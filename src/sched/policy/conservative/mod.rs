@@ -60,7 +60,7 @@ fn reserved_length(job: &JobInfo, view: View) -> Millis {
 }
 
 impl Policy for Conservative {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.unplanned.insert(job.arrival(), *job);
     }
 
@@ -192,7 +192,7 @@ impl Conservative {
         let length = reserved_length(&job, view);
         let earliest = || self.profile.earliest(view.cluster(), view.shape(&job), now, length);
         let Some((start, demands)) = txn.is_allowed(&job).then(earliest).flatten() else {
-            self.enqueue(&job);
+            self.enqueue(&job, view);
             return;
         };
         self.profile.take(&demands, now, start, start + length);

@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use super::fifos::{EquivalenceKey, KeyedFifos};
 use super::{Policy, PolicyKind, ScorerSource};
 use crate::model::{Allocation, JobId, Lease, LyapunovWeight, Millis, Rank};
-use crate::sched::pass::PassTxn;
-use crate::sched::reserve::BackfillReservation;
+use crate::sched::pass::{PassTxn, View};
+use crate::sched::reserve::{BackfillReservation, ReservationTerms};
 use crate::sched::state::{Arrival, JobInfo};
 
 inventory::submit!(PolicyKind {
@@ -63,7 +63,7 @@ struct Head {
 }
 
 impl Policy for Lyapunov {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.arrivals.insert(job.arrival(), *job);
     }
 
@@ -141,7 +141,9 @@ impl Slot<'_, '_> {
         };
         let head = self.head.as_ref().and_then(|head| {
             head.reservation
-                .get_or_init(|| txn.view().earliest_reservation(&head.job, now))
+                .get_or_init(|| {
+                    txn.view().earliest_reservation(&head.job, now, ReservationTerms::PLAIN)
+                })
                 .as_ref()
         });
         let harmless = |leases: &[Lease]| {

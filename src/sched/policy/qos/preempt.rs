@@ -20,7 +20,7 @@ struct Preempt {
 }
 
 impl Policy for Preempt {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.queues.push(job);
     }
 

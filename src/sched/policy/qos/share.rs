@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::ClassQueues;
 use crate::model::{Gpus, Lease, Millis, QosId};
-use crate::sched::pass::PassTxn;
+use crate::sched::pass::{PassTxn, View};
 use crate::sched::policy::{Policy, PolicyKind, ScorerSource};
 use crate::sched::state::{Amounts, JobInfo};
 
@@ -30,7 +30,7 @@ struct Hours {
 }
 
 impl Policy for Share {
-    fn enqueue(&mut self, job: &JobInfo) {
+    fn enqueue(&mut self, job: &JobInfo, _: View) {
         self.queues.push(job);
     }
 

@@ -1,100 +1,148 @@
-//! The `max_wait` guard, which guarantees every job a start.
+//! The guard, which sees that a job that the order keeps putting last starts all the same.
 //!
-//! Overdue jobs go first in rounds. In a round each user's oldest overdue job has one turn, and so
-//! does the most urgent job: a backlog of overdue work cannot shut out a newcomer.
+//! A wide job is due after 12 hours. Under a backlog that would put old jobs ahead of every newcomer,
+//! so then only each user's oldest job is due, `max_wait` after it became their oldest. One job is
+//! guarded at a time: the one that is due first.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use super::pass::Pass;
+use super::preemption::Scope;
+use super::queue::{Queue, UserQueue};
+use super::reservations::TERMS;
+use crate::model::{Millis, Rank, Time};
+use crate::sched::pass::{PassTxn, View};
+use crate::sched::reserve::ReservationTerms;
+use crate::sched::state::JobInfo;
 
-use super::market::Market;
-use super::queue::Rack;
-use crate::model::JobId;
-use crate::sched::pass::PassTxn;
-use crate::sched::state::{JobInfo, TenantId};
+const WIDE_JOBS_WAIT: Millis = Millis::hours(12);
+/// It is a backlog if one user has more jobs waiting than this, or if more wide jobs are due.
+const BACKLOG: u64 = 16;
+/// Room is kept for a job from this long before it is due.
+const NOTICE: Millis = Millis::hours(24);
+/// The guarded job may start this much later than it could, which lets many short jobs backfill.
+const ALLOWANCE: Millis = Millis::hours(1);
 
 #[derive(Clone, Default)]
 pub struct Guard {
-    /// Overdue jobs that hold a reservation. Nobody can take it from them.
-    guarded: Vec<(JobInfo, Turn)>,
-    /// The users who have had their turn in this round.
-    served: BTreeSet<TenantId>,
+    guarded: Option<Guarded>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Turn {
-    User,
-    MostUrgent,
-}
-
-fn is_overdue(info: &JobInfo, txn: &PassTxn) -> bool {
-    txn.now() - info.eligible > txn.view().settings().max_wait
+#[derive(Clone, Copy)]
+struct Guarded {
+    job: JobInfo,
+    due: Time,
+    /// From when it goes ahead of the order. This only ever moves earlier.
+    promised: Option<Time>,
 }
 
 impl Guard {
-    /// The job whose reservation yields to no other.
-    pub fn first(&self) -> Option<JobId> {
-        self.guarded.first().map(|(info, _)| info.id)
+    pub fn forget(&mut self, job: &JobInfo) {
+        self.guarded.take_if(|guarded| guarded.job.id == job.id);
     }
 
-    pub fn forget(&mut self, info: &JobInfo) {
-        self.guarded.retain(|(guarded, _)| guarded.id != info.id);
+    /// The guarded job, if it is due.
+    pub fn due_job(&self, now: Time) -> Option<&JobInfo> {
+        self.guarded.as_ref().filter(|guarded| guarded.due <= now).map(|guarded| &guarded.job)
     }
 
-    pub fn serve_overdue(&mut self, market: &mut Market) {
-        for (info, turn) in std::mem::take(&mut self.guarded) {
-            self.serve(&info, turn, market);
-        }
-        let cutoff = market.txn.now() - market.txn.view().settings().max_wait;
-        let mut overdue = Vec::new();
-        for (rack, Rack { like, labels, .. }) in market.queue.racks().iter().enumerate() {
-            let due = labels.iter().enumerate().filter(|(_, label)| label.oldest.0 < cutoff);
-            if !market.is_behind_reservation(like) {
-                overdue
-                    .extend(due.map(|(at, label)| Reverse((label.oldest, label.user, (rack, at)))));
-            }
-        }
-        let mut overdue = BinaryHeap::from(overdue);
-        while let Some(Reverse((_, user, place))) = overdue.pop() {
-            let Some(info) =
-                market.queue.bucket(place).oldest().filter(|_| !self.served.contains(&user))
-            else {
-                continue;
-            };
-            let reserved = market.txn.reservations().len();
-            self.serve(&info, Turn::User, market);
-            if market.txn.reservations().len() > reserved {
-                let racks = market.queue.racks().iter();
-                let behind: Vec<_> =
-                    racks.map(|rack| market.is_behind_reservation(&rack.like)).collect();
-                overdue.retain(|Reverse((.., (rack, _)))| !behind[*rack]);
-            }
-        }
-    }
-
-    fn serve(&mut self, info: &JobInfo, turn: Turn, market: &mut Market) {
-        if !market.txn.is_ready(info) {
+    /// Chooses the job to guard. One that is due stays guarded until it starts.
+    pub fn choose(&mut self, queue: &Queue, txn: &PassTxn) {
+        if self.due_job(txn.now()).is_some_and(|job| txn.is_allowed(job)) {
             return;
         }
-        match (market.serve_first(info), turn) {
-            (true, Turn::User) => drop(self.served.insert(info.tenancy.user)),
-            (true, Turn::MostUrgent) => self.urgent_job_started(),
-            (false, _) => self.guarded.extend(market.reserve(info).then_some((*info, turn))),
-        }
+        let candidates = first_wide_job(queue, txn).into_iter().chain(first_oldest_job(queue, txn));
+        let first = candidates.min_by_key(|candidate| candidate.due);
+        let before = self.guarded.filter(|old| first.is_some_and(|new| new.job.id == old.job.id));
+        self.guarded =
+            first.map(|first| Guarded { promised: before.and_then(|old| old.promised), ..first });
     }
 
-    /// Ends the round, unless one of its jobs still waits for its turn to come good.
-    pub fn urgent_job_started(&mut self) {
-        if self.guarded.is_empty() {
-            self.served.clear();
+    /// Keeps room for the guarded job, or starts it if its time has come. Returns it if it started.
+    pub fn serve(&mut self, pass: &mut Pass) -> Option<JobInfo> {
+        let guarded = self.guarded.as_mut().filter(|guarded| pass.txn.is_ready(&guarded.job))?;
+        let job = guarded.job;
+        let now = pass.txn.now();
+        if guarded.promised.is_none_or(|promised| promised > guarded.due.max(now)) {
+            let earliest = pass.earliest_reservation(&job, TERMS).and_then(|found| found.start());
+            let offered = earliest.map(|earliest| guarded.due.max(earliest + ALLOWANCE));
+            guarded.promised = guarded.promised.into_iter().chain(offered).min();
         }
-    }
-
-    /// At the end of a pass, takes on the overdue jobs that came by a reservation in their turn.
-    pub fn adopt_reservations(&mut self, txn: &PassTxn) {
-        for info in txn.reservations().iter().map(|held| held.info) {
-            if is_overdue(&info, txn) && !self.guarded.iter().any(|(old, _)| old.id == info.id) {
-                self.guarded.push((info, Turn::MostUrgent));
+        match guarded.promised {
+            Some(promised) if promised > now => pass.txn.wake_at(promised),
+            Some(_) if pass.start(&job) || pass.preempt_for(&job, Scope::Anywhere, Rank::ANY) => {
+                self.guarded = None;
+                // The job that is due next is to be guarded at once.
+                pass.txn.wake_at(now);
+                return Some(job);
             }
+            _ => {}
+        }
+        pass.defer_guard(
+            &job,
+            ReservationTerms { not_before: guarded.promised.unwrap_or(guarded.due), ..TERMS },
+        );
+        if guarded.due <= now {
+            pass.reserve_for_guard();
+        }
+        None
+    }
+
+    /// When the job starts at the latest. Owners come before the guard, so with them nothing is certain.
+    pub fn guarantee(&self, job: &JobInfo, view: View, now: Time) -> Option<Time> {
+        let guarded =
+            self.guarded.filter(|guarded| guarded.job.id == job.id && guarded.due <= now)?;
+        if view.cluster().has_owners() {
+            return None;
+        }
+        Some(guarded.promised?.max(view.earliest_local_start(job, now)?))
+    }
+}
+
+fn guardable_users(queue: &Queue) -> impl Iterator<Item = &UserQueue> {
+    queue.users().filter(|user| user.tier.is_regular)
+}
+
+/// The wide job that is due first, unless there is a backlog of them.
+fn first_wide_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
+    let view = txn.view();
+    let wait = WIDE_JOBS_WAIT.min(view.settings().max_wait);
+    let tasks = |job: &JobInfo| view.queued_count(job.id).unwrap_or(0);
+    let has_backlog = |user: &UserQueue| {
+        user.len as u64 > BACKLOG || user.jobs().map(|job| tasks(&job)).sum::<u64>() > BACKLOG
+    };
+    let is_wide = |job: &JobInfo| view.shape(job).width > 1.01;
+
+    let mut first: Option<Guarded> = None;
+    let mut overdue = 0;
+    for job in guardable_users(queue).filter(|user| !has_backlog(user)).flat_map(UserQueue::jobs) {
+        // A job that is preemptible gets by in gaps, and one that is nice has asked to wait.
+        let qualifies =
+            is_wide(&job) && job.estimate.is_some() && job.nice <= 0 && !job.preemption.is_allowed;
+        if !qualifies || !txn.is_allowed(&job) {
+            continue;
+        }
+        let due = job.eligible + wait;
+        if due <= txn.now() {
+            overdue += tasks(&job);
+        }
+        if first.is_none_or(|first| (due, job.id) < (first.due, first.job.id)) {
+            first = Some(Guarded { job, due, promised: None });
         }
     }
+    first.filter(|_| overdue <= BACKLOG)
+}
+
+/// The oldest job of the user whose oldest is due first, if that is soon.
+fn first_oldest_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
+    let max_wait = txn.view().settings().max_wait;
+    let due_soon = |user| {
+        Some((UserQueue::oldest_since(user)? + max_wait, user))
+            .filter(|&(due, _)| due <= txn.now() + NOTICE)
+    };
+    let mut users: Vec<_> = guardable_users(queue).filter_map(due_soon).collect();
+    users.sort_by_key(|&(due, _)| due);
+    users.into_iter().find_map(|(due, user)| {
+        let allowed = user.oldest_of_each_group().filter(|job| txn.is_allowed(job));
+        let job = allowed.min_by_key(JobInfo::arrival)?;
+        Some(Guarded { job, due: due.max(job.eligible + max_wait), promised: None })
+    })
 }

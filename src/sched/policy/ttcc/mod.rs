@@ -1,28 +1,35 @@
-//! `ttcc`: order by urgency, trade in cycles and chains, then backfill. `docs/scheduling.md`
-//! describes the pass and what it promises.
+//! `ttcc`, the default policy: fair share decides the order, jobs trade in cycles and chains, and the
+//! rest backfill. `docs/scheduling.md` describes it, and says what it promises.
+//!
+//! - `priority`, `queue` and `order` say who goes next.
+//! - `pass` gives each job its turn, and `reservations` keeps room for those that are blocked.
+//! - `guard` sees that every job starts in the end.
+//! - `cycles`, `chains` and `prospects` are the trades.
+//! - `owners`, `preemption` and `memory` are what their names say.
 
-mod bucket;
 mod chains;
 mod cycles;
+mod dead_ends;
+mod group;
 mod guard;
-mod line;
-mod market;
 mod memory;
+mod order;
+mod owners;
+mod pass;
+mod preemption;
+mod priority;
 mod prospects;
 mod queue;
+mod reservations;
 #[cfg(test)]
 mod tests;
-mod turns;
-mod urgency;
-
-use std::ops::ControlFlow;
 
 use super::{Placement, Policy, PolicyKind, ScorerSource};
-use crate::model::Time;
+use crate::model::{JobId, Time};
 use crate::sched::pass::{PassTxn, View};
-use crate::sched::state::JobInfo;
+use crate::sched::state::{JobInfo, Standings};
 use guard::Guard;
-use market::{Haste, Market};
+use pass::Pass;
 use queue::Queue;
 
 inventory::submit!(PolicyKind {
@@ -35,100 +42,55 @@ inventory::submit!(PolicyKind {
 struct Ttcc {
     queue: Queue,
     guard: Guard,
-    haste: Haste,
-    /// The sum over its passes. A shortcut that is charged wrongly seldom shows in a small schedule.
-    #[cfg(test)]
-    effort_left: usize,
-}
-
-#[cfg(test)]
-impl Ttcc {
-    /// So little effort that a small case may run out.
-    const SCANT: usize = 60;
-
-    /// It opens every bucket and gives every candidate its turn.
-    pub fn plain() -> Self {
-        Self {
-            haste: Haste { opens_up_to: usize::MAX, shortcuts: false, most_effort: Self::SCANT },
-            ..Self::default()
-        }
-    }
-
-    /// It takes every shortcut, however short the queue.
-    pub fn lazy() -> Self {
-        Self {
-            haste: Haste { opens_up_to: 0, shortcuts: true, most_effort: Self::SCANT },
-            ..Self::default()
-        }
-    }
-}
-
-#[cfg(test)]
-impl PolicyKind {
-    /// `ttcc` with every shortcut, and with none.
-    pub fn ttcc_lazy_and_plain() -> [Self; 2] {
-        let lazy = Self { build: || Box::new(Ttcc::lazy()), ..Self::default() };
-        let plain = Self { build: || Box::new(Ttcc::plain()), ..Self::default() };
-        [lazy, plain]
-    }
 }
 
 impl Policy for Ttcc {
-    fn enqueue(&mut self, info: &JobInfo) {
-        self.queue.insert(info);
+    fn enqueue(&mut self, job: &JobInfo, view: View) {
+        self.queue.insert(job, view);
     }
 
-    fn dequeue(&mut self, info: &JobInfo) {
-        self.queue.remove(info);
-        self.guard.forget(info);
-    }
-
-    fn guarantee(&self, info: &JobInfo, view: View, now: Time) -> Option<Time> {
-        self.guard
-            .first()
-            .filter(|&job| job == info.id)
-            .and_then(|_| view.earliest_local_start(info, now))
-    }
-
-    #[cfg(test)]
-    fn weight(&self) -> Option<f64> {
-        Some(self.effort_left as f64)
+    fn dequeue(&mut self, job: &JobInfo) {
+        self.queue.remove(job);
+        self.guard.forget(job);
     }
 
     fn plan(&mut self, txn: &mut PassTxn) {
-        let start = txn.savepoint();
-        let Some(mut market) = Market::open(txn, &mut self.queue, self.haste) else { return };
-        self.guard.serve_overdue(&mut market);
+        self.queue.note_oldest_jobs(txn.now());
+        self.guard.choose(&self.queue, txn);
+        let Some(mut pass) = Pass::begin(txn, &self.queue) else { return };
 
-        // Cycles: jobs take their turns by urgency, until one is blocked and holds a reservation.
-        market.give_turns(
-            |_, _| line::ANY_LENGTH,
-            |market, info| {
-                if market.serve(info) {
-                    self.guard.urgent_job_started();
-                } else if market.block(info) || market.is_behind_reservation(info) {
-                    return ControlFlow::Break(());
-                }
-                ControlFlow::Continue(())
-            },
-        );
+        pass.give_turns(|tier| tier.priority > 0);
+        let started_by_guard = self.guard.serve(&mut pass);
+        pass.give_turns(|tier| tier.priority == 0);
+        // A trade may make room for a job that has had its turn.
+        while pass.start_reserved_jobs() || pass.improve() {
+            pass.give_turns(|_| true);
+        }
+        pass.preempt_for_the_rest();
+        let freed_pooled_memory = pass.localize_memory();
+        pass.fill_gaps();
+        pass.end(freed_pooled_memory);
 
-        // Chains from what is still free, then backfill. A trade may make room for a job that has
-        // had its turn, so repeat until there is none.
-        market.offer_moves();
-        market.backfill();
-        while market.improve() {
-            market.backfill();
+        if let Some(job) = started_by_guard {
+            self.queue.restart_wait(&job, txn.now());
         }
-        // A move may have brought a reservation forward.
-        let moved = market.txn.has_moves_since(start) && !market.txn.reservations().is_empty();
-        // Pooled memory that is given up may start a job.
-        let promoted = market.promote() && !market.queue.racks().is_empty();
-        #[cfg(test)]
-        (self.effort_left += market.effort);
-        self.guard.adopt_reservations(txn);
-        if moved || promoted {
-            txn.wake_at(txn.now());
+    }
+
+    fn guarantee(&self, job: &JobInfo, view: View, now: Time) -> Option<Time> {
+        self.guard.guarantee(job, view, now)
+    }
+
+    fn order(&self, view: View, now: Time, most: usize) -> Option<Vec<JobId>> {
+        let mut jobs = order::list(&self.queue, self.standings(view, now), view, most);
+        if let Some(due) = self.guard.due_job(now) {
+            let has_priority = |job: &JobInfo| job.priority > 0;
+            jobs.retain(|job| job.id != due.id);
+            jobs.insert(jobs.partition_point(has_priority), *due);
         }
+        Some(jobs.iter().map(|job| job.id).collect())
+    }
+
+    fn standings(&self, view: View, now: Time) -> Standings {
+        view.standings(now, self.queue.users().map(|user| user.tenancy))
     }
 }

@@ -20,11 +20,13 @@ pub struct Mover {
 
 /// The running jobs that may move now, and for which something better is free or on offer.
 pub fn movers(txn: &mut PassTxn) -> Vec<Mover> {
-    let (view, now) = (txn.view(), txn.now());
+    let view = txn.view();
+    let now = txn.now();
     // A move must leave a job more time than it costs.
     let worthwhile =
         |assignment: &&Assignment| assignment.end.latest() > now + view.settings().move_cost;
-    let (mut movers, mut next) = (Vec::new(), Time::MAX);
+    let mut movers = Vec::new();
+    let mut next = Time::MAX;
     for assignment in view.assignments().movers().filter(worthwhile) {
         match assignment.movable_from {
             Some(from) if from > now => next = next.min(from),
@@ -55,7 +57,7 @@ pub fn keep_hopeful(movers: &mut Vec<Mover>, placed: &[JobId], view: View) {
     }
 }
 
-/// False if the job could get no GPUs down to `worst` however `others` were reseated: all those
+/// False if the job could get no GPUs down to `worst` however `others` were placed again: all those
 /// types are full, and so is every type that their holders would take in exchange. Each of
 /// `others` comes with whether it must gain.
 pub fn can_reach_a_free_gpu(
@@ -71,32 +73,38 @@ pub fn can_reach_a_free_gpu(
         |info, worst| usable(info, view).filter(|at| at.1 <= worst).map(|at| at.0).collect();
     let exchange = |&(job, must_gain): &(JobId, bool)| {
         let assignment = view.assignments().get(job)?;
-        let worst = match view.shape(&assignment.info).is_blended() {
-            true => Rank::ANY,
-            false => Rank(
-                view.shape(&assignment.info).worst_rank(view.cluster(), &assignment.allocation).0
-                    - u8::from(must_gain),
-            ),
+        let shape = view.shape(&assignment.info);
+        let worst = if shape.is_blended() {
+            Rank::ANY
+        } else {
+            Rank(shape.worst_rank(view.cluster(), &assignment.allocation).0 - u8::from(must_gain))
         };
         Some((held(assignment, view).map(|at| at.0).collect(), down_to(assignment.info, worst)))
     };
     let trades: Vec<(Footprint, Footprint)> = others.iter().filter_map(exchange).collect();
-    let (mut reach, mut before): (Footprint, _) = (down_to(*info, worst), Footprint::NONE);
+    let mut reach: Footprint = down_to(*info, worst);
+    let mut before = Footprint::NONE;
     while std::mem::replace(&mut before, reach) != reach {
         reach |= trades.iter().filter(|(has, _)| has.meets(reach)).map(|at| at.1).collect();
     }
     free(view).any(|kind| kind.meets(reach))
 }
 
+/// Whether enough is free in all for the job. Rearranging other jobs cannot add to that.
+pub fn has_enough_in_all(info: &JobInfo, view: View) -> bool {
+    view.capacity().total_free().covers(view.shape(info).least_in_all())
+}
+
 /// False if no node would have enough for the job even if all of `others` left it.
 pub fn could_clear_a_node(info: &JobInfo, others: impl Iterator<Item = JobId>, view: View) -> bool {
-    let (shape, assignments) =
-        (view.shape(info), others.filter_map(|job| view.assignments().get(job)));
+    let shape = view.shape(info);
+    let assignments = others.filter_map(|job| view.assignments().get(job));
     let mut leases: SmallVec<[_; 32]> =
         assignments.flat_map(|assignment| &assignment.allocation).collect();
     leases.sort_unstable_by_key(|lease| lease.node);
     leases.chunk_by(|a, b| a.node == b.node).any(|leases| {
-        let (node, mut pool) = (leases[0].node, view.pool_free_on(leases[0].node));
+        let node = leases[0].node;
+        let mut pool = view.pool_free_on(leases[0].node);
         let mut room = view.capacity().free_on(node).amounts();
         for &lease in leases {
             room += Amounts::of(std::slice::from_ref(lease));
@@ -116,7 +124,8 @@ fn usable(info: JobInfo, view: View) -> impl Iterator<Item = (Footprint, Rank)> 
 
 /// The type and rank of each card that the job holds.
 fn held(assignment: &Assignment, view: View) -> impl Iterator<Item = (Footprint, Option<Rank>)> {
-    let (cluster, shape) = (view.cluster(), view.shape(&assignment.info));
+    let cluster = view.cluster();
+    let shape = view.shape(&assignment.info);
     assignment.allocation.iter().flat_map(move |lease| {
         lease.gpus.iter().map(move |share| {
             let class = cluster.node(lease.node).class;
@@ -129,7 +138,8 @@ fn held(assignment: &Assignment, view: View) -> impl Iterator<Item = (Footprint,
 
 /// The GPU types of which any part of a card is free.
 fn free(view: View) -> impl Iterator<Item = Footprint> {
-    let (cluster, some) = (view.cluster(), Amounts { gpus: Gpus(1), ..Amounts::default() });
+    let cluster = view.cluster();
+    let some = Amounts { gpus: Gpus(1), ..Amounts::default() };
     let on_node = move |node| {
         let cards =
             view.capacity().free_on(node).cards.iter().zip(&cluster.class_of(node).group_of);
@@ -141,7 +151,8 @@ fn free(view: View) -> impl Iterator<Item = Footprint> {
 
 impl Mover {
     fn of(assignment: &Assignment, view: View) -> Self {
-        let (shape, job) = (view.shape(&assignment.info), assignment.info.id);
+        let shape = view.shape(&assignment.info);
+        let job = assignment.info.id;
         if shape.request.gpus == Gpus::ZERO {
             // Its cores may be what another job lacks anywhere.
             return Self { job, wants: Footprint::ALL, offers: Footprint::ALL };

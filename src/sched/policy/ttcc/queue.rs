@@ -1,193 +1,188 @@
-//! The waiting jobs: a rack for each shape, and on it a bucket for each user, account and class.
+//! The waiting jobs: by account, then by user, then in groups that ask for the same thing.
 //!
-//! Beside each bucket stands a label with a ceiling on its jobs' urgency, so that a pass can leave
-//! most buckets shut.
+//! Nothing here depends on the time or on usage, so a pass reads the queue without sorting it.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
-use super::bucket::{Age, Bucket, age};
-use super::urgency::{Ceiling, Urgency, fair_share};
-use crate::model::{Millis, QosId, Time};
+use super::group::{Group, GroupKey};
+use super::priority::{OwnOrder, Tier};
+use crate::model::{Millis, Time};
 use crate::sched::pass::View;
-use crate::sched::state::{Amounts, JobInfo, ShapeId, TenantId};
-
-type Payer = (TenantId, Option<TenantId>);
-
-/// A rack, and a bucket on it. It holds throughout a pass, since no bucket empties in one.
-pub type Place = (usize, usize);
+use crate::sched::state::{Arrival, JobInfo, ShapeId, Tenancy, TenantId};
 
 #[derive(Clone, Default)]
 pub struct Queue {
-    racks: Vec<Rack>,
-    by_shape: FxHashMap<ShapeId, usize>,
-    /// Each bucket's place on its rack.
-    places: FxHashMap<(ShapeId, Payer, QosId), usize>,
-    payers: FxHashMap<Payer, usize>,
-    /// By payer: its fair share, and the pass for which that was worked out.
-    shares: Vec<(Payer, f64, u64)>,
-    pass: u64,
-    /// The size of the cluster, on which every ceiling rests.
-    size: Amounts,
+    /// Users who have no account are under `None`.
+    accounts: BTreeMap<Option<TenantId>, BTreeMap<(Tenancy, Tier), UserQueue>>,
+    shapes: BTreeMap<ShapeId, WaitingShape>,
+    preemptible_jobs: usize,
 }
 
 #[derive(Clone)]
-pub struct Rack {
-    /// A job of its shape.
-    pub like: JobInfo,
-    pub labels: Vec<Label>,
-    buckets: Vec<Bucket>,
+struct WaitingShape {
+    sample: JobInfo,
+    jobs: usize,
+}
+
+/// One user's jobs in one account and one tier.
+#[derive(Clone)]
+pub struct UserQueue {
+    pub tenancy: Tenancy,
+    pub tier: Tier,
+    /// An array counts once.
+    pub len: usize,
+    groups: BTreeMap<GroupKey, Group>,
+    /// The first job of each group, in the user's own order.
+    heads: BTreeMap<OwnOrder, Head>,
+    /// Absent from when the oldest job leaves until the next pass.
+    oldest: Option<Oldest>,
+}
+
+/// Enough of a group for a pass to rule it out without looking inside.
+#[derive(Clone, Copy)]
+pub struct Head {
+    pub group: GroupKey,
+    pub least_length: Millis,
 }
 
 #[derive(Clone, Copy)]
-pub struct Label {
-    pub user: TenantId,
-    pub has_account: bool,
-    pub oldest: Age,
-    payer: usize,
-    /// Fair share aside.
-    ceiling: Ceiling,
-    /// No candidate ends sooner after its start.
-    shortest: Millis,
-    /// The last pass that opened the bucket.
-    opened: u64,
-}
-
-fn key(info: &JobInfo) -> (ShapeId, Payer, QosId) {
-    (info.shape, (info.tenancy.user, info.named_account), info.qos)
+struct Oldest {
+    arrival: Arrival,
+    since: Time,
 }
 
 impl Queue {
-    pub fn insert(&mut self, info: &JobInfo) {
-        let rack = *self.by_shape.entry(info.shape).or_insert_with(|| {
-            self.racks.push(Rack { like: *info, labels: Vec::new(), buckets: Vec::new() });
-            self.racks.len() - 1
-        });
-        let (Rack { labels, buckets, .. }, payer) = (&mut self.racks[rack], key(info).1);
-        let at = *self.places.entry(key(info)).or_insert_with(|| {
-            let payer = *self.payers.entry(payer).or_insert_with(|| {
-                self.shares.push((payer, 0.0, 0));
-                self.shares.len() - 1
-            });
-            let (user, has_account, oldest) =
-                (info.tenancy.user, info.tenancy.account.is_some(), age(info));
-            let (ceiling, shortest) = (Ceiling::STALE, Millis::ZERO);
-            labels.push(Label { user, has_account, oldest, payer, ceiling, shortest, opened: 0 });
-            buckets.push(Bucket::Small(Vec::new()));
-            buckets.len() - 1
-        });
-        buckets[at].insert(info);
-        (labels[at].oldest, labels[at].ceiling) =
-            (labels[at].oldest.min(age(info)), Ceiling::STALE);
+    pub fn insert(&mut self, job: &JobInfo, view: View) {
+        let users = self.accounts.entry(job.tenancy.account).or_default();
+        users
+            .entry((job.tenancy, Tier::of(job)))
+            .or_insert_with(|| UserQueue::starting_with(job))
+            .insert(job, view);
+        self.shapes.entry(job.shape).or_insert(WaitingShape { sample: *job, jobs: 0 }).jobs += 1;
+        self.preemptible_jobs += usize::from(job.preemption.is_allowed);
     }
 
-    /// Does nothing if the job has been removed already.
-    pub fn remove(&mut self, info: &JobInfo) {
-        let Some((rack, at)) = self.place_of(info) else { return };
-        let Rack { labels, buckets, .. } = &mut self.racks[rack];
-        if !buckets[at].remove(info) {
-            return;
-        } else if let Some(oldest) = buckets[at].oldest() {
-            return (labels[at].oldest, labels[at].ceiling) = (age(&oldest), Ceiling::STALE);
+    pub fn remove(&mut self, job: &JobInfo) {
+        let Some(users) = self.accounts.get_mut(&job.tenancy.account) else { return };
+        let Entry::Occupied(mut user) = users.entry((job.tenancy, Tier::of(job))) else { return };
+        if user.get().len > 1 {
+            user.get_mut().remove(job);
+        } else {
+            user.remove();
         }
-        self.places.remove(&key(info));
-        labels.swap_remove(at);
-        buckets.swap_remove(at);
-        self.places.extend(buckets.get(at).and_then(Bucket::oldest).map(|moved| (key(&moved), at)));
-        if buckets.is_empty() {
-            self.by_shape.remove(&info.shape);
-            self.racks.swap_remove(rack);
-            self.by_shape.extend(self.racks.get(rack).map(|moved| (moved.like.shape, rack)));
-        }
-    }
-
-    pub fn racks(&self) -> &[Rack] {
-        &self.racks
-    }
-
-    pub fn bucket_count(&self) -> usize {
-        self.places.len()
-    }
-
-    pub fn place_of(&self, info: &JobInfo) -> Option<Place> {
-        Some((*self.by_shape.get(&info.shape)?, *self.places.get(&key(info))?))
-    }
-
-    pub fn bucket(&self, (rack, at): Place) -> &Bucket {
-        &self.racks[rack].buckets[at]
-    }
-
-    /// Shuts every bucket.
-    pub fn begin_pass(&mut self, view: View) {
-        self.pass += 1;
-        if std::mem::replace(&mut self.size, view.cluster().size()) != view.cluster().size() {
-            let labels = self.racks.iter_mut().flat_map(|rack| &mut rack.labels);
-            labels.for_each(|label| label.ceiling = Ceiling::STALE);
-        }
-    }
-
-    /// Returns whether it was shut.
-    pub fn open(&mut self, (rack, at): Place) -> bool {
-        std::mem::replace(&mut self.racks[rack].labels[at].opened, self.pass) != self.pass
-    }
-
-    /// The urgency of the bucket's jobs in this pass.
-    pub fn urgency(&mut self, (rack, at): Place, like: &JobInfo, view: View, now: Time) -> Urgency {
-        let share =
-            share(&mut self.shares[self.racks[rack].labels[at].payer], self.pass, view, now);
-        Urgency::of_jobs_like(like, view, now, share)
-    }
-
-    /// Of the rack's shut buckets that have a job no longer than `longest`, the one whose jobs may be
-    /// the most urgent, and how urgent at most.
-    pub fn best_shut(
-        &mut self,
-        rack: usize,
-        longest: Millis,
-        view: View,
-        now: Time,
-    ) -> Option<(f64, usize)> {
-        let Rack { labels, buckets, .. } = &mut self.racks[rack];
-        let mut best = None;
-        for (at, label) in
-            labels.iter_mut().enumerate().filter(|(_, label)| label.opened != self.pass)
-        {
-            if !label.ceiling.holds_at(now) {
-                label.renew(&buckets[at], view, now);
-            }
-            let most =
-                label.ceiling.at(now) * share(&mut self.shares[label.payer], self.pass, view, now);
-            if label.shortest <= longest && best.is_none_or(|(other, _)| most > other) {
-                best = Some((most, at));
+        if let Entry::Occupied(mut shape) = self.shapes.entry(job.shape) {
+            shape.get_mut().jobs -= 1;
+            if shape.get().jobs == 0 {
+                shape.remove();
             }
         }
-        best
+        self.preemptible_jobs -= usize::from(job.preemption.is_allowed);
     }
 
-    /// Brings a ceiling that has drifted up back to the truth.
-    pub fn tighten(&mut self, (rack, at): Place, view: View, now: Time) {
-        let Rack { labels, buckets, .. } = &mut self.racks[rack];
-        if labels[at].ceiling.has_drifted(now) {
-            labels[at].renew(&buckets[at], view, now);
+    /// The users of one account come together.
+    pub fn users(&self) -> impl Iterator<Item = &UserQueue> {
+        self.accounts.values().flat_map(BTreeMap::values)
+    }
+
+    pub fn users_of(&self, account: TenantId) -> impl Iterator<Item = &UserQueue> {
+        self.accounts.get(&Some(account)).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// The accounts that have a job waiting.
+    pub fn accounts(&self) -> impl Iterator<Item = TenantId> {
+        self.accounts
+            .iter()
+            .filter(|(_, users)| !users.is_empty())
+            .filter_map(|(&account, _)| account)
+    }
+
+    /// A job of each shape that is waiting. It may have left since.
+    pub fn samples(&self) -> impl Iterator<Item = &JobInfo> {
+        self.shapes.values().map(|shape| &shape.sample)
+    }
+
+    pub fn has_preemptible(&self) -> bool {
+        self.preemptible_jobs > 0
+    }
+
+    /// Where a user's oldest job has left, notes that the next one is their oldest from `now`.
+    pub fn note_oldest_jobs(&mut self, now: Time) {
+        let users = self.accounts.values_mut().flat_map(BTreeMap::values_mut);
+        for user in users.filter(|user| user.oldest.is_none()) {
+            let arrival = user.oldest_of_each_group().map(|job| job.arrival()).min();
+            user.oldest = arrival.map(|arrival| Oldest { arrival, since: now });
+        }
+    }
+
+    /// The job's user has had a turn out of order, so their wait for another begins `now`.
+    pub fn restart_wait(&mut self, job: &JobInfo, now: Time) {
+        let users = self.accounts.get_mut(&job.tenancy.account);
+        let user = users.and_then(|users| users.get_mut(&(job.tenancy, Tier::of(job))));
+        if let Some(oldest) = user.and_then(|user| user.oldest.as_mut()) {
+            oldest.since = now;
         }
     }
 }
 
-fn share((payer, share, of_pass): &mut (Payer, f64, u64), pass: u64, view: View, now: Time) -> f64 {
-    if std::mem::replace(of_pass, pass) != pass {
-        *share = fair_share(payer.0, payer.1, view, now);
+impl UserQueue {
+    fn starting_with(job: &JobInfo) -> Self {
+        Self {
+            tenancy: job.tenancy,
+            tier: Tier::of(job),
+            len: 0,
+            groups: BTreeMap::new(),
+            heads: BTreeMap::new(),
+            oldest: Some(Oldest { arrival: job.arrival(), since: job.eligible }),
+        }
     }
-    *share
-}
 
-impl Label {
-    fn renew(&mut self, bucket: &Bucket, view: View, now: Time) {
-        let Some(oldest) = bucket.oldest() else { return };
-        let urgency = Urgency::of_jobs_like(&oldest, view, now, 1.0);
-        (self.ceiling, self.shortest) =
-            (Ceiling::new(now, bucket.same_until(now)), Millis(i64::MAX));
-        bucket.candidates(now, |info| {
-            urgency.raise(&mut self.ceiling, info);
-            self.shortest = self.shortest.min(info.estimate.unwrap_or(Millis(i64::MAX)));
-        });
+    pub fn heads(&self) -> &BTreeMap<OwnOrder, Head> {
+        &self.heads
+    }
+
+    pub fn group(&self, key: GroupKey) -> Option<&Group> {
+        self.groups.get(&key)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = JobInfo> {
+        self.groups.values().flat_map(Group::jobs)
+    }
+
+    pub fn oldest_of_each_group(&self) -> impl Iterator<Item = JobInfo> {
+        self.groups.values().filter_map(|group| group.jobs().next())
+    }
+
+    /// Since when the user's oldest job has been their oldest.
+    pub fn oldest_since(&self) -> Option<Time> {
+        self.oldest.map(|oldest| oldest.since)
+    }
+
+    fn insert(&mut self, job: &JobInfo, view: View) {
+        self.len += 1;
+        let key = GroupKey::of(job);
+        self.groups.entry(key).or_insert_with(|| Group::like(job, view));
+        self.change_group(key, |group| group.insert(job));
+    }
+
+    fn remove(&mut self, job: &JobInfo) {
+        self.len -= 1;
+        self.oldest.take_if(|oldest| oldest.arrival == job.arrival());
+        self.change_group(GroupKey::of(job), |group| group.remove(job));
+    }
+
+    /// Keeps the group's head in step with a change, and drops the group if that empties it.
+    fn change_group(&mut self, key: GroupKey, change: impl FnOnce(&mut Group)) {
+        let Some(group) = self.groups.get_mut(&key) else { return };
+        if let Some(first) = group.first() {
+            self.heads.remove(&group.own_order(&first));
+        }
+        change(group);
+        if let Some(first) = group.first() {
+            let head = Head { group: key, least_length: group.least_length() };
+            self.heads.insert(group.own_order(&first), head);
+        } else {
+            self.groups.remove(&key);
+        }
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use crate::model::{
-    Allocation, Cores, Gpu, GpuShare, Gpus, Job, JobId, JobSpec, Label, Lease, Memory, Millis,
-    Name, NodeId, NodeSpec, Request, Settings, Time,
+    Account, Allocation, Cores, Gpu, GpuShare, Gpus, Job, JobId, JobSpec, Label, Lease, Memory,
+    Millis, Name, NodeId, NodeSpec, Request, Settings, Time,
 };
 
 use crate::sched::pass::Plan;
@@ -208,7 +208,12 @@ impl Case {
     /// Runs one `ttcc` pass at time zero.
     pub fn run(&self) -> Outcome {
         let (max_chain, move_cost) = (self.max_chain, Millis::minutes(self.move_minutes));
-        let settings = Arc::new(Settings { max_chain, move_cost, ..Settings::default() });
+        let settings = Arc::new(Settings {
+            max_chain,
+            move_cost,
+            accounts: ACCOUNTS.map(|name| (name.into(), Account::default())).into(),
+            ..Settings::default()
+        });
         let mut scheduler = Scheduler::new(settings.clone(), PolicyKind::default());
         for (index, node) in self.nodes.iter().enumerate() {
             let id = scheduler.define_node(node.spec(index), false);
@@ -232,7 +237,7 @@ impl Case {
             };
             let end = ExpectedEnd::after(now, info.estimate);
             assert!(scheduler.assign(&info, &self.lease(want, bundle, &scheduler), now));
-            scheduler.set_running(info.id, end, want.is_movable().then_some(now));
+            scheduler.set_running(info.id, end, want.is_movable().then_some(now), None);
         }
 
         let Plan { decisions, trades, reserved, .. } =

@@ -1,0 +1,224 @@
+//! The waiting jobs, drawn one at a time in order of priority.
+//!
+//! Each user puts forward their first job. Each account puts forward the best of its users' jobs, by
+//! the users' standings, and the best of those goes next, by the accounts' standings. Standings change
+//! with every start, so the choice is made afresh each time.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::{BinaryHeap, btree_map};
+use std::iter::Peekable;
+
+use smallvec::SmallVec;
+
+use super::group::{Group, GroupKey, UNLIMITED, length_of};
+use super::priority::{OwnOrder, Tier, handicap};
+use super::queue::{Head, Queue, UserQueue};
+use crate::model::Millis;
+use crate::sched::pass::View;
+use crate::sched::state::{JobInfo, ShapeId, Standing, Standings};
+
+/// A group is left once this many of its jobs have been passed over.
+const MAX_MISSES: u8 = 8;
+
+/// Whether a job in the queue is to be drawn. The queue itself does not change during a pass.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Status {
+    Ready,
+    /// It has started earlier in this pass.
+    Started,
+    /// It may not start, and nor may a longer job of its group.
+    Barred,
+}
+
+pub struct Order<'q> {
+    /// By tier, the highest first. Within a tier, the users of one account are together.
+    users: SmallVec<[UserCursor<'q>; 2]>,
+}
+
+/// A job that has been drawn. Its group offers no other until the order is told what became of it.
+#[derive(Clone, Copy)]
+pub struct Drawn {
+    pub job: JobInfo,
+    order: OwnOrder,
+    /// Its place in [`Order::users`].
+    user: usize,
+    /// How many jobs of its group have been passed over.
+    misses: u8,
+}
+
+/// How far the order has come through one user's jobs.
+struct UserCursor<'q> {
+    queue: &'q UserQueue,
+    /// Its place in the standings.
+    standing: usize,
+    /// The groups that have not been looked at.
+    heads: Peekable<btree_map::Iter<'q, OwnOrder, Head>>,
+    /// The next job of each of the others.
+    candidates: BinaryHeap<Reverse<Drawn>>,
+}
+
+impl<'q> Order<'q> {
+    pub fn new(users: impl Iterator<Item = &'q UserQueue>, standings: &Standings) -> Self {
+        let cursor = |queue: &'q UserQueue| {
+            Some(UserCursor {
+                queue,
+                standing: standings.position(queue.tenancy)?,
+                heads: queue.heads().iter().peekable(),
+                candidates: BinaryHeap::new(),
+            })
+        };
+        let mut users: SmallVec<[_; 2]> = users.filter_map(cursor).collect();
+        users.sort_by_key(|user| Reverse(user.queue.tier));
+        Self { users }
+    }
+
+    /// The ready job of highest priority, among those no longer than `longest` says for their shape.
+    pub fn next(
+        &mut self,
+        standings: &Standings,
+        view: View,
+        longest: impl Fn(ShapeId) -> Millis,
+        status: impl Fn(&JobInfo) -> Status,
+    ) -> Option<Drawn> {
+        let mut tier: Option<Tier> = None;
+        for (index, user) in self.users.iter_mut().enumerate() {
+            if tier.is_some_and(|tier| user.queue.tier < tier) {
+                break;
+            }
+            if user.find_ready(index, &longest, &status) {
+                tier = Some(user.queue.tier);
+            }
+        }
+        let in_tier = self
+            .users
+            .chunk_by(|a, b| a.queue.tier == b.queue.tier)
+            .find(|users| Some(users[0].queue.tier) == tier)?;
+        let share_an_account = |a: &UserCursor, b: &UserCursor| {
+            a.queue.tenancy.account.is_some() && a.queue.tenancy.account == b.queue.tenancy.account
+        };
+        let of_each_account = in_tier.chunk_by(share_an_account).filter_map(|users| match users {
+            [only] => Some(only),
+            _ => best(users.iter(), standings, view, |standing| standing.user),
+        });
+        let index =
+            best(of_each_account, standings, view, |standing| standing.account)?.first()?.user;
+        self.users[index].candidates.pop().map(|Reverse(drawn)| drawn)
+    }
+
+    /// Lets the job be drawn again if it is an array with tasks left, and otherwise the one after it.
+    pub fn started(&mut self, drawn: Drawn) {
+        self.users[drawn.user].candidates.push(Reverse(drawn));
+    }
+
+    /// The job did not start. If `others_may`, that says nothing of the longer jobs of its group.
+    pub fn passed_over(&mut self, drawn: Drawn, others_may: bool) {
+        let next = if others_may { Group::after } else { Group::after_all_like };
+        self.users[drawn.user].follow(Drawn { misses: drawn.misses + 1, ..drawn }, next);
+    }
+}
+
+/// The user whose first job has the highest priority, by one of their two standings.
+fn best<'a, 'q>(
+    users: impl Iterator<Item = &'a UserCursor<'q>>,
+    standings: &Standings,
+    view: View,
+    which: fn(Standing) -> f64,
+) -> Option<&'a UserCursor<'q>> {
+    let ranked = users.filter_map(|user| {
+        let OwnOrder { merit: Reverse(merit), arrival, .. } = user.first()?.order;
+        let priority =
+            merit.doublings() - handicap(which(standings.at(user.standing)), view.settings());
+        Some((priority, Reverse(arrival), user))
+    });
+    ranked.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))).map(|(_, _, user)| user)
+}
+
+impl UserCursor<'_> {
+    fn first(&self) -> Option<&Drawn> {
+        self.candidates.peek().map(|Reverse(drawn)| drawn)
+    }
+
+    /// Goes on until the first candidate is ready. Returns false if none is left.
+    fn find_ready(
+        &mut self,
+        index: usize,
+        longest: impl Fn(ShapeId) -> Millis,
+        status: impl Fn(&JobInfo) -> Status,
+    ) -> bool {
+        loop {
+            self.open_groups(index, &longest);
+            let Some(first) = self.first() else { return false };
+            let is_too_long = length_of(&first.job) > longest(first.job.shape);
+            let status = if is_too_long { Status::Barred } else { status(&first.job) };
+            if status == Status::Ready {
+                return true;
+            }
+            let Some(Reverse(first)) = self.candidates.pop() else { return false };
+            if status == Status::Started {
+                self.follow(first, Group::after);
+            } else {
+                self.follow(Drawn { misses: first.misses + 1, ..first }, Group::after_all_like);
+            }
+        }
+    }
+
+    /// Makes a candidate of the first job of each group that comes before the present first candidate.
+    fn open_groups(&mut self, index: usize, longest: impl Fn(ShapeId) -> Millis) {
+        while let Some((&order, head)) = self.heads.next_if(|(order, _)| {
+            self.candidates.peek().is_none_or(|Reverse(first)| **order < first.order)
+        }) {
+            if head.least_length <= longest(head.group.shape)
+                && let Some(job) = self.queue.group(head.group).and_then(Group::first)
+            {
+                self.candidates.push(Reverse(Drawn { job, order, user: index, misses: 0 }));
+            }
+        }
+    }
+
+    /// Makes a candidate of the job that is `next` in the group.
+    fn follow(&mut self, last: Drawn, next: fn(&Group, &JobInfo) -> Option<JobInfo>) {
+        if last.misses < MAX_MISSES
+            && let Some(group) = self.queue.group(GroupKey::of(&last.job))
+            && let Some(job) = next(group, &last.job)
+        {
+            self.candidates.push(Reverse(Drawn { job, order: group.own_order(&job), ..last }));
+        }
+    }
+}
+
+/// The first `most` jobs, in the order of a pass that had room for them all. An array is listed once.
+pub fn list(queue: &Queue, mut standings: Standings, view: View, most: usize) -> Vec<JobInfo> {
+    let mut order = Order::new(queue.users(), &standings);
+    let mut jobs = Vec::new();
+    while jobs.len() < most
+        && let Some(drawn) = order.next(&standings, view, |_| UNLIMITED, |_| Status::Ready)
+    {
+        standings.charge(
+            &drawn.job,
+            view.shape(&drawn.job).width * drawn.job.usage_factor(view.settings()),
+        );
+        order.users[drawn.user].follow(drawn, Group::after);
+        jobs.push(drawn.job);
+    }
+    jobs
+}
+
+impl Ord for Drawn {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.order.cmp(&other.order)
+    }
+}
+
+impl PartialOrd for Drawn {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Drawn {
+    fn eq(&self, other: &Self) -> bool {
+        self.order == other.order
+    }
+}
+
+impl Eq for Drawn {}

@@ -1,0 +1,154 @@
+//! An account's first claim on the nodes that it owns.
+//!
+//! When another account's job points to such a node, the owner's jobs take their turns first, and the
+//! first that does not fit has room kept for it there. Before anyone else reserves, owners' jobs start
+//! on their own nodes, and preempt any guests that allow it.
+
+use super::dead_ends::NO_JOB;
+use super::group::UNLIMITED;
+use super::order::Order;
+use super::pass::Pass;
+use super::preemption::Scope;
+use super::reservations::TERMS;
+use crate::model::{Lease, NodeId, Rank};
+use crate::sched::place::NodeScorer;
+use crate::sched::reserve::ReservationTerms;
+use crate::sched::state::{Amounts, JobInfo, TenantId};
+
+/// This many of one owner's jobs are tried on its nodes in vain before the rest are left to the order.
+const MAX_MISSES: usize = 32;
+
+impl Pass<'_, '_> {
+    /// Gives a turn to the next job of `owner`, ahead of `guest`. Returns false if it has none left.
+    pub fn let_owner_claim(&mut self, owner: TenantId, guest: &JobInfo) -> bool {
+        let mut claims = self
+            .claims
+            .remove(&owner)
+            .unwrap_or_else(|| Order::new(self.queue.users_of(owner), &self.standings));
+        // A job that holds a reservation, or whose turn is in progress, has had its chance.
+        let may_claim = |job: &JobInfo| {
+            job.priority >= guest.priority
+                && !self.has_reservation(job.id)
+                && !self.is_taking_turn(job.id)
+        };
+        let drawn = claims.next(
+            &self.standings,
+            self.txn.view(),
+            |_| UNLIMITED,
+            |job| self.status(job, may_claim),
+        );
+        self.claims.insert(owner, claims);
+        let Some(drawn) = drawn else { return false };
+
+        self.trading.unsettled = true;
+        self.trading.claims_made += 1;
+        let started = self.start(&drawn.job);
+        if !started && !self.is_mid_move() {
+            self.reserve_at_home(&drawn.job);
+        }
+        if let Some(claims) = self.claims.get_mut(&owner) {
+            if started {
+                claims.started(drawn);
+            } else {
+                claims.passed_over(drawn, false);
+            }
+        }
+        true
+    }
+
+    /// Keeps room for the job on its account's nodes, unless another of the account's jobs has some.
+    fn reserve_at_home(&mut self, job: &JobInfo) {
+        let mut held = self.txn.reservations().iter();
+        if !held
+            .any(|held| held.is_only_at_home() && held.info.tenancy.account == job.tenancy.account)
+        {
+            self.reserve_on(job, ReservationTerms { only_at_home: true, ..TERMS });
+        }
+    }
+
+    /// Starts the owners' jobs that fit on their own nodes. It does so once in a pass.
+    pub fn serve_owners(&mut self) {
+        if !self.txn.view().cluster().has_owners()
+            || std::mem::replace(&mut self.reservations.owners_served, true)
+        {
+            return;
+        }
+        for owner in self.queue.accounts() {
+            self.serve_owner(owner);
+        }
+    }
+
+    fn serve_owner(&mut self, owner: TenantId) {
+        let Some(room) = self.most_room_at_home(owner) else { return };
+        let mut order = Order::new(self.queue.users_of(owner), &self.standings);
+        let mut misses = 0;
+        while misses < MAX_MISSES {
+            let view = self.txn.view();
+            let longest = |shape| {
+                let shape = view.shape_by_id(shape);
+                if room.covers(shape.least(shape.poolable)) { UNLIMITED } else { NO_JOB }
+            };
+            let Some(drawn) =
+                order.next(&self.standings, view, longest, |job| self.status(job, |_| true))
+            else {
+                return;
+            };
+            // The job may take better or idle hardware elsewhere, and leave its own to others.
+            let job = &drawn.job;
+            let has_claim = self.fits_at_home(job) || self.could_preempt_for(job, Scope::AtHome);
+            if has_claim && (self.start(job) || self.preempt_for(job, Scope::AtHome, Rank::ANY)) {
+                self.trading.unsettled = true;
+                order.started(drawn);
+            } else {
+                misses += 1;
+                order.passed_over(drawn, false);
+            }
+        }
+    }
+
+    fn fits_at_home(&mut self, job: &JobInfo) -> bool {
+        if !self.txn.has_room(job) {
+            return false;
+        }
+        let at_home = |leases: &[Lease]| {
+            leases.iter().all(|lease| self.txn.view().is_at_home(job, lease.node))
+        };
+        self.txn
+            .place_if(job, NodeScorer::FirstFit, Rank::ANY, self.txn.end_of(job), at_home)
+            .is_some()
+    }
+
+    /// The most of each resource that any one of the account's nodes has free or held by preemptible
+    /// jobs. Absent if it owns none.
+    fn most_room_at_home(&self, owner: TenantId) -> Option<Amounts> {
+        let view = self.txn.view();
+        let room_on = |&node: &NodeId| {
+            let preemptible =
+                view.assignments().preemptible_on(node).filter_map(|holder| holder.lease_on(node));
+            preemptible.fold(view.capacity().free_on(node).amounts(), |room, lease| {
+                room + Amounts::of(std::slice::from_ref(lease))
+            })
+        };
+        view.nodes_of(owner).iter().map(room_on).reduce(Amounts::max_each)
+    }
+
+    /// Preempts guests for an owner's job, if it ranks their hardware above any that is free. Returns
+    /// whether the job started.
+    pub fn reclaim_better_hardware(&mut self, job: &JobInfo) -> bool {
+        let view = self.txn.view();
+        let shape = view.shape(job);
+        let may_gain = view.assignments().has_preemptible()
+            && shape.ranks.len() > 1
+            && self.trading.turns.is_empty()
+            && job.tenancy.account.is_some_and(|account| !view.nodes_of(account).is_empty());
+        if !may_gain {
+            return false;
+        }
+        let free =
+            self.txn
+                .place_if(job, NodeScorer::Preferred, Rank::ANY, self.txn.end_of(job), |_| true);
+        let free_rank = free.map(|leases| shape.worst_rank(view.cluster(), &leases));
+        let better = free_rank.and_then(|free| shape.levels().filter(|&rank| rank < free).last());
+        better.is_some_and(|worst| self.preempt_for(job, Scope::AtHome, worst))
+    }
+}

@@ -1,0 +1,214 @@
+//! Preemptible jobs: who may take their place, and the idle hardware that they get in return.
+
+use std::cmp::Reverse;
+
+use super::order::Order;
+use super::pass::Pass;
+use super::priority::{Merit, handicap};
+use crate::model::{Allocation, JobId, Lease, NodeId, Rank};
+use crate::sched::place::NodeScorer;
+use crate::sched::state::{Amounts, Assignment, JobInfo, Precedence};
+
+/// Victims are chosen among this many nodes that would serve, beyond those that the job needs.
+const COMPARED_NODES: usize = 32;
+/// A pass looks in vain for this many jobs' victims before it gives up on the rest.
+const MAX_MISSES: usize = 32;
+/// Fair share alone preempts a job only if its user's handicap is greater by this many doublings.
+const LEAST_LEAD: f64 = 1.0;
+
+/// Where to look for victims.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Anywhere,
+    /// On the nodes that the job's account owns.
+    AtHome,
+}
+
+impl Pass<'_, '_> {
+    /// Starts the job on hardware no worse than `worst`, in the place of as few jobs as will do. Returns
+    /// whether it did.
+    pub fn preempt_for(&mut self, job: &JobInfo, scope: Scope, worst: Rank) -> bool {
+        let Some(victims) = self.victims(job, scope, worst) else { return false };
+        let job = &self.with_pool_policy(job);
+        let before = self.txn.savepoint();
+        for &victim in &victims {
+            self.txn.preempt(victim);
+        }
+        if self
+            .place_within(job, scope, worst)
+            .and_then(|leases| self.txn.start(job, leases))
+            .is_none()
+        {
+            self.txn.undo_to(before);
+            return false;
+        }
+        self.note_start(job);
+        // The victims may have held more than the job takes.
+        self.txn.wake_at(self.txn.now());
+        true
+    }
+
+    pub fn could_preempt_for(&mut self, job: &JobInfo, scope: Scope) -> bool {
+        self.victims(job, scope, Rank::ANY).is_some()
+    }
+
+    /// Lets the jobs that are still waiting preempt others, where that delays no reservation.
+    pub fn preempt_for_the_rest(&mut self) {
+        if !self.txn.view().assignments().has_preemptible() {
+            return;
+        }
+        self.serve_owners();
+        let mut order = Order::new(self.queue.users(), &self.standings);
+        let mut misses = 0;
+        self.dead_ends.clear();
+        while misses < MAX_MISSES
+            && let Some(drawn) = self.draw(&mut order, |_| true)
+        {
+            if self.preempt_for(&drawn.job, Scope::Anywhere, Rank::ANY) {
+                order.started(drawn);
+            } else {
+                // A later job of the same shape may have a right that this one lacks.
+                misses += 1;
+                order.passed_over(drawn, false);
+            }
+        }
+    }
+
+    /// Starts preemptible jobs on what is idle only because it is being kept for another job.
+    pub fn fill_gaps(&mut self) {
+        if self.txn.reservations().is_empty() || !self.queue.has_preemptible() {
+            return;
+        }
+        let mut order = Order::new(self.queue.users(), &self.standings);
+        self.dead_ends.clear();
+        self.rule_out_shapes(|pass, job| !pass.txn.has_room(job));
+        // A job that would end when preempted is not put where that is all but certain.
+        let may_fill = |job: &JobInfo| job.preemption.is_allowed && job.preemption.requeues;
+        while let Some(drawn) = self.draw(&mut order, may_fill) {
+            let job = &self.with_pool_policy(&drawn.job);
+            let leases = self.txn.place_in_gap(job, NodeScorer::Preferred);
+            if leases.and_then(|leases| self.txn.start_in_gap(job, leases)).is_some() {
+                self.note_start(job);
+                order.started(drawn);
+            } else if self.txn.has_room(&drawn.job) {
+                order.passed_over(drawn, false);
+            } else {
+                self.dead_ends.note_no_room(job.shape);
+            }
+        }
+    }
+
+    /// The jobs to preempt so that this one can start, if there are such. The transaction is left as it was.
+    fn victims(&mut self, job: &JobInfo, scope: Scope, worst: Rank) -> Option<Vec<JobId>> {
+        if !self.txn.view().assignments().has_preemptible() {
+            return None;
+        }
+        let job = &self.with_pool_policy(job);
+        let before = self.txn.savepoint();
+        let mut lifted = Vec::new();
+        let mut leases = None;
+        for candidate in self.candidate_victims(job, scope) {
+            lifted.extend(self.txn.unassign(candidate));
+            leases =
+                if self.txn.has_room(job) { self.place_within(job, scope, worst) } else { None };
+            if leases.is_some() {
+                break;
+            }
+        }
+        // With the job in its place, those whose leases are still free need not go.
+        let victims = leases.and_then(|leases| self.txn.start(job, leases)).map(|_| {
+            let ids: Vec<_> = lifted.iter().map(|holder| holder.info.id).collect();
+            for holder in lifted.into_iter().rev() {
+                self.txn.restore(holder);
+            }
+            ids.into_iter().filter(|&id| self.txn.view().assignments().get(id).is_none()).collect()
+        });
+        self.txn.undo_to(before);
+        victims
+    }
+
+    fn place_within(&self, job: &JobInfo, scope: Scope, worst: Rank) -> Option<Allocation> {
+        let is_in_scope =
+            |lease: &Lease| scope == Scope::Anywhere || self.txn.view().is_at_home(job, lease.node);
+        self.txn.place_if(job, NodeScorer::Preferred, worst, self.txn.end_of(job), |leases| {
+            leases.iter().all(is_in_scope)
+        })
+    }
+
+    /// Those that the job may preempt, on nodes where that could make room for it. The ones that it has
+    /// a right to come first, and then those that have the least work to lose.
+    fn candidate_victims(&self, job: &JobInfo, scope: Scope) -> Vec<JobId> {
+        let view = self.txn.view();
+        let shape = view.shape(job);
+        let victims_on = |node: NodeId| {
+            let holders = view.assignments().preemptible_on(node);
+            holders.filter(move |holder| match view.precedence(holder, node, job) {
+                Precedence::Waiting => true,
+                Precedence::Holder => false,
+                Precedence::Undecided => self.outranks(job, holder),
+            })
+        };
+        let would_serve = |&node: &NodeId| {
+            let Some(demand) = shape.demand_on(view.cluster(), node) else { return false };
+            let is_usable = view.cluster().node(node).open
+                && shape.admits(node)
+                && (scope == Scope::Anywhere || view.is_at_home(job, node));
+            let held = victims_on(node).filter_map(|holder| holder.lease_on(node));
+            let freed =
+                || held.map(|lease| Amounts::of(std::slice::from_ref(lease))).reduce(|a, b| a + b);
+            let needed = Amounts {
+                cores: demand.cores,
+                memory: demand.memory - shape.poolable,
+                gpus: shape.gpus(),
+            };
+            is_usable
+                && freed().is_some_and(|freed| {
+                    (view.capacity().free_on(node).amounts() + freed).covers(needed)
+                })
+        };
+        let nodes = view.assignments().nodes_with_preemptible().filter(would_serve);
+        let mut victims = Vec::new();
+        for node in nodes.take(COMPARED_NODES + shape.request.nodes as usize) {
+            for holder in victims_on(node) {
+                let by_right = view.precedence(holder, node, job) == Precedence::Waiting;
+                victims.push((Reverse(by_right), Reverse(holder.since), Reverse(holder.info.id)));
+            }
+        }
+        victims.sort_unstable();
+        victims.into_iter().map(|(_, _, Reverse(victim))| victim).collect()
+    }
+
+    /// Whether a waiting job's priority is enough to preempt a running one, when neither has a right
+    /// over the other.
+    ///
+    /// Being shorter is not enough, or a long job might never finish. Nor can a job that is itself
+    /// preemptible win by fair share alone, or two users would take turns to stop each other.
+    fn outranks(&self, job: &JobInfo, holder: &Assignment) -> bool {
+        let view = self.txn.view();
+        let settings = view.settings();
+        let running = &holder.info;
+        if holder.preemptible.is_none_or(|terms| terms.settled_at > self.txn.now()) {
+            return false;
+        }
+        let is_higher_class = settings.class(job.qos).weight > settings.class(running.qos).weight;
+        if job.tenancy == running.tenancy {
+            return job.nice < running.nice || (job.nice == running.nice && is_higher_class);
+        }
+        let share_an_account =
+            job.tenancy.account.is_some() && job.tenancy.account == running.tenancy.account;
+        let handicap_of = |job: &JobInfo| {
+            let standing = self.standings.at(self.standings.position(job.tenancy)?);
+            Some(handicap(
+                if share_an_account { standing.user } else { standing.account },
+                settings,
+            ))
+        };
+        let Some(lead) =
+            handicap_of(running).zip(handicap_of(job)).map(|(theirs, ours)| theirs - ours)
+        else {
+            return false;
+        };
+        (is_higher_class || (lead >= LEAST_LEAD && !job.preemption.is_allowed))
+            && Merit::of(job, view).doublings() + lead > Merit::of(running, view).doublings()
+    }
+}
