@@ -138,7 +138,7 @@ enum Command {
     /// It counts the jobs that ran in the period, and their time within it. A wait is from when nothing but
     /// the scheduler held a job back. FIRST CHOICE is of the jobs that ranked their hardware.
     Usage(usage::Usage),
-    /// Keep nodes, or devices on them, for one account's jobs for a time
+    /// Keep nodes, or devices on them, for one account's jobs or for maintenance
     ///
     /// That account's jobs go first there, with no further option. Other jobs start there only if they are
     /// sure to have ended by then.

@@ -6,7 +6,7 @@ use super::Failure;
 use super::json::Decimal;
 use super::options::parse_when;
 use crate::model::{Cores, Invalid, Label, Millis, Name, Time, list_of_hosts, parse_device};
-use crate::report::job::{moment, reserved_part};
+use crate::report::job::{moment, reserved_for, reserved_part};
 use crate::report::{Table, print, print_json};
 use crate::rpc::Client;
 use crate::rpc::proto::{Clock, Reservation, ReserveRequest, When, reserve_request::Finish};
@@ -14,15 +14,22 @@ use crate::rpc::proto::{Clock, Reservation, ReserveRequest, When, reserve_reques
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   ttctl reserve demo --account ran-lab --nodes 'edge[1-2]' --start 14:00 --duration 2h
-  ttctl reserve radio --account ran-lab --nodes edge1 --device sdr:1 --cpus 4 --end 17:30")]
+  ttctl reserve radio --account ran-lab --nodes edge1 --device sdr:1 --cpus 4 --end 17:30
+  ttctl reserve upgrade --maintenance --nodes all --start 2025-03-01T08:00 --duration 4h --reason 'new drivers'")]
 #[command(group = clap::ArgGroup::new("finish").required(true))]
 pub struct Reserve {
     /// What to call it
     name: Label,
     /// Whose jobs it is for
-    #[arg(long, short = 'A', value_name = "NAME")]
-    account: Name,
-    /// Names, or ranges as in 'gpu[01-04]'
+    #[arg(long, short = 'A', value_name = "NAME", required_unless_present = "maintenance")]
+    account: Option<Name>,
+    /// Keep every job off the nodes; one starts there only if its time limit ends before then
+    #[arg(long, conflicts_with_all = ["account", "device"])]
+    maintenance: bool,
+    /// What the maintenance is for; users see it in `ttctl why`
+    #[arg(long, value_name = "TEXT", conflicts_with = "account")]
+    reason: Option<String>,
+    /// Names, ranges as in 'gpu[01-04]', or all
     #[arg(long, required = true, value_name = "NODE", value_parser = list_of_hosts)]
     nodes: Vec<Vec<Name>>,
     /// Only this of each node, as in sdr:1; may be repeated [default: the whole node]
@@ -49,7 +56,8 @@ impl Reserve {
     pub(super) async fn run(self, mut client: Client, as_json: bool) -> Result<(), Failure> {
         let request = ReserveRequest {
             name: self.name.to_string(),
-            account: self.account.as_str().into(),
+            account: self.account.as_deref().unwrap_or_default().into(),
+            maintenance: self.maintenance.then(|| self.reason.unwrap_or_default()),
             nodes: self.nodes.iter().flatten().map(Name::to_string).collect(),
             devices: self.device.iter().map(|(name, count)| (name.to_string(), *count)).collect(),
             millicores: self.cpus.map(|cores| cores.0),
@@ -85,7 +93,9 @@ pub async fn list(mut client: Client, as_json: bool) -> Result<(), Failure> {
 fn as_value(it: &Reservation) -> Value {
     json!({
         "name": it.name,
-        "account": it.account,
+        "account": it.maintenance.is_none().then_some(&it.account),
+        "maintenance": it.maintenance.is_some(),
+        "reason": it.maintenance.as_ref().filter(|reason| !reason.is_empty()),
         "user": it.user,
         "nodes": list_of_hosts(&it.nodes).unwrap_or_default(),
         "devices": it.devices,
@@ -100,7 +110,15 @@ fn show(all: &[Reservation], clock: Clock) -> Result<(), Invalid> {
     for it in all {
         let start = moment(Time(it.start_ms), clock);
         let end = moment(Time(it.end_ms), clock);
-        table.row([&it.name, &it.account, &it.nodes, &reserved_part(it), &start, &end, &it.user]);
+        table.row([
+            &it.name,
+            &reserved_for(it),
+            &it.nodes,
+            &reserved_part(it),
+            &start,
+            &end,
+            &it.user,
+        ]);
     }
     print(table)
 }

@@ -1,16 +1,20 @@
 //! Advance reservations, as clients ask for them and see them.
 
+use std::collections::BTreeSet;
+
 use super::Controller;
 use crate::engine::Command;
+use crate::explain;
 use crate::model::{
-    AdvanceReservation, Caller, Cores, Invalid, Label, MAX_NODES, Millis, Name, Request,
+    AdvanceReservation, Caller, Cores, Invalid, Label, MAX_NODES, Millis, Name, Purpose, Request,
     ReservedPart, invalid, quoted,
 };
-use crate::rpc::CallError;
 use crate::rpc::proto::{self, reserve_request::Finish};
+use crate::rpc::{CallError, short};
 
 /// A start that is at most this far in the past means now.
 const JUST_NOW: Millis = Millis::minutes(5);
+const ALL_NODES: &str = "all";
 
 impl Controller {
     pub(super) fn reserve(
@@ -19,13 +23,7 @@ impl Controller {
         request: proto::ReserveRequest,
     ) -> Result<proto::ReserveReply, CallError> {
         let reservation = self.read_reservation(caller, &request)?;
-        let open = !self.engine.settings().declares_account(&reservation.account);
-        let warning = open.then(|| {
-            format!(
-                "the cluster file has no [account.{}], so anyone can use that account",
-                reservation.account
-            )
-        });
+        let warning = self.reservation_warning(&reservation);
         let view = Some(self.reservation_view(&reservation));
         self.apply(Command::Reserve {
             caller: caller.clone(),
@@ -39,6 +37,16 @@ impl Controller {
         })
     }
 
+    fn reservation_warning(&self, reservation: &AdvanceReservation) -> Option<String> {
+        let Some(account) = reservation.account() else {
+            return explain::runs_into_maintenance(&self.engine, reservation);
+        };
+        let is_open_to_all = !self.engine.settings().declares_account(account);
+        is_open_to_all.then(|| {
+            format!("the cluster file has no [account.{account}], so anyone can use that account")
+        })
+    }
+
     fn read_reservation(
         &self,
         caller: &Caller,
@@ -47,13 +55,12 @@ impl Controller {
         let cluster = self.engine.cluster();
         let now = self.engine.now();
         let name: Label = request.name.parse()?;
-        let account: Name = request.account.parse()?;
+        let purpose = read_purpose(request)?;
         if !(1..=MAX_NODES).contains(&request.nodes.len())
             || request.devices.len() > Request::MAX_DEVICE_KINDS
-            || account.is_empty()
         {
             return Err(invalid!(
-                "name an account, 1 to {MAX_NODES} nodes, and at most {} kinds of device",
+                "name 1 to {MAX_NODES} nodes, and at most {} kinds of device",
                 Request::MAX_DEVICE_KINDS
             ));
         }
@@ -63,8 +70,12 @@ impl Controller {
                 invalid!("there is no node {}: `ttctl nodes` lists them", quoted(name))
             })
         };
-        let nodes =
-            request.nodes.iter().map(node).collect::<Result<std::collections::BTreeSet<_>, _>>()?;
+        let nodes: BTreeSet<_> =
+            if request.nodes == [ALL_NODES] && cluster.find(ALL_NODES).is_none() {
+                cluster.members().collect()
+            } else {
+                request.nodes.iter().map(node).collect::<Result<_, _>>()?
+            };
         let devices = request
             .devices
             .iter()
@@ -90,7 +101,7 @@ impl Controller {
             until.ok_or_else(|| invalid!("a reservation needs an end: give one, or a duration"))?;
         Ok(AdvanceReservation {
             name: (*name).into(),
-            account,
+            purpose,
             by: caller.user.clone(),
             nodes: nodes.into_iter().collect(),
             part,
@@ -113,7 +124,14 @@ impl Controller {
         let devices = reservation.part.iter().flat_map(|part| &part.devices);
         proto::Reservation {
             name: reservation.name.as_str().into(),
-            account: reservation.account.as_str().into(),
+            account: reservation
+                .account()
+                .map(|account| account.as_str().into())
+                .unwrap_or_default(),
+            maintenance: match &reservation.purpose {
+                Purpose::Account(_) => None,
+                Purpose::Maintenance { reason } => Some(reason.clone()),
+            },
             nodes: self.engine.cluster().host_list(reservation.nodes.iter().copied()),
             devices: devices.map(|(name, &count)| (name.to_string(), count)).collect(),
             millicores: reservation.part.as_ref().map(|part| part.cores.0),
@@ -121,5 +139,19 @@ impl Controller {
             end_ms: reservation.until.0,
             user: reservation.by.as_str().into(),
         }
+    }
+}
+
+fn read_purpose(request: &proto::ReserveRequest) -> Result<Purpose, Invalid> {
+    let account: Name = request.account.parse()?;
+    match &request.maintenance {
+        None if account.is_empty() => {
+            Err(invalid!("say what it is for: name an account, or make it a maintenance window"))
+        }
+        None => Ok(Purpose::Account(account)),
+        Some(_) if !account.is_empty() || !request.devices.is_empty() => Err(invalid!(
+            "a maintenance window takes whole nodes from everyone: leave out the account and the devices"
+        )),
+        Some(reason) => Ok(Purpose::Maintenance { reason: short(reason.clone()) }),
     }
 }

@@ -38,6 +38,7 @@ pub enum Denial {
         partition: Name,
         accounts: Vec<Name>,
     },
+    MaintenanceNeedsAdmin,
     MayNotReserve {
         user: Name,
         account: Name,

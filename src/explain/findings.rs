@@ -5,7 +5,7 @@ use super::phrases::{self, MAX_LISTED, listed};
 use super::waiting::wait_summary;
 use crate::engine::query::{self, WaitReason};
 use crate::engine::{Engine, NoArchive};
-use crate::model::{Cores, Gpus, Job, JobRef, Memory, NodeId, Time, Trigger};
+use crate::model::{Cores, Gpus, Job, JobRef, Memory, NodeId, Purpose, Time, Trigger};
 use crate::sched::diagnose::{self, BlockingResource, Deficit, NodeDeficit, Resource};
 use crate::sched::{JobInfo, LimitReached};
 
@@ -121,11 +121,15 @@ fn reserved_room(engine: &Engine, job: &Job, info: &JobInfo) -> Option<String> {
             None => format!("in {opens_in}, for {length}, and this job has no time limit"),
         }
     };
+    let purpose = match &reservation.purpose {
+        Purpose::Account(account) => format!("account {account}"),
+        Purpose::Maintenance { reason } if reason.is_empty() => "maintenance".into(),
+        Purpose::Maintenance { reason } => format!("maintenance ({reason})"),
+    };
+    let node = engine.cluster().name(node);
     Some(format!(
-        "There is room on {}, but reservation {} keeps it for account {} {when}.",
-        engine.cluster().name(node),
-        reservation.name,
-        reservation.account
+        "There is room on {node}, but reservation {} keeps it for {purpose} {when}.",
+        reservation.name
     ))
 }
 

@@ -3,6 +3,7 @@
 mod findings;
 mod infeasible;
 mod job;
+mod maintenance;
 mod outlook;
 mod phrases;
 mod refusal;
@@ -10,6 +11,7 @@ mod waiting;
 
 pub use findings::findings;
 pub use job::{end_reason, status_note, trade};
+pub use maintenance::runs_into_maintenance;
 pub use outlook::{advice, jobs_ahead, outlook};
 pub use refusal::{refusal, restore_error};
 pub use waiting::{slurm_reason, wait_cause};

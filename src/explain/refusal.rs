@@ -63,6 +63,9 @@ fn denial(denial: &Denial) -> String {
                 "{user} may not use partition {partition}{for_accounts}: choose another with --partition, or ask an administrator"
             )
         }
+        Denial::MaintenanceNeedsAdmin => {
+            "only an administrator can make or cancel a maintenance window: ask one".into()
+        }
         Denial::MayNotReserve { user, account } => format!(
             "{user} may not reserve for account {account}: ask an administrator to do it, or to \
              make you a member of [account.{account}] and set its may_reserve"

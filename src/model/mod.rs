@@ -34,7 +34,7 @@ mod trade;
 mod units;
 mod work_rate;
 
-pub use advance_reservation::{AdvanceReservation, ReservedPart};
+pub use advance_reservation::{AdvanceReservation, Purpose, ReservedPart};
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
 pub use attempt::{Attempt, Exit, ExitStatus, Interruption, ResourceUsage, StopCause};
 pub use budget::{Budget, BudgetPeriod, GpuHours};

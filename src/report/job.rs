@@ -266,6 +266,15 @@ fn lease(lease: &proto::Lease) -> String {
     format!("{}: {}", lease.node, joined(parts.chain(cards).chain(devices(&lease.devices)), ", "))
 }
 
+/// The account, or else `maintenance` with any reason.
+pub fn reserved_for(reservation: &proto::Reservation) -> String {
+    match reservation.maintenance.as_deref() {
+        None => reservation.account.clone(),
+        Some("") => "maintenance".into(),
+        Some(reason) => format!("maintenance: {reason}"),
+    }
+}
+
 /// What a reservation keeps on each of its nodes.
 pub fn reserved_part(reservation: &proto::Reservation) -> String {
     let part = joined(devices(&reservation.devices).chain(reservation.millicores.map(cores)), ", ");

@@ -13,7 +13,7 @@ use crate::engine::{Archive, Change, Counters};
 use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
     GpuShare, Gpus, Job, JobId, JobRef, JobSpec, JobState, Label, Lease, Memory, Millis,
-    NodeDefinition, NodeId, NodeSpec, Program, Progress, Rank, Request, ReservedPart,
+    NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose, Rank, Request, ReservedPart,
     ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, StopCause,
     TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
 };
@@ -271,7 +271,7 @@ fn nodes() -> Vec<NodeDefinition> {
 fn advance_reservations() -> Vec<AdvanceReservation> {
     let whole = AdvanceReservation {
         name: "demo".into(),
-        account: "vision".into(),
+        purpose: Purpose::Account("vision".into()),
         by: "root".into(),
         nodes: vec![NodeId(0), NodeId(1)],
         part: None,

@@ -72,7 +72,7 @@ pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, CallEr
                 @if reservations.is_empty() { p.soft { "None." } }
                 @for it in &reservations { p {
                     b { (printable(&it.name)) } ": " (text::reserved_part(it))
-                    " of " (shortened(&it.nodes)) " for " (printable(&it.account)) ", from "
+                    " of " (shortened(&it.nodes)) " for " (printable(&text::reserved_for(it))) ", from "
                     (brief_moment(Time(it.start_ms), clock)) " for " (Millis(it.end_ms - it.start_ms))
                 } }
             }

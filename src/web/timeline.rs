@@ -69,7 +69,7 @@ pub fn timeline(nodes: &[NodeRow], now: Time) -> Markup {
                     div.track style={ "height:" (depth * LANE_PIXELS + 4) "px" } {
                         @for reservation in reservations {
                             div.booked style=(span(share(reservation.from), share(reservation.until))) {
-                                (reservation.name) " for " (reservation.account)
+                                (reservation.name) " for " (reservation.account().map_or("maintenance", |account| account.as_str()))
                             }
                         }
                         @for (lane, bar) in placed.into_iter().filter(|(_, bar)| bar.from < now + horizon) {

@@ -13,7 +13,7 @@ pub fn reserve(
     reservation: AdvanceReservation,
     force: bool,
 ) -> Result<(), Refusal> {
-    check_may_reserve(engine, caller, &reservation.account)?;
+    check_may_reserve(engine, caller, reservation.account())?;
     if reservation.until <= reservation.from.max(engine.now) {
         return Err(BadRequest::ReservationEndsTooEarly.into());
     }
@@ -24,10 +24,13 @@ pub fn reserve(
     if existing.len() == MAX_RESERVATIONS {
         return Err(Conflict::TooManyReservations { most: MAX_RESERVATIONS }.into());
     }
-    check_devices(engine, &reservation)?;
-    check_other_reservations(engine, &reservation)?;
-    if !force {
-        check_running_jobs(engine, &reservation)?;
+    // Maintenance will happen whatever else is there.
+    if reservation.account().is_some() {
+        check_devices(engine, &reservation)?;
+        check_other_reservations(engine, &reservation)?;
+        if !force {
+            check_running_jobs(engine, &reservation)?;
+        }
     }
     let mut all = existing.to_vec();
     all.push(reservation);
@@ -41,13 +44,20 @@ pub fn cancel(engine: &mut Engine, caller: &Caller, name: &str) -> Result<(), Re
     let Some(named) = all.iter().find(|reservation| is_named(reservation)) else {
         return Err(BadRequest::UnknownReservation(name.into()).into());
     };
-    check_may_reserve(engine, caller, &named.account)?;
+    check_may_reserve(engine, caller, named.account())?;
     all.retain(|reservation| !is_named(reservation));
     advance_reservations::replace(engine, all);
     Ok(())
 }
 
-fn check_may_reserve(engine: &Engine, caller: &Caller, account: &Name) -> Result<(), Denial> {
+fn check_may_reserve(
+    engine: &Engine,
+    caller: &Caller,
+    account: Option<&Name>,
+) -> Result<(), Denial> {
+    let Some(account) = account else {
+        return if caller.admin { Ok(()) } else { Err(Denial::MaintenanceNeedsAdmin) };
+    };
     let declared = engine.settings.accounts.get(account);
     let granted = declared.is_some_and(|rules| rules.may_reserve && rules.members.include(caller));
     if caller.admin || granted {

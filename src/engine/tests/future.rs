@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::engine::query;
 use crate::model::{
     AdvanceReservation, Cores, Gpu, Gpus, JobId, JobSpec, Label, Memory, Millis, NodeId, NodeSpec,
-    Request, ReservedPart, Settings, Time,
+    Purpose, Request, ReservedPart, Settings, Time,
 };
 use crate::sched::PolicyKind;
 
@@ -46,8 +46,7 @@ impl Rig {
 /// Whether the jobs of other accounts leave the reservation what it is owed.
 fn is_kept(reservation: &AdvanceReservation, engine: &Engine) -> bool {
     let node = reservation.nodes[0];
-    let others =
-        engine.jobs_on(node).filter(|job| job.spec.account.as_ref() != Some(&reservation.account));
+    let others = engine.jobs_on(node).filter(|job| !reservation.is_for(job.spec.account.as_ref()));
     let runs = others.filter_map(|job| job.running().filter(|run| run.stop.is_none()));
     let leases: Vec<_> =
         runs.flat_map(|run| run.allocation.iter()).filter(|lease| lease.node == node).collect();
@@ -184,7 +183,7 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_reserved() {
     ];
     let reservation = AdvanceReservation {
         name: "radio".into(),
-        account: "y".into(),
+        purpose: Purpose::Account("y".into()),
         by: "root".into(),
         nodes: vec![NodeId(0)],
         part: Some(ReservedPart { cores: Cores::ONE, devices: radios(1) }),

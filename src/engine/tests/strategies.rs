@@ -5,7 +5,7 @@ use proptest::{collection, option, sample};
 
 use crate::model::{
     Account, AdvanceReservation, Cores, Gpu, Gpus, JobSpec, Label, Memory, Millis, Name, NodeId,
-    NodeSpec, Request, ReservedPart, Settings, SlowdownCurve, Time,
+    NodeSpec, Purpose, Request, ReservedPart, Settings, SlowdownCurve, Time,
 };
 
 const POOL: &str = "pod";
@@ -105,7 +105,7 @@ pub fn reservation() -> impl Strategy<Value = AdvanceReservation> {
     (sample::select(&["x", "y"][..]), any::<bool>(), 0..120i64, 1..90i64).prop_map(
         |(account, whole, from, length)| AdvanceReservation {
             name: format!("{account}{from}")[..].into(),
-            account: account.into(),
+            purpose: Purpose::Account(account.into()),
             by: "root".into(),
             nodes: vec![NodeId(0)],
             part: (!whole).then(|| ReservedPart {

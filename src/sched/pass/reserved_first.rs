@@ -34,7 +34,7 @@ pub fn start_on_advance_reservations(txn: &mut PassTxn) -> bool {
 fn place_on_own_reservation(txn: &PassTxn, job: &JobInfo) -> Option<Allocation> {
     let own = || {
         txn.state.advance_reservations().iter().filter(|reservation| {
-            reservation.is_open(txn.now) && Some(&reservation.account) == txn.state.account_of(job)
+            reservation.is_open(txn.now) && reservation.is_for(txn.state.account_of(job))
         })
     };
     if own().next().is_none() || !txn.is_ready(job) {

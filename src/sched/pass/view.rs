@@ -96,7 +96,7 @@ impl<'a> View<'a> {
     /// Whether any account has an advance reservation, so that its jobs may start where others of
     /// their shape may not.
     pub fn has_advance_reservations(self) -> bool {
-        !self.state.advance_reservations().is_empty()
+        self.state.advance_reservations().iter().any(|reservation| reservation.account().is_some())
     }
 
     /// Whether there is room for the job now, reservations aside.

@@ -73,7 +73,7 @@ impl<'a> NodeLoad<'a> {
         let mut load = Self { class, claims: BTreeMap::new() };
         for reservation in open {
             let amounts = NodeAmounts::of_reservation(class, reservation);
-            for (claim, amount) in load.claims_on(Some(&reservation.account), &amounts) {
+            for (claim, amount) in load.claims_on(reservation.account(), &amounts) {
                 claim.reserved += amount;
             }
         }
@@ -176,7 +176,7 @@ fn conflict<'a>(
         load.hold(account, wanted);
         load.shortages().zip(&wanted.0).any(|(is_short, &amount)| is_short && amount > 0)
     };
-    overlapping().filter(|reservation| Some(&reservation.account) != account).find(|reservation| {
+    overlapping().filter(|reservation| !reservation.is_for(account)).find(|reservation| {
         reservation.part.is_none() || leaves_too_little(reservation.from.max(period.start))
     })
 }
@@ -216,7 +216,7 @@ pub fn jobs_in_the_way(state: &SchedState, new: &AdvanceReservation) -> BTreeMap
     crowded
         .flat_map(|node| state.assignments().on(node))
         .filter(|assignment| assignment.end.latest() > new.from)
-        .filter(|assignment| state.account_of(&assignment.info) != Some(&new.account))
+        .filter(|assignment| !new.is_for(state.account_of(&assignment.info)))
         .map(|assignment| (assignment.info.id, assignment.end.latest()))
         .collect()
 }

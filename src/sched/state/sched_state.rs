@@ -134,7 +134,7 @@ impl SchedState {
     /// its shape may not.
     pub fn has_advance_reservation(&self, job: &JobInfo) -> bool {
         let mut reservations = self.advance_reservations.iter();
-        reservations.any(|reservation| Some(&reservation.account) == self.account_of(job))
+        reservations.any(|reservation| reservation.is_for(self.account_of(job)))
     }
 
     pub fn pool_free(&self, pool: PoolId) -> Memory {

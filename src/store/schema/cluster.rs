@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{self, Cores, Digest, Label, Memory, Name, NodeId, Time};
+use crate::model::{self, Cores, Digest, Label, Memory, Name, NodeId, Purpose, Time};
 
 #[derive(Serialize, Deserialize)]
 pub struct Node {
@@ -95,12 +95,16 @@ pub struct StoredAuthority {
 #[derive(Serialize, Deserialize)]
 pub struct AdvanceReservation {
     name: Name,
+    /// Empty for a maintenance window.
     account: Name,
     by: Name,
     nodes: Vec<NodeId>,
     part: Option<ReservedPart>,
     from: Time,
     until: Time,
+    /// The reason for a maintenance window.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    maintenance: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,8 +116,12 @@ struct ReservedPart {
 impl From<model::AdvanceReservation> for AdvanceReservation {
     fn from(reservation: model::AdvanceReservation) -> Self {
         Self {
+            account: reservation.account().cloned().unwrap_or_default(),
+            maintenance: match reservation.purpose {
+                Purpose::Account(_) => None,
+                Purpose::Maintenance { reason } => Some(reason),
+            },
             name: reservation.name,
-            account: reservation.account,
             by: reservation.by,
             nodes: reservation.nodes,
             part: reservation
@@ -131,7 +139,10 @@ impl From<AdvanceReservation> for model::AdvanceReservation {
             |part: ReservedPart| model::ReservedPart { cores: part.cores, devices: part.devices };
         Self {
             name: reservation.name,
-            account: reservation.account,
+            purpose: match reservation.maintenance {
+                None => Purpose::Account(reservation.account),
+                Some(reason) => Purpose::Maintenance { reason },
+            },
             by: reservation.by,
             nodes: reservation.nodes,
             part: reservation.part.map(part),
