@@ -35,6 +35,8 @@ pub struct Job<'a> {
     name: &'a str,
     user: &'a str,
     account: Option<&'a str>,
+    /// The account that it counts against, which differs from `account` if that is only a label.
+    charged_account: Option<&'a str>,
     qos: &'a str,
     partition: &'a str,
     state: &'static str,
@@ -68,6 +70,7 @@ pub struct Job<'a> {
     peak_gpu_memory: Option<u64>,
     restarts: u32,
     moves: u32,
+    priority: u32,
     #[serde(flatten)]
     options: JobOptions,
     dependency: Option<&'a str>,
@@ -112,6 +115,7 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
             name: &job.name,
             user: &job.user,
             account: job.account.as_deref(),
+            charged_account: job.charged_account.as_deref().or(job.account.as_deref()),
             qos: &job.qos,
             partition: &job.partition,
             state: job.state_name(),
@@ -158,6 +162,7 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
             peak_gpu_memory: job.used.and_then(|used| used.peak_gpu_memory_mib),
             restarts: job.restarts,
             moves: job.moves,
+            priority: job.priority,
             options: job.options(),
             dependency: job.dependency.as_deref(),
             array: job.array.as_ref().map(|array| Array {

@@ -15,6 +15,7 @@ pub mod run;
 mod screen;
 mod slowdown;
 pub mod submit;
+mod update;
 mod usage;
 mod why;
 
@@ -26,7 +27,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::model::{Invalid, JobRef, Label, Millis, Time};
 use crate::report::{print, print_json, remark, write_out};
 use crate::rpc::proto::explain_request::Subject;
-use crate::rpc::proto::{Action, NodeAction, UpdateJobRequest};
+use crate::rpc::proto::{Action, NodeAction};
 use crate::rpc::{Client, ClientError, socket_path};
 pub use links::COMMANDS as SLURM_COMMANDS;
 pub use submit::submission;
@@ -118,21 +119,11 @@ enum Command {
     /// Run jobs again from the start, whether they are running or have ended
     #[command(after_help = "Example:\n  ttctl requeue 12")]
     Requeue(JobIds),
-    /// Change a job's time limit or class
-    #[command(
-        after_help = "Examples:\n  ttctl update 12 --time 8h\n  ttctl update 12 --qos bronze"
-    )]
-    #[command(group = clap::ArgGroup::new("change").required(true).multiple(true))]
-    Update {
-        /// 12, or 12_3 for a task; an array's id stands for all its tasks
-        id: JobRef,
-        /// From its start, or 0 for none; only an administrator can raise it for a running job
-        #[arg(long, short, value_name = "DURATION", value_parser = options::parse_limit, group = "change")]
-        time: Option<options::TimeLimit>,
-        /// gold, silver, bronze or a class from the cluster file
-        #[arg(long, short, value_name = "CLASS", group = "change")]
-        qos: Option<Label>,
-    },
+    /// Change a job
+    ///
+    /// A waiting job is checked again as if it were new, and keeps its id. Of a running job, only the
+    /// name, time limit, class, deadline, nice and priority can change.
+    Update(Box<update::Update>),
     /// Report GPU-hours, waits and how often first choices were met, by user and by account
     ///
     /// It counts the jobs that ran in the period, and their time within it. A wait is from when nothing but
@@ -329,17 +320,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             jobs::control(connect().await?, Action::Requeue, &ids, json).await
         }
         Command::Run(run) => run.run(connect()).await,
-        Command::Update { id, time, qos } => {
-            let time_limit_ms = time.map(|limit| limit.0.unwrap_or_default().0);
-            let request = UpdateJobRequest {
-                id: id.to_string(),
-                time_limit_ms,
-                qos: qos.as_deref().map(String::from),
-            };
-            let mut client = connect().await?;
-            client.update(request).await?;
-            if json { jobs::show(client, id, json).await } else { Ok(()) }
-        }
+        Command::Update(update) => update.run(connect().await?, json).await,
         Command::Drain { nodes, reason } => {
             nodes.control(connect().await?, NodeAction::Drain, reason, json).await
         }

@@ -17,7 +17,7 @@ pub enum PoolMemory {
 }
 
 /// The value of `--time`, where `None` means that the user asked for no limit.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct TimeLimit(pub Option<Millis>);
 
 #[derive(Debug, Clone, Default, Args)]
@@ -191,21 +191,26 @@ impl Options {
             exclusive: self.exclusive,
             ..Request::default()
         };
-        // Nothing would bound how many such jobs run at once.
-        if request.cores == Some(Cores::ZERO) {
-            return Err(invalid!("a job cannot run on 0 cores: ask for some, as in --cpus 0.5"));
-        }
-        // To Slurm it means all of a node's memory, and here it would mean none.
-        if request.memory == Some(Memory::ZERO) {
-            return Err(invalid!("a job cannot run in no memory: give a size, or leave --mem out"));
-        }
-        request.validate()?;
+        check_request(&request)?;
         Ok(request)
     }
 }
 
+/// Refuses what no user can have meant.
+pub fn check_request(request: &Request) -> Result<(), Invalid> {
+    // Nothing would bound how many such jobs run at once.
+    if request.cores == Some(Cores::ZERO) {
+        return Err(invalid!("a job cannot run on 0 cores: ask for some, as in --cpus 0.5"));
+    }
+    // To Slurm it means all of a node's memory, and here it would mean none.
+    if request.memory == Some(Memory::ZERO) {
+        return Err(invalid!("a job cannot run in no memory: give a size, or leave --mem out"));
+    }
+    request.validate()
+}
+
 /// Checks text that the controller will parse, so that a mistake is reported where it was made.
-fn checked<T: std::str::FromStr<Err = Invalid>>(text: &str) -> Result<String, Invalid> {
+pub fn checked<T: std::str::FromStr<Err = Invalid>>(text: &str) -> Result<String, Invalid> {
     text.parse::<T>().map(|_| text.into())
 }
 

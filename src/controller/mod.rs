@@ -17,6 +17,7 @@ mod service;
 #[cfg(test)]
 mod simulation;
 mod submit;
+mod update;
 mod views;
 mod waiters;
 

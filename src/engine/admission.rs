@@ -8,8 +8,9 @@ use crate::model::{
 };
 use crate::sched::{Cluster, Tenant};
 
-/// Checks what a job asks for, and fills in the defaults. Its account has been settled already.
-pub fn admit(
+/// Checks the job's request, partitions and class, and fills in their defaults. Its account has been
+/// settled already.
+pub fn apply_access(
     settings: &Settings,
     cluster: &Cluster,
     caller: &Caller,
@@ -18,8 +19,7 @@ pub fn admit(
     spec.request.validate().map_err(BadRequest::Malformed)?;
     check_node_names(cluster, &spec.request)?;
     apply_partitions(settings, caller, spec)?;
-    apply_qos(settings, caller, spec)?;
-    apply_limits(settings, spec)
+    apply_qos(settings, caller, spec)
 }
 
 /// Checks the account that the job names. A job that names none gets the caller's first, and one

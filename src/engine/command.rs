@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::{
     AdvanceReservation, Allocation, ArraySpec, AttemptId, Caller, Dependency, Exit, JobId, JobRef,
-    JobSpec, Label, Millis, NodeId, NodeSpec, Settings, Slowdown,
+    JobSpec, Label, Millis, Name, NodeId, NodeSpec, Request, Settings, Slowdown, Time,
 };
 use crate::sched::PolicyKind;
 
@@ -30,7 +30,7 @@ pub enum Command {
     Update {
         caller: Caller,
         target: JobRef,
-        update: Update,
+        update: Box<Update>,
     },
     /// With `force`, the jobs that are in the way go on running into the reservation.
     Reserve {
@@ -115,10 +115,29 @@ pub enum Action {
     Requeue,
 }
 
-/// A change to a job that has been submitted. What is absent stays as it is.
+/// A change to a job that has been submitted. What is absent stays as it is, and `Some(None)` takes a
+/// value away.
 #[derive(Debug, Clone, Default)]
 pub struct Update {
-    /// `Some(None)` takes the time limit away.
+    pub name: Option<Name>,
     pub limit: Option<Option<Millis>>,
     pub qos: Option<Label>,
+    pub deadline: Option<Option<Time>>,
+    pub nice: Option<i32>,
+    /// Only an administrator may set it.
+    pub priority: Option<u32>,
+    /// The most tasks of an array that run at once.
+    pub throttle: Option<Option<u32>>,
+    pub while_waiting: WaitingUpdate,
+}
+
+/// The changes that can be made only to a job that is not running.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct WaitingUpdate {
+    pub request: Option<Arc<Request>>,
+    pub account: Option<Name>,
+    pub dependency: Option<Option<Dependency>>,
+    pub not_before: Option<Time>,
+    pub movable: Option<bool>,
+    pub preemptible: Option<bool>,
 }

@@ -31,7 +31,7 @@ use crate::sched::{
     Cluster, FreeResources, JobInfo, PolicyKind, ReservedStart, SchedState, Scheduler,
 };
 pub use archive::{Archive, NoArchive};
-pub use command::{Action, Command, Observation, Submission, Update};
+pub use command::{Action, Command, Observation, Submission, Update, WaitingUpdate};
 use output::{BatchOutput, Outbox};
 pub use output::{Change, Effect, Output};
 pub use refusal::{BadRequest, Conflict, Denial, NeverFits, Refusal};

@@ -24,6 +24,7 @@ pub enum Denial {
     HeldByAdmin(JobRef),
     /// Only an administrator can give a running job more time.
     ExtendsRunningJob(JobRef),
+    PriorityNeedsAdmin,
     NotInAccount {
         user: Name,
         account: Name,
@@ -88,6 +89,9 @@ pub enum BadRequest {
         index: u32,
         array: JobRef,
     },
+    /// The job would come to wait for itself.
+    CircularDependency(JobRef),
+    ThrottleOfPlainJob(JobRef),
     ReservationEndsTooEarly,
     UnknownReservation(String),
     /// The jobs and nodes that there are cannot go on under the new settings.
@@ -127,6 +131,10 @@ pub enum Conflict {
         job: JobRef,
         state: JobState,
     },
+    /// The update changes what only a waiting job may change.
+    UpdateOfRunningJob(JobRef),
+    /// One of the two classes has limits or a price of its own.
+    ClassOfRunningJob(JobRef),
     /// An attempt was reported for an array, or for a job that is not waiting for one.
     NotWaiting(JobRef),
     /// An attempt was reported on no leases, or on some that its nodes do not have free.

@@ -74,7 +74,7 @@ fn no_start_foreseen(forecast: &Forecast, now: Time) -> String {
     format!("It will not start within {horizon}, which is as far ahead as was looked.")
 }
 
-/// `is_submitted` is false in a dry run, where there is no job to update or submit again.
+/// `is_submitted` is false in a dry run, where there is no job to update.
 pub fn advice(remedy: &Remedy, job: &Job, is_submitted: bool, now: Time) -> Advice {
     let option = command_line_option(&remedy.change, job);
     let is_left_out = matches!(remedy.change, JobChange::NoConstraint | JobChange::NotExclusive);
@@ -84,13 +84,21 @@ pub fn advice(remedy: &Remedy, job: &Job, is_submitted: bool, now: Time) -> Advi
     }
     let verb = if remedy.backfills { "backfill" } else { "start" };
     sentence += &format!(" it would {verb} {}", when(remedy.start, now));
-    if remedy.change.is_in_place() && !remedy.backfills {
-        sentence += ", ahead of jobs that may then start later";
+    match remedy.change {
+        JobChange::Limit(_) | JobChange::Qos(_) if !remedy.backfills => {
+            sentence += ", ahead of jobs that may then start later"
+        }
+        JobChange::Nice(_) => sentence += ", ahead of its user's other jobs",
+        JobChange::Preemptible => sentence += ", but may then be stopped and requeued",
+        _ => {}
     }
-    if is_submitted && remedy.change.is_in_place() {
-        sentence += &format!(": `ttctl update {} {option}`", job.reference());
-    } else if is_submitted {
-        sentence += ", if you submit it again";
+    if is_submitted {
+        let undoing = match remedy.change {
+            JobChange::NoConstraint => " ''",
+            JobChange::NotExclusive => "=false",
+            _ => "",
+        };
+        sentence += &format!(": `ttctl update {} {option}{undoing}`", job.reference());
     }
     sentence += ".";
     Advice { option: if is_left_out { format!("no {option}") } else { option }, sentence }
@@ -108,6 +116,8 @@ fn command_line_option(change: &JobChange, job: &Job) -> String {
             }
         }
         JobChange::Qos(class) => format!("--qos {class}"),
+        JobChange::Nice(nice) => format!("--nice {nice}"),
+        JobChange::Preemptible => "--preemptible".into(),
         JobChange::AnyGpuType => format!("--gpus {}", request.gpus),
         JobChange::NoConstraint => "--constraint".into(),
         JobChange::NotExclusive => "--exclusive".into(),

@@ -42,6 +42,9 @@ fn denial(denial: &Denial) -> String {
         Denial::ExtendsRunningJob(job) => {
             format!("job {job} is running: only an administrator can give it more time")
         }
+        Denial::PriorityNeedsAdmin => {
+            "only an administrator can set --priority: to order your own jobs, use --nice".into()
+        }
         Denial::NotInAccount { user, account } => format!(
             "{user} is not a member of account {account}: choose another, or ask an administrator \
              to add you to [account.{account}]"
@@ -118,6 +121,12 @@ fn bad_request(fault: &BadRequest) -> String {
             "task {index} has no counterpart in array {array}: with aftercorr, use only indices \
              that both arrays have"
         ),
+        BadRequest::CircularDependency(job) => {
+            format!("job {job} would wait for itself: name only jobs that do not depend on it")
+        }
+        BadRequest::ThrottleOfPlainJob(job) => {
+            format!("job {job} is not an array: give --throttle the id of a whole array")
+        }
         BadRequest::ReservationEndsTooEarly => {
             "it would be over before it began: give a later end".into()
         }
@@ -167,6 +176,14 @@ fn conflict(conflict: &Conflict) -> String {
         Conflict::UpdateOfEndedJob { job, state } => {
             format!("job {job} has already ended as {state}: submit it again")
         }
+        Conflict::UpdateOfRunningJob(job) => format!(
+            "job {job} is running, so only its name, time limit, class, deadline, nice and priority can \
+             change: cancel it and submit it again"
+        ),
+        Conflict::ClassOfRunningJob(job) => format!(
+            "job {job} is running, and the two classes differ in their limits or in what they are \
+             charged: cancel it and submit it again"
+        ),
         Conflict::NotWaiting(job) => {
             format!(
                 "job {job} is not a single job that waits: report the end of any earlier attempt first"

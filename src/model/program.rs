@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Invalid, Memory, Millis, invalid, quoted};
+use super::{Cores, Invalid, Memory, Millis, Request, invalid, quoted};
 
 /// The SHA-256 of a script, an argument list or an environment, each of which is stored once.
 #[derive(
@@ -43,6 +43,24 @@ pub struct SlurmJob {
     pub memory_per_cpu: Option<Memory>,
     pub comment: String,
     pub command: String,
+}
+
+impl SlurmJob {
+    /// Keeps what Slurm's commands show, and what `srun` starts, in step with a changed request.
+    pub fn follow(&mut self, old: &Request, new: &Request) {
+        if new.nodes != old.nodes || new.tasks_per_node != old.tasks_per_node {
+            self.tasks = new.nodes.saturating_mul(new.tasks_per_node);
+        }
+        if new.cores != old.cores {
+            let per_task = |cores: Cores| {
+                (cores.0 / Cores::ONE.0 / u64::from(new.tasks_per_node)).max(1) as u32
+            };
+            self.cpus_per_task = new.cores.map(per_task);
+        }
+        if new.memory != old.memory || new.cores != old.cores {
+            self.memory_per_cpu = None;
+        }
+    }
 }
 
 /// Whether a `NAME=VALUE` describes the node that it is on, and so does not travel to another.

@@ -30,6 +30,14 @@ impl QosClass {
     /// What a preemptible job's usage counts for, unless its class is preemptible and says otherwise.
     pub const PREEMPTIBLE_USAGE_FACTOR: f64 = 0.5;
 
+    /// Whether it differs from other classes in more than its place in the order.
+    pub fn has_own_terms(&self) -> bool {
+        self.preemptible
+            || self.usage_factor != 1.0
+            || self.max_time.is_some()
+            || self.user_limits != Limits::default()
+    }
+
     /// Equations 2 and 3 of the TTCC paper.
     pub fn utility(&self, late: Millis, satisfaction: Satisfaction) -> f64 {
         let decay = libm::exp(-late.max(Millis::ZERO).seconds() / self.decay.seconds());

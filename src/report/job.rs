@@ -129,7 +129,15 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("Name", Some(job.name.clone())),
         ("User", Some(job.user.clone())),
         ("Account", job.account.clone()),
+        ("Charged to", job.charged_account.clone()),
         ("QoS", Some(job.qos.clone())),
+        ("Priority", counted(job.priority)),
+        ("Nice", job.nice.filter(|&nice| nice != 0).map(|nice| nice.to_string())),
+        (
+            "Preemptible",
+            job.preemptible
+                .then(|| if job.no_requeue { "yes, and then it ends" } else { "yes" }.into()),
+        ),
         ("Partition", Some(job.partition.clone()).filter(|_| !asked.partitions.is_empty())),
         ("State", Some(job.state_name().into())),
         ("Reason", job.reason.clone()),

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use super::getopt::{self, OptionTable};
 use super::{Outcome, Quit, connect, rows, say, show, values, variable};
-use crate::model::{Millis, Name, compress_hosts, list_of_hosts, quoted};
-use crate::rpc::proto::{Action, ControlNodeRequest, NodeAction, UpdateJobRequest};
+use crate::model::{Millis, Name, compress_hosts, list_of_hosts, parse_nice, quoted};
+use crate::rpc::proto::{Action, ControlNodeRequest, NodeAction, Resources, UpdateJobRequest};
 
 const OPTIONS: OptionTable = OptionTable {
     used: &["a,all M,clusters|cluster= o,oneliner Q,quiet"],
@@ -79,14 +79,27 @@ async fn update(words: &[String]) -> Outcome {
     let value = |name: &str| {
         pairs.iter().rfind(|(key, _)| key.eq_ignore_ascii_case(name)).map(|&(_, value)| value)
     };
-    let known = if value("nodename").is_some() {
-        ["nodename", "state", "reason", ""]
+    let known: &[&str] = if value("nodename").is_some() {
+        &["nodename", "state", "reason"]
     } else {
-        ["jobid", "job", "timelimit", "qos"]
+        &[
+            "jobid",
+            "job",
+            "timelimit",
+            "qos",
+            "name",
+            "jobname",
+            "account",
+            "dependency",
+            "nice",
+            "arraytaskthrottle",
+            "partition",
+        ]
     };
     if let Some((key, _)) = pairs.iter().find(|(key, _)| !known.contains(&&*key.to_lowercase())) {
         return Err(Quit::error(format!(
-            "ttcc cannot update {}: use JobId with TimeLimit or QOS, or NodeName with State",
+            "ttcc cannot update {}: use JobId with TimeLimit, QOS, JobName, Account, Partition, \
+             Dependency, Nice or ArrayTaskThrottle, or NodeName with State; `ttctl update` changes more",
             quoted(key)
         )));
     }
@@ -126,11 +139,29 @@ async fn update(words: &[String]) -> Outcome {
                 old.map_or(0, |old| (old + sign * amount).max(1))
             });
         }
+        let mut resources = None;
+        if let Some(names) = value("partition") {
+            let old = client.job(id).await?.job.unwrap_or_default().resources.unwrap_or_default();
+            resources =
+                Some(Resources { partitions: names.split(',').map(String::from).collect(), ..old });
+        }
+        let throttle = |text: &str| {
+            text.parse().map_err(|_| {
+                Quit::error(format!("{} is not a throttle: use a whole number", quoted(text)))
+            })
+        };
         client
             .update(UpdateJobRequest {
                 id: id.to_string(),
                 time_limit_ms,
                 qos: value("qos").map(String::from),
+                name: value("jobname").or(value("name")).map(String::from),
+                account: value("account").map(String::from),
+                dependency: value("dependency").map(String::from),
+                nice: value("nice").map(parse_nice).transpose()?,
+                throttle: value("arraytaskthrottle").map(throttle).transpose()?,
+                resources,
+                ..UpdateJobRequest::default()
             })
             .await?;
     }

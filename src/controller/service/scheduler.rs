@@ -10,7 +10,7 @@ use crate::controller::Controller;
 use crate::controller::forecaster::Subject;
 use crate::controller::submit::CheckedSubmission;
 use crate::controller::views::config_view;
-use crate::engine::{Action, Command, Update};
+use crate::engine::{Action, Command};
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
 use crate::rpc::CallError;
 use crate::rpc::proto::explain_request::Subject as Asked;
@@ -169,14 +169,7 @@ impl Scheduler for Service {
         request: Request<proto::UpdateJobRequest>,
     ) -> Answer<proto::ControlJobReply> {
         let (caller, request) = self.authenticate(request).await?;
-        let limit = request.time_limit_ms.map(Millis::checked).transpose()?;
-        let update = Update {
-            limit: limit.map(|limit| Some(limit).filter(|&limit| limit > Millis::ZERO)),
-            qos: request.qos.as_deref().map(str::parse).transpose()?,
-        };
-        let target = request.id.parse()?;
-        let command = Command::Update { caller, target, update };
-        self.controller.change(move |controller| controller.apply(command)).await?;
+        self.controller.change(move |controller| controller.update(caller, request)).await?;
         Ok(Response::new(proto::ControlJobReply {}))
     }
 

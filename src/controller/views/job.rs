@@ -81,6 +81,12 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
             .map(|time| time.0),
         ran_ms: (job.elapsed + running_for).0,
         attempt_limit_ms: job.attempt_limit().map(|limit| limit.0),
+        priority: spec.priority,
+        charged_account: engine
+            .settings()
+            .charged_account(spec)
+            .filter(|&name| Some(name) != spec.account.as_ref())
+            .map(|name| name.as_str().into()),
         preemptible: engine.settings().is_preemptible(spec),
         ..proto::Job::with_options(&spec.options)
     }

@@ -37,7 +37,8 @@ fn new_job(engine: &Engine, caller: &Caller, submission: Submission) -> Result<J
     let settings = engine.settings();
     spec.user = caller.user.clone();
     admission::apply_account(settings, caller, &mut spec)?;
-    admission::admit(settings, engine.cluster(), caller, &mut spec)?;
+    admission::apply_access(settings, engine.cluster(), caller, &mut spec)?;
+    admission::apply_limits(settings, &mut spec)?;
     if spec.slowdown.is_none() {
         let curve = settings.curve(slowdown.as_ref(), engine.counters.jobs);
         spec.slowdown = curve.map_err(BadRequest::Malformed)?.map(Box::new);

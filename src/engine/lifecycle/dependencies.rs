@@ -12,7 +12,14 @@ pub fn notify_dependents(engine: &mut Engine, target: JobId) {
     }
 }
 
-/// Forgets what a job that has ended waited for, and gives its next namesake a look.
+/// Indexes what an unfinished job waits for, and its name if a singleton may wait for that.
+pub fn index(engine: &mut Engine, id: JobId) {
+    let Some(job) = engine.jobs.get(id).filter(|job| job.termination.is_none()) else { return };
+    let all = engine.jobs.records_from(JobId::FIRST).map(|record| &record.job);
+    engine.dependencies.add(job, all);
+}
+
+/// Forgets what a job waited for, once it has ended or is to change, and gives its next namesake a look.
 pub fn forget(engine: &mut Engine, id: JobId) {
     let Some(job) = engine.jobs.get(id) else { return };
     let Some(next) = engine.dependencies.remove(job) else { return };

@@ -12,11 +12,8 @@ use crate::sched::JobInfo;
 pub fn insert(engine: &mut Engine, job: Job, info: JobInfo) {
     let id = job.id;
     engine.arrays.add(&job);
-    if job.termination.is_none() {
-        let others = engine.jobs.records_from(JobId::FIRST).map(|record| &record.job);
-        engine.dependencies.add(&job, others);
-    }
     engine.jobs.insert(job, info);
+    dependencies::index(engine, id);
     engine.jobs.mark_for_recheck(id);
 }
 

@@ -6,7 +6,7 @@ use super::forecast;
 use crate::engine::lifecycle::{readiness, records};
 use crate::engine::{Engine, admission};
 use crate::model::{
-    Caller, Constraint, Cores, Gpus, Job, JobSpec, Label, Memory, Millis, Request, Time,
+    Caller, Constraint, Cores, Gpus, Job, JobId, JobSpec, Label, Memory, Millis, Request, Time,
 };
 
 /// A job with no time limit is offered none longer than this.
@@ -15,11 +15,13 @@ const MAX_CLASSES_TRIED: usize = 4;
 /// A change is worth suggesting only if it saves this share of the wait.
 const MIN_GAIN: f64 = 0.1;
 
-/// One way in which a job could ask for less, or for a higher class.
+/// One way in which a job could ask for less, or go further forward.
 #[derive(Debug, Clone, PartialEq)]
 pub enum JobChange {
     Limit(Millis),
     Qos(Label),
+    Nice(i32),
+    Preemptible,
     AnyGpuType,
     NoConstraint,
     NotExclusive,
@@ -39,17 +41,14 @@ pub struct Remedy {
 }
 
 impl JobChange {
-    /// Whether `ttctl update` can make the change. Otherwise the job must be submitted again.
-    pub fn is_in_place(&self) -> bool {
-        matches!(self, Self::Limit(_) | Self::Qos(_))
-    }
-
     fn applied_to(&self, spec: &JobSpec) -> JobSpec {
         let mut spec = spec.clone();
         let request = Arc::make_mut(&mut spec.request);
         match self {
             Self::Limit(limit) => spec.limit = Some(*limit),
             Self::Qos(class) => spec.qos = Some(class.clone()),
+            Self::Nice(nice) => spec.options.nice = Some(*nice),
+            Self::Preemptible => spec.options.preemptible = true,
             Self::AnyGpuType => request.gpu_type = None,
             Self::NoConstraint => request.constraint = Constraint::default(),
             Self::NotExclusive => request.exclusive = false,
@@ -78,7 +77,10 @@ pub fn remedies(
     let by = expected - (expected - engine.now).scaled(MIN_GAIN);
     let trial = Trial { engine, job, out_of_time };
     let mut remedies = Vec::from_iter(trial.shorter_limit(by));
-    let changes = higher_classes(engine, job, owner).into_iter().chain(smaller_requests(&job.spec));
+    let changes = higher_classes(engine, job, owner)
+        .into_iter()
+        .chain(concessions(engine, job))
+        .chain(smaller_requests(&job.spec));
     for change in changes {
         if let Some(start) = trial.start_with(&change, by) {
             remedies.push(Remedy { change, start, backfills: false });
@@ -103,14 +105,11 @@ impl Trial<'_> {
         }
         let id = self.job.id;
         let mut copy = self.engine.clone();
-        records::respecify(&mut copy, id, |spec| *spec = change.applied_to(&self.job.spec));
-        // A job that is submitted again loses the time that it has waited.
-        if !change.is_in_place() {
-            let record = copy.jobs.edit(id)?;
-            record.job.submitted = copy.now;
-            record.job.eligible = None;
-            record.info.submitted = copy.now;
+        let changed = change.applied_to(&self.job.spec);
+        if changed.request != self.job.spec.request {
+            copy.jobs.edit(id)?.job.eligible = None;
         }
+        records::respecify(&mut copy, id, |spec| *spec = changed);
         readiness::recheck_marked(&mut copy);
         copy.timers.request_pass(copy.now);
         let forecast = forecast(copy, |so_far, next| {
@@ -176,6 +175,25 @@ fn higher_classes(engine: &Engine, job: &Job, owner: Option<&Caller>) -> Vec<Job
             admission::apply_qos(settings, owner, &mut change.applied_to(&job.spec)).is_ok()
         })
         .collect()
+}
+
+/// What the job's owner could give up for it: their other jobs' places, or its own safety from preemption.
+fn concessions(engine: &Engine, job: &Job) -> Vec<JobChange> {
+    let is_rival = |other: &&Job| {
+        other.id != job.id
+            && other.spec.user == job.spec.user
+            && engine.planned().queued_count(other.id).is_some()
+    };
+    let nice_of = |job: &Job| job.spec.options.nice.unwrap_or(0);
+    let least_nice = engine.jobs_from(JobId::FIRST).filter(is_rival).map(nice_of).min();
+    let mut changes = Vec::new();
+    if let Some(least) = least_nice.filter(|&least| least <= nice_of(job)) {
+        changes.push(JobChange::Nice(least.saturating_sub(1)));
+    }
+    if job.survives_preemption() && !engine.settings().is_preemptible(&job.spec) {
+        changes.push(JobChange::Preemptible);
+    }
+    changes
 }
 
 /// The valid requests that ask for less in one way.

@@ -31,7 +31,7 @@ impl UserAndName {
 }
 
 impl DependencyIndex {
-    /// Indexes an unfinished job. `others` is every other job, and is read only for the first
+    /// Indexes an unfinished job. `others` is every job, and is read only for the first
     /// singleton of a name.
     pub fn add<'a>(&mut self, job: &Job, others: impl Iterator<Item = &'a Job>) {
         self.edges.extend(edges_of(job));

@@ -92,11 +92,15 @@ impl Rig {
             Event::Restart => self.restart(),
             Event::Update(at, minutes, demote) => {
                 let qos = demote.then(|| "bronze".parse().unwrap());
-                let update = Update { limit: Some(Some(Millis::minutes(minutes))), qos };
+                let update = Update {
+                    limit: Some(Some(Millis::minutes(minutes))),
+                    qos,
+                    ..Update::default()
+                };
                 _ = self.command(Command::Update {
                     caller: admin("root"),
                     target: job(at).into(),
-                    update,
+                    update: Box::new(update),
                 });
             }
             Event::FailNode(at) => {
