@@ -13,6 +13,7 @@ mod queue;
 mod reservations;
 pub mod run;
 mod screen;
+mod share;
 mod slowdown;
 pub mod submit;
 mod update;
@@ -124,6 +125,13 @@ enum Command {
     /// A waiting job is checked again as if it were new, and keeps its id. Of a running job, only the
     /// name, time limit, class, deadline, nice and priority can change.
     Update(Box<update::Update>),
+    /// Show each account's and user's shares, recent usage, standing and budget
+    ///
+    /// STANDING is recent usage over fair share: 1 is exactly your share, and the higher it is, the later
+    /// your jobs go. Accounts are compared with each other, and the users of one account with each other.
+    /// What is LEFT of a budget allows for the whole time limits of the jobs that are running.
+    #[command(after_help = "Examples:\n  ttctl share\n  ttctl share --json")]
+    Share,
     /// Report GPU-hours, waits and how often first choices were met, by user and by account
     ///
     /// It counts the jobs that ran in the period, and their time within it. A wait is from when nothing but
@@ -288,6 +296,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             let answer = connect().await?.explain(Subject::Id(id.to_string())).await?;
             Ok(why::tell(&answer, false, json)?)
         }
+        Command::Share => share::show(connect().await?, json).await,
         Command::Usage(usage) => usage.run(connect().await?, json).await,
         Command::Reserve(reserve) => reserve.run(connect().await?, json).await,
         Command::Reservations => reservations::list(connect().await?, json).await,

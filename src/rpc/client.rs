@@ -150,6 +150,10 @@ impl Client {
         self.repeat(async |stub| stub.get_config(proto::GetConfigRequest {}).await).await
     }
 
+    pub async fn shares(&mut self) -> Result<proto::Shares, ClientError> {
+        self.repeat(async |stub| stub.get_shares(proto::GetSharesRequest {}).await).await
+    }
+
     pub async fn signal(
         &mut self,
         id: JobRef,

@@ -195,6 +195,11 @@ impl Scheduler for Service {
         )
     }
 
+    async fn get_shares(&self, request: Request<proto::GetSharesRequest>) -> Answer<proto::Shares> {
+        self.authenticate_reader(request).await?;
+        answer(self.controller.read(|controller| Ok(controller.shares())).await)
+    }
+
     async fn connect(
         &self,
         request: Request<Streaming<proto::Frame>>,

@@ -3,6 +3,7 @@
 mod config;
 mod job;
 mod node;
+mod shares;
 
 use std::borrow::Cow;
 

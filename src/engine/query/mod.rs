@@ -4,6 +4,7 @@ mod find;
 mod forecast;
 mod partition;
 mod remedies;
+mod shares;
 mod totals;
 mod wait_reason;
 
@@ -11,5 +12,6 @@ pub use find::{find, find_own};
 pub use forecast::{Forecast, Start, forecast};
 pub use partition::partition_of;
 pub use remedies::{JobChange, Remedy, remedies};
+pub use shares::{BudgetStatus, Share, shares, standing_of};
 pub use totals::job_counts;
 pub use wait_reason::{WaitReason, blocking_resource, guaranteed_start, wait_reason};

@@ -20,7 +20,7 @@ const HOURS_IN_ADVANCE: f64 = 1.0;
 pub struct Standing {
     /// That of the account among accounts.
     pub account: f64,
-    /// That of the user among the account's users. It is 1 for a user with no account.
+    /// That of the user among the account's users. It means nothing for a user with no account.
     pub user: f64,
 }
 
@@ -132,18 +132,25 @@ impl Standings {
             return self.at(position);
         }
         let tenant = tenancy.account.unwrap_or(tenancy.user);
-        let account = Tally::of(state, tenant, tenant, now);
         let user = Tally::of(state, tenancy.association, tenancy.user, now);
-        let mut of_accounts = self.of_accounts;
         let mut of_users = user;
-        match self.accounts.iter().find(|counted| counted.tenant == tenant) {
-            Some(counted) => of_users.add(counted.of_users),
-            None => of_accounts.add(account),
+        if let Some(counted) = self.accounts.iter().find(|counted| counted.tenant == tenant) {
+            of_users.add(counted.of_users);
         }
         Standing {
-            account: account.standing_among(of_accounts),
+            account: self.of_account(state, tenant, now),
             user: user.standing_among(of_users),
         }
+    }
+
+    /// The standing that the account has, or would have as soon as one of its users submitted a job.
+    pub fn of_account(&self, state: &SchedState, account: TenantId, now: Time) -> f64 {
+        let own = Tally::of(state, account, account, now);
+        let mut of_accounts = self.of_accounts;
+        if self.accounts.iter().all(|counted| counted.tenant != account) {
+            of_accounts.add(own);
+        }
+        own.standing_among(of_accounts)
     }
 
     /// Charges in advance for a job that is about to start, and takes `width` of the cluster.
