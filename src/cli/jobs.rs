@@ -10,12 +10,8 @@ use crate::rpc::proto::{self, Action, JobState};
 use crate::rpc::{Client, ClientError};
 
 /// Prints jobs as JSON, in which each task of an array is a job and the array itself is left out.
-pub fn print_each_task(mut jobs: Vec<proto::Job>) -> Result<(), Invalid> {
-    // An array's tasks that have no record follow those that have.
-    jobs.sort_by_cached_key(|job| {
-        job.id.parse::<JobRef>().ok().map(|id| (id.id, id.task.is_none(), id.task))
-    });
-    print_json(&TasksAsJson(&jobs))
+pub fn print_each_task(jobs: &[proto::Job]) -> Result<(), Invalid> {
+    print_json(&TasksAsJson(jobs))
 }
 
 /// Serializes jobs as a list in which each array is replaced by its tasks.

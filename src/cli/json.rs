@@ -71,6 +71,7 @@ pub struct Job<'a> {
     restarts: u32,
     moves: u32,
     priority: u32,
+    queue_position: Option<u32>,
     #[serde(flatten)]
     options: JobOptions,
     dependency: Option<&'a str>,
@@ -163,6 +164,7 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
             restarts: job.restarts,
             moves: job.moves,
             priority: job.priority,
+            queue_position: job.queue_position,
             options: job.options(),
             dependency: job.dependency.as_deref(),
             array: job.array.as_ref().map(|array| Array {

@@ -76,7 +76,7 @@ enum Command {
     ///
     /// It waits its turn as any job does. It is hung up if the connection breaks.
     Run(Box<run::Run>),
-    /// List the jobs that wait or run
+    /// List the jobs that run, and then those that wait, in the order that they are considered
     ///
     /// START is when a waiting job is expected to start: `by` a time if that is guaranteed, and `~` if it is
     /// an estimate. `ttctl why` explains it.

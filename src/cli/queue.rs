@@ -129,13 +129,16 @@ impl Queue {
         let me = self.me.then(|| user_name(nix::unistd::Uid::effective()));
         let which = ListJobsRequest {
             with_starts: self.shows(JobState::Pending),
+            with_positions: self.shows(JobState::Pending),
             all: states().skip(2).any(|state| self.shows(state)),
             users: self.user.iter().chain(&me).map(|user| user.as_str().into()).collect(),
             ..Default::default()
         };
+        // A listing that reaches into the past is a record, and reads best by id.
+        let in_queue_order = !which.all;
         let draw = async || {
             let mut client = Client::connect(server).await?;
-            let mut rows = QueueRows::default();
+            let mut rows = QueueRows { in_queue_order, ..QueueRows::default() };
             let mut kept = Vec::new();
             client
                 .each_page(which.clone(), |mut page| {
@@ -150,7 +153,8 @@ impl Queue {
                 })
                 .await?;
             if as_json {
-                jobs::print_each_task(kept)?;
+                kept.sort_by_cached_key(|job| SortKey::of(job, in_queue_order));
+                jobs::print_each_task(&kept)?;
                 return Ok(None);
             }
             Ok(Some(rows.table()))
@@ -162,15 +166,40 @@ impl Queue {
 /// Orders the rows of the queue, by these fields in turn.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct SortKey {
+    place: Place,
     id: JobId,
     /// This puts an array's own rows after those of the tasks that have left it.
     is_whole_job: bool,
     task: Option<u32>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    /// It is not waiting, or the listing is by id alone.
+    ById,
+    InQueue(u32),
+    /// It is held or otherwise not considered yet, or is too far back to have a position.
+    Behind,
+}
+
+impl SortKey {
+    fn of(job: &Job, in_queue_order: bool) -> Option<Self> {
+        let JobRef { id, task } = job.id.parse().ok()?;
+        let is_waiting = job.state() == JobState::Pending
+            || job.array.as_ref().is_some_and(|array| !array.pending.is_empty());
+        let place = if in_queue_order && is_waiting {
+            job.queue_position.map_or(Place::Behind, Place::InQueue)
+        } else {
+            Place::ById
+        };
+        Some(Self { place, id, is_whole_job: task.is_none(), task })
+    }
+}
+
 /// Collects the rows of the queue as pages of jobs arrive.
 #[derive(Default)]
 struct QueueRows {
+    in_queue_order: bool,
     rows: Vec<(SortKey, Row)>,
     folds: BTreeMap<(JobId, i32), FoldedTasks>,
 }
@@ -219,8 +248,9 @@ fn row(job: &Job, RowText { id, state, ran, nodes, start, reason }: RowText) -> 
 
 impl QueueRows {
     fn add(&mut self, job: &Job, clock: Clock, fold: bool) {
-        let Ok(JobRef { id, task }) = job.id.parse() else { return };
-        let order = SortKey { id, is_whole_job: task.is_none(), task };
+        let Some(order @ SortKey { id, task, .. }) = SortKey::of(job, self.in_queue_order) else {
+            return;
+        };
         let start = text::expected_start(job, clock).unwrap_or_default();
         if let Some(array) = &job.array {
             let throttle = array.throttle.map(|most| format!("%{most}")).unwrap_or_default();
@@ -283,7 +313,7 @@ impl QueueRows {
                     .filter(|_| same_reason)
                     .map(|reason| format!(": {reason}"));
                 let reason = format!("{} tasks{}", tasks.len(), reason.unwrap_or_default());
-                let order = SortKey { id: array, is_whole_job: false, task: tasks.min() };
+                let order = SortKey { task: tasks.min(), ..rows[0].0 };
                 let cells = RowText {
                     id: &id,
                     state: first.state_name(),

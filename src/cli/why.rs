@@ -24,6 +24,8 @@ pub fn tell(answer: &Explanation, dry_run: bool, as_json: bool) -> Result<(), In
             "findings": answer.findings,
             "holders": answer.holders,
             "jobs_ahead": answer.jobs_ahead,
+            "standing": answer.standing,
+            "standing_in_account": answer.standing_in_account,
             "expected_start": job.expected_start_ms.map(Decimal),
             "guaranteed_start": job.guaranteed_start_ms.map(Decimal),
             "outlook": answer.outlook,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::forecaster::MAX_COPIED;
 use super::views::job_view;
-use crate::engine::query::{self, Forecast, Start};
+use crate::engine::query::{self, Forecast, Start, WaitReason};
 use crate::engine::{Command, Engine, NoArchive};
 use crate::explain;
 use crate::model::{Caller, Job, JobId, Time};
@@ -27,13 +27,22 @@ pub fn present_state(
 ) -> Explanation {
     let reason = query::wait_reason(engine, job);
     let findings = reason.as_ref().map(|reason| explain::findings(engine, job, reason));
-    let findings = findings.unwrap_or_default();
+    let mut findings = findings.unwrap_or_default();
+    let waits_its_turn = matches!(
+        reason,
+        Some(WaitReason::Priority | WaitReason::Reserved(_) | WaitReason::Resources(_))
+    );
+    let standing = waits_its_turn.then(|| query::standing_of(engine, job.id)).flatten();
+    findings.sentences.extend(standing.map(|standing| explain::standing(engine, job, standing)));
+    let has_account = engine.settings().charged_account(&job.spec).is_some();
     Explanation {
         job: Some(job_view(engine, caller, job)),
         clock: Some(clock),
         cause: reason.map(|reason| explain::wait_cause(&reason).into()),
         findings: findings.sentences,
         holders: findings.holders.iter().map(ToString::to_string).collect(),
+        standing: standing.map(|standing| standing.account),
+        standing_in_account: standing.filter(|_| has_account).map(|standing| standing.user),
         ..Explanation::default()
     }
 }
@@ -97,9 +106,9 @@ impl LookAhead<'_> {
         let start = forecast.start_of(self.job);
         match start {
             Some(start) if start.at > self.engine.now() => {
-                let ahead = explain::jobs_ahead(self.engine, self.job.id, start.at, &forecast);
-                answer.jobs_ahead = Some(ahead.count);
-                answer.findings.push(ahead.sentence);
+                let ahead = query::jobs_ahead(self.engine, self.job.id, start.at, &forecast);
+                answer.jobs_ahead = Some(ahead.len() as u64);
+                answer.findings.extend(explain::jobs_ahead(self.engine, self.job, &ahead));
             }
             // Nothing stands in the way of a dry run that would start at once.
             Some(_) if !self.is_submitted => {

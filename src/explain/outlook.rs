@@ -1,37 +1,13 @@
-//! When a waiting job will start, who goes before it, and what would help.
+//! When a waiting job will start, and what would help.
 
-use super::phrases::listed;
 use crate::engine::Engine;
 use crate::engine::query::{Forecast, JobChange, Remedy, Start};
-use crate::model::{Job, JobId, Millis, Time};
-use crate::sched::diagnose;
-
-pub struct JobsAhead {
-    pub count: u64,
-    pub sentence: String,
-}
+use crate::model::{Job, Millis, Time};
 
 pub struct Advice {
     /// As on the command line, such as `--time 45m`, or `no --exclusive` for one to leave out.
     pub option: String,
     pub sentence: String,
-}
-
-/// The waiting jobs that could want the same hardware as `job`, and start before `at`.
-pub fn jobs_ahead(engine: &Engine, job: JobId, at: Time, forecast: &Forecast) -> JobsAhead {
-    let competes = |start: &&Start| {
-        let both = engine.job_info(job).zip(engine.job_info(start.record));
-        both.is_some_and(|(ours, theirs)| diagnose::compete(engine.planned(), ours, theirs))
-    };
-    let ahead = forecast.starts.iter().take_while(|start| start.at < at).filter(competes);
-    let count = ahead.clone().count() as u64;
-    let names = listed(ahead.map(|start| start.job.to_string()));
-    let sentence = match count {
-        0 => "No waiting job is ahead of it.".into(),
-        1 => format!("One waiting job is ahead of it: {names}."),
-        _ => format!("{count} waiting jobs are ahead of it: {names}."),
-    };
-    JobsAhead { count, sentence }
 }
 
 /// When the job is expected to start, and how far that can be relied on.
@@ -59,8 +35,8 @@ pub fn outlook(
              last {}.",
             engine.settings().assumed_time
         ),
-        None => "That is an estimate: it is sooner if jobs end early, and later if more urgent \
-                 ones arrive."
+        None => "That is an estimate: it is sooner if jobs end early, and later if jobs of \
+                 higher priority arrive."
             .into(),
     };
     vec![expected, certainty]

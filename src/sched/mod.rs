@@ -20,7 +20,7 @@ mod scheduler;
 mod state;
 
 pub use pass::{Decision, PlannedTrade, ReservedStart};
-pub use policy::PolicyKind;
+pub use policy::{Advantage, PolicyKind, Rivals};
 pub use reserve::advance::{jobs_in_the_way, overbooked_node};
 pub use scheduler::Scheduler;
 pub use state::{

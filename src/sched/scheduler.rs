@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::pass::{PassTxn, Plan, View, start_on_advance_reservations};
 use super::place::match_request;
-use super::policy::{Placement, Policy, PolicyKind};
+use super::policy::{Advantage, Placement, Policy, PolicyKind, Rivals};
 use super::state::{
     ExpectedEnd, FreeResources, JobInfo, Outlook, Preemptible, Queued, SchedState, Standings,
     Tenant, Usage,
@@ -178,13 +178,17 @@ impl Scheduler {
         self.policy.guarantee(job, View::of(&self.state), now)
     }
 
-    /// The first `most` waiting jobs in the order that the policy considers them, if that is not the
-    /// order of submission.
-    pub fn queue_order(&self, now: Time, most: usize) -> Option<Vec<JobId>> {
-        self.policy.order(View::of(&self.state), now, most)
+    /// The front of the queue in the order that the policy considers it. Empty if it cannot tell.
+    pub fn queue_order(&self, now: Time) -> Vec<JobId> {
+        self.policy.order(View::of(&self.state), now)
     }
 
-    pub fn standings(&self, now: Time) -> Standings {
+    pub fn advantage(&self, rivals: Rivals, standings: &Standings) -> Option<Advantage> {
+        self.policy.advantage(rivals, standings, View::of(&self.state))
+    }
+
+    /// Absent under a policy that has no fair share.
+    pub fn standings(&self, now: Time) -> Option<Standings> {
         self.policy.standings(View::of(&self.state), now)
     }
 

@@ -1,5 +1,7 @@
 //! What clients call.
 
+use std::sync::Arc;
+
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -10,7 +12,7 @@ use crate::controller::Controller;
 use crate::controller::forecaster::Subject;
 use crate::controller::submit::CheckedSubmission;
 use crate::controller::views::config_view;
-use crate::engine::{Action, Command};
+use crate::engine::{Action, Command, query};
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
 use crate::rpc::CallError;
 use crate::rpc::proto::explain_request::Subject as Asked;
@@ -68,11 +70,19 @@ impl Scheduler for Service {
         }
         let forecast =
             if which.with_starts { self.forecaster.forecast().await? } else { Default::default() };
-        Ok(Response::new(
-            self.pages(which.array.map_or(JobId::FIRST, JobId), move |controller, first| {
-                controller.job_page(&caller, first, &which, &forecast)
-            }),
-        ))
+        let positions = if which.with_positions {
+            self.controller
+                .read(|controller| Ok(Arc::new(query::queue_positions(&controller.engine))))
+                .await?
+        } else {
+            Arc::default()
+        };
+        Ok(Response::new(self.pages(
+            which.array.map_or(JobId::FIRST, JobId),
+            move |controller, first| {
+                controller.job_page(&caller, first, &which, &forecast, &positions)
+            },
+        )))
     }
 
     async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {

@@ -75,7 +75,6 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
         first_started_ms: job.first_start.map(|time| time.0),
         worked_ms: attempt.map(|attempt| work_done(job, attempt, engine.now()).0),
         stretch: attempt.map(|attempt| attempt.rate.slowdown.factor()),
-        expected_start_ms: None,
         guaranteed_start_ms: waiting
             .and_then(|_| query::guaranteed_start(engine, job.id))
             .map(|time| time.0),

@@ -10,7 +10,7 @@ use std::borrow::Cow;
 use super::Controller;
 use super::clock::Pace;
 use crate::engine::Refusal;
-use crate::engine::query::{self, Forecast};
+use crate::engine::query::{self, Forecast, QueuePositions};
 use crate::model::{Caller, Job, JobId, JobRef, NodeId};
 use crate::rpc::{CallError, proto};
 pub use config::config_view;
@@ -43,6 +43,7 @@ impl Controller {
         first: JobId,
         request: &proto::ListJobsRequest,
         forecast: &Forecast,
+        positions: &QueuePositions,
     ) -> (proto::JobPage, Option<JobId>) {
         let mut jobs: Vec<_> =
             self.engine.jobs_from(first).take(PAGE_ROWS + 1).map(Cow::Borrowed).collect();
@@ -55,7 +56,10 @@ impl Controller {
             .iter()
             .take(PAGE_ROWS)
             .filter(|job| is_selected(job, request))
-            .map(|job| job_view_with_start(&self.engine, caller, job, forecast))
+            .map(|job| proto::Job {
+                queue_position: positions.get(&job.id).copied(),
+                ..job_view_with_start(&self.engine, caller, job, forecast)
+            })
             .collect();
         (proto::JobPage { jobs, clock: Some(self.clock()) }, next)
     }

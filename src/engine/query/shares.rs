@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::engine::Engine;
-use crate::model::{GpuHours, Gpus, JobId, Name, Quota, Time};
-use crate::sched::{Standing, Standings, Tenancy, Tenant, TenantId, worth};
+use crate::model::{GpuHours, Gpus, Name, Quota, Time};
+use crate::sched::{Standings, Tenancy, Tenant, TenantId, worth};
 
 /// An account, a user within an account, or a user who has none.
 pub struct Share {
@@ -50,7 +50,11 @@ pub fn shares(engine: &Engine) -> Vec<Share> {
         users.remove(user);
     }
 
-    let table = ShareTable { engine, standings: engine.sched.standings(engine.now) };
+    let of_running_jobs = || Standings::new(engine.planned(), engine.now, std::iter::empty());
+    let table = ShareTable {
+        engine,
+        standings: engine.sched.standings(engine.now).unwrap_or_else(of_running_jobs),
+    };
     let mut members = members.into_iter().peekable();
     let mut rows = Vec::new();
     for (name, account) in &settings.accounts {
@@ -61,12 +65,6 @@ pub fn shares(engine: &Engine) -> Vec<Share> {
     }
     rows.extend(users.into_iter().map(|user| table.user_row(None, user)));
     rows
-}
-
-/// The standing of the job's user and account.
-pub fn standing_of(engine: &Engine, job: JobId) -> Option<Standing> {
-    let tenancy = engine.job_info(job)?.tenancy;
-    Some(engine.sched.standings(engine.now).of(engine.planned(), tenancy, engine.now))
 }
 
 struct ShareTable<'a> {

@@ -17,9 +17,38 @@ use dyn_clone::DynClone;
 
 use super::pass::{PassTxn, View};
 use super::state::{JobInfo, Standings};
-use crate::model::{JobId, Lease, Millis, Time};
+use crate::model::{JobId, Lease, Millis, NodeId, Time};
 use kind::ScorerSource;
 pub use kind::{Placement, PolicyKind};
+
+/// Two waiting jobs, of which one is expected to start before the other.
+#[derive(Clone, Copy)]
+pub struct Rivals<'a> {
+    pub ahead: &'a JobInfo,
+    pub behind: &'a JobInfo,
+    /// When the one that is ahead starts, and on which nodes.
+    pub start: Time,
+    pub nodes: &'a [NodeId],
+}
+
+/// What puts one waiting job before another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Advantage {
+    AdminPriority,
+    /// The other is of a class that runs only on what is idle.
+    RegularClass,
+    OwnNodes,
+    /// Both are one user's, and it is ahead in that user's own order.
+    SameUser,
+    /// Its user or account has used less of its share.
+    Standing,
+    /// It is shorter, narrower or of a higher class.
+    Merit,
+    /// It will have waited so long that it is due.
+    Overdue,
+    /// It has none of these. It came first, fits a gap, or gets its turn as the standings change.
+    Turn,
+}
 
 /// An order of jobs and a way of placing them. It keeps its own index of the queue. After a
 /// restart it is given the waiting jobs again, and anything else that it remembered is gone.
@@ -40,14 +69,19 @@ pub trait Policy: Send + DynClone {
         None
     }
 
-    /// The first `most` waiting jobs in the order that a pass considers them, if the policy can tell.
-    fn order(&self, _view: View, _now: Time, _most: usize) -> Option<Vec<JobId>> {
+    /// The front of the queue in the order that a pass considers it, if the policy can tell.
+    fn order(&self, _view: View, _now: Time) -> Vec<JobId> {
+        Vec::new()
+    }
+
+    /// Why one waiting job goes before another, if the policy has a reason to give.
+    fn advantage(&self, _rivals: Rivals, _standings: &Standings, _view: View) -> Option<Advantage> {
         None
     }
 
-    /// How far each user and account is above or below its share, as the policy sees that.
-    fn standings(&self, view: View, now: Time) -> Standings {
-        view.standings(now, std::iter::empty())
+    /// How far each user and account is above or below its share, if the policy goes by that.
+    fn standings(&self, _view: View, _now: Time) -> Option<Standings> {
+        None
     }
 
     /// What the policy tunes by feedback, if anything.

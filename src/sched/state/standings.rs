@@ -126,6 +126,15 @@ impl Standings {
         }
     }
 
+    /// The standings by which two users compete: their own if they share an account, and otherwise
+    /// their accounts'.
+    pub fn between(&self, one: Tenancy, other: Tenancy) -> Option<(f64, f64)> {
+        let share_an_account = one.account.is_some() && one.account == other.account;
+        let one = self.at(self.position(one)?);
+        let other = self.at(self.position(other)?);
+        Some(if share_an_account { (one.user, other.user) } else { (one.account, other.account) })
+    }
+
     /// The standing that the tenancy has, or would have as soon as it submitted a job.
     pub fn of(&self, state: &SchedState, tenancy: Tenancy, now: Time) -> Standing {
         if let Some(position) = self.position(tenancy) {

@@ -1,12 +1,13 @@
 //! `ttcc`, the default policy: fair share decides the order, jobs trade in cycles and chains, and the
 //! rest backfill. `docs/scheduling.md` describes it, and says what it promises.
 //!
-//! - `priority`, `queue` and `order` say who goes next.
+//! - `priority`, `queue` and `order` say who goes next, and `advantage` says why.
 //! - `pass` gives each job its turn, and `reservations` keeps room for those that are blocked.
 //! - `guard` sees that every job starts in the end.
 //! - `cycles`, `chains` and `prospects` are the trades.
 //! - `owners`, `preemption` and `memory` are what their names say.
 
+mod advantage;
 mod chains;
 mod cycles;
 mod dead_ends;
@@ -24,7 +25,7 @@ mod reservations;
 #[cfg(test)]
 mod tests;
 
-use super::{Placement, Policy, PolicyKind, ScorerSource};
+use super::{Advantage, Placement, Policy, PolicyKind, Rivals, ScorerSource};
 use crate::model::{JobId, Time};
 use crate::sched::pass::{PassTxn, View};
 use crate::sched::state::{JobInfo, Standings};
@@ -80,17 +81,23 @@ impl Policy for Ttcc {
         self.guard.guarantee(job, view, now)
     }
 
-    fn order(&self, view: View, now: Time, most: usize) -> Option<Vec<JobId>> {
-        let mut jobs = order::list(&self.queue, self.standings(view, now), view, most);
+    fn order(&self, view: View, now: Time) -> Vec<JobId> {
+        let mut jobs = order::list(&self.queue, self.queue.standings(view, now), view);
         if let Some(due) = self.guard.due_job(now) {
             let has_priority = |job: &JobInfo| job.priority > 0;
             jobs.retain(|job| job.id != due.id);
             jobs.insert(jobs.partition_point(has_priority), *due);
         }
-        Some(jobs.iter().map(|job| job.id).collect())
+        jobs.iter().map(|job| job.id).collect()
     }
 
-    fn standings(&self, view: View, now: Time) -> Standings {
-        view.standings(now, self.queue.users().map(|user| user.tenancy))
+    fn advantage(&self, rivals: Rivals, standings: &Standings, view: View) -> Option<Advantage> {
+        let is_overdue =
+            self.guard.due_job(rivals.start).is_some_and(|due| due.id == rivals.ahead.id);
+        Some(advantage::of(rivals, is_overdue, standings, view))
+    }
+
+    fn standings(&self, view: View, now: Time) -> Option<Standings> {
+        Some(self.queue.standings(view, now))
     }
 }

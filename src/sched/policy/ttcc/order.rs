@@ -19,6 +19,8 @@ use crate::sched::state::{JobInfo, ShapeId, Standing, Standings};
 
 /// A group is left once this many of its jobs have been passed over.
 const MAX_MISSES: u8 = 8;
+/// Each job that is listed costs a look at every user, and a listing takes about this many looks at most.
+const LISTING_WORK: usize = 200_000;
 
 /// Whether a job in the queue is to be drawn. The queue itself does not change during a pass.
 #[derive(Clone, Copy, PartialEq)]
@@ -186,9 +188,10 @@ impl UserCursor<'_> {
     }
 }
 
-/// The first `most` jobs, in the order of a pass that had room for them all. An array is listed once.
-pub fn list(queue: &Queue, mut standings: Standings, view: View, most: usize) -> Vec<JobInfo> {
+/// The front of the queue, in the order of a pass that had room for them all. An array is listed once.
+pub fn list(queue: &Queue, mut standings: Standings, view: View) -> Vec<JobInfo> {
     let mut order = Order::new(queue.users(), &standings);
+    let most = (LISTING_WORK / order.users.len().max(1)).clamp(200, 20_000);
     let mut jobs = Vec::new();
     while jobs.len() < most
         && let Some(drawn) = order.next(&standings, view, |_| UNLIMITED, |_| Status::Ready)

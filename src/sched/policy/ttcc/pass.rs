@@ -61,7 +61,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             return None;
         }
         Some(Self {
-            standings: txn.view().standings(txn.now(), queue.users().map(|user| user.tenancy)),
+            standings: queue.standings(txn.view(), txn.now()),
             dead_ends: DeadEnds::default(),
             reservations: Reservations::default(),
             trading: Trading {

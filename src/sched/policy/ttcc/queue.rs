@@ -9,7 +9,7 @@ use super::group::{Group, GroupKey};
 use super::priority::{OwnOrder, Tier};
 use crate::model::{Millis, Time};
 use crate::sched::pass::View;
-use crate::sched::state::{Arrival, JobInfo, ShapeId, Tenancy, TenantId};
+use crate::sched::state::{Arrival, JobInfo, ShapeId, Standings, Tenancy, TenantId};
 
 #[derive(Clone, Default)]
 pub struct Queue {
@@ -83,6 +83,10 @@ impl Queue {
     /// The users of one account come together.
     pub fn users(&self) -> impl Iterator<Item = &UserQueue> {
         self.accounts.values().flat_map(BTreeMap::values)
+    }
+
+    pub fn standings(&self, view: View, now: Time) -> Standings {
+        view.standings(now, self.users().map(|user| user.tenancy))
     }
 
     pub fn users_of(&self, account: TenantId) -> impl Iterator<Item = &UserQueue> {
