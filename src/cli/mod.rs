@@ -132,7 +132,7 @@ enum Command {
     /// What is LEFT of a budget allows for the whole time limits of the jobs that are running.
     #[command(after_help = "Examples:\n  ttctl share\n  ttctl share --json")]
     Share,
-    /// Report GPU-hours, waits and how often first choices were met, by user and by account
+    /// Report GPU-hours, waits and how often first choices were met, by user, account or GPU type
     ///
     /// It counts the jobs that ran in the period, and their time within it. A wait is from when nothing but
     /// the scheduler held a job back. FIRST CHOICE is of the jobs that ranked their hardware.
