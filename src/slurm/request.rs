@@ -9,7 +9,8 @@ use super::{Outcome, Quit, connect, warn};
 use crate::cli::options::{Options, TimeLimit};
 use crate::cli::submit::Submit;
 use crate::model::{
-    Cores, Gpus, Label, Memory, Millis, Name, list_of_hosts, parse_device, repeats,
+    Cores, Gpus, JobOptions, Label, Memory, Millis, Name, list_of_hosts, parse_device, parse_nice,
+    repeats,
 };
 use crate::rpc::Client;
 use crate::rpc::proto::{self, Node, SubmitRequest};
@@ -102,6 +103,17 @@ fn node_range(option: &str, text: &str) -> Outcome<NodeRange> {
         return Err(bad(option, text, "MIN or MIN-MAX"));
     }
     Ok(range)
+}
+
+/// As in Slurm, `--nice` with no value means 100.
+fn read_nice(args: &ParsedArgs) -> Outcome<Option<i32>> {
+    args.read("nice", |name, text| {
+        if text.is_empty() {
+            Ok(100)
+        } else {
+            parse_nice(text).map_err(|_| bad(name, text, "a whole number"))
+        }
+    })
 }
 
 /// Refuses the layouts that would give a task another node or GPU than ours does.
@@ -199,6 +211,7 @@ impl SlurmRequest {
             })?,
             exclusive: args.has("exclusive"),
             hold: args.has("hold"),
+            job: JobOptions { nice: read_nice(args)?, ..JobOptions::default() },
             array: text("array"),
             dependency: text("dependency"),
             output: text("output"),

@@ -50,6 +50,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     // The later of --requeue and --no-requeue wins. With neither, the job may be requeued.
     let last_choice = args.0.iter().rev().find(|(name, _)| name.ends_with("requeue"));
     request.requeue = last_choice.is_none_or(|(name, _)| *name == "requeue");
+    request.no_requeue = last_choice.map_or(request.no_requeue, |_| !request.requeue);
     let program = request.program.get_or_insert_default();
     program.output.get_or_insert(
         if request.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" }.into(),
