@@ -248,7 +248,7 @@ impl BackfillReservation {
     /// Whether this job, started at its time on the first of its hosts, would delay the other.
     pub fn would_delay(&self, state: &SchedState, other: &Self) -> bool {
         let end = ExpectedEnd::after(self.at, self.info.estimate);
-        if self.at >= other.at || end.latest() <= other.at {
+        if self.at > other.at || end.latest() <= other.at {
             return false;
         }
         let future = self.future(state, &[]);

@@ -13,8 +13,8 @@ use crate::sched::state::{Amounts, Assignment, JobInfo, Precedence};
 const COMPARED_NODES: usize = 32;
 /// A pass looks in vain for this many jobs' victims before it gives up on the rest.
 const MAX_MISSES: usize = 32;
-/// Fair share alone preempts a job only if its user's handicap is greater by this many doublings.
-const LEAST_LEAD: f64 = 1.0;
+/// Fair share alone preempts a job only if its user's standing is this many times the other's.
+const LEAST_RATIO: f64 = 2.0;
 
 /// Where to look for victims.
 #[derive(Clone, Copy, PartialEq)]
@@ -194,21 +194,12 @@ impl Pass<'_, '_> {
         if job.tenancy == running.tenancy {
             return job.nice < running.nice || (job.nice == running.nice && is_higher_class);
         }
-        let share_an_account =
-            job.tenancy.account.is_some() && job.tenancy.account == running.tenancy.account;
-        let handicap_of = |job: &JobInfo| {
-            let standing = self.standings.at(self.standings.position(job.tenancy)?);
-            Some(handicap(
-                if share_an_account { standing.user } else { standing.account },
-                settings,
-            ))
-        };
-        let Some(lead) =
-            handicap_of(running).zip(handicap_of(job)).map(|(theirs, ours)| theirs - ours)
-        else {
+        let Some((ours, theirs)) = self.standings.between(job.tenancy, running.tenancy) else {
             return false;
         };
-        (is_higher_class || (lead >= LEAST_LEAD && !job.preemption.is_allowed))
-            && Merit::of(job, view).doublings() + lead > Merit::of(running, view).doublings()
+        let priority =
+            |job, standing| Merit::of(job, view).doublings() - handicap(standing, settings);
+        let is_owed = theirs > 1.0 && theirs > LEAST_RATIO * ours && !job.preemption.is_allowed;
+        (is_higher_class || is_owed) && priority(job, ours) > priority(running, theirs)
     }
 }

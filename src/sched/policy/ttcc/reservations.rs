@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::memory::with_lasting_pool_policy;
 use super::pass::Pass;
-use crate::model::{JobId, Millis};
+use crate::model::{JobId, Millis, Time};
 use crate::sched::reserve::{BackfillReservation, ReservationTerms};
 use crate::sched::state::{Footprint, JobInfo};
 
@@ -48,6 +48,14 @@ struct Earned {
     is_near: bool,
 }
 
+/// What came of asking for a reservation. A start is absent if it waits for a job with no limit.
+pub enum Outcome {
+    Held(Option<Time>),
+    /// The job needs the same room as another, which has a reservation already and starts then.
+    Behind(Option<Time>),
+    NeverFits,
+}
+
 impl Pass<'_, '_> {
     /// Whether the job is far enough forward in the order to have room kept for it.
     pub fn may_reserve(&self, job: &JobInfo) -> bool {
@@ -59,37 +67,51 @@ impl Pass<'_, '_> {
             && competing().count() < MAX_COMPETING
     }
 
-    /// Keeps room for a job whose turn it is. This takes the place of any reservation that it has.
+    /// Keeps room for a job whose turn it is, in place of any reservation that it has. If it must wait
+    /// for another reserved job anyway, it keeps its place in line and holds no room yet.
     pub fn reserve(&mut self, job: &JobInfo) -> bool {
-        let Some(start) = self.reserve_on(job, TERMS).map(BackfillReservation::start) else {
-            self.reservations.refused += 1;
-            return false;
+        let start = match self.reserve_on(job, TERMS) {
+            Outcome::Held(start) => start,
+            Outcome::Behind(start) if self.is_near(start) => start,
+            Outcome::Behind(_) | Outcome::NeverFits => {
+                self.reservations.refused += 1;
+                return false;
+            }
         };
+        let footprint = self.txn.view().shape(job).footprint;
         self.reservations.earned.push(Earned {
             job: job.id,
-            footprint: self.txn.view().shape(job).footprint,
-            is_near: start.is_some_and(|start| start <= self.txn.now() + NEAR),
+            footprint,
+            is_near: self.is_near(start),
         });
         true
     }
 
-    /// Absent if the job would never fit on these terms, or would delay a job that has a reservation.
-    pub fn reserve_on(
-        &mut self,
-        job: &JobInfo,
-        terms: ReservationTerms,
-    ) -> Option<&BackfillReservation> {
+    fn is_near(&self, start: Option<Time>) -> bool {
+        start.is_some_and(|start| start <= self.txn.now() + NEAR)
+    }
+
+    pub fn reserve_on(&mut self, job: &JobInfo, terms: ReservationTerms) -> Outcome {
         if job.priority == 0 && !terms.only_at_home {
             self.serve_owners();
         }
-        let new = self.earliest_reservation(job, terms).filter(|_| self.txn.is_waiting(job))?;
-        let mut others = self.txn.reservations().iter().filter(|held| held.info.id != job.id);
-        if !terms.only_at_home && others.any(|held| self.txn.view().clashes(&new, held)) {
-            return None;
+        let Some(new) = self.earliest_reservation(job, terms).filter(|_| self.txn.is_waiting(job))
+        else {
+            return Outcome::NeverFits;
+        };
+        let view = self.txn.view();
+        let clashes = |held: &&BackfillReservation| {
+            held.info.id != job.id && (view.clashes(&new, held) || view.clashes(held, &new))
+        };
+        if !terms.only_at_home
+            && let Some(held) = self.txn.reservations().iter().find(clashes)
+        {
+            return Outcome::Behind(held.start());
         }
+        let start = new.start();
         self.txn.unreserve(job.id);
         self.txn.hold(new);
-        self.txn.reservations().last()
+        Outcome::Held(start)
     }
 
     pub fn earliest_reservation(
