@@ -2,7 +2,7 @@
 //!
 //! A wide job is due after 12 hours. Under a backlog that would put old jobs ahead of every newcomer,
 //! so then only each user's oldest job is due, `max_wait` after it became their oldest. One job is
-//! guarded at a time: the one that is due first.
+//! guarded at a time: the one that is due first. Where several are due, a newcomer may go between them.
 
 use super::pass::Pass;
 use super::preemption::Scope;
@@ -20,10 +20,16 @@ const BACKLOG: u64 = 16;
 const NOTICE: Millis = Millis::hours(24);
 /// The guarded job may start this much later than it could, which lets many short jobs backfill.
 const ALLOWANCE: Millis = Millis::hours(1);
+/// A user is a newcomer while their standing is at most this.
+const NEWCOMER_STANDING: f64 = 0.05;
+/// A newcomer's job goes between overdue ones only if its limit is at most this.
+const NEWCOMER_LIMIT: Millis = Millis::hours(4);
 
 #[derive(Clone, Default)]
 pub struct Guard {
     guarded: Option<Guarded>,
+    /// The last job that the guard let through was overdue, so a newcomer may go before the next.
+    owes_newcomer: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -32,11 +38,29 @@ struct Guarded {
     due: Time,
     /// From when it goes ahead of the order. This only ever moves earlier.
     promised: Option<Time>,
+    stage: Stage,
+}
+
+/// How the job stood when the guard last looked.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    NotDue,
+    Overdue,
+    /// It is a newcomer's, and goes between two overdue jobs.
+    Interposed,
+}
+
+impl Guarded {
+    fn new(job: JobInfo, due: Time) -> Self {
+        Self { job, due, promised: None, stage: Stage::NotDue }
+    }
 }
 
 impl Guard {
     pub fn forget(&mut self, job: &JobInfo) {
-        self.guarded.take_if(|guarded| guarded.job.id == job.id);
+        if let Some(gone) = self.guarded.take_if(|guarded| guarded.job.id == job.id) {
+            self.owes_newcomer = gone.stage == Stage::Overdue;
+        }
     }
 
     /// The guarded job, if it is due.
@@ -46,14 +70,29 @@ impl Guard {
 
     /// Chooses the job to guard. One that is due stays guarded until it starts.
     pub fn choose(&mut self, queue: &Queue, txn: &PassTxn) {
-        if self.due_job(txn.now()).is_some_and(|job| txn.is_allowed(job)) {
-            return;
+        let now = txn.now();
+        if self.due_job(now).is_none_or(|job| !txn.is_allowed(job)) {
+            let candidates =
+                first_wide_job(queue, txn).into_iter().chain(first_oldest_job(queue, txn));
+            let first = candidates.min_by_key(|candidate| candidate.due);
+            let before =
+                self.guarded.filter(|old| first.is_some_and(|new| new.job.id == old.job.id));
+            self.guarded = first
+                .map(|first| Guarded { promised: before.and_then(|old| old.promised), ..first });
         }
-        let candidates = first_wide_job(queue, txn).into_iter().chain(first_oldest_job(queue, txn));
-        let first = candidates.min_by_key(|candidate| candidate.due);
-        let before = self.guarded.filter(|old| first.is_some_and(|new| new.job.id == old.job.id));
-        self.guarded =
-            first.map(|first| Guarded { promised: before.and_then(|old| old.promised), ..first });
+        let Some(guarded) = self.guarded.as_mut().filter(|guarded| guarded.due <= now) else {
+            self.owes_newcomer = false;
+            return;
+        };
+        if guarded.stage == Stage::NotDue {
+            guarded.stage = Stage::Overdue;
+        }
+        if self.owes_newcomer
+            && let Some(job) = first_newcomers_job(queue, txn)
+        {
+            *guarded = Guarded { job, due: now, promised: Some(now), stage: Stage::Interposed };
+            self.owes_newcomer = false;
+        }
     }
 
     /// Keeps room for the guarded job, or starts it if its time has come. Returns it if it started.
@@ -69,7 +108,7 @@ impl Guard {
         match guarded.promised {
             Some(promised) if promised > now => pass.txn.wake_at(promised),
             Some(_) if pass.start(&job) || pass.preempt_for(&job, Scope::Anywhere, Rank::ANY) => {
-                self.guarded = None;
+                self.forget(&job);
                 // The job that is due next is to be guarded at once.
                 pass.txn.wake_at(now);
                 return Some(job);
@@ -86,11 +125,11 @@ impl Guard {
         None
     }
 
-    /// When the job starts at the latest. Owners come before the guard, so with them nothing is certain.
+    /// When the job starts at the latest. That is not certain while an owner or a newcomer may go first.
     pub fn guarantee(&self, job: &JobInfo, view: View, now: Time) -> Option<Time> {
         let guarded =
             self.guarded.filter(|guarded| guarded.job.id == job.id && guarded.due <= now)?;
-        if view.cluster().has_owners() {
+        if view.cluster().has_owners() || self.owes_newcomer {
             return None;
         }
         Some(guarded.promised?.max(view.earliest_local_start(job, now)?))
@@ -114,9 +153,8 @@ fn first_wide_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
     let mut first: Option<Guarded> = None;
     let mut overdue = 0;
     for job in guardable_users(queue).filter(|user| !has_backlog(user)).flat_map(UserQueue::jobs) {
-        // A job that is preemptible gets by in gaps, and one that is nice has asked to wait.
-        let qualifies =
-            is_wide(&job) && job.estimate.is_some() && job.nice <= 0 && !job.preemption.is_allowed;
+        // A job that is nice has asked to wait.
+        let qualifies = is_wide(&job) && job.estimate.is_some() && job.nice <= 0;
         if !qualifies || !txn.is_allowed(&job) {
             continue;
         }
@@ -125,7 +163,7 @@ fn first_wide_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
             overdue += tasks(&job);
         }
         if first.is_none_or(|first| (due, job.id) < (first.due, first.job.id)) {
-            first = Some(Guarded { job, due, promised: None });
+            first = Some(Guarded::new(job, due));
         }
     }
     first.filter(|_| overdue <= BACKLOG)
@@ -143,6 +181,20 @@ fn first_oldest_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
     users.into_iter().find_map(|(due, user)| {
         let allowed = user.oldest_of_each_group().filter(|job| txn.is_allowed(job));
         let job = allowed.min_by_key(JobInfo::arrival)?;
-        Some(Guarded { job, due: due.max(job.eligible + max_wait), promised: None })
+        Some(Guarded::new(job, due.max(job.eligible + max_wait)))
     })
+}
+
+/// The oldest short job that is first in line for a user who has used next to nothing.
+fn first_newcomers_job(queue: &Queue, txn: &PassTxn) -> Option<JobInfo> {
+    let standings = queue.standings(txn.view(), txn.now());
+    let is_newcomer = |user: &&UserQueue| {
+        let standing = standings.position(user.tenancy).map(|position| standings.at(position));
+        standing.is_some_and(|standing| standing.account.min(standing.user) <= NEWCOMER_STANDING)
+    };
+    let jobs = guardable_users(queue).filter(is_newcomer).filter_map(UserQueue::first);
+    jobs.filter(|job| {
+        txn.is_allowed(job) && job.estimate.is_some_and(|length| length <= NEWCOMER_LIMIT)
+    })
+    .min_by_key(JobInfo::arrival)
 }

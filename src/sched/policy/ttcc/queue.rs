@@ -149,6 +149,11 @@ impl UserQueue {
         self.groups.get(&key)
     }
 
+    /// The job that the user puts forward first.
+    pub fn first(&self) -> Option<JobInfo> {
+        self.group(self.heads.values().next()?.group)?.first()
+    }
+
     pub fn jobs(&self) -> impl Iterator<Item = JobInfo> {
         self.groups.values().flat_map(Group::jobs)
     }
