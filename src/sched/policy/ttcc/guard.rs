@@ -20,16 +20,16 @@ const BACKLOG: u64 = 16;
 const NOTICE: Millis = Millis::hours(24);
 /// The guarded job may start this much later than it could, which lets many short jobs backfill.
 const ALLOWANCE: Millis = Millis::hours(1);
-/// A user is a newcomer while their standing is at most this.
-const NEWCOMER_STANDING: f64 = 0.05;
 /// A newcomer's job goes between overdue ones only if its limit is at most this.
 const NEWCOMER_LIMIT: Millis = Millis::hours(4);
 
 #[derive(Clone, Default)]
 pub struct Guard {
     guarded: Option<Guarded>,
-    /// The last job that the guard let through was overdue, so a newcomer may go before the next.
+    /// The last job that the guard let through was overdue, so a newcomer's may go before the next.
     owes_newcomer: bool,
+    /// That job, which is served in place of `guarded` until it starts.
+    newcomer: Option<Guarded>,
 }
 
 #[derive(Clone, Copy)]
@@ -38,40 +38,35 @@ struct Guarded {
     due: Time,
     /// From when it goes ahead of the order. This only ever moves earlier.
     promised: Option<Time>,
-    stage: Stage,
-}
-
-/// How the job stood when the guard last looked.
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    NotDue,
-    Overdue,
-    /// It is a newcomer's, and goes between two overdue jobs.
-    Interposed,
+    /// Whether it was due when the guard last looked.
+    is_overdue: bool,
 }
 
 impl Guarded {
     fn new(job: JobInfo, due: Time) -> Self {
-        Self { job, due, promised: None, stage: Stage::NotDue }
+        Self { job, due, promised: None, is_overdue: false }
     }
 }
 
 impl Guard {
     pub fn forget(&mut self, job: &JobInfo) {
+        self.newcomer.take_if(|newcomer| newcomer.job.id == job.id);
         if let Some(gone) = self.guarded.take_if(|guarded| guarded.job.id == job.id) {
-            self.owes_newcomer = gone.stage == Stage::Overdue;
+            self.owes_newcomer = gone.is_overdue;
         }
     }
 
-    /// The guarded job, if it is due.
-    pub fn due_job(&self, now: Time) -> Option<&JobInfo> {
-        self.guarded.as_ref().filter(|guarded| guarded.due <= now).map(|guarded| &guarded.job)
+    /// The job that the guard serves next, if it is due by then.
+    pub fn due_job(&self, at: Time) -> Option<&JobInfo> {
+        let next = self.newcomer.as_ref().or(self.guarded.as_ref())?;
+        (next.due <= at).then_some(&next.job)
     }
 
     /// Chooses the job to guard. One that is due stays guarded until it starts.
     pub fn choose(&mut self, queue: &Queue, txn: &PassTxn) {
         let now = txn.now();
-        if self.due_job(now).is_none_or(|job| !txn.is_allowed(job)) {
+        self.newcomer.take_if(|newcomer| !txn.is_allowed(&newcomer.job));
+        if self.guarded.is_none_or(|guarded| guarded.due > now || !txn.is_allowed(&guarded.job)) {
             let candidates =
                 first_wide_job(queue, txn).into_iter().chain(first_oldest_job(queue, txn));
             let first = candidates.min_by_key(|candidate| candidate.due);
@@ -84,22 +79,23 @@ impl Guard {
             self.owes_newcomer = false;
             return;
         };
-        if guarded.stage == Stage::NotDue {
-            guarded.stage = Stage::Overdue;
-        }
+        guarded.is_overdue = true;
         if self.owes_newcomer
             && let Some(job) = first_newcomers_job(queue, txn)
         {
-            *guarded = Guarded { job, due: now, promised: Some(now), stage: Stage::Interposed };
+            self.newcomer = Some(Guarded { promised: Some(now), ..Guarded::new(job, now) });
             self.owes_newcomer = false;
         }
     }
 
     /// Keeps room for the guarded job, or starts it if its time has come. Returns it if it started.
     pub fn serve(&mut self, pass: &mut Pass) -> Option<JobInfo> {
-        let guarded = self.guarded.as_mut().filter(|guarded| pass.txn.is_ready(&guarded.job))?;
+        let guarded = self.newcomer.as_mut().or(self.guarded.as_mut())?;
         let job = guarded.job;
         let now = pass.txn.now();
+        if !pass.txn.is_ready(&job) {
+            return None;
+        }
         if guarded.promised.is_none_or(|promised| promised > guarded.due.max(now)) {
             let earliest = pass.earliest_reservation(&job, TERMS).and_then(|found| found.start());
             let offered = earliest.map(|earliest| guarded.due.max(earliest + ALLOWANCE));
@@ -115,10 +111,8 @@ impl Guard {
             }
             _ => {}
         }
-        pass.defer_guard(
-            &job,
-            ReservationTerms { not_before: guarded.promised.unwrap_or(guarded.due), ..TERMS },
-        );
+        let not_before = guarded.promised.unwrap_or(guarded.due);
+        pass.defer_guard(&job, ReservationTerms { not_before, ..TERMS });
         if guarded.due <= now {
             pass.reserve_for_guard();
         }
@@ -129,7 +123,7 @@ impl Guard {
     pub fn guarantee(&self, job: &JobInfo, view: View, now: Time) -> Option<Time> {
         let guarded =
             self.guarded.filter(|guarded| guarded.job.id == job.id && guarded.due <= now)?;
-        if view.cluster().has_owners() || self.owes_newcomer {
+        if view.cluster().has_owners() || self.owes_newcomer || self.newcomer.is_some() {
             return None;
         }
         Some(guarded.promised?.max(view.earliest_local_start(job, now)?))
@@ -185,12 +179,12 @@ fn first_oldest_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
     })
 }
 
-/// The oldest short job that is first in line for a user who has used next to nothing.
+/// The oldest short job that is first in line for a user who has no usage on record.
 fn first_newcomers_job(queue: &Queue, txn: &PassTxn) -> Option<JobInfo> {
     let standings = queue.standings(txn.view(), txn.now());
     let is_newcomer = |user: &&UserQueue| {
         let standing = standings.position(user.tenancy).map(|position| standings.at(position));
-        standing.is_some_and(|standing| standing.account.min(standing.user) <= NEWCOMER_STANDING)
+        standing.is_some_and(|standing| standing.user == 0.0)
     };
     let jobs = guardable_users(queue).filter(is_newcomer).filter_map(UserQueue::first);
     jobs.filter(|job| {
