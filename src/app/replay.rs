@@ -18,6 +18,7 @@ use crate::model::{Invalid, Job, Time, invalid, quoted, scale_decimal};
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Report, Scenario};
 use crate::report::{
     self, Page, comparison, describe_run, print, print_json, progress_bar, remark, write_jobs,
+    write_users,
 };
 use crate::rpc::Listener;
 use crate::sched::PolicyKind;
@@ -54,6 +55,9 @@ pub struct Options {
     /// Write a CSV row for each job; with several policies, to FILE with each one's name put in
     #[arg(long, value_name = "FILE", requires = "virtual_clock")]
     jobs_out: Option<PathBuf>,
+    /// Write a CSV row for each user, with their share of the time and their waits; named as --jobs-out is
+    #[arg(long, value_name = "FILE", requires = "virtual_clock")]
+    users_out: Option<PathBuf>,
     /// Write one self-contained page with charts of the result
     #[arg(long, value_name = "FILE.html", requires = "virtual_clock", conflicts_with = "serve")]
     pub report: Option<PathBuf>,
@@ -83,6 +87,7 @@ struct Run {
     cluster: String,
     /// By policy.
     jobs_out: Vec<PathBuf>,
+    users_out: Vec<PathBuf>,
 }
 
 impl Options {
@@ -124,7 +129,8 @@ impl Options {
         http: &super::http::Options,
     ) -> Result<(), Invalid> {
         self.check_report()?;
-        let jobs_out = self.jobs_files(policies)?;
+        let jobs_out = self.files_by_policy(self.jobs_out.as_ref(), "--jobs-out", policies)?;
+        let users_out = self.files_by_policy(self.users_out.as_ref(), "--users-out", policies)?;
         let (mut scenario, mut cluster) = self.load(file)?;
         if let Some(pods) = self.pods() {
             if !scenario.settings.pools.is_empty() {
@@ -136,7 +142,7 @@ impl Options {
             cluster +=
                 &format!("; pods of {}, {}% local", pods.size, (100.0 * pods.local_share) as f32);
         }
-        let run = Run { options: self, scenario, cluster, jobs_out };
+        let run = Run { options: self, scenario, cluster, jobs_out, users_out };
         if run.options.serve {
             block_on(run.serve(policies[0], socket, http))
         } else {
@@ -153,8 +159,13 @@ impl Options {
         }
     }
 
-    fn jobs_files(&self, policies: &[PolicyKind]) -> Result<Vec<PathBuf>, Invalid> {
-        let Some(path) = &self.jobs_out else { return Ok(Vec::new()) };
+    fn files_by_policy(
+        &self,
+        path: Option<&PathBuf>,
+        option: &str,
+        policies: &[PolicyKind],
+    ) -> Result<Vec<PathBuf>, Invalid> {
+        let Some(path) = path else { return Ok(Vec::new()) };
         let file_for = |policy: &PolicyKind| {
             let extension = path.extension().unwrap_or("csv".as_ref()).to_string_lossy();
             let file = if policies.len() == 1 {
@@ -162,7 +173,7 @@ impl Options {
             } else {
                 path.with_extension(format!("{policy:?}.{extension}"))
             };
-            self.check_writable(&file, "--jobs-out").map(|()| file)
+            self.check_writable(&file, option).map(|()| file)
         };
         policies.iter().map(file_for).collect()
     }
@@ -228,6 +239,11 @@ impl Run {
             let file = File::create(path).map_err(|why| unwritable(path, why, "--jobs-out"))?;
             write_jobs(&self.scenario.trace, report, BufWriter::new(file))
                 .map_err(|why| unwritable(path, why, "--jobs-out"))?;
+        }
+        for (path, report) in self.users_out.iter().zip(reports) {
+            let file = File::create(path).map_err(|why| unwritable(path, why, "--users-out"))?;
+            write_users(&self.scenario.trace, report, BufWriter::new(file))
+                .map_err(|why| unwritable(path, why, "--users-out"))?;
         }
         let summaries: Vec<_> = reports.iter().map(|report| report.summary.clone()).collect();
         let described = describe_run(&self.scenario, &self.cluster, &reports[0]);

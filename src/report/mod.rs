@@ -11,6 +11,7 @@ mod rows;
 mod summary;
 mod table;
 mod trace;
+mod users;
 
 pub use chart::{Chart, Marks, svg};
 pub use history::History;
@@ -21,3 +22,4 @@ pub use rows::csv_of;
 pub use summary::{comparison, comparison_table, counted, describe_run, describe_trace, thousands};
 pub use table::{CellStyler, Row, Shrink, Table};
 pub use trace::write_trace;
+pub use users::write_users;

@@ -29,6 +29,28 @@ fn two_runs_give_the_same_bytes() {
 }
 
 #[test]
+fn each_users_share_and_waits_are_written_out() {
+    let lab = Lab::empty();
+    lab.write("one.toml", "[[node]]\nname = 'n'\ngpus = 1");
+    lab.write("t.csv", "submit,runtime,gpus,user\n0,100,1,@bo\n1,200,1,ann\n2,100,1,ann\n");
+    lab.replay(&[
+        "--trace",
+        "t.csv",
+        "--config",
+        "one.toml",
+        "--policy",
+        "fcfs",
+        "--users-out",
+        "u.csv",
+    ])
+    .ok();
+    assert_eq!(
+        lab.read("u.csv"),
+        "user,jobs,share,mean_wait,max_wait\nann,2,0.75,198.5,298.0\n'@bo,1,0.25,0.0,0.0\n"
+    );
+}
+
+#[test]
 fn the_daemons_driver_decides_as_a_plain_replay_does() {
     for policy in POLICIES.split(',') {
         let (mut lab, day) = (Lab::empty(), lab_day());
