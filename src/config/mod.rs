@@ -181,6 +181,20 @@ mod tests {
                 "c.toml:2: scheduler.migration: expected true or false",
             ),
             ("[[nodes]]\nname = 'a'", "c.toml:1: nodes: unknown key; did you mean 'node'?"),
+            (
+                "[[node]]\nname = 'a'\nguests = 'none'",
+                "c.toml:3: node.guests: only a node with an owner",
+            ),
+            (
+                "[[partition]]\nname = 'a'\nqos = 'golf'",
+                "c.toml:3: partition.qos: no [qos] class is named 'golf'; did you mean 'gold'?",
+            ),
+            ("[account.a]\nshares = 0", "c.toml:2: account.a.shares: '0' is out of range"),
+            (
+                "[user.a]\nbudget_period = 30",
+                "c.toml:2: user.a.budget_period: '30' is not a period",
+            ),
+            ("[scheduler]\ngpu_cost = { t4 = 1, T4 = 2 }", "c.toml:2: scheduler.gpu_cost."),
             ("\n\ncores = = 4", "c.toml:3: "),
         ];
         for (text, start) in cases {

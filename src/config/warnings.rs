@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use super::ClusterFile;
-use crate::model::{Hooks, printable};
+use crate::model::{Hooks, Millis, Settings, printable};
+use crate::sched::PolicyKind;
 
 impl ClusterFile {
     pub fn warnings(&self) -> Vec<String> {
@@ -30,6 +31,48 @@ impl ClusterFile {
                 printable(path)
             )
         });
-        accounts.chain(missing).collect()
+        accounts.chain(missing).chain(self.superseded()).collect()
     }
+
+    /// The settings that the default policy does not go by, though the file has changed them.
+    fn superseded(&self) -> Vec<String> {
+        if self.policy.is_some_and(|policy| policy != PolicyKind::default()) {
+            return Vec::new();
+        }
+        let settings = &self.settings;
+        let built_in = Settings::default();
+        let mut warnings = Vec::new();
+        if settings.assumed_time != built_in.assumed_time
+            && settings.assumed_time < Millis::hours(24)
+        {
+            warnings.push(
+                "assumed_time no longer orders jobs under the ttcc policy, which ranks a job with no limit as the \
+                 longest and plans on its lasting a day or more: to give such jobs a limit, set default_time"
+                    .into(),
+            );
+        }
+        for class in &settings.classes {
+            let default = built_in.class(built_in.class_or_default(Some(&class.name)));
+            if class.deadline_factor != default.deadline_factor || class.decay != default.decay {
+                warnings.push(format!(
+                    "deadline_factor and decay in [qos.{}] now count only in the utility that a replay reports: \
+                     the ttcc policy orders jobs by the class's weight and by fair share",
+                    class.name
+                ));
+            }
+        }
+        warnings
+    }
+}
+
+#[test]
+fn a_setting_that_no_longer_orders_jobs_is_told_what_took_its_place() {
+    let warnings = |text: &str| ClusterFile::parse("c.toml", text).unwrap().warnings().join("\n");
+    assert!(warnings("[scheduler]\nassumed_time = '2h'").contains("set default_time"));
+    assert!(warnings("[qos.gold]\ndecay = '2h'").contains("[qos.gold] now count only"));
+    assert_eq!(
+        warnings("[scheduler]\nassumed_time = '3d'\nmax_wait = '2h'\n[qos.new]\nweight = 5"),
+        ""
+    );
+    assert_eq!(warnings("[scheduler]\npolicy = 'easy'\nassumed_time = '2h'"), "");
 }
