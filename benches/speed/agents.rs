@@ -19,7 +19,7 @@ pub mod proto {
 }
 
 pub const USERS: u64 = 100;
-const FIRST_UID: u32 = 70_000;
+pub const FIRST_UID: u32 = 70_000;
 
 /// The kernel tells the controller who connected, so a thread becomes that user first.
 pub async fn connect(socket: &Path, uid: Option<u32>) -> Channel {

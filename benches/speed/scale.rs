@@ -7,7 +7,7 @@ use std::time::Instant;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::agents::{Event, USERS, attach, proto, scatter, submit, users};
+use crate::agents::{Event, FIRST_UID, USERS, attach, proto, scatter, submit, users};
 use crate::daemon::Daemon;
 use crate::measure::{Target, quantile, report, run, seconds};
 
@@ -22,9 +22,25 @@ fn block_on(work: impl Future<Output = ()>) {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work);
 }
 
+/// Twenty accounts of five users each. Ten of them own 500 nodes each, which is half of the cluster.
+fn shared_cluster() -> String {
+    let mut file = "[[node]]\nname = 'n[5000-9999]'\n".to_owned();
+    for account in 0..20 {
+        let users: Vec<_> =
+            (0..5).map(|member| (FIRST_UID + 5 * account + member).to_string()).collect();
+        file += &format!("[account.a{account}]\nusers = {users:?}\nshares = {}\n", 1 + account % 3);
+        if account < 10 {
+            let first = 500 * account;
+            file +=
+                &format!("[[node]]\nname = 'n[{first}-{}]'\nowner = 'a{account}'\n", first + 499);
+        }
+    }
+    file
+}
+
 pub fn long_queue() {
     const COMPLETIONS: usize = 5000;
-    let mut daemon = Daemon::start(OPEN_CLUSTER, &["--no-agent", "--verbose"]);
+    let mut daemon = Daemon::start(&shared_cluster(), &["--no-agent", "--verbose"]);
     // Enough to fill the nodes.
     let mut submitted = 100_000;
     block_on(async {
