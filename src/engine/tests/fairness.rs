@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::Rig;
 use super::strategies::{job, nodes, settings};
 use crate::config::ClusterFile;
-use crate::model::{JobId, Millis, Settings, Time};
+use crate::model::{JobId, JobSpec, Millis, Time};
 use crate::replay::{Estimates, Report, Scenario};
 use crate::sched::PolicyKind;
 use crate::stats::{Finished, Outcome};
@@ -45,7 +45,8 @@ fn a_job_of_eight_gpus_starts_despite_an_endless_stream_of_urgent_small_ones() {
             let stream = (0..5000)
                 .map(|n| format!("{},{},{small_limit},1,gold,bo,\n", n * 180, 2500 + n % 7 * 80));
             let big = format!("4000,30000,{big_limit},8,bronze,{user},\n");
-            let start = replay(EIGHT_GPUS, [big].into_iter().chain(stream))[0];
+            let config = format!("[scheduler]\nmax_wait = '1d'\n{EIGHT_GPUS}");
+            let start = replay(&config, [big].into_iter().chain(stream))[0];
             assert!(start < 1.2 * DAY, "{start} with limits {small_limit:?} and {big_limit:?}");
         }
     }
@@ -65,7 +66,8 @@ fn a_user_with_a_thousand_jobs_does_not_shut_out_a_user_with_one() {
 #[test]
 fn an_accounts_usage_counts_against_a_member_who_has_run_nothing() {
     let rows = ["0,3600,3600,8,,bo,x\n", "10,600,600,8,,cy,x\n", "20,600,600,8,,ann,y\n"];
-    assert_eq!(replay(EIGHT_GPUS, rows.map(String::from).into_iter()), [0.0, 4200.0, 3600.0]);
+    let config = format!("[account.x]\n[account.y]\n{EIGHT_GPUS}");
+    assert_eq!(replay(&config, rows.map(String::from).into_iter()), [0.0, 4200.0, 3600.0]);
 }
 
 #[test]
@@ -80,7 +82,7 @@ fn limits_on_users_and_accounts_hold_their_jobs_back_and_nobody_elses() {
 proptest! {
     #![proptest_config(crate::testing::seeded(1000))]
 
-    /// Nobody may take over an overdue job's reservation, and here every job is overdue.
+    /// A job of higher priority may take a reservation over, so here each job has a lower one than the last.
     #[test]
     fn no_trade_or_backfill_delays_a_reservation(
         policy in prop::sample::select(&["ttcc", "ttcc", "easy"][..]),
@@ -88,7 +90,6 @@ proptest! {
         nodes in nodes(),
         jobs in prop::collection::vec((job(1.0), 0..10i64), 1..30),
     ) {
-        let settings = Settings { max_wait: Millis(-1), ..settings };
         let mut rig = Rig::new(settings, policy.parse().unwrap(), nodes);
         let mut promised = BTreeMap::<JobId, Time>::new();
         let mut observe = |engine: &crate::engine::Engine| {
@@ -97,8 +98,8 @@ proptest! {
                 promised.entry(first.job).or_insert(first.start.unwrap());
             }
         };
-        for (spec, gap) in jobs {
-            _ = rig.submit(spec);
+        for ((spec, gap), earlier) in jobs.into_iter().zip(0..) {
+            _ = rig.submit(JobSpec { priority: u32::MAX - earlier, ..spec });
             rig.run_until(rig.engine.now() + Millis::minutes(gap), &mut observe);
         }
         rig.run_until(rig.engine.now() + Millis::hours(100), &mut observe);
@@ -115,7 +116,7 @@ proptest! {
         jobs in prop::collection::vec((job(0.8), 0..300i64, 0.1..1.0), 2..30),
         (changed, fraction) in (any::<prop::sample::Index>(), 0.1..0.9),
     ) {
-        let row = |(spec, minute, used): (crate::model::JobSpec, i64, f64)| TraceJob {
+        let row = |(spec, minute, used): (JobSpec, i64, f64)| TraceJob {
             submit: Time::default() + Millis::secs(10 * minute),
             runtime: spec.limit.unwrap_or(Millis::hours(1)).scaled(used),
             limit: spec.limit,

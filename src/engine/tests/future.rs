@@ -85,8 +85,13 @@ proptest! {
 
     #[test]
     fn a_guarantee_holds_whatever_arrives(
-        policy in select(&["ttcc", "easy", "fcfs"][..]), settings in settings(), nodes in nodes(), arrivals in arrivals(),
+        policy in select(&["ttcc", "easy", "fcfs"][..]), settings in settings(), mut nodes in nodes(), arrivals in arrivals(),
+        has_owners in any::<bool>(),
     ) {
+        // `ttcc` guarantees nothing where nodes have owners.
+        for node in &mut nodes {
+            node.owner.take_if(|_| !has_owners);
+        }
         let mut rig = Rig::new(settings, policy.parse().unwrap(), nodes);
         let (mut starts, mut promises) = (BTreeMap::new(), Vec::new());
         let mut observe = |engine: &Engine| {

@@ -5,7 +5,7 @@ use proptest::sample::{Index, select};
 
 use super::strategies::{job, node, nodes, reservation, settings};
 use super::{Rig, admin};
-use crate::engine::{Action, Archive, Command, Observation, Submission, Update};
+use crate::engine::{Action, Archive, Command, Observation, Submission, Update, WaitingUpdate};
 use crate::model::{AdvanceReservation, ExitStatus, JobId, JobSpec, Millis, NodeId, NodeSpec};
 use crate::sched::PolicyKind;
 use crate::sched::diagnose;
@@ -20,6 +20,8 @@ enum Event {
     Redeclare(Index, NodeSpec),
     Restart,
     Update(Index, i64, bool),
+    /// It asks for what another job would, and gets this priority.
+    Respecify(Index, JobSpec, u32),
     FailNode(Index),
     Withhold(Index, u16),
     Reserve(AdvanceReservation, bool),
@@ -48,6 +50,7 @@ fn event() -> impl Strategy<Value = Event> {
         1 => (any::<Index>(), node()).prop_map(|(a, b)| Event::Redeclare(a, b)),
         1 => Just(Event::Restart),
         2 => (any::<Index>(), 1..90i64, any::<bool>()).prop_map(|(a, b, c)| Event::Update(a, b, c)),
+        2 => (any::<Index>(), job(1.0), 0..3u32).prop_map(|(a, b, c)| Event::Respecify(a, b, c)),
         1 => any::<Index>().prop_map(Event::FailNode),
         1 => (any::<Index>(), 0..4u16).prop_map(|(a, b)| Event::Withhold(a, b)),
         1 => (reservation(), any::<bool>()).prop_map(|(a, b)| Event::Reserve(a, b)),
@@ -95,6 +98,25 @@ impl Rig {
                 let update = Update {
                     limit: Some(Some(Millis::minutes(minutes))),
                     qos,
+                    ..Update::default()
+                };
+                _ = self.command(Command::Update {
+                    caller: admin("root"),
+                    target: job(at).into(),
+                    update: Box::new(update),
+                });
+            }
+            Event::Respecify(at, like, priority) => {
+                let while_waiting = WaitingUpdate {
+                    request: Some(like.request),
+                    account: like.account,
+                    preemptible: Some(like.options.preemptible),
+                    ..WaitingUpdate::default()
+                };
+                let update = Update {
+                    nice: like.options.nice,
+                    priority: Some(priority),
+                    while_waiting,
                     ..Update::default()
                 };
                 _ = self.command(Command::Update {

@@ -4,6 +4,7 @@ mod boundary;
 mod fairness;
 mod future;
 mod invariants;
+mod lab;
 mod life;
 mod strategies;
 

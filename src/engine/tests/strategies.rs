@@ -83,8 +83,17 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
     let who = (sample::select(&["ann", "bo"][..]), account());
     let qos = sample::select(&["gold", "silver", "bronze"][..]);
     let slowdown = option::weighted(0.8, sample::select(&[1.0, 1.005, 1.1, 1.5, 4.0][..]));
-    (request(), who, qos, (0.0..1.0, 1..=60i64), any::<[bool; 2]>(), slowdown).prop_map(
-        move |(request, (user, account), qos, (draw, minutes), [movable, requeue], slowdown)| {
+    let sharing = (prop::bool::weighted(0.3), option::weighted(0.2, -1..=1i32));
+    (request(), who, qos, (0.0..1.0, 1..=60i64), any::<[bool; 2]>(), slowdown, sharing).prop_map(
+        move |(
+            request,
+            (user, account),
+            qos,
+            (draw, minutes),
+            [movable, requeue],
+            slowdown,
+            (preemptible, nice),
+        )| {
             JobSpec {
                 slowdown: slowdown.map(SlowdownCurve::linear).map(Box::new),
                 user: user.into(),
@@ -92,7 +101,7 @@ pub fn job(limited: f64) -> impl Strategy<Value = JobSpec> {
                 qos: Some(Label::literal(qos)),
                 request: request.into(),
                 limit: (draw < limited).then(|| Millis::minutes(minutes)),
-                options: crate::model::JobOptions { movable, ..Default::default() },
+                options: crate::model::JobOptions { movable, preemptible, nice, no_requeue: false },
                 requeue,
                 ..JobSpec::default()
             }
