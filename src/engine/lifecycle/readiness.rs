@@ -95,7 +95,7 @@ fn update_queue(engine: &mut Engine, id: JobId, starts: u64) {
         if starts == 0 {
             return;
         }
-        engine.jobs.refresh_info(id, &engine.settings);
+        engine.jobs.refresh_info(id, &engine.settings, engine.now);
     }
     let Some(record) = engine.jobs.record(id) else { return };
     engine.sched.set_queued(&record.info, starts, record.job.array.is_some());

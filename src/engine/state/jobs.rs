@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::model::{Job, JobId, JobMap, Settings};
+use crate::model::{Job, JobId, JobMap, Settings, Time};
 use crate::sched::JobInfo;
 
 /// A job, with the scheduler's description of it.
@@ -82,10 +82,14 @@ impl JobTable {
         Some(&record.job)
     }
 
-    /// Brings the scheduler's description up to date with the job. It is derived, and not stored.
-    pub fn refresh_info(&mut self, id: JobId, settings: &Settings) {
-        if let Some(record) = self.records.get_mut(id) {
-            record.info.refresh(&record.job, settings);
+    /// Brings the scheduler's description up to date, for a job that joins the queue `now`. It is
+    /// derived, and not stored.
+    pub fn refresh_info(&mut self, id: JobId, settings: &Settings, now: Time) {
+        let Some(record) = self.records.get_mut(id) else { return };
+        record.info.refresh(&record.job, settings);
+        // A preempted job, or an array that its throttle held back, has not been waiting all along.
+        if record.job.first_start.is_some() {
+            record.info.eligible = now;
         }
     }
 

@@ -174,7 +174,7 @@ fn first_oldest_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
     users.sort_by_key(|&(due, _)| due);
     users.into_iter().find_map(|(due, user)| {
         let allowed = user.oldest_of_each_group().filter(|job| txn.is_allowed(job));
-        let job = allowed.min_by_key(JobInfo::arrival)?;
+        let job = allowed.min_by_key(|job| (job.eligible, job.id))?;
         Some(Guarded::new(job, due.max(job.eligible + max_wait)))
     })
 }
