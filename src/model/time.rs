@@ -53,7 +53,7 @@ impl Millis {
     }
 
     pub fn as_hours(self) -> f64 {
-        self.0 as f64 * (1.0 / 3_600_000.0)
+        self.0 as f64 / 3_600_000.0
     }
 
     pub fn scaled(self, factor: f64) -> Self {

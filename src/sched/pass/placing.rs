@@ -4,7 +4,7 @@ use super::txn::PassTxn;
 use crate::model::{Allocation, Cores, Lease, Memory, Rank, Time};
 use crate::sched::place::{NodeScorer, NodeSearch};
 use crate::sched::reserve::advance;
-use crate::sched::state::{Assignment, ExpectedEnd, JobInfo, LimitCheck};
+use crate::sched::state::{Assignment, ExpectedEnd, JobInfo, LimitCheck, PoolPolicy};
 
 impl PassTxn<'_> {
     /// How nodes are chosen for a policy that is only an order of jobs.
@@ -112,9 +112,12 @@ impl PassTxn<'_> {
     }
 
     /// The best free leases for a job that may delay backfill reservations, since it can be preempted.
+    /// They have no pooled memory, since a reserved job preempts only on the nodes that it takes.
     pub fn place_in_gap(&self, job: &JobInfo, scorer: NodeScorer) -> Option<Allocation> {
-        self.search(job, scorer, Rank::ANY).run(|leases| {
-            self.may_hold(job, leases, self.slowed_end(job, leases, self.end_of(job)))
+        let local = JobInfo { pool_policy: PoolPolicy::NEVER, ..*job };
+        self.search(&local, scorer, Rank::ANY).run(|leases| {
+            leases.iter().all(|lease| lease.pool_memory == Memory::ZERO)
+                && self.may_hold(job, leases, self.slowed_end(job, leases, self.end_of(job)))
         })
     }
 

@@ -204,6 +204,11 @@ impl BackfillReservation {
         self.terms.only_at_home
     }
 
+    /// Whether it lies later than it could, since its terms say so.
+    pub fn is_put_off(&self, now: Time) -> bool {
+        self.terms.not_before > now
+    }
+
     /// When the job will start at the latest, if that is known.
     pub fn start(&self) -> Option<Time> {
         matches!(self.through.end, ExpectedEnd::At(_)).then_some(self.at)

@@ -34,7 +34,7 @@ pub struct Assignment {
 pub struct Preemptible {
     /// Its leases were idle only because they were being kept for another job.
     pub fills_gap: bool,
-    /// Until then it has only just been restarted, and gives way only to a job with a right to its place.
+    /// Up to and including then it has only just started, and gives way only to a job with a right to its place.
     pub settled_at: Time,
 }
 

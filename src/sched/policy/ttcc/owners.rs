@@ -10,7 +10,7 @@ use super::order::Order;
 use super::pass::Pass;
 use super::preemption::Scope;
 use super::reservations::TERMS;
-use crate::model::{Lease, NodeId, Rank};
+use crate::model::{JobId, Lease, NodeId, Rank};
 use crate::sched::place::NodeScorer;
 use crate::sched::reserve::ReservationTerms;
 use crate::sched::state::{Amounts, JobInfo, TenantId};
@@ -25,11 +25,12 @@ impl Pass<'_, '_> {
             .claims
             .remove(&owner)
             .unwrap_or_else(|| Order::new(self.queue.users_of(owner), &self.standings));
-        // A job that holds a reservation, or whose turn is in progress, has had its chance.
+        // A job that holds its earliest reservation, or whose turn is in progress, has had its chance.
+        let has_earliest = |job: &JobInfo| {
+            self.reservation_of(job.id).is_some_and(|held| !held.is_put_off(self.txn.now()))
+        };
         let may_claim = |job: &JobInfo| {
-            job.priority >= guest.priority
-                && !self.has_reservation(job.id)
-                && !self.is_taking_turn(job.id)
+            job.priority >= guest.priority && !has_earliest(job) && !self.is_taking_turn(job.id)
         };
         let drawn = claims.next(
             &self.standings,
@@ -54,6 +55,20 @@ impl Pass<'_, '_> {
             }
         }
         true
+    }
+
+    /// Gives a turn to an owner of the nodes on which `guest` would preempt `victims`. Returns false if
+    /// none has a job left.
+    pub fn let_owners_claim_first(&mut self, victims: &[JobId], guest: &JobInfo) -> bool {
+        let view = self.txn.view();
+        let holders = victims.iter().filter_map(|&victim| view.assignments().get(victim));
+        let owners: Vec<_> = holders
+            .flat_map(|holder| &holder.allocation)
+            .filter(|lease| view.shape(guest).admits(lease.node))
+            .filter_map(|lease| view.owner_of(lease.node))
+            .filter(|&owner| Some(owner) != guest.tenancy.account)
+            .collect();
+        owners.into_iter().any(|owner| self.let_owner_claim(owner, guest))
     }
 
     /// Keeps room for the job on its account's nodes, unless another of the account's jobs has some.

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::order::Order;
 use super::pass::Pass;
 use super::priority::{Merit, handicap};
-use crate::model::{Allocation, JobId, Lease, NodeId, Rank};
+use crate::model::{Allocation, JobId, Lease, Millis, NodeId, Rank};
 use crate::sched::place::NodeScorer;
 use crate::sched::state::{Amounts, Assignment, JobInfo, Precedence};
 
@@ -28,7 +28,12 @@ impl Pass<'_, '_> {
     /// Starts the job on hardware no worse than `worst`, in the place of as few jobs as will do. Returns
     /// whether it did.
     pub fn preempt_for(&mut self, job: &JobInfo, scope: Scope, worst: Rank) -> bool {
-        let Some(victims) = self.victims(job, scope, worst) else { return false };
+        let victims = loop {
+            let Some(victims) = self.victims(job, scope, worst) else { return false };
+            if !self.let_owners_claim_first(&victims, job) {
+                break victims;
+            }
+        };
         let job = &self.with_pool_policy(job);
         let before = self.txn.savepoint();
         for &victim in &victims {
@@ -72,6 +77,19 @@ impl Pass<'_, '_> {
                 order.passed_over(drawn, false);
             }
         }
+        if misses > 0 {
+            self.wake_when_a_job_has_settled();
+        }
+    }
+
+    fn wake_when_a_job_has_settled(&mut self) {
+        let assignments = self.txn.view().assignments();
+        let holders =
+            assignments.nodes_with_preemptible().flat_map(|node| assignments.preemptible_on(node));
+        let times = holders.filter_map(|holder| Some(holder.preemptible?.settled_at));
+        if let Some(next) = times.filter(|&at| at >= self.txn.now()).min() {
+            self.txn.wake_at(next + Millis(1));
+        }
     }
 
     /// Starts preemptible jobs on what is idle only because it is being kept for another job.
@@ -85,7 +103,7 @@ impl Pass<'_, '_> {
         // A job that would end when preempted is not put where that is all but certain.
         let may_fill = |job: &JobInfo| job.preemption.is_allowed && job.preemption.requeues;
         while let Some(drawn) = self.draw(&mut order, may_fill) {
-            let job = &self.with_pool_policy(&drawn.job);
+            let job = &drawn.job;
             let leases = self.txn.place_in_gap(job, NodeScorer::Preferred);
             if leases.and_then(|leases| self.txn.start_in_gap(job, leases)).is_some() {
                 self.note_start(job);
@@ -187,7 +205,7 @@ impl Pass<'_, '_> {
         let view = self.txn.view();
         let settings = view.settings();
         let running = &holder.info;
-        if holder.preemptible.is_none_or(|terms| terms.settled_at > self.txn.now()) {
+        if holder.preemptible.is_none_or(|terms| terms.settled_at >= self.txn.now()) {
             return false;
         }
         let is_higher_class = settings.class(job.qos).weight > settings.class(running.qos).weight;

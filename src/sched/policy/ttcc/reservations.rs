@@ -108,6 +108,9 @@ impl Pass<'_, '_> {
         {
             return Outcome::Behind(held.start());
         }
+        if let Some(own) = self.reservation_of(job.id).filter(|own| own.at < new.at) {
+            return Outcome::Held(own.start());
+        }
         let start = new.start();
         self.txn.unreserve(job.id);
         self.txn.hold(new);
@@ -127,8 +130,12 @@ impl Pass<'_, '_> {
             .or_else(|| earliest(Some(job).filter(|_| lasting.pool_policy != job.pool_policy)?))
     }
 
-    pub fn has_reservation(&self, job: JobId) -> bool {
-        self.txn.reservations().iter().any(|held| held.info.id == job)
+    pub fn reservation_of(&self, job: JobId) -> Option<&BackfillReservation> {
+        self.txn.reservations().iter().find(|held| held.info.id == job)
+    }
+
+    fn has_reservation(&self, job: JobId) -> bool {
+        self.reservation_of(job).is_some()
     }
 
     pub fn drop_reservation(&mut self, job: JobId) {
