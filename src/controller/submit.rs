@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::Controller;
 use crate::engine::{Command, Submission};
+use crate::explain;
 use crate::model::{
     Caller, Digest, Invalid, JobId, JobSpec, Millis, Program, Time, invalid, suggestion,
 };
@@ -126,6 +127,7 @@ impl Controller {
     ) -> Result<proto::SubmitReply, CallError> {
         let mut warnings = self.unknown_preferences(&checked);
         let wants_no_limit = checked.wants_no_limit;
+        let asked_for_a_limit = wants_no_limit || checked.submission.spec.limit.is_some();
         let id = match self.store.submission(checked.token) {
             Some(earlier) => earlier,
             None => self.submit_new(caller, checked)?,
@@ -135,6 +137,7 @@ impl Controller {
                 "every job here has a time limit, and this one got {limit}; ask for another with --time"
             ));
         }
+        warnings.extend(explain::budget_warning(&self.engine, id, asked_for_a_limit));
         Ok(proto::SubmitReply { id: id.to_string(), warnings })
     }
 

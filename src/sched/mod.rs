@@ -24,6 +24,6 @@ pub use policy::{Advantage, PolicyKind, Rivals};
 pub use reserve::advance::{jobs_in_the_way, overbooked_node};
 pub use scheduler::Scheduler;
 pub use state::{
-    Amounts, Cluster, ExpectedEnd, FreeResources, JobInfo, LimitReached, Preemptible, SchedState,
-    Spending, Standing, Standings, Tenancy, Tenant, TenantId, Usage, worth,
+    Amounts, Cluster, ExpectedEnd, FreeResources, JobInfo, LimitCheck, LimitReached, Preemptible,
+    SchedState, Spending, Standing, Standings, Tenancy, Tenant, TenantId, Usage, worth,
 };

@@ -71,6 +71,10 @@ impl<'a> LimitCheck<'a> {
         self.job.tenancy.with_quotas().any(|id| tenants.quota(id).depends_on_gpu_type())
     }
 
+    pub fn has_budget(self) -> bool {
+        self.job.tenancy.with_quotas().any(|id| self.budget_left(id).is_some())
+    }
+
     /// Whether these particular GPUs are within the limits by type and the budgets.
     pub fn allows_leases(self, leases: &[Lease]) -> bool {
         let tenants = self.state.tenants();
