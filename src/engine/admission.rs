@@ -133,6 +133,11 @@ fn apply_partitions(
 /// Checks the job against the limits on time and on GPUs. A job with no time limit gets the default.
 pub fn apply_limits(settings: &Settings, spec: &mut JobSpec) -> Result<(), Refusal> {
     apply_time_limit(settings, spec)?;
+    check_gpu_limits(settings, spec)
+}
+
+/// Refuses a job that is wider than its user, account or class may ever hold.
+pub fn check_gpu_limits(settings: &Settings, spec: &JobSpec) -> Result<(), Refusal> {
     let wanted = spec.request.total_gpus();
     let refuse = |tenant, most, class, gpu_type| {
         Err(NeverFits::OverGpuLimit { wanted, tenant, class, gpu_type, most }.into())

@@ -94,7 +94,7 @@ fn updated_job(
         || waiting.account.is_some()
         || waiting.preemptible.is_some();
     if affects_admission {
-        admit_again(engine, caller, &mut new)?;
+        admit_again(engine, caller, &mut new, update)?;
     }
     if let Some(dependency) = &waiting.dependency {
         new.dependency = dependency.clone().map(Box::new);
@@ -174,11 +174,18 @@ fn change_waiting(
     Ok(())
 }
 
-/// An administrator may take a job beyond the limits, but not beyond the hardware.
-fn admit_again(engine: &mut Engine, caller: &Caller, job: &mut Job) -> Result<(), Refusal> {
+/// An administrator may give a job any time limit. Every other check holds for them too.
+fn admit_again(
+    engine: &mut Engine,
+    caller: &Caller,
+    job: &mut Job,
+    update: &Update,
+) -> Result<(), Refusal> {
     let spec = Arc::make_mut(&mut job.spec);
     admission::apply_access(engine.settings(), engine.cluster(), caller, spec)?;
-    if !caller.admin {
+    if caller.admin && update.limit.is_some() {
+        admission::check_gpu_limits(engine.settings(), spec)?;
+    } else {
         admission::apply_limits(engine.settings(), spec)?;
     }
     let info = engine.sched.register(job);
