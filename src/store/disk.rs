@@ -225,7 +225,7 @@ fn a_large_store_of_format_1_keeps_every_pair_though_its_conversion_is_interrupt
     let (recent, log, commit_count_file) = (Batch::new(), file(), file());
     let mut half = Sled { db: old, log, blocks, journal, recent, commits: 0, commit_count_file };
     assert!(half.move_a_page().unwrap());
-    assert_eq!(half.db.get(LABEL).unwrap().unwrap(), [0, 0, 0, 0, 2]);
+    assert_eq!(half.db.get(LABEL).unwrap().unwrap(), [0, 0, 0, 0, 3]);
     drop(half);
     for _ in ["converted", "opened again"] {
         assert!(Sled::open(dir.path()).unwrap().scan(b"a", b"z", usize::MAX).unwrap() == pairs);

@@ -1,4 +1,4 @@
-//! Golden bytes: every kind of record, with every field and variant, exactly as format 2 stores it.
+//! Golden bytes: every kind of record, with every field and variant, exactly as it is stored.
 //!
 //! A failure here means that the stored format has changed. A new optional field needs a new sample
 //! and its line in the fixture. Anything else needs a new format, and a migration.
@@ -12,15 +12,17 @@ use super::{Member, NodeStatus, Store, StoredAuthority, digest};
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
-    GpuShare, Gpus, Job, JobId, JobRef, JobSpec, JobState, Label, Lease, Memory, Millis,
-    NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose, Rank, Request, ReservedPart,
-    ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, StopCause,
-    TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
+    GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState, Label, Lease,
+    Memory, Millis, NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose, Rank, Request,
+    ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob,
+    StopCause, TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
 };
 use crate::sched::{Spending, Tenant, Usage};
 
 /// A line for each record: its key and its value, in hexadecimal.
 const GOLDEN: &str = include_str!("../../tests/fixtures/records-2.txt");
+/// The same for the records that have something new in format 3, which stores the others as they were.
+const NEW_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3.txt");
 
 const COUNTERS: Counters =
     Counters { jobs: 40, cycles: 2, chains: 3, moves: 4, preemptions: 5, promotions: 6 };
@@ -89,7 +91,7 @@ fn full_spec() -> JobSpec {
         estimate: Some(Millis(1_800_000)),
         deadline: Some(Time(9000)),
         not_before: Some(Time(8000)),
-        options: crate::model::JobOptions { movable: true, ..Default::default() },
+        options: JobOptions { movable: true, ..Default::default() },
         own_account: None,
         priority: 0,
         requeue: true,
@@ -324,23 +326,71 @@ fn every_record_is_written_as_the_golden_bytes() {
     store.commit(COUNTERS, COMMIT_TIME).unwrap();
     store.put_authority(&authority()).unwrap();
 
-    let pairs = store.records.backend().scan(b"a", b"z", usize::MAX).unwrap();
-    let lines: Vec<_> = pairs
-        .iter()
-        .map(|(key, value)| format!("{} {}", hex::encode(key), hex::encode(value)))
-        .collect();
-    assert_eq!(lines, GOLDEN.lines().collect::<Vec<_>>());
+    let format_2 = GOLDEN.lines().filter(|line| !is_format_number(line));
+    assert_eq!(lines_of(&store), format_2.collect::<Vec<_>>());
 }
 
-#[test]
-fn the_golden_bytes_are_read_as_every_record() {
+fn is_format_number(line: &str) -> bool {
+    line.starts_with("76 ")
+}
+
+/// Every record but the number of the format.
+fn lines_of(store: &Store) -> Vec<String> {
+    let pairs = store.records.backend().scan(b"a", b"z", usize::MAX).unwrap();
+    let lines =
+        pairs.iter().map(|(key, value)| format!("{} {}", hex::encode(key), hex::encode(value)));
+    lines.filter(|line| !is_format_number(line)).collect()
+}
+
+fn store_of(lines: &str) -> Store {
     let pair = |line: &str| {
         let (key, value) = line.split_once(' ').unwrap();
         (hex::decode(key).unwrap(), Some(hex::decode(value).unwrap()))
     };
     let mut backend = InMemory::default();
-    backend.commit(GOLDEN.lines().map(pair).collect()).unwrap();
-    let mut store = Store::over(Box::new(backend)).unwrap();
+    backend.commit(lines.lines().map(pair).collect()).unwrap();
+    Store::over(Box::new(backend)).unwrap()
+}
+
+#[test]
+fn what_format_3_adds_is_written_as_its_golden_bytes_and_read_back() {
+    let options =
+        JobOptions { movable: false, preemptible: true, no_requeue: true, nice: Some(-3) };
+    let spec =
+        JobSpec { own_account: Some("vision".into()), priority: 7, options, ..JobSpec::default() };
+    let filler = Job { spec: Arc::new(spec), fills_gap: true, ..plain_job(1) };
+    let termination =
+        Termination { state: JobState::Preempted, at: Time(300), status: None, reason: None };
+    let preempted = Job { termination: Some(Box::new(termination)), ..plain_job(2) };
+    let association = Tenant::Association { account: "vision".into(), user: "user".into() };
+    let spending = Spending { gpu_hours: GpuHours(1.5), from: Time(10), until: Time(90) };
+    let usage = Usage::recorded(0.5, Time(80), spending);
+    let purpose = Purpose::Maintenance { reason: "why".into() };
+    let windows = [AdvanceReservation { purpose, ..advance_reservations().remove(0) }];
+
+    let mut store = Store::in_memory();
+    for change in [
+        Change::Job(&filler),
+        Change::Job(&preempted),
+        Change::Usage(&association, usage),
+        Change::AdvanceReservations(&windows),
+    ] {
+        store.record(&change, crate::explain::end_reason);
+    }
+    store.commit(COUNTERS, COMMIT_TIME).unwrap();
+    assert_eq!(lines_of(&store), NEW_IN_FORMAT_3.lines().collect::<Vec<_>>());
+
+    let mut store = store_of(NEW_IN_FORMAT_3);
+    let (snapshot, _) = store.load().unwrap();
+    assert_eq!(snapshot.jobs, [filler]);
+    assert_eq!(snapshot.usage, [(association, usage)]);
+    assert_eq!(snapshot.advance_reservations, windows);
+    assert_eq!(store.history_from(JobId::FIRST, usize::MAX), [preempted]);
+}
+
+#[test]
+fn the_golden_bytes_are_read_as_every_record() {
+    let mut store = store_of(GOLDEN);
 
     let (snapshot, time) = store.load().unwrap();
     assert_eq!(time, COMMIT_TIME);

@@ -65,7 +65,9 @@ fn a_newer_format_is_refused() {
     store.put(Table::Format.key([]), &(FORMAT + 1));
     commit(&mut store);
     drop(store);
-    assert!(matches!(Store::open(dir.path()), Err(StoreError::Newer(3))));
+    assert!(
+        matches!(Store::open(dir.path()), Err(StoreError::Newer(found)) if found == FORMAT + 1)
+    );
 }
 
 #[test]

@@ -210,7 +210,7 @@ fn a_store_that_has_lost_commits_says_so() {
 
 #[test]
 fn a_state_directory_of_each_format_opens_whole() {
-    ["state-1", "state-2"].into_iter().for_each(opens_whole);
+    ["state-1", "state-2", "state-3"].into_iter().for_each(opens_whole);
 }
 
 fn opens_whole(fixture: &str) {
