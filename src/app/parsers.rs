@@ -30,7 +30,10 @@ const CLUSTER: &str = "[scheduler]\nmax_wait = '2h'\nkeep_history = '9d'\nslowdo
     [lyapunov]\nv_max = 20\n[slowdowns]\na = '1=9,0.5=12'\n[qos.x]\nweight = 2\n\
     [[pool]]\nname = 'p'\nmemory = '1T'\n[[node]]\nname = 'n[01-04]'\ncores = 8\n\
     gpus = { t4 = 2 }\ndevices = { sdr = ['/dev/a'] }\npool = 'p'\nfar_nodes = [1]\n\
-    [[partition]]\nname = 's'\nnodes = 'n[01-02]'\nmax_time = '1h'\n[account.a]\nmay_reserve = true\n";
+    [[partition]]\nname = 's'\nnodes = 'n[01-02]'\nmax_time = '1h'\n[account.a]\nmay_reserve = true\n\
+    shares = 3\ngpu_hours = 50\nbudget_period = '30d'\nmax_gpus_by_type = { t4 = 2 }\n\
+    [qos.s]\npreemptible = true\nusage_factor = 0.25\nmax_time = '2d'\n\
+    [[node]]\nname = 'o'\ncores = 1\nowner = 'a'\nguests = 'preemptible'\nguest_max_time = '4h'\n";
 
 const TOKEN: &str = "00112233445566778899aabbccddeeff.19a2b3c4d5e.\
     00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";

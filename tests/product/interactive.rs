@@ -91,7 +91,7 @@ fn a_preempted_session_ends_and_is_not_run_again() {
     let client = lab.spawn(lab.command(TTCTL).args(options).arg("echo $$ >pid; exec sleep 100"));
     lab.pid("pid");
     lab.sh("--gpus 1 --qos gold", "true");
-    assert_eq!((client.wait(), &*lab.state("1")), (Some(143), "CANCELLED"));
+    assert_eq!((client.wait(), &*lab.state("1")), (Some(143), "PREEMPTED"));
 }
 
 #[test]

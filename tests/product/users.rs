@@ -10,7 +10,7 @@ use nix::unistd::{User, geteuid};
 use crate::harness::{Lab, ONE_GPU, Ran, TTAGENT, TTCTL, run, until};
 
 /// Opens the lab to everyone. The build directory may be closed to them.
-fn open_up(lab: &Lab) {
+pub fn open_up(lab: &Lab) {
     assert!(geteuid().is_root(), "run this test as root");
     set_permissions(lab.path("."), Permissions::from_mode(0o1777)).unwrap();
     for (program, name) in [(TTCTL, "ttctl"), (TTAGENT, "ttagent")] {
@@ -18,7 +18,7 @@ fn open_up(lab: &Lab) {
     }
 }
 
-fn as_user(lab: &Lab, name: &str, program: &str) -> Command {
+pub fn as_user(lab: &Lab, name: &str, program: &str) -> Command {
     let user = User::from_name(name).unwrap().unwrap();
     let mut command = lab.command(lab.path(program).to_str().unwrap());
     command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
