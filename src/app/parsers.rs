@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use crate::cli::{directives, submission};
 use crate::model::{
     ArraySpec, AttemptId, Constraint, Cores, Dependency, Gpus, JobRef, Memory, Millis, Ranking,
-    SignalSpec, Slowdown, expand_hosts,
+    SignalSpec, Slowdown, Speeds, expand_hosts,
 };
 use crate::rpc::Token;
 use crate::testing::{damaged, edits, seeded};
@@ -51,6 +51,7 @@ const PARSERS: &[(Parse, &str)] = &[
     (parses::<AttemptId>, "12.3"),
     (parses::<SignalSpec>, "B:USR1@30"),
     (parses::<Ranking>, "h100,a100=a40"),
+    (parses::<Speeds>, "h100=2.4,a100:1|*=0.2"),
     (parses::<Constraint>, "a100|h100&edge"),
     (parses::<Slowdown>, "1=10m,0.8=11m,0.5=14m,0=20m"),
     (parses::<Slowdown>, "cubic:2:-1.5:0.5:0"),

@@ -65,6 +65,7 @@ fn row(job: &Job, in_turn: bool) -> Result<Option<TraceJob>, Invalid> {
         id: job.id.parse()?,
         submit: Time(job.submitted_ms),
         runtime: Millis(worked),
+        true_speeds: None,
         limit: job.time_limit_ms.map(Millis),
         eligible: eligible
             .filter(|&time| time > job.submitted_ms)

@@ -92,6 +92,7 @@ struct Request<'a> {
     gpu_type: Option<&'a str>,
     devices: &'a BTreeMap<String, u32>,
     prefer: Option<&'a str>,
+    speed: Option<&'a str>,
     constraint: Option<&'a str>,
 }
 
@@ -146,6 +147,7 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
                 gpu_type: asked.gpu_type.as_deref(),
                 devices: &asked.devices,
                 prefer: unless_empty(&asked.prefer),
+                speed: unless_empty(&asked.speeds),
                 constraint: unless_empty(&asked.constraint),
             }),
             time_limit: job.time_limit_ms.map(Decimal),

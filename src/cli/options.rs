@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 
 use crate::model::{
     ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, JobOptions, Label, Memory, Millis,
-    Name, Ranking, Request, SignalSpec, Slowdown, Time, invalid, parse_device, parse_gpu_request,
+    Name, Ranking, Request, SignalSpec, Slowdown, Speeds, Time, invalid, parse_device, parse_gpu_request,
     quoted,
 };
 use crate::rpc::proto::{When, when};
@@ -62,6 +62,10 @@ pub struct Options {
     /// GPU types or node tags, best first, as in h100,a100=a40; = ties
     #[arg(long, value_name = "RANKING", help_heading = "Placement")]
     pub prefer: Option<Ranking>,
+    /// How fast it runs on each GPU type, as in h100=2.4,a100=1,t4=0.3. --time is at speed 1, and it uses no
+    /// other type unless you add one such as '*=0.2'. This takes the place of --prefer
+    #[arg(long, value_name = "TYPE=N,...", help_heading = "Placement")]
+    pub speed: Option<Speeds>,
     /// GPU types or node tags that it must have, as in 'a100|h100'
     #[arg(long, short = 'C', value_name = "A|B", help_heading = "Placement")]
     pub constraint: Option<Constraint>,
@@ -148,6 +152,7 @@ impl Options {
             tasks_per_node: self.tasks_per_node.or(base.tasks_per_node),
             nodes: self.nodes.or(base.nodes),
             prefer: self.prefer.or(base.prefer),
+            speed: self.speed.or(base.speed),
             constraint: self.constraint.or(base.constraint),
             partition: if self.partition.is_empty() { base.partition } else { self.partition },
             exclusive: self.exclusive || base.exclusive,
@@ -186,6 +191,7 @@ impl Options {
             devices: self.device.iter().cloned().collect(),
             constraint: self.constraint.clone().unwrap_or_default(),
             prefer: self.prefer.clone().unwrap_or_default(),
+            speeds: self.speed.clone().unwrap_or_default(),
             pool_memory: self.pool_mem != Some(PoolMemory::Never),
             partitions: self.partition.clone(),
             exclusive: self.exclusive,

@@ -5,7 +5,7 @@ use clap::Args;
 use super::options::{PoolMemory, TimeLimit, checked, parse_limit, parse_when};
 use super::{Failure, jobs};
 use crate::model::{
-    Constraint, Cores, Dependency, Gpus, Invalid, JobRef, Label, Memory, Name, Ranking, Request,
+    Constraint, Cores, Dependency, Gpus, Invalid, JobRef, Label, Memory, Name, Ranking, Request, Speeds,
     parse_device, parse_gpu_request, parse_nice,
 };
 use crate::rpc::Client;
@@ -87,6 +87,9 @@ struct ResourceChanges {
     /// GPU types or node tags, best first, or '' for no ranking
     #[arg(long, value_name = "RANKING")]
     prefer: Option<Ranking>,
+    /// How fast it runs on each GPU type, or '' for no speeds
+    #[arg(long, value_name = "TYPE=N,...")]
+    speed: Option<Speeds>,
     /// GPU types or node tags that it must have, or '' for none
     #[arg(long, short = 'C', value_name = "A|B")]
     constraint: Option<Constraint>,
@@ -161,6 +164,7 @@ impl ResourceChanges {
             all_memory: request.all_memory && self.mem.is_none(),
             nodes: self.nodes.unwrap_or(request.nodes),
             prefer: self.prefer.unwrap_or(request.prefer),
+            speeds: self.speed.unwrap_or(request.speeds),
             constraint: self.constraint.unwrap_or(request.constraint),
             exclusive: self.exclusive.unwrap_or(request.exclusive),
             mix_gpus: self.mix_gpus.unwrap_or(request.mix_gpus),

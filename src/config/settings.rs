@@ -3,7 +3,7 @@
 use super::sharing;
 use super::table::TomlItem;
 use crate::model::{
-    Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, expand_hosts,
+    Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, Speed, Speeds, expand_hosts,
 };
 use crate::sched::PolicyKind;
 
@@ -36,6 +36,7 @@ pub fn read_scheduler(
         "max_gpus_per_user",
         "strict_accounts",
         "gpu_cost",
+        "speeds",
         "budget_period",
         "admins",
         "trusted_nodes",
@@ -73,6 +74,7 @@ pub fn read_scheduler(
         TomlItem::positive_duration,
     )?;
     sharing::read_defaults(&table, settings)?;
+    table.set("speeds", &mut settings.speeds, site_speeds)?;
     table.set("admins", &mut settings.admins, TomlItem::list)?;
     for hosts in table.repeated("trusted_nodes") {
         settings.trusted_nodes.extend(hosts.read(expand_hosts)?);
@@ -98,6 +100,12 @@ pub fn read_scheduler(
         .set("slowdown_scale", &mut settings.slowdown_scale, |item| item.number(0.0, MAX_SCALE))?;
     table.set("seed", &mut settings.seed, |item| item.number(0, u64::MAX))?;
     table.optional("policy", TomlItem::parse)
+}
+
+fn site_speeds(item: &TomlItem) -> Result<Speeds, Invalid> {
+    let read = |speed: &TomlItem| speed.number(Speed::LEAST, Speed::MOST).map(Speed::near);
+    let speeds = Speeds::new(sharing::by_gpu_type(item, read)?, Some(Speed::ONE));
+    Ok(speeds.map(|speed| speed.min(Speed::ONE)))
 }
 
 pub fn read_hooks(item: &TomlItem, hooks: &mut Hooks) -> Result<(), Invalid> {

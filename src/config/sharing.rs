@@ -166,7 +166,7 @@ fn gpus(item: &TomlItem) -> Result<Gpus, Invalid> {
 }
 
 /// Reads a table such as `{ h100 = 8, a100 = 16 }`.
-fn by_gpu_type<T>(
+pub fn by_gpu_type<T>(
     item: &TomlItem,
     read: impl Fn(&TomlItem) -> Result<T, Invalid>,
 ) -> Result<BTreeMap<Label, T>, Invalid> {

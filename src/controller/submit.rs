@@ -180,6 +180,9 @@ impl Controller {
                 suggestion(label, known)
             )
         };
+        if !request.speeds.is_empty() && !request.prefer.is_empty() {
+            return vec!["--prefer is ignored, since --speed ranks the GPU types".into()];
+        }
         unknown.map(warn).collect()
     }
 }

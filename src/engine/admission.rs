@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BadRequest, Denial, NeverFits, Refusal};
+use super::{BadRequest, Denial, MaxTimeOf, NeverFits, Refusal};
 use crate::model::{
     Budget, Caller, Gpus, JobSpec, Label, Name, Partition, Quota, Request, Settings,
 };
@@ -18,6 +18,7 @@ pub fn apply_access(
 ) -> Result<(), Refusal> {
     spec.request.validate().map_err(BadRequest::Malformed)?;
     check_node_names(cluster, &spec.request)?;
+    check_speeds(cluster, &spec.request)?;
     apply_partitions(settings, caller, spec)?;
     apply_qos(settings, caller, spec)
 }
@@ -71,7 +72,7 @@ pub fn apply_qos(settings: &Settings, caller: &Caller, spec: &mut JobSpec) -> Re
         let denial = Denial::QosNotAllowed { user: caller.user.clone(), qos: class.name.clone() };
         return Err(denial.into());
     }
-    if spec.request.prefer.is_empty() && !class.prefer.is_empty() {
+    if spec.request.prefer.is_empty() && spec.request.speeds.is_empty() && !class.prefer.is_empty() {
         Arc::make_mut(&mut spec.request).prefer = class.prefer.clone();
     }
     Ok(())
@@ -82,6 +83,20 @@ pub fn partition_class(settings: &Settings, spec: &JobSpec) -> Option<Label> {
     let mut partitions = spec.request.partitions.iter().filter_map(|name| settings.partition(name));
     let class = partitions.next()?.qos.as_ref()?;
     partitions.all(|other| other.qos.as_ref() == Some(class)).then(|| class.clone())
+}
+
+/// A misspelt type would otherwise leave the job off the cards that it was meant for.
+fn check_speeds(cluster: &Cluster, request: &Request) -> Result<(), BadRequest> {
+    let groups = || cluster.classes().iter().flat_map(|class| &class.groups);
+    let mut named = request.speeds.listed().iter().map(|(gpu_type, _)| gpu_type);
+    if let Some(name) = named.find(|&name| groups().all(|group| group.kind != *name)) {
+        let known = groups().map(|group| group.kind.clone()).collect();
+        return Err(BadRequest::SpeedOfUnknownType { name: name.clone(), known });
+    }
+    match request.gpu_type.as_ref().filter(|wanted| request.speeds.on(wanted).is_none()) {
+        Some(wanted) => Err(BadRequest::NoSpeedForType(wanted.clone())),
+        None => Ok(()),
+    }
 }
 
 fn check_node_names(cluster: &Cluster, request: &Request) -> Result<(), BadRequest> {
@@ -171,35 +186,31 @@ fn quotas<'a>(
     std::iter::once(of_user).chain(of_account)
 }
 
-/// A job in several partitions keeps to the strictest.
+/// A job in several partitions keeps to the strictest. The cluster's limits are on the time that really
+/// passes, so a job with speeds must keep to them on its slowest type.
 fn apply_time_limit(settings: &Settings, spec: &mut JobSpec) -> Result<(), BadRequest> {
     let partitions = || spec.request.partitions.iter().filter_map(|name| settings.partition(name));
-    let strictest =
-        partitions().filter_map(|partition| Some((partition.max_time?, &partition.name))).min();
     let class = settings.class_of(spec);
+    let of_partitions = partitions()
+        .filter_map(|partition| Some((partition.max_time?, MaxTimeOf::Partition(partition.name.clone()))));
+    let of_class = class.max_time.map(|most| (most, MaxTimeOf::Qos(class.name.clone())));
+    let of_cluster = settings.max_time.map(|most| (most, MaxTimeOf::Cluster));
+    let strictest = of_partitions.chain(of_class).chain(of_cluster).min_by_key(|&(most, _)| most);
+    let slowest = spec.request.speeds.slowest();
+    let most = strictest.as_ref().map(|&(most, _)| slowest.work_in(most));
     if spec.limit.is_none() {
         let partition_default = partitions().filter_map(|partition| partition.default_time).min();
-        let default = partition_default.or(settings.default_time);
-        let partition_max = strictest.map(|(most, _)| most);
-        spec.limit =
-            [default, partition_max, class.max_time, settings.max_time].into_iter().flatten().min();
+        spec.limit = partition_default.or(settings.default_time).into_iter().chain(most).min();
     }
     // A job with no limit could overdraw any budget.
     let is_unbounded = spec.limit.or(spec.estimate).is_none() && spec.request.gpus > Gpus::ZERO;
     if is_unbounded && quotas(settings, spec).any(|(_, quota)| quota.budget.most.is_some()) {
         spec.limit = Some(Budget::DEFAULT_LIMIT);
     }
-    let Some(limit) = spec.limit else { return Ok(()) };
-    if let Some((most, partition)) = strictest
-        && limit > most
-    {
-        return Err(BadRequest::OverPartitionTime { limit, partition: partition.clone(), most });
-    }
-    if let Some(most) = class.max_time.filter(|&most| limit > most) {
-        return Err(BadRequest::OverQosTime { limit, qos: class.name.clone(), most });
-    }
-    match settings.max_time {
-        Some(most) if limit > most => Err(BadRequest::OverClusterTime { limit, most }),
+    match (spec.limit, most, strictest) {
+        (Some(limit), Some(most), Some((_, of))) if limit > most => {
+            Err(BadRequest::OverMaxTime { limit, slowest, of, most })
+        }
         _ => Ok(()),
     }
 }

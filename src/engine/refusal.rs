@@ -1,7 +1,9 @@
 //! Why a command changed nothing, as data. `explain::refusal` words each with its remedy.
 
 use super::RestoreError;
-use crate::model::{Gpus, Invalid, JobRef, JobState, Label, Millis, Name, Trigger};
+use std::collections::BTreeSet;
+
+use crate::model::{Speed, Gpus, Invalid, JobRef, JobState, Label, Millis, Name, Trigger};
 use crate::sched::Tenant;
 use crate::sched::diagnose::Infeasible;
 
@@ -69,20 +71,19 @@ pub enum BadRequest {
         name: Name,
         known: Vec<Name>,
     },
-    OverPartitionTime {
+    /// `most` is the longest limit that would do, for a job whose slowest type has that speed.
+    OverMaxTime {
         limit: Millis,
-        partition: Name,
+        slowest: Speed,
+        of: MaxTimeOf,
         most: Millis,
     },
-    OverQosTime {
-        limit: Millis,
-        qos: Label,
-        most: Millis,
+    SpeedOfUnknownType {
+        name: Label,
+        known: BTreeSet<Label>,
     },
-    OverClusterTime {
-        limit: Millis,
-        most: Millis,
-    },
+    /// The job insists on this type, and its speeds leave it out.
+    NoSpeedForType(Label),
     UnknownDependency(Trigger),
     /// With `aftercorr`, this task would wait for one that the other array does not have.
     NoCorrespondingTask {
@@ -96,6 +97,14 @@ pub enum BadRequest {
     UnknownReservation(String),
     /// The jobs and nodes that there are cannot go on under the new settings.
     UnusableSettings(RestoreError),
+}
+
+/// Whose `max_time` a job is over.
+#[derive(Debug, Clone, PartialEq)]
+pub enum MaxTimeOf {
+    Partition(Name),
+    Qos(Label),
+    Cluster,
 }
 
 /// The job could not run even on an idle cluster.

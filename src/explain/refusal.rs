@@ -2,8 +2,8 @@
 
 use super::infeasible::infeasible;
 use super::phrases;
-use crate::engine::{BadRequest, Conflict, Denial, NeverFits, Refusal, RestoreError};
-use crate::model::{Millis, Name, quoted, suggestion};
+use crate::engine::{MaxTimeOf, BadRequest, Conflict, Denial, NeverFits, Refusal, RestoreError};
+use crate::model::{Speed, Millis, Name, quoted, suggestion};
 
 /// How many jobs or reservations a message names.
 const MAX_NAMED: usize = 5;
@@ -104,15 +104,28 @@ fn bad_request(fault: &BadRequest) -> String {
             let remedy = suggestion(name, known.iter().map(|partition| partition.as_str()));
             format!("{} is not a partition; {remedy}", quoted(name))
         }
-        BadRequest::OverPartitionTime { limit, partition, most } => format!(
-            "a time limit of {limit} is over that of partition {partition}: ask for at most {most}"
-        ),
-        BadRequest::OverQosTime { limit, qos, most } => {
-            format!("a time limit of {limit} is over that of QoS {qos}: ask for at most {most}")
+        BadRequest::OverMaxTime { limit, slowest, of, most } => {
+            let max_time = match of {
+                MaxTimeOf::Partition(name) => format!("that of partition {name}"),
+                MaxTimeOf::Qos(name) => format!("that of QoS {name}"),
+                MaxTimeOf::Cluster => "this cluster's max_time".into(),
+            };
+            if *slowest == Speed::ONE {
+                return format!("a time limit of {limit} is over {max_time}: ask for at most {most}");
+            }
+            format!(
+                "a time limit of {limit} is {} at speed {slowest}, which is over {max_time}: ask for at most {most}, \
+                 or leave the slowest type out of --speed",
+                slowest.time_for(*limit)
+            )
         }
-        BadRequest::OverClusterTime { limit, most } => format!(
-            "a time limit of {limit} is over this cluster's max_time: ask for at most {most}"
-        ),
+        BadRequest::SpeedOfUnknownType { name, known } => {
+            let remedy = suggestion(name, known.iter().map(|gpu_type| &**gpu_type));
+            format!("there is a speed for '{name}', and no node has that type of GPU; {remedy}")
+        }
+        BadRequest::NoSpeedForType(name) => {
+            format!("it asks for {name} GPUs, and gives no speed for them: add {name}=N to --speed")
+        }
         BadRequest::UnknownDependency(trigger) => format!(
             "the dependency {trigger} names a job that does not exist: `ttctl queue --all` lists \
              those that do"

@@ -40,6 +40,23 @@ pub struct JobSpec {
     pub arguments: Box<[u8]>,
 }
 
+impl JobSpec {
+    /// Whether it may be moved to slower GPUs, or suspended, for a job that gains more from them.
+    pub fn trades_for_speed(&self) -> bool {
+        self.options.preemptible && !self.options.no_requeue && !self.request.speeds.is_empty()
+    }
+
+    /// Whether it has said that it goes on from where it was stopped.
+    pub fn checkpoints(&self) -> bool {
+        self.options.movable || self.trades_for_speed()
+    }
+
+    /// Its limit, as the slowest type that it gives a speed for stretches it.
+    pub fn longest_run(&self) -> Option<Millis> {
+        self.limit.or(self.estimate).map(|limit| self.request.speeds.slowest().time_for(limit))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobState {
     Pending,
@@ -83,7 +100,7 @@ pub struct Job {
     pub first_start: Option<Time>,
     /// Time run in attempts that have ended.
     pub elapsed: Millis,
-    /// How much of its limit earlier attempts used, less the cost of its moves.
+    /// The work that earlier attempts did, if it goes on from there. It counts against the limit.
     pub limit_used: Millis,
     /// What is added to the limit of its attempt, for pages that were still on their way to local memory.
     pub limit_extension: Millis,
@@ -211,6 +228,12 @@ impl Job {
         self.attempts.saturating_sub(self.refusals).saturating_sub(1)
     }
 
+    /// Whether its next attempt goes on from a checkpoint that the scheduler asked for.
+    pub fn resumes(&self) -> bool {
+        let stop = self.last_attempt.as_ref().and_then(|attempt| attempt.stop.as_ref());
+        self.spec.checkpoints() && stop.is_some_and(StopCause::is_by_scheduler)
+    }
+
     /// Where its script is running.
     pub fn head_node(&self) -> Option<NodeId> {
         Some(self.running()?.allocation.first()?.node)
@@ -221,7 +244,7 @@ impl Job {
         Some(self.running()?.rate.time_for(self.remaining_of(self.spec.limit?)))
     }
 
-    /// How long the scheduler expects the current or next attempt to take at full speed, at most.
+    /// How long the scheduler expects the current or next attempt to take at speed 1, at most.
     pub fn estimate_left(&self) -> Option<Millis> {
         let whole = match (self.spec.estimate, self.spec.limit) {
             (Some(estimate), Some(limit)) => Some(estimate.min(limit)),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, invalid,
+    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, Speeds, invalid,
     quoted,
 };
 
@@ -25,6 +25,8 @@ pub struct Request {
     pub devices: BTreeMap<Label, u32>,
     pub constraint: Constraint,
     pub prefer: Ranking,
+    /// If there are any, they take the place of `prefer`.
+    pub speeds: Speeds,
     /// Whether memory may come from the node's pool.
     pub pool_memory: bool,
     /// It takes every core of its nodes.
@@ -54,6 +56,7 @@ impl Default for Request {
             devices: BTreeMap::new(),
             constraint: Constraint::default(),
             prefer: Ranking::default(),
+            speeds: Speeds::default(),
             pool_memory: true,
             exclusive: false,
             all_memory: false,
@@ -83,6 +86,9 @@ impl Request {
                 "{} GPUs would split a share over cards: ask for whole GPUs, or for less than one",
                 self.gpus
             ));
+        }
+        if self.gpus == Gpus::ZERO && !self.speeds.is_empty() {
+            return Err(invalid!("speeds are for types of GPU, and the job asks for none: add GPUs, or leave the speeds out"));
         }
         if let Some(least) =
             self.min_cores.filter(|&least| least == Cores::ZERO || Some(least) > self.cores)

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::slowdown::built_in;
 use super::{
     Access, Account, Cores, GuestRule, Invalid, JobSpec, Label, Limits, MAX_TASKS, Members, Memory,
-    Millis, Name, Partition, QosClass, QosId, Quota, Ranking, Slowdown, SlowdownCurve, invalid,
+    Millis, Name, Partition, QosClass, QosId, Quota, Ranking, Request, Slowdown, SlowdownCurve, Speeds, invalid,
     quoted, suggestion,
 };
 
@@ -110,6 +110,8 @@ pub struct Settings {
     pub users: BTreeMap<Name, Quota>,
     /// What an hour of each GPU type counts for, where that is not 1.
     pub gpu_cost: BTreeMap<Label, f64>,
+    /// For jobs that give none. They only lengthen limits, so none is over 1, and every type has one.
+    pub speeds: Speeds,
     pub guest_rules: Vec<GuestRule>,
     pub pools: BTreeMap<Name, Memory>,
     /// The default comes first.
@@ -210,6 +212,11 @@ impl Settings {
         self.gpu_cost.get(gpu_type).copied().unwrap_or(1.0)
     }
 
+    /// The speeds that the request's time limit follows.
+    pub fn speeds_for<'a>(&'a self, request: &'a Request) -> &'a Speeds {
+        if request.speeds.is_empty() { &self.speeds } else { &request.speeds }
+    }
+
     /// Whether the job, by its own choice or its class's, may be put back in the queue.
     pub fn is_preemptible(&self, spec: &JobSpec) -> bool {
         spec.options.preemptible || self.class_of(spec).preemptible
@@ -222,7 +229,7 @@ impl Settings {
         }
         let account = self.charged_account(spec);
         let preemptible = self.is_preemptible(spec);
-        let limit = spec.limit.or(spec.estimate);
+        let limit = spec.longest_run();
         let bars =
             |rule: &GuestRule| Some(&rule.owner) != account && !rule.admits(preemptible, limit);
         (0..self.guest_rules.len()).filter(|&position| bars(&self.guest_rules[position])).collect()
@@ -291,6 +298,7 @@ impl Default for Settings {
             user_quota: Quota::default(),
             users: BTreeMap::new(),
             gpu_cost: BTreeMap::new(),
+            speeds: Speeds::default(),
             guest_rules: Vec::new(),
             pools: BTreeMap::new(),
             partitions: Vec::new(),

@@ -1,8 +1,8 @@
-//! Between the time that a job's work takes at full speed, and the time that it takes on its lease.
+//! Between the time that a job's work takes at speed 1, and the time that it takes on its lease.
 
 use serde::{Deserialize, Serialize};
 
-use super::Millis;
+use super::{Millis, Speed};
 
 /// Fine enough that a job of a month comes out right to the millisecond.
 const UNIT: u64 = 1_000_000_000_000;
@@ -17,6 +17,15 @@ impl SlowdownFactor {
 
     pub fn by(factor: f64) -> Self {
         Self(((factor * UNIT as f64).round() as u64).max(UNIT))
+    }
+
+    /// For a job whose work is measured at speed `measured_at`, and that runs at speed `actual`. This
+    /// is below 1 if that is the faster.
+    pub fn at_speed(self, measured_at: Speed, actual: Speed) -> Self {
+        if measured_at == actual {
+            return self;
+        }
+        Self((self.0 as f64 * measured_at.as_f64() / actual.as_f64()).round() as u64)
     }
 
     pub fn factor(self) -> f64 {
@@ -48,19 +57,15 @@ impl Default for SlowdownFactor {
     }
 }
 
-/// An attempt's speed, which rises if it is handed local memory.
+/// An attempt's pace, which rises if it is handed local memory.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct WorkRate {
     pub slowdown: SlowdownFactor,
-    /// What it lost while it was slower than it is now.
+    /// What it lost in going on from a checkpoint, and while it was slower than it is now.
     pub time_lost: Millis,
 }
 
 impl WorkRate {
-    pub fn at(slowdown: SlowdownFactor) -> Self {
-        Self { slowdown, time_lost: Millis::ZERO }
-    }
-
     /// How long after its start the attempt has done `work`.
     pub fn time_for(self, work: Millis) -> Millis {
         self.time_lost + self.slowdown.apply(work)
@@ -78,7 +83,7 @@ impl WorkRate {
 
 #[test]
 fn work_done_slowly_stays_done_when_the_pace_changes() {
-    let slow = WorkRate::at(SlowdownFactor::by(2.0));
+    let slow = WorkRate { slowdown: SlowdownFactor::by(2.0), time_lost: Millis::ZERO };
     assert_eq!(slow.time_for(Millis::secs(100)), Millis::secs(200));
     let quick = slow.changed(Millis::secs(60), SlowdownFactor::NONE);
     assert_eq!(quick.time_for(Millis::secs(100)), Millis::secs(130));

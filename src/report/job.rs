@@ -125,6 +125,7 @@ pub fn details(job: &Job, clock: Clock) -> Table {
     let asked = job.resources.clone().unwrap_or_default();
     let unless_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
     let files = job.files.as_ref();
+    let ranking = unless_empty(&asked.prefer).filter(|_| asked.speeds.is_empty());
     let rows = [
         ("Name", Some(job.name.clone())),
         ("User", Some(job.user.clone())),
@@ -146,10 +147,11 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("Dependency", job.dependency.clone()),
         ("Asks for", Some(request(&asked))),
         ("Requires", unless_empty(&asked.constraint)),
-        ("Prefers", unless_empty(&asked.prefer)),
+        ("Speeds", unless_empty(&asked.speeds)),
+        ("Prefers", ranking.clone()),
         (
             "Rank",
-            job.rank.filter(|_| !asked.prefer.is_empty()).map(|rank| choice(rank, &asked.prefer)),
+            job.rank.zip(ranking).map(|(rank, ranking)| choice(rank, &ranking)),
         ),
         ("Trade", job.trade.clone()),
         ("Slowdown", slowdown(job)),

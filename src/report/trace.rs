@@ -47,7 +47,12 @@ const FIRST_COLUMNS: &[Column] = &[
     }),
     ("prefer", |job| shown(job.request.prefer.to_string().replace(',', ">"))),
     ("constraint", |job| shown(&job.request.constraint)),
-    ("mix_gpus", |job| (!job.request.mix_gpus).then(|| "false".into())),
+    ("speed", |job| shown(job.request.speeds.as_cell())),
+    ("true_speed", |job| shown(job.true_speeds.as_ref()?.as_cell())),
+    ("mix_gpus", |job| {
+        let by_default = job.request.speeds.is_empty();
+        shown(Some(job.request.mix_gpus).filter(|&mixes| mixes != by_default)?)
+    }),
     ("pool_mem", |job| (!job.request.pool_memory).then(|| "false".into())),
     ("slowdown", |job| shown(job.slowdown.as_ref()?)),
 ];

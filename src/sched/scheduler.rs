@@ -116,7 +116,7 @@ impl Scheduler {
     pub fn assign(&mut self, job: &JobInfo, leases: &Allocation, since: Time) -> bool {
         let free = self.state.free().nodes_cover(self.state.cluster(), leases);
         if free {
-            let length = job.estimate.map(|work| job.slowdown_on(leases).apply(work));
+            let length = job.estimate.map(|work| self.state.slowdown_on(job, leases).apply(work));
             let end = ExpectedEnd::after(since, length);
             self.state.assign(self.state.new_assignment(*job, leases.clone(), since, end));
             // A policy that plans ahead sees by the generation that something unforeseen happened.

@@ -44,7 +44,7 @@ pub struct Finished {
     /// The first start. Absent for a job cancelled before it had one.
     pub start: Option<Time>,
     pub finish: Time,
-    /// What its work would have taken at full speed, with no moves.
+    /// What its work would have taken on the GPUs that it had, with no pooled memory and no moves.
     pub worked: Millis,
     /// Whether it ever held pooled memory.
     pub pooled: bool,

@@ -14,7 +14,7 @@ use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
     GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState, Label, Lease,
     Memory, Millis, NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose, Rank, Request,
-    ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob,
+    ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, Speeds,
     StopCause, TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
 };
 use crate::sched::{Spending, Tenant, Usage};
@@ -52,6 +52,7 @@ fn full_request() -> Request {
         partitions: vec!["gpu".into()],
         only_nodes: vec!["n1".into()],
         excluded_nodes: vec!["n2".into()],
+        speeds: Speeds::default(),
         rejected_nodes: vec![NodeId(1)],
     }
 }
@@ -169,7 +170,7 @@ fn plain_job(id: u64) -> Job {
 fn full_job(id: u64) -> Job {
     let attempt = Attempt {
         allocation: two_leases(),
-        rate: WorkRate::at(SlowdownFactor::by(2.0)).changed(Millis(1000), SlowdownFactor::by(1.5)),
+        rate: WorkRate { slowdown: SlowdownFactor::by(2.0), time_lost: Millis::ZERO }.changed(Millis(1000), SlowdownFactor::by(1.5)),
         stop: Some(StopCause::Cancel { by: "root".into() }),
         leases_reassigned: true,
         ended: Some(Time(200)),

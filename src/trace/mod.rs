@@ -24,8 +24,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use crate::config::shown;
-use crate::model::{
-    Cores, Invalid, JobOptions, Label, Memory, Millis, Name, Request, Slowdown, Time, invalid,
+use crate::model::{Lease, Speed, 
+    Cores, Invalid, JobOptions, Label, Memory, Millis, Name, Request, Slowdown, Speeds, Time, invalid,
     quoted,
 };
 use input::TraceInput;
@@ -53,8 +53,10 @@ const MAX_TITLE_LINES: usize = 50;
 pub struct TraceJob {
     pub id: Name,
     pub submit: Time,
-    /// What it takes on the virtual clock. The engine is never told.
+    /// What it takes on the virtual clock, at speed 1. The engine is never told.
     pub runtime: Millis,
+    /// How fast it really runs, if that is not what its request says. Nor is the engine told this.
+    pub true_speeds: Option<Arc<Speeds>>,
     pub limit: Option<Millis>,
     pub eligible: Option<Time>,
     pub deadline: Option<Time>,
@@ -69,6 +71,18 @@ pub struct TraceJob {
     /// When it really ended, if that is not its runtime later.
     pub finished: Option<Time>,
     pub defaults: DefaultedAmounts,
+}
+
+impl TraceJob {
+    /// How fast it really runs on the leases. A type that has no true speed has its stated one.
+    pub fn true_speed_on(&self, leases: &[Lease]) -> Speed {
+        let on_type = |gpu_type| {
+            let truth = self.true_speeds.as_ref().and_then(|speeds| speeds.on(gpu_type));
+            truth.or_else(|| self.request.speeds.on(gpu_type))
+        };
+        let cards = leases.iter().flat_map(|lease| &lease.gpus);
+        cards.filter_map(|card| on_type(&card.kind)).min().unwrap_or(Speed::ONE)
+    }
 }
 
 /// Says which amounts a job did not ask for, and got by its cluster's default.

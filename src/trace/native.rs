@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use super::rows::{ColumnLayout, CsvRow};
 use super::{DefaultedAmounts, ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{
-    Invalid, JobOptions, Label, Request, invalid, parse_device, parse_flag, parse_gpu_request,
+    Invalid, JobOptions, Label, Request, Speeds, invalid, parse_device, parse_flag, parse_gpu_request,
     quoted,
 };
 
@@ -38,6 +38,8 @@ const OWN_COLUMNS: &[&str] = &[
     "finish",
     "defaults",
     "partition",
+    "speed",
+    "true_speed",
 ];
 
 static COLUMNS: LazyLock<Vec<&str>> = LazyLock::new(|| {
@@ -69,6 +71,7 @@ fn recognise(cells: &[String], _first: bool) -> Recognised {
 fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     let (gpu_type, gpus) = row.number("gpus", parse_gpu_request)?.unwrap_or_default();
     let blank = blank_request();
+    let speeds: Speeds = row.text("speed", str::parse)?.unwrap_or_default();
     let request = Request {
         nodes: row.number("nodes", cell::count)?.unwrap_or(blank.nodes),
         cores: row.number("cores", str::parse)?.or(blank.cores),
@@ -76,7 +79,8 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
         memory: row.number("memory", str::parse)?.or(blank.memory),
         gpus,
         gpu_type,
-        mix_gpus: row.text("mix_gpus", parse_flag)?.unwrap_or(blank.mix_gpus),
+        mix_gpus: row.text("mix_gpus", parse_flag)?.unwrap_or(speeds.is_empty()),
+        speeds,
         devices: row.text("devices", devices)?.unwrap_or_default(),
         constraint: row.text("constraint", str::parse)?.unwrap_or_default(),
         prefer: row.text("prefer", str::parse)?.unwrap_or_default(),
@@ -88,6 +92,7 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
         id: row.text("job_id", str::parse)?.unwrap_or_default(),
         submit: row.required("submit", cell::time)?,
         runtime: row.required("runtime", cell::duration)?,
+        true_speeds: row.text("true_speed", str::parse)?.map(Arc::new),
         limit: row.number("time_limit", cell::limit)?.flatten(),
         eligible: row.number("eligible", cell::time)?,
         deadline: row.number("deadline", cell::time)?,

@@ -106,7 +106,7 @@ pub fn job_view_with_start(
     view
 }
 
-/// How much of its time limit the job has used, at full speed.
+/// How much of its time limit the job has used, at speed 1.
 fn work_done(job: &Job, attempt: &Attempt, now: Time) -> Millis {
     let elapsed = attempt.ended.unwrap_or(now) - attempt.started;
     (job.limit_used + attempt.rate.work_in(elapsed)).max(Millis::ZERO)

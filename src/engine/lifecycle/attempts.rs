@@ -11,11 +11,15 @@ pub fn begin(engine: &mut Engine, id: JobId) -> Option<AttemptId> {
     let record = engine.jobs.edit(id)?;
     let job = &mut record.job;
     let allocation = *job.nominated.take()?;
+    let rate = WorkRate {
+        slowdown: record.info.stretch_on(planned.shape(&record.info), &allocation),
+        time_lost: if job.resumes() { engine.settings.move_cost } else { Millis::ZERO },
+    };
     job.last_attempt = Some(Box::new(Attempt {
         started: engine.now,
         rank: planned.shape(&record.info).worst_rank(planned.cluster(), &allocation),
         satisfaction: planned.assignments().get(id)?.satisfaction,
-        rate: WorkRate::at(record.info.slowdown_on(&allocation)),
+        rate,
         allocation,
         stop: None,
         leases_reassigned: false,

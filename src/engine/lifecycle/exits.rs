@@ -92,7 +92,7 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
         (Some(StopCause::Move), _) => {
             engine.counters.moves += 1;
             job.moves += 1;
-            job.limit_used = job.limit_used + work_done - engine.settings.move_cost;
+            job.limit_used += work_done;
             Fate::AnotherAttempt
         }
         (Some(StopCause::Preempt), _) if !job.survives_preemption() => {
@@ -103,7 +103,7 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
             engine.counters.preemptions += 1;
             // Only a job that checkpoints keeps its progress. Any other needs its whole limit again.
             job.limit_used =
-                if job.spec.options.movable { job.limit_used + work_done } else { Millis::ZERO };
+                if job.spec.checkpoints() { job.limit_used + work_done } else { Millis::ZERO };
             Fate::AnotherAttempt
         }
         (Some(StopCause::Requeue), _) => {

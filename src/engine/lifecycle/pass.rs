@@ -69,7 +69,7 @@ fn localize_memory(engine: &mut Engine, id: JobId) {
     engine.leases.hold(planned.cluster(), id, &attempt.allocation);
 
     let old_slowdown = attempt.rate.slowdown;
-    let new_slowdown = record.info.slowdown_on(&attempt.allocation);
+    let new_slowdown = record.info.stretch_on(planned.shape(&record.info), &attempt.allocation);
     attempt.rate = attempt.rate.changed(engine.now - attempt.started, new_slowdown);
     // Pages take time to move, so the job's limit allows for its old pace a while longer.
     let time_to_move = engine.settings.move_cost;

@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use super::Executor;
 use crate::engine::{Command, Effect, Engine, NoArchive, Observation, Refusal, Submission};
 use crate::model::{
-    AttemptId, Caller, Exit, ExitStatus, Interruption, Job, JobId, JobSpec, Millis, Name, Settings,
+    Attempt, AttemptId, Speed, WorkRate, Caller, Exit, ExitStatus, Interruption, Job, JobId, JobSpec, Millis, Name, Settings,
     StopCause, Time, pooled_share,
 };
 use crate::store::Store;
@@ -45,12 +45,15 @@ impl Row {
 struct Work {
     /// Absent for a job that was submitted by hand to a served replay.
     row: Option<Row>,
-    /// What is left at the start of its attempt, at full speed. Absent until it is launched.
+    /// What is left at the start of its attempt, at speed 1. Absent until it is launched.
     left: Option<Millis>,
     /// When its attempt will finish. An exit that is due at any other time has been replaced.
     ends: Option<Time>,
-    used_pool: bool,
+    /// Whether it then ends at its limit, with work left.
     outruns_limit: bool,
+    used_pool: bool,
+    /// How long its work has taken at the speeds of the GPUs that it has had.
+    worked: Millis,
 }
 
 pub struct TraceExecutor {
@@ -154,9 +157,8 @@ impl TraceExecutor {
             let limit = engine.job(attempt.job).and_then(|job| job.spec.limit);
             // A job with no row has no runtime, so it takes all the time that it asked for.
             let asked = limit.unwrap_or(engine.settings().assumed_time);
-            let runtime = work.row.map_or(asked, |row| self.traced(row).runtime);
-            work.outruns_limit = limit.is_some_and(|limit| runtime > limit);
-            work.left = Some(if work.outruns_limit { asked } else { runtime });
+            work.left = Some(work.row.map_or(asked, |row| self.traced(row).runtime));
+            work.worked = Millis::ZERO;
         }
         work.ends = None;
         *self.work(attempt.job) = work;
@@ -174,33 +176,49 @@ impl TraceExecutor {
         }
     }
 
-    /// A job's work is what it was launched with, and its pace is the one that the engine predicts.
+    /// The speed at which the job's attempt really runs, and the pace that follows from that. Pooled
+    /// memory and restarts cost it what the engine predicts.
+    fn true_pace(&mut self, job: &Job, running: &Attempt, settings: &Settings) -> (Speed, WorkRate) {
+        let leases = &running.allocation;
+        let believed = settings.speeds_for(&job.spec.request).on_leases(leases);
+        let row = self.work(job.id).row;
+        let speed = row.map_or(believed, |row| self.traced(row).true_speed_on(leases));
+        let slowdown = running.rate.slowdown.at_speed(believed, speed);
+        (speed, WorkRate { slowdown, ..running.rate })
+    }
+
     fn expect_end(&mut self, attempt: AttemptId, engine: &Engine) {
-        let Some(running) = engine.job(attempt.job).and_then(Job::running) else { return };
+        let Some(job) = engine.job(attempt.job) else { return };
+        let Some(running) = job.running() else { return };
+        let (_, rate) = self.true_pace(job, running, engine.settings());
         let work = self.work(attempt.job);
         work.used_pool |= pooled_share(&running.allocation) > 0.0;
-        let length = running.rate.time_for(work.left.unwrap_or_default());
-        let at = (running.started + length).max(engine.now());
+        let length = rate.time_for(work.left.unwrap_or_default());
+        let limit = job.attempt_limit().filter(|&limit| limit < length);
+        work.outruns_limit = limit.is_some();
+        let at = (running.started + limit.unwrap_or(length)).max(engine.now());
         if work.ends != Some(at) {
             work.ends = Some(at);
             self.exits.push(DueExit { at, attempt, was_stopped: false });
         }
     }
 
-    /// A stop takes no time. A preempted job keeps its progress for free, as in the TTCC paper, and a
-    /// moved one keeps it at the cost of a move.
+    /// A stop takes no time.
     fn stop(&mut self, attempt: AttemptId, engine: &Engine) {
-        let Some(running) = engine.job(attempt.job).and_then(Job::running) else { return };
-        let done = running.rate.work_in(engine.now() - running.started);
-        let work = self.work(attempt.job);
-        work.left = match running.stop {
-            Some(StopCause::Move) => {
-                work.left.map(|left| left - done + engine.settings().move_cost)
-            }
-            Some(StopCause::Preempt) => work.left.map(|left| left - done),
-            _ => None,
-        };
         self.exits.push(DueExit { at: engine.now(), attempt, was_stopped: true });
+    }
+
+    /// Takes what the attempt did off the job's work. A job that the scheduler stops keeps its progress
+    /// even if it does not checkpoint, as in the TTCC paper.
+    fn count_work(&mut self, job: &Job, running: &Attempt, due: DueExit, settings: &Settings) {
+        let (speed, rate) = self.true_pace(job, running, settings);
+        let work = self.work(job.id);
+        let left = work.left.unwrap_or_default();
+        let is_cut_short = due.was_stopped || work.outruns_limit;
+        let done = if is_cut_short { rate.work_in(due.at - running.started).min(left) } else { left };
+        work.worked += speed.time_for(done);
+        let goes_on = running.stop.as_ref().is_some_and(StopCause::is_by_scheduler);
+        work.left = goes_on.then(|| left - done);
     }
 
     fn exit(&mut self, due: DueExit, engine: &mut Engine) {
@@ -217,6 +235,11 @@ impl TraceExecutor {
             None => ExitStatus::Code(0),
         };
         self.meter(due.attempt, engine, false);
+        if let Some(job) = engine.job(due.attempt.job).filter(|job| job.attempt_id() == due.attempt)
+            && let Some(running) = job.running()
+        {
+            self.count_work(job, running, due, engine.settings());
+        }
         let exit = Exit::new(status, interruption, due.at);
         engine.observe(Observation::AttemptEnded { attempt: due.attempt, exit });
     }
@@ -255,8 +278,8 @@ impl Executor for TraceExecutor {
         let work = self.work(job.id);
         // If the job is requeued, it has all its work to do again.
         work.left = None;
-        if let Work { row: Some(row), used_pool, .. } = *work {
-            self.results.finish(row, job, termination, used_pool);
+        if let Work { row: Some(row), used_pool, worked, .. } = *work {
+            self.results.finish(row, job, termination, worked, used_pool);
         }
     }
 

@@ -86,7 +86,7 @@ impl Results {
         self.set_outcome(row, Outcome::Rejected);
     }
 
-    pub(super) fn finish(&mut self, row: Row, job: &Job, termination: &Termination, pooled: bool) {
+    pub(super) fn finish(&mut self, row: Row, job: &Job, termination: &Termination, worked: Millis, pooled: bool) {
         let traced = &self.trace.jobs[row.index()];
         let kept_attempt = job.last_attempt.as_ref().filter(|_| self.keep_leases);
         let finished = Finished {
@@ -94,7 +94,7 @@ impl Results {
             state: termination.state,
             start: job.first_start,
             finish: termination.at,
-            worked: job.elapsed.min(traced.runtime).min(job.spec.limit.unwrap_or(Millis::MAX)),
+            worked,
             utility: self.utility(job, traced, termination.at),
             leases: kept_attempt.map(|attempt| Box::new(attempt.allocation.clone())),
         };

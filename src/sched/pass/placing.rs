@@ -49,15 +49,21 @@ impl PassTxn<'_> {
         ExpectedEnd::after(self.now, job.estimate)
     }
 
+    /// When the job would end if it started now on its slowest type of GPU.
+    pub fn slowest_end_of(&self, job: &JobInfo) -> ExpectedEnd {
+        let slowdown = job.slowdown_on_slowest(self.state.shape(job));
+        self.end_of(job).map_left(self.now, |left| slowdown.apply(left))
+    }
+
     /// When a job that holds leases would end if it went on at full speed.
     pub fn unslowed_end(&self, assignment: &Assignment) -> ExpectedEnd {
         let Assignment { info, allocation, end, .. } = assignment;
-        end.map_left(self.now, |left| info.slowdown_on(allocation).undo(left))
+        end.map_left(self.now, |left| self.state.slowdown_on(info, allocation).undo(left))
     }
 
     /// When a job that would `end` at full speed ends on `leases`.
     pub fn slowed_end(&self, job: &JobInfo, leases: &[Lease], end: ExpectedEnd) -> ExpectedEnd {
-        end.map_left(self.now, |left| job.slowdown_on(leases).apply(left))
+        end.map_left(self.now, |left| self.state.slowdown_on(job, leases).apply(left))
     }
 
     /// The last reservation of either kind to begin before `end`. Jobs of one shape that end after
@@ -207,7 +213,7 @@ impl PassTxn<'_> {
         // The slowdown of pooled memory may be what made it cross the reservation.
         let curve = job.curve.filter(|_| pooled > Memory::ZERO);
         let slowest = 1.0 + curve.map_or(0.0, |curve| curve.excess(1.0));
-        let latest = self.end_of(job).map_left(self.now, |left| left.scaled(slowest));
+        let latest = self.slowest_end_of(job).map_left(self.now, |left| left.scaled(slowest));
         if let Some(after) = self.last_crossed(latest) {
             self.state.no_fit.note_delays_reservation(job.shape, pooled, after);
         }

@@ -1,6 +1,6 @@
 //! All that a policy may read.
 
-use crate::model::{JobId, Lease, Memory, NodeId, Settings, Time};
+use crate::model::{JobId, Lease, Memory, NodeId, Settings, SlowdownFactor, Time};
 use crate::sched::place::fits_now;
 use crate::sched::reserve::{BackfillReservation, ReservationTerms};
 use crate::sched::state::{
@@ -70,6 +70,11 @@ impl<'a> View<'a> {
     /// What the job asks for, and what that comes to on each class of node.
     pub fn shape(self, job: &JobInfo) -> &'a Shape {
         self.state.shape(job)
+    }
+
+    /// How much longer the job takes on `leases` than at full speed.
+    pub fn slowdown_on(self, job: &JobInfo, leases: &[Lease]) -> SlowdownFactor {
+        self.state.slowdown_on(job, leases)
     }
 
     /// The account that owns the node, if there is one and it has ever had a job.

@@ -4,7 +4,7 @@ use roaring::RoaringBitmap;
 use smallvec::SmallVec;
 
 use super::feasible::fits;
-use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, Rank, Request, Settings};
+use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, Rank, Request, Settings, Speed};
 use crate::sched::state::{
     Amounts, ClassDemand, Cluster, EmptyCluster, Footprint, NodeClass, RankedGroups, Shape,
     ShapeKey, worth,
@@ -55,8 +55,12 @@ pub fn match_request(key: ShapeKey, cluster: &Cluster, settings: &Settings) -> S
         && !request.gpus.is_share()
         && usable().all(|(class, demand)| demand.groups.len() == class.groups.len());
 
+    let allowed = allowed_nodes(&request, &barred_by, cluster, settings);
+
     let mut shape = Shape {
-        allowed: allowed_nodes(&request, &barred_by, cluster, settings),
+        speeds: settings.speeds_for(&request).clone(),
+        top_speed: top_speed(&request, &demands, allowed.as_ref(), cluster),
+        allowed,
         width: width_per_node.unwrap_or(1.0) * f64::from(request.nodes),
         barred_by,
         gpu_types,
@@ -169,8 +173,13 @@ pub fn allowed_groups(request: &Request, class: &NodeClass) -> RankedGroups {
     for (index, group) in class.groups.iter().enumerate() {
         let has = |label: &Label| *label == group.kind || class.tags.contains(label);
         let wanted = request.gpu_type.as_ref().is_none_or(|kind| *kind == group.kind);
+        let rank = if request.speeds.is_empty() {
+            Some(request.prefer.rank(has))
+        } else {
+            request.speeds.rank(&group.kind)
+        };
         if wanted && request.constraint.allows(has) {
-            groups.push((index, request.prefer.rank(has)));
+            groups.extend(rank.map(|rank| (index, rank)));
         }
     }
     groups.sort_by_key(|&(_, rank)| rank);
@@ -189,6 +198,28 @@ fn footprint(cluster: &Cluster, demands: &[Option<ClassDemand>]) -> Footprint {
         }
     }
     footprint
+}
+
+/// The job's speed on the fastest type that it could get. A speed on any other must not count, or a job
+/// could pass for a short one by naming it.
+fn top_speed(
+    request: &Request,
+    demands: &[Option<ClassDemand>],
+    allowed: Option<&RoaringBitmap>,
+    cluster: &Cluster,
+) -> Speed {
+    if request.speeds.is_empty() {
+        return Speed::ONE;
+    }
+    let on_class = |class: usize| {
+        let &(group, _) = demands[class].as_ref()?.groups.first()?;
+        request.speeds.on(&cluster.classes()[class].groups[group].kind)
+    };
+    let top = match allowed {
+        Some(nodes) => nodes.iter().filter_map(|node| on_class(cluster.node(NodeId(node)).class)).max(),
+        None => (0..demands.len()).filter_map(on_class).max(),
+    };
+    top.unwrap_or(Speed::ONE)
 }
 
 /// Each GPU type that the job may use, once.

@@ -55,7 +55,7 @@ impl Bucket {
             if best.is_some_and(|(least, _)| least <= job.length.seconds()) {
                 break;
             }
-            let slowed = job.slowdown_on(leases).apply(job.length).seconds();
+            let slowed = job.slowdown_beside_gpus(leases).apply(job.length).seconds();
             best = best.filter(|&(least, _)| least <= slowed).or(Some((slowed, job)));
         }
         best

@@ -1,10 +1,11 @@
 //! A job as policies see it.
 
 use super::pool_policy::PoolPolicy;
+use super::shape::Shape;
 use super::shape_table::ShapeId;
 use super::tenants::{Tenancy, TenantId};
 use crate::model::{
-    Cores, Job, JobId, Lease, Millis, QosClass, QosId, Settings, SlowdownCurve, SlowdownFactor,
+    Cores, Job, JobId, Lease, Millis, QosClass, QosId, Settings, SlowdownCurve, SlowdownFactor, Speed,
     Time, pooled_share,
 };
 
@@ -29,6 +30,8 @@ pub struct JobInfo {
     pub submitted: Time,
     /// Since when nothing but the scheduler has kept it waiting.
     pub eligible: Time,
+    /// What the scheduler calls full speed. The job's lengths here are all at this speed.
+    pub top_speed: Speed,
     /// The most time that it still needs at full speed. Absent for a job with no limit.
     pub estimate: Option<Millis>,
     /// The estimate, or the cluster's `assumed_time` if there is none.
@@ -58,6 +61,7 @@ impl JobInfo {
     pub(super) fn new(
         job: &Job,
         shape: ShapeId,
+        top_speed: Speed,
         tenancy: Tenancy,
         named_account: Option<TenantId>,
         pool_policy: PoolPolicy,
@@ -81,6 +85,7 @@ impl JobInfo {
             },
             submitted: job.submitted,
             eligible: job.submitted,
+            top_speed,
             estimate: None,
             length: Millis::ZERO,
             deadline: spec.deadline.unwrap_or(Time::MAX),
@@ -95,7 +100,8 @@ impl JobInfo {
     /// Brings the fields that change over a job's life up to date.
     pub fn refresh(&mut self, job: &Job, settings: &Settings) {
         self.eligible = job.eligible.unwrap_or(job.submitted);
-        self.estimate = job.estimate_left();
+        let restart = if job.resumes() { settings.move_cost } else { Millis::ZERO };
+        self.estimate = job.estimate_left().map(|work| restart + self.top_speed.time_for(work));
         self.length = self.estimate.unwrap_or(settings.assumed_time);
     }
 
@@ -122,9 +128,29 @@ impl JobInfo {
         self.curve.is_some_and(|curve| curve.excess(1.0) <= 0.01 + 1e-9)
     }
 
+    /// How much longer it takes on `leases` than at full speed. `shape` is its own.
+    #[inline]
+    pub fn slowdown_on(&self, shape: &Shape, leases: &[Lease]) -> SlowdownFactor {
+        let slowdown = self.slowdown_beside_gpus(leases);
+        if shape.speeds.is_empty() {
+            return slowdown;
+        }
+        slowdown.at_speed(self.top_speed, shape.speeds.on_leases(leases))
+    }
+
+    /// How much longer it takes on `leases` than at speed 1, at which its limit is given.
+    pub fn stretch_on(&self, shape: &Shape, leases: &[Lease]) -> SlowdownFactor {
+        self.slowdown_beside_gpus(leases).at_speed(Speed::ONE, shape.speeds.on_leases(leases))
+    }
+
+    /// The most that a slow type of GPU can lengthen it by.
+    pub fn slowdown_on_slowest(&self, shape: &Shape) -> SlowdownFactor {
+        SlowdownFactor::NONE.at_speed(self.top_speed, shape.speeds.slowest())
+    }
+
     /// How much longer it takes on `leases`, through pooled memory and through fewer cores.
     #[inline]
-    pub fn slowdown_on(&self, leases: &[Lease]) -> SlowdownFactor {
+    pub fn slowdown_beside_gpus(&self, leases: &[Lease]) -> SlowdownFactor {
         if self.curve.is_none() && !self.can_shrink() {
             return SlowdownFactor::NONE;
         }

@@ -3,7 +3,7 @@
 use super::job_info::JobInfo;
 use super::sched_state::SchedState;
 use super::tenants::{Holdings, Tenant, TenantId, commitment, gpus_of_type};
-use crate::model::{Budget, GpuHours, Gpus, Label, Lease, Limits, NodeId, Time};
+use crate::model::{Budget, GpuHours, Gpus, Label, Lease, Limits, NodeId, SlowdownFactor, Speed, Time};
 
 /// What keeps a job from starting. `class` is present if the limit is on a user's jobs of that class.
 #[derive(Debug, Clone, PartialEq)]
@@ -85,7 +85,7 @@ impl<'a> LimitCheck<'a> {
                 wanted == Gpus::ZERO || tenants.held_of_type(id, gpu_type) + wanted <= most
             };
             let overdraws =
-                |left| commitment(self.job, leases, self.state.settings()).exceeds(left);
+                |left| commitment(self.job, self.state.shape(self.job), leases, self.state.settings()).exceeds(left);
             quota.gpus_by_type.iter().all(within) && !self.budget_left(id).is_some_and(overdraws)
         })
     }
@@ -141,8 +141,10 @@ impl<'a> LimitCheck<'a> {
         let settings = self.state.settings();
         let weighted_gpus =
             self.gpus().as_f64() * settings.cost_of(gpu_type) * self.job.usage_factor(settings);
-        let needed =
-            GpuHours::of(weighted_gpus, self.job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
+        let speed = self.state.shape(self.job).speeds.on(gpu_type).unwrap_or(Speed::ONE);
+        let slowdown = SlowdownFactor::NONE.at_speed(self.job.top_speed, speed);
+        let length = slowdown.apply(self.job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
+        let needed = GpuHours::of(weighted_gpus, length);
         self.job.tenancy.with_quotas().find_map(|id| {
             let most = tenants.quota(id).gpus_by_type.get(gpu_type);
             if most.is_some_and(|&most| tenants.held_of_type(id, gpu_type) + self.gpus() > most) {

@@ -23,7 +23,7 @@ use super::usage::{Usage, UsageLedger};
 use super::worth;
 use crate::model::{
     AdvanceReservation, Allocation, GpuShare, Job, JobId, Lease, Memory, Name, NodeId, NodeSpec,
-    Settings, Time,
+    Settings, SlowdownFactor, Time,
 };
 
 /// Works out what a request comes to on a cluster.
@@ -107,6 +107,12 @@ impl SchedState {
 
     pub fn shape_by_id(&self, shape: ShapeId) -> &Shape {
         self.shapes.get(shape)
+    }
+
+    /// How much longer the job takes on `leases` than at full speed.
+    #[inline]
+    pub fn slowdown_on(&self, job: &JobInfo, leases: &[Lease]) -> SlowdownFactor {
+        job.slowdown_on(self.shape(job), leases)
     }
 
     /// How many more times the job may start, if it is in the queue.
@@ -239,7 +245,7 @@ impl SchedState {
         let named = job.spec.account.clone();
         let named = named.map(|name| self.tenants.id(Tenant::Account(name), settings));
         self.tenants.job_registered(tenancy.user);
-        JobInfo::new(job, shape, tenancy, named, pool_policy, settings)
+        JobInfo::new(job, shape, self.shapes.get(shape).top_speed, tenancy, named, pool_policy, settings)
     }
 
     pub(in crate::sched) fn unregister(&mut self, job: &JobInfo) {
@@ -317,14 +323,16 @@ impl SchedState {
     /// The caller has checked that the leases are free.
     pub(in crate::sched) fn assign(&mut self, assignment: Box<Assignment>) {
         self.capacity.take(&self.cluster, &assignment.allocation);
-        self.tenants.add_assignment(&assignment.info, &assignment.allocation, &self.settings);
+        let shape = self.shapes.get(assignment.info.shape);
+        self.tenants.add_assignment(&assignment.info, shape, &assignment.allocation, &self.settings);
         self.assignments.insert(assignment);
     }
 
     pub(in crate::sched) fn unassign(&mut self, job: JobId) -> Option<Box<Assignment>> {
         let assignment = self.assignments.remove(job)?;
         self.capacity.give(&self.cluster, &assignment.allocation);
-        self.tenants.remove_assignment(&assignment.info, &assignment.allocation, &self.settings);
+        let shape = self.shapes.get(assignment.info.shape);
+        self.tenants.remove_assignment(&assignment.info, shape, &assignment.allocation, &self.settings);
         self.no_fit.clear();
         Some(assignment)
     }

@@ -10,7 +10,7 @@ use super::amounts::Amounts;
 use super::cluster::Cluster;
 use super::footprint::Footprint;
 use super::pool_policy::PoolPolicy;
-use crate::model::{Cores, Gpus, Label, Lease, Memory, NodeId, Rank, Request, Satisfaction};
+use crate::model::{Cores, Gpus, Label, Lease, Memory, NodeId, Rank, Request, Satisfaction, Speed, Speeds};
 
 /// Indices into a node class's GPU groups, each with its place in the job's ranking, best first.
 pub type RankedGroups = SmallVec<[(usize, Rank); 2]>;
@@ -52,6 +52,10 @@ pub struct Shape {
     pub width: f64,
     /// The GPU types that it may use.
     pub gpu_types: Vec<Label>,
+    /// Those that its limit follows, which are the site's if it gives none.
+    pub speeds: Speeds,
+    /// The highest of its own speeds that it could get, or 1 if it gives none.
+    pub top_speed: Speed,
     /// Indexed by node class. Absent where the job could never run.
     pub demands: Vec<Option<ClassDemand>>,
     /// The least that it takes on a node of any class, with all its memory local.

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 
 use super::amounts::Amounts;
 use super::job_info::JobInfo;
+use super::shape::Shape;
 use super::worth;
 use crate::model::{
     Budget, GpuHours, Gpus, JobSpec, Label, Lease, Limits, Name, QosId, Quota, Settings,
@@ -210,7 +211,7 @@ impl Tenants {
         self.states[user.index()].registered_jobs -= 1;
     }
 
-    pub(super) fn add_assignment(&mut self, job: &JobInfo, leases: &[Lease], settings: &Settings) {
+    pub(super) fn add_assignment(&mut self, job: &JobInfo, shape: &Shape, leases: &[Lease], settings: &Settings) {
         let size = Amounts::of(leases);
         for id in job.tenancy.with_quotas() {
             let state = &mut self.states[id.index()];
@@ -220,7 +221,7 @@ impl Tenants {
                     gpus_of_type(leases, gpu_type);
             }
             if state.quota.budget.most.is_some() {
-                state.committed += commitment(job, leases, settings);
+                state.committed += commitment(job, shape, leases, settings);
             }
         }
         if let Some(in_class) = self.limited_class(job, settings) {
@@ -232,6 +233,7 @@ impl Tenants {
     pub(super) fn remove_assignment(
         &mut self,
         job: &JobInfo,
+        shape: &Shape,
         leases: &[Lease],
         settings: &Settings,
     ) {
@@ -243,7 +245,7 @@ impl Tenants {
                 *held -= gpus_of_type(leases, gpu_type);
             }
             if state.quota.budget.most.is_some() {
-                state.committed -= commitment(job, leases, settings);
+                state.committed -= commitment(job, shape, leases, settings);
             }
         }
         if let Some(in_class) = self.limited_class(job, settings) {
@@ -278,7 +280,7 @@ pub(super) fn gpus_of_type(leases: &[Lease], gpu_type: &Label) -> Gpus {
 }
 
 /// What the job would take from a budget if it ran to its limit on these leases.
-pub(super) fn commitment(job: &JobInfo, leases: &[Lease], settings: &Settings) -> GpuHours {
-    let length = job.slowdown_on(leases).apply(job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
+pub(super) fn commitment(job: &JobInfo, shape: &Shape, leases: &[Lease], settings: &Settings) -> GpuHours {
+    let length = job.slowdown_on(shape, leases).apply(job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
     GpuHours::of(worth::weighted_gpus(settings, job, leases), length)
 }

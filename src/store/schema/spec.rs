@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use super::program::Program;
 use crate::model::{
-    self, Constraint, Cores, Gpus, Label, Memory, Millis, Name, NodeId, Ranking, SlowdownCurve,
+    self, Constraint, Cores, Gpus, Label, Memory, Millis, Name, NodeId, Ranking, SlowdownCurve, Speed, Speeds,
     Time,
 };
 
@@ -141,6 +141,10 @@ struct Request {
     excluded_nodes: Vec<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     shunned: Vec<NodeId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    speeds: Vec<(Label, Speed)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    speed_on_others: Option<Speed>,
 }
 
 fn one() -> u32 {
@@ -172,6 +176,8 @@ impl From<&model::Request> for Request {
             only_nodes: request.only_nodes.clone(),
             excluded_nodes: request.excluded_nodes.clone(),
             shunned: request.rejected_nodes.clone(),
+            speeds: request.speeds.listed().into(),
+            speed_on_others: request.speeds.others(),
         }
     }
 }
@@ -197,6 +203,7 @@ impl From<Request> for model::Request {
             only_nodes: request.only_nodes,
             excluded_nodes: request.excluded_nodes,
             rejected_nodes: request.shunned,
+            speeds: Speeds::new(request.speeds, request.speed_on_others),
         }
     }
 }

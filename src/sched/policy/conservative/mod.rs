@@ -48,15 +48,17 @@ fn length(job: &JobInfo) -> Millis {
 }
 
 /// How long to reserve for. The job's memory is local, unless a node has too little and it must use a pool.
+/// Its GPUs may be of its slowest type.
 fn reserved_length(job: &JobInfo, view: View) -> Millis {
     let classes = view.cluster().classes().iter().zip(&view.shape(job).demands);
     let on_class = |(class, demand): (&NodeClass, &Option<ClassDemand>)| {
         let memory = demand.as_ref()?.memory;
         let local_memory = memory.min(class.memory);
         let pool_memory = memory - class.memory;
-        Some(job.slowdown_on(&[Lease { local_memory, pool_memory, ..Lease::empty(NodeId(0)) }]))
+        Some(job.slowdown_beside_gpus(&[Lease { local_memory, pool_memory, ..Lease::empty(NodeId(0)) }]))
     };
-    classes.filter_map(on_class).max().unwrap_or_default().apply(length(job))
+    let on_slowest = job.slowdown_on_slowest(view.shape(job)).apply(length(job));
+    classes.filter_map(on_class).max().unwrap_or_default().apply(on_slowest)
 }
 
 impl Policy for Conservative {
@@ -166,7 +168,7 @@ impl Conservative {
         let length = length(&job);
         while txn.is_ready(&job) && txn.has_room(&job) {
             let cluster = txn.view().cluster();
-            let slowed = |leases: &[Lease]| job.slowdown_on(leases).apply(length);
+            let slowed = |leases: &[Lease]| txn.view().slowdown_on(&job, leases).apply(length);
             let safe = |leases: &[Lease]| {
                 // A lease that spills slows the job on its earlier nodes too.
                 let from = if slowed(leases) > length { 0 } else { leases.len() - 1 };

@@ -39,7 +39,7 @@ impl DeadEnds {
             && !view.has_advance_reservations()
             && !txn.limits(job).depends_on_gpu_type();
         if is_typical {
-            let last_crossed = txn.last_crossed(txn.end_of(job));
+            let last_crossed = txn.last_crossed(txn.slowest_end_of(job));
             self.longest.insert(job.shape, last_crossed.map_or(NO_JOB, |at| at - txn.now()));
         }
         is_typical

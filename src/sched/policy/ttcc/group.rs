@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use super::priority::{Merit, OwnOrder};
-use crate::model::{JobId, Millis, QosId, SlowdownCurve, Time};
+use crate::model::{JobId, Millis, QosId, SlowdownCurve, Speed, Time};
 use crate::sched::pass::View;
 use crate::sched::state::{Arrival, JobInfo, Preemption, ShapeId, TenantId};
 
@@ -32,6 +32,7 @@ pub struct Group {
 struct Particulars {
     eligible: Time,
     has_limit: bool,
+    top_speed: Speed,
     length: Millis,
     nice: i32,
     deadline: Time,
@@ -84,6 +85,7 @@ impl Group {
         let particulars = Particulars {
             eligible: job.eligible,
             has_limit: job.estimate.is_some(),
+            top_speed: job.top_speed,
             length: job.length,
             nice: job.nice,
             deadline: job.deadline,
@@ -148,6 +150,7 @@ impl Group {
             id,
             submitted,
             eligible: own.eligible,
+            top_speed: own.top_speed,
             estimate: own.has_limit.then_some(own.length),
             length: own.length,
             nice: own.nice,
