@@ -66,7 +66,7 @@ struct Ttccd {
     #[arg(long, value_name = "NAME", value_delimiter = ',', help = policy_help())]
     policy: Vec<PolicyKind>,
     /// How the policies that are only an order of jobs choose a node: first-fit, local-first,
-    /// best-fit, epvm or epvm-far [default: first-fit]
+    /// best-fit, epvm, epvm-far or fastest [default: first-fit]
     #[arg(long, value_name = "RULE")]
     placement: Option<PlacementSetting>,
     /// What pooled memory does to jobs that do not say: the slowdown when wholly pooled, as in 1.2; a

@@ -33,15 +33,17 @@ pub enum PlacementSetting {
     BestFit,
     Epvm,
     EpvmFar,
+    Fastest,
 }
 
 impl PlacementSetting {
-    pub const ALL: [(&str, Self); 5] = [
+    pub const ALL: [(&str, Self); 6] = [
         ("first-fit", Self::FirstFit),
         ("local-first", Self::LocalFirst),
         ("best-fit", Self::BestFit),
         ("epvm", Self::Epvm),
         ("epvm-far", Self::EpvmFar),
+        ("fastest", Self::Fastest),
     ];
 }
 

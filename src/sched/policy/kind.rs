@@ -68,6 +68,7 @@ impl Placement {
                 Self { scorer: NodeScorer::Epvm, pool_policy: PoolPolicy::NEVER }
             }
             PlacementSetting::EpvmFar => Self { scorer: NodeScorer::Epvm, ..Self::DEFAULT },
+            PlacementSetting::Fastest => Self { scorer: NodeScorer::Preferred, ..Self::DEFAULT },
         }
     }
 }
