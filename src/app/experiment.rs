@@ -31,7 +31,7 @@ pub enum Experiment {
 pub struct Options {
     /// Reproduce a paper's study; --config gives the settings
     #[arg(long, value_name = "NAME", groups = ["input", "makes_files"], requires = "virtual_clock")]
-    #[arg(conflicts_with_all = ["jobs_out", "users_out", "serve", "placement"])]
+    #[arg(conflicts_with_all = ["jobs_out", "attempts_out", "users_out", "serve", "placement"])]
     pub experiment: Option<Experiment>,
     /// Runs of each scenario, up to 100000 [default: 1000 for ttcc, 10 for lyapunov]
     #[arg(long, value_name = "N", requires = "experiment")]

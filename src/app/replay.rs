@@ -17,8 +17,8 @@ use crate::executor::virtual_clock::TraceExecutor;
 use crate::model::{Invalid, Job, Time, invalid, quoted, scale_decimal};
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Report, Scenario};
 use crate::report::{
-    self, Page, comparison, describe_run, print, print_json, progress_bar, remark, write_jobs,
-    write_users,
+    self, Page, comparison, describe_run, print, print_json, progress_bar, remark, write_attempts,
+    write_jobs, write_users,
 };
 use crate::rpc::Listener;
 use crate::sched::PolicyKind;
@@ -55,6 +55,9 @@ pub struct Options {
     /// Write a CSV row for each job; with several policies, to FILE with each one's name put in
     #[arg(long, value_name = "FILE", requires = "virtual_clock")]
     jobs_out: Option<PathBuf>,
+    /// Write a CSV row for each time that a job ran, with where and how that ended; named as --jobs-out is
+    #[arg(long, value_name = "FILE", requires = "virtual_clock")]
+    attempts_out: Option<PathBuf>,
     /// Write a CSV row for each user, with their share of the time and their waits; named as --jobs-out is
     #[arg(long, value_name = "FILE", requires = "virtual_clock")]
     users_out: Option<PathBuf>,
@@ -85,9 +88,17 @@ struct Run {
     options: Options,
     scenario: Scenario,
     cluster: String,
+    tables: Vec<CsvTable>,
+}
+
+type WriteCsv = fn(&Trace, &Report, BufWriter<File>) -> csv::Result<()>;
+
+/// A CSV table that an option asks for.
+struct CsvTable {
+    option: &'static str,
+    write: WriteCsv,
     /// By policy.
-    jobs_out: Vec<PathBuf>,
-    users_out: Vec<PathBuf>,
+    files: Vec<PathBuf>,
 }
 
 impl Options {
@@ -129,8 +140,7 @@ impl Options {
         http: &super::http::Options,
     ) -> Result<(), Invalid> {
         self.check_report()?;
-        let jobs_out = self.files_by_policy(self.jobs_out.as_ref(), "--jobs-out", policies)?;
-        let users_out = self.files_by_policy(self.users_out.as_ref(), "--users-out", policies)?;
+        let tables = self.csv_tables(policies)?;
         let (mut scenario, mut cluster) = self.load(file)?;
         if let Some(pods) = self.pods() {
             if !scenario.settings.pools.is_empty() {
@@ -142,7 +152,7 @@ impl Options {
             cluster +=
                 &format!("; pods of {}, {}% local", pods.size, (100.0 * pods.local_share) as f32);
         }
-        let run = Run { options: self, scenario, cluster, jobs_out, users_out };
+        let run = Run { options: self, scenario, cluster, tables };
         if run.options.serve {
             block_on(run.serve(policies[0], socket, http))
         } else {
@@ -157,6 +167,22 @@ impl Options {
             }
             path => path.map_or(Ok(()), |path| self.check_writable(path, "--report")),
         }
+    }
+
+    fn keeps_leases(&self) -> bool {
+        self.jobs_out.is_some() || self.attempts_out.is_some()
+    }
+
+    fn csv_tables(&self, policies: &[PolicyKind]) -> Result<Vec<CsvTable>, Invalid> {
+        let table = |option, path: &Option<PathBuf>, write: WriteCsv| {
+            let files = self.files_by_policy(path.as_ref(), option, policies)?;
+            Ok(CsvTable { option, write, files })
+        };
+        Ok(vec![
+            table("--jobs-out", &self.jobs_out, write_jobs)?,
+            table("--attempts-out", &self.attempts_out, write_attempts)?,
+            table("--users-out", &self.users_out, write_users)?,
+        ])
     }
 
     fn files_by_policy(
@@ -206,7 +232,7 @@ impl Run {
         let bar =
             progress_bar("replaying", (self.scenario.trace.jobs.len() * policies.len()) as u64);
         let scenario = &self.scenario;
-        let keep_leases = !self.jobs_out.is_empty();
+        let keep_leases = self.options.keeps_leases();
         let progress = |jobs| bar.inc(jobs);
         let Some(path) = &self.options.report else {
             let reports: Vec<_> = policies
@@ -235,15 +261,12 @@ impl Run {
     }
 
     fn publish(&self, reports: &[Report]) -> Result<(), Invalid> {
-        for (path, report) in self.jobs_out.iter().zip(reports) {
-            let file = File::create(path).map_err(|why| unwritable(path, why, "--jobs-out"))?;
-            write_jobs(&self.scenario.trace, report, BufWriter::new(file))
-                .map_err(|why| unwritable(path, why, "--jobs-out"))?;
-        }
-        for (path, report) in self.users_out.iter().zip(reports) {
-            let file = File::create(path).map_err(|why| unwritable(path, why, "--users-out"))?;
-            write_users(&self.scenario.trace, report, BufWriter::new(file))
-                .map_err(|why| unwritable(path, why, "--users-out"))?;
+        for CsvTable { option, write, files } in &self.tables {
+            for (path, report) in files.iter().zip(reports) {
+                let file = File::create(path).map_err(|why| unwritable(path, why, option))?;
+                write(&self.scenario.trace, report, BufWriter::new(file))
+                    .map_err(|why| unwritable(path, why, option))?;
+            }
         }
         let summaries: Vec<_> = reports.iter().map(|report| report.summary.clone()).collect();
         let described = describe_run(&self.scenario, &self.cluster, &reports[0]);
@@ -273,7 +296,7 @@ impl Run {
             engine.now().seconds(),
             self.cluster
         );
-        let executor = self.scenario.executor(!self.jobs_out.is_empty());
+        let executor = self.scenario.executor(self.options.keeps_leases());
         let served = Box::new(Served { executor, policy, unpublished: Some(self) });
         let server = Server::start(Controller::on_virtual_clock(engine, served), dashboard);
         server

@@ -5,8 +5,8 @@ use jiff::tz::TimeZone;
 
 use crate::model::{
     ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, JobOptions, Label, Memory, Millis,
-    Name, Ranking, Request, SignalSpec, Slowdown, Speeds, Time, invalid, parse_device, parse_gpu_request,
-    quoted,
+    Name, Ranking, Request, SignalSpec, Slowdown, Speeds, Time, invalid, parse_device,
+    parse_gpu_request, quoted,
 };
 use crate::rpc::proto::{When, when};
 

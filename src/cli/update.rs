@@ -5,8 +5,8 @@ use clap::Args;
 use super::options::{PoolMemory, TimeLimit, checked, parse_limit, parse_when};
 use super::{Failure, jobs};
 use crate::model::{
-    Constraint, Cores, Dependency, Gpus, Invalid, JobRef, Label, Memory, Name, Ranking, Request, Speeds,
-    parse_device, parse_gpu_request, parse_nice,
+    Constraint, Cores, Dependency, Gpus, Invalid, JobRef, Label, Memory, Name, Ranking, Request,
+    Speeds, parse_device, parse_gpu_request, parse_nice,
 };
 use crate::rpc::Client;
 use crate::rpc::proto::{UpdateJobRequest, When};

@@ -3,7 +3,8 @@
 use super::sharing;
 use super::table::TomlItem;
 use crate::model::{
-    Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, Speed, Speeds, expand_hosts,
+    Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, Speed, Speeds,
+    expand_hosts,
 };
 use crate::sched::PolicyKind;
 

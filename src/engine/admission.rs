@@ -72,7 +72,8 @@ pub fn apply_qos(settings: &Settings, caller: &Caller, spec: &mut JobSpec) -> Re
         let denial = Denial::QosNotAllowed { user: caller.user.clone(), qos: class.name.clone() };
         return Err(denial.into());
     }
-    if spec.request.prefer.is_empty() && spec.request.speeds.is_empty() && !class.prefer.is_empty() {
+    if spec.request.prefer.is_empty() && spec.request.speeds.is_empty() && !class.prefer.is_empty()
+    {
         Arc::make_mut(&mut spec.request).prefer = class.prefer.clone();
     }
     Ok(())
@@ -191,8 +192,9 @@ fn quotas<'a>(
 fn apply_time_limit(settings: &Settings, spec: &mut JobSpec) -> Result<(), BadRequest> {
     let partitions = || spec.request.partitions.iter().filter_map(|name| settings.partition(name));
     let class = settings.class_of(spec);
-    let of_partitions = partitions()
-        .filter_map(|partition| Some((partition.max_time?, MaxTimeOf::Partition(partition.name.clone()))));
+    let of_partitions = partitions().filter_map(|partition| {
+        Some((partition.max_time?, MaxTimeOf::Partition(partition.name.clone())))
+    });
     let of_class = class.max_time.map(|most| (most, MaxTimeOf::Qos(class.name.clone())));
     let of_cluster = settings.max_time.map(|most| (most, MaxTimeOf::Cluster));
     let strictest = of_partitions.chain(of_class).chain(of_cluster).min_by_key(|&(most, _)| most);

@@ -34,7 +34,7 @@ pub use archive::{Archive, NoArchive};
 pub use command::{Action, Command, Observation, Submission, Update, WaitingUpdate};
 use output::{BatchOutput, Outbox};
 pub use output::{Change, Effect, Output};
-pub use refusal::{MaxTimeOf, BadRequest, Conflict, Denial, NeverFits, Refusal};
+pub use refusal::{BadRequest, Conflict, Denial, MaxTimeOf, NeverFits, Refusal};
 pub use restore::{RestoreError, Snapshot};
 use state::{ActiveLeases, ArrayIndex, DependencyIndex, JobTable, Timers};
 pub use state::{Counters, NodeTable};

@@ -3,7 +3,7 @@
 use super::RestoreError;
 use std::collections::BTreeSet;
 
-use crate::model::{Speed, Gpus, Invalid, JobRef, JobState, Label, Millis, Name, Trigger};
+use crate::model::{Gpus, Invalid, JobRef, JobState, Label, Millis, Name, Speed, Trigger};
 use crate::sched::Tenant;
 use crate::sched::diagnose::Infeasible;
 

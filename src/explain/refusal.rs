@@ -2,8 +2,8 @@
 
 use super::infeasible::infeasible;
 use super::phrases;
-use crate::engine::{MaxTimeOf, BadRequest, Conflict, Denial, NeverFits, Refusal, RestoreError};
-use crate::model::{Speed, Millis, Name, quoted, suggestion};
+use crate::engine::{BadRequest, Conflict, Denial, MaxTimeOf, NeverFits, Refusal, RestoreError};
+use crate::model::{Millis, Name, Speed, quoted, suggestion};
 
 /// How many jobs or reservations a message names.
 const MAX_NAMED: usize = 5;
@@ -111,7 +111,9 @@ fn bad_request(fault: &BadRequest) -> String {
                 MaxTimeOf::Cluster => "this cluster's max_time".into(),
             };
             if *slowest == Speed::ONE {
-                return format!("a time limit of {limit} is over {max_time}: ask for at most {most}");
+                return format!(
+                    "a time limit of {limit} is over {max_time}: ask for at most {most}"
+                );
             }
             format!(
                 "a time limit of {limit} is {} at speed {slowest}, which is over {max_time}: ask for at most {most}, \

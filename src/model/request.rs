@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, Speeds, invalid,
-    quoted,
+    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, Speeds,
+    invalid, quoted,
 };
 
 /// The resources that a job wants. Amounts are per node.
@@ -88,7 +88,9 @@ impl Request {
             ));
         }
         if self.gpus == Gpus::ZERO && !self.speeds.is_empty() {
-            return Err(invalid!("speeds are for types of GPU, and the job asks for none: add GPUs, or leave the speeds out"));
+            return Err(invalid!(
+                "speeds are for types of GPU, and the job asks for none: add GPUs, or leave the speeds out"
+            ));
         }
         if let Some(least) =
             self.min_cores.filter(|&least| least == Cores::ZERO || Some(least) > self.cores)

@@ -6,8 +6,8 @@ use std::str::FromStr;
 use super::slowdown::built_in;
 use super::{
     Access, Account, Cores, GuestRule, Invalid, JobSpec, Label, Limits, MAX_TASKS, Members, Memory,
-    Millis, Name, Partition, QosClass, QosId, Quota, Ranking, Request, Slowdown, SlowdownCurve, Speeds, invalid,
-    quoted, suggestion,
+    Millis, Name, Partition, QosClass, QosId, Quota, Ranking, Request, Slowdown, SlowdownCurve,
+    Speeds, invalid, quoted, suggestion,
 };
 
 /// The administrator's programs, by absolute path.

@@ -45,7 +45,8 @@ impl FromStr for Speed {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let value = text.trim().parse().ok().filter(|value| (Self::LEAST..=Self::MOST).contains(value));
+        let value =
+            text.trim().parse().ok().filter(|value| (Self::LEAST..=Self::MOST).contains(value));
         value.map(Self::near).ok_or_else(|| {
             invalid!(
                 "{} is not a speed: use a number from {} to {}, or leave the type out if the job cannot use it",
@@ -123,7 +124,10 @@ impl Speeds {
     /// The same types, each with its speed passed through `change`.
     pub fn map(&self, mut change: impl FnMut(Speed) -> Speed) -> Self {
         let others = self.others.map(&mut change);
-        Self::new(self.listed.iter().map(|(gpu_type, speed)| (gpu_type.clone(), change(*speed))), others)
+        Self::new(
+            self.listed.iter().map(|(gpu_type, speed)| (gpu_type.clone(), change(*speed))),
+            others,
+        )
     }
 
     /// As a trace's cell has them, which needs no quotes in CSV.
@@ -151,7 +155,10 @@ impl FromStr for Speeds {
         let mut others = None;
         for entry in text.split([',', '|']) {
             let (name, speed) = entry.rsplit_once(['=', ':']).ok_or_else(|| {
-                invalid!("{} is not TYPE=SPEED: use a form such as h100=2.4,a100=1,t4=0.3", quoted(entry))
+                invalid!(
+                    "{} is not TYPE=SPEED: use a form such as h100=2.4,a100=1,t4=0.3",
+                    quoted(entry)
+                )
             })?;
             let speed = speed.parse()?;
             let is_repeat = if name.trim() == "*" {

@@ -149,10 +149,7 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("Requires", unless_empty(&asked.constraint)),
         ("Speeds", unless_empty(&asked.speeds)),
         ("Prefers", ranking.clone()),
-        (
-            "Rank",
-            job.rank.zip(ranking).map(|(rank, ranking)| choice(rank, &ranking)),
-        ),
+        ("Rank", job.rank.zip(ranking).map(|(rank, ranking)| choice(rank, &ranking))),
         ("Trade", job.trade.clone()),
         ("Slowdown", slowdown(job)),
         ("Time limit", limit(job)),

@@ -15,7 +15,7 @@ mod users;
 
 pub use chart::{Chart, Marks, svg};
 pub use history::History;
-pub use jobs::{inert, write_jobs};
+pub use jobs::{inert, write_attempts, write_jobs};
 pub use output::{print, print_json, progress_bar, remark, save, write_out};
 pub use page::{Page, PolicyRun};
 pub use rows::csv_of;

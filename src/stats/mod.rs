@@ -18,6 +18,8 @@ pub struct Report {
     pub summary: Summary,
     /// In trace order.
     pub outcomes: Vec<Outcome>,
+    /// In the order that they ended, if the replay was asked to keep leases.
+    pub attempts: Vec<EndedAttempt>,
     pub windows: Vec<Window>,
     /// By node id.
     pub node_names: Vec<Name>,
@@ -51,6 +53,25 @@ pub struct Finished {
     pub utility: f64,
     /// What its last attempt held, if the replay was asked to keep that.
     pub leases: Option<Box<Allocation>>,
+}
+
+/// One run of a replayed job, on one set of leases.
+#[derive(Debug, Clone, PartialEq)]
+pub struct EndedAttempt {
+    /// The job's position in the trace.
+    pub job: usize,
+    pub start: Time,
+    pub finish: Time,
+    pub leases: Allocation,
+    pub end: AttemptEnd,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AttemptEnd {
+    Moved,
+    Requeued,
+    /// The job ended in this state, or was preempted.
+    As(JobState),
 }
 
 /// How one policy did on one trace. Times are in seconds. Nothing in it varies from run to run.

@@ -14,8 +14,8 @@ use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
     GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState, Label, Lease,
     Memory, Millis, NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose, Rank, Request,
-    ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, Speeds,
-    StopCause, TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
+    ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob,
+    Speeds, StopCause, TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
 };
 use crate::sched::{Spending, Tenant, Usage};
 
@@ -170,7 +170,8 @@ fn plain_job(id: u64) -> Job {
 fn full_job(id: u64) -> Job {
     let attempt = Attempt {
         allocation: two_leases(),
-        rate: WorkRate { slowdown: SlowdownFactor::by(2.0), time_lost: Millis::ZERO }.changed(Millis(1000), SlowdownFactor::by(1.5)),
+        rate: WorkRate { slowdown: SlowdownFactor::by(2.0), time_lost: Millis::ZERO }
+            .changed(Millis(1000), SlowdownFactor::by(1.5)),
         stop: Some(StopCause::Cancel { by: "root".into() }),
         leases_reassigned: true,
         ended: Some(Time(200)),

@@ -24,9 +24,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use crate::config::shown;
-use crate::model::{Lease, Speed, 
-    Cores, Invalid, JobOptions, Label, Memory, Millis, Name, Request, Slowdown, Speeds, Time, invalid,
-    quoted,
+use crate::model::{
+    Cores, Invalid, JobOptions, Label, Lease, Memory, Millis, Name, Request, Slowdown, Speed,
+    Speeds, Time, invalid, quoted,
 };
 use input::TraceInput;
 pub use node_list::load_cluster;

@@ -6,8 +6,8 @@ use std::sync::{Arc, LazyLock};
 use super::rows::{ColumnLayout, CsvRow};
 use super::{DefaultedAmounts, ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{
-    Invalid, JobOptions, Label, Request, Speeds, invalid, parse_device, parse_flag, parse_gpu_request,
-    quoted,
+    Invalid, JobOptions, Label, Request, Speeds, invalid, parse_device, parse_flag,
+    parse_gpu_request, quoted,
 };
 
 pub(super) const FORMAT: TraceFormat = TraceFormat { name: "native CSV", recognise, parse };

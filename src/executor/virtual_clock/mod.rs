@@ -11,9 +11,10 @@ use nix::sys::signal::Signal;
 use super::Executor;
 use crate::engine::{Command, Effect, Engine, NoArchive, Observation, Refusal, Submission};
 use crate::model::{
-    Attempt, AttemptId, Speed, WorkRate, Caller, Exit, ExitStatus, Interruption, Job, JobId, JobSpec, Millis, Name, Settings,
-    StopCause, Time, pooled_share,
+    Attempt, AttemptId, Caller, Exit, ExitStatus, Interruption, Job, JobId, JobSpec, JobState,
+    Millis, Name, Settings, Speed, StopCause, Time, WorkRate, pooled_share,
 };
+use crate::stats::AttemptEnd;
 use crate::store::Store;
 use crate::trace::{Trace, TraceJob};
 use exits::{DueExit, Exits};
@@ -178,7 +179,12 @@ impl TraceExecutor {
 
     /// The speed at which the job's attempt really runs, and the pace that follows from that. Pooled
     /// memory and restarts cost it what the engine predicts.
-    fn true_pace(&mut self, job: &Job, running: &Attempt, settings: &Settings) -> (Speed, WorkRate) {
+    fn true_pace(
+        &mut self,
+        job: &Job,
+        running: &Attempt,
+        settings: &Settings,
+    ) -> (Speed, WorkRate) {
         let leases = &running.allocation;
         let believed = settings.speeds_for(&job.spec.request).on_leases(leases);
         let row = self.work(job.id).row;
@@ -215,7 +221,8 @@ impl TraceExecutor {
         let work = self.work(job.id);
         let left = work.left.unwrap_or_default();
         let is_cut_short = due.was_stopped || work.outruns_limit;
-        let done = if is_cut_short { rate.work_in(due.at - running.started).min(left) } else { left };
+        let done =
+            if is_cut_short { rate.work_in(due.at - running.started).min(left) } else { left };
         work.worked += speed.time_for(done);
         let goes_on = running.stop.as_ref().is_some_and(StopCause::is_by_scheduler);
         work.left = goes_on.then(|| left - done);
@@ -239,9 +246,28 @@ impl TraceExecutor {
             && let Some(running) = job.running()
         {
             self.count_work(job, running, due, engine.settings());
+            if let Some(row) = work.row {
+                self.results.attempt_ended(
+                    row,
+                    running,
+                    due.at,
+                    attempt_end(running, interruption),
+                );
+            }
         }
         let exit = Exit::new(status, interruption, due.at);
         engine.observe(Observation::AttemptEnded { attempt: due.attempt, exit });
+    }
+}
+
+fn attempt_end(attempt: &Attempt, interruption: Option<Interruption>) -> AttemptEnd {
+    match (interruption, &attempt.stop) {
+        (None, _) => AttemptEnd::As(JobState::Completed),
+        (Some(Interruption::TimeLimit), _) => AttemptEnd::As(JobState::Timeout),
+        (_, Some(StopCause::Move)) => AttemptEnd::Moved,
+        (_, Some(StopCause::Preempt)) => AttemptEnd::As(JobState::Preempted),
+        (_, Some(StopCause::Cancel { .. })) => AttemptEnd::As(JobState::Cancelled),
+        _ => AttemptEnd::Requeued,
     }
 }
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::Row;
 use crate::engine::Counters;
-use crate::model::{Job, Millis, Name, NodeSpec, Settings, Termination, Time};
+use crate::model::{Attempt, Job, Millis, Name, NodeSpec, Settings, Termination, Time};
 use crate::sched::PolicyKind;
-use crate::stats::{Finished, Outcome, RecordedSummary, Report, Summary, Timeline};
+use crate::stats::{
+    AttemptEnd, EndedAttempt, Finished, Outcome, RecordedSummary, Report, Summary, Timeline,
+};
 use crate::trace::{Trace, TraceJob};
 
 /// Rejections beyond this many distinct reasons are counted together.
@@ -21,13 +23,14 @@ pub struct Results {
     keep_leases: bool,
     /// By row.
     outcomes: Vec<Outcome>,
+    attempts: Vec<EndedAttempt>,
     rejections: BTreeMap<String, u64>,
     timeline: Timeline,
     done: u64,
 }
 
 impl Results {
-    /// With `keep_leases`, each outcome says where its job last ran.
+    /// With `keep_leases`, each outcome says where its job last ran, and every attempt is kept.
     pub fn new(
         trace: Arc<Trace>,
         nodes: Arc<[NodeSpec]>,
@@ -36,6 +39,7 @@ impl Results {
     ) -> Self {
         Self {
             outcomes: vec![Outcome::Open; trace.jobs.len()],
+            attempts: Vec::new(),
             rejections: BTreeMap::new(),
             timeline: Timeline::new(&trace, &nodes),
             done: 0,
@@ -68,7 +72,13 @@ impl Results {
             ..summary
         };
         let node_names: Vec<Name> = self.nodes.iter().map(|node| node.name.clone()).collect();
-        Report { summary, outcomes: self.outcomes, windows: self.timeline.windows, node_names }
+        Report {
+            summary,
+            outcomes: self.outcomes,
+            attempts: self.attempts,
+            windows: self.timeline.windows,
+            node_names,
+        }
     }
 
     pub(super) fn trace(&self) -> &Arc<Trace> {
@@ -86,7 +96,33 @@ impl Results {
         self.set_outcome(row, Outcome::Rejected);
     }
 
-    pub(super) fn finish(&mut self, row: Row, job: &Job, termination: &Termination, worked: Millis, pooled: bool) {
+    pub(super) fn attempt_ended(
+        &mut self,
+        row: Row,
+        attempt: &Attempt,
+        finish: Time,
+        end: AttemptEnd,
+    ) {
+        if self.keep_leases {
+            let leases = attempt.allocation.clone();
+            self.attempts.push(EndedAttempt {
+                job: row.index(),
+                start: attempt.started,
+                finish,
+                leases,
+                end,
+            });
+        }
+    }
+
+    pub(super) fn finish(
+        &mut self,
+        row: Row,
+        job: &Job,
+        termination: &Termination,
+        worked: Millis,
+        pooled: bool,
+    ) {
         let traced = &self.trace.jobs[row.index()];
         let kept_attempt = job.last_attempt.as_ref().filter(|_| self.keep_leases);
         let finished = Finished {

@@ -216,7 +216,9 @@ fn top_speed(
         request.speeds.on(&cluster.classes()[class].groups[group].kind)
     };
     let top = match allowed {
-        Some(nodes) => nodes.iter().filter_map(|node| on_class(cluster.node(NodeId(node)).class)).max(),
+        Some(nodes) => {
+            nodes.iter().filter_map(|node| on_class(cluster.node(NodeId(node)).class)).max()
+        }
         None => (0..demands.len()).filter_map(on_class).max(),
     };
     top.unwrap_or(Speed::ONE)

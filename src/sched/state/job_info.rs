@@ -5,8 +5,8 @@ use super::shape::Shape;
 use super::shape_table::ShapeId;
 use super::tenants::{Tenancy, TenantId};
 use crate::model::{
-    Cores, Job, JobId, Lease, Millis, QosClass, QosId, Settings, SlowdownCurve, SlowdownFactor, Speed,
-    Time, pooled_share,
+    Cores, Job, JobId, Lease, Millis, QosClass, QosId, Settings, SlowdownCurve, SlowdownFactor,
+    Speed, Time, pooled_share,
 };
 
 /// A job's place in the order of submission.

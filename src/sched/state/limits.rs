@@ -3,7 +3,9 @@
 use super::job_info::JobInfo;
 use super::sched_state::SchedState;
 use super::tenants::{Holdings, Tenant, TenantId, commitment, gpus_of_type};
-use crate::model::{Budget, GpuHours, Gpus, Label, Lease, Limits, NodeId, SlowdownFactor, Speed, Time};
+use crate::model::{
+    Budget, GpuHours, Gpus, Label, Lease, Limits, NodeId, SlowdownFactor, Speed, Time,
+};
 
 /// What keeps a job from starting. `class` is present if the limit is on a user's jobs of that class.
 #[derive(Debug, Clone, PartialEq)]
@@ -84,8 +86,10 @@ impl<'a> LimitCheck<'a> {
                 let wanted = gpus_of_type(leases, gpu_type);
                 wanted == Gpus::ZERO || tenants.held_of_type(id, gpu_type) + wanted <= most
             };
-            let overdraws =
-                |left| commitment(self.job, self.state.shape(self.job), leases, self.state.settings()).exceeds(left);
+            let overdraws = |left| {
+                commitment(self.job, self.state.shape(self.job), leases, self.state.settings())
+                    .exceeds(left)
+            };
             quota.gpus_by_type.iter().all(within) && !self.budget_left(id).is_some_and(overdraws)
         })
     }

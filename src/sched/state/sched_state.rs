@@ -245,7 +245,15 @@ impl SchedState {
         let named = job.spec.account.clone();
         let named = named.map(|name| self.tenants.id(Tenant::Account(name), settings));
         self.tenants.job_registered(tenancy.user);
-        JobInfo::new(job, shape, self.shapes.get(shape).top_speed, tenancy, named, pool_policy, settings)
+        JobInfo::new(
+            job,
+            shape,
+            self.shapes.get(shape).top_speed,
+            tenancy,
+            named,
+            pool_policy,
+            settings,
+        )
     }
 
     pub(in crate::sched) fn unregister(&mut self, job: &JobInfo) {
@@ -324,7 +332,12 @@ impl SchedState {
     pub(in crate::sched) fn assign(&mut self, assignment: Box<Assignment>) {
         self.capacity.take(&self.cluster, &assignment.allocation);
         let shape = self.shapes.get(assignment.info.shape);
-        self.tenants.add_assignment(&assignment.info, shape, &assignment.allocation, &self.settings);
+        self.tenants.add_assignment(
+            &assignment.info,
+            shape,
+            &assignment.allocation,
+            &self.settings,
+        );
         self.assignments.insert(assignment);
     }
 
@@ -332,7 +345,12 @@ impl SchedState {
         let assignment = self.assignments.remove(job)?;
         self.capacity.give(&self.cluster, &assignment.allocation);
         let shape = self.shapes.get(assignment.info.shape);
-        self.tenants.remove_assignment(&assignment.info, shape, &assignment.allocation, &self.settings);
+        self.tenants.remove_assignment(
+            &assignment.info,
+            shape,
+            &assignment.allocation,
+            &self.settings,
+        );
         self.no_fit.clear();
         Some(assignment)
     }

@@ -10,7 +10,9 @@ use super::amounts::Amounts;
 use super::cluster::Cluster;
 use super::footprint::Footprint;
 use super::pool_policy::PoolPolicy;
-use crate::model::{Cores, Gpus, Label, Lease, Memory, NodeId, Rank, Request, Satisfaction, Speed, Speeds};
+use crate::model::{
+    Cores, Gpus, Label, Lease, Memory, NodeId, Rank, Request, Satisfaction, Speed, Speeds,
+};
 
 /// Indices into a node class's GPU groups, each with its place in the job's ranking, best first.
 pub type RankedGroups = SmallVec<[(usize, Rank); 2]>;

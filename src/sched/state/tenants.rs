@@ -211,7 +211,13 @@ impl Tenants {
         self.states[user.index()].registered_jobs -= 1;
     }
 
-    pub(super) fn add_assignment(&mut self, job: &JobInfo, shape: &Shape, leases: &[Lease], settings: &Settings) {
+    pub(super) fn add_assignment(
+        &mut self,
+        job: &JobInfo,
+        shape: &Shape,
+        leases: &[Lease],
+        settings: &Settings,
+    ) {
         let size = Amounts::of(leases);
         for id in job.tenancy.with_quotas() {
             let state = &mut self.states[id.index()];
@@ -280,7 +286,13 @@ pub(super) fn gpus_of_type(leases: &[Lease], gpu_type: &Label) -> Gpus {
 }
 
 /// What the job would take from a budget if it ran to its limit on these leases.
-pub(super) fn commitment(job: &JobInfo, shape: &Shape, leases: &[Lease], settings: &Settings) -> GpuHours {
-    let length = job.slowdown_on(shape, leases).apply(job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
+pub(super) fn commitment(
+    job: &JobInfo,
+    shape: &Shape,
+    leases: &[Lease],
+    settings: &Settings,
+) -> GpuHours {
+    let length =
+        job.slowdown_on(shape, leases).apply(job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
     GpuHours::of(worth::weighted_gpus(settings, job, leases), length)
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use super::program::Program;
 use crate::model::{
-    self, Constraint, Cores, Gpus, Label, Memory, Millis, Name, NodeId, Ranking, SlowdownCurve, Speed, Speeds,
-    Time,
+    self, Constraint, Cores, Gpus, Label, Memory, Millis, Name, NodeId, Ranking, SlowdownCurve,
+    Speed, Speeds, Time,
 };
 
 #[derive(Serialize, Deserialize)]

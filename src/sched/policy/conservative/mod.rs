@@ -55,7 +55,11 @@ fn reserved_length(job: &JobInfo, view: View) -> Millis {
         let memory = demand.as_ref()?.memory;
         let local_memory = memory.min(class.memory);
         let pool_memory = memory - class.memory;
-        Some(job.slowdown_beside_gpus(&[Lease { local_memory, pool_memory, ..Lease::empty(NodeId(0)) }]))
+        Some(job.slowdown_beside_gpus(&[Lease {
+            local_memory,
+            pool_memory,
+            ..Lease::empty(NodeId(0))
+        }]))
     };
     let on_slowest = job.slowdown_on_slowest(view.shape(job)).apply(length(job));
     classes.filter_map(on_class).max().unwrap_or_default().apply(on_slowest)

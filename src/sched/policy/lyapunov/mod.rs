@@ -158,7 +158,8 @@ impl Slot<'_, '_> {
         // outlasts its start, and this one is spared the wait until then.
         let leases = place(&|_| true)?;
         let due = head?.at;
-        let lost = (now + self.txn.view().slowdown_on(job, &leases).apply(job.length) - due) - (due - now);
+        let lost =
+            (now + self.txn.view().slowdown_on(job, &leases).apply(job.length) - due) - (due - now);
         if -self.backlog + self.v * lost.as_hours() > 0.0 {
             return None;
         }
