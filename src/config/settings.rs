@@ -30,6 +30,8 @@ pub fn read_scheduler(
         "move_cost",
         "move_interval",
         "max_chain",
+        "max_suspensions",
+        "price_gpu_types",
         "batch_window",
         "fair_share_weight",
         "fair_share_half_life",
@@ -66,6 +68,8 @@ pub fn read_scheduler(
     table.set("move_cost", &mut settings.move_cost, TomlItem::duration)?;
     table.set("move_interval", &mut settings.move_interval, TomlItem::duration)?;
     table.set("max_chain", &mut settings.max_chain, |item| item.number(1, 32))?;
+    table.set("max_suspensions", &mut settings.max_suspensions, |item| item.number(0, 1000))?;
+    table.set("price_gpu_types", &mut settings.price_gpu_types, TomlItem::flag)?;
     table.set("batch_window", &mut settings.batch_window, TomlItem::duration)?;
     table
         .set("fair_share_weight", &mut settings.fair_share_weight, |item| item.number(0.0, 64.0))?;

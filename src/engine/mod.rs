@@ -28,7 +28,7 @@ use std::sync::Arc;
 
 use crate::model::{AdvanceReservation, Job, JobId, NodeId, Settings, Time};
 use crate::sched::{
-    Cluster, FreeResources, JobInfo, PolicyKind, ReservedStart, SchedState, Scheduler,
+    Cluster, FreeResources, HoldOut, JobInfo, PolicyKind, ReservedStart, SchedState, Scheduler,
 };
 pub use archive::{Archive, NoArchive};
 pub use command::{Action, Command, Observation, Submission, Update, WaitingUpdate};
@@ -56,6 +56,8 @@ pub struct Engine {
     sched: Scheduler,
     /// The backfill reservations that the last pass made.
     reserved_starts: Vec<ReservedStart>,
+    /// The jobs that turned down free GPUs in the last pass.
+    hold_outs: Vec<HoldOut>,
 
     outbox: Outbox,
     /// What the latest output shows.
@@ -76,6 +78,7 @@ impl Engine {
             nodes: NodeTable::default(),
             leases: ActiveLeases::default(),
             reserved_starts: Vec::new(),
+            hold_outs: Vec::new(),
             outbox: Outbox::default(),
             batch: BatchOutput::default(),
         }

@@ -5,9 +5,9 @@ use super::phrases::{self, MAX_LISTED, listed};
 use super::waiting::wait_summary;
 use crate::engine::query::{self, WaitReason};
 use crate::engine::{Engine, NoArchive};
-use crate::model::{Cores, Gpus, Job, JobRef, Memory, NodeId, Purpose, Time, Trigger};
+use crate::model::{Cores, Gpus, Job, JobRef, Memory, Millis, NodeId, Purpose, Time, Trigger};
 use crate::sched::diagnose::{self, BlockingResource, Deficit, NodeDeficit, Resource};
-use crate::sched::{JobInfo, LimitReached};
+use crate::sched::{HoldOut, JobInfo, LimitReached};
 
 /// How many nodes go into a list of hosts.
 const MAX_HOSTS: usize = 1000;
@@ -60,6 +60,7 @@ pub fn findings(engine: &Engine, job: &Job, reason: &WaitReason) -> Findings {
             "Its resources are its own already, and the jobs that had them are being stopped."
                 .into()
         }
+        WaitReason::FasterGpu(hold_out) => return holding_out(job, hold_out),
         WaitReason::NodesUnavailable => unavailable_nodes(engine, info),
         WaitReason::AdvanceReservation(_) => reserved_room(engine, job, info).unwrap_or_default(),
         WaitReason::Priority => passed_over(engine, info),
@@ -68,6 +69,33 @@ pub fn findings(engine: &Engine, job: &Job, reason: &WaitReason) -> Findings {
         }
     };
     sentence.into()
+}
+
+fn holding_out(job: &Job, hold_out: &HoldOut) -> Findings {
+    let HoldOut { wanted, refused, .. } = hold_out;
+    let wait = roughly(hold_out.wait);
+    let run = roughly(hold_out.run);
+    let run_on_refused = roughly(hold_out.run_on_refused);
+    let gain = roughly(hold_out.run_on_refused - hold_out.wait - hold_out.run);
+    let sentences = vec![
+        format!(
+            "It could start now on {refused}, but is waiting for {wanted}. Going by its limit and its user's past \
+             jobs, it would take {run_on_refused} on {refused}, against a wait of {wait} and {run} on {wanted}. \
+             So it expects to finish {gain} sooner."
+        ),
+        format!(
+            "To take {refused} now: `ttctl update {} --gpus {refused}:{}`.",
+            job.reference(),
+            job.spec.request.gpus
+        ),
+    ];
+    Findings { sentences, holders: Vec::new() }
+}
+
+/// A prediction is not good to the second.
+fn roughly(time: Millis) -> Millis {
+    let unit = if time < Millis::minutes(10) { Millis::secs(1) } else { Millis::minutes(1) };
+    Millis((time.0.max(0) + unit.0 / 2) / unit.0 * unit.0)
 }
 
 fn unmet_dependency(engine: &Engine, job: &Job) -> String {

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use super::waiting::wait_summary;
 use crate::engine::Engine;
 use crate::engine::query::WaitReason;
-use crate::model::{EndReason, ExitStatus, Job, StopCause, Trade, TradeKind, TradeStep};
+use crate::model::{EndReason, ExitStatus, Job, Speed, StopCause, Trade, TradeKind, TradeStep};
 
 /// Absent for a job that runs or has completed with nothing to remark on.
 pub fn status_note(engine: &Engine, job: &Job, waiting: Option<&WaitReason>) -> Option<String> {
@@ -28,7 +28,7 @@ fn stopping(cause: &StopCause) -> String {
         StopCause::Requeue => "being requeued".into(),
         StopCause::Preempt => "being preempted".into(),
         StopCause::NodeFail(why) => format!("being stopped, since {why}"),
-        StopCause::Move => "moving to hardware that it prefers".into(),
+        StopCause::Move => "moving to other hardware".into(),
     }
 }
 
@@ -72,10 +72,27 @@ pub fn trade(trade: &Trade) -> String {
         TradeKind::Cycle => "cycle",
         TradeKind::Chain => "chain",
     };
-    let step = |TradeStep { job, from, to }: &TradeStep| match from {
-        Some(from) => format!("job {job} gave up {from} for {to}"),
-        None => format!("job {job} got {to}"),
+    let at_speed = |place: &Option<String>, speed: Option<Speed>| {
+        let place = place.as_deref()?;
+        Some(speed.map_or(place.into(), |speed| format!("{place} (speed {speed})")))
     };
-    let steps: Vec<_> = trade.steps.iter().map(step).collect();
-    format!("{kind} {}: {}", trade.number, steps.join("; "))
+    let step = |step: &TradeStep| {
+        let job = step.job;
+        match (at_speed(&step.from, step.speed_before), at_speed(&step.to, step.speed_after)) {
+            (Some(from), Some(to)) => format!("job {job} gave up {from} for {to}"),
+            (Some(from), None) => format!("job {job} gave up {from}, and went back to the queue"),
+            (None, Some(to)) => format!("job {job} got {to}"),
+            (None, None) => format!("job {job} went back to the queue"),
+        }
+    };
+    let mut parts: Vec<_> = trade.steps.iter().map(step).collect();
+    if let Some(bidder) = trade.bidder.filter(|_| trade.steps.len() > 1) {
+        let mut why =
+            format!("job {bidder} gains more than the rest lose, by their speeds and time left");
+        if trade.steps.iter().any(|step| step.to.is_none()) {
+            why += ", and has the higher priority";
+        }
+        parts.push(why);
+    }
+    format!("{kind} {}: {}", trade.number, parts.join("; "))
 }

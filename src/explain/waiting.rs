@@ -19,6 +19,7 @@ pub fn wait_summary(job: &Job, reason: &WaitReason) -> String {
             format!("no longer fits the cluster: {}", infeasible(cause))
         }
         WaitReason::Handover => "its resources are being handed over".into(),
+        WaitReason::FasterGpu(hold_out) => format!("waiting for a faster GPU: {}", hold_out.wanted),
         WaitReason::Reserved(_) => "waiting for resources, with a reservation".into(),
         WaitReason::Resources(resource) => waiting_for(*resource).into(),
         WaitReason::NodesUnavailable => "the nodes that it fits are down or drained".into(),
@@ -47,6 +48,7 @@ pub fn wait_cause(reason: &WaitReason) -> &'static str {
         WaitReason::Limit(_) => "limit",
         WaitReason::NeverFits(_) => "never_fits",
         WaitReason::Handover => "handover",
+        WaitReason::FasterGpu(_) => "faster_gpu",
         WaitReason::Reserved(_) | WaitReason::Resources(_) => "resources",
         WaitReason::NodesUnavailable => "nodes_away",
         WaitReason::AdvanceReservation(_) => "reservation",
@@ -70,7 +72,10 @@ pub fn slurm_reason(job: &Job, reason: &WaitReason) -> &'static str {
         WaitReason::Limit(LimitReached::Gpus { class: Some(_), .. }) => "QOSMaxGRESPerUser",
         WaitReason::Limit(_) => "AssocGrpJobsLimit",
         WaitReason::NeverFits(_) => "BadConstraints",
-        WaitReason::Handover | WaitReason::Reserved(_) | WaitReason::Resources(_) => "Resources",
+        WaitReason::Handover
+        | WaitReason::FasterGpu(_)
+        | WaitReason::Reserved(_)
+        | WaitReason::Resources(_) => "Resources",
         WaitReason::NodesUnavailable | WaitReason::AdvanceReservation(_) => "ReqNodeNotAvail",
         WaitReason::Priority => "Priority",
     }

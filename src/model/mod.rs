@@ -59,7 +59,7 @@ pub use program::{
 };
 pub use qos::{QosClass, QosId};
 pub use quota::{Account, Limits, Quota};
-pub use ranking::{Constraint, Rank, Ranking, Satisfaction};
+pub use ranking::{Constraint, Rank, RankRange, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
 pub use settings::{Hooks, LyapunovWeight, PlacementSetting, Settings};
 pub use slowdown::Slowdown;

@@ -20,6 +20,35 @@ impl Rank {
     pub const ANY: Self = Self(u8::MAX);
 }
 
+/// The places in its ranking that a job accepts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RankRange {
+    pub best: Rank,
+    pub worst: Rank,
+}
+
+impl RankRange {
+    pub const ALL: Self = Self::down_to(Rank::ANY);
+
+    pub const fn down_to(worst: Rank) -> Self {
+        Self { best: Rank::FIRST, worst }
+    }
+
+    pub fn only(rank: Rank) -> Self {
+        Self { best: rank, worst: rank }
+    }
+
+    /// Every rank that is worse than this one.
+    pub fn below(rank: Rank) -> Self {
+        Self { best: Rank(rank.0.saturating_add(1)), worst: Rank::ANY }
+    }
+
+    #[inline]
+    pub fn contains(self, rank: Rank) -> bool {
+        self.best <= rank && rank <= self.worst
+    }
+}
+
 /// How well some leases suit a job, in millionths: the mean over their GPUs, or else nodes, of `0.9^(rank - 1)`.
 /// Equation 1 of the TTCC paper, and the order in which a job compares allocations.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

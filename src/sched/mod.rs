@@ -19,7 +19,7 @@ mod reserve;
 mod scheduler;
 mod state;
 
-pub use pass::{Decision, PlannedTrade, ReservedStart};
+pub use pass::{Decision, HoldOut, PlannedTrade, ReservedStart};
 pub use policy::{Advantage, PolicyKind, Rivals};
 pub use reserve::advance::{jobs_in_the_way, overbooked_node};
 pub use scheduler::Scheduler;

@@ -7,11 +7,11 @@ use super::pass::{PassTxn, Plan, View, start_on_advance_reservations};
 use super::place::match_request;
 use super::policy::{Advantage, Placement, Policy, PolicyKind, Rivals};
 use super::state::{
-    ExpectedEnd, FreeResources, JobInfo, Outlook, Preemptible, Queued, SchedState, Standings,
-    Tenant, Usage,
+    ExpectedEnd, FreeResources, JobInfo, Outlook, Preemptible, Progress, Queued, SchedState,
+    Standings, Tenant, Usage,
 };
 use crate::model::{
-    AdvanceReservation, Allocation, Job, JobId, Lease, NodeId, NodeSpec, Settings, Time,
+    AdvanceReservation, Allocation, Job, JobId, Lease, Millis, NodeId, NodeSpec, Settings, Time,
 };
 
 #[derive(Clone)]
@@ -149,6 +149,11 @@ impl Scheduler {
         self.state.set_outlook(job, Outlook { end, movable_from, preemptible, undisturbed: true });
     }
 
+    /// The job's attempt goes on at `as_of` from `work` that earlier ones did, at speed 1.
+    pub fn set_progress(&mut self, job: &JobInfo, work: Millis, as_of: Time) {
+        self.state.set_progress(job.id, Progress { done: job.top_speed.time_for(work), as_of });
+    }
+
     /// The job has been told to stop, so policies are to leave it as it is.
     pub fn set_stopping(&mut self, job: JobId) {
         if let Some(assignment) = self.state.assignments().get(job) {
@@ -171,6 +176,11 @@ impl Scheduler {
     pub fn attempt_ended(&mut self, job: &JobInfo, leases: &[Lease], ran: Range<Time>, now: Time) {
         self.policy.released(job, leases, ran.end - ran.start);
         self.state.stop_charging(job, leases, ran, now);
+    }
+
+    /// The job has come to its own end, after `work` in all at speed 1.
+    pub fn job_finished(&mut self, job: &JobInfo, work: Millis) {
+        self.policy.finished(job, job.top_speed.time_for(work), View::of(&self.state));
     }
 
     /// When the policy starts the job at the latest, whatever arrives, if it promises that.

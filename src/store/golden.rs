@@ -155,11 +155,19 @@ fn trade(kind: TradeKind) -> Arc<Trade> {
         TradeStep {
             job: JobRef { id: JobId(1), task: Some(4) },
             from: Some("t4:1 on n1".into()),
-            to: "a100:1 on n2".into(),
+            to: Some("a100:1 on n2".into()),
+            speed_before: None,
+            speed_after: None,
         },
-        TradeStep { job: JobId(2).into(), from: None, to: "t4:1 on n1".into() },
+        TradeStep {
+            job: JobId(2).into(),
+            from: None,
+            to: Some("t4:1 on n1".into()),
+            speed_before: None,
+            speed_after: None,
+        },
     ];
-    Arc::new(Trade { number: 5, kind, steps })
+    Arc::new(Trade { number: 5, kind, bidder: None, steps })
 }
 
 fn plain_job(id: u64) -> Job {

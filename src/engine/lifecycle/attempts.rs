@@ -1,6 +1,7 @@
 //! An attempt while it runs: its beginning, its expected end, and requests that it stop.
 
 use super::{arrays, dependencies};
+use crate::engine::state::JobRecord;
 use crate::engine::{Effect, Engine};
 use crate::model::{Attempt, AttemptId, JobId, Millis, StopCause, WorkRate};
 use crate::sched::{ExpectedEnd, Preemptible};
@@ -50,7 +51,7 @@ pub fn account_for_running(engine: &mut Engine, id: JobId) {
 
 /// Tells the scheduler when the job's running attempt will end, and whether it may be moved or preempted.
 pub fn update_expected_end(engine: &mut Engine, id: JobId) {
-    let Some(job) = engine.jobs.get(id) else { return };
+    let Some(JobRecord { job, info, .. }) = engine.jobs.record(id) else { return };
     let Some(attempt) = job.running().filter(|attempt| attempt.stop.is_none()) else { return };
     let length = job.estimate_left().map(|work| attempt.rate.time_for(work));
     let may_move = job.spec.options.movable && engine.settings.migration;
@@ -58,8 +59,17 @@ pub fn update_expected_end(engine: &mut Engine, id: JobId) {
     let movable_from = may_move.then(|| attempt.started + rest);
     let preemptible = engine.settings.is_preemptible(&job.spec).then(|| {
         let rest = if job.restarts() > 0 { engine.settings.move_interval } else { Millis::ZERO };
-        Preemptible { fills_gap: job.fills_gap, settled_at: attempt.started + rest }
+        let suspensions = job.restarts().saturating_sub(job.moves);
+        Preemptible {
+            fills_gap: job.fills_gap,
+            settled_at: attempt.started + rest,
+            may_suspend: !job.spec.trades_for_speed()
+                || suspensions < engine.settings.max_suspensions,
+        }
     });
+    if job.spec.checkpoints() {
+        engine.sched.set_progress(info, job.limit_used, attempt.started + attempt.rate.time_lost);
+    }
     engine.sched.set_running(
         id,
         ExpectedEnd::after(attempt.started, length),

@@ -27,6 +27,11 @@ pub fn attempt_ended(engine: &mut Engine, attempt: AttemptId, exit: Exit) {
 
     close(engine, id, ended);
     if let Some(Fate::End(state, reason)) = decide_fate(engine, id, &exit, work_done) {
+        if let Some(record) = engine.jobs.record(id)
+            && matches!(state, JobState::Completed | JobState::Timeout)
+        {
+            engine.sched.job_finished(&record.info, record.job.limit_used + work_done);
+        }
         let termination = Termination { state, at: ended, status: Some(exit.status), reason };
         records::finish(engine, id, termination);
     }

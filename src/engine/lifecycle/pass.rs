@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use super::{arrays, attempts, nominations, readiness};
 use crate::engine::{Effect, Engine};
-use crate::model::{JobId, StopCause, TaskOf, Trade, TradeKind, TradeStep, describe_memory_split};
+use crate::model::{
+    Allocation, Job, JobId, JobRef, StopCause, TaskOf, Trade, TradeKind, TradeStep,
+    describe_memory_split,
+};
 use crate::sched::{Decision, PlannedTrade};
 
 pub fn run(engine: &mut Engine) {
@@ -26,6 +29,7 @@ pub fn run(engine: &mut Engine) {
     }
     engine.reserved_starts.clear();
     engine.reserved_starts.extend(plan.reserved);
+    engine.hold_outs = plan.hold_outs;
     readiness::recheck_marked(engine);
     if let Some(wake) = plan.wake {
         engine.timers.request_pass(wake);
@@ -78,35 +82,45 @@ fn localize_memory(engine: &mut Engine, id: JobId) {
     let step = TradeStep {
         job: reference,
         from: Some(describe_memory_split(&old_leases)),
-        to: describe_memory_split(&attempt.allocation),
+        to: Some(describe_memory_split(&attempt.allocation)),
+        speed_before: None,
+        speed_after: None,
     };
     engine.outbox.effects.push(Effect::Amend(job.attempt_id()));
     engine.counters.promotions += 1;
     attempts::update_expected_end(engine, id);
-    record_trade(engine, TradeKind::Chain, vec![step], [id]);
+    record_trade(engine, TradeKind::Chain, None, vec![step], [id]);
 }
 
 fn record_planned_trade(engine: &mut Engine, trade: &PlannedTrade) {
     let cluster = engine.cluster();
     let steps = trade.parties.iter().filter_map(|(id, given_up)| {
+        let job = engine.jobs.get(*id)?;
+        let got = engine.planned().assignments().get(*id).map(|assignment| &assignment.allocation);
+        let speeds = Some(&job.spec.request.speeds).filter(|speeds| !speeds.is_empty());
+        let speed_on = |leases: Option<&Allocation>| Some(speeds?.on_leases(leases?));
         Some(TradeStep {
-            job: engine.jobs.get(*id)?.reference(),
+            job: job.reference(),
             from: given_up.as_ref().map(|leases| cluster.describe(leases)),
-            to: cluster.describe(&engine.planned().assignments().get(*id)?.allocation),
+            to: got.map(|leases| cluster.describe(leases)),
+            speed_before: speed_on(given_up.as_ref()),
+            speed_after: speed_on(got),
         })
     });
     let steps = steps.collect();
-    record_trade(engine, trade.kind, steps, trade.parties.iter().map(|(id, _)| *id));
+    let bidder = trade.bidder.and_then(|id| engine.jobs.get(id)).map(Job::reference);
+    record_trade(engine, trade.kind, bidder, steps, trade.parties.iter().map(|(id, _)| *id));
 }
 
 /// Numbers the trade, and puts it on the record of each job that took part.
 fn record_trade(
     engine: &mut Engine,
     kind: TradeKind,
+    bidder: Option<JobRef>,
     steps: Vec<TradeStep>,
     parties: impl IntoIterator<Item = JobId>,
 ) {
-    let trade = Arc::new(Trade { number: engine.counters.count_trade(kind), kind, steps });
+    let trade = Arc::new(Trade { number: engine.counters.count_trade(kind), kind, bidder, steps });
     for id in parties {
         if let Some(record) = engine.jobs.edit(id) {
             record.job.trade = Some(trade.clone());

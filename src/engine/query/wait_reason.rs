@@ -3,7 +3,7 @@
 use crate::engine::Engine;
 use crate::model::{Job, JobId, Name, Time};
 use crate::sched::diagnose::{self, BlockingResource, Infeasible};
-use crate::sched::{JobInfo, LimitReached};
+use crate::sched::{HoldOut, JobInfo, LimitReached};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum WaitReason {
@@ -19,6 +19,8 @@ pub enum WaitReason {
     NeverFits(Infeasible),
     /// It is nominated, and the last holders of its leases are still exiting.
     Handover,
+    /// It waits for a faster type of GPU than the one that is free.
+    FasterGpu(HoldOut),
     /// It holds a backfill reservation, and starts by this time if that is known.
     Reserved(Option<Time>),
     Resources(BlockingResource),
@@ -72,6 +74,9 @@ fn reason_in_queue(engine: &Engine, info: &JobInfo) -> WaitReason {
         diagnose::barred_by_advance_reservation(planned, info, engine.now)
     {
         return WaitReason::AdvanceReservation(reservation.name.clone());
+    }
+    if let Some(hold_out) = engine.hold_outs.iter().find(|hold_out| hold_out.job == info.id) {
+        return WaitReason::FasterGpu(hold_out.clone());
     }
     let mut reservations = engine.reserved_starts.iter();
     if let Some(own) = reservations.find(|reservation| reservation.job == info.id) {

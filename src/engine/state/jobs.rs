@@ -86,7 +86,10 @@ impl JobTable {
     /// derived, and not stored.
     pub fn refresh_info(&mut self, id: JobId, settings: &Settings, now: Time) {
         let Some(record) = self.records.get_mut(id) else { return };
-        record.info.refresh(&record.job, settings);
+        // A preempted job is queued while its last attempt is still exiting.
+        let exiting = record.job.running().filter(|_| record.job.resumes());
+        let uncounted = exiting.map(|attempt| attempt.rate.work_in(now - attempt.started));
+        record.info.refresh(&record.job, uncounted.unwrap_or_default(), settings);
         // A preempted job, or an array that its throttle held back, has not been waiting all along.
         if record.job.first_start.is_some() {
             record.info.eligible = now;

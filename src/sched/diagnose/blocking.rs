@@ -1,7 +1,7 @@
 //! What stands in a waiting job's way at this moment.
 
 use crate::model::{AdvanceReservation, Memory, NodeId, Time};
-use crate::sched::place::{fits, fits_now, hosts};
+use crate::sched::place::{NodeFilter, fits, fits_now, hosts};
 use crate::sched::reserve::advance;
 use crate::sched::state::{
     EmptyCluster, JobInfo, LimitCheck, LimitReached, PoolPolicy, SchedState,
@@ -46,7 +46,13 @@ pub fn fits_open_nodes(state: &SchedState, job: &JobInfo) -> bool {
     let cluster = state.cluster();
     let shape = state.shape(job);
     let open = cluster.members().filter(|&node| cluster.node(node).open);
-    fits(cluster, &EmptyCluster(cluster), shape, shape.most_pooled(job.pool_policy), open)
+    fits(
+        cluster,
+        &EmptyCluster(cluster),
+        shape,
+        NodeFilter::any(shape.most_pooled(job.pool_policy)),
+        open,
+    )
 }
 
 /// The limit that keeps the job from starting at all, or from all the room that there is for it.
@@ -68,7 +74,9 @@ pub fn limit_reached(state: &SchedState, job: &JobInfo, now: Time) -> Option<Lim
 fn nodes_with_room(state: &SchedState, job: &JobInfo) -> impl Iterator<Item = NodeId> {
     let shape = state.shape(job);
     let nodes = state.capacity().nodes_with(shape.least(shape.poolable));
-    nodes.filter(move |&node| hosts(state.cluster(), state.free(), shape, shape.poolable, node))
+    nodes.filter(move |&node| {
+        hosts(state.cluster(), state.free(), shape, NodeFilter::any(shape.poolable), node)
+    })
 }
 
 /// An advance reservation without which the job would have room now, and the node with that room.

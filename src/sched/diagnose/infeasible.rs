@@ -6,7 +6,7 @@ use super::deficit::{Deficit, Resource};
 use crate::model::{
     Constraint, Gpus, GuestRule, Guests, Label, Memory, Name, NodeId, Request, Settings,
 };
-use crate::sched::place::{allowed_groups, cores_and_memory, hosts, match_request};
+use crate::sched::place::{NodeFilter, allowed_groups, cores_and_memory, hosts, match_request};
 use crate::sched::state::{EmptyCluster, JobInfo, NodeClass, SchedState, ShapeKey};
 
 /// Each `known` is what the nodes that the job may use do have.
@@ -82,7 +82,10 @@ fn cause(state: &SchedState, job: &JobInfo) -> Infeasible {
         return cause;
     }
     let empty = EmptyCluster(cluster);
-    if cluster.members().any(|node| hosts(cluster, &empty, shape, shape.poolable, node)) {
+    if cluster
+        .members()
+        .any(|node| hosts(cluster, &empty, shape, NodeFilter::any(shape.poolable), node))
+    {
         let fits_with = |nodes| {
             let request = Request { nodes, ..request.clone() }.into();
             match_request(ShapeKey { request, ..shape.key() }, cluster, state.settings()).possible
@@ -113,9 +116,9 @@ fn guest_rule_in_the_way<'a>(state: &'a SchedState, job: &JobInfo) -> Option<&'a
     let as_owner = match_request(key, cluster, state.settings());
     let could_hold_it = |name: &Name| {
         let empty = EmptyCluster(cluster);
-        cluster
-            .find(name)
-            .is_some_and(|node| hosts(cluster, &empty, &as_owner, shape.poolable, node))
+        cluster.find(name).is_some_and(|node| {
+            hosts(cluster, &empty, &as_owner, NodeFilter::any(shape.poolable), node)
+        })
     };
     let rules = shape.barred_by.iter().map(|&position| &state.settings().guest_rules[position]);
     rules

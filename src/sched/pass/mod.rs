@@ -9,7 +9,7 @@ mod tests;
 mod txn;
 mod view;
 
-pub use plan::{Decision, Plan, PlannedTrade, ReservedStart};
+pub use plan::{Decision, HoldOut, Plan, PlannedTrade, ReservedStart};
 pub use reserved_first::start_on_advance_reservations;
 pub use txn::{PassTxn, Savepoint};
 pub use view::View;

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use smallvec::SmallVec;
 
-use super::plan::{Decision, Plan, PlannedTrade, ReservedStart};
+use super::plan::{Decision, HoldOut, Plan, PlannedTrade, ReservedStart};
 use super::view::View;
 use crate::model::{Allocation, JobId, Lease, Memory, NodeId, Time};
 use crate::sched::place::NodeScorer;
 use crate::sched::reserve::{BackfillReservation, ReservationTerms, advance};
 use crate::sched::state::{
-    Assignment, ExpectedEnd, FreeResources, JobInfo, Outlook, Preemptible, Queued, SchedState,
+    Assignment, ExpectedEnd, FreeResources, JobInfo, Outlook, Preemptible, Progress, Queued,
+    SchedState,
 };
 
 /// A pass in progress. Each step changes the state at once, so that later steps see it, and is
@@ -122,7 +123,11 @@ impl<'a> PassTxn<'a> {
         let outlook = Outlook {
             end: self.state.assignments().get(started)?.end,
             movable_from: None,
-            preemptible: Some(Preemptible { fills_gap: true, settled_at: self.now }),
+            preemptible: Some(Preemptible {
+                fills_gap: true,
+                settled_at: self.now,
+                may_suspend: true,
+            }),
             undisturbed: false,
         };
         self.state.set_outlook(started, outlook);
@@ -164,7 +169,9 @@ impl<'a> PassTxn<'a> {
             return false;
         }
         let end = self.slowed_end(&old.info, &leases, end);
-        self.assign(self.state.new_assignment(old.info, leases, old.since, end));
+        let mut new = self.state.new_assignment(old.info, leases, old.since, end);
+        new.progress = Progress { done: self.view().work_done(old, self.now), as_of: self.now };
+        self.assign(new);
         true
     }
 
@@ -235,6 +242,11 @@ impl<'a> PassTxn<'a> {
     /// Reports a start that the policy protects by its own means, and not through [`Self::reserve`].
     pub fn announce(&mut self, job: JobId, start: Option<Time>) {
         self.plan.reserved.push(ReservedStart { job, start });
+    }
+
+    /// Reports that a job has turned down free GPUs. This is only for users to see, so it is never undone.
+    pub fn note_hold_out(&mut self, hold_out: HoldOut) {
+        self.plan.hold_outs.push(hold_out);
     }
 
     /// Asks for a pass at `time`. This is a hint and not a step, so it is never undone.

@@ -1,6 +1,6 @@
 //! All that a policy may read.
 
-use crate::model::{JobId, Lease, Memory, NodeId, Settings, SlowdownFactor, Time};
+use crate::model::{JobId, Lease, Memory, Millis, NodeId, Settings, SlowdownFactor, Time};
 use crate::sched::place::fits_now;
 use crate::sched::reserve::{BackfillReservation, ReservationTerms};
 use crate::sched::state::{
@@ -77,6 +77,12 @@ impl<'a> View<'a> {
         self.state.slowdown_on(job, leases)
     }
 
+    /// How much work the job has done by `now`, at full speed.
+    pub fn work_done(self, holder: &Assignment, now: Time) -> Millis {
+        let elapsed = (now - holder.progress.as_of).max(Millis::ZERO);
+        holder.progress.done + self.slowdown_on(&holder.info, &holder.allocation).undo(elapsed)
+    }
+
     /// The account that owns the node, if there is one and it has ever had a job.
     pub fn owner_of(self, node: NodeId) -> Option<TenantId> {
         let owner = self.cluster().node(node).spec.owner.clone()?;
@@ -96,6 +102,11 @@ impl<'a> View<'a> {
     /// Whether a running job must give up its lease on the node for a waiting one.
     pub fn precedence(self, holder: &Assignment, node: NodeId, job: &JobInfo) -> Precedence {
         Precedence::between(self.state, holder, node, job)
+    }
+
+    /// The same by the two jobs' own rights, whatever the terms on which the first one runs.
+    pub fn precedence_by_right(self, holder: &JobInfo, node: NodeId, job: &JobInfo) -> Precedence {
+        Precedence::by_right(self.state, holder, node, job)
     }
 
     /// Whether any account has an advance reservation, so that its jobs may start where others of

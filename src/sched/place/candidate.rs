@@ -1,13 +1,15 @@
 //! One node as one job sees it: whether it has room, and how well it suits.
 
-use crate::model::{Cores, GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, Satisfaction};
+use crate::model::{
+    Cores, GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, RankRange, Satisfaction,
+};
 use crate::sched::state::{ClassDemand, Cluster, FreeOnNode, NodeClass, Shape};
 
 /// What a search allows a job on any node.
 #[derive(Clone, Copy)]
 pub struct NodeFilter<'a> {
-    /// No GPU, and no node of a job without GPUs, may rank worse.
-    pub worst: Rank,
+    /// Those that its GPUs may have, or its node if it has no GPUs.
+    pub ranks: RankRange,
     /// The one GPU type to use, if the job's nodes must agree on one.
     pub kind: Option<&'a Label>,
     /// The most memory that may come from the pool.
@@ -18,7 +20,7 @@ pub struct NodeFilter<'a> {
 
 impl NodeFilter<'_> {
     pub const fn any(pooled: Memory) -> Self {
-        Self { worst: Rank::ANY, kind: None, pooled, cores: None }
+        Self { ranks: RankRange::ALL, kind: None, pooled, cores: None }
     }
 }
 
@@ -73,7 +75,7 @@ impl<'a> NodeCandidate<'a> {
             && self.pool_need() <= self.filter.pooled
             && self.demand.devices.iter().all(|&(index, count)| self.free.devices[index] >= count)
             && match self.shape.gpus() {
-                Gpus::ZERO => self.demand.rank <= self.filter.worst,
+                Gpus::ZERO => self.filter.ranks.contains(self.demand.rank),
                 gpus => gpus <= self.free.gpus && self.has_cards(),
             }
     }
@@ -123,9 +125,9 @@ impl<'a> NodeCandidate<'a> {
 
     /// The groups of cards that the job and the filter allow, each with its rank, best first.
     pub(super) fn groups(&self) -> impl Iterator<Item = (usize, Rank)> {
-        let NodeFilter { worst, kind, .. } = *self.filter;
+        let NodeFilter { ranks, kind, .. } = *self.filter;
         self.demand.groups.iter().copied().filter(move |&(group, rank)| {
-            rank <= worst && kind.is_none_or(|kind| *kind == self.class.groups[group].kind)
+            ranks.contains(rank) && kind.is_none_or(|kind| *kind == self.class.groups[group].kind)
         })
     }
 

@@ -9,7 +9,7 @@ use crate::sched::state::{CapacityView, Cluster, PoolId, PoolPolicy, SchedState,
 pub fn fits_now(state: &SchedState, shape: &Shape, pool_policy: PoolPolicy) -> bool {
     let pooled = most_pooled_now(state, shape, pool_policy);
     let nodes = state.capacity().nodes_with(shape.least(pooled));
-    fits(state.cluster(), state.free(), shape, pooled, nodes)
+    fits(state.cluster(), state.free(), shape, NodeFilter::any(pooled), nodes)
 }
 
 /// As much pooled memory as the job may take on a node, and as some pool has free.
@@ -29,15 +29,15 @@ pub(super) fn most_pooled_now(
     most_free.min(allowed)
 }
 
-/// Whether one of the shape's leases fits on `node`, with at most `pooled` from its pool.
+/// Whether one of the shape's leases fits on `node`.
 pub fn hosts(
     cluster: &Cluster,
     capacity: &impl CapacityView,
     shape: &Shape,
-    pooled: Memory,
+    filter: NodeFilter,
     node: NodeId,
 ) -> bool {
-    match pool_need_on(cluster, capacity, shape, &NodeFilter::any(pooled), node) {
+    match pool_need_on(cluster, capacity, shape, &filter, node) {
         None => false,
         Some(Memory::ZERO) => true,
         Some(need) => {
@@ -46,15 +46,14 @@ pub fn hosts(
     }
 }
 
-/// A lease that the shape could have on `node`, supposing that its pool has `pooled` to give.
+/// A lease that the shape could have on `node`, supposing that its pool has as much as the filter allows.
 pub fn lease_on(
     cluster: &Cluster,
     capacity: &impl CapacityView,
     shape: &Shape,
-    pooled: Memory,
+    filter: NodeFilter,
     node: NodeId,
 ) -> Option<Lease> {
-    let filter = NodeFilter::any(pooled);
     capacity.with_free(node, |free| {
         let candidate = NodeCandidate::new(cluster, shape, node, free, &filter)
             .filter(NodeCandidate::has_room)?;
@@ -67,19 +66,19 @@ pub fn lease_on(
     })
 }
 
-/// Whether all of the shape's leases fit among `nodes`, each with at most `pooled` from a pool.
+/// Whether all of the shape's leases fit among `nodes`.
 pub fn fits(
     cluster: &Cluster,
     capacity: &impl CapacityView,
     shape: &Shape,
-    pooled: Memory,
+    filter: NodeFilter,
     mut nodes: impl Iterator<Item = NodeId> + Clone,
 ) -> bool {
     if shape.request.nodes == 1 {
-        return nodes.any(|node| hosts(cluster, capacity, shape, pooled, node));
+        return nodes.any(|node| hosts(cluster, capacity, shape, filter, node));
     }
     shape.kinds.iter().any(|kind| {
-        let filter = NodeFilter { kind: kind.as_ref(), ..NodeFilter::any(pooled) };
+        let filter = NodeFilter { kind: kind.as_ref(), ..filter };
         fits_several(cluster, capacity, shape, &filter, nodes.clone())
     })
 }

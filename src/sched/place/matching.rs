@@ -3,6 +3,7 @@
 use roaring::RoaringBitmap;
 use smallvec::SmallVec;
 
+use super::candidate::NodeFilter;
 use super::feasible::fits;
 use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, Rank, Request, Settings, Speed};
 use crate::sched::state::{
@@ -76,7 +77,7 @@ pub fn match_request(key: ShapeKey, cluster: &Cluster, settings: &Settings) -> S
         possible_locally: false,
     };
     let fits_when_idle = |shape: &Shape, pooled| {
-        fits(cluster, &EmptyCluster(cluster), shape, pooled, cluster.members())
+        fits(cluster, &EmptyCluster(cluster), shape, NodeFilter::any(pooled), cluster.members())
     };
     shape.possible_locally = fits_when_idle(&shape, Memory::ZERO);
     shape.possible =

@@ -6,7 +6,7 @@ use super::candidate::{NodeCandidate, NodeFilter};
 use super::feasible::most_pooled_now;
 use super::gpu_choice::offer_cards;
 use super::score::{NodeScorer, Score};
-use crate::model::{Allocation, Cores, Lease, Memory, NodeId, Rank, Time};
+use crate::model::{Allocation, Cores, Lease, Memory, NodeId, Rank, RankRange, Time};
 use crate::sched::state::{JobInfo, SchedState, Shape, pool_use};
 
 /// A job of one node compares this many that fit, so that its cost does not grow with the cluster.
@@ -50,7 +50,8 @@ impl NodeSearch<'_> {
         if self.scorer != NodeScorer::Preferred {
             return self.down_to(self.worst, most_pooled, &mut accept);
         }
-        let mut ranks = self.shape.levels().take_while(|&rank| rank <= self.worst);
+        let accepted = self.shape.levels().skip_while(|&rank| rank < self.job.accepts.best);
+        let mut ranks = accepted.take_while(|&rank| rank <= self.worst);
         ranks.find_map(|rank| self.down_to(rank, most_pooled, &mut accept))
     }
 
@@ -69,9 +70,10 @@ impl NodeSearch<'_> {
             prefers_local && most_pooled > Memory::ZERO && !self.job.pool_policy.first;
         let pool_limits: &[Memory] =
             if local_first { &[Memory::ZERO, most_pooled] } else { &[most_pooled] };
+        let ranks = RankRange { worst: worst.min(self.job.accepts.worst), ..self.job.accepts };
         for &pooled in pool_limits {
             for kind in &self.shape.kinds {
-                let filter = NodeFilter { worst, kind: kind.as_ref(), pooled, cores: self.cores };
+                let filter = NodeFilter { ranks, kind: kind.as_ref(), pooled, cores: self.cores };
                 let mut found = self.gather(&Round { filter, spare_pools: false }, accept);
                 // The nodes that a job likes best may drain a pool that the rest of it needs.
                 if found.is_none() && self.shape.request.nodes > 1 && pooled > Memory::ZERO {

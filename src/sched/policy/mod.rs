@@ -64,6 +64,9 @@ pub trait Policy: Send + DynClone {
     /// An attempt has ended after holding `leases` for `elapsed`.
     fn released(&mut self, _job: &JobInfo, _leases: &[Lease], _elapsed: Millis) {}
 
+    /// A job has completed or reached its limit, after `work` at full speed.
+    fn finished(&mut self, _job: &JobInfo, _work: Millis, _view: View) {}
+
     /// When the job starts at the latest, whatever arrives, while jobs keep to their limits.
     fn guarantee(&self, _job: &JobInfo, _view: View, _now: Time) -> Option<Time> {
         None

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::advance;
 use super::future::{AtShadowTime, Releasing, yielding_to};
 use crate::model::{Lease, Memory, Millis, NodeId, Settings, Time};
-use crate::sched::place::{fits, hosts, lease_on};
+use crate::sched::place::{NodeFilter, fits, hosts, lease_on};
 use crate::sched::state::{
     Assignment, Cluster, EndOrder, ExpectedEnd, JobInfo, LimitCheck, Precedence, SchedState,
 };
@@ -88,7 +88,7 @@ impl BackfillReservation {
             self.add_host(state, &future, node, now);
         }
         let preempts = self.terms.preempts;
-        for node in state.assignments().nodes_with_preemptible().take_while(|_| preempts) {
+        for node in state.assignments().nodes_with_preemptible(..).take_while(|_| preempts) {
             for lease in yielding_to(state, &job, node).filter_map(|holder| holder.lease_on(node)) {
                 self.release(state, &mut future, lease, now);
             }
@@ -133,13 +133,7 @@ impl BackfillReservation {
     fn add_host(&mut self, state: &SchedState, future: &Releasing, node: NodeId, now: Time) {
         if let Err(index) = self.hosts.binary_search(&node)
             && self.may_use(state, node, now)
-            && hosts(
-                state.cluster(),
-                future,
-                state.shape(&self.info),
-                self.most_pooled(state),
-                node,
-            )
+            && hosts(state.cluster(), future, state.shape(&self.info), self.filter(state), node)
         {
             self.hosts.insert(index, node);
         }
@@ -158,9 +152,13 @@ impl BackfillReservation {
                 state.cluster(),
                 future,
                 shape,
-                self.most_pooled(state),
+                self.filter(state),
                 self.usable_hosts(state, &[]),
             )
+    }
+
+    fn filter(&self, state: &SchedState) -> NodeFilter<'static> {
+        NodeFilter { ranks: self.info.accepts, ..NodeFilter::any(self.most_pooled(state)) }
     }
 
     fn most_pooled(&self, state: &SchedState) -> Memory {
@@ -241,13 +239,7 @@ impl BackfillReservation {
     pub fn holds_beside(&self, state: &SchedState, extra: &[Lease]) -> bool {
         let future = self.future(state, extra);
         let shape = state.shape(&self.info);
-        fits(
-            state.cluster(),
-            &future,
-            shape,
-            self.most_pooled(state),
-            self.usable_hosts(state, extra),
-        )
+        fits(state.cluster(), &future, shape, self.filter(state), self.usable_hosts(state, extra))
     }
 
     /// Whether this job, started at its time on the first of its hosts, would delay the other.
@@ -258,8 +250,7 @@ impl BackfillReservation {
         }
         let future = self.future(state, &[]);
         let shape = state.shape(&self.info);
-        let lease_on =
-            |node| lease_on(state.cluster(), &future, shape, self.most_pooled(state), node);
+        let lease_on = |node| lease_on(state.cluster(), &future, shape, self.filter(state), node);
         let leases: Vec<_> = self
             .usable_hosts(state, &[])
             .filter_map(lease_on)

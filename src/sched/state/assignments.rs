@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeBounds;
 
 use super::count_down;
 use super::expected_end::{EndOrder, ExpectedEnd};
 use super::job_info::JobInfo;
-use crate::model::{Allocation, JobId, JobMap, Lease, Memory, NodeId, Satisfaction, Time};
+use crate::model::{Allocation, JobId, JobMap, Lease, Memory, Millis, NodeId, Satisfaction, Time};
 
 /// A job and its leases: those that it runs on, or those that it is about to be launched on.
 #[derive(Debug, Clone, PartialEq)]
@@ -20,6 +21,7 @@ pub struct Assignment {
     /// Orders the jobs that started at one instant.
     pub serial: u64,
     pub end: ExpectedEnd,
+    pub progress: Progress,
     /// From when it may be moved. Absent if it may not, or has nothing to gain.
     pub movable_from: Option<Time>,
     /// It runs on pooled memory and has not been told to stop, so it could be given local memory.
@@ -29,6 +31,13 @@ pub struct Assignment {
     pub preemptible: Option<Preemptible>,
 }
 
+/// How much work a job had done, at full speed, when it began to work on its present leases.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Progress {
+    pub done: Millis,
+    pub as_of: Time,
+}
+
 /// The terms on which a running job may be preempted.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Preemptible {
@@ -36,6 +45,8 @@ pub struct Preemptible {
     pub fills_gap: bool,
     /// Up to and including then it has only just started, and gives way only to a job with a right to its place.
     pub settled_at: Time,
+    /// False once it has been suspended so often that it goes back to the queue only for such a job.
+    pub may_suspend: bool,
 }
 
 /// A job that pooled memory slows. Those that it harms most for their size sort first.
@@ -121,9 +132,12 @@ impl Assignments {
         self.movers.iter().filter_map(|&job| self.get(job))
     }
 
-    /// The nodes that run a preemptible job, in order.
-    pub fn nodes_with_preemptible(&self) -> impl Iterator<Item = NodeId> {
-        self.preemptible.keys().copied()
+    /// The nodes in the range that run a preemptible job, in order.
+    pub fn nodes_with_preemptible(
+        &self,
+        range: impl RangeBounds<NodeId>,
+    ) -> impl Iterator<Item = NodeId> {
+        self.preemptible.range(range).map(|(&node, _)| node)
     }
 
     pub fn has_preemptible(&self) -> bool {
@@ -148,6 +162,12 @@ impl Assignments {
 
     fn orders_on(&self, node: NodeId) -> impl Iterator<Item = &EndOrder> {
         self.by_node.get(node.index()).into_iter().flatten().rev()
+    }
+
+    pub(super) fn set_progress(&mut self, job: JobId, progress: Progress) {
+        if let Some(assignment) = self.by_job.get_mut(job) {
+            assignment.progress = progress;
+        }
     }
 
     pub(super) fn skip_rebalancing(&mut self, node: NodeId) {

@@ -5,8 +5,8 @@ use super::shape::Shape;
 use super::shape_table::ShapeId;
 use super::tenants::{Tenancy, TenantId};
 use crate::model::{
-    Cores, Job, JobId, Lease, Millis, QosClass, QosId, Settings, SlowdownCurve, SlowdownFactor,
-    Speed, Time, pooled_share,
+    Cores, Job, JobId, Lease, Millis, QosClass, QosId, RankRange, Settings, SlowdownCurve,
+    SlowdownFactor, Speed, Time, pooled_share,
 };
 
 /// A job's place in the order of submission.
@@ -27,6 +27,9 @@ pub struct JobInfo {
     /// Among its user's own jobs, lower goes first.
     pub nice: i32,
     pub preemption: Preemption,
+    pub is_movable: bool,
+    /// It may be moved to slower GPUs, or suspended, for a job that gains more from them.
+    pub trades_for_speed: bool,
     pub submitted: Time,
     /// Since when nothing but the scheduler has kept it waiting.
     pub eligible: Time,
@@ -36,6 +39,8 @@ pub struct JobInfo {
     pub estimate: Option<Millis>,
     /// The estimate, or the cluster's `assumed_time` if there is none.
     pub length: Millis,
+    /// What it had done when it last joined the queue, if it goes on from a checkpoint.
+    pub work_done: Millis,
     /// When its user needs it finished, or `Time::MAX`.
     pub deadline: Time,
     /// What pooled memory does to it, with the cluster's scale factor. Absent if nobody knows, and
@@ -45,6 +50,8 @@ pub struct JobInfo {
     pub shrinks_from: Cores,
     /// A policy may change this in its own copy, before it places the job.
     pub pool_policy: PoolPolicy,
+    /// Likewise. It is not placed on other hardware, and a reservation for it does not count on any.
+    pub accepts: RankRange,
 }
 
 /// Whether a job may be put back in the queue once it runs.
@@ -83,25 +90,34 @@ impl JobInfo {
                 is_scavenger,
                 requeues: job.survives_preemption(),
             },
+            is_movable: spec.options.movable && settings.migration,
+            trades_for_speed: spec.trades_for_speed()
+                && job.survives_preemption()
+                && settings.migration,
             submitted: job.submitted,
             eligible: job.submitted,
             top_speed,
             estimate: None,
             length: Millis::ZERO,
+            work_done: Millis::ZERO,
             deadline: spec.deadline.unwrap_or(Time::MAX),
             curve: spec.slowdown.as_ref().map(|curve| curve.scaled(settings.slowdown_scale)),
             shrinks_from: spec.request.min_cores.and(spec.request.cores).unwrap_or_default(),
             pool_policy,
+            accepts: RankRange::ALL,
         };
-        info.refresh(job, settings);
+        info.refresh(job, Millis::ZERO, settings);
         info
     }
 
-    /// Brings the fields that change over a job's life up to date.
-    pub fn refresh(&mut self, job: &Job, settings: &Settings) {
-        self.eligible = job.eligible.unwrap_or(job.submitted);
+    /// Brings the fields that change over a job's life up to date. `uncounted` is work at speed 1 that the job
+    /// has done, and that its record does not show yet.
+    pub fn refresh(&mut self, job: &Job, uncounted: Millis, settings: &Settings) {
         let restart = if job.resumes() { settings.move_cost } else { Millis::ZERO };
-        self.estimate = job.estimate_left().map(|work| restart + self.top_speed.time_for(work));
+        let time_for = |work: Millis| self.top_speed.time_for(work.max(Millis::ZERO));
+        self.eligible = job.eligible.unwrap_or(job.submitted);
+        self.work_done = time_for(job.limit_used + uncounted);
+        self.estimate = job.estimate_left().map(|work| restart + time_for(work - uncounted));
         self.length = self.estimate.unwrap_or(settings.assumed_time);
     }
 

@@ -25,7 +25,7 @@ pub mod worth;
 use std::collections::BTreeMap;
 
 pub use amounts::Amounts;
-pub use assignments::{Assignment, Assignments, Preemptible};
+pub use assignments::{Assignment, Assignments, Preemptible, Progress};
 pub use capacity::CapacityIndex;
 pub use cluster::{Cluster, NodeClass, PoolId};
 pub use expected_end::{EndOrder, ExpectedEnd};

@@ -30,6 +30,15 @@ impl Precedence {
         if terms.fills_gap && !are_twins {
             return Self::Waiting;
         }
+        Self::by_right(state, running, node, waiting)
+    }
+
+    pub fn by_right(
+        state: &SchedState,
+        running: &JobInfo,
+        node: NodeId,
+        waiting: &JobInfo,
+    ) -> Self {
         let right = |job: &JobInfo| {
             (job.priority, state.is_at_home(job, node), !job.preemption.is_scavenger)
         };

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::assignments::{Assignment, Assignments, Preemptible};
+use super::assignments::{Assignment, Assignments, Preemptible, Progress};
 use super::capacity::CapacityIndex;
 use super::cluster::{Cluster, PoolId};
 use super::expected_end::ExpectedEnd;
@@ -317,6 +317,7 @@ impl SchedState {
     ) -> Box<Assignment> {
         Box::new(Assignment {
             satisfaction: self.shape(&job).satisfaction(&self.cluster, &allocation),
+            progress: Progress { done: job.work_done, as_of: since },
             info: job,
             allocation,
             since,
@@ -377,6 +378,10 @@ impl SchedState {
             assignment.rebalanceable = rebalanceable;
             self.assignments.insert(assignment);
         }
+    }
+
+    pub(in crate::sched) fn set_progress(&mut self, job: JobId, progress: Progress) {
+        self.assignments.set_progress(job, progress);
     }
 
     /// The policy has no more use for the node's free local memory, until something ends there.

@@ -122,6 +122,11 @@ impl Shape {
         self.ranks.first().copied().unwrap_or(Rank::FIRST)
     }
 
+    /// Whether it gives speeds, and they differ among the types that it could get.
+    pub fn has_choice_of_speeds(&self) -> bool {
+        self.ranks.len() > 1 && !self.request.speeds.is_empty()
+    }
+
     /// No allocation in this cluster suits it better.
     pub fn best_satisfaction(&self) -> Satisfaction {
         Satisfaction::of([self.best_rank()])

@@ -3,13 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::array::JobRef;
-use crate::model;
+use crate::model::{self, Speed};
 
 #[derive(Serialize, Deserialize)]
 pub struct Trade {
     number: u64,
     kind: TradeKind,
     steps: Vec<TradeStep>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    bidder: Option<JobRef>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -22,7 +24,11 @@ enum TradeKind {
 struct TradeStep {
     job: JobRef,
     from: Option<String>,
-    to: String,
+    to: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    speed_before: Option<Speed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    speed_after: Option<Speed>,
 }
 
 impl From<&model::Trade> for Trade {
@@ -35,8 +41,15 @@ impl From<&model::Trade> for Trade {
             job: step.job.into(),
             from: step.from.clone(),
             to: step.to.clone(),
+            speed_before: step.speed_before,
+            speed_after: step.speed_after,
         });
-        Self { number: trade.number, kind, steps: steps.collect() }
+        Self {
+            number: trade.number,
+            kind,
+            bidder: trade.bidder.map(Into::into),
+            steps: steps.collect(),
+        }
     }
 }
 
@@ -50,7 +63,14 @@ impl From<Trade> for model::Trade {
             job: step.job.into(),
             from: step.from,
             to: step.to,
+            speed_before: step.speed_before,
+            speed_after: step.speed_after,
         });
-        Self { number: trade.number, kind, steps: steps.collect() }
+        Self {
+            number: trade.number,
+            kind,
+            bidder: trade.bidder.map(Into::into),
+            steps: steps.collect(),
+        }
     }
 }

@@ -1,12 +1,19 @@
 //! Why one waiting job starts before another, for `ttctl why`.
 
 use super::priority::{Merit, Tier, handicap};
+use super::speed::Experience;
 use crate::sched::pass::View;
 use crate::sched::policy::{Advantage, Rivals};
 use crate::sched::state::Standings;
 
 /// `is_overdue` says whether the guard is keeping room for the job that is ahead.
-pub fn of(rivals: Rivals, is_overdue: bool, standings: &Standings, view: View) -> Advantage {
+pub fn of(
+    rivals: Rivals,
+    is_overdue: bool,
+    experience: &Experience,
+    standings: &Standings,
+    view: View,
+) -> Advantage {
     let Rivals { ahead, behind, nodes, .. } = rivals;
     let starts_at_home = |job| nodes.iter().all(|&node| view.is_at_home(job, node));
     if ahead.priority > behind.priority {
@@ -21,7 +28,8 @@ pub fn of(rivals: Rivals, is_overdue: bool, standings: &Standings, view: View) -
     if starts_at_home(ahead) && !starts_at_home(behind) {
         return Advantage::OwnNodes;
     }
-    let by_merit = Merit::of(ahead, view).doublings() - Merit::of(behind, view).doublings();
+    let merit = |job| experience.predicted_merit(job, view).unwrap_or_else(|| Merit::of(job, view));
+    let by_merit = merit(ahead).doublings() - merit(behind).doublings();
     let by_standing =
         standings.between(ahead.tenancy, behind.tenancy).map_or(0.0, |(ahead, behind)| {
             handicap(behind, view.settings()) - handicap(ahead, view.settings())

@@ -121,16 +121,17 @@ impl Pass<'_, '_> {
 
     /// Starts the first waiting job for which running jobs can make room. Returns whether there was one.
     fn start_one_by_moving_others(&mut self) -> bool {
-        let mut order = Order::new(self.queue.users(), &self.standings);
+        let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
         self.dead_ends.clear();
         self.rule_out_shapes(|pass, job| !has_enough_in_all(job, pass.txn.view()));
         while let Some(drawn) = self.draw(&mut order, |_| true) {
-            let job = self.with_pool_policy(&drawn.job);
+            let job = self.as_it_would_start(&drawn.job);
             if self.start_by_chain(&job, Rank::ANY, true).is_some() {
                 self.note_start(&job);
                 return true;
             }
-            let is_typical = self.dead_ends.note_failure(&job, self.txn);
+            let is_typical =
+                !self.goes_by_prices(&job) && self.dead_ends.note_failure(&job, self.txn);
             order.passed_over(drawn, !is_typical);
         }
         // A job is not bound by its own reservation, as others of its shape are.
@@ -323,7 +324,7 @@ impl Pass<'_, '_> {
         self.trading.unsettled = true;
         if is_trade {
             let kind = if closed { TradeKind::Cycle } else { TradeKind::Chain };
-            self.txn.note_trade(PlannedTrade { kind, parties });
+            self.txn.note_trade(PlannedTrade { kind, bidder: None, parties });
         }
     }
 }

@@ -289,7 +289,7 @@ impl Pass<'_, '_> {
             _ if turn.parties.iter().any(|party| party.1.is_some()) || turn.parties.len() > 1 => {
                 let closed = placed.is_some() && turn.cycle.is_some();
                 let kind = if closed { TradeKind::Cycle } else { TradeKind::Chain };
-                self.txn.note_trade(PlannedTrade { kind, parties: turn.parties });
+                self.txn.note_trade(PlannedTrade { kind, bidder: None, parties: turn.parties });
             }
             _ => {}
         }

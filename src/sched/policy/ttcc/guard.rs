@@ -119,11 +119,14 @@ impl Guard {
         None
     }
 
-    /// When the job starts at the latest. That is not certain while an owner or a newcomer may go first.
+    /// When the job starts at the latest. That is not certain while an owner or a newcomer may go first,
+    /// or if the job may choose to wait for a faster type.
     pub fn guarantee(&self, job: &JobInfo, view: View, now: Time) -> Option<Time> {
         let guarded =
             self.guarded.filter(|guarded| guarded.job.id == job.id && guarded.due <= now)?;
-        if view.cluster().has_owners() || self.owes_newcomer || self.newcomer.is_some() {
+        let may_be_passed =
+            view.cluster().has_owners() || self.owes_newcomer || self.newcomer.is_some();
+        if may_be_passed || view.shape(job).has_choice_of_speeds() {
             return None;
         }
         Some(guarded.promised?.max(view.earliest_local_start(job, now)?))

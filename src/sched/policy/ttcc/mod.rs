@@ -4,7 +4,8 @@
 //! - `priority`, `queue` and `order` say who goes next, and `advantage` says why.
 //! - `pass` gives each job its turn, and `reservations` keeps room for those that are blocked.
 //! - `guard` sees that every job starts in the end.
-//! - `cycles`, `chains` and `prospects` are the trades.
+//! - `cycles`, `chains` and `prospects` are the trades in which nobody loses.
+//! - `speed` chooses GPU types for the jobs that give speeds, and makes the trades among those.
 //! - `owners`, `preemption` and `memory` are what their names say.
 
 mod advantage;
@@ -22,16 +23,18 @@ mod priority;
 mod prospects;
 mod queue;
 mod reservations;
+mod speed;
 #[cfg(test)]
 mod tests;
 
 use super::{Advantage, Placement, Policy, PolicyKind, Rivals, ScorerSource};
-use crate::model::{JobId, Time};
+use crate::model::{Gpus, JobId, Millis, Time};
 use crate::sched::pass::{PassTxn, View};
 use crate::sched::state::{JobInfo, Standings};
 use guard::Guard;
 use pass::Pass;
 use queue::Queue;
+use speed::Experience;
 
 inventory::submit!(PolicyKind {
     name: "ttcc",
@@ -43,11 +46,13 @@ inventory::submit!(PolicyKind {
 struct Ttcc {
     queue: Queue,
     guard: Guard,
+    experience: Experience,
 }
 
 impl Policy for Ttcc {
     fn enqueue(&mut self, job: &JobInfo, view: View) {
         self.queue.insert(job, view);
+        self.experience.job_queued(job, view);
     }
 
     fn dequeue(&mut self, job: &JobInfo) {
@@ -55,10 +60,16 @@ impl Policy for Ttcc {
         self.guard.forget(job);
     }
 
+    fn finished(&mut self, job: &JobInfo, work: Millis, view: View) {
+        if view.shape(job).gpus() > Gpus::ZERO {
+            self.experience.job_finished(job, work);
+        }
+    }
+
     fn plan(&mut self, txn: &mut PassTxn) {
         self.queue.note_oldest_jobs(txn.now());
         self.guard.choose(&self.queue, txn);
-        let Some(mut pass) = Pass::begin(txn, &self.queue) else { return };
+        let Some(mut pass) = Pass::begin(txn, &self.queue, &self.experience) else { return };
 
         pass.give_turns(|tier| tier.priority > 0);
         let started_by_guard = self.guard.serve(&mut pass);
@@ -67,6 +78,7 @@ impl Policy for Ttcc {
         while pass.start_reserved_jobs() || pass.improve() {
             pass.give_turns(|_| true);
         }
+        pass.trade_for_speed();
         pass.preempt_for_the_rest();
         let freed_pooled_memory = pass.localize_memory();
         pass.fill_gaps();
@@ -82,7 +94,8 @@ impl Policy for Ttcc {
     }
 
     fn order(&self, view: View, now: Time) -> Vec<JobId> {
-        let mut jobs = order::list(&self.queue, self.queue.standings(view, now), view);
+        let mut jobs =
+            order::list(&self.queue, &self.experience, self.queue.standings(view, now), view);
         if let Some(due) = self.guard.due_job(now) {
             let has_priority = |job: &JobInfo| job.priority > 0;
             jobs.retain(|job| job.id != due.id);
@@ -94,7 +107,7 @@ impl Policy for Ttcc {
     fn advantage(&self, rivals: Rivals, standings: &Standings, view: View) -> Option<Advantage> {
         let is_overdue =
             self.guard.due_job(rivals.start).is_some_and(|due| due.id == rivals.ahead.id);
-        Some(advantage::of(rivals, is_overdue, standings, view))
+        Some(advantage::of(rivals, is_overdue, &self.experience, standings, view))
     }
 
     fn standings(&self, view: View, now: Time) -> Option<Standings> {

@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::group::{Group, GroupKey, UNLIMITED, length_of};
 use super::priority::{OwnOrder, Tier, handicap};
 use super::queue::{Head, Queue, UserQueue};
+use super::speed::Experience;
 use crate::model::Millis;
 use crate::sched::pass::View;
 use crate::sched::state::{JobInfo, ShapeId, Standing, Standings};
@@ -35,6 +36,7 @@ pub enum Status {
 pub struct Order<'q> {
     /// By tier, the highest first. Within a tier, the users of one account are together.
     users: SmallVec<[UserCursor<'q>; 2]>,
+    experience: &'q Experience,
 }
 
 /// A job that has been drawn. Its group offers no other until the order is told what became of it.
@@ -60,7 +62,11 @@ struct UserCursor<'q> {
 }
 
 impl<'q> Order<'q> {
-    pub fn new(users: impl Iterator<Item = &'q UserQueue>, standings: &Standings) -> Self {
+    pub fn new(
+        users: impl Iterator<Item = &'q UserQueue>,
+        standings: &Standings,
+        experience: &'q Experience,
+    ) -> Self {
         let cursor = |queue: &'q UserQueue| {
             Some(UserCursor {
                 queue,
@@ -71,7 +77,7 @@ impl<'q> Order<'q> {
         };
         let mut users: SmallVec<[_; 2]> = users.filter_map(cursor).collect();
         users.sort_by_key(|user| Reverse(user.queue.tier));
-        Self { users }
+        Self { users, experience }
     }
 
     /// The ready job of highest priority, among those no longer than `longest` says for their shape.
@@ -100,10 +106,12 @@ impl<'q> Order<'q> {
         };
         let of_each_account = in_tier.chunk_by(share_an_account).filter_map(|users| match users {
             [only] => Some(only),
-            _ => best(users.iter(), standings, view, |standing| standing.user),
+            _ => best(users.iter(), self.experience, standings, view, |standing| standing.user),
         });
         let index =
-            best(of_each_account, standings, view, |standing| standing.account)?.first()?.user;
+            best(of_each_account, self.experience, standings, view, |standing| standing.account)?
+                .first()?
+                .user;
         self.users[index].candidates.pop().map(|Reverse(drawn)| drawn)
     }
 
@@ -122,12 +130,15 @@ impl<'q> Order<'q> {
 /// The user whose first job has the highest priority, by one of their two standings.
 fn best<'a, 'q>(
     users: impl Iterator<Item = &'a UserCursor<'q>>,
+    experience: &Experience,
     standings: &Standings,
     view: View,
     which: fn(Standing) -> f64,
 ) -> Option<&'a UserCursor<'q>> {
     let ranked = users.filter_map(|user| {
-        let OwnOrder { merit: Reverse(merit), arrival, .. } = user.first()?.order;
+        let Drawn { job, order: OwnOrder { merit: Reverse(merit), arrival, .. }, .. } =
+            user.first()?;
+        let merit = experience.predicted_merit(job, view).unwrap_or(*merit);
         let priority =
             merit.doublings() - handicap(which(standings.at(user.standing)), view.settings());
         Some((priority, Reverse(arrival), user))
@@ -189,9 +200,25 @@ impl UserCursor<'_> {
 }
 
 /// The front of the queue, in the order of a pass that had room for them all. An array is listed once.
-pub fn list(queue: &Queue, mut standings: Standings, view: View) -> Vec<JobInfo> {
-    let mut order = Order::new(queue.users(), &standings);
-    let most = (LISTING_WORK / order.users.len().max(1)).clamp(200, 20_000);
+pub fn list(
+    queue: &Queue,
+    experience: &Experience,
+    standings: Standings,
+    view: View,
+) -> Vec<JobInfo> {
+    let most = (LISTING_WORK / queue.users().count().max(1)).clamp(200, 20_000);
+    front(queue, experience, standings, view, most)
+}
+
+/// The same, up to `most` jobs.
+pub fn front(
+    queue: &Queue,
+    experience: &Experience,
+    mut standings: Standings,
+    view: View,
+    most: usize,
+) -> Vec<JobInfo> {
+    let mut order = Order::new(queue.users(), &standings, experience);
     let mut jobs = Vec::new();
     while jobs.len() < most
         && let Some(drawn) = order.next(&standings, view, |_| UNLIMITED, |_| Status::Ready)

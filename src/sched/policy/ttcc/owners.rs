@@ -21,10 +21,9 @@ const MAX_MISSES: usize = 32;
 impl Pass<'_, '_> {
     /// Gives a turn to the next job of `owner`, ahead of `guest`. Returns false if it has none left.
     pub fn let_owner_claim(&mut self, owner: TenantId, guest: &JobInfo) -> bool {
-        let mut claims = self
-            .claims
-            .remove(&owner)
-            .unwrap_or_else(|| Order::new(self.queue.users_of(owner), &self.standings));
+        let mut claims = self.claims.remove(&owner).unwrap_or_else(|| {
+            Order::new(self.queue.users_of(owner), &self.standings, self.experience)
+        });
         // A job that holds its earliest reservation, or whose turn is in progress, has had its chance.
         let has_earliest = |job: &JobInfo| {
             self.reservation_of(job.id).is_some_and(|held| !held.is_put_off(self.txn.now()))
@@ -95,7 +94,7 @@ impl Pass<'_, '_> {
 
     fn serve_owner(&mut self, owner: TenantId) {
         let Some(room) = self.most_room_at_home(owner) else { return };
-        let mut order = Order::new(self.queue.users_of(owner), &self.standings);
+        let mut order = Order::new(self.queue.users_of(owner), &self.standings, self.experience);
         let mut misses = 0;
         while misses < MAX_MISSES {
             let view = self.txn.view();

@@ -12,7 +12,8 @@ use super::priority::Tier;
 use super::prospects::{self, Mover, has_enough_in_all};
 use super::queue::Queue;
 use super::reservations::Reservations;
-use crate::model::{JobId, Rank};
+use super::speed::{Choices, Experience};
+use crate::model::{JobId, Rank, RankRange};
 use crate::sched::pass::{PassTxn, Savepoint};
 use crate::sched::place::NodeScorer;
 use crate::sched::state::{JobInfo, Standings, TenantId};
@@ -20,6 +21,9 @@ use crate::sched::state::{JobInfo, Standings, TenantId};
 pub struct Pass<'a, 'b> {
     pub txn: &'a mut PassTxn<'b>,
     pub queue: &'a Queue,
+    pub experience: &'a Experience,
+    /// Worked out when a job first has to choose a type.
+    pub choices: Option<Choices>,
     pub standings: Standings,
     pub dead_ends: DeadEnds,
     pub reservations: Reservations,
@@ -51,11 +55,16 @@ pub struct Trading {
 
 impl<'a, 'b> Pass<'a, 'b> {
     /// Absent if nothing could start or move.
-    pub fn begin(txn: &'a mut PassTxn<'b>, queue: &'a Queue) -> Option<Self> {
+    pub fn begin(
+        txn: &'a mut PassTxn<'b>,
+        queue: &'a Queue,
+        experience: &'a Experience,
+    ) -> Option<Self> {
         let movers = prospects::movers(txn);
         let may_preempt = txn.view().assignments().has_preemptible();
         let has_work = !movers.is_empty()
-            || queue.samples().any(|job| may_preempt || txn.has_room(job))
+            || may_preempt
+            || queue.samples().any(|job| txn.has_room(job))
             || memory::any_would_gain(txn);
         if !has_work {
             return None;
@@ -78,14 +87,19 @@ impl<'a, 'b> Pass<'a, 'b> {
             began: txn.savepoint(),
             txn,
             queue,
+            experience,
+            choices: None,
         })
     }
 
     /// Gives the jobs of these tiers their turns, in order. The first that cannot start has room kept
     /// for it, and those after it start only if they do not delay it.
     pub fn give_turns(&mut self, is_wanted: impl Fn(Tier) -> bool) {
-        let mut order =
-            Order::new(self.queue.users().filter(|user| is_wanted(user.tier)), &self.standings);
+        let mut order = Order::new(
+            self.queue.users().filter(|user| is_wanted(user.tier)),
+            &self.standings,
+            self.experience,
+        );
         self.dead_ends.clear();
         while let Some(drawn) = self.draw(&mut order, |_| true) {
             let job = drawn.job;
@@ -136,7 +150,9 @@ impl<'a, 'b> Pass<'a, 'b> {
             self.dead_ends.note_no_room(drawn.job.shape);
             return;
         }
-        let is_typical = is_final && self.dead_ends.note_failure(&drawn.job, self.txn);
+        let is_typical = is_final
+            && !self.goes_by_prices(&drawn.job)
+            && self.dead_ends.note_failure(&drawn.job, self.txn);
         order.passed_over(drawn, !is_typical);
     }
 
@@ -151,10 +167,29 @@ impl<'a, 'b> Pass<'a, 'b> {
 
     /// Starts the job, or one task of it, on what is free or can be freed by a trade. Returns whether it did.
     pub fn start(&mut self, asked: &JobInfo) -> bool {
-        let job = &self.with_pool_policy(asked);
+        let job = &self.as_it_would_start(asked);
         if self.reclaim_better_hardware(job) {
             return true;
         }
+        if !self.goes_by_prices(job) {
+            return self.start_as_is(job);
+        }
+        let mut ranks = self.ranks_to_try(job).into_iter();
+        let started =
+            ranks.any(|rank| self.start_as_is(&JobInfo { accepts: RankRange::only(rank), ..*job }));
+        if !started {
+            self.note_hold_out(job);
+        }
+        started
+    }
+
+    /// The job, with the GPU types and the pooled memory that it accepts now.
+    pub fn as_it_would_start(&mut self, job: &JobInfo) -> JobInfo {
+        let job = self.with_accepted_types(job);
+        self.with_pool_policy(&job)
+    }
+
+    fn start_as_is(&mut self, job: &JobInfo) -> bool {
         let may_trade = !self.trading.movers.is_empty()
             || self.txn.view().cluster().has_owners()
             || self.anyone_can_give_way();

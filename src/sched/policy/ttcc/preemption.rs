@@ -34,7 +34,7 @@ impl Pass<'_, '_> {
                 break victims;
             }
         };
-        let job = &self.with_pool_policy(job);
+        let job = &self.as_it_would_start(job);
         let before = self.txn.savepoint();
         for &victim in &victims {
             self.txn.preempt(victim);
@@ -63,7 +63,7 @@ impl Pass<'_, '_> {
             return;
         }
         self.serve_owners();
-        let mut order = Order::new(self.queue.users(), &self.standings);
+        let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
         let mut misses = 0;
         self.dead_ends.clear();
         while misses < MAX_MISSES
@@ -82,10 +82,11 @@ impl Pass<'_, '_> {
         }
     }
 
-    fn wake_when_a_job_has_settled(&mut self) {
+    pub fn wake_when_a_job_has_settled(&mut self) {
         let assignments = self.txn.view().assignments();
-        let holders =
-            assignments.nodes_with_preemptible().flat_map(|node| assignments.preemptible_on(node));
+        let holders = assignments
+            .nodes_with_preemptible(..)
+            .flat_map(|node| assignments.preemptible_on(node));
         let times = holders.filter_map(|holder| Some(holder.preemptible?.settled_at));
         if let Some(next) = times.filter(|&at| at >= self.txn.now()).min() {
             self.txn.wake_at(next + Millis(1));
@@ -97,13 +98,13 @@ impl Pass<'_, '_> {
         if self.txn.reservations().is_empty() || !self.queue.has_preemptible() {
             return;
         }
-        let mut order = Order::new(self.queue.users(), &self.standings);
+        let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
         self.dead_ends.clear();
         self.rule_out_shapes(|pass, job| !pass.txn.has_room(job));
         // A job that would end when preempted is not put where that is all but certain.
         let may_fill = |job: &JobInfo| job.preemption.is_allowed && job.preemption.requeues;
         while let Some(drawn) = self.draw(&mut order, may_fill) {
-            let job = &drawn.job;
+            let job = &self.with_accepted_types(&drawn.job);
             let leases = self.txn.place_in_gap(job, NodeScorer::Preferred);
             if leases.and_then(|leases| self.txn.start_in_gap(job, leases)).is_some() {
                 self.note_start(job);
@@ -121,7 +122,7 @@ impl Pass<'_, '_> {
         if !self.txn.view().assignments().has_preemptible() {
             return None;
         }
-        let job = &self.with_pool_policy(job);
+        let job = &self.as_it_would_start(job);
         let before = self.txn.savepoint();
         let mut lifted = Vec::new();
         let mut leases = None;
@@ -184,7 +185,7 @@ impl Pass<'_, '_> {
                     (view.capacity().free_on(node).amounts() + freed).covers(needed)
                 })
         };
-        let nodes = view.assignments().nodes_with_preemptible().filter(would_serve);
+        let nodes = view.assignments().nodes_with_preemptible(..).filter(would_serve);
         let mut victims = Vec::new();
         for node in nodes.take(COMPARED_NODES + shape.request.nodes as usize) {
             for holder in victims_on(node) {
@@ -205,7 +206,10 @@ impl Pass<'_, '_> {
         let view = self.txn.view();
         let settings = view.settings();
         let running = &holder.info;
-        if holder.preemptible.is_none_or(|terms| terms.settled_at >= self.txn.now()) {
+        if holder
+            .preemptible
+            .is_none_or(|terms| terms.settled_at >= self.txn.now() || !terms.may_suspend)
+        {
             return false;
         }
         let is_higher_class = settings.class(job.qos).weight > settings.class(running.qos).weight;

@@ -47,7 +47,12 @@ impl Merit {
     }
 
     pub fn with_length(worth_of_an_hour: f64, length: Option<Millis>) -> Self {
-        let hours = length.unwrap_or(LONGEST).clamp(SHORTEST, LONGEST).as_hours();
+        Self::with_hours(worth_of_an_hour, length.unwrap_or(LONGEST).min(LONGEST).as_hours())
+    }
+
+    /// For a length that is predicted, and so cannot be left out.
+    pub fn with_hours(worth_of_an_hour: f64, hours: f64) -> Self {
+        let hours = hours.max(SHORTEST.as_hours());
         Self((libm::log2(worth_of_an_hour / hours) * 1e6) as i64)
     }
 

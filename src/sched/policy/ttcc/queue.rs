@@ -7,7 +7,7 @@ use std::collections::btree_map::Entry;
 
 use super::group::{Group, GroupKey};
 use super::priority::{OwnOrder, Tier};
-use crate::model::{Millis, Time};
+use crate::model::{Gpus, Millis, Time};
 use crate::sched::pass::View;
 use crate::sched::state::{Arrival, JobInfo, ShapeId, Standings, Tenancy, TenantId};
 
@@ -104,6 +104,14 @@ impl Queue {
     /// A job of each shape that is waiting. It may have left since.
     pub fn samples(&self) -> impl Iterator<Item = &JobInfo> {
         self.shapes.values().map(|shape| &shape.sample)
+    }
+
+    /// By the jobs that were waiting when the pass began. An array counts once.
+    pub fn gpus_asked_for(&self, view: View) -> Gpus {
+        let of_shape = |shape: &WaitingShape| {
+            view.shape(&shape.sample).request.total_gpus() * shape.jobs as u32
+        };
+        self.shapes.values().map(of_shape).sum()
     }
 
     pub fn has_preemptible(&self) -> bool {

@@ -118,10 +118,11 @@ impl Pass<'_, '_> {
     }
 
     pub fn earliest_reservation(
-        &self,
+        &mut self,
         job: &JobInfo,
         terms: ReservationTerms,
     ) -> Option<BackfillReservation> {
+        let job = &self.with_accepted_types(job);
         let earliest =
             |job: &JobInfo| self.txn.view().earliest_reservation(job, self.txn.now(), terms);
         let lasting = with_lasting_pool_policy(job, self.txn);
