@@ -108,6 +108,10 @@ impl Speeds {
         cards.filter_map(|card| self.on(&card.kind)).min().unwrap_or(Speed::ONE)
     }
 
+    pub fn fastest(&self) -> Speed {
+        self.all().max().unwrap_or(Speed::ONE)
+    }
+
     pub fn slowest(&self) -> Speed {
         self.all().min().unwrap_or(Speed::ONE)
     }

@@ -15,7 +15,8 @@ use crate::model::{
     GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState, Label, Lease,
     Memory, Millis, NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose, Rank, Request,
     ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob,
-    Speeds, StopCause, TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep, WorkRate,
+    Speed, Speeds, StopCause, TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep,
+    WorkRate,
 };
 use crate::sched::{Spending, Tenant, Usage};
 
@@ -366,9 +367,30 @@ fn store_of(lines: &str) -> Store {
 fn what_format_3_adds_is_written_as_its_golden_bytes_and_read_back() {
     let options =
         JobOptions { movable: false, preemptible: true, no_requeue: true, nice: Some(-3) };
-    let spec =
-        JobSpec { own_account: Some("vision".into()), priority: 7, options, ..JobSpec::default() };
-    let filler = Job { spec: Arc::new(spec), fills_gap: true, ..plain_job(1) };
+    let request =
+        Arc::new(Request { speeds: "a100=2,*=0.5".parse().unwrap(), ..Request::default() });
+    let spec = JobSpec {
+        own_account: Some("vision".into()),
+        priority: 7,
+        options,
+        request,
+        ..JobSpec::default()
+    };
+    let suspension = TradeStep {
+        job: JobId(1).into(),
+        from: Some("a100:1 on n1".into()),
+        to: None,
+        speed_before: Some(Speed::near(2.0)),
+        speed_after: Some(Speed::near(0.5)),
+    };
+    let trade = Trade {
+        number: 1,
+        kind: TradeKind::Chain,
+        bidder: Some(JobId(2).into()),
+        steps: vec![suspension],
+    };
+    let filler =
+        Job { spec: Arc::new(spec), fills_gap: true, trade: Some(Arc::new(trade)), ..plain_job(1) };
     let termination =
         Termination { state: JobState::Preempted, at: Time(300), status: None, reason: None };
     let preempted = Job { termination: Some(Box::new(termination)), ..plain_job(2) };

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::Rig;
 use super::strategies::{job, nodes, settings};
 use crate::config::ClusterFile;
-use crate::model::{JobId, JobSpec, Millis, Time};
+use crate::model::{JobId, JobSpec, Millis, Settings, Speed, Time};
 use crate::replay::{Estimates, Report, Scenario};
 use crate::sched::PolicyKind;
 use crate::stats::{Finished, Outcome};
@@ -90,6 +90,8 @@ proptest! {
         nodes in nodes(),
         jobs in prop::collection::vec((job(1.0), 0..10i64), 1..30),
     ) {
+        // With prices, a reserved job may itself decide to wait for a faster type.
+        let settings = Settings { price_gpu_types: false, ..settings };
         let mut rig = Rig::new(settings, policy.parse().unwrap(), nodes);
         let mut promised = BTreeMap::<JobId, Time>::new();
         let mut observe = |engine: &crate::engine::Engine| {
@@ -116,11 +118,11 @@ proptest! {
     }
 
     #[test]
-    fn a_jobs_true_runtime_changes_no_decision_before_it_ends(
+    fn a_jobs_true_runtime_or_speed_changes_no_decision_before_it_ends(
         settings in settings(),
         nodes in nodes(),
         jobs in prop::collection::vec((job(0.8), 0..300i64, 0.1..1.0), 2..30),
-        (changed, fraction) in (any::<prop::sample::Index>(), 0.1..0.9),
+        (changed, fraction, by_speed) in (any::<prop::sample::Index>(), 0.1..0.9, any::<bool>()),
     ) {
         let row = |(spec, minute, used): (JobSpec, i64, f64)| TraceJob {
             submit: Time::default() + Millis::secs(10 * minute),
@@ -141,7 +143,13 @@ proptest! {
             Scenario { trace, nodes, settings, estimates }.run(PolicyKind::default(), true, |_| {})
         };
         let long = run(&jobs);
-        jobs[changed].runtime = jobs[changed].runtime.scaled(fraction);
+        let job = &mut jobs[changed];
+        if by_speed && !job.request.speeds.is_empty() {
+            let faster = job.request.speeds.map(|speed| Speed::near(speed.as_f64() / fraction));
+            job.true_speeds = Some(Arc::new(faster));
+        } else {
+            job.runtime = job.runtime.scaled(fraction);
+        }
         let short = run(&jobs);
 
         let Outcome::Ended(Finished { finish: end, .. }) = short.outcomes[changed] else { return Ok(()) };
@@ -149,5 +157,12 @@ proptest! {
             (job.start.filter(|&start| start < end), (job.finish < end).then(|| job.clone()))
         };
         prop_assert!(ended(&long).map(until_then).eq(ended(&short).map(until_then)));
+        let attempts_until_then = |report: &Report| {
+            let begun = report.attempts.iter().filter(|attempt| attempt.start < end);
+            let mut begun: Vec<_> = begun.map(|attempt| (attempt.job, attempt.start, attempt.leases.clone())).collect();
+            begun.sort_by_key(|&(job, start, _)| (job, start));
+            begun
+        };
+        prop_assert_eq!(attempts_until_then(&long), attempts_until_then(&short));
     }
 }

@@ -5,7 +5,7 @@ use proptest::{collection, option, sample};
 
 use crate::model::{
     Account, AdvanceReservation, Cores, Gpu, Gpus, JobSpec, Label, Memory, Millis, Name, NodeId,
-    NodeSpec, Purpose, Request, ReservedPart, Settings, SlowdownCurve, Time,
+    NodeSpec, Purpose, Request, ReservedPart, Settings, SlowdownCurve, Speeds, Time,
 };
 
 const POOL: &str = "pod";
@@ -60,22 +60,26 @@ fn request() -> impl Strategy<Value = Request> {
     let size =
         (sample::select(&[1, 1, 1, 2][..]), option::of(1..=3u64), option::of(1..=9u64), gpus);
     let rest = (option::weighted(0.15, kind()), prop::bool::weighted(0.15), any::<[bool; 2]>());
-    (size, prefer, rest).prop_map(|(size, prefer, (gpu_type, radio, [mix_gpus, pool_memory]))| {
-        let (nodes, cores, memory, gpus) = size;
-        Request {
-            nodes,
-            cores: cores.map(Cores::whole),
-            min_cores: cores.filter(|_| mix_gpus).map(|_| Cores(500)),
-            memory: memory.map(Memory),
-            gpus: Gpus(gpus),
-            gpu_type: gpu_type.filter(|_| gpus > 0),
-            mix_gpus,
-            devices: radio.then(|| (Label::literal("sdr"), 1)).into_iter().collect(),
-            prefer: prefer.parse().unwrap(),
-            pool_memory,
-            ..Request::default()
-        }
-    })
+    let speeds = sample::select(&["", "", "", "*=1", "a=2,*=0.5", "b=0.3,*=1.5"][..]);
+    (size, prefer, speeds, rest).prop_map(
+        |(size, prefer, speeds, (gpu_type, radio, [mix_gpus, pool_memory]))| {
+            let (nodes, cores, memory, gpus) = size;
+            Request {
+                nodes,
+                cores: cores.map(Cores::whole),
+                min_cores: cores.filter(|_| mix_gpus).map(|_| Cores(500)),
+                memory: memory.map(Memory),
+                gpus: Gpus(gpus),
+                gpu_type: gpu_type.filter(|_| gpus > 0),
+                mix_gpus,
+                devices: radio.then(|| (Label::literal("sdr"), 1)).into_iter().collect(),
+                prefer: prefer.parse().unwrap(),
+                speeds: if gpus > 0 { speeds.parse().unwrap() } else { Speeds::default() },
+                pool_memory,
+                ..Request::default()
+            }
+        },
+    )
 }
 
 /// `limited` is the chance that it has a time limit.

@@ -2,6 +2,7 @@
 
 mod controls;
 mod rules;
+mod speeds;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -51,6 +51,8 @@ pub struct Trading {
     pub search_budget: usize,
     /// Whether jobs chose out of order, which may have left gains to be made.
     pub unsettled: bool,
+    /// Whether the jobs that give speeds have had their chance to bid.
+    pub bids_made: bool,
 }
 
 impl<'a, 'b> Pass<'a, 'b> {
@@ -80,6 +82,7 @@ impl<'a, 'b> Pass<'a, 'b> {
                 placed: Vec::new(),
                 turns: Vec::new(),
                 claims_made: 0,
+                bids_made: false,
                 search_budget: chains::search_budget(txn.view().cluster().len()),
             },
             claims: FxHashMap::default(),

@@ -212,6 +212,11 @@ impl Pass<'_, '_> {
         {
             return false;
         }
+        // A bid may get the job the same place, and find the other one somewhere to go.
+        let may_yet_bid = !self.trading.bids_made && !view.shape(job).request.speeds.is_empty();
+        if may_yet_bid && running.trades_for_speed {
+            return false;
+        }
         let is_higher_class = settings.class(job.qos).weight > settings.class(running.qos).weight;
         if job.tenancy == running.tenancy {
             return job.nice < running.nice || (job.nice == running.nice && is_higher_class);

@@ -25,6 +25,7 @@ const URGENCY: f64 = 0.15;
 impl Pass<'_, '_> {
     /// Gives each bidder one turn, those with the most worth for each card first.
     pub fn trade_for_speed(&mut self) {
+        self.trading.bids_made = true;
         let view = self.txn.view();
         let may_trade = view.assignments().has_preemptible() || self.queue.has_preemptible();
         if !may_trade || !view.settings().migration {

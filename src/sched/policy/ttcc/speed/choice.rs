@@ -60,11 +60,14 @@ impl Quote {
 }
 
 impl Pass<'_, '_> {
-    /// Whether the policy chooses the job's type by prices. A job that is only movable takes its fastest,
-    /// as it would with a ranking.
+    /// Whether the policy chooses the job's type by prices. A job that is only movable, or that mixes
+    /// types, takes its fastest, as it would with a ranking.
     pub fn goes_by_prices(&self, job: &JobInfo) -> bool {
         let view = self.txn.view();
-        view.shape(job).has_choice_of_speeds()
+        let shape = view.shape(job);
+        let spans_types = shape.request.mix_gpus && shape.is_blended();
+        shape.has_choice_of_speeds()
+            && !spans_types
             && view.settings().price_gpu_types
             && (job.trades_for_speed || !job.is_movable)
     }
