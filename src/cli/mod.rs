@@ -15,6 +15,7 @@ pub mod run;
 mod screen;
 mod share;
 mod slowdown;
+mod speeds;
 pub mod submit;
 mod update;
 mod usage;
@@ -137,6 +138,11 @@ enum Command {
     /// It counts the jobs that ran in the period, and their time within it. A wait is from when nothing but
     /// the scheduler held a job back. FIRST CHOICE is of the jobs that ranked their hardware.
     Usage(usage::Usage),
+    /// Suggest a --speed from your own jobs that have completed on different types of GPU
+    ///
+    /// Jobs with the same name and as many GPUs are taken to do the same work. The fastest type gets speed 1,
+    /// so give --time as for that type.
+    Speeds(speeds::Suggest),
     /// Keep nodes, or devices on them, for one account's jobs or for maintenance
     ///
     /// That account's jobs go first there, with no further option. Other jobs start there only if they are
@@ -297,6 +303,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             Ok(why::tell(&answer, false, json)?)
         }
         Command::Share => share::show(connect().await?, json).await,
+        Command::Speeds(suggest) => suggest.run(connect().await?, json).await,
         Command::Usage(usage) => usage.run(connect().await?, json).await,
         Command::Reserve(reserve) => reserve.run(connect().await?, json).await,
         Command::Reservations => reservations::list(connect().await?, json).await,
