@@ -66,7 +66,8 @@ echo '$ ttctl show 3'
 ttctl show 3 | grep -E '^(Prefers|Lease|Rank|Trade) '
 ttctl show 3 | grep -q '^Trade '
 
-say "The same scheduler replays traces: a day in a lab of twelve GPUs, under three policies."
-cd "$root"
-show ttccd --virtual-clock --config examples/lab.toml --trace examples/traces/lab-day.csv \
-    --policy ttcc,easy,fcfs
+say "The same scheduler replays traces. Here 1,000 invented training jobs say how fast they run on each"
+echo "# of three types of GPU. Compare the mean completion with that of backfill on the fastest free type."
+cp "$root/examples/mixed-gpus.toml" .
+show ttccd --generate mixed-gpus --out mixed.csv
+show ttccd --virtual-clock --config mixed-gpus.toml --trace mixed.csv --policy ttcc,easy --placement fastest

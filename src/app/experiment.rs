@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::replay;
 use crate::config::{ClusterFile, shown};
-use crate::experiment::{Findings, Sample, Seeds, bede, lyapunov, ttcc};
+use crate::experiment::{Findings, Sample, Seeds, bede, lyapunov, mixed_gpus, ttcc};
 use crate::model::{Invalid, Memory, Slowdown, invalid};
 use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Pods, Scenario};
 use crate::report::{
@@ -23,17 +23,19 @@ pub enum Experiment {
     Bede,
     /// The Lyapunov paper's Table 2 and its sweep of V, on a --trace or else a synthetic one
     Lyapunov,
+    /// What choosing and trading GPUs by speed buys, on a --trace with speeds or else synthetic ones
+    MixedGpus,
 }
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Experiments", group = clap::ArgGroup::new("makes_files"))]
 pub struct Options {
-    /// Reproduce a paper's study; --config gives the settings
+    /// Reproduce a study; --config gives the settings
     #[arg(long, value_name = "NAME", groups = ["input", "makes_files"], requires = "virtual_clock")]
     #[arg(conflicts_with_all = ["jobs_out", "attempts_out", "users_out", "serve", "placement"])]
     pub experiment: Option<Experiment>,
-    /// Runs of each scenario, up to 100000 [default: 1000 for ttcc, 10 for lyapunov]
+    /// Runs of each scenario, up to 100000 [default: 1000 for ttcc, 10 for lyapunov and mixed-gpus]
     #[arg(long, value_name = "N", requires = "experiment")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100_000))]
     pub seeds: Option<u32>,
@@ -66,6 +68,11 @@ impl Options {
             Experiment::Lyapunov => {
                 vec![("--policy", !policies.is_empty()), ("--pod-size", replay.pods().is_some())]
             }
+            Experiment::MixedGpus => vec![
+                ("--policy", !policies.is_empty()),
+                ("--pod-size", replay.pods().is_some()),
+                ("--seeds with a --trace", self.seeds.is_some() && replay.trace.is_some()),
+            ],
             Experiment::Bede if replay.trace.is_none() => {
                 return Some(format!(
                     "this experiment needs --trace FILE: use your own, or {WAYS_TO_A_TRACE}"
@@ -91,6 +98,7 @@ impl Options {
             Experiment::Ttcc => self.ttcc(file, policies, replay),
             Experiment::Bede => self.bede(file, &policies, replay),
             Experiment::Lyapunov => self.lyapunov(file, replay),
+            Experiment::MixedGpus => self.mixed_gpus(file, replay),
         }
     }
 
@@ -150,6 +158,45 @@ impl Options {
         let study = lyapunov::Study { scenario, seeds };
         self.conduct(study.steps(), &heading, replay, study.sample(), |progress| {
             Ok(study.run(&|| progress(1)))
+        })
+    }
+
+    fn mixed_gpus(&self, mut file: ClusterFile, replay: &replay::Options) -> Result<(), Invalid> {
+        let mut heading = String::new();
+        let mut scenarios = Vec::new();
+        if replay.trace.is_some() {
+            let (scenario, cluster) = replay.load(file)?;
+            if scenario.trace.jobs.iter().all(|job| job.request.speeds.is_empty()) {
+                return Err(invalid!(
+                    "no job of this trace gives speeds: add a speed column, or leave --trace out for a synthetic one"
+                ));
+            }
+            heading = describe_trace(&scenario, &cluster).to_string();
+            scenarios.push(scenario);
+        } else {
+            drop_nodes(&mut file);
+            file.nodes = mixed_gpus::nodes();
+            let estimates = replay.estimates.unwrap_or_default();
+            let seeds = self.seeds.unwrap_or(10);
+            if seeds > mixed_gpus::MAX_SEEDS {
+                return Err(invalid!(
+                    "this experiment keeps every job in memory: use at most {} seeds",
+                    mixed_gpus::MAX_SEEDS
+                ));
+            }
+            for offset in 0..seeds {
+                let trace = mixed_gpus::generate(
+                    mixed_gpus::JOBS,
+                    file.settings.seed.wrapping_add(offset.into()),
+                );
+                let (scenario, _) =
+                    Scenario::new(trace, file.clone(), DEFAULT_MEMORY_PERCENTILE, estimates)?;
+                scenarios.push(scenario);
+            }
+        }
+        let study = mixed_gpus::Study { scenarios };
+        self.conduct(study.steps(), &heading, replay, study.sample(), |progress| {
+            study.run(&|| progress(1))
         })
     }
 

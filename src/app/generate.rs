@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::shown;
-use crate::experiment::{lyapunov, ttcc};
+use crate::experiment::{lyapunov, mixed_gpus, ttcc};
 use crate::model::Invalid;
 use crate::report::{remark, save, thousands, write_trace};
 use crate::trace::Trace;
@@ -16,6 +16,8 @@ pub enum Kind {
     Ttcc,
     /// Pods that come in bursts, for 32 GPUs and 512 cores [2000 jobs]
     Bursty,
+    /// Training jobs with speeds, for the 48 GPUs of examples/mixed-gpus.toml [1000 jobs]
+    MixedGpus,
 }
 
 #[derive(Clone, clap::Args)]
@@ -39,6 +41,7 @@ impl Options {
             Kind::Azure => Trace::like_azure(jobs(100_000), seed),
             Kind::Ttcc => ttcc::generate(jobs(320), seed),
             Kind::Bursty => Trace::bursty(jobs(lyapunov::BURSTY_JOBS), seed),
+            Kind::MixedGpus => mixed_gpus::generate(jobs(mixed_gpus::JOBS), seed),
         };
         save(out, |out| Ok(write_trace(&trace.jobs, out)?))?;
         remark(format_args!(

@@ -1,8 +1,9 @@
-//! The papers' studies, run on the virtual clock.
+//! The papers' studies and our own, run on the virtual clock.
 
 pub mod bede;
 mod claims;
 pub mod lyapunov;
+pub mod mixed_gpus;
 pub mod ttcc;
 
 use std::fmt::Display;

@@ -10,7 +10,7 @@ use crate::model::{Invalid, invalid};
 
 const PANEL_WIDTH: u32 = 620;
 const PANEL_HEIGHT: u32 = 440;
-const LEGEND_WIDTH: u32 = 150;
+const LEGEND_WIDTH: u32 = 180;
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which stay apart for colour-blind readers.
 const COLOURS: [RGBColor; 8] = [

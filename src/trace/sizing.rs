@@ -97,7 +97,9 @@ fn cards(
         for label in request.prefer.labels() {
             kinds.entry(label.clone()).or_insert(0);
         }
-        for label in request.gpu_type.iter().chain(request.constraint.labels()) {
+        let with_a_speed = request.speeds.listed().iter().map(|(gpu_type, _)| gpu_type);
+        for label in request.gpu_type.iter().chain(request.constraint.labels()).chain(with_a_speed)
+        {
             let count = kinds.entry(label.clone()).or_insert(0);
             *count = request.gpus.cards().max(*count);
         }
