@@ -28,6 +28,7 @@ mod reservations;
 mod sharing;
 mod slurm;
 mod slurm_clients;
+mod speeds;
 mod trading;
 mod update;
 mod users;

@@ -51,6 +51,11 @@ fn kth_matches_the_reference_waits_and_ttcc_beats_easy() {
     for key in ["mean_wait", "bsld_p99"] {
         assert!(metric(&all[3], key) < metric(&all[1], key), "{key}");
     }
+    assert!(
+        metric(&all[3], "mean_wait") <= 5100.0 && metric(&all[3], "max_wait") <= 85.0 * 3600.0,
+        "{}",
+        all[3]
+    );
 }
 
 #[test]
@@ -222,5 +227,59 @@ fn the_ttcc_papers_policies_match_the_authors_simulator_job_by_job() {
                 assert_within(metric(&summary, key), number(expected, key), 1e-4);
             }
         }
+    }
+}
+
+/// The rows of `--experiment mixed-gpus` on one trace, by policy.
+fn mixed_gpus(trace: &str, cluster: &str) -> BTreeMap<String, Value> {
+    let trace = data(&format!("mixed-gpus/{trace}.csv.gz"));
+    let config = data(&format!("mixed-gpus/{cluster}.toml"));
+    let options = ["--experiment", "mixed-gpus", "--trace", &trace, "--config", &config, "--json"];
+    let results = Lab::empty().replay(&options).json();
+    let rows = results["summary"].as_array().unwrap().iter();
+    rows.map(|row| (row["policy"].as_str().unwrap().into(), row.clone())).collect()
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn on_mixed_gpus_jobs_finish_two_to_three_times_sooner_than_under_easy() {
+    let family = |name: &str, count: u32, cluster: &str| -> Vec<_> {
+        (1..=count).map(|number| mixed_gpus(&format!("{name}-{number}"), cluster)).collect()
+    };
+    let families = [
+        family("gavel-single", 3, "gavel"),
+        family("gavel-multi", 3, "gavel"),
+        family("philly-oct", 2, "philly"),
+    ];
+    let by_family = |policy: &str, key: &str| {
+        families.each_ref().map(|traces| {
+            traces.iter().map(|rows| metric(&rows[policy], key)).sum::<f64>() / traces.len() as f64
+        })
+    };
+    let hours = |policy| by_family(policy, "mean_hours").iter().product::<f64>().cbrt();
+    for (policy, most) in [("ttcc", 15.5), ("ttcc, half moving", 11.7), ("ttcc, all moving", 10.9)]
+    {
+        let moves = by_family(policy, "moves_per_job").iter().sum::<f64>() / 3.0;
+        assert!(
+            hours(policy) <= most && moves <= 1.0,
+            "{policy}: {} h, {moves} moves",
+            hours(policy)
+        );
+    }
+    let with_wrong_speeds = hours("easy, fastest") / hours("ttcc, 30% wrong");
+    assert!(with_wrong_speeds >= 1.7, "{with_wrong_speeds}");
+}
+
+#[test]
+#[ignore = "needs TTCC_DATA"]
+fn with_no_node_boundaries_jobs_finish_sooner_than_under_gavel() {
+    let reference = read_rows(File::open(data("mixed-gpus/gavel-reference.csv")).unwrap());
+    let gavel: Vec<_> =
+        reference.iter().filter(|row| row["policy"] == "max_min_fairness_perf").collect();
+    assert_eq!(gavel.len(), 2);
+    for theirs in gavel {
+        let ours =
+            metric(&mixed_gpus(&theirs["trace"], "gavel-flat")["ttcc, all moving"], "mean_hours");
+        assert!(ours <= 0.95 * number(theirs, "mean_jct_h"), "{ours} against {theirs:?}");
     }
 }
