@@ -172,3 +172,11 @@ fn the_study_finds_that_each_part_of_the_policy_pays() {
     lab.write("t.csv", "submit,runtime,gpus\n0,1,1\n");
     lab.replay(&["--experiment", "mixed-gpus", "--trace", "t.csv"]).fails(1, &["gives speeds"]);
 }
+
+#[test]
+fn a_job_does_not_wait_for_a_fast_card_that_is_going_into_maintenance() {
+    let lab = Lab::paused(CLUSTER, &[]);
+    lab.tell("reserve upgrade --maintenance --nodes fast --start 1h --duration 100h");
+    let id = lab.submit("--gpus 1 --time 2h --speed a100=1,t4=0.3", &["true"]);
+    assert_eq!(lab.job(&id)["gpus"], json!({ "t4": 1 }));
+}

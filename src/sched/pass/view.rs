@@ -2,7 +2,7 @@
 
 use crate::model::{JobId, Lease, Memory, Millis, NodeId, Settings, SlowdownFactor, Time};
 use crate::sched::place::fits_now;
-use crate::sched::reserve::{BackfillReservation, ReservationTerms};
+use crate::sched::reserve::{BackfillReservation, ReservationTerms, advance};
 use crate::sched::state::{
     Assignment, Assignments, CapacityIndex, Cluster, ExpectedEnd, JobInfo, PoolPolicy, Precedence,
     SchedState, Shape, ShapeId, Standings, Tenancy, Tenant, TenantId, Tenants,
@@ -113,6 +113,11 @@ impl<'a> View<'a> {
     /// their shape may not.
     pub fn has_advance_reservations(self) -> bool {
         self.state.advance_reservations().iter().any(|reservation| reservation.account().is_some())
+    }
+
+    /// The end of the advance reservation that would keep the job off the node at `start`, if there is one.
+    pub fn reserved_until(self, job: &JobInfo, node: NodeId, start: Time) -> Option<Time> {
+        advance::barring(self.state, job, node, start, &[]).map(|reservation| reservation.until)
     }
 
     /// Whether there is room for the job now, reservations aside.

@@ -145,7 +145,11 @@ pub fn barring<'a>(
 ) -> Option<&'a AdvanceReservation> {
     let demand = state.shape(job).demand_on(state.cluster(), node)?;
     let wanted = NodeAmounts::of_demand(state.cluster().class_of(node), demand);
-    let end = job.estimate.map_or(Time::MAX, |length| start + length);
+    let best_type =
+        demand.groups.first().map(|&(group, _)| &state.cluster().class_of(node).groups[group].kind);
+    let slowdown = best_type.map(|gpu_type| job.slowdown_on_type(state.shape(job), gpu_type));
+    let end =
+        job.estimate.map_or(Time::MAX, |length| start + slowdown.unwrap_or_default().apply(length));
     conflict(state, job, node, &wanted, start..end, extra)
 }
 

@@ -5,7 +5,7 @@ use super::shape::Shape;
 use super::shape_table::ShapeId;
 use super::tenants::{Tenancy, TenantId};
 use crate::model::{
-    Cores, Job, JobId, Lease, Millis, QosClass, QosId, RankRange, Settings, SlowdownCurve,
+    Cores, Job, JobId, Label, Lease, Millis, QosClass, QosId, RankRange, Settings, SlowdownCurve,
     SlowdownFactor, Speed, Time, pooled_share,
 };
 
@@ -157,6 +157,12 @@ impl JobInfo {
     /// How much longer it takes on `leases` than at speed 1, at which its limit is given.
     pub fn stretch_on(&self, shape: &Shape, leases: &[Lease]) -> SlowdownFactor {
         self.slowdown_beside_gpus(leases).at_speed(Speed::ONE, shape.speeds.on_leases(leases))
+    }
+
+    /// How much GPUs of this type lengthen it by.
+    pub fn slowdown_on_type(&self, shape: &Shape, gpu_type: &Label) -> SlowdownFactor {
+        SlowdownFactor::NONE
+            .at_speed(self.top_speed, shape.speeds.on(gpu_type).unwrap_or(self.top_speed))
     }
 
     /// The most that a slow type of GPU can lengthen it by.

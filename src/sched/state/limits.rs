@@ -3,9 +3,7 @@
 use super::job_info::JobInfo;
 use super::sched_state::SchedState;
 use super::tenants::{Holdings, Tenant, TenantId, commitment, gpus_of_type};
-use crate::model::{
-    Budget, GpuHours, Gpus, Label, Lease, Limits, NodeId, SlowdownFactor, Speed, Time,
-};
+use crate::model::{Budget, GpuHours, Gpus, Label, Lease, Limits, NodeId, Time};
 
 /// What keeps a job from starting. `class` is present if the limit is on a user's jobs of that class.
 #[derive(Debug, Clone, PartialEq)]
@@ -145,8 +143,7 @@ impl<'a> LimitCheck<'a> {
         let settings = self.state.settings();
         let weighted_gpus =
             self.gpus().as_f64() * settings.cost_of(gpu_type) * self.job.usage_factor(settings);
-        let speed = self.state.shape(self.job).speeds.on(gpu_type).unwrap_or(Speed::ONE);
-        let slowdown = SlowdownFactor::NONE.at_speed(self.job.top_speed, speed);
+        let slowdown = self.job.slowdown_on_type(self.state.shape(self.job), gpu_type);
         let length = slowdown.apply(self.job.estimate.unwrap_or(Budget::DEFAULT_LIMIT));
         let needed = GpuHours::of(weighted_gpus, length);
         self.job.tenancy.with_quotas().find_map(|id| {

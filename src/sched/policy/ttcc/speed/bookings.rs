@@ -2,7 +2,7 @@
 //!
 //! This is a rough plan, which is thrown away after the pass. Its times are in hours from now.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::history::History;
 use crate::model::{Gpus, Label, Millis, NodeId};
@@ -89,14 +89,24 @@ impl Bookings {
     pub fn earliest(&self, job: &JobInfo, gpu_type: &Label, txn: &PassTxn) -> Option<Opening> {
         let of_type = self.bays.iter().enumerate().filter(|(_, bay)| bay.gpu_type == *gpu_type);
         let cards: usize = of_type.clone().map(|(_, bay)| bay.free_at.len()).sum();
-        let mut waits: SmallVec<[_; 16]> = of_type
-            .filter_map(|(position, bay)| Some((bay.wait_for(job, txn)?, position)))
-            .collect();
-        waits.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let taken = waits.get(..txn.view().shape(job).request.nodes as usize)?;
-        let &(at, _) = taken.last()?;
-        let wait = at / (cards as f64).sqrt().min(MOST_DISCOUNT);
-        Some(Opening { at, wait, bays: taken.iter().map(|&(_, position)| position).collect() })
+        let discount = (cards as f64).sqrt().min(MOST_DISCOUNT);
+        let on_one_node = |(position, bay): (usize, &Bay)| {
+            let at = bay.wait_for(job, txn)?;
+            let start = txn.now() + Millis::hours(1).scaled(at);
+            // The end of an advance reservation is no prediction.
+            let until = txn.view().reserved_until(job, bay.node, start);
+            let certain = until.map_or(0.0, |until| (until - txn.now()).as_hours());
+            Some(Opening {
+                at: at.max(certain),
+                wait: (at / discount).max(certain),
+                bays: smallvec![position],
+            })
+        };
+        let mut openings: Vec<_> = of_type.filter_map(on_one_node).collect();
+        openings.sort_by(|a, b| a.wait.total_cmp(&b.wait));
+        let taken = openings.get(..txn.view().shape(job).request.nodes as usize)?;
+        let bays = taken.iter().flat_map(|opening| opening.bays.clone()).collect();
+        taken.last().map(|last| Opening { at: last.at, wait: last.wait, bays })
     }
 
     /// Gives a job that wants `gpus` on each node the opening, for that many hours.
@@ -126,6 +136,7 @@ impl Bay {
         let has_the_rest =
             free.cores >= demand.cores && free.memory + shape.poolable >= demand.memory;
         Some(if has_the_rest { for_cards } else { for_cards.max(self.next_release) })
+            .filter(|wait| wait.is_finite())
     }
 }
 
