@@ -254,6 +254,11 @@ impl<'a> PassTxn<'a> {
         self.plan.wake = Some(self.plan.wake.map_or(time, |wake| wake.min(time)));
     }
 
+    /// Whether this pass has asked for another at the same instant.
+    pub fn is_followed_at_once(&self) -> bool {
+        self.plan.wake.is_some_and(|wake| wake <= self.now)
+    }
+
     /// Says that the policy has no use for the node's free local memory until something ends there.
     /// This too is only a hint.
     pub fn skip_rebalancing(&mut self, node: NodeId) {

@@ -98,6 +98,10 @@ impl Pass<'_, '_> {
         if self.txn.reservations().is_empty() || !self.queue.has_preemptible() {
             return;
         }
+        // The jobs that this pass has preempted come back in the next, and could take the same gaps at once.
+        if self.txn.is_followed_at_once() {
+            return;
+        }
         let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
         self.dead_ends.clear();
         self.rule_out_shapes(|pass, job| !pass.txn.has_room(job));

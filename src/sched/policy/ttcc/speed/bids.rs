@@ -110,12 +110,14 @@ impl Pass<'_, '_> {
         bays
     }
 
-    /// A job that was placed in this pass has not been launched, so even a plain one may bid for better.
+    /// A job that has started in this pass has not been launched, so even a plain one may bid for better. One
+    /// that has moved in this pass stays, or it could be restarted only to end up where it was.
     fn may_be_moved(&self, holder: &Assignment) -> bool {
-        let is_settled = holder.preemptible.is_some_and(|terms| terms.settled_at < self.txn.now());
+        let now = self.txn.now();
+        let is_settled = holder.preemptible.is_some_and(|terms| terms.settled_at < now);
+        let has_just_started = holder.since == now && self.trading.placed.contains(&holder.info.id);
         self.fits_on_the_floor(&holder.info)
-            && ((holder.info.trades_for_speed && is_settled)
-                || self.trading.placed.contains(&holder.info.id))
+            && ((holder.info.trades_for_speed && is_settled) || has_just_started)
     }
 
     /// Jobs on several nodes, or on a share of a card, neither bid nor are displaced.
