@@ -98,6 +98,14 @@ fn a_preemptible_job_is_moved_to_a_slower_card_for_one_that_gains_more() {
 }
 
 #[test]
+fn a_preemptible_job_that_cannot_be_moved_waits_as_a_plain_one_does() {
+    let on_half_a_card =
+        job("ann", 0.1, 10.0, 10.0).on_t4(0.05).asking(|request| request.gpus = Gpus(500));
+    let jobs = [job("cy", 0.0, 1.0, 1.0).only_on("a100"), on_half_a_card.preemptible()];
+    assert_finishes(&replay(FAST_AND_SLOW, &jobs), &[1.0, 11.0]);
+}
+
+#[test]
 fn a_guest_does_not_outbid_an_owner_on_its_own_node() {
     let cluster = format!(
         "[account.own]\nusers = ['ann']\n{}",

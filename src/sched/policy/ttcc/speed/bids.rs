@@ -121,7 +121,7 @@ impl Pass<'_, '_> {
     }
 
     /// Jobs on several nodes, or on a share of a card, neither bid nor are displaced.
-    fn fits_on_the_floor(&self, job: &JobInfo) -> bool {
+    pub(super) fn fits_on_the_floor(&self, job: &JobInfo) -> bool {
         let request = &self.txn.view().shape(job).request;
         !request.speeds.is_empty() && request.nodes == 1 && !request.gpus.is_share()
     }

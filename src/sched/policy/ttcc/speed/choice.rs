@@ -116,7 +116,7 @@ impl Pass<'_, '_> {
 
     /// Absent if the job accepts every type. One that can be moved later has no reason to wait.
     fn choice_of(&mut self, job: &JobInfo) -> Option<Choice> {
-        if !self.goes_by_prices(job) || job.trades_for_speed {
+        if !self.goes_by_prices(job) || (job.trades_for_speed && self.fits_on_the_floor(job)) {
             return None;
         }
         let choices = self.choices.take().unwrap_or_else(|| self.book_the_queue());
