@@ -198,7 +198,7 @@ fn apply_time_limit(settings: &Settings, spec: &mut JobSpec) -> Result<(), BadRe
     let of_class = class.max_time.map(|most| (most, MaxTimeOf::Qos(class.name.clone())));
     let of_cluster = settings.max_time.map(|most| (most, MaxTimeOf::Cluster));
     let strictest = of_partitions.chain(of_class).chain(of_cluster).min_by_key(|&(most, _)| most);
-    let slowest = spec.request.speeds.slowest();
+    let slowest = spec.request.slowest_speed();
     let most = strictest.as_ref().map(|&(most, _)| slowest.work_in(most));
     if spec.limit.is_none() {
         let partition_default = partitions().filter_map(|partition| partition.default_time).min();

@@ -53,7 +53,7 @@ impl JobSpec {
 
     /// Its limit, as the slowest type that it gives a speed for stretches it.
     pub fn longest_run(&self) -> Option<Millis> {
-        self.limit.or(self.estimate).map(|limit| self.request.speeds.slowest().time_for(limit))
+        self.limit.or(self.estimate).map(|limit| self.request.slowest_speed().time_for(limit))
     }
 }
 

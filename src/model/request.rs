@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, Speeds,
-    invalid, quoted,
+    Constraint, Cores, Gpus, Invalid, Label, MAX_NODES, Memory, Name, NodeId, Ranking, Speed,
+    Speeds, invalid, quoted,
 };
 
 /// The resources that a job wants. Amounts are per node.
@@ -116,6 +116,12 @@ impl Request {
             return Err(invalid!("ask for at most {} kinds of device", Self::MAX_DEVICE_KINDS));
         }
         Ok(())
+    }
+
+    /// The lowest of its own speeds that it may run at, or 1 if it gives none.
+    pub fn slowest_speed(&self) -> Speed {
+        let of_its_one_type = self.gpu_type.as_ref().and_then(|gpu_type| self.speeds.on(gpu_type));
+        of_its_one_type.unwrap_or_else(|| self.speeds.slowest())
     }
 
     /// The GPUs of all its nodes.

@@ -92,6 +92,7 @@ fn a_bad_speed_is_refused_with_its_remedy() {
     submit("--gpus a100:1 --speed t4=1").fails(1, &["add a100=N"]);
     submit("--gpus 1 --speed a100=1,t4=0.25 --time 5h")
         .fails(1, &["20h at speed 0.25", "at most 2h30m"]);
+    submit("--gpus a100:1 --speed a100=1,t4=0.25 --time 5h --hold").ok();
 
     // With no limit of its own, it gets all that the slowest type allows.
     let id = lab.submit("--gpus 1 --speed a100=2,*=0.5", &["true"]);
