@@ -65,6 +65,9 @@ pub fn advice(remedy: &Remedy, job: &Job, is_submitted: bool, now: Time) -> Advi
             sentence += ", ahead of jobs that may then start later"
         }
         JobChange::Nice(_) => sentence += ", ahead of its user's other jobs",
+        JobChange::Preemptible if !job.spec.request.speeds.is_empty() => {
+            sentence += ", perhaps on a slow card, and must then checkpoint when it is moved"
+        }
         JobChange::Preemptible => sentence += ", but may then be stopped and requeued",
         _ => {}
     }

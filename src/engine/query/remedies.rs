@@ -211,7 +211,8 @@ fn smaller_requests(spec: &JobSpec) -> Vec<JobChange> {
     }
     if asked.gpus > Gpus::ONE {
         changes.push(JobChange::Gpus(Gpus::whole(asked.gpus.cards() / 2)));
-        if !asked.mix_gpus {
+        // A job with speeds would start sooner only to run at the pace of its slowest card.
+        if !asked.mix_gpus && asked.speeds.is_empty() {
             changes.push(JobChange::MixGpus);
         }
     }
