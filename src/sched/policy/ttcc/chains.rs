@@ -123,7 +123,11 @@ impl Pass<'_, '_> {
     fn start_one_by_moving_others(&mut self) -> bool {
         let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
         self.dead_ends.clear();
-        self.rule_out_shapes(|pass, job| !has_enough_in_all(job, pass.txn.view()));
+        if self.trading.stayers.is_empty() {
+            self.rule_out_shapes(|pass, job| !pass.might_find_room(job));
+        } else {
+            self.rule_out_shapes(|pass, job| !has_enough_in_all(job, pass.txn.view()));
+        }
         while let Some(drawn) = self.draw(&mut order, |_| true) {
             let job = self.as_it_would_start(&drawn.job);
             if self.start_by_chain(&job, Rank::ANY, true).is_some() {

@@ -24,6 +24,10 @@ impl DeadEnds {
         self.longest.get(&shape).copied().unwrap_or(UNLIMITED)
     }
 
+    pub fn has_no_room(&self, shape: ShapeId) -> bool {
+        self.longest(shape) == NO_JOB
+    }
+
     pub fn clear(&mut self) {
         self.longest.clear();
     }

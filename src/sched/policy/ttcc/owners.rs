@@ -4,13 +4,15 @@
 //! first that does not fit has room kept for it there. Before anyone else reserves, owners' jobs start
 //! on their own nodes, and preempt any guests that allow it.
 
+use std::collections::BTreeMap;
+
 use super::dead_ends::NO_JOB;
 use super::group::UNLIMITED;
 use super::order::Order;
 use super::pass::Pass;
 use super::preemption::Scope;
 use super::reservations::TERMS;
-use crate::model::{JobId, Lease, NodeId, Rank};
+use crate::model::{JobId, Lease, Rank};
 use crate::sched::place::NodeScorer;
 use crate::sched::reserve::ReservationTerms;
 use crate::sched::state::{Amounts, JobInfo, TenantId};
@@ -87,13 +89,12 @@ impl Pass<'_, '_> {
         {
             return;
         }
-        for owner in self.queue.accounts() {
-            self.serve_owner(owner);
+        for (owner, room) in self.most_room_by_owner() {
+            self.serve_owner(owner, room);
         }
     }
 
-    fn serve_owner(&mut self, owner: TenantId) {
-        let Some(room) = self.most_room_at_home(owner) else { return };
+    fn serve_owner(&mut self, owner: TenantId, room: Amounts) {
         let mut order = Order::new(self.queue.users_of(owner), &self.standings, self.experience);
         let mut misses = 0;
         while misses < MAX_MISSES {
@@ -132,18 +133,27 @@ impl Pass<'_, '_> {
             .is_some()
     }
 
-    /// The most of each resource that any one of the account's nodes has free or held by preemptible
-    /// jobs. Absent if it owns none.
-    fn most_room_at_home(&self, owner: TenantId) -> Option<Amounts> {
+    /// The most of each resource that any one of an owner's nodes has free or held by preemptible jobs. An
+    /// owner is left out if none of its nodes could have room for any waiting job.
+    fn most_room_by_owner(&self) -> BTreeMap<TenantId, Amounts> {
         let view = self.txn.view();
-        let room_on = |&node: &NodeId| {
+        let shapes = self.queue.samples().map(|job| view.shape(job));
+        let least = shapes.map(|shape| shape.least(shape.poolable)).reduce(Amounts::min_each);
+        let with_room = view.capacity().nodes_with(least.unwrap_or_default());
+        let mut by_owner = BTreeMap::new();
+        for node in with_room.chain(view.assignments().nodes_with_preemptible(..)) {
+            let Some(owner) = view.owner_of(node) else { continue };
             let preemptible =
                 view.assignments().preemptible_on(node).filter_map(|holder| holder.lease_on(node));
-            preemptible.fold(view.capacity().free_on(node).amounts(), |room, lease| {
+            let room = preemptible.fold(view.capacity().free_on(node).amounts(), |room, lease| {
                 room + Amounts::of(std::slice::from_ref(lease))
-            })
-        };
-        view.nodes_of(owner).iter().map(room_on).reduce(Amounts::max_each)
+            });
+            by_owner
+                .entry(owner)
+                .and_modify(|most: &mut Amounts| *most = most.max_each(room))
+                .or_insert(room);
+        }
+        by_owner
     }
 
     /// Preempts guests for an owner's job, if it ranks their hardware above any that is free. Returns

@@ -115,8 +115,12 @@ impl<'a, 'b> Pass<'a, 'b> {
                 continue;
             }
             self.pass_over(&mut order, drawn);
-            if has_right_of_way && self.reserve(&job) {
+            let has_reserved = has_right_of_way && self.reserve(&job);
+            if has_reserved {
                 self.offer_moves();
+            }
+            // Each draw costs a look at every user, so the shapes that have no chance are all ruled out at once.
+            if has_reserved || (!has_right_of_way && self.dead_ends.has_no_room(job.shape)) {
                 self.rule_out_shapes(|pass, job| {
                     !pass.may_reserve(job) && !pass.might_find_room(job)
                 });
@@ -130,6 +134,9 @@ impl<'a, 'b> Pass<'a, 'b> {
 
     /// The next job that is `wanted`, is within its limits, and is not known to find no place.
     pub fn draw(&self, order: &mut Order, is_wanted: impl Fn(&JobInfo) -> bool) -> Option<Drawn> {
+        if self.queue.samples().all(|job| self.dead_ends.has_no_room(job.shape)) {
+            return None;
+        }
         let longest = |shape| self.dead_ends.longest(shape);
         order.next(&self.standings, self.txn.view(), longest, |job| self.status(job, &is_wanted))
     }
@@ -162,7 +169,7 @@ impl<'a, 'b> Pass<'a, 'b> {
     /// Spares the rest of the order the shapes that `is_hopeless` picks, given a job of each.
     pub fn rule_out_shapes(&mut self, is_hopeless: impl Fn(&mut Self, &JobInfo) -> bool) {
         for job in self.queue.samples() {
-            if is_hopeless(self, job) {
+            if !self.dead_ends.has_no_room(job.shape) && is_hopeless(self, job) {
                 self.dead_ends.note_no_room(job.shape);
             }
         }

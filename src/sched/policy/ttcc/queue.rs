@@ -93,14 +93,6 @@ impl Queue {
         self.accounts.get(&Some(account)).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// The accounts that have a job waiting.
-    pub fn accounts(&self) -> impl Iterator<Item = TenantId> {
-        self.accounts
-            .iter()
-            .filter(|(_, users)| !users.is_empty())
-            .filter_map(|(&account, _)| account)
-    }
-
     /// A job of each shape that is waiting. It may have left since.
     pub fn samples(&self) -> impl Iterator<Item = &JobInfo> {
         self.shapes.values().map(|shape| &shape.sample)
