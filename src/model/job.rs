@@ -228,10 +228,14 @@ impl Job {
         self.attempts.saturating_sub(self.refusals).saturating_sub(1)
     }
 
-    /// Whether its next attempt goes on from a checkpoint that the scheduler asked for.
+    /// Whether its next attempt is taken to lose `move_cost` in going on from a checkpoint. Preempting a job
+    /// that has not asked for it costs nothing, as in the TTCC paper.
     pub fn resumes(&self) -> bool {
-        let stop = self.last_attempt.as_ref().and_then(|attempt| attempt.stop.as_ref());
-        self.spec.checkpoints() && stop.is_some_and(StopCause::is_by_scheduler)
+        match self.last_attempt.as_ref().and_then(|attempt| attempt.stop.as_ref()) {
+            Some(StopCause::Move) => true,
+            Some(StopCause::Preempt) => self.spec.options.preemptible && self.spec.checkpoints(),
+            _ => false,
+        }
     }
 
     /// Where its script is running.
