@@ -231,11 +231,11 @@ fn the_ttcc_papers_policies_match_the_authors_simulator_job_by_job() {
 }
 
 /// The rows of `--experiment mixed-gpus` on one trace, by policy.
-fn mixed_gpus(trace: &str, cluster: &str) -> BTreeMap<String, Value> {
+fn mixed_gpus(trace: &str, cluster: &str, seed: &str) -> BTreeMap<String, Value> {
     let trace = data(&format!("mixed-gpus/{trace}.csv.gz"));
     let config = data(&format!("mixed-gpus/{cluster}.toml"));
     let options = ["--experiment", "mixed-gpus", "--trace", &trace, "--config", &config, "--json"];
-    let results = Lab::empty().replay(&options).json();
+    let results = Lab::empty().replay(&[&options[..], &["--seed", seed]].concat()).json();
     let rows = results["summary"].as_array().unwrap().iter();
     rows.map(|row| (row["policy"].as_str().unwrap().into(), row.clone())).collect()
 }
@@ -244,7 +244,9 @@ fn mixed_gpus(trace: &str, cluster: &str) -> BTreeMap<String, Value> {
 #[ignore = "needs TTCC_DATA"]
 fn on_mixed_gpus_jobs_finish_two_to_three_times_sooner_than_under_easy() {
     let family = |name: &str, count: u32, cluster: &str| -> Vec<_> {
-        (1..=count).map(|number| mixed_gpus(&format!("{name}-{number}"), cluster)).collect()
+        // The seed draws the jobs that are preemptible, and one draw can move the mean by 3%.
+        let runs = (1..=count).flat_map(|number| ["1", "2", "3"].map(|seed| (number, seed)));
+        runs.map(|(number, seed)| mixed_gpus(&format!("{name}-{number}"), cluster, seed)).collect()
     };
     let families = [
         family("gavel-single", 3, "gavel"),
@@ -278,8 +280,10 @@ fn with_no_node_boundaries_jobs_finish_sooner_than_under_gavel() {
         reference.iter().filter(|row| row["policy"] == "max_min_fairness_perf").collect();
     assert_eq!(gavel.len(), 2);
     for theirs in gavel {
-        let ours =
-            metric(&mixed_gpus(&theirs["trace"], "gavel-flat")["ttcc, all moving"], "mean_hours");
+        let ours = metric(
+            &mixed_gpus(&theirs["trace"], "gavel-flat", "1")["ttcc, all moving"],
+            "mean_hours",
+        );
         assert!(ours <= 0.95 * number(theirs, "mean_jct_h"), "{ours} against {theirs:?}");
     }
 }
