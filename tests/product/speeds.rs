@@ -181,3 +181,29 @@ fn a_job_does_not_wait_for_a_fast_card_that_is_going_into_maintenance() {
     let id = lab.submit("--gpus 1 --time 2h --speed a100=1,t4=0.3", &["true"]);
     assert_eq!(lab.job(&id)["gpus"], json!({ "t4": 1 }));
 }
+
+#[test]
+fn no_job_is_moved_to_where_it_was_or_stopped_as_it_starts() {
+    let lab = Lab::empty();
+    let node = |name, gpus| format!("[[node]]\nname = '{name}'\ncores = 8\ngpus = {{ {gpus} }}\n");
+    let nodes = [node("fast", "a100 = 2"), node("mid", "v100 = 2, t4 = 1"), node("slow", "t4 = 2")];
+    lab.write("c.toml", nodes.concat());
+    lab.write(
+        "t.csv",
+        "submit,runtime,time_limit,gpus,nodes,cores,speed,user,qos,preemptible,no_requeue,mix_gpus\n\
+         5040,3600,3960,2,1,2,a100:0.1,u2,gold,true,,true\n\
+         9300,20000,,1,2,4,a100:0.05|v100:0.05|t4:0.1,u0,silver,,,\n\
+         12960,600,,2,1,7,a100:0.3|t4:0.05,u0,gold,,,\n\
+         12960,90000,450000,2,1,4,a100:0.1,u1,silver,true,,\n\
+         17160,90000,99000,1,2,1,,u3,bronze,true,true,false\n\
+         17760,20000,100000,1,2,2,t4:0.05|a100:0.1|v100:0.9,u3,silver,true,,\n\
+         28560,90000,99000,1,1,1,a100:2.5|v100:0.3|t4:0.05,u2,bronze,true,,\n\
+         34020,90000,99000,1,1,2,a100:0.5|t4:0.9,u3,silver,,,\n",
+    );
+    lab.replay(&["--config", "c.toml", "--trace", "t.csv", "--attempts-out", "a.csv"]).ok();
+    let attempts = lab.rows("a.csv");
+    assert!(attempts.iter().all(|attempt| attempt["start"] != attempt["finish"]), "{attempts:?}");
+    let moves: Vec<_> = attempts.windows(2).filter(|pair| pair[0]["end"] == "MOVED").collect();
+    assert!(!moves.is_empty());
+    assert!(moves.iter().all(|pair| pair[0]["gpus"] != pair[1]["gpus"]), "{moves:?}");
+}
