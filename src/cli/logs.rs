@@ -1,10 +1,11 @@
 //! `ttctl logs`.
 
-use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
+use std::path::Path;
 use std::time::Duration;
 
 use super::Failure;
+use crate::config::paths::open_plain_file;
 use crate::model::{Invalid, JobRef, invalid, printable};
 use crate::report::{job, print, remark, write_out};
 use crate::rpc::proto::{self, frame::Frame, target::What};
@@ -116,10 +117,7 @@ impl Logs {
         let mut tunnel = match client.connect_to(id, what).await {
             Ok(tunnel) => tunnel,
             Err(why) => {
-                let file = File::open(path)
-                    .ok()
-                    .filter(|file| file.metadata().is_ok_and(|found| found.is_file()));
-                let mut file = file.ok_or(why)?;
+                let mut file = open_plain_file(Path::new(path)).map_err(|_| why)?;
                 return Ok(show(|out| {
                     file.seek(SeekFrom::Start(*printed))?;
                     *printed += io::copy(&mut file, out)?;

@@ -42,3 +42,12 @@ fn user_state_dir() -> Option<PathBuf> {
     let base = absolute("XDG_STATE_HOME").or_else(|| Some(home()?.join(".local/state")))?;
     Some(base.join("ttcc"))
 }
+
+/// Opens a file to read it, unless it is a pipe, a device or the like. Those are not even opened: a
+/// job that waits for its pipe to have a reader would go on, and die of SIGPIPE when we closed it.
+pub fn open_plain_file(path: &Path) -> io::Result<std::fs::File> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    std::fs::File::open(path)
+}

@@ -1,9 +1,8 @@
 //! Reading a job's output as the job's user, which takes a process of its own.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::process::{ExitCode, Stdio};
 
 use tokio::io::AsyncReadExt;
@@ -11,6 +10,7 @@ use tokio::process::Command;
 
 use super::{CHUNK_BYTES, ToClient};
 use crate::agent::user::Identity;
+use crate::config::paths::open_plain_file;
 use crate::model::printable;
 use crate::rpc::proto::{ReadFile, frame::Frame};
 
@@ -50,11 +50,7 @@ pub fn run(arguments: &[OsString]) -> ExitCode {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         Identity::of(&user.to_string_lossy())?.assume()?;
-        // Without O_NONBLOCK, opening a pipe that nobody writes to would block.
-        let mut file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
-        if !file.metadata()?.is_file() {
-            return Err(io::Error::other("it is not a plain file"));
-        }
+        let mut file = open_plain_file(Path::new(path))?;
         file.seek(SeekFrom::Start(offset.to_string_lossy().parse().unwrap_or(0)))?;
         io::copy(&mut file, &mut io::stdout().lock())?;
         io::Write::flush(&mut io::stdout())
