@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::net::sockopt;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, ring, verify_tls13_signature};
@@ -29,6 +30,8 @@ use super::token::{Pin, pin_of};
 use crate::model::Invalid;
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(20);
+const PROBE_EVERY: Duration = Duration::from_secs(10);
+const MAX_SILENCE: Duration = Duration::from_secs(60);
 /// The most connections at once that have shown no certificate, each for a short time.
 const MAX_STRANGERS: usize = 256;
 
@@ -115,7 +118,7 @@ async fn admit(
     serve: Sender<Connection>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    rustix::net::sockopt::set_socket_keepalive(&stream, true)?;
+    drop_when_silent(&stream)?;
     let mut stream = acceptor.accept(stream).await?;
     if let Some(key) =
         stream.get_ref().1.peer_certificates().and_then(|chain| fingerprint(chain.first()?))
@@ -133,6 +136,16 @@ async fn admit(
         ended = tokio::io::copy(&mut limited, &mut requests) => ended.map(drop),
         ended = tokio::io::copy(&mut replies, &mut to) => ended.map(drop),
     }
+}
+
+/// Has the kernel end a connection whose machine has lost power, so that the leases of that machine's
+/// `salloc` and `ttctl run` sessions are freed. By default it would wait for two hours.
+fn drop_when_silent(stream: &TcpStream) -> io::Result<()> {
+    sockopt::set_socket_keepalive(stream, true)?;
+    sockopt::set_tcp_keepidle(stream, PROBE_EVERY)?;
+    sockopt::set_tcp_keepintvl(stream, PROBE_EVERY)?;
+    // This bounds the wait for an answer to a probe, and for the acknowledgement of data too.
+    Ok(sockopt::set_tcp_user_timeout(stream, MAX_SILENCE.as_millis() as u32)?)
 }
 
 /// Trusts a server whose chain has the pinned authority in it, and leads to that.
