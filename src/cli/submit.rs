@@ -10,7 +10,7 @@ use clap::Parser;
 use super::options::Options;
 use super::{Failure, directives};
 use crate::config::{read_at_most, shown};
-use crate::model::{Invalid, invalid};
+use crate::model::{Invalid, TASKS_ASKED, invalid};
 use crate::rpc::{MAX_SCRIPT_MIB, check_program, proto};
 
 #[derive(Parser)]
@@ -75,7 +75,12 @@ impl Submit {
             words[0] = here.join(&first).into();
         }
         let name = first.file_name().unwrap_or(first.as_os_str()).to_string_lossy();
-        Self::assemble(options, script, words, &name)
+        let tasks = options.tasks_per_node.map(|count| format!("{TASKS_ASKED}{count}"));
+        let mut request = Self::assemble(options, script, words, &name)?;
+        let environment = &mut request.program.get_or_insert_default().environment;
+        environment.retain(|variable| !variable.starts_with(TASKS_ASKED.as_bytes()));
+        environment.extend(tasks.map(String::into_bytes));
+        Ok(request)
     }
 
     /// Builds the request from its parts and this process's surroundings. The job is called `name`

@@ -55,7 +55,8 @@ pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinitio
 pub use options::{JobOptions, parse_nice};
 pub use partition::Partition;
 pub use program::{
-    Digest, Program, SignalSpec, SlurmJob, describes_node, expand_pattern, repeats, some_devices,
+    Digest, Program, SignalSpec, SlurmJob, TASKS_ASKED, describes_node, expand_pattern, repeats,
+    some_devices,
 };
 pub use qos::{QosClass, QosId};
 pub use quota::{Account, Limits, Quota};

@@ -63,6 +63,10 @@ impl SlurmJob {
     }
 }
 
+/// Starts the variable by which a submission shows that it counted its tasks. A request cannot tell
+/// one task that was asked for from the default.
+pub const TASKS_ASKED: &str = "SLURM_NTASKS_PER_NODE=";
+
 /// Whether a `NAME=VALUE` describes the node that it is on, and so does not travel to another.
 pub fn describes_node(variable: &[u8]) -> bool {
     const STARTS: [&str; 11] = [

@@ -1,7 +1,7 @@
 //! The variables that tell a job who and where it is.
 
 use crate::engine::{Engine, query};
-use crate::model::{Cores, Job, Lease, Program, TaskOf, describe_gpus, repeats};
+use crate::model::{Cores, Job, Lease, Program, TASKS_ASKED, TaskOf, describe_gpus, repeats};
 use crate::rpc::{pack, unpack};
 
 type Variables = Vec<(&'static str, String)>;
@@ -21,6 +21,7 @@ pub fn job_variables(
     job: &Job,
     node_rank: usize,
     program: &Program,
+    submitted_environment: &[u8],
     engine: &Engine,
 ) -> Option<Variables> {
     let spec = &job.spec;
@@ -64,11 +65,16 @@ pub fn job_variables(
         // Slurm sets these only if they were asked for, so `sbatch` has put in those that were.
         let tasks = u64::from(spec.request.tasks_per_node);
         variables.extend([
-            ("SLURM_NTASKS", (tasks * leases.len() as u64).to_string()),
             ("SLURM_TASKS_PER_NODE", repeats(leases.iter().map(|_| tasks))),
             ("SLURM_CPUS_PER_TASK", (whole_cores(lease) / tasks).max(1).to_string()),
             ("SLURM_MEM_PER_NODE", lease.memory().0.to_string()),
         ]);
+        // PyTorch Lightning takes SLURM_NTASKS to mean that `srun` has started its ranks, and starts none.
+        let mut submitted = unpack(submitted_environment);
+        if tasks > 1 || submitted.any(|variable| variable.starts_with(TASKS_ASKED.as_bytes())) {
+            variables.push(("SLURM_NTASKS", (tasks * leases.len() as u64).to_string()));
+            variables.push(("SLURM_NTASKS_PER_NODE", tasks.to_string()));
+        }
     }
     if let Some(account) = &spec.account {
         variables.push(("SLURM_JOB_ACCOUNT", account.as_str().into()));

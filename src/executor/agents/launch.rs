@@ -24,6 +24,8 @@ pub fn launch_order(
     let settings = engine.settings();
     let files = job_files(job, program, engine);
     let cards = lease.gpus.iter().filter_map(|share| spec.gpus.get(usize::from(share.card)));
+    let environment = store.blob(program.environment)?;
+    let variables = job_variables(job, node_rank, program, &environment, engine)?;
 
     let mut launch = proto::Launch {
         attempt: Some(job.attempt_id().into()),
@@ -36,7 +38,7 @@ pub fn launch_order(
             Some(digest) => unpack(&store.blob(digest)?).map(Vec::from).collect(),
             None => unpack(&job.spec.arguments).map(Vec::from).collect(),
         },
-        environment: without_outer_job(store.blob(program.environment)?),
+        environment: without_outer_job(environment),
         directory: files.directory,
         output: files.output,
         error: files.error,
@@ -64,7 +66,7 @@ pub fn launch_order(
         far_nodes: Vec::new(),
         fence: None,
     };
-    for (name, value) in job_variables(job, node_rank, program, engine)? {
+    for (name, value) in variables {
         launch.set(name, value);
     }
     Some(launch)
