@@ -1,6 +1,10 @@
 //! Which of a job's nodes and GPUs each task of a step gets.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
+
+use nix::ifaddrs::getifaddrs;
+use nix::net::if_::InterfaceFlags;
 
 use super::slots::{SlotKind, StepSlots};
 use crate::model::{Cores, Name, compress_hosts, repeats};
@@ -191,13 +195,14 @@ impl StepLayout {
             ("STEP_NODELIST", nodes),
             ("TASKS_PER_NODE", counts.clone()),
             ("STEP_TASKS_PER_NODE", counts),
+            ("LAUNCH_NODE_IPADDR", own_address().to_string()),
         ];
         let cpus = self.cpus_per_task.map(|count| ("CPUS_PER_TASK", count.to_string()));
         all.into_iter().chain(cpus).map(|(name, value)| format!("SLURM_{name}={value}"))
     }
 
     /// Returns the variables that tell one task its place in the step.
-    pub fn variables_of(&self, rank: usize) -> impl Iterator<Item = String> {
+    pub fn variables_of(&self, job: &Job, rank: usize) -> impl Iterator<Item = String> {
         let node = self.tasks[rank].node;
         let ranks = self.tasks.partition_point(|task| task.node < node)
             ..self.tasks.partition_point(|task| task.node <= node);
@@ -207,6 +212,29 @@ impl StepLayout {
             ("NODEID", self.by_node().take_while(|tasks| tasks[0].node < node).count().to_string()),
             ("GTIDS", ranks.map(|rank| rank.to_string()).collect::<Vec<_>>().join(",")),
         ];
-        all.into_iter().map(|(name, value)| format!("SLURM_{name}={value}"))
+        let gpus = self.gpus_on(job, node).map(|list| ("STEP_GPUS", list));
+        all.into_iter().chain(gpus).map(|(name, value)| format!("SLURM_{name}={value}"))
     }
+
+    /// The node's own indices of the cards that the step has there, if it has any.
+    fn gpus_on(&self, job: &Job, node: usize) -> Option<String> {
+        let is_seen = |place: u32| {
+            let mut tasks = self.tasks.iter().filter(|task| task.node == node);
+            tasks.any(|task| task.gpus.is_empty() || task.gpus.contains(&place))
+        };
+        let seen = (0..).zip(&job.leases[node].gpus).filter(|&(place, _)| is_seen(place));
+        let indices: Vec<_> = seen.map(|(_, card)| card.index.to_string()).collect();
+        (!indices.is_empty()).then(|| indices.join(","))
+    }
+}
+
+/// An address at which other nodes can reach this one. The host's name would not do, since Debian
+/// resolves it to a loopback address.
+fn own_address() -> Ipv4Addr {
+    let interfaces = getifaddrs().into_iter().flatten();
+    interfaces
+        .filter(|interface| interface.flags.contains(InterfaceFlags::IFF_RUNNING))
+        .filter_map(|interface| Some(interface.address?.as_sockaddr_in()?.ip()))
+        .find(|address| !address.is_loopback() && !address.is_link_local())
+        .unwrap_or(Ipv4Addr::LOCALHOST)
 }

@@ -149,12 +149,14 @@ impl Step<'_> {
         }
         let added = self.inherited.iter().map(|(name, value)| format!("{name}={value}"));
         environment.extend(added.chain(layout.variables(job, number)).map(String::into_bytes));
-        environment.retain(|variable| !describes_node(variable));
+        environment.retain(|variable| {
+            !describes_node(variable) && !variable.starts_with(b"SLURM_STEP_GPUS=")
+        });
         let surroundings = |rank: usize| proto::Task {
             environment: environment
                 .iter()
                 .cloned()
-                .chain(layout.variables_of(rank).map(String::into_bytes))
+                .chain(layout.variables_of(job, rank).map(String::into_bytes))
                 .collect(),
             directory: directory.components().collect::<PathBuf>().into_os_string().into_vec(),
             gpus: layout.tasks[rank].gpus.clone(),
