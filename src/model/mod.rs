@@ -56,7 +56,7 @@ pub use options::{JobOptions, parse_nice};
 pub use partition::Partition;
 pub use program::{
     Digest, Program, SignalSpec, SlurmJob, TASKS_ASKED, describes_node, expand_pattern, repeats,
-    some_devices,
+    task_gpu_variables,
 };
 pub use qos::{QosClass, QosId};
 pub use quota::{Account, Limits, Quota};

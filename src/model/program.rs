@@ -69,13 +69,14 @@ pub const TASKS_ASKED: &str = "SLURM_NTASKS_PER_NODE=";
 
 /// Whether a `NAME=VALUE` describes the node that it is on, and so does not travel to another.
 pub fn describes_node(variable: &[u8]) -> bool {
-    const STARTS: [&str; 11] = [
+    const STARTS: [&str; 12] = [
         "TTCC_",
         "TMPDIR=",
         "HOSTNAME=",
         "CUDA_VISIBLE_DEVICES=",
         "CUDA_DEVICE_ORDER=",
         "ROCR_VISIBLE_DEVICES=",
+        "HIP_VISIBLE_DEVICES=",
         "SLURMD_NODENAME=",
         "SLURM_CPUS_ON_NODE=",
         "SLURM_GPUS_ON_NODE=",
@@ -93,10 +94,26 @@ pub fn repeats(counts: impl Iterator<Item = u64>) -> String {
     counts.collect::<Vec<_>>().chunk_by(PartialEq::eq).map(run).collect::<Vec<_>>().join(",")
 }
 
-/// The devices at `places` in a list such as `CUDA_VISIBLE_DEVICES`.
-pub fn some_devices(list: &str, places: &[u32]) -> String {
-    let chosen = places.iter().filter_map(|&place| list.split(',').nth(place as usize));
-    chosen.collect::<Vec<_>>().join(",")
+/// The variables that leave a task only the job's GPUs at `places`. They come after the job's own,
+/// which `of_job` looks up. A task with no places sees every GPU of its job.
+pub fn task_gpu_variables(
+    of_job: impl Fn(&str) -> Option<String>,
+    places: &[u32],
+) -> Vec<(&'static str, String)> {
+    const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+    let is_on_amd = of_job(ROCR).is_some_and(|list| !list.is_empty());
+    let narrowed = |name| {
+        let list = of_job(name).filter(|list| !list.is_empty() && !places.is_empty())?;
+        let chosen = places.iter().filter_map(|&place| list.split(',').nth(place as usize));
+        // HIP counts among the cards that ROCR's variable has left it.
+        let devices: Vec<_> = if is_on_amd && name != ROCR {
+            (0..chosen.count()).map(|index| index.to_string()).collect()
+        } else {
+            chosen.map(String::from).collect()
+        };
+        Some((name, devices.join(",")))
+    };
+    [ROCR, "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"].into_iter().filter_map(narrowed).collect()
 }
 
 /// Fills in `%j` and the like. As in Slurm, `%3a` pads a number with zeros and `%%` is `%`. A field

@@ -28,6 +28,13 @@ impl Launch {
         unpack(&self.environment)
     }
 
+    pub fn variable(&self, name: &str) -> Option<String> {
+        let value_of =
+            |variable| <[u8]>::strip_prefix(variable, name.as_bytes())?.strip_prefix(b"=");
+        let value = self.variables().filter_map(value_of).last()?;
+        Some(String::from_utf8_lossy(value).into())
+    }
+
     /// A value ends at its first NUL, as it would for a process.
     pub fn set(&mut self, name: &str, value: impl AsRef<[u8]>) {
         let value = unpack(value.as_ref()).next().unwrap_or(value.as_ref());

@@ -17,7 +17,7 @@ use crate::agent::isolation::cgroup::Cgroup;
 use crate::agent::sys::{Call, Image, Process, SpawnStep, spawn};
 use crate::agent::user::Identity;
 use crate::config::shown;
-use crate::model::{describes_node, printable, quoted, some_devices};
+use crate::model::{describes_node, printable, quoted, task_gpu_variables};
 use crate::rpc::proto::{Enter, Launch, Task};
 
 const PID_VARIABLE: &str = "SLURM_TASK_PID";
@@ -200,16 +200,10 @@ fn keep_last_of_each(variables: &mut Vec<&[u8]>) {
 
 /// A task's environment: the variables that its client sent, and then those that describe this node.
 fn task_environment(launch: &Launch, task: Task) -> Vec<Vec<u8>> {
-    let own =
-        |variable: &[u8]| match String::from_utf8_lossy(variable).split_once("_VISIBLE_DEVICES=") {
-            Some((vendor, all)) if !task.gpus.is_empty() => {
-                format!("{vendor}_VISIBLE_DEVICES={}", some_devices(all, &task.gpus)).into()
-            }
-            _ => variable.into(),
-        };
-    let of_node: Vec<_> =
-        launch.variables().filter(|variable| describes_node(variable)).map(own).collect();
-    [task.environment, of_node].concat()
+    let of_node = launch.variables().filter(|variable| describes_node(variable)).map(Vec::from);
+    let gpus = task_gpu_variables(|name| launch.variable(name), &task.gpus);
+    let gpus = gpus.into_iter().map(|(name, value)| format!("{name}={value}").into_bytes());
+    task.environment.into_iter().chain(of_node).chain(gpus).collect()
 }
 
 /// Reads `#!` as the kernel does. Doing it here lets scripts run from a `noexec` file system.

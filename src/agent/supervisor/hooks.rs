@@ -49,13 +49,7 @@ pub fn release(launch: &Launch, record: &AttemptRecord, amount: Memory) -> Resul
 
 fn run(kind: &str, path: Option<&str>, launch: &Launch, pooled: Memory) -> Result<(), String> {
     let Some(path) = path else { return Ok(()) };
-    let value = |name: &'static str| {
-        let all = launch.variables();
-        let value = all
-            .filter_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
-            .last()?;
-        Some((name, String::from_utf8_lossy(value).into()))
-    };
+    let value = |name: &'static str| Some((name, launch.variable(name)?));
     let more = [
         ("TTCC_JOB_USER", launch.user.clone()),
         ("TTCC_POOL", launch.pool.clone()),

@@ -12,10 +12,10 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, broadcast};
 
 use super::streams::{OutputSink, TaskStreams};
-use crate::model::{JobRef, describes_node, quoted, some_devices};
+use crate::model::{JobRef, describes_node, quoted, task_gpu_variables};
 use crate::rpc::proto::{self, frame::Frame, target::What};
 use crate::rpc::{Client, Tunnel};
-use crate::slurm::{Outcome, Quit};
+use crate::slurm::{Outcome, Quit, variable};
 
 /// A process that a task leaves behind may hold its pipes open. Once the task has ended, reading
 /// stops after a silence this long.
@@ -70,15 +70,9 @@ impl Task {
                 command.env(name, value);
             }
         }
-        for (name, value) in std::env::vars_os()
-            .filter(|(name, _)| describes_node(&[name.as_bytes(), b"="].concat()))
-        {
-            if name.as_bytes().ends_with(b"_VISIBLE_DEVICES") && !surroundings.gpus.is_empty() {
-                command.env(name, some_devices(&value.to_string_lossy(), &surroundings.gpus));
-            } else {
-                command.env(name, value);
-            }
-        }
+        let of_node = std::env::vars_os()
+            .filter(|(name, _)| describes_node(&[name.as_bytes(), b"="].concat()));
+        command.envs(of_node).envs(task_gpu_variables(variable, &surroundings.gpus));
         let stdio = |sink: &OutputSink| {
             if sink.label.is_some() {
                 Ok(Stdio::piped())
@@ -99,8 +93,8 @@ impl Task {
             )
         })?;
 
-        let (group, mut stdin) =
-            (Pid::from_raw(child.id().unwrap_or(0) as i32), child.stdin.take());
+        let group = Pid::from_raw(child.id().unwrap_or(0) as i32);
+        let mut stdin = child.stdin.take();
         tokio::spawn(async move {
             while let (Some(pipe), chunk) = (&mut stdin, input.next().await)
                 && !chunk.is_empty()
