@@ -18,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::agent::run_helper;
@@ -257,15 +257,22 @@ fn run(
 }
 
 fn block_on(daemon: impl Future<Output = Result<(), Invalid>>) -> Result<(), Invalid> {
-    // Each client and each running job takes a file.
-    if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-        _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
-    }
+    raise_limits();
     let runtime = tokio::runtime::Runtime::new()
         .map_err(|why| invalid!("cannot start threads: {why}; check ulimit"))?;
     let outcome = runtime.block_on(daemon);
     runtime.shutdown_background();
     outcome
+}
+
+/// Each client and each running job takes a file, and jobs that use RDMA lock much memory.
+fn raise_limits() {
+    _ = setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY);
+    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_MEMLOCK] {
+        if let Ok((_, hard)) = getrlimit(resource) {
+            _ = setrlimit(resource, hard, hard);
+        }
+    }
 }
 
 /// Starts listening for TERM and INT. The future ends at the first.

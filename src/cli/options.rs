@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 
 use crate::model::{
     ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, JobOptions, Label, Memory, Millis,
-    Name, Ranking, Request, SignalSpec, Slowdown, Speeds, Time, invalid, parse_device,
+    Name, Propagate, Ranking, Request, SignalSpec, Slowdown, Speeds, Time, invalid, parse_device,
     parse_gpu_request, quoted,
 };
 use crate::rpc::proto::{When, when};
@@ -134,6 +134,10 @@ pub struct Options {
     /// [default: the current directory]
     #[arg(long, short = 'D', value_name = "DIR", help_heading = "Running")]
     pub chdir: Option<String>,
+    /// Which of this shell's ulimits the job gets: ALL, NONE, or a list such as STACK,NOFILE
+    /// [default: all but MEMLOCK]
+    #[arg(long, value_name = "LIMITS", num_args = 0..=1, require_equals = true, default_missing_value = "ALL", help_heading = "Running")]
+    pub propagate: Option<Propagate>,
 }
 
 impl Options {
@@ -173,6 +177,7 @@ impl Options {
             output: self.output.or(base.output),
             error: self.error.or(base.error),
             chdir: self.chdir.or(base.chdir),
+            propagate: self.propagate.or(base.propagate),
         }
     }
 

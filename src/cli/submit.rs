@@ -99,10 +99,11 @@ impl Submit {
         let variable = |(name, value): (OsString, OsString)| {
             [name.as_bytes(), b"=", value.as_bytes()].concat()
         };
+        let limits = options.propagate.clone().unwrap_or_default().variable();
         let program = proto::Program {
             script,
             arguments: words.into_iter().map(OsString::into_vec).collect(),
-            environment: std::env::vars_os().map(variable).collect(),
+            environment: std::env::vars_os().map(variable).chain([limits.into_bytes()]).collect(),
             directory: utf8(&directory)?,
             submit_directory: utf8(&here)?,
             output: options.output.clone(),

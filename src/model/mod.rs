@@ -20,6 +20,7 @@ mod lease;
 mod node;
 mod options;
 mod partition;
+mod process_limits;
 mod program;
 mod qos;
 mod quota;
@@ -54,6 +55,7 @@ pub use lease::{
 pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinition, NodeSpec};
 pub use options::{JobOptions, parse_nice};
 pub use partition::Partition;
+pub use process_limits::{LIMITS_VARIABLE, Propagate, read_limits};
 pub use program::{
     Digest, Program, SignalSpec, SlurmJob, TASKS_ASKED, describes_node, expand_pattern, repeats,
     task_gpu_variables,

@@ -217,6 +217,7 @@ impl SlurmRequest {
             output: text("output"),
             error: text("error"),
             chdir: text("chdir"),
+            propagate: args.last("propagate").map(str::parse).transpose()?,
             ..Options::default()
         };
         if let Some(whom) = text("exclusive") {

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashSet;
 use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, Rlimit, getrlimit};
 use rustix::thread::CpuSet;
 
 use super::Scratch;
@@ -17,7 +18,9 @@ use crate::agent::isolation::cgroup::Cgroup;
 use crate::agent::sys::{Call, Image, Process, SpawnStep, spawn};
 use crate::agent::user::Identity;
 use crate::config::shown;
-use crate::model::{describes_node, printable, quoted, task_gpu_variables};
+use crate::model::{
+    LIMITS_VARIABLE, describes_node, printable, quoted, read_limits, task_gpu_variables,
+};
 use crate::rpc::proto::{Enter, Launch, Task};
 
 const PID_VARIABLE: &str = "SLURM_TASK_PID";
@@ -96,6 +99,7 @@ impl JobSpawner<'_> {
         if !has_streams {
             self.open_files(&mut steps)?;
         }
+        steps.extend(limit_steps(launch));
         steps.push(self.exec_step(what)?);
         spawn(steps, copy_memory)
     }
@@ -186,10 +190,24 @@ impl JobSpawner<'_> {
     }
 }
 
-/// Keeps only the last `NAME=VALUE` of each name. [`PID_VARIABLE`] is dropped, since the child sets it.
+/// Gives the job its submitter's soft limits, as far as this node's hard limits allow.
+fn limit_steps(launch: &Launch) -> Vec<SpawnStep> {
+    let asked = launch.variable(LIMITS_VARIABLE).unwrap_or_default();
+    let step = |(resource, soft): (Resource, Option<u64>)| {
+        let ours = getrlimit(resource);
+        let current = soft.into_iter().chain(ours.maximum).min();
+        let limit = Rlimit { current, maximum: ours.maximum };
+        (limit != ours).then(|| setup_step(Call::Limit(resource, limit)))
+    };
+    read_limits(&asked).filter_map(step).collect()
+}
+
+/// Keeps only the last `NAME=VALUE` of each name. [`PID_VARIABLE`] is dropped, since the child sets it,
+/// and so is [`LIMITS_VARIABLE`].
 fn keep_last_of_each(variables: &mut Vec<&[u8]>) {
-    let mut names = FxHashSet::with_capacity_and_hasher(variables.len() + 1, Default::default());
+    let mut names = FxHashSet::with_capacity_and_hasher(variables.len() + 2, Default::default());
     names.insert(PID_VARIABLE.as_bytes());
+    names.insert(LIMITS_VARIABLE.as_bytes());
     variables.reverse();
     variables.retain(|&variable| {
         let end = variable.iter().position(|&byte| byte == b'=');

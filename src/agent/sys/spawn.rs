@@ -18,7 +18,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::Pid;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result};
-use rustix::process::{Gid, Uid};
+use rustix::process::{Gid, Resource, Rlimit, Uid};
 use rustix::thread::CpuSet;
 use rustix::{process, stdio, thread};
 
@@ -39,6 +39,7 @@ pub enum Call {
         groups: Vec<Gid>,
     },
     Umask(Mode),
+    Limit(Resource, Rlimit),
     ChangeDirectory(CString),
     /// A failure to make the directory is ignored.
     MakeDirectory(CString),
@@ -158,6 +159,7 @@ impl Call {
                 process::umask(*mask);
                 Ok(())
             }
+            Self::Limit(resource, limit) => process::setrlimit(*resource, *limit),
             Self::ChangeDirectory(directory) => process::chdir(directory.as_c_str()),
             Self::MakeDirectory(path) => {
                 rustix::fs::mkdir(path.as_c_str(), Mode::from_raw_mode(0o777)).or(Ok(()))

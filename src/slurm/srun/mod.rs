@@ -37,7 +37,7 @@ use task::Task;
 const PATIENCE: Duration = Duration::from_secs(300);
 /// The options that mean nothing to a step.
 const JOB_ONLY_OPTIONS: &str =
-    "account begin constraint dependency hold partition prefer qos signal";
+    "account begin constraint dependency hold partition prefer propagate qos signal";
 const FORWARDED: [Signal; 6] = [
     Signal::SIGINT,
     Signal::SIGTERM,
