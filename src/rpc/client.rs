@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
@@ -13,10 +14,14 @@ use tonic::{Code, Response, Status, Streaming};
 use super::dial;
 use super::proto::{self, frame::Frame, scheduler_client::SchedulerClient};
 use crate::config::{paths, shown};
-use crate::model::{JobRef, Millis, printable};
+use crate::model::{Invalid, JobRef, Millis, printable};
 
 /// How long a request that is safe to repeat waits for a controller that went away under it.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a call waits for its answer, unless `TTCC_TIMEOUT` says otherwise.
+const DEADLINE: Duration = Duration::from_secs(30);
+/// The same where giving up would cost a job's work, and for the calls that have much to do.
+const LONG_DEADLINE: Duration = Duration::from_secs(15 * 60);
 const RETRY_EVERY: Duration = Duration::from_millis(100);
 const MAX_REPLY_BYTES: usize = 256 << 20;
 
@@ -39,6 +44,13 @@ pub enum ClientError {
         "the controller behind {0} went away before it answered: see that `ttccd` runs, then check `ttctl queue --all`"
     )]
     Interrupted(String),
+    #[error(
+        "the controller behind {0} has not answered in {1}, and may yet do what was asked: see that \
+         `ttccd` is not stopped or stuck, or wait longer with TTCC_TIMEOUT=5m"
+    )]
+    NoAnswer(String, Millis),
+    #[error("TTCC_TIMEOUT: {0}")]
+    BadTimeout(Invalid),
     #[error("the connection to the job's node broke: check `ttctl nodes`")]
     Broken,
     #[error("{0}")]
@@ -51,6 +63,8 @@ type Stub = SchedulerClient<Channel>;
 pub struct Client {
     stub: Stub,
     socket: PathBuf,
+    deadline: Duration,
+    long_deadline: Duration,
 }
 
 pub struct Tunnel {
@@ -63,6 +77,12 @@ fn is_interruption(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal)
 }
 
+fn deadline_from_environment() -> Result<Option<Duration>, ClientError> {
+    let Ok(text) = std::env::var("TTCC_TIMEOUT") else { return Ok(None) };
+    let deadline = Millis::parse_in(&text, Millis::secs(1)).map_err(ClientError::BadTimeout)?;
+    Ok(Some(deadline.into()))
+}
+
 async fn open(socket: &Path) -> io::Result<Stub> {
     let channel = dial(UnixStream::connect(socket).await?).await?;
     Ok(SchedulerClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
@@ -72,9 +92,15 @@ impl Client {
     /// Connects to `socket`, or else to the first of the default sockets that answers.
     pub async fn connect(socket: Option<&Path>) -> Result<Self, ClientError> {
         let sockets = socket.map_or_else(paths::sockets, |socket| vec![socket.into()]);
+        let chosen = deadline_from_environment()?;
+        let in_job = std::env::var_os("TTCC_JOB_ID").is_some();
+        let deadline = chosen.unwrap_or(if in_job { LONG_DEADLINE } else { DEADLINE });
+        let long_deadline = chosen.unwrap_or(LONG_DEADLINE);
         for socket in &sockets {
             match open(socket).await {
-                Ok(stub) => return Ok(Self { stub, socket: socket.clone() }),
+                Ok(stub) => {
+                    return Ok(Self { stub, socket: socket.clone(), deadline, long_deadline });
+                }
                 Err(why)
                     if matches!(
                         why.kind(),
@@ -129,16 +155,15 @@ impl Client {
         &mut self,
         request: proto::ReserveRequest,
     ) -> Result<proto::ReserveReply, ClientError> {
-        let reply = self.stub.reserve(request).await;
-        self.answer(reply)
+        self.once(async |stub| stub.reserve(request).await).await
     }
 
     pub async fn cancel_reservation(&mut self, name: &str) -> Result<(), ClientError> {
-        let reply = self
-            .stub
-            .cancel_reservation(proto::CancelReservationRequest { name: name.into() })
-            .await;
-        self.answer(reply).map(drop)
+        self.once(async |stub| {
+            stub.cancel_reservation(proto::CancelReservationRequest { name: name.into() }).await
+        })
+        .await
+        .map(drop)
     }
 
     pub async fn reservations(&mut self) -> Result<proto::Reservations, ClientError> {
@@ -161,20 +186,34 @@ impl Client {
         reach: proto::Reach,
     ) -> Result<(), ClientError> {
         let request = proto::SignalJobRequest { id: id.to_string(), signal, reach: reach.into() };
-        let reply = self.stub.signal_job(request).await;
-        self.answer(reply).map(drop)
+        self.once(async |stub| stub.signal_job(request).await).await.map(drop)
     }
 
     /// The job, once it has ended.
     pub async fn wait(&mut self, id: JobRef) -> Result<proto::JobReply, ClientError> {
-        self.repeat(async |stub| stub.wait_job(proto::GetJobRequest { id: id.to_string() }).await)
-            .await
+        // The wait itself may take days, so it is another call that shows the controller to be alive.
+        let mut prober = self.patient();
+        let probe = async {
+            loop {
+                tokio::time::sleep(self.deadline).await;
+                if let Err(silence @ ClientError::NoAnswer(..)) = prober.job(id).await {
+                    return silence;
+                }
+            }
+        };
+        let mut waiter = Self { deadline: Millis::MAX.into(), ..self.clone() };
+        let request = proto::GetJobRequest { id: id.to_string() };
+        let reply = tokio::select! {
+            reply = waiter.repeat(async |stub| stub.wait_job(request.clone()).await) => reply,
+            silence = probe => Err(silence),
+        };
+        self.stub = waiter.stub;
+        reply
     }
 
     pub async fn control(&mut self, id: JobRef, action: proto::Action) -> Result<(), ClientError> {
         let request = proto::ControlJobRequest { id: id.to_string(), action: action.into() };
-        let reply = self.stub.control_job(request).await;
-        self.answer(reply).map(drop)
+        self.once(async |stub| stub.control_job(request).await).await.map(drop)
     }
 
     pub async fn update(&mut self, request: proto::UpdateJobRequest) -> Result<(), ClientError> {
@@ -185,18 +224,18 @@ impl Client {
         &mut self,
         request: proto::ControlNodeRequest,
     ) -> Result<(), ClientError> {
-        let reply = self.stub.control_node(request).await;
-        self.answer(reply).map(drop)
+        self.once(async |stub| stub.control_node(request).await).await.map(drop)
     }
 
     pub async fn token(&mut self, valid: Millis) -> Result<proto::CreateTokenReply, ClientError> {
-        let reply = self.stub.create_token(proto::CreateTokenRequest { valid_ms: valid.0 }).await;
-        self.answer(reply)
+        self.once(async |stub| {
+            stub.create_token(proto::CreateTokenRequest { valid_ms: valid.0 }).await
+        })
+        .await
     }
 
     pub async fn backup(&mut self) -> Result<Streaming<proto::Frame>, ClientError> {
-        let reply = self.stub.backup(proto::BackupRequest {}).await;
-        self.answer(reply)
+        self.patient().once(async |stub| stub.backup(proto::BackupRequest {}).await).await
     }
 
     /// Opens a connection to a job on its node.
@@ -218,8 +257,9 @@ impl Client {
         let target = proto::Target { id: id.to_string(), what: Some(what), node };
         let (to_job, frames) = mpsc::channel(4);
         _ = to_job.try_send(Frame::Target(target).into());
-        let reply = self.stub.connect(ReceiverStream::new(frames)).await;
-        Ok(Tunnel { to_job, from_job: self.answer(reply)? })
+        let from_job =
+            self.once(async |stub| stub.connect(ReceiverStream::new(frames)).await).await?;
+        Ok(Tunnel { to_job, from_job })
     }
 
     /// The next frame of a stream that is not over until its exit status has come.
@@ -244,10 +284,13 @@ impl Client {
         &mut self,
         which: proto::ListJobsRequest,
     ) -> Result<proto::JobPage, ClientError> {
-        let reply = self.stub.list_jobs(which).await;
-        let pages = self.collect(reply).await?;
-        let clock = pages.last().and_then(|page| page.clock);
-        Ok(proto::JobPage { jobs: pages.into_iter().flat_map(|page| page.jobs).collect(), clock })
+        let mut all = proto::JobPage::default();
+        self.each_page(which, |page| {
+            all.jobs.extend(page.jobs);
+            all.clock = page.clock;
+        })
+        .await?;
+        Ok(all)
     }
 
     pub async fn each_page(
@@ -255,22 +298,41 @@ impl Client {
         which: proto::ListJobsRequest,
         mut visit: impl FnMut(proto::JobPage),
     ) -> Result<(), ClientError> {
-        let reply = self.stub.list_jobs(which).await;
-        let mut pages = self.answer(reply)?;
-        while let Some(page) = pages.message().await.map_err(|status| self.error(&status))? {
+        let mut pages = self.once(async |stub| stub.list_jobs(which).await).await?;
+        while let Some(page) = self.next_page(&mut pages).await? {
             visit(page);
         }
         Ok(())
     }
 
     pub async fn nodes(&mut self) -> Result<Vec<proto::Node>, ClientError> {
-        let reply = self.stub.list_nodes(proto::ListNodesRequest {}).await;
-        Ok(self.collect(reply).await?.into_iter().flat_map(|page| page.nodes).collect())
+        let mut pages =
+            self.once(async |stub| stub.list_nodes(proto::ListNodesRequest {}).await).await?;
+        let mut nodes = Vec::new();
+        while let Some(page) = self.next_page(&mut pages).await? {
+            nodes.extend(page.nodes);
+        }
+        Ok(nodes)
     }
 
     pub async fn advance_clock(&mut self, by: Millis) -> Result<proto::Clock, ClientError> {
-        let reply = self.stub.advance_clock(proto::AdvanceClockRequest { by_ms: by.0 }).await;
-        Ok(self.answer(reply)?.clock.unwrap_or_default())
+        let request = proto::AdvanceClockRequest { by_ms: by.0 };
+        let reply = self.patient().once(async |stub| stub.advance_clock(request).await).await?;
+        Ok(reply.clock.unwrap_or_default())
+    }
+
+    /// This client, with the deadline for calls that have much to do.
+    fn patient(&self) -> Self {
+        Self { deadline: self.long_deadline, ..self.clone() }
+    }
+
+    /// Makes a call that is not safe to repeat.
+    async fn once<T>(
+        &mut self,
+        call: impl AsyncFnOnce(&mut Stub) -> Result<Response<T>, Status>,
+    ) -> Result<T, ClientError> {
+        let reply = timeout(self.deadline, call(&mut self.stub)).await;
+        self.answer(reply.map_err(|_| self.no_answer())?)
     }
 
     /// Makes a call that is safe to repeat, across restarts of the controller.
@@ -281,7 +343,8 @@ impl Client {
         let mut give_up = None;
         loop {
             let began = Instant::now();
-            let reply = call(&mut self.stub).await;
+            let reply = timeout(self.deadline, call(&mut self.stub)).await;
+            let reply = reply.map_err(|_| self.no_answer())?;
             if !reply.as_ref().is_err_and(is_interruption) {
                 return self.answer(reply);
             }
@@ -297,25 +360,24 @@ impl Client {
         }
     }
 
-    async fn collect<T>(
-        &self,
-        reply: Result<Response<Streaming<T>>, Status>,
-    ) -> Result<Vec<T>, ClientError> {
-        let (mut stream, mut pages) = (self.answer(reply)?, Vec::new());
-        while let Some(page) = stream.message().await.map_err(|status| self.error(&status))? {
-            pages.push(page);
-        }
-        Ok(pages)
+    async fn next_page<T>(&self, pages: &mut Streaming<T>) -> Result<Option<T>, ClientError> {
+        let page = timeout(self.deadline, pages.message()).await.map_err(|_| self.no_answer())?;
+        page.map_err(|status| self.error(&status))
     }
 
     fn answer<T>(&self, reply: Result<Response<T>, Status>) -> Result<T, ClientError> {
         reply.map(Response::into_inner).map_err(|status| self.error(&status))
     }
 
+    fn no_answer(&self) -> ClientError {
+        ClientError::NoAnswer(shown(&self.socket), self.deadline.into())
+    }
+
     fn error(&self, status: &Status) -> ClientError {
-        match is_interruption(status) {
-            true => ClientError::Interrupted(shown(&self.socket)),
-            false => ClientError::Refused(printable(status.message()).into()),
+        if is_interruption(status) {
+            ClientError::Interrupted(shown(&self.socket))
+        } else {
+            ClientError::Refused(printable(status.message()).into())
         }
     }
 }
