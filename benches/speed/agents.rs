@@ -145,7 +145,14 @@ pub async fn attach(
 }
 
 async fn serve(channel: Channel, node: usize, on: impl Fn(Event) + Send + 'static) {
-    let gpus = vec![proto::Card { r#type: ["a100", "t4"][node % 2].into(), uuid: None }; 4];
+    let gpus = vec![
+        proto::Card {
+            r#type: ["a100", "t4"][node % 2].into(),
+            uuid: None,
+            ..Default::default()
+        };
+        4
+    ];
     let inventory = Some(proto::Inventory {
         millicores: 32_000,
         memory_mib: 256 << 10,

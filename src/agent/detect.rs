@@ -20,13 +20,17 @@ pub fn detect(gpus: &Gpus) -> Inventory {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let bytes = nix::sys::sysinfo::sysinfo().map_or(0, |info| info.ram_total());
     let memory = Memory(bytes.min(cgroup_memory_limit().unwrap_or(u64::MAX)) >> 20);
-    let card =
-        |card: &gpus::Card| Card { r#type: card.kind.to_string(), uuid: Some(card.uuid.clone()) };
+    let card = |card: &gpus::Card| Card {
+        r#type: card.kind.to_string(),
+        uuid: Some(card.uuid.clone()),
+        ..Card::default()
+    };
     Inventory {
         millicores: Cores::whole(cores as u64).0,
         memory_mib: (memory - Memory(memory.0 / 20).min(MAX_RESERVE)).0,
         numa_nodes: super::numa::detect(),
         gpus: gpus.cards.iter().map(card).collect(),
+        ..Inventory::default()
     }
 }
 

@@ -49,6 +49,9 @@ pub struct Options {
     /// Slurm's spelling of --gpus
     #[arg(long, value_name = "gpu[:TYPE][:N]", value_parser = parse_gres, help_heading = "Resources, per node", overrides_with = "gpus")]
     pub gres: Option<(Option<Label>, Gpus)>,
+    /// Only cards that have at least this much memory, as in 40G
+    #[arg(long, value_name = "SIZE", help_heading = "Resources, per node")]
+    pub gpu_memory: Option<Memory>,
     /// A counted device, as in sdr:1; may be repeated
     #[arg(long, value_name = "NAME:N", value_parser = parse_device, help_heading = "Resources, per node")]
     pub device: Vec<(Label, u32)>,
@@ -81,7 +84,7 @@ pub struct Options {
     /// Take every core of its nodes
     #[arg(long, help_heading = "Placement")]
     pub exclusive: bool,
-    /// Accept GPUs of several types at once
+    /// Accept GPUs of several types or sizes at once
     #[arg(long, help_heading = "Placement")]
     pub mix_gpus: bool,
     /// Whether memory may come from the node's pool [default: allow]
@@ -152,6 +155,7 @@ impl Options {
             mem: self.mem.or(base.mem),
             gpus: self.gpus.or(self.gres).or(base.gpus).or(base.gres),
             gres: None,
+            gpu_memory: self.gpu_memory.or(base.gpu_memory),
             device: [base.device, self.device].concat(),
             tasks_per_node: self.tasks_per_node.or(base.tasks_per_node),
             nodes: self.nodes.or(base.nodes),
@@ -192,6 +196,7 @@ impl Options {
             memory: self.mem,
             gpus,
             gpu_type,
+            gpu_memory: self.gpu_memory.filter(|&size| size > Memory::ZERO),
             mix_gpus: self.mix_gpus,
             devices: self.device.iter().cloned().collect(),
             constraint: self.constraint.clone().unwrap_or_default(),

@@ -78,6 +78,9 @@ struct ResourceChanges {
     /// GPUs on each node, as in 2 or a100:1
     #[arg(long, short = 'G', value_name = "[TYPE:]N", value_parser = parse_gpu_request)]
     gpus: Option<(Option<Label>, Gpus)>,
+    /// The least memory of each card, as in 40G, or 0 for any
+    #[arg(long, value_name = "SIZE")]
+    gpu_memory: Option<Memory>,
     /// A counted device, as in sdr:1; may be repeated
     #[arg(long, value_name = "NAME:N", value_parser = parse_device)]
     device: Vec<(Label, u32)>,
@@ -161,6 +164,7 @@ impl ResourceChanges {
         Request {
             cores: self.cpus.or(request.cores),
             memory: self.mem.or(request.memory),
+            gpu_memory: self.gpu_memory.or(request.gpu_memory).filter(|&size| size > Memory::ZERO),
             all_memory: request.all_memory && self.mem.is_none(),
             nodes: self.nodes.unwrap_or(request.nodes),
             prefer: self.prefer.unwrap_or(request.prefer),

@@ -13,11 +13,12 @@ const MAX_DEVICE_FILES: u32 = 64;
 const MAX_PARTITIONS: usize = 256;
 const MAX_TAGS: usize = 64;
 
-pub const NODE_KEYS: [&str; 11] = [
+pub const NODE_KEYS: [&str; 12] = [
     "name",
     "cores",
     "memory",
     "gpus",
+    "gpu_memory",
     "devices",
     "tags",
     "pool",
@@ -120,11 +121,15 @@ pub fn read_nodes(
                 suggestion(name, pools.keys().map(Name::as_str))
             )),
         };
+        let card_types = table.optional("gpus", gpus)?;
+        let gpu_memory =
+            table.optional("gpu_memory", |item| gpu_memory(item, card_types.as_deref()))?;
         let like = NodeDecl {
             name: Name::default(),
             cores: table.optional("cores", TomlItem::parse)?,
             memory: table.optional("memory", TomlItem::parse)?,
-            gpus: table.optional("gpus", gpus)?,
+            gpus: card_types,
+            gpu_memory: gpu_memory.unwrap_or_default(),
             devices: table.optional("devices", devices)?.unwrap_or_default(),
             device_files: table.optional("devices", device_files)?.unwrap_or_default(),
             tags: table.optional("tags", tags)?.unwrap_or_default(),
@@ -168,6 +173,29 @@ fn gpus(item: &TomlItem) -> Result<Vec<Label>, Invalid> {
         return Err(item.error(format!("a node has at most {most} GPUs")));
     }
     Ok(counts.into_iter().flat_map(|(kind, count)| vec![kind; count as usize]).collect())
+}
+
+/// Reads `{ a100 = "80G" }`, or one size for all the `declared` cards.
+fn gpu_memory(
+    item: &TomlItem,
+    declared: Option<&[Label]>,
+) -> Result<BTreeMap<Label, Memory>, Invalid> {
+    let declared = declared.ok_or_else(|| item.error("declare the node's gpus too"))?;
+    if !item.is_table() {
+        let size = item.parse()?;
+        return Ok(declared.iter().map(|kind| (kind.clone(), size)).collect());
+    }
+    let entry = |(name, size): (&str, TomlItem)| {
+        let kind: Label = name.parse().map_err(|why| size.error(why))?;
+        if !declared.contains(&kind) {
+            let types: BTreeSet<_> = declared.iter().map(|kind| &**kind).collect();
+            return Err(
+                size.error(format!("the node has no such GPU; {}", suggestion(name, types)))
+            );
+        }
+        Ok((kind, size.parse()?))
+    };
+    item.entries()?.into_iter().map(entry).collect()
 }
 
 fn devices(item: &TomlItem) -> Result<BTreeMap<Label, u32>, Invalid> {

@@ -27,6 +27,13 @@ pub fn infeasible(cause: &Infeasible) -> String {
         Infeasible::UnknownGpuType { kind, known } => {
             format!("no node has a GPU of type '{kind}'; {}", suggestion(kind, texts(known)))
         }
+        Infeasible::GpuMemory { wanted, most: Some(most) } => {
+            format!("it asks for GPUs of {wanted}, and the largest that it could use have {most}")
+        }
+        Infeasible::GpuMemory { wanted, most: None } => format!(
+            "it asks for GPUs of {wanted}, and the size of none is known: leave out --gpu-memory, or \
+             have an administrator give the nodes a gpu_memory"
+        ),
         Infeasible::UnknownDevice { name, known } => {
             format!("no node has a device '{name}'; {}", suggestion(name, texts(known)))
         }
@@ -43,7 +50,8 @@ pub fn infeasible(cause: &Infeasible) -> String {
         Infeasible::TooLarge(nearest) => {
             let wanted = amounts(nearest, |deficit| deficit.wanted);
             let available = amounts(nearest, |deficit| deficit.available);
-            format!("it asks for {wanted} per node, and the most that fits is {available}")
+            let hint = if nearest.gpus_of_one_size { "; --mix-gpus allows several sizes" } else { "" };
+            format!("it asks for {wanted} per node, and the most that fits is {available}{hint}")
         }
     }
 }
@@ -77,6 +85,9 @@ fn amounts(nearest: &TooLarge, side: fn(&Deficit) -> u64) -> String {
     let amount = |deficit: &Deficit| {
         let count = side(deficit);
         match &deficit.resource {
+            Resource::Gpus if nearest.gpus_of_one_size => {
+                format!("{} of one size", phrases::gpus(Gpus(count)))
+            }
             Resource::Gpus if nearest.gpus_of_one_type => {
                 format!("{} of one type", phrases::gpus(Gpus(count)))
             }

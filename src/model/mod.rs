@@ -11,6 +11,7 @@ mod budget;
 mod caller;
 mod curve;
 mod dependency;
+mod gpu;
 mod guests;
 mod hostlist;
 mod ids;
@@ -43,6 +44,7 @@ pub use budget::{Budget, BudgetPeriod, GpuHours};
 pub use caller::{Access, Caller, Members};
 pub use curve::SlowdownCurve;
 pub use dependency::{Condition, Dependency, Progress, Trigger, Verdict};
+pub use gpu::{DetectedGpu, DetectedGpus, Gpu, GpuRole};
 pub use guests::{GuestRule, Guests};
 pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host};
 pub use ids::{AttemptId, JobId, JobRef, NodeId};
@@ -52,7 +54,9 @@ pub use lease::{
     Allocation, GpuShare, Lease, describe_gpus, describe_leases, describe_memory_split,
     pooled_share,
 };
-pub use node::{Gpu, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinition, NodeSpec};
+pub use node::{
+    DetectedNode, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinition, NodeSpec,
+};
 pub use options::{JobOptions, parse_nice};
 pub use partition::Partition;
 pub use process_limits::{LIMITS_VARIABLE, Propagate, read_limits};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Cores, Label, Memory, Name};
+use super::{Cores, DetectedGpu, DetectedGpus, Gpu, GpuRole, Label, Memory, Name};
 
 /// The most nodes that a cluster may have.
 pub const MAX_NODES: usize = 100_000;
@@ -10,14 +10,6 @@ pub const MAX_NODES: usize = 100_000;
 pub const MAX_CARDS: usize = 2_000_000;
 /// The highest number that Linux gives a NUMA node.
 pub const MAX_NUMA_NODE: u32 = 1023;
-
-/// One card.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Gpu {
-    pub kind: Label,
-    /// Absent for a card that is declared and was not detected.
-    pub uuid: Option<String>,
-}
 
 /// What a node has. A card's place in `gpus` is its index on that node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -31,6 +23,25 @@ pub struct NodeSpec {
     pub pool: Option<Name>,
     /// The account with first claim on it.
     pub owner: Option<Name>,
+}
+
+impl NodeSpec {
+    /// Whether every lease on this node would mean the same on `other`, which may know more of its cards.
+    pub fn has_same_capacity(&self, other: &Self) -> bool {
+        let without_details = |spec: &Self| Self {
+            gpus: spec.gpus.iter().map(|card| Gpu::of_type(card.kind.clone())).collect(),
+            ..spec.clone()
+        };
+        without_details(self) == without_details(other)
+    }
+}
+
+/// What an agent finds on its machine.
+#[derive(Debug, Clone, Default)]
+pub struct DetectedNode {
+    pub cores: Cores,
+    pub memory: Memory,
+    pub gpus: DetectedGpus,
 }
 
 /// What is stored of a node. One that is retired has left the cluster, and is kept for history's sake.
@@ -48,6 +59,8 @@ pub struct NodeDecl {
     pub memory: Option<Memory>,
     /// The type of each card.
     pub gpus: Option<Vec<Label>>,
+    /// The memory of the cards of each type, in place of what is detected.
+    pub gpu_memory: BTreeMap<Label, Memory>,
     pub devices: BTreeMap<Label, u32>,
     /// The file in `/dev` of each one, for the devices that have them.
     pub device_files: BTreeMap<Label, Vec<String>>,
@@ -59,52 +72,28 @@ pub struct NodeDecl {
 }
 
 impl NodeDecl {
-    /// The declaration, with its gaps filled from what an agent `detected`.
-    pub fn resolve(&self, detected: &NodeSpec) -> NodeSpec {
+    /// The declaration, with its gaps filled from what the node was when it was last `known`.
+    pub fn resolve(&self, known: &NodeSpec) -> NodeSpec {
+        let card = |gpu: &Gpu| DetectedGpu { gpu: gpu.clone(), role: GpuRole::Compute };
+        let gpus = DetectedGpus { cards: known.gpus.iter().map(card).collect(), is_partial: false };
+        self.resolve_detected(&DetectedNode { cores: known.cores, memory: known.memory, gpus }, &[])
+    }
+
+    /// The declaration, with its gaps filled from what an agent has `detected`.
+    pub fn resolve_detected(&self, detected: &DetectedNode, known_cards: &[Gpu]) -> NodeSpec {
+        let mut gpus = detected.gpus.resolve(self.gpus.as_deref(), known_cards);
+        for card in &mut gpus {
+            card.memory = self.gpu_memory.get(&card.kind).copied().or(card.memory);
+        }
         NodeSpec {
             name: self.name.clone(),
             cores: self.cores.unwrap_or(detected.cores),
             memory: self.memory.unwrap_or(detected.memory),
-            gpus: match &self.gpus {
-                Some(kinds) => match_cards(kinds, &detected.gpus),
-                None => detected.gpus.clone(),
-            },
+            gpus,
             devices: self.devices.clone(),
             tags: self.tags.clone(),
             pool: self.pool.clone(),
             owner: self.owner.clone(),
         }
-    }
-}
-
-/// Lays the declared types over the detected cards. A card keeps its index and, if that is
-/// declared, its type; the remaining declarations rename the remaining cards in order.
-fn match_cards(declared: &[Label], detected: &[Gpu]) -> Vec<Gpu> {
-    let mut left = declared.to_vec();
-    let mut claim =
-        |card: &Gpu| left.iter().position(|k| *k == card.kind).map(|at| left.remove(at));
-    let claimed: Vec<_> =
-        (0..declared.len()).map(|index| detected.get(index).and_then(&mut claim)).collect();
-    let mut left = left.into_iter();
-    let card = |(index, kind): (usize, Option<Label>)| {
-        let uuid = detected.get(index).and_then(|card| card.uuid.clone());
-        Some(Gpu { kind: kind.or_else(|| left.next())?, uuid })
-    };
-    claimed.into_iter().enumerate().filter_map(card).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn declared_types_follow_the_order_of_the_detected_cards() {
-        let card = |kind, uuid: Option<&str>| Gpu {
-            kind: Label::literal(kind),
-            uuid: uuid.map(String::from),
-        };
-        let declared = ["a100", "edge", "spare"].map(Label::literal);
-        let cards = match_cards(&declared, &[card("t4", Some("0")), card("a100", Some("1"))]);
-        assert_eq!(cards, [card("edge", Some("0")), card("a100", Some("1")), card("spare", None)]);
     }
 }

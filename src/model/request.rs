@@ -20,7 +20,9 @@ pub struct Request {
     pub memory: Option<Memory>,
     pub gpus: Gpus,
     pub gpu_type: Option<Label>,
-    /// Whether the GPUs may be of several types.
+    /// The least memory that each of its cards must have.
+    pub gpu_memory: Option<Memory>,
+    /// Whether the GPUs may be of several types, or of several sizes.
     pub mix_gpus: bool,
     pub devices: BTreeMap<Label, u32>,
     pub constraint: Constraint,
@@ -52,6 +54,7 @@ impl Default for Request {
             memory: None,
             gpus: Gpus::ZERO,
             gpu_type: None,
+            gpu_memory: None,
             mix_gpus: false,
             devices: BTreeMap::new(),
             constraint: Constraint::default(),
@@ -90,6 +93,11 @@ impl Request {
         if self.gpus == Gpus::ZERO && !self.speeds.is_empty() {
             return Err(invalid!(
                 "speeds are for types of GPU, and the job asks for none: add GPUs, or leave the speeds out"
+            ));
+        }
+        if self.gpus == Gpus::ZERO && self.gpu_memory.is_some() {
+            return Err(invalid!(
+                "it names a size of GPU, and asks for none: add GPUs, or leave the size out"
             ));
         }
         if let Some(least) =

@@ -246,9 +246,13 @@ pub fn devices(devices: &BTreeMap<String, u32>) -> impl Iterator<Item = String> 
 fn request(asked: &proto::Resources) -> String {
     let kind = asked.gpu_type.as_ref().map(|kind| format!(" {kind}")).unwrap_or_default();
     let plural = if asked.gpu_thousandths == Gpus::ONE.0 { "" } else { "s" };
+    let size = asked
+        .gpu_memory_mib
+        .map(|size| format!(" of {} or more", Memory(size)))
+        .unwrap_or_default();
     let parts = [
         (asked.gpu_thousandths > 0)
-            .then(|| format!("{}{kind} GPU{plural}", Gpus(asked.gpu_thousandths))),
+            .then(|| format!("{}{kind} GPU{plural}{size}", Gpus(asked.gpu_thousandths))),
         Some(asked.millicores.map_or("default cores".into(), cores)),
         asked.min_millicores.map(|least| format!("or as few as {}", Cores(least))),
         Some(asked.memory_mib.map_or("default memory".into(), |size| Memory(size).to_string())),

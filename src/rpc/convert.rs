@@ -3,9 +3,9 @@
 use super::proto::{self, exited};
 use crate::engine::Action;
 use crate::model::{
-    AttemptId, Cores, Exit, ExitStatus, Gpu, GpuShare, Gpus, Interruption, Invalid, JobId,
-    JobOptions, JobState, Lease, Memory, Millis, Name, NodeSpec, Request, ResourceUsage,
-    SignalSpec, SlurmJob, Time, invalid, quoted,
+    AttemptId, Cores, DetectedGpu, DetectedGpus, DetectedNode, Exit, ExitStatus, Gpu, GpuRole,
+    GpuShare, Gpus, Interruption, Invalid, JobId, JobOptions, JobState, Lease, Memory, Millis,
+    Name, Request, ResourceUsage, SignalSpec, SlurmJob, Time, invalid, quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
@@ -114,6 +114,7 @@ impl From<&Request> for proto::Resources {
             memory_mib: request.memory.map(|memory| memory.0),
             gpu_thousandths: request.gpus.0,
             gpu_type: request.gpu_type.as_deref().map(String::from),
+            gpu_memory_mib: request.gpu_memory.map(|memory| memory.0),
             mix_gpus: request.mix_gpus,
             devices: request.devices.iter().map(|(name, &n)| (name.to_string(), n)).collect(),
             constraint: request.constraint.to_string(),
@@ -136,6 +137,8 @@ impl TryFrom<proto::Resources> for Request {
     fn try_from(asked: proto::Resources) -> Result<Self, Invalid> {
         let cores = asked.millicores.map(|n| at_most(Cores(n), Cores::MAX, "cores"));
         let memory = asked.memory_mib.map(|n| at_most(Memory(n), Memory::MAX, "of memory"));
+        let gpu_memory =
+            asked.gpu_memory_mib.map(|n| at_most(Memory(n), Memory::MAX, "of GPU memory"));
         let devices = asked.devices.iter().filter(|&(_, &count)| count > 0);
         Ok(Self {
             nodes: asked.nodes.max(1),
@@ -145,6 +148,7 @@ impl TryFrom<proto::Resources> for Request {
             memory: memory.transpose()?,
             gpus: at_most(Gpus(asked.gpu_thousandths), Gpus::MAX, "GPUs")?,
             gpu_type: asked.gpu_type.as_deref().map(str::parse).transpose()?,
+            gpu_memory: gpu_memory.transpose()?,
             mix_gpus: asked.mix_gpus,
             devices: devices
                 .map(|(name, &n)| Ok((name.parse()?, n)))
@@ -384,17 +388,35 @@ impl From<proto::frame::Frame> for proto::Frame {
     }
 }
 
-impl TryFrom<proto::Inventory> for NodeSpec {
+impl TryFrom<&proto::Inventory> for DetectedNode {
     type Error = Invalid;
 
-    fn try_from(inventory: proto::Inventory) -> Result<Self, Invalid> {
+    fn try_from(inventory: &proto::Inventory) -> Result<Self, Invalid> {
         at_most(Gpus::whole(inventory.gpus.len() as u64), Gpus::MAX, "GPUs")?;
-        let card = |card: proto::Card| Ok(Gpu { kind: card.r#type.parse()?, uuid: card.uuid });
+        let cards = inventory.gpus.iter().map(TryInto::try_into).collect::<Result<_, _>>()?;
         Ok(Self {
             cores: at_most(Cores(inventory.millicores), Cores::MAX, "cores")?,
             memory: at_most(Memory(inventory.memory_mib), Memory::MAX, "of memory")?,
-            gpus: inventory.gpus.into_iter().map(card).collect::<Result<_, Invalid>>()?,
-            ..Self::default()
+            gpus: DetectedGpus { cards, is_partial: inventory.gpu_fault.is_some() },
         })
+    }
+}
+
+impl TryFrom<&proto::Card> for DetectedGpu {
+    type Error = Invalid;
+
+    fn try_from(card: &proto::Card) -> Result<Self, Invalid> {
+        let gpu = Gpu {
+            kind: card.r#type.parse()?,
+            uuid: card.uuid.clone().map(short),
+            memory: card.memory_mib.map(Memory),
+            link_group: card.link_group.and_then(|group| group.try_into().ok()),
+        };
+        let role = match card.role() {
+            proto::CardRole::Compute => GpuRole::Compute,
+            proto::CardRole::MigInstance => GpuRole::MigInstance,
+            proto::CardRole::Display => GpuRole::Display,
+        };
+        Ok(Self { gpu, role })
     }
 }

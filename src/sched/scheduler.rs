@@ -39,7 +39,8 @@ impl Scheduler {
         self.state.restore_usage(tenant, usage);
     }
 
-    /// Adds or redefines a node, which starts closed. Nothing may hold a lease on it.
+    /// Adds or redefines a node, which starts closed. If jobs hold leases on it, its capacity must stay
+    /// the same.
     pub fn define_node(&mut self, spec: NodeSpec, retired: bool) -> NodeId {
         self.state.define_node(spec, retired, match_request)
     }

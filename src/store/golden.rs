@@ -43,6 +43,7 @@ fn full_request() -> Request {
         memory: Some(Memory(8192)),
         gpus: Gpus(2000),
         gpu_type: Some(label("a100")),
+        gpu_memory: None,
         mix_gpus: true,
         devices: [(label("sdr"), 1)].into(),
         constraint: "a100|h100&fast".parse().unwrap(),
@@ -267,8 +268,8 @@ fn nodes() -> Vec<NodeDefinition> {
         cores: Cores(8000),
         memory: Memory(65_536),
         gpus: vec![
-            Gpu { kind: label("t4"), uuid: Some("GPU-1".into()) },
-            Gpu { kind: label("a100"), uuid: None },
+            Gpu { uuid: Some("GPU-1".into()), ..Gpu::of_type(label("t4")) },
+            Gpu::of_type(label("a100")),
         ],
         devices: [(label("sdr"), 2)].into(),
         tags: [label("fast")].into(),

@@ -49,9 +49,7 @@ pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, St
             per_machine(&|request| request.devices.get(name).map_or(0, |&count| count.into()));
         (name.clone(), u32::try_from(count).unwrap_or(u32::MAX))
     };
-    let card = |(kind, &count): (&Label, &u64)| {
-        vec![Gpu { kind: kind.clone(), uuid: None }; count as usize]
-    };
+    let card = |(kind, &count): (&Label, &u64)| vec![Gpu::of_type(kind.clone()); count as usize];
     let required = requests
         .iter()
         .filter(|request| request.gpus == Gpus::ZERO)

@@ -1,22 +1,45 @@
 //! Nodes joining, changing and leaving.
 
+use std::slice;
+
 use super::{nominations, readiness};
 use crate::engine::Engine;
-use crate::model::{NodeDefinition, NodeId};
+use crate::model::{Job, JobId, Lease, NodeDefinition, NodeId};
 
-/// Adds the node, or changes the idle one of that name.
+/// Adds the node, or changes the one of that name. That must be idle, unless its capacity stays the same.
 pub fn define(engine: &mut Engine, definition: NodeDefinition) {
+    let held = engine.cluster().find(&definition.spec.name).map(|node| leases_on(engine, node));
+    let held = held.unwrap_or_default();
+    for (job, lease) in &held {
+        engine.leases.release(engine.sched.state().cluster(), *job, slice::from_ref(lease));
+    }
     let node = engine.sched.define_node(definition.spec, definition.retired);
     engine.leases.reset_node(engine.sched.state().cluster(), node);
+    for (job, lease) in &held {
+        engine.leases.hold(engine.sched.state().cluster(), *job, slice::from_ref(lease));
+    }
     engine.nodes.mark_defined(node);
     update_open(engine, node);
 }
 
-/// Changes the node once it is idle. Until then it takes no more work.
+fn leases_on(engine: &Engine, node: NodeId) -> Vec<(JobId, Lease)> {
+    let lease_of = |job: &Job| {
+        let lease = job.running()?.allocation.iter().find(|lease| lease.node == node)?;
+        Some((job.id, lease.clone()))
+    };
+    engine.jobs_on(node).filter_map(lease_of).collect()
+}
+
+/// Changes the node's capacity once it is idle. Until then it takes no more work. What is learnt of its
+/// cards, such as their memory, counts at once.
 pub fn redefine(engine: &mut Engine, node: NodeId, definition: NodeDefinition) {
     let current = engine.cluster().node(node);
-    if current.spec == definition.spec && current.retired == definition.retired {
+    if current.spec.has_same_capacity(&definition.spec) && current.retired == definition.retired {
+        let has_news = current.spec != definition.spec;
         engine.nodes.cancel_deferred(node);
+        if has_news {
+            define(engine, definition);
+        }
     } else {
         engine.nodes.defer(node, definition);
     }

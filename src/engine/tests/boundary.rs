@@ -94,7 +94,7 @@ fn under_any_policy_an_attempt_that_was_not_ordered_holds_its_leases_until_it_en
 #[test]
 fn an_attempt_that_was_not_ordered_lifts_its_hold_and_frees_only_its_own_withheld_card() {
     let kind = Label::literal("t4");
-    let gpus = vec![Gpu { kind: kind.clone(), uuid: None }; 2];
+    let gpus = vec![Gpu::of_type(kind.clone()); 2];
     let node = NodeSpec { name: "n".into(), cores: Cores::ONE, gpus, ..NodeSpec::default() };
     let mut rig = Rig::new(Settings::default(), PolicyKind::default(), vec![node]);
     rig.withhold(NodeId(0), &[0, 1]);

@@ -126,10 +126,7 @@ fn a_mover_that_stays_after_all_lets_no_job_onto_what_is_reserved() {
         name: name.into(),
         cores: Cores::whole(cores),
         memory: Memory(memory),
-        gpus: kinds
-            .split_whitespace()
-            .map(|kind| Gpu { kind: kind.parse().unwrap(), uuid: None })
-            .collect(),
+        gpus: kinds.split_whitespace().map(|kind| Gpu::of_type(kind.parse().unwrap())).collect(),
         devices: radios(sdr),
         owner: (name == "1").then(|| "x".into()),
         ..NodeSpec::default()

@@ -39,7 +39,7 @@ pub fn node() -> impl Strategy<Value = NodeSpec> {
     parts.prop_map(|(cores, memory, kinds, radios, pooled, owner)| NodeSpec {
         cores: Cores::whole(cores),
         memory: Memory(memory),
-        gpus: kinds.into_iter().map(|kind| Gpu { kind, uuid: None }).collect(),
+        gpus: kinds.into_iter().map(Gpu::of_type).collect(),
         devices: (radios > 0).then(|| (Label::literal("sdr"), radios)).into_iter().collect(),
         pool: pooled.then(|| POOL.into()),
         owner,

@@ -6,7 +6,7 @@ use super::liveness::heartbeat_interval;
 use super::reports::{drain_for_fault, withhold_busy_cards};
 use super::{Agents, AttachedAgent, FarMemory, NodeRegistry, Order, OrderSender, StreamId};
 use crate::engine::{Engine, Observation};
-use crate::model::{AttemptId, Exit, ExitStatus, Name, NodeId, NodeSpec, one_host};
+use crate::model::{AttemptId, DetectedNode, Exit, ExitStatus, Name, NodeId, one_host};
 use crate::rpc::{CallError, StopMode, proto};
 use crate::store::{NodeStatus, Store};
 
@@ -113,7 +113,8 @@ impl Agents {
         if hello.enforces.len() > MAX_ENFORCES || words.any(|word| word.len() > MAX_WORD_BYTES) {
             return Err(CallError::invalid_argument("the Hello is malformed: upgrade ttccd"));
         }
-        let mut detected = NodeSpec::try_from(hello.inventory.clone().unwrap_or_default())?;
+        let inventory = hello.inventory.clone().unwrap_or_default();
+        let mut detected = DetectedNode::try_from(&inventory)?;
         detected.memory -= far_memory.size;
         let existing = engine.cluster().find(&name);
         if let Some(node) = existing
@@ -127,7 +128,11 @@ impl Agents {
         }
         match (self.registry.admit(&name), existing) {
             (Some(declared), _) => {
-                engine.observe(Observation::NodeDeclared(declared.resolve(&detected).into()));
+                let known = existing.filter(|_| !inventory.simulated);
+                let known_cards =
+                    known.map_or(&[][..], |node| &engine.cluster().node(node).spec.gpus);
+                let spec = declared.resolve_detected(&detected, known_cards);
+                engine.observe(Observation::NodeDeclared(spec.into()));
                 Ok(engine.cluster().id_for(&name))
             }
             // The node has left the cluster, and may stay until its last jobs have been reported.

@@ -57,7 +57,7 @@ pub enum Workload {
 }
 
 fn node(name: &str, cards: impl Iterator<Item = &'static str>, owner: Option<Name>) -> NodeSpec {
-    let gpus = cards.map(|kind| Gpu { kind: Label::literal(kind), uuid: None }).collect();
+    let gpus = cards.map(|kind| Gpu::of_type(Label::literal(kind))).collect();
     NodeSpec { name: name.into(), gpus, owner, ..NodeSpec::default() }
 }
 

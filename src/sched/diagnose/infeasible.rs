@@ -27,6 +27,11 @@ pub enum Infeasible {
         kind: Label,
         known: BTreeSet<Label>,
     },
+    /// `most` is absent if the memory of no such card is known.
+    GpuMemory {
+        wanted: Memory,
+        most: Option<Memory>,
+    },
     UnknownDevice {
         name: Label,
         known: BTreeSet<Label>,
@@ -50,6 +55,8 @@ pub struct TooLarge {
     pub deficits: Vec<Deficit>,
     /// Whether the node has GPUs of several types, and the job's must be of one.
     pub gpus_of_one_type: bool,
+    /// Whether the node has several sizes of one type, and the job's must be of one size.
+    pub gpus_of_one_size: bool,
 }
 
 /// Absent if the job could run.
@@ -136,7 +143,7 @@ fn matches_labels(request: &Request, class: &NodeClass) -> bool {
 /// A GPU type, device or constraint that none of the classes has.
 fn unmatched_label(classes: &[&NodeClass], request: &Request) -> Option<Infeasible> {
     let groups = classes.iter().flat_map(|class| &class.groups);
-    let kinds: BTreeSet<_> = groups.map(|group| group.kind.clone()).collect();
+    let kinds: BTreeSet<_> = groups.clone().map(|group| group.kind.clone()).collect();
     let devices = classes.iter().flat_map(|class| &class.devices);
     let devices: BTreeSet<_> = devices.map(|(name, _)| name.clone()).collect();
     let wants_gpus = request.gpus > Gpus::ZERO;
@@ -146,6 +153,11 @@ fn unmatched_label(classes: &[&NodeClass], request: &Request) -> Option<Infeasib
     }
     if let Some(kind) = request.gpu_type.as_ref().filter(|&kind| !kinds.contains(kind)) {
         return Some(Infeasible::UnknownGpuType { kind: kind.clone(), known: kinds });
+    }
+    let of_type = groups.filter(|group| request.gpu_type.iter().all(|kind| *kind == group.kind));
+    let most = of_type.filter_map(|group| group.memory).max();
+    if let Some(wanted) = request.gpu_memory.filter(|&wanted| Some(wanted) > most) {
+        return Some(Infeasible::GpuMemory { wanted, most });
     }
     if let Some(name) = request.devices.keys().find(|&name| !devices.contains(name)) {
         return Some(Infeasible::UnknownDevice { name: name.clone(), known: devices });
@@ -181,8 +193,10 @@ fn compare(request: &Request, class: &NodeClass, settings: &Settings) -> TooLarg
         let available = class.device_index(name).map_or(0, |index| class.devices[index].1);
         Deficit::of(Resource::Device(name.clone()), count.into(), available.into())
     });
+    let types: BTreeSet<_> = groups.iter().map(|&(group, _)| &class.groups[group].kind).collect();
     TooLarge {
         deficits: common.into_iter().chain(devices).flatten().collect(),
-        gpus_of_one_type: !request.mix_gpus && groups.len() > 1,
+        gpus_of_one_type: !request.mix_gpus && types.len() > 1,
+        gpus_of_one_size: !request.mix_gpus && groups.len() > types.len(),
     }
 }

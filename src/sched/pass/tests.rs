@@ -28,7 +28,7 @@ fn cluster() -> (SchedState, Vec<JobInfo>) {
             name: number.to_string()[..].into(),
             cores: Cores::whole(4),
             memory: Memory(4),
-            gpus: ["a", "b"].map(|kind| Gpu { kind: Label::literal(kind), uuid: None }).into(),
+            gpus: ["a", "b"].map(|kind| Gpu::of_type(Label::literal(kind))).into(),
             pool: Some("pod".into()),
             ..NodeSpec::default()
         };

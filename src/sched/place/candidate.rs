@@ -1,17 +1,15 @@
 //! One node as one job sees it: whether it has room, and how well it suits.
 
-use crate::model::{
-    Cores, GpuShare, Gpus, Label, Lease, Memory, NodeId, Rank, RankRange, Satisfaction,
-};
-use crate::sched::state::{ClassDemand, Cluster, FreeOnNode, NodeClass, Shape};
+use crate::model::{Cores, GpuShare, Gpus, Lease, Memory, NodeId, Rank, RankRange, Satisfaction};
+use crate::sched::state::{ClassDemand, Cluster, FreeOnNode, GpuModel, NodeClass, Shape};
 
 /// What a search allows a job on any node.
 #[derive(Clone, Copy)]
 pub struct NodeFilter<'a> {
     /// Those that its GPUs may have, or its node if it has no GPUs.
     pub ranks: RankRange,
-    /// The one GPU type to use, if the job's nodes must agree on one.
-    pub kind: Option<&'a Label>,
+    /// The one model of GPU to use, if the job's nodes must agree on one.
+    pub model: Option<&'a GpuModel>,
     /// The most memory that may come from the pool.
     pub pooled: Memory,
     /// The cores that the job is granted, if that is fewer than it asks for.
@@ -20,7 +18,7 @@ pub struct NodeFilter<'a> {
 
 impl NodeFilter<'_> {
     pub const fn any(pooled: Memory) -> Self {
-        Self { ranks: RankRange::ALL, kind: None, pooled, cores: None }
+        Self { ranks: RankRange::ALL, model: None, pooled, cores: None }
     }
 }
 
@@ -125,9 +123,9 @@ impl<'a> NodeCandidate<'a> {
 
     /// The groups of cards that the job and the filter allow, each with its rank, best first.
     pub(super) fn groups(&self) -> impl Iterator<Item = (usize, Rank)> {
-        let NodeFilter { ranks, kind, .. } = *self.filter;
+        let NodeFilter { ranks, model, .. } = *self.filter;
         self.demand.groups.iter().copied().filter(move |&(group, rank)| {
-            ranks.contains(rank) && kind.is_none_or(|kind| *kind == self.class.groups[group].kind)
+            ranks.contains(rank) && model.is_none_or(|model| self.class.groups[group].is_of(model))
         })
     }
 

@@ -77,8 +77,8 @@ pub fn fits(
     if shape.request.nodes == 1 {
         return nodes.any(|node| hosts(cluster, capacity, shape, filter, node));
     }
-    shape.kinds.iter().any(|kind| {
-        let filter = NodeFilter { kind: kind.as_ref(), ..filter };
+    shape.models.iter().any(|model| {
+        let filter = NodeFilter { model: model.as_ref(), ..filter };
         fits_several(cluster, capacity, shape, &filter, nodes.clone())
     })
 }

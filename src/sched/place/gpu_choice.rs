@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::candidate::{NodeCandidate, SharedCard};
 use crate::model::{Gpus, Rank, Satisfaction};
-use crate::sched::state::WHOLE_CARD;
+use crate::sched::state::{CardSet, WHOLE_CARD};
 
 /// The most ways of splitting a job's GPUs over a node's types that are tried.
 const MAX_SPLITS: usize = 64;
@@ -21,6 +21,8 @@ struct Portion {
 
 /// A portion for each group that the job may use, best first.
 type Split = SmallVec<[Portion; 3]>;
+
+type Cards = SmallVec<[u16; 16]>;
 
 /// Offers each distinct choice of cards, best first, until `take` accepts one. Returns whether it
 /// did. Without `every_split`, a job that mixes types is offered only its best mix.
@@ -106,13 +108,50 @@ fn next_split(node: &NodeCandidate, split: &Split) -> Option<Split> {
     None
 }
 
-/// The first idle cards of each portion's group, in order.
-fn cards_of(node: &NodeCandidate, split: &[Portion]) -> SmallVec<[u16; 16]> {
-    let mut cards = SmallVec::new();
+/// Idle cards for each portion, in order.
+fn cards_of(node: &NodeCandidate, split: &[Portion]) -> Cards {
+    let idle = &node.free.idle_set;
+    let mut cards = Cards::new();
     for portion in split {
-        let idle = node.free.idle_set.common(&node.class.groups[portion.group].set);
-        cards.extend(idle.take(portion.count));
+        let group = &node.class.groups[portion.group];
+        if group.linked.is_empty() {
+            cards.extend(idle.common(&group.set).take(portion.count));
+        } else {
+            cards.extend(linked_cards(&group.linked, idle, portion.count));
+        }
     }
     cards.sort_unstable();
     cards
+}
+
+/// Takes `count` idle cards from as few link groups as it can. The last of them is the one with the
+/// fewest to spare, so that whole groups stay whole.
+fn linked_cards(link_groups: &[CardSet], idle: &CardSet, count: usize) -> Cards {
+    let mut left: Vec<Cards> =
+        link_groups.iter().map(|group| idle.common(group).collect()).collect();
+    let mut cards = Cards::new();
+    while cards.len() < count {
+        let wanted = count - cards.len();
+        let size = |&group: &usize| left[group].len();
+        let tightest = (0..left.len()).filter(|group| size(group) >= wanted).min_by_key(size);
+        let largest = || (0..left.len()).min_by_key(|group| Reverse(size(group)));
+        let Some(chosen) = tightest.or_else(largest) else { break };
+        cards.extend(left.remove(chosen).into_iter().take(wanted));
+    }
+    cards
+}
+
+#[test]
+fn linked_cards_go_together_and_a_single_card_breaks_no_pair_that_it_need_not() {
+    let set = |cards: &[usize]| {
+        let mut set = CardSet::none_of(6);
+        cards.iter().for_each(|&card| set.set(card, true));
+        set
+    };
+    let pairs = [set(&[0, 1]), set(&[2, 3]), set(&[4, 5])];
+    let chosen = |idle: &[usize], count| linked_cards(&pairs, &set(idle), count).to_vec();
+    assert_eq!(chosen(&[1, 2, 3, 4, 5], 2), [2, 3]);
+    assert_eq!(chosen(&[0, 1, 2, 3, 5], 1), [5]);
+    assert_eq!(chosen(&[0, 1, 2, 3, 5], 3), [0, 1, 5]);
+    assert_eq!(chosen(&[0, 2, 4], 3), [0, 2, 4]);
 }

@@ -1,5 +1,7 @@
 //! Matching a request against the cluster, which gives its [`Shape`].
 
+use std::collections::BTreeSet;
+
 use roaring::RoaringBitmap;
 use smallvec::SmallVec;
 
@@ -7,8 +9,8 @@ use super::candidate::NodeFilter;
 use super::feasible::fits;
 use crate::model::{Cores, Gpus, Label, Memory, Name, NodeId, Rank, Request, Settings, Speed};
 use crate::sched::state::{
-    Amounts, ClassDemand, Cluster, EmptyCluster, Footprint, NodeClass, RankedGroups, Shape,
-    ShapeKey, worth,
+    Amounts, ClassDemand, Cluster, EmptyCluster, Footprint, GpuGroup, GpuModel, NodeClass,
+    RankedGroups, Shape, ShapeKey, worth,
 };
 
 pub fn match_request(key: ShapeKey, cluster: &Cluster, settings: &Settings) -> Shape {
@@ -44,8 +46,16 @@ pub fn match_request(key: ShapeKey, cluster: &Cluster, settings: &Settings) -> S
 
     let nodes_must_agree = request.nodes > 1 && request.gpus > Gpus::ZERO && !request.mix_gpus;
     let gpu_types = gpu_types_best_first(usable());
-    let kinds =
-        if nodes_must_agree { gpu_types.iter().cloned().map(Some).collect() } else { vec![None] };
+    let models = if nodes_must_agree {
+        let groups: Vec<_> = usable()
+            .flat_map(|(class, demand)| {
+                demand.groups.iter().map(|&(group, _)| &class.groups[group])
+            })
+            .collect();
+        gpu_types.iter().flat_map(|kind| models_of(kind, &groups)).map(Some).collect()
+    } else {
+        vec![None]
+    };
     let width_per_node = usable()
         .map(|(class, demand)| {
             let taken = Amounts { cores: demand.cores, memory: demand.memory, gpus: request.gpus };
@@ -71,7 +81,7 @@ pub fn match_request(key: ShapeKey, cluster: &Cluster, settings: &Settings) -> S
         least_per_node: least,
         poolable,
         ranks,
-        kinds,
+        models,
         takes_any_card,
         possible: false,
         possible_locally: false,
@@ -173,7 +183,8 @@ pub fn allowed_groups(request: &Request, class: &NodeClass) -> RankedGroups {
     let mut groups = RankedGroups::new();
     for (index, group) in class.groups.iter().enumerate() {
         let has = |label: &Label| *label == group.kind || class.tags.contains(label);
-        let wanted = request.gpu_type.as_ref().is_none_or(|kind| *kind == group.kind);
+        let wanted = request.gpu_type.as_ref().is_none_or(|kind| *kind == group.kind)
+            && group.memory >= request.gpu_memory;
         let rank = if request.speeds.is_empty() {
             Some(request.prefer.rank(has))
         } else {
@@ -183,7 +194,16 @@ pub fn allowed_groups(request: &Request, class: &NodeClass) -> RankedGroups {
             groups.extend(rank.map(|rank| (index, rank)));
         }
     }
-    groups.sort_by_key(|&(_, rank)| rank);
+    // Of two sizes of one type the smaller goes first, which keeps the larger for jobs that need it.
+    let size_among_type = |index: usize| {
+        let own = &class.groups[index];
+        class
+            .groups
+            .iter()
+            .filter(|other| other.kind == own.kind && other.memory < own.memory)
+            .count()
+    };
+    groups.sort_by_key(|&(index, rank)| (rank, size_among_type(index)));
     groups
 }
 
@@ -241,6 +261,18 @@ fn gpu_types_best_first<'a>(
         }
     }
     kinds
+}
+
+/// Each size in which the `groups` have this type, smallest first.
+fn models_of(kind: &Label, groups: &[&GpuGroup]) -> Vec<GpuModel> {
+    let of_type = groups.iter().filter(|group| group.kind == *kind);
+    let sizes: BTreeSet<_> = of_type.filter_map(|group| group.memory).collect();
+    let model = |memory| GpuModel { kind: kind.clone(), memory };
+    if sizes.is_empty() {
+        vec![model(None)]
+    } else {
+        sizes.into_iter().map(Some).map(model).collect()
+    }
 }
 
 /// The nodes that the request's partitions and lists of nodes allow, and whose owners let it in.

@@ -72,8 +72,8 @@ impl NodeSearch<'_> {
             if local_first { &[Memory::ZERO, most_pooled] } else { &[most_pooled] };
         let ranks = RankRange { worst: worst.min(self.job.accepts.worst), ..self.job.accepts };
         for &pooled in pool_limits {
-            for kind in &self.shape.kinds {
-                let filter = NodeFilter { ranks, kind: kind.as_ref(), pooled, cores: self.cores };
+            for model in &self.shape.models {
+                let filter = NodeFilter { ranks, model: model.as_ref(), pooled, cores: self.cores };
                 let mut found = self.gather(&Round { filter, spare_pools: false }, accept);
                 // The nodes that a job likes best may drain a pool that the rest of it needs.
                 if found.is_none() && self.shape.request.nodes > 1 && pooled > Memory::ZERO {

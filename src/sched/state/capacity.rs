@@ -166,7 +166,7 @@ mod tests {
             let (mut cluster, mut capacity, mut plain) = (Cluster::default(), CapacityIndex::default(), Vec::new());
             for (at, has, open) in changes {
                 let at = at.min(plain.len());
-                let gpus = vec![Gpu { kind: Label::literal("a"), uuid: None }; has.gpus.cards() as usize];
+                let gpus = vec![Gpu::of_type(Label::literal("a")); has.gpus.cards() as usize];
                 let (name, cores, memory) = (at.to_string()[..].into(), has.cores, has.memory);
                 let id = cluster.define(NodeSpec { name, cores, memory, gpus, ..NodeSpec::default() }, false);
                 cluster.set_open(id, open);

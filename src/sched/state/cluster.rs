@@ -7,20 +7,57 @@ use super::amounts::Amounts;
 use super::cards::CardSet;
 use super::footprint::Footprint;
 use crate::model::{
-    Cores, Gpus, Label, Lease, Memory, Name, NodeId, NodeSpec, compress_hosts, describe_leases,
+    Cores, Gpu, Gpus, Label, Lease, Memory, Name, NodeId, NodeSpec, compress_hosts, describe_leases,
 };
 
 /// A pool's place in [`Cluster::pools`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PoolId(pub usize);
 
-/// The cards of one type on a node.
+/// A type of card in one size. A job's cards are all of one model, unless it mixes them.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct GpuModel {
+    pub kind: Label,
+    pub memory: Option<Memory>,
+}
+
+/// The cards of one model on a node.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GpuGroup {
     pub kind: Label,
+    /// That of each card, if it is known.
+    pub memory: Option<Memory>,
     pub cards: Vec<u16>,
     /// The same cards, as a set.
     pub set: CardSet,
+    /// The same cards by link group. It is empty if they are all in one.
+    pub linked: Vec<CardSet>,
+}
+
+impl GpuGroup {
+    fn of(first: &Gpu, all: &[Gpu]) -> Self {
+        let mut set = CardSet::none_of(all.len());
+        let mut linked = BTreeMap::new();
+        let mut cards = Vec::new();
+        for (card, gpu) in all.iter().enumerate() {
+            if gpu.kind == first.kind && gpu.memory == first.memory {
+                cards.push(card as u16);
+                set.set(card, true);
+                linked
+                    .entry(gpu.link_group)
+                    .or_insert_with(|| CardSet::none_of(all.len()))
+                    .set(card, true);
+            }
+        }
+        let linked = if linked.len() > 1 { linked.into_values().collect() } else { Vec::new() };
+        Self { kind: first.kind.clone(), memory: first.memory, cards, set, linked }
+    }
+
+    /// Cards of unknown size, as on a node that has yet to join, go with any size of their type.
+    #[inline]
+    pub fn is_of(&self, model: &GpuModel) -> bool {
+        self.kind == model.kind && (self.memory.is_none() || self.memory == model.memory)
+    }
 }
 
 /// Hardware that several nodes may have in common.
@@ -77,15 +114,12 @@ impl NodeClass {
     fn of(spec: &NodeSpec, pool_size: Memory) -> Self {
         let mut groups: Vec<GpuGroup> = Vec::new();
         let mut group_of = Vec::new();
-        for (card, gpu) in spec.gpus.iter().enumerate() {
-            let at = groups.iter().position(|group| group.kind == gpu.kind).unwrap_or_else(|| {
-                let set = CardSet::none_of(spec.gpus.len());
-                groups.push(GpuGroup { kind: gpu.kind.clone(), cards: Vec::new(), set });
+        for gpu in &spec.gpus {
+            let is_alike = |group: &GpuGroup| group.kind == gpu.kind && group.memory == gpu.memory;
+            group_of.push(groups.iter().position(is_alike).unwrap_or_else(|| {
+                groups.push(GpuGroup::of(gpu, &spec.gpus));
                 groups.len() - 1
-            });
-            groups[at].cards.push(card as u16);
-            groups[at].set.set(card, true);
-            group_of.push(at);
+            }));
         }
         let devices = spec.devices.iter().map(|(name, &count)| (name.clone(), count)).collect();
         Self {

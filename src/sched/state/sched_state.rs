@@ -177,9 +177,17 @@ impl SchedState {
         retired: bool,
         matcher: Matcher,
     ) -> NodeId {
+        let known = self.cluster.find(&spec.name);
+        let assigned: Vec<Lease> = known
+            .iter()
+            .flat_map(|&node| self.assignments.on(node).filter_map(move |each| each.lease_on(node)))
+            .cloned()
+            .collect();
+        self.capacity.give(&self.cluster, &assigned);
         let node = self.cluster.define(spec, retired);
         self.withheld.remove(&node);
         self.capacity.reset(&self.cluster, node);
+        self.capacity.take(&self.cluster, &assigned);
         self.shapes.rematch(|key| matcher(key, &self.cluster, &self.settings));
         self.no_fit.clear();
         node

@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 use smallvec::SmallVec;
 
 use super::amounts::Amounts;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, GpuModel};
 use super::footprint::Footprint;
 use super::pool_policy::PoolPolicy;
 use crate::model::{
@@ -66,8 +66,8 @@ pub struct Shape {
     pub poolable: Memory,
     /// The ranks that it can get, best first.
     pub ranks: SmallVec<[Rank; 4]>,
-    /// The GPU types to try in turn when its nodes must agree on one. Otherwise a single `None`.
-    pub kinds: Vec<Option<Label>>,
+    /// The models to try in turn when its nodes must agree on one. Otherwise a single `None`.
+    pub models: Vec<Option<GpuModel>>,
     /// The hardware that it can use. Shapes with none in common do not compete.
     pub footprint: Footprint,
     /// Whether all the cards of each node that it fits serve it, in any mix.

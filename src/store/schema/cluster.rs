@@ -28,11 +28,20 @@ pub struct NodeSpec {
 struct Gpu {
     kind: Label,
     uuid: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    memory: Option<Memory>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    link_group: Option<u16>,
 }
 
 impl From<model::NodeSpec> for NodeSpec {
     fn from(spec: model::NodeSpec) -> Self {
-        let gpus = spec.gpus.into_iter().map(|gpu| Gpu { kind: gpu.kind, uuid: gpu.uuid });
+        let gpus = spec.gpus.into_iter().map(|gpu| Gpu {
+            kind: gpu.kind,
+            uuid: gpu.uuid,
+            memory: gpu.memory,
+            link_group: gpu.link_group,
+        });
         Self {
             name: spec.name,
             cores: spec.cores,
@@ -48,7 +57,12 @@ impl From<model::NodeSpec> for NodeSpec {
 
 impl From<NodeSpec> for model::NodeSpec {
     fn from(spec: NodeSpec) -> Self {
-        let gpus = spec.gpus.into_iter().map(|gpu| model::Gpu { kind: gpu.kind, uuid: gpu.uuid });
+        let gpus = spec.gpus.into_iter().map(|gpu| model::Gpu {
+            kind: gpu.kind,
+            uuid: gpu.uuid,
+            memory: gpu.memory,
+            link_group: gpu.link_group,
+        });
         Self {
             name: spec.name,
             cores: spec.cores,

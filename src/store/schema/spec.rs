@@ -145,6 +145,8 @@ struct Request {
     speeds: Vec<(Label, Speed)>,
     #[serde(default, skip_serializing_if = "is_default")]
     speed_on_others: Option<Speed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    gpu_memory: Option<Memory>,
 }
 
 fn one() -> u32 {
@@ -165,6 +167,7 @@ impl From<&model::Request> for Request {
             memory: request.memory,
             gpus: request.gpus,
             gpu_type: request.gpu_type.clone(),
+            gpu_memory: request.gpu_memory,
             mix_gpus: request.mix_gpus,
             devices: request.devices.clone(),
             constraint: request.constraint.clone(),
@@ -192,6 +195,7 @@ impl From<Request> for model::Request {
             memory: request.memory,
             gpus: request.gpus,
             gpu_type: request.gpu_type,
+            gpu_memory: request.gpu_memory,
             mix_gpus: request.mix_gpus,
             devices: request.devices,
             constraint: request.constraint,

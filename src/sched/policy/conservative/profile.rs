@@ -6,7 +6,7 @@
 use smallvec::SmallVec;
 
 use crate::model::{Gpus, Label, Lease, Millis, NodeId, Time};
-use crate::sched::state::{ClassDemand, Cluster, NodeClass, Shape};
+use crate::sched::state::{ClassDemand, Cluster, GpuModel, NodeClass, Shape};
 
 /// The columns that every node has. Its GPU types follow, and then its devices.
 const CORES: usize = 0;
@@ -179,7 +179,7 @@ impl Profile {
         length: Millis,
     ) -> Option<(Time, Demands)> {
         let wanted = shape.request.nodes as usize;
-        let of_kind = |kind: &Option<Label>| {
+        let of_model = |model: &Option<GpuModel>| {
             // Move on to when enough nodes could each start it, until they all can at that time.
             let mut from = now;
             loop {
@@ -190,7 +190,7 @@ impl Profile {
                         break;
                     }
                     let starts =
-                        options(cluster, shape, node, kind.as_ref()).filter_map(|demand| {
+                        options(cluster, shape, node, model.as_ref()).filter_map(|demand| {
                             Some((
                                 self.0[node.index()].earliest(&demand, from, latest, length)?,
                                 demand,
@@ -207,7 +207,7 @@ impl Profile {
                 }
             }
         };
-        shape.kinds.iter().filter_map(of_kind).min_by_key(|found| found.0)
+        shape.models.iter().filter_map(of_model).min_by_key(|found| found.0)
     }
 }
 
@@ -216,7 +216,7 @@ fn options(
     cluster: &Cluster,
     shape: &Shape,
     node: NodeId,
-    kind: Option<&Label>,
+    model: Option<&GpuModel>,
 ) -> impl Iterator<Item = Demand> {
     let class = cluster.class_of(node);
     let request = &shape.request;
@@ -225,7 +225,7 @@ fn options(
         let untyped = on_class.groups.is_empty() || (request.mix_gpus && on_class.groups.len() > 1);
         let groups = on_class.groups.iter().map(|&(group, _)| group);
         let typed = groups.filter(move |&group| {
-            !untyped && kind.is_none_or(|kind| *kind == class.groups[group].kind)
+            !untyped && model.is_none_or(|model| class.groups[group].is_of(model))
         });
         let choices = typed.map(Some).chain(untyped.then_some(None));
         choices.map(move |group| Demand::asked(cluster, node, on_class, request.gpus, group))

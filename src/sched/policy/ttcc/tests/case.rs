@@ -155,10 +155,7 @@ impl Node {
         NodeSpec {
             name: index.to_string()[..].into(),
             cores: Cores::whole(self.cores.into()),
-            gpus: self
-                .kinds()
-                .map(|at| Gpu { kind: Label::literal(TYPES[at]), uuid: None })
-                .collect(),
+            gpus: self.kinds().map(|at| Gpu::of_type(Label::literal(TYPES[at]))).collect(),
             devices: radios(self.radios).collect(),
             owner: account(self.owner),
             ..NodeSpec::default()
