@@ -24,8 +24,9 @@ mod user;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use crate::model::{Cores, Invalid, Memory, Time};
+use crate::model::{Invalid, Time};
 use crate::rpc::proto::Inventory;
+use detect::Hardware;
 pub use detect::host_name;
 pub use isolation::IsolationMode;
 pub use route::{Remote, Route};
@@ -38,32 +39,31 @@ fn now() -> Time {
 
 /// This machine, which several simulated nodes may share.
 pub struct Host {
-    inventory: Inventory,
-    gpus: gpus::Gpus,
+    hardware: Hardware,
     isolation: isolation::Isolation,
+    /// A simulated host has no GPUs of its own, and does not isolate its jobs.
+    is_simulated: bool,
     /// Where jobs are told to find the controller.
     socket: PathBuf,
 }
 
 impl Host {
     pub fn detect(leases: IsolationMode, socket: &Path) -> Result<Self, Invalid> {
-        let host = Self::with(gpus::Gpus::detect(), isolation::Isolation::probe(leases)?, socket);
-        let Inventory { millicores, memory_mib, gpus, .. } = &host.inventory;
-        let cores = Cores(*millicores);
-        let memory = Memory(*memory_mib);
-        let gpus = gpus.len();
-        tracing::info!("this machine has {cores} cores, {memory} for jobs and {gpus} GPUs");
-        Ok(host)
+        let isolation = isolation::Isolation::probe(leases)?;
+        Ok(Self { isolation, is_simulated: false, ..Self::simulated(socket) })
     }
 
-    /// A host that has no GPUs and does not isolate its jobs.
     pub fn simulated(socket: &Path) -> Self {
-        Self::with(Default::default(), Default::default(), socket)
+        Self {
+            hardware: Hardware::detect(),
+            isolation: Default::default(),
+            is_simulated: true,
+            socket: std::path::absolute(socket).unwrap_or_else(|_| socket.into()),
+        }
     }
 
-    fn with(gpus: gpus::Gpus, isolation: isolation::Isolation, socket: &Path) -> Self {
-        let socket = std::path::absolute(socket).unwrap_or_else(|_| socket.into());
-        Self { inventory: detect::detect(&gpus), gpus, isolation, socket }
+    fn inventory(&self, survey: &gpus::Survey) -> Inventory {
+        Inventory { simulated: self.is_simulated, ..self.hardware.inventory(survey) }
     }
 }
 

@@ -13,7 +13,7 @@ pub fn listed(list: &str) -> Vec<u32> {
 }
 
 /// Parses a list such as `0-1,4`.
-fn read_list(text: &str) -> Vec<u32> {
+pub fn read_list(text: &str) -> Vec<u32> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse().ok()?..=MAX_NUMA_NODE.min(last.parse().ok()?))

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::gpus::Sample;
+use super::gpus::{Sample, Survey};
 use super::isolation::cgroup::Cgroup;
 use super::record::{AttemptRecord, RecordedAttempt};
 use super::spool::{Spool, SupervisorDir};
@@ -80,12 +80,12 @@ impl Runner {
         Ok(self.supervisors.keys().copied().collect())
     }
 
-    pub fn start(&mut self, attempt: AttemptId, mut launch: Launch) {
+    pub fn start(&mut self, attempt: AttemptId, mut launch: Launch, survey: &Survey) {
         launch.set(MARKER, self.mark(attempt));
         launch.set("TTCC_SERVER", self.host.socket.as_os_str().as_bytes());
         let others: Vec<_> = self.holdings.values().map(|allocation| &allocation.fence).collect();
         let name = format!("{attempt}-{}", self.identity());
-        let planned = self.host.isolation.plan(&mut launch, &name, &self.host.gpus.cards, &others);
+        let planned = self.host.isolation.plan(&mut launch, &name, survey, &others);
         let assigned = planned.and_then(|()| {
             self.pool
                 .assign(&launch, &self.spool)
@@ -106,14 +106,23 @@ impl Runner {
         }
     }
 
-    /// Credits each attempt with what its cards did over the last `period`. Returns the cards that
-    /// are computing although no attempt holds them.
-    pub fn account(&mut self, samples: Vec<Sample>, period: Millis) -> Vec<String> {
+    /// The UUIDs of the attempt's cards.
+    pub fn cards_of(&self, attempt: AttemptId) -> &[String] {
+        self.holdings.get(&attempt).map_or(&[], |holding| &holding.cards)
+    }
+
+    /// The UUIDs of every attempt's cards.
+    pub fn leased_cards(&self) -> impl Iterator<Item = &String> {
+        self.holdings.values().flat_map(|holding| &holding.cards)
+    }
+
+    /// Credits each attempt with what its cards did over the last `period`.
+    pub fn account(&mut self, samples: &[Sample], period: Millis) {
         for LocalHolding { cards, used, .. } in
             self.holdings.values_mut().filter(|held| !held.cards.is_empty())
         {
             let own = samples.iter().filter(|sample| cards.contains(&sample.uuid));
-            let busy = period.scaled(own.clone().map(|sample| sample.load).sum());
+            let busy = period.scaled(own.clone().filter_map(|sample| sample.load).sum());
             let memory = own.map(|sample| sample.memory).sum();
             *used = used.and(ResourceUsage {
                 gpu: Some(busy),
@@ -121,14 +130,6 @@ impl Runner {
                 ..ResourceUsage::default()
             });
         }
-        let held = |uuid: &String| {
-            self.holdings.values().any(|allocation| allocation.cards.contains(uuid))
-        };
-        samples
-            .into_iter()
-            .filter(|sample| sample.computing && !held(&sample.uuid))
-            .map(|sample| sample.uuid)
-            .collect()
     }
 
     /// Frees what the attempt held, and adds the use of its cards to its exit.

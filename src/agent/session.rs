@@ -9,17 +9,20 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
-use super::gpus::Sample;
+use super::gpus::{Card, GpuWatch};
 use super::machine::{Action, Event, Machine};
 use super::route::Backoff;
 use super::runner::Runner;
 use super::supervisor::ControlMessage;
 use super::{Host, Route, Spool, detect, hook, now, tunnel};
-use crate::model::{AttemptId, Exit, Invalid, Memory, Millis, Name};
+use crate::model::{AttemptId, Cores, Exit, ExitStatus, Invalid, Memory, Millis, Name};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::proto::agents_client::AgentsClient;
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::{self, MAX_MESSAGE_BYTES, proto};
+
+/// A sample stands for no longer than this, though the agent may have been away for hours.
+const MAX_SAMPLE_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct Agent {
     node: Name,
@@ -27,11 +30,10 @@ pub struct Agent {
     machine: Machine,
     runner: Runner,
     exits: UnboundedReceiver<(AttemptId, Exit)>,
-    /// The cards on which a process that belongs to no job is computing.
-    busy_cards: Vec<String>,
-    /// GPU samples and health checks run on other threads, so that a stuck driver or a slow hook does
-    /// not delay a heartbeat.
-    sampling: JoinSet<Vec<Sample>>,
+    gpus: GpuWatch,
+    /// The inventory as the controller has it.
+    reported: proto::Inventory,
+    /// Health checks run on another thread, so that a slow hook does not delay a heartbeat.
     checking: JoinSet<Result<(), String>>,
     last_sample: Instant,
     last_check: Option<Instant>,
@@ -59,15 +61,22 @@ impl Agent {
         let (ended, exits) = mpsc::unbounded_channel();
         let mut runner = Runner::new(spool, host.clone(), ended);
         let machine = Machine::new(runner.recover()?);
-        let busy_cards = runner.account(host.gpus.sample(), Millis::ZERO);
+        let gpus = GpuWatch::new(host.is_simulated);
+        let inventory = host.inventory(gpus.latest());
+        if !host.is_simulated {
+            let cores = Cores(inventory.millicores);
+            let memory = Memory(inventory.memory_mib);
+            let gpus = inventory.gpus.len();
+            tracing::info!("this machine has {cores} cores, {memory} for jobs and {gpus} GPUs");
+        }
         Ok(Self {
             node,
             host,
             machine,
             runner,
             exits,
-            busy_cards,
-            sampling: JoinSet::new(),
+            gpus,
+            reported: inventory,
             checking: JoinSet::new(),
             last_sample: Instant::now(),
             last_check: None,
@@ -116,10 +125,7 @@ impl Agent {
         let mut next_beat = None;
         loop {
             tokio::select! {
-                Some((attempt, exit)) = self.exits.recv() => {
-                    let exit = self.runner.release(attempt, exit);
-                    self.handle(Event::Ended(attempt, exit), &reports);
-                }
+                Some((attempt, exit)) = self.exits.recv() => self.attempt_ended(attempt, exit, &reports).await,
                 received = orders.message() => {
                     let Ok(Some(received)) = received else { return };
                     match received.message {
@@ -127,7 +133,7 @@ impl Agent {
                             welcome = terms;
                             next_beat = Some(Instant::now());
                         }
-                        Some(order) => self.handle_order(order, &channel, &reports),
+                        Some(order) => self.handle_order(order, &channel, &reports).await,
                         // A newer controller has sent an order that this agent does not know.
                         None => {}
                     }
@@ -139,28 +145,87 @@ impl Agent {
                     self.start_probes(&welcome);
                     self.runner.dismiss_idle();
                 }
-                Some(Ok(samples)) = self.sampling.join_next() => {
-                    let period = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
-                    self.busy_cards = self.runner.account(samples, period.into());
-                }
+                true = self.gpus.finished() => self.take_in_survey(&reports),
                 Some(Ok(health)) = self.checking.join_next() => self.send_heartbeat(health.err(), &reports),
             }
         }
     }
 
-    fn send_heartbeat(&self, fault: Option<String>, reports: &Reports) {
+    fn send_heartbeat(&mut self, fault: Option<String>, reports: &Reports) {
+        let inventory = self.host.inventory(self.gpus.latest());
+        let changed = (inventory != self.reported).then(|| inventory.clone());
+        self.reported = inventory;
+        let foreign_processes = self.foreign_processes();
         reports.send(Report::Heartbeat(proto::Heartbeat {
-            busy_cards: self.busy_cards.clone(),
+            busy_cards: self.busy_cards(&foreign_processes),
+            foreign_processes,
+            inventory: changed,
             fault,
         }));
     }
 
-    /// Starts sampling the GPUs, and starts the health hook if it is due. Neither starts while its last
+    /// The processes that compute on cards which no attempt holds.
+    fn foreign_processes(&self) -> Vec<proto::ForeignProcess> {
+        let mut foreign = Vec::new();
+        for sample in &self.gpus.latest().samples {
+            if self.runner.leased_cards().any(|uuid| *uuid == sample.uuid) {
+                continue;
+            }
+            foreign.extend(sample.processes.iter().map(|process| proto::ForeignProcess {
+                card: sample.uuid.clone(),
+                pid: process.pid,
+                name: process.name.clone(),
+                memory_mib: process.memory.map(|memory| memory.0),
+            }));
+        }
+        foreign
+    }
+
+    /// A controller of an earlier release knows nothing of faults, so a faulty card is called busy too.
+    fn busy_cards(&self, foreign: &[proto::ForeignProcess]) -> Vec<String> {
+        let is_busy = |card: &&Card| {
+            card.fault.is_some() || foreign.iter().any(|process| process.card == card.uuid)
+        };
+        self.gpus.latest().cards.iter().filter(is_busy).map(|card| card.uuid.clone()).collect()
+    }
+
+    /// Credits the jobs with what their cards have done, and reports at once if a card has changed.
+    fn take_in_survey(&mut self, reports: &Reports) {
+        let period = std::mem::replace(&mut self.last_sample, Instant::now()).elapsed();
+        self.runner.account(&self.gpus.latest().samples, period.min(MAX_SAMPLE_PERIOD).into());
+        if self.host.inventory(self.gpus.latest()) != self.reported {
+            self.send_heartbeat(None, reports);
+        }
+    }
+
+    /// The cards are checked before each job that uses them, and after each that fails. Otherwise a card
+    /// that had just failed would fail every job that it was given until the next survey.
+    async fn check_cards(&mut self, reports: &Reports) {
+        self.gpus.survey_now().await;
+        self.take_in_survey(reports);
+    }
+
+    async fn attempt_ended(&mut self, attempt: AttemptId, mut exit: Exit, reports: &Reports) {
+        let cards = self.runner.cards_of(attempt).to_vec();
+        if exit.is_failure_of_program() && !cards.is_empty() {
+            self.check_cards(reports).await;
+            let fault_of = |uuid: &String| self.gpus.latest().card(uuid)?.fault.as_ref();
+            if let Some(fault) = cards.iter().find_map(fault_of) {
+                exit.status = ExitStatus::Lost(format!("its GPU {fault}"));
+            }
+        }
+        self.gpus.forget_processes(&cards);
+        let exit = self.runner.release(attempt, exit);
+        self.handle(Event::Ended(attempt, exit), reports);
+    }
+
+    /// Starts a survey of the GPUs, and starts the health hook if it is due. Neither starts while its last
     /// run is unfinished.
     fn start_probes(&mut self, welcome: &proto::Welcome) {
-        if self.host.gpus.can_sample() && self.sampling.is_empty() {
-            let host = self.host.clone();
-            self.sampling.spawn_blocking(move || host.gpus.sample());
+        if welcome.drained && self.runner.leased_cards().next().is_none() {
+            self.gpus.release();
+        } else {
+            self.gpus.start_survey();
         }
         let due = self
             .last_check
@@ -176,7 +241,10 @@ impl Agent {
         }
     }
 
-    fn handle_order(&mut self, order: Order, channel: &Channel, reports: &Reports) {
+    async fn handle_order(&mut self, order: Order, channel: &Channel, reports: &Reports) {
+        if matches!(&order, Order::Launch(launch) if !launch.card_uuids.is_empty()) {
+            self.check_cards(reports).await;
+        }
         match order {
             Order::Amend(terms) => {
                 let attempt = terms.attempt.into();
@@ -202,28 +270,31 @@ impl Agent {
         }
     }
 
+    fn hello(&mut self, attempts: Vec<AttemptId>) -> proto::Hello {
+        self.reported = self.host.inventory(self.gpus.latest());
+        let foreign_processes = self.foreign_processes();
+        proto::Hello {
+            node: self.node.as_str().into(),
+            identity: self.runner.identity().into(),
+            inventory: Some(self.reported.clone()),
+            attempts: attempts.into_iter().map(Into::into).collect(),
+            enforces: self.host.isolation.enforces().into_iter().map(String::from).collect(),
+            busy_cards: self.busy_cards(&foreign_processes),
+            foreign_processes,
+            boot: detect::boot(),
+        }
+    }
+
     fn handle(&mut self, event: Event, reports: &Reports) {
         for action in self.machine.handle(now(), event) {
             match action {
-                Action::Greet(attempts) => reports.send(Report::Hello(proto::Hello {
-                    node: self.node.as_str().into(),
-                    identity: self.runner.identity().into(),
-                    inventory: Some(self.host.inventory.clone()),
-                    attempts: attempts.into_iter().map(Into::into).collect(),
-                    enforces: self
-                        .host
-                        .isolation
-                        .enforces()
-                        .into_iter()
-                        .map(String::from)
-                        .collect(),
-                    busy_cards: self.busy_cards.clone(),
-                    boot: detect::boot(),
-                })),
+                Action::Greet(attempts) => reports.send(Report::Hello(self.hello(attempts))),
                 Action::Report(attempt, exit) => {
                     reports.send(Report::Exited(rpc::exited(attempt, exit)))
                 }
-                Action::Start(attempt, launch) => self.runner.start(attempt, *launch),
+                Action::Start(attempt, launch) => {
+                    self.runner.start(attempt, *launch, self.gpus.latest())
+                }
                 Action::Stop(attempt, mode) => {
                     self.runner.tell(attempt, ControlMessage::Stop(mode))
                 }

@@ -1,6 +1,6 @@
 //! The commands that list and change nodes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
@@ -14,7 +14,7 @@ use crate::model::{Cores, Gpus, Memory, Name, Partition, list_of_hosts};
 use crate::report::job::shortened;
 use crate::report::{Shrink, Table, print_json};
 use crate::rpc::Client;
-use crate::rpc::proto::{Amount, ControlNodeRequest, Node, NodeAction, NodeState};
+use crate::rpc::proto::{Amount, ControlNodeRequest, Gpu, Node, NodeAction, NodeState};
 
 /// A node as `--json` prints it. Programs rely on these keys. Memory is in MiB.
 #[derive(Serialize)]
@@ -38,18 +38,30 @@ struct NodeJson<'a> {
     reason: Option<&'a str>,
     enforces: &'a [String],
     foreign_gpus: &'a [u32],
+    cards: Vec<CardJson<'a>>,
     far_nodes: &'a [u32],
     partitions: &'a [String],
     note: Option<String>,
 }
 
-const SHRINK_ORDER: [Shrink; 12] = [
+#[derive(Serialize)]
+struct CardJson<'a> {
+    index: usize,
+    r#type: &'a str,
+    uuid: Option<&'a str>,
+    memory: Option<u64>,
+    /// Why it is not leased out.
+    withheld: Option<&'a str>,
+}
+
+const SHRINK_ORDER: [Shrink; 13] = [
     Shrink::Cut("JOBS", 12),
     Shrink::Cut("NOTE", 30),
     Shrink::Drop("ENFORCES"),
     Shrink::Drop("PARTITIONS"),
     Shrink::Drop("OWNER"),
     Shrink::Drop("TAGS"),
+    Shrink::Drop("GPU MEMORY"),
     Shrink::Cut("NOTE", 16),
     Shrink::Drop("JOBS"),
     Shrink::Drop("FREE POOL"),
@@ -175,10 +187,28 @@ fn json(node: &Node) -> NodeJson<'_> {
         reason: node.reason.as_deref(),
         enforces: &node.enforces,
         foreign_gpus: &node.foreign_gpus,
+        cards: node.cards.iter().enumerate().map(card_json).collect(),
         far_nodes: &node.far_nodes,
         partitions: &node.partitions,
         note: Some(note(node)).filter(|note| !note.is_empty()),
     }
+}
+
+fn card_json((index, card): (usize, &Gpu)) -> CardJson<'_> {
+    CardJson {
+        index,
+        r#type: &card.r#type,
+        uuid: card.uuid.as_deref(),
+        memory: card.memory_mib,
+        withheld: card.withheld.as_deref(),
+    }
+}
+
+/// Reads as `a100:80G t4:15G`.
+fn gpu_memory(node: &Node) -> String {
+    let size = |card: &Gpu| Some(format!("{}:{}", card.r#type, Memory(card.memory_mib?)));
+    let sizes: BTreeSet<_> = node.cards.iter().filter_map(size).collect();
+    Vec::from_iter(sizes).join(" ")
 }
 
 fn note(node: &Node) -> String {
@@ -186,9 +216,10 @@ fn note(node: &Node) -> String {
     if let Some(reason) = &node.reason {
         notes.push(reason.clone());
     }
-    for card in &node.foreign_gpus {
-        notes.push(format!("GPU {card} is in use outside ttcc"));
+    for (index, card) in node.cards.iter().enumerate() {
+        notes.extend(card.withheld.iter().map(|reason| format!("GPU {index} {reason}")));
     }
+    notes.extend(node.gpu_fault.clone());
     let only_accounted = node.pool.is_some()
         && node.state() != NodeState::Down
         && !node.enforces.iter().any(|what| what == "pool");
@@ -221,6 +252,7 @@ fn table(nodes: &[Node]) -> Table {
         ("FREE CORES", |node| free_of(node.millicores, Cores)),
         ("FREE MEMORY", |node| free_of(node.memory_mib, Memory)),
         ("FREE GPUS", |node| free_of_each(&node.gpu_thousandths, Gpus)),
+        ("GPU MEMORY", gpu_memory),
         ("FREE DEVICES", |node| free_of_each(&node.devices, u64::from)),
         ("FREE POOL", |node| {
             node.pool

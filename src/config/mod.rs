@@ -41,6 +41,7 @@ impl ClusterFile {
         let root = source.root(&document).table(&[
             "scheduler",
             "hooks",
+            "gpus",
             "account",
             "user",
             "qos",
@@ -58,6 +59,9 @@ impl ClusterFile {
             root.optional("scheduler", |item| settings::read_scheduler(item, &mut settings))?;
         if let Some(item) = root.get("hooks") {
             settings::read_hooks(item, &mut settings.hooks)?;
+        }
+        if let Some(item) = root.get("gpus") {
+            settings::read_gpus(item, &mut settings.gpus)?;
         }
         if let Some(item) = root.get("lyapunov") {
             settings::read_lyapunov(item, &mut settings.lyapunov)?;

@@ -1,10 +1,10 @@
-//! The `[scheduler]`, `[hooks]`, `[slowdowns]` and `[lyapunov]` tables.
+//! The `[scheduler]`, `[hooks]`, `[gpus]`, `[slowdowns]` and `[lyapunov]` tables.
 
 use super::sharing;
 use super::table::TomlItem;
 use crate::model::{
-    Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, Speed, Speeds,
-    expand_hosts,
+    GpuSettings, Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, Speed,
+    Speeds, expand_hosts,
 };
 use crate::sched::PolicyKind;
 
@@ -132,6 +132,12 @@ pub fn read_hooks(item: &TomlItem, hooks: &mut Hooks) -> Result<(), Invalid> {
     hooks.pool_release = table.optional("pool_release", TomlItem::absolute_path)?;
     table.set("health_interval", &mut hooks.health_interval, TomlItem::at_least_a_second)?;
     table.set("timeout", &mut hooks.timeout, TomlItem::at_least_a_second)
+}
+
+pub fn read_gpus(item: &TomlItem, gpus: &mut GpuSettings) -> Result<(), Invalid> {
+    let table = item.table(&["foreign_memory", "ignore_processes"])?;
+    table.set("foreign_memory", &mut gpus.foreign_memory, TomlItem::parse)?;
+    table.set("ignore_processes", &mut gpus.ignore_processes, TomlItem::list)
 }
 
 pub fn read_lyapunov(item: &TomlItem, weight: &mut LyapunovWeight) -> Result<(), Invalid> {

@@ -76,7 +76,7 @@ pub enum Observation {
         node: NodeId,
         reason: Option<String>,
     },
-    /// Something outside the scheduler is using these cards, and no others of the node.
+    /// These cards, and no others of the node, are not to be leased.
     CardsWithheld {
         node: NodeId,
         cards: Vec<u16>,

@@ -55,4 +55,17 @@ pub struct NodeReport {
     pub enforces: Vec<String>,
     /// The NUMA nodes whose memory belongs to its pool.
     pub far_numa_nodes: Vec<u32>,
+    pub withheld: Vec<WithheldCard>,
+    /// Why it may have cards that are not listed.
+    pub gpu_fault: Option<String>,
+}
+
+/// A card that is not leased out.
+#[derive(Clone, PartialEq)]
+pub struct WithheldCard {
+    pub index: u16,
+    /// It follows the card's name, as in "is missing".
+    pub reason: String,
+    /// Whether the card is sound, and something outside ttcc is using it.
+    pub is_foreign: bool,
 }

@@ -200,7 +200,7 @@ fn shortage(engine: &Engine, job: &Job, info: &JobInfo, reason: &WaitReason) -> 
     }
     let withheld = engine.planned().withheld_on(nearest.node).len();
     if withheld > 0 {
-        sentences.push(format!("Something outside ttcc is using {withheld} of its GPUs."));
+        sentences.push(format!("It withholds {withheld} of its GPUs: `ttctl nodes` says why."));
     }
     if waits_for_local_memory {
         let sentence = "It would fit with memory from a pool, but would lose more to the slowdown than to waiting.";

@@ -41,6 +41,12 @@ impl Exit {
     pub const fn new(status: ExitStatus, interruption: Option<Interruption>, at: Time) -> Self {
         Self { status, interruption, at, usage: None, fault: None }
     }
+
+    /// Whether the job's program ran, and failed without having been told to stop.
+    pub fn is_failure_of_program(&self) -> bool {
+        let has_failed = matches!(self.status, ExitStatus::Code(1..) | ExitStatus::Signal(_));
+        has_failed && self.interruption.is_none()
+    }
 }
 
 /// What a job's processes really took, on its first node.

@@ -68,7 +68,7 @@ pub use qos::{QosClass, QosId};
 pub use quota::{Account, Limits, Quota};
 pub use ranking::{Constraint, Rank, RankRange, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
-pub use settings::{Hooks, LyapunovWeight, PlacementSetting, Settings};
+pub use settings::{GpuSettings, Hooks, LyapunovWeight, PlacementSetting, Settings};
 pub use slowdown::Slowdown;
 pub use speeds::{Speed, Speeds};
 pub use termination::{EndReason, Termination};

@@ -24,6 +24,27 @@ pub struct Hooks {
     pub timeout: Millis,
 }
 
+/// The `[gpus]` table: what is done about the use that is seen on cards.
+#[derive(Debug, Clone, PartialEq)]
+pub struct GpuSettings {
+    /// A card is withheld once processes outside ttcc hold this much of its memory.
+    pub foreign_memory: Memory,
+    /// The names of processes that never count towards that.
+    pub ignore_processes: Vec<Name>,
+}
+
+impl Default for GpuSettings {
+    fn default() -> Self {
+        Self {
+            foreign_memory: Memory(200),
+            ignore_processes: vec![
+                "gnome-remote-desktop-daemon".into(),
+                "nvidia-cuda-mps-server".into(),
+            ],
+        }
+    }
+}
+
 /// How a policy that is only an order of jobs chooses a node. `docs/scheduling.md` explains each.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum PlacementSetting {
@@ -104,6 +125,7 @@ pub struct Settings {
     /// How long a job stays in history after its end. Absent for ever.
     pub keep_history: Option<Millis>,
     pub hooks: Hooks,
+    pub gpus: GpuSettings,
     /// Gold, silver and bronze, then any others.
     pub classes: Vec<QosClass>,
     pub accounts: BTreeMap<Name, Account>,
@@ -294,6 +316,7 @@ impl Default for Settings {
                 health_interval: Millis::minutes(5),
                 timeout: Millis::minutes(1),
             },
+            gpus: GpuSettings::default(),
             classes: vec![
                 class("gold", 3.0, 1.0, 60),
                 class("silver", 2.0, 1.5, 90),

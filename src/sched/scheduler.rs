@@ -50,7 +50,7 @@ impl Scheduler {
         self.state.set_open(node, open);
     }
 
-    /// Keeps those of `cards` that are idle from jobs, and frees any others that were being kept.
+    /// Keeps what is free of `cards` from jobs, and frees any others that were being kept.
     /// Returns whether that changes anything.
     pub fn withhold(&mut self, node: NodeId, cards: &[u16]) -> bool {
         self.state.withhold(node, cards)

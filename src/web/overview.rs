@@ -157,6 +157,14 @@ fn node(NodeRow { node, cards, .. }: &NodeRow) -> Markup {
             (gauge(&printable(pool), amount, Memory))
         }
         @if let Some(reason) = &node.reason { p { small { (printable(reason)) } } }
+        // The reason for a card in use outside ttcc names a command, which no page may show.
+        @for (index, card) in (0..).zip(&node.cards) {
+            @if node.foreign_gpus.contains(&index) {
+                p { small { "GPU " (index) " is in use outside ttcc" } }
+            } @else if let Some(reason) = &card.withheld {
+                p { small { "GPU " (index) " " (printable(reason)) } }
+            }
+        }
     } }
 }
 

@@ -1,11 +1,10 @@
 //! Holding jobs to their leases: what this machine allows, and which CPUs and devices each gets.
 
 pub mod cgroup;
+mod cpus;
 mod devices;
 mod plan;
-
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
+mod visibility;
 
 use crate::model::{Invalid, invalid};
 use cgroup::CgroupSubtree;
@@ -30,7 +29,7 @@ pub struct Isolation {
     subtree: Option<CgroupSubtree>,
     filters_devices: bool,
     /// The CPUs that this process may use.
-    cpus: Vec<u32>,
+    cpus: Vec<cpus::Cpu>,
 }
 
 impl Isolation {
@@ -39,15 +38,12 @@ impl Isolation {
         if mode == IsolationMode::Simulate {
             return Ok(Self::default());
         }
-        let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap_or_default();
-        let cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
         let (subtree, why_not) = match CgroupSubtree::claim() {
             Ok(subtree) => (Some(subtree), None),
             Err(why) => (None, Some(why)),
         };
         let filters_devices = subtree.is_some() && devices::can_filter();
-        let isolation =
-            Self { subtree, filters_devices, cpus: cpus.map(|cpu| cpu as u32).collect() };
+        let isolation = Self { subtree, filters_devices, cpus: cpus::allowed() };
 
         let enforces = isolation.enforces();
         let missing: Vec<_> =

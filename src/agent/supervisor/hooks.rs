@@ -6,10 +6,12 @@ use crate::model::{Memory, Millis};
 use crate::rpc::proto::Launch;
 
 /// What hooks are told of a job. Its user can set none of these.
-const FOR_HOOKS: [&str; 6] = [
+const FOR_HOOKS: [&str; 8] = [
     "TTCC_JOB_ID",
     "TTCC_NODE",
     "TTCC_GPUS",
+    "TTCC_GPU_INDICES",
+    "TTCC_GPU_UUIDS",
     "TTCC_DEVICES",
     "TTCC_RESTART_COUNT",
     "CUDA_VISIBLE_DEVICES",

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod nvml;
 mod spawn;
 
 use std::io;
@@ -14,6 +15,7 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, Uid};
 
 use crate::model::{Memory, ResourceUsage};
+pub use nvml::mig_instance_ids;
 pub use spawn::{Call, Image, Process, SpawnStep, spawn};
 
 /// Closes the files and resets the ignored signals that the daemon inherited from whoever started it.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::Engine;
 use crate::executor::Executor;
-use crate::model::{Gpus, Name, NodeId, Partition, Settings};
+use crate::model::{Gpu, Gpus, Name, NodeId, Partition, Settings};
 use crate::rpc::proto::{self, Amount, NodeState};
 
 pub fn node_view(engine: &Engine, executor: &dyn Executor, id: NodeId) -> proto::Node {
@@ -16,6 +16,17 @@ pub fn node_view(engine: &Engine, executor: &dyn Executor, id: NodeId) -> proto:
         (name.to_string(), Amount { total: total.into(), free: free.into() })
     });
     let users: BTreeSet<_> = engine.jobs_on(id).map(|job| job.spec.user.as_str()).collect();
+    let foreign = report.withheld.iter().filter(|card| card.is_foreign);
+    let card = |(index, gpu): (u16, &Gpu)| proto::Gpu {
+        r#type: gpu.kind.to_string(),
+        uuid: gpu.uuid.clone(),
+        memory_mib: gpu.memory.map(|memory| memory.0),
+        withheld: report
+            .withheld
+            .iter()
+            .find(|card| card.index == index)
+            .map(|card| card.reason.clone()),
+    };
     proto::Node {
         name: spec.name.as_str().into(),
         state: state(engine, id).into(),
@@ -36,7 +47,9 @@ pub fn node_view(engine: &Engine, executor: &dyn Executor, id: NodeId) -> proto:
         far_nodes: report.far_numa_nodes,
         partitions: partitions(engine.settings(), &spec.name),
         users: users.into_iter().map(String::from).collect(),
-        foreign_gpus: engine.planned().withheld_on(id).iter().map(|gpu| gpu.card.into()).collect(),
+        foreign_gpus: foreign.map(|card| card.index.into()).collect(),
+        cards: (0..).zip(&spec.gpus).map(card).collect(),
+        gpu_fault: report.gpu_fault,
     }
 }
 
@@ -73,7 +86,7 @@ fn gpus_by_type(engine: &Engine, node: NodeId) -> BTreeMap<String, Amount> {
     }
     for withheld in engine.planned().withheld_on(node) {
         if let Some(amount) = by_type.get_mut(&*withheld.kind) {
-            amount.free = amount.free.saturating_sub(Gpus::ONE.0);
+            amount.free = amount.free.saturating_sub(withheld.amount().0);
         }
     }
     by_type

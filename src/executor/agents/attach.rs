@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::liveness::heartbeat_interval;
-use super::reports::{drain_for_fault, withhold_busy_cards};
+use super::reports::drain_for_fault;
 use super::{Agents, AttachedAgent, FarMemory, NodeRegistry, Order, OrderSender, StreamId};
 use crate::engine::{Engine, Observation};
 use crate::model::{AttemptId, DetectedNode, Exit, ExitStatus, Name, NodeId, one_host};
@@ -38,7 +38,6 @@ impl Agents {
 
         let known = std::mem::take(&mut hello.attempts);
         let known = known.into_iter().map(|attempt| Some(attempt).into()).collect();
-        let busy_cards = hello.busy_cards.clone();
         self.last_serial += 1;
         let stream = StreamId { node, serial: self.last_serial };
         let agent = AttachedAgent {
@@ -48,11 +47,12 @@ impl Agents {
             unsent: Vec::new(),
             only_user,
             hello,
+            told_drained: false,
             far_memory,
             refusals_in_a_row: 0,
         };
         self.attached.insert(node, agent);
-        self.order(node, welcome(engine));
+        self.welcome(node, engine);
 
         let lost = self.reconcile(node, known, same_agent, engine);
         if !lost.is_empty() && same_boot && before.agent.is_some() {
@@ -69,7 +69,7 @@ impl Agents {
                 engine,
             );
         }
-        withhold_busy_cards(node, &busy_cards, engine);
+        self.review_cards(node, engine);
         self.heard_from(node, engine, store);
         Ok(stream)
     }
@@ -90,14 +90,34 @@ impl Agents {
         self.registry = registry;
         self.registry.apply(engine);
         for node in self.attached.keys().copied().collect::<Vec<_>>() {
-            let hello = &self.attached[&node].hello;
-            let far_memory =
-                FarMemory::of(self.registry.declared(engine.cluster().name(node)), hello);
-            // A node that is refused here is no longer wanted, and has just been retired.
-            _ = self.admit(hello, &far_memory, engine, store);
-            self.attached.entry(node).and_modify(|agent| agent.far_memory = far_memory);
-            self.order(node, welcome(engine));
+            self.readmit(node, engine, store);
+            self.review_cards(node, engine);
+            self.welcome(node, engine);
         }
+    }
+
+    /// Declares an attached node again, since the cluster file or its inventory has changed.
+    pub(super) fn readmit(&mut self, node: NodeId, engine: &mut Engine, store: &Store) {
+        let Some(AttachedAgent { hello, .. }) = self.attached.get(&node) else { return };
+        let far_memory = FarMemory::of(self.registry.declared(engine.cluster().name(node)), hello);
+        // A node that is refused here is no longer wanted, and has been retired.
+        _ = self.admit(hello, &far_memory, engine, store);
+        self.attached.entry(node).and_modify(|agent| agent.far_memory = far_memory);
+    }
+
+    /// Tells the agent the terms on which it serves.
+    pub(super) fn welcome(&mut self, node: NodeId, engine: &Engine) {
+        let drained = engine.nodes().drain_reason(node).is_some();
+        self.attached.entry(node).and_modify(|agent| agent.told_drained = drained);
+        let hooks = &engine.settings().hooks;
+        let welcome = proto::Welcome {
+            heartbeat_ms: heartbeat_interval(engine).0,
+            health_hook: hooks.health.clone(),
+            health_interval_ms: hooks.health_interval.0,
+            hook_timeout_ms: hooks.timeout.0,
+            drained,
+        };
+        self.order(node, Order::Welcome(welcome));
     }
 
     /// Checks that the agent may serve its node, and declares the node with what the agent detected.
@@ -186,14 +206,4 @@ impl Agents {
         }
         lost
     }
-}
-
-fn welcome(engine: &Engine) -> Order {
-    let hooks = &engine.settings().hooks;
-    Order::Welcome(proto::Welcome {
-        heartbeat_ms: heartbeat_interval(engine).0,
-        health_hook: hooks.health.clone(),
-        health_interval_ms: hooks.health_interval.0,
-        hook_timeout_ms: hooks.timeout.0,
-    })
 }

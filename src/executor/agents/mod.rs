@@ -1,6 +1,7 @@
 //! The executor for real nodes: what each `ttagent` is told, and what it reports.
 
 mod attach;
+mod cards;
 mod environment;
 mod far_memory;
 mod files;
@@ -14,11 +15,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Executor, NodeReport};
+use super::{Executor, NodeReport, WithheldCard};
 use crate::engine::{Effect, Engine, Observation};
 use crate::model::{AttemptId, Job, JobId, Name, NodeId, StopCause, Time};
 use crate::rpc::proto::controller_message::Message as Order;
-use crate::rpc::{SignalScope, StopMode, proto};
+use crate::rpc::{SignalScope, StopMode, proto, short};
 use crate::store::Store;
 use far_memory::FarMemory;
 pub use files::job_files;
@@ -47,7 +48,10 @@ struct AttachedAgent {
     unsent: Vec<AttemptId>,
     /// The one user whose jobs the agent may be shown, if it is not root.
     only_user: Option<Name>,
+    /// Its greeting, with what it has said of its cards since.
     hello: proto::Hello,
+    /// Whether its last welcome said that the node is drained.
+    told_drained: bool,
     far_memory: FarMemory,
     refusals_in_a_row: u32,
 }
@@ -63,6 +67,10 @@ pub struct Agents {
     /// Attempts that were not sent, since their agent runs only another user's jobs.
     bounced: Vec<(NodeId, AttemptId)>,
     gangs: BTreeMap<AttemptId, GangAttempt>,
+    /// For each node that has any.
+    withheld: BTreeMap<NodeId, Vec<WithheldCard>>,
+    /// Nodes whose cards are to be reviewed once they have changed.
+    changing: BTreeSet<NodeId>,
     /// Orders that wait for the next commit.
     outbox: Vec<(NodeId, Order)>,
 }
@@ -84,6 +92,8 @@ impl Agents {
             last_liveness_check: engine.now(),
             bounced: Vec::new(),
             gangs: jobs.filter_map(|job| Some((job.attempt_id(), GangAttempt::of(job)?))).collect(),
+            withheld: BTreeMap::new(),
+            changing: BTreeSet::new(),
             outbox: Vec::new(),
         }
     }
@@ -163,6 +173,7 @@ impl Executor for Agents {
     fn poll(&mut self, engine: &mut Engine) {
         self.fail_bounced(engine);
         self.check_liveness(engine);
+        self.keep_cards_withheld(engine);
     }
 
     fn prepare(&mut self, effect: &Effect, engine: &Engine, store: &Store) {
@@ -205,7 +216,18 @@ impl Executor for Agents {
         };
         let mut enforces = agent.hello.enforces.clone();
         enforces.extend(agent.far_memory.enforces());
-        NodeReport { absence, enforces, far_numa_nodes: agent.far_memory.nodes.clone() }
+        NodeReport {
+            absence,
+            enforces,
+            far_numa_nodes: agent.far_memory.nodes.clone(),
+            withheld: self.withheld.get(&node).cloned().unwrap_or_default(),
+            gpu_fault: agent
+                .hello
+                .inventory
+                .as_ref()
+                .and_then(|found| found.gpu_fault.clone())
+                .map(short),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Agents, Order, StreamId, nodes_of};
 use crate::engine::{Engine, Observation};
 use crate::model::{AttemptId, Exit, ExitStatus, Job, NodeId, printable};
 use crate::rpc::proto::agent_message::Message as Report;
-use crate::rpc::{read_exited, short};
+use crate::rpc::{proto, read_exited, short};
 use crate::store::{NodeStatus, Store};
 
 /// A node that refuses this many launches in a row is drained.
@@ -26,15 +26,36 @@ impl Agents {
                 self.exited(node, attempt, exit, engine, store);
             }
             Report::Heartbeat(heartbeat) if self.is_current(stream) => {
-                withhold_busy_cards(node, &heartbeat.busy_cards, engine);
-                if let Some(fault) = heartbeat.fault {
-                    drain_for_fault(node, fault, engine, store);
-                }
+                self.heartbeat(node, heartbeat, engine, store);
             }
             Report::Heartbeat(_) | Report::Hello(_) => {}
         }
         if self.is_current(stream) {
             self.heard_from(node, engine, store);
+        }
+    }
+
+    fn heartbeat(
+        &mut self,
+        node: NodeId,
+        heartbeat: proto::Heartbeat,
+        engine: &mut Engine,
+        store: &mut Store,
+    ) {
+        let Some(agent) = self.attached.get_mut(&node) else { return };
+        let told_drained = agent.told_drained;
+        agent.hello.busy_cards = heartbeat.busy_cards;
+        agent.hello.foreign_processes = heartbeat.foreign_processes;
+        if heartbeat.inventory.is_some() {
+            agent.hello.inventory = heartbeat.inventory;
+            self.readmit(node, engine, store);
+        }
+        self.review_cards(node, engine);
+        if let Some(fault) = heartbeat.fault {
+            drain_for_fault(node, fault, engine, store);
+        }
+        if told_drained != engine.nodes().drain_reason(node).is_some() {
+            self.welcome(node, engine);
         }
     }
 
@@ -97,13 +118,4 @@ pub(super) fn drain_for_fault(node: NodeId, fault: String, engine: &mut Engine, 
     if engine.nodes().drain_reason(node).is_none() {
         set_drained(node, Some(short(fault)), engine, store);
     }
-}
-
-pub(super) fn withhold_busy_cards(node: NodeId, busy_uuids: &[String], engine: &mut Engine) {
-    let cards = (0..)
-        .zip(&engine.cluster().node(node).spec.gpus)
-        .filter(|(_, card)| card.uuid.as_ref().is_some_and(|uuid| busy_uuids.contains(uuid)))
-        .map(|(index, _)| index)
-        .collect();
-    engine.observe(Observation::CardsWithheld { node, cards });
 }

@@ -43,7 +43,7 @@ impl<'a> View<'a> {
         self.state.assignments()
     }
 
-    /// The cards that something outside ttcc is using.
+    /// The cards that are missing, faulty or in use outside ttcc.
     pub fn withheld(self) -> impl Iterator<Item = &'a Lease> {
         self.state.withheld().values()
     }

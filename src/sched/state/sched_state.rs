@@ -11,7 +11,7 @@ use super::assignments::{Assignment, Assignments, Preemptible, Progress};
 use super::capacity::CapacityIndex;
 use super::cluster::{Cluster, PoolId};
 use super::expected_end::ExpectedEnd;
-use super::free::{FreeResources, WHOLE_CARD};
+use super::free::FreeResources;
 use super::job_info::JobInfo;
 use super::no_fit::NoFitCache;
 use super::pool_policy::PoolPolicy;
@@ -91,7 +91,7 @@ impl SchedState {
         &self.withheld
     }
 
-    /// The node's cards that something outside ttcc is using.
+    /// What is kept from jobs of the node's cards.
     pub fn withheld_on(&self, node: NodeId) -> &[GpuShare] {
         self.withheld.get(&node).map_or(&[], |lease| &lease.gpus)
     }
@@ -206,8 +206,13 @@ impl SchedState {
         let free = &self.free().node(node).cards;
         let gpus: Vec<_> = (0..)
             .zip(&self.cluster.node(node).spec.gpus)
-            .filter(|(card, _)| cards.contains(card) && free[usize::from(*card)] == WHOLE_CARD)
-            .map(|(card, gpu)| GpuShare { card, thousandths: WHOLE_CARD, kind: gpu.kind.clone() })
+            .zip(free)
+            .filter(|((card, _), free)| cards.contains(card) && **free > 0)
+            .map(|((card, gpu), &free)| GpuShare {
+                card,
+                thousandths: free,
+                kind: gpu.kind.clone(),
+            })
             .collect();
         let after = (!gpus.is_empty()).then(|| Lease { gpus, ..Lease::empty(node) });
         self.capacity.take(&self.cluster, after.as_slice());
