@@ -39,11 +39,13 @@ async fn forward(mut request: Request<Body>, route: Route) -> Result<Response<Bo
     };
     let name = tokio::task::spawn_blocking(move || user_name(uid))
         .await
-        .map_err(|_| Status::unavailable("stopping"))?;
+        .map_err(|_| Status::unavailable("stopping"))?
+        .map_err(|down| Status::aborted(format!("{down} on this node: try again shortly")))?;
     // A user with no name goes by their uid, which may be someone else's on another machine.
     if name.parse::<u32>().is_ok() && uid != Uid::effective() {
         return Err(Status::permission_denied(format!(
-            "user {name} has no name on this node: ask an administrator to add one"
+            "user {name} has no name on this node: try again if its user directory is down, or ask an \
+             administrator to add one"
         )));
     }
     let mut headers = MetadataMap::from_headers(std::mem::take(request.headers_mut()));

@@ -169,14 +169,15 @@ impl Remote {
     }
 
     async fn obtain(&self, credentials: Credentials, token: String) -> Result<(), Status> {
+        let only_user = Some(Uid::effective()).filter(|uid| !uid.is_root()).map(rpc::user_name);
+        let only_user =
+            only_user.transpose().map_err(|down| Status::unavailable(down.to_string()))?;
         let request = JoinRequest {
             token,
             submit_only: self.submit_only,
             node: self.node.as_str().into(),
             public_key: credentials.public_key.clone(),
-            only_user: Some(Uid::effective())
-                .filter(|uid| !uid.is_root())
-                .map(|uid| rpc::user_name(uid).as_str().into()),
+            only_user: only_user.map(|name| name.as_str().into()),
         };
         let reply = AgentsClient::new(self.connect(&credentials).await?).join(request).await?;
         self.save(Credentials { certificate: reply.into_inner().certificate, ..credentials })

@@ -4,11 +4,11 @@ use std::ffi::CString;
 use std::io;
 use std::time::{Duration, Instant};
 
-use nix::unistd::{self, Gid, Uid, User};
+use nix::unistd::{self, Gid, Uid};
 
 use super::sys::Call;
 use crate::model::printable;
-use crate::rpc::user_name;
+use crate::rpc::{DirectoryDown, user_name, user_named};
 
 /// The group of a user who has only a number.
 const NO_GROUP: Gid = Gid::from_raw(65_534);
@@ -20,6 +20,16 @@ struct Ids {
     uid: Uid,
     gid: Gid,
     groups: Vec<Gid>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum IdentityError {
+    /// No job can start here until the directory is back.
+    #[error(transparent)]
+    DirectoryDown(#[from] DirectoryDown),
+    /// Other users' jobs can.
+    #[error("{0}")]
+    Unwelcome(String),
 }
 
 /// Remembers the last user briefly, so that a run of short jobs does not query the user database for each.
@@ -35,7 +45,7 @@ struct CachedIdentity {
 impl IdentityCache {
     const LIFETIME: Duration = Duration::from_secs(1);
 
-    pub fn identity(&mut self, name: &str) -> io::Result<&Identity> {
+    pub fn identity(&mut self, name: &str) -> Result<&Identity, IdentityError> {
         let cached = match self.0.take() {
             Some(last) if last.name == name && last.looked_up.elapsed() < Self::LIFETIME => last,
             _ => CachedIdentity {
@@ -49,10 +59,11 @@ impl IdentityCache {
 }
 
 impl Identity {
-    pub fn of(name: &str) -> io::Result<Self> {
-        let refuse =
-            |why: String| io::Error::other(format!("cannot run as {}: {why}", printable(name)));
-        let own = user_name(Uid::effective());
+    pub fn of(name: &str) -> Result<Self, IdentityError> {
+        let refuse = |why: String| {
+            IdentityError::Unwelcome(format!("cannot run as {}: {why}", printable(name)))
+        };
+        let own = user_name(Uid::effective())?;
         if name == own.as_str() {
             return Ok(Self(None));
         }
@@ -61,9 +72,10 @@ impl Identity {
                 "the node's agent runs as {own}; run it as root to serve other users"
             )));
         }
-        let ids = match (User::from_name(name)?, name.parse()) {
+        let ids = match (user_named(name)?, name.parse()) {
             (Some(user), _) => {
-                let groups = unistd::getgrouplist(&CString::new(name)?, user.gid)?;
+                let name = CString::new(name).unwrap_or_default();
+                let groups = unistd::getgrouplist(&name, user.gid).map_err(DirectoryDown::from)?;
                 Ids { uid: user.uid, gid: user.gid, groups }
             }
             (None, Ok(uid)) if uid != u32::MAX => {

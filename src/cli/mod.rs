@@ -26,11 +26,11 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::model::{Invalid, JobRef, Label, Millis, Time};
+use crate::model::{Invalid, JobRef, Label, Millis, Name, Time};
 use crate::report::{print, print_json, remark, write_out};
 use crate::rpc::proto::explain_request::Subject;
 use crate::rpc::proto::{Action, NodeAction};
-use crate::rpc::{Client, ClientError, socket_path};
+use crate::rpc::{Client, ClientError, socket_path, user_name};
 pub use links::COMMANDS as SLURM_COMMANDS;
 pub use submit::submission;
 
@@ -248,6 +248,12 @@ pub enum Failure {
 
 pub fn command_line() -> clap::Command {
     Cli::command()
+}
+
+/// The name of the user who runs this command.
+fn own_name() -> Result<Name, Invalid> {
+    user_name(nix::unistd::Uid::effective())
+        .map_err(|down| Invalid(format!("{down}: try again shortly")))
 }
 
 fn warn(warnings: &[String]) {

@@ -11,8 +11,8 @@ use crate::model::{
 };
 use crate::report::job::{self as text, DROPPED, shortened};
 use crate::report::{Row, Shrink, Table};
+use crate::rpc::Client;
 use crate::rpc::proto::{Clock, Job, JobState, ListJobsRequest};
-use crate::rpc::{Client, user_name};
 
 /// More tasks of an array than this, in one state, share a row.
 const MAX_UNFOLDED: usize = 3;
@@ -126,7 +126,7 @@ impl Queue {
     }
 
     pub(super) async fn run(self, server: Option<&Path>, as_json: bool) -> Result<(), Failure> {
-        let me = self.me.then(|| user_name(nix::unistd::Uid::effective()));
+        let me = self.me.then(super::own_name).transpose()?;
         let which = ListJobsRequest {
             with_starts: self.shows(JobState::Pending),
             with_positions: self.shows(JobState::Pending),

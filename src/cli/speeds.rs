@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
-use nix::unistd::Uid;
 use serde::Serialize;
 
 use super::Failure;
 use crate::model::{Gpus, Millis, Name, Speed, Speeds, printable, quoted};
 use crate::report::job::gpus_held;
 use crate::report::{Table, counted, print, print_json, remark};
+use crate::rpc::Client;
 use crate::rpc::proto::{Job, JobState, ListJobsRequest};
-use crate::rpc::{Client, user_name};
 use crate::stats::quantile;
 
 /// With fewer runs than this on some type, a suggestion is only a first guess.
@@ -67,7 +66,7 @@ struct Evidence {
 
 impl Suggest {
     pub(super) async fn run(self, mut client: Client, as_json: bool) -> Result<(), Failure> {
-        let user = self.user.unwrap_or_else(|| user_name(Uid::effective()));
+        let user = self.user.map_or_else(super::own_name, Ok)?;
         let which =
             ListJobsRequest { all: true, users: vec![user.as_str().into()], ..Default::default() };
         let is_wanted = |job: &&Job| self.name.as_deref().is_none_or(|name| job.name == name);

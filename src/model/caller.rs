@@ -8,12 +8,24 @@ pub struct Caller {
     pub user: Name,
     pub groups: Vec<Name>,
     pub admin: bool,
+    /// Known only for a caller on the controller's machine.
+    pub uid: Option<u32>,
 }
 
 impl Caller {
     /// Who sees only what everyone may.
     pub fn nobody() -> Self {
-        Self { user: Name::default(), groups: Vec::new(), admin: false }
+        Self::named(Name::default())
+    }
+
+    /// A user with no groups and no powers.
+    pub fn named(user: Name) -> Self {
+        Self { user, groups: Vec::new(), admin: false, uid: None }
+    }
+
+    /// A job that was submitted while the directory had no name for its user bears their number.
+    pub fn is(&self, user: &Name) -> bool {
+        self.user == *user || self.uid.is_some_and(|uid| user.parse() == Ok(uid))
     }
 }
 

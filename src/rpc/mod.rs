@@ -16,7 +16,9 @@ pub use call_error::{CallError, CallErrorKind};
 pub use client::{Client, ClientError, Tunnel};
 pub use connection::{Connection, Peer, dial};
 pub use convert::{MAX_SCRIPT_MIB, check_program, exited, read_exited, short};
-pub use identity::{CALLER_HEADER, local_caller, named_caller, user_name};
+pub use identity::{
+    CALLER_HEADER, DirectoryDown, Identified, local_caller, named_caller, user_name, user_named,
+};
 pub use packed::{pack, unpack};
 pub use proto::{Manner as StopMode, Reach as SignalScope};
 pub use socket::{Listener, socket_path};

@@ -28,7 +28,7 @@ use nix::unistd::setsid;
 use super::isolation::cgroup::Cgroup;
 use super::record::{AttemptRecord, RecordedAttempt};
 use super::spool::SupervisorDir;
-use super::user::{Identity, IdentityCache};
+use super::user::{Identity, IdentityCache, IdentityError};
 use super::{now, sys};
 use crate::model::{Exit, ExitStatus};
 use crate::rpc::proto::Launch;
@@ -97,7 +97,12 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
         let began = Instant::now();
         let exit = match users.identity(&launch.user) {
             Ok(user) => supervisor.attempt(&launch, user)?,
-            Err(why) => Exit::new(ExitStatus::UserUnavailable(why.to_string()), None, now()),
+            Err(IdentityError::DirectoryDown(why)) => {
+                Exit::new(ExitStatus::Refused(why.to_string()), None, now())
+            }
+            Err(IdentityError::Unwelcome(why)) => {
+                Exit::new(ExitStatus::UserUnavailable(why), None, now())
+            }
         };
         // Nobody else knows how the job ended, so wait out a full disk.
         while supervisor.record.write_exit(launch.attempt.into(), exit.clone()).is_err()

@@ -49,7 +49,7 @@ pub fn run(arguments: &[OsString]) -> ExitCode {
         let [user, path, offset] = arguments else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
-        Identity::of(&user.to_string_lossy())?.assume()?;
+        Identity::of(&user.to_string_lossy()).map_err(io::Error::other)?.assume()?;
         let mut file = open_plain_file(Path::new(path))?;
         file.seek(SeekFrom::Start(offset.to_string_lossy().parse().unwrap_or(0)))?;
         io::copy(&mut file, &mut io::stdout().lock())?;

@@ -1,7 +1,7 @@
 //! Who may make which call.
 
 use tonic::metadata::MetadataMap;
-use tonic::{Extensions, Request, Status};
+use tonic::{Code, Extensions, Request, Status};
 
 use super::Service;
 use super::directory::Who;
@@ -81,14 +81,18 @@ impl Service {
         }
     }
 
-    /// For what every user may see. Someone who cannot be vouched for sees it as nobody.
+    /// For what every user may see. Someone who cannot be vouched for, or looked up just now, sees it as
+    /// nobody.
     pub(super) async fn authenticate_reader<T>(
         &self,
         request: Request<T>,
     ) -> Result<(Caller, T), Status> {
         let (headers, extensions, message) = request.into_parts();
-        let (caller, doubt) = self.claim(peer(&extensions), &headers).await?;
-        Ok((if doubt.is_some() { Caller::nobody() } else { caller }, message))
+        match self.claim(peer(&extensions), &headers).await {
+            Ok((caller, None)) => Ok((caller, message)),
+            Err(refusal) if refusal.code() != Code::Aborted => Err(refusal),
+            _ => Ok((Caller::nobody(), message)),
+        }
     }
 
     pub(super) async fn authenticate_admin<T>(

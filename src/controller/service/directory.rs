@@ -9,8 +9,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use crate::model::{Caller, Name, Settings};
-use crate::rpc::CallError;
-use crate::rpc::{local_caller, named_caller};
+use crate::rpc::{CallError, Identified, local_caller, named_caller};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
 const MAX_USERS: usize = 4096;
@@ -29,6 +28,7 @@ pub struct Directory {
 
 struct Known {
     caller: Caller,
+    is_listed: bool,
     asked: Instant,
     /// These decide who is an administrator, so the answer lapses with them.
     settings: Arc<Settings>,
@@ -62,12 +62,23 @@ impl Directory {
             Who::Local(uid) => local_caller(uid, &settings),
             Who::Named(name) => named_caller(name, &settings),
         };
-        let caller = tokio::task::spawn_blocking(find).await.map_err(|_| CallError::stopping())?;
+        let found = tokio::task::spawn_blocking(find).await.map_err(|_| CallError::stopping())?;
+        let Identified { caller, is_listed } = found.map_err(try_again)?;
         let mut known = self.known();
+        // Some modules say "no such user" while their server is down.
+        if let Some(earlier) = known.get(&key).filter(|earlier| earlier.is_listed && !is_listed) {
+            let user = &earlier.caller.user;
+            return Err(try_again(format!("the user directory no longer lists {user}")));
+        }
         if known.len() == MAX_USERS {
             known.clear();
         }
-        known.insert(key, Known { caller: caller.clone(), asked, settings: asked_under });
+        known
+            .insert(key, Known { caller: caller.clone(), is_listed, asked, settings: asked_under });
         Ok(caller)
     }
+}
+
+fn try_again(why: impl std::fmt::Display) -> Status {
+    Status::aborted(format!("{why}, so the controller cannot tell who you are: try again shortly"))
 }

@@ -78,7 +78,7 @@ struct Simulation {
 }
 
 fn root() -> Caller {
-    Caller { user: "root".into(), groups: Vec::new(), admin: true }
+    Caller { admin: true, ..Caller::named("root".into()) }
 }
 
 fn change(work: impl FnOnce(&mut Controller) + Send + 'static) -> Message {

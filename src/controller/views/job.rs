@@ -18,7 +18,7 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
     let status = job.termination.as_ref().and_then(|termination| termination.status.as_ref());
     let array_started = job.first_start.filter(|_| job.array.is_some());
     let running_for = job.running().map_or(Millis::ZERO, |attempt| engine.now() - attempt.started);
-    let may_see_files = caller.admin || caller.user == spec.user;
+    let may_see_files = caller.admin || caller.is(&spec.user);
     let program = spec.program.as_deref();
     proto::Job {
         id: job.reference().to_string(),

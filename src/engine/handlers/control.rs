@@ -127,7 +127,7 @@ fn set_held(engine: &mut Engine, caller: &Caller, id: JobId, held: bool) {
         return;
     }
     job.held = held;
-    job.held_by_admin = held && caller.user != job.spec.user;
+    job.held_by_admin = held && !caller.is(&job.spec.user);
     engine.jobs.mark_for_recheck(id);
 }
 

@@ -35,7 +35,7 @@ pub fn find_own(
     archive: &dyn Archive,
 ) -> Result<Job, Refusal> {
     let job = find(engine, target, archive).ok_or(Refusal::UnknownJob(target))?;
-    if !caller.admin && caller.user != job.spec.user {
+    if !caller.admin && !caller.is(&job.spec.user) {
         return Err(Denial::NotOwner { job: target, owner: job.spec.user.clone() }.into());
     }
     Ok(job.into_owned())

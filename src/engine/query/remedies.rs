@@ -164,7 +164,7 @@ impl Trial<'_> {
 fn higher_classes(engine: &Engine, job: &Job, owner: Option<&Caller>) -> Vec<JobChange> {
     let settings = engine.settings();
     // Someone else is asking, so the owner's groups are not known.
-    let without_groups = Caller { user: job.spec.user.clone(), groups: Vec::new(), admin: false };
+    let without_groups = Caller::named(job.spec.user.clone());
     let owner = owner.unwrap_or(&without_groups);
     let own_weight = settings.class_of(&job.spec).weight;
     let higher = settings.classes.iter().filter(|class| class.weight > own_weight);

@@ -41,7 +41,7 @@ impl Running {
 }
 
 fn admin(user: &str) -> Caller {
-    Caller { user: user.into(), groups: Vec::new(), admin: true }
+    Caller { admin: true, ..Caller::named(user.into()) }
 }
 
 impl Rig {

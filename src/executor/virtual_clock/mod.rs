@@ -116,7 +116,7 @@ impl TraceExecutor {
 
     fn submit(&mut self, row: Row, engine: &mut Engine) {
         let submission = Box::new(self.submission(row, engine.settings()));
-        let caller = Caller { user: submission.spec.user.clone(), groups: Vec::new(), admin: true };
+        let caller = Caller { admin: true, ..Caller::named(submission.spec.user.clone()) };
         let id = engine.next_job_id();
         match engine.apply(engine.now(), Command::Submit { caller, submission }, &NoArchive).result
         {
