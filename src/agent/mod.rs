@@ -11,6 +11,7 @@ mod numa;
 mod processes;
 pub mod proxy;
 mod record;
+mod recovery;
 mod route;
 mod runner;
 mod session;

@@ -32,6 +32,7 @@ pub struct Runner {
 
 /// What an attempt holds of this machine, and what has been seen of its cards.
 struct LocalHolding {
+    user: String,
     fence: Fence,
     cards: Vec<String>,
     used: ResourceUsage,
@@ -40,6 +41,7 @@ struct LocalHolding {
 impl From<Launch> for LocalHolding {
     fn from(launch: Launch) -> Self {
         Self {
+            user: launch.user,
             fence: launch.fence.unwrap_or_default(),
             cards: launch.card_uuids,
             used: ResourceUsage::default(),
@@ -104,6 +106,10 @@ impl Runner {
         if let Some(supervisor) = self.supervisors.get(&attempt) {
             supervisor.tell(&order.encode(attempt));
         }
+    }
+
+    pub fn user_of(&self, attempt: AttemptId) -> Option<&str> {
+        self.holdings.get(&attempt).map(|holding| &*holding.user)
     }
 
     /// The UUIDs of the attempt's cards.

@@ -11,6 +11,7 @@ use tonic::{Status, Streaming};
 
 use super::gpus::{Card, GpuWatch};
 use super::machine::{Action, Event, Machine};
+use super::recovery::Recovery;
 use super::route::Backoff;
 use super::runner::Runner;
 use super::supervisor::ControlMessage;
@@ -31,6 +32,7 @@ pub struct Agent {
     runner: Runner,
     exits: UnboundedReceiver<(AttemptId, Exit)>,
     gpus: GpuWatch,
+    recovery: Recovery,
     /// The inventory as the controller has it.
     reported: proto::Inventory,
     /// Health checks run on another thread, so that a slow hook does not delay a heartbeat.
@@ -59,6 +61,7 @@ impl Agent {
     /// Takes up the attempts that an earlier agent left in the spool.
     pub fn open(node: Name, host: Arc<Host>, spool: Spool) -> Result<Self, Invalid> {
         let (ended, exits) = mpsc::unbounded_channel();
+        let recovery = Recovery::new(spool.dir());
         let mut runner = Runner::new(spool, host.clone(), ended);
         let machine = Machine::new(runner.recover()?);
         let gpus = GpuWatch::new(host.is_simulated);
@@ -76,6 +79,7 @@ impl Agent {
             runner,
             exits,
             gpus,
+            recovery,
             reported: inventory,
             checking: JoinSet::new(),
             last_sample: Instant::now(),
@@ -146,12 +150,14 @@ impl Agent {
                     self.runner.dismiss_idle();
                 }
                 true = self.gpus.finished() => self.take_in_survey(&reports),
-                Some(Ok(health)) = self.checking.join_next() => self.send_heartbeat(health.err(), &reports),
+                Some(Ok(health)) = self.checking.join_next() => self.send_heartbeat(Some(health), &reports),
+                true = self.recovery.checked() => self.send_heartbeat(None, &reports),
             }
         }
     }
 
-    fn send_heartbeat(&mut self, fault: Option<String>, reports: &Reports) {
+    /// `health` is what the health hook said, if it has just run.
+    fn send_heartbeat(&mut self, health: Option<Result<(), String>>, reports: &Reports) {
         let inventory = self.host.inventory(self.gpus.latest());
         let changed = (inventory != self.reported).then(|| inventory.clone());
         self.reported = inventory;
@@ -160,7 +166,10 @@ impl Agent {
             busy_cards: self.busy_cards(&foreign_processes),
             foreign_processes,
             inventory: changed,
-            fault,
+            healthy: health == Some(Ok(())),
+            fault: health.and_then(Result::err),
+            still_refusing: self.recovery.is_still_refusing(),
+            users_changed: self.recovery.take_users_changed(),
         }));
     }
 
@@ -214,6 +223,9 @@ impl Agent {
                 exit.status = ExitStatus::Lost(format!("its GPU {fault}"));
             }
         }
+        if let Some(user) = self.runner.user_of(attempt) {
+            self.recovery.note(user, &exit.status);
+        }
         self.gpus.forget_processes(&cards);
         let exit = self.runner.release(attempt, exit);
         self.handle(Event::Ended(attempt, exit), reports);
@@ -227,6 +239,7 @@ impl Agent {
         } else {
             self.gpus.start_survey();
         }
+        self.recovery.start_check();
         let due = self
             .last_check
             .is_none_or(|last| Millis::from(last.elapsed()).0 >= welcome.health_interval_ms);

@@ -71,6 +71,11 @@ impl Spool {
         &self.identity
     }
 
+    /// The directory that holds every supervisor's.
+    pub fn dir(&self) -> &Path {
+        &self.supervisors
+    }
+
     pub fn supervisor_dirs(&self) -> Result<Vec<SupervisorDir>, Invalid> {
         let entries =
             fs::read_dir(&self.supervisors).and_then(Iterator::collect::<io::Result<Vec<_>>>);

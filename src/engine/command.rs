@@ -81,6 +81,8 @@ pub enum Observation {
         node: NodeId,
         cards: Vec<u16>,
     },
+    /// The node may now know users whom it has turned away, so their jobs may try it again.
+    UsersChanged(NodeId),
     /// The attempt and all its processes are gone, whether or not it was told to stop. A repeated or
     /// stale report changes nothing.
     AttemptEnded {

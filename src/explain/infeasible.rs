@@ -18,7 +18,8 @@ pub fn infeasible(cause: &Infeasible) -> String {
         }
         Infeasible::GuestRefused(rule) => guest_refused(rule),
         Infeasible::UserRejected => {
-            "the nodes that could hold it cannot run its user's jobs: ask an administrator".into()
+            "the nodes that could hold it do not know its user, or cannot run their jobs; it waits until one \
+             can: ask an administrator".into()
         }
         Infeasible::NoGpus { wanted } => {
             let wanted = phrases::gpus(*wanted);

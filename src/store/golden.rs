@@ -304,7 +304,12 @@ fn usage() -> Vec<(Tenant, Usage)> {
 }
 
 fn node_status() -> NodeStatus {
-    NodeStatus { agent: Some("agent".into()), boot: "boot".into(), drained: Some("why".into()) }
+    NodeStatus {
+        agent: Some("agent".into()),
+        boot: "boot".into(),
+        drained: Some("why".into()),
+        passing_fault: None,
+    }
 }
 
 fn member() -> Member {

@@ -33,7 +33,7 @@ pub use backup::restore;
 pub use lock::DirLock;
 use records::Records;
 use schema::WordReason;
-pub use schema::{Member, NodeStatus, StoredAuthority};
+pub use schema::{Member, NodeStatus, PassingFault, StoredAuthority};
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 3;

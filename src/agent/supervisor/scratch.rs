@@ -31,14 +31,18 @@ impl Scratch {
         Self { dir, spare: None }
     }
 
-    /// Makes the attempt's `TMPDIR` and script, in the `last` attempt's directory if that is still usable.
-    pub fn prepare(last: Option<Self>, launch: &Launch, owner: &Identity) -> io::Result<Self> {
-        // Our own TMPDIR may be closed to another user.
+    /// The directory in which to make one for `owner`. Our own `TMPDIR` may be closed to another user.
+    pub fn base_for(owner: &Identity) -> PathBuf {
         let own = Some(std::env::temp_dir()).filter(|dir| {
             owner.uid().is_none()
                 || dir.ancestors().all(|dir| dir.metadata().is_ok_and(|dir| dir.mode() & 1 == 1))
         });
-        let base = own.unwrap_or("/tmp".into());
+        own.unwrap_or("/tmp".into())
+    }
+
+    /// Makes the attempt's `TMPDIR` and script, in the `last` attempt's directory if that is still usable.
+    pub fn prepare(last: Option<Self>, launch: &Launch, owner: &Identity) -> io::Result<Self> {
+        let base = Self::base_for(owner);
         let last = last.and_then(|last| match &last.spare {
             Some(spare) if spare.owner != owner.ids().0 => last.without_spare(),
             _ => Some(last),

@@ -31,6 +31,7 @@ pub fn observe(engine: &mut Engine, observation: Observation) {
             nodes::update_open(engine, node);
         }
         Observation::CardsWithheld { node, cards } => nodes::withhold(engine, node, &cards),
+        Observation::UsersChanged(node) => nodes::forget_rejections(engine, node),
         Observation::AttemptEnded { attempt, exit } => exits::attempt_ended(engine, attempt, exit),
         Observation::AttemptLostNode { job, why } => {
             let attempt = engine.jobs.get(job).and_then(Job::running);

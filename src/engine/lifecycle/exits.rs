@@ -8,7 +8,6 @@ use crate::model::{
     AttemptId, EndReason, Exit, ExitStatus, Interruption, Job, JobId, JobState, Lease, Millis,
     StopCause, Termination, Time,
 };
-use crate::sched::diagnose;
 
 /// What follows an attempt.
 enum Fate {
@@ -88,11 +87,7 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
         (_, ExitStatus::UserUnavailable(_)) => {
             count_refusal(job);
             avoid_last_node(engine, id);
-            if diagnose::infeasible(engine.planned(), engine.job_info(id)?).is_some() {
-                Fate::End(JobState::Failed, Some(EndReason::Exit(exit.status.clone())))
-            } else {
-                Fate::AnotherAttempt
-            }
+            Fate::AnotherAttempt
         }
         (Some(StopCause::Move), _) => {
             engine.counters.moves += 1;
@@ -149,14 +144,24 @@ fn count_refusal(job: &mut Job) {
     }
 }
 
-/// Keeps the job off the first node of its last attempt, which cannot run its user's jobs.
+/// Keeps the job, and the rest of its array, off the first node of its last attempt, which cannot run its
+/// user's jobs. If that leaves it no node it waits, since the node's directory may only be down.
 fn avoid_last_node(engine: &mut Engine, id: JobId) {
-    let last_attempt = engine.jobs.get(id).and_then(|job| job.last_attempt.as_ref());
-    let node = last_attempt.and_then(|attempt| attempt.allocation.first()).map(|lease| lease.node);
+    let Some(job) = engine.jobs.get(id) else { return };
+    let Some(lease) = job.last_attempt.as_ref().and_then(|attempt| attempt.allocation.first())
+    else {
+        return;
+    };
+    let node = lease.node;
+    let array = job.task.map(|task| task.array);
     nominations::revoke(engine, id);
-    records::respecify(engine, id, |spec| {
-        Arc::make_mut(&mut spec.request).rejected_nodes.extend(node);
-    });
+    for id in array.into_iter().chain([id]) {
+        if engine.jobs.get(id).is_some_and(|job| !job.spec.request.rejected_nodes.contains(&node)) {
+            records::respecify(engine, id, |spec| {
+                Arc::make_mut(&mut spec.request).rejected_nodes.push(node);
+            });
+        }
+    }
 }
 
 /// The fate of a job whose attempt ended without the controller having asked it to.

@@ -1,8 +1,9 @@
 //! Nodes joining, changing and leaving.
 
 use std::slice;
+use std::sync::Arc;
 
-use super::{nominations, readiness};
+use super::{nominations, readiness, records};
 use crate::engine::Engine;
 use crate::model::{Job, JobId, Lease, NodeDefinition, NodeId};
 
@@ -71,4 +72,18 @@ pub fn withhold(engine: &mut Engine, node: NodeId, cards: &[u16]) {
     if engine.sched.withhold(node, cards) {
         engine.timers.request_pass(engine.now);
     }
+}
+
+/// Lets the jobs whose users the node has turned away use it again.
+pub fn forget_rejections(engine: &mut Engine, node: NodeId) {
+    let was_rejected = |job: &&Job| job.spec.request.rejected_nodes.contains(&node);
+    let ids: Vec<_> =
+        engine.jobs_from(JobId::FIRST).filter(was_rejected).map(|job| job.id).collect();
+    for id in ids {
+        records::respecify(engine, id, |spec| {
+            Arc::make_mut(&mut spec.request).rejected_nodes.retain(|&other| other != node);
+        });
+    }
+    engine.timers.request_pass(engine.now);
+    readiness::recheck_marked(engine);
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::drains::{RefusalCount, drain_for_fault};
 use super::liveness::heartbeat_interval;
-use super::reports::drain_for_fault;
 use super::{Agents, AttachedAgent, FarMemory, NodeRegistry, Order, OrderSender, StreamId};
 use crate::engine::{Engine, Observation};
 use crate::model::{AttemptId, DetectedNode, Exit, ExitStatus, Name, NodeId, one_host};
@@ -31,7 +31,7 @@ impl Agents {
             let status = NodeStatus {
                 agent: Some(hello.identity.clone()),
                 boot: hello.boot.clone(),
-                drained: before.drained,
+                ..before.clone()
             };
             store.put_node_status(node, &status);
         }
@@ -49,7 +49,7 @@ impl Agents {
             hello,
             told_drained: false,
             far_memory,
-            refusals_in_a_row: 0,
+            refusals: RefusalCount::default(),
         };
         self.attached.insert(node, agent);
         self.welcome(node, engine);
@@ -69,6 +69,8 @@ impl Agents {
                 engine,
             );
         }
+        // The agent does not remember whom an earlier one turned away.
+        self.users_changed(node, engine);
         self.review_cards(node, engine);
         self.heard_from(node, engine, store);
         Ok(stream)

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::{Agents, Order};
 use crate::engine::Engine;
 use crate::engine::Observation;
-use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Job, NodeId};
+use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Job, NodeId, printable};
 use crate::rpc::StopMode;
 
 /// How far an attempt on several nodes has come in ending.
@@ -58,6 +58,12 @@ impl Agents {
             .job(attempt.job)
             .filter(|job| job.attempt_id() == attempt && self.expects(job, node));
         let Some(head) = job.and_then(Job::head_node) else { return };
+        if let ExitStatus::UserUnavailable(why) = &exit.status
+            && self.rejecting.insert(node)
+        {
+            let name = engine.cluster().name(node);
+            tracing::warn!("node {name} has turned a job away: {}", printable(why));
+        }
         let Some(gang) = self.gangs.get_mut(&attempt) else {
             return engine.observe(Observation::AttemptEnded { attempt, exit });
         };

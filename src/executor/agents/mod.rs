@@ -2,6 +2,7 @@
 
 mod attach;
 mod cards;
+mod drains;
 mod environment;
 mod far_memory;
 mod files;
@@ -21,11 +22,12 @@ use crate::model::{AttemptId, Job, JobId, Name, NodeId, StopCause, Time};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::{SignalScope, StopMode, proto, short};
 use crate::store::Store;
+use drains::RefusalCount;
+pub use drains::set_drained;
 use far_memory::FarMemory;
 pub use files::job_files;
 use gang::GangAttempt;
 pub use registry::NodeRegistry;
-pub use reports::set_drained;
 
 /// The way to one agent.
 pub type OrderSender = UnboundedSender<proto::ControllerMessage>;
@@ -53,7 +55,7 @@ struct AttachedAgent {
     /// Whether its last welcome said that the node is drained.
     told_drained: bool,
     far_memory: FarMemory,
-    refusals_in_a_row: u32,
+    refusals: RefusalCount,
 }
 
 pub struct Agents {
@@ -71,6 +73,8 @@ pub struct Agents {
     withheld: BTreeMap<NodeId, Vec<WithheldCard>>,
     /// Nodes whose cards are to be reviewed once they have changed.
     changing: BTreeSet<NodeId>,
+    /// The nodes that some job is kept off, since they have turned its user away.
+    rejecting: BTreeSet<NodeId>,
     /// Orders that wait for the next commit.
     outbox: Vec<(NodeId, Order)>,
 }
@@ -83,7 +87,12 @@ impl Agents {
             let reason = store.node_status(node).drained;
             engine.observe(Observation::NodeDrained { node, reason });
         }
-        let jobs = engine.jobs_from(JobId::FIRST);
+        let mut gangs = BTreeMap::new();
+        let mut rejecting = BTreeSet::new();
+        for job in engine.jobs_from(JobId::FIRST) {
+            gangs.extend(GangAttempt::of(job).map(|gang| (job.attempt_id(), gang)));
+            rejecting.extend(&job.spec.request.rejected_nodes);
+        }
         Self {
             registry,
             attached: BTreeMap::new(),
@@ -91,7 +100,8 @@ impl Agents {
             last_heard: engine.cluster().ids().map(|node| (node, engine.now())).collect(),
             last_liveness_check: engine.now(),
             bounced: Vec::new(),
-            gangs: jobs.filter_map(|job| Some((job.attempt_id(), GangAttempt::of(job)?))).collect(),
+            gangs,
+            rejecting,
             withheld: BTreeMap::new(),
             changing: BTreeSet::new(),
             outbox: Vec::new(),

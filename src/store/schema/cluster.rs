@@ -85,6 +85,16 @@ pub struct NodeStatus {
     pub boot: String,
     /// Why it takes no new work.
     pub drained: Option<String>,
+    /// Present if the drain ends by itself once this is over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passing_fault: Option<PassingFault>,
+}
+
+/// A fault of a node whose end its agent can see.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum PassingFault {
+    RefusesLaunches,
+    FailsHealthHook,
 }
 
 /// A node that has joined over TLS.

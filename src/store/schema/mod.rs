@@ -15,7 +15,7 @@ mod termination;
 mod totals;
 mod trade;
 
-pub use cluster::{AdvanceReservation, Member, Node, NodeStatus, StoredAuthority};
+pub use cluster::{AdvanceReservation, Member, Node, NodeStatus, PassingFault, StoredAuthority};
 pub use job::Job;
 pub use termination::WordReason;
 pub use totals::{Meta, Tenant, Usage};
