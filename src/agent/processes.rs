@@ -6,7 +6,7 @@ use std::fs;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::model::Memory;
+use crate::model::{Memory, Millis};
 
 /// Each process, with its parent.
 fn all() -> impl Iterator<Item = (Pid, Pid)> {
@@ -16,10 +16,45 @@ fn all() -> impl Iterator<Item = (Pid, Pid)> {
     })
 }
 
-/// A process chooses its own name, which may hold anything, so fields count from the last `)`.
+/// The fields of `/proc/PID/stat` that follow the name. A process chooses its own name, which may hold
+/// anything, so they count from the last `)`.
+fn fields_in(stat: &[u8]) -> impl Iterator<Item = &str> {
+    let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    std::str::from_utf8(after_name).unwrap_or_default().split_whitespace()
+}
+
 fn parent_in(stat: &[u8]) -> Option<Pid> {
-    let fields = std::str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    Some(Pid::from_raw(fields.split_whitespace().nth(1)?.parse().ok()?))
+    Some(Pid::from_raw(fields_in(stat).nth(1)?.parse().ok()?))
+}
+
+/// The CPU time of the processes, and of the children that they have reaped.
+pub fn cpu_time(processes: &[Pid]) -> Millis {
+    let ticks_of = |pid: &Pid| -> u64 {
+        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+        // These are utime, stime, cutime and cstime.
+        fields_in(&stat).skip(11).take(4).filter_map(|field| field.parse::<u64>().ok()).sum()
+    };
+    let ticks: u64 = processes.iter().map(ticks_of).sum();
+    Millis::secs(1).scaled(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+}
+
+/// Everything beneath this process. It costs far less than [`descendants`] on a machine with many jobs,
+/// but may miss a process whose sibling is just ending, so it is for measuring and not for killing.
+pub fn own_descendants() -> Vec<Pid> {
+    if !fs::exists("/proc/thread-self/children").unwrap_or(false) {
+        // The kernel was built without CONFIG_PROC_CHILDREN.
+        return descendants(&[Pid::this()]);
+    }
+    let mut found = vec![Pid::this()];
+    let mut next = 0;
+    while let Some(parent) = found.get(next) {
+        for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+            let children = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            found.extend(children.split_whitespace().flat_map(str::parse).map(Pid::from_raw));
+        }
+        next += 1;
+    }
+    found.split_off(1)
 }
 
 /// Everything beneath the `roots`, parents first.

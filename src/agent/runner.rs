@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::gpus::{Sample, Survey};
+use super::gpus::{GpuMeter, Sample, Survey};
 use super::isolation::cgroup::Cgroup;
 use super::record::{AttemptRecord, RecordedAttempt};
 use super::spool::{Spool, SupervisorDir};
@@ -15,11 +15,13 @@ use super::supervisor::{ControlMessage, Scratch};
 use super::supervisor_pool::{SupervisorHandle, SupervisorPool};
 use super::{Host, now, processes, supervisor};
 use crate::config::shown;
-use crate::model::{AttemptId, Exit, ExitStatus, Invalid, Millis, ResourceUsage, invalid};
-use crate::rpc::proto::{Fence, Launch};
+use crate::model::{AttemptId, Exit, ExitStatus, Invalid, Millis, invalid};
+use crate::rpc::proto::{Fence, JobSample, Launch};
 
 /// A variable in each job's environment by which its processes are found if its supervisor dies.
 const MARKER: &str = "TTCC_ATTEMPT";
+/// The interval between an attempt's samples is a tenth of its age, up to this.
+const MAX_SAMPLE_INTERVAL: Duration = Duration::from_secs(15);
 
 pub struct Runner {
     spool: Spool,
@@ -34,8 +36,10 @@ pub struct Runner {
 struct LocalHolding {
     user: String,
     fence: Fence,
-    cards: Vec<String>,
-    used: ResourceUsage,
+    cards: GpuMeter,
+    /// When this agent started it, or took it up.
+    since: Instant,
+    next_sample: Instant,
 }
 
 impl From<Launch> for LocalHolding {
@@ -43,8 +47,9 @@ impl From<Launch> for LocalHolding {
         Self {
             user: launch.user,
             fence: launch.fence.unwrap_or_default(),
-            cards: launch.card_uuids,
-            used: ResourceUsage::default(),
+            cards: GpuMeter::new(launch.card_uuids),
+            since: Instant::now(),
+            next_sample: Instant::now(),
         }
     }
 }
@@ -114,33 +119,45 @@ impl Runner {
 
     /// The UUIDs of the attempt's cards.
     pub fn cards_of(&self, attempt: AttemptId) -> &[String] {
-        self.holdings.get(&attempt).map_or(&[], |holding| &holding.cards)
+        self.holdings.get(&attempt).map_or(&[], |holding| holding.cards.uuids())
     }
 
     /// The UUIDs of every attempt's cards.
     pub fn leased_cards(&self) -> impl Iterator<Item = &String> {
-        self.holdings.values().flat_map(|holding| &holding.cards)
+        self.holdings.values().flat_map(|holding| holding.cards.uuids())
     }
 
     /// Credits each attempt with what its cards did over the last `period`.
     pub fn account(&mut self, samples: &[Sample], period: Millis) {
-        for LocalHolding { cards, used, .. } in
-            self.holdings.values_mut().filter(|held| !held.cards.is_empty())
-        {
-            let own = samples.iter().filter(|sample| cards.contains(&sample.uuid));
-            let busy = period.scaled(own.clone().filter_map(|sample| sample.load).sum());
-            let memory = own.map(|sample| sample.memory).sum();
-            *used = used.and(ResourceUsage {
-                gpu: Some(busy),
-                peak_gpu_memory: Some(memory),
-                ..ResourceUsage::default()
-            });
+        for holding in self.holdings.values_mut() {
+            holding.cards.add(samples, period.min(holding.since.elapsed().into()));
         }
+    }
+
+    /// A sample of each attempt for which one is due.
+    pub fn due_samples(&mut self) -> Vec<JobSample> {
+        let now = Instant::now();
+        let mut samples = Vec::new();
+        for (&attempt, holding) in
+            self.holdings.iter_mut().filter(|(_, held)| held.next_sample <= now)
+        {
+            holding.next_sample = now + MAX_SAMPLE_INTERVAL.min(holding.since.elapsed() / 10);
+            let written =
+                self.supervisors.get(&attempt).and_then(|supervisor| supervisor.dir.read_sample());
+            let Some(mut sample) = written.filter(|sample| sample.attempt == Some(attempt.into()))
+            else {
+                continue;
+            };
+            sample.used = sample.used.map(|used| holding.cards.used().and(used.into()).into());
+            sample.activity.get_or_insert_default().cards = holding.cards.latest().into();
+            samples.push(sample);
+        }
+        samples
     }
 
     /// Frees what the attempt held, and adds the use of its cards to its exit.
     pub fn release(&mut self, attempt: AttemptId, exit: Exit) -> Exit {
-        let sampled = self.holdings.remove(&attempt).map(|allocation| allocation.used);
+        let sampled = self.holdings.remove(&attempt).map(|holding| holding.cards.used());
         Exit { usage: exit.usage.map(|used| used.and(sampled.unwrap_or_default())), ..exit }
     }
 

@@ -170,6 +170,7 @@ impl Agent {
             fault: health.and_then(Result::err),
             still_refusing: self.recovery.is_still_refusing(),
             users_changed: self.recovery.take_users_changed(),
+            samples: self.runner.due_samples(),
         }));
     }
 

@@ -3,16 +3,18 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
+use prost::Message;
 use uuid::Uuid;
 
 use super::record::AttemptRecord;
 use crate::config::shown;
 use crate::model::{Invalid, invalid};
+use crate::rpc::proto::JobSample;
 use crate::store::DirLock;
 
 const SUPERVISORS_DIR: &str = "supervisors";
@@ -124,6 +126,18 @@ impl SupervisorDir {
             Err(why) if why.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => opened.map(Some),
         }
+    }
+
+    /// The sample is written over the last, since to replace a file would cost a write to the directory.
+    pub fn write_sample(&self, sample: &JobSample) -> io::Result<()> {
+        let file =
+            File::options().write(true).create(true).truncate(false).open(self.0.join("sample"))?;
+        file.write_all_at(&sample.encode_length_delimited_to_vec(), 0)
+    }
+
+    /// It may be that of an earlier attempt.
+    pub fn read_sample(&self) -> Option<JobSample> {
+        JobSample::decode_length_delimited(&fs::read(self.0.join("sample")).ok()?[..]).ok()
     }
 
     pub fn remove(&self) -> io::Result<()> {

@@ -68,6 +68,7 @@ pub struct Job<'a> {
     peak_memory: Option<u64>,
     gpu_time: Option<Decimal>,
     peak_gpu_memory: Option<u64>,
+    activity: Option<Activity>,
     restarts: u32,
     moves: u32,
     priority: u32,
@@ -95,6 +96,16 @@ struct Request<'a> {
     prefer: Option<&'a str>,
     speed: Option<&'a str>,
     constraint: Option<&'a str>,
+}
+
+/// Says what a running job was doing when it was last sampled, over all its nodes.
+#[derive(Serialize)]
+struct Activity {
+    cores: Decimal,
+    memory: u64,
+    gpu_load: Option<f64>,
+    gpu_memory: Option<u64>,
+    idle_gpus: u32,
 }
 
 /// Says which tasks a job array has, and how many have ended in each way.
@@ -165,6 +176,13 @@ impl<'a> From<&'a proto::Job> for Job<'a> {
             peak_memory: job.used.map(|used| used.peak_memory_mib),
             gpu_time: job.used.and_then(|used| used.gpu_ms).map(Decimal),
             peak_gpu_memory: job.used.and_then(|used| used.peak_gpu_memory_mib),
+            activity: job.activity.as_ref().map(|now| Activity {
+                cores: Decimal::of(now.millicores),
+                memory: now.memory_mib,
+                gpu_load: now.gpu_load(),
+                gpu_memory: now.gpu_memory().map(|size| size.0),
+                idle_gpus: now.idle_cards,
+            }),
             restarts: job.restarts,
             moves: job.moves,
             priority: job.priority,

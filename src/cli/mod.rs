@@ -2,6 +2,7 @@
 
 mod backup;
 pub mod directives;
+mod efficiency;
 mod history;
 mod jobs;
 mod json;
@@ -100,6 +101,12 @@ enum Command {
     #[command(after_help = "Examples:\n  ttctl why 12\n  ttctl why 12_3 --json")]
     Why {
         /// 12, or 12_3 for a task; an array's id stands for its next task
+        id: JobRef,
+    },
+    /// Show how much of its cores, memory and GPUs a job has used, while it runs or afterwards
+    #[command(after_help = "Examples:\n  ttctl efficiency 12\n  ttctl efficiency 12_3 --json")]
+    Efficiency {
+        /// 12, or 12_3 for a task; an array's id stands for all its tasks
         id: JobRef,
     },
     /// Wait for jobs to end, and exit 0 only if all completed
@@ -326,6 +333,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             Ok(write_out(|out| out.write_all(&script))?)
         }
         Command::Show { id } => jobs::show(connect().await?, id, json).await,
+        Command::Efficiency { id } => efficiency::show(connect().await?, id, json).await,
         Command::Wait(JobIds { ids }) => jobs::wait(connect().await?, &ids, json).await,
         Command::Logs(logs) => logs.run(connect().await?).await,
         Command::Nodes(nodes) => nodes.run(server.as_deref(), json).await,

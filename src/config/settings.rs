@@ -3,8 +3,8 @@
 use super::sharing;
 use super::table::TomlItem;
 use crate::model::{
-    GpuSettings, Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Settings, Slowdown, Speed,
-    Speeds, expand_hosts,
+    GpuSettings, Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Millis, Settings, Slowdown,
+    Speed, Speeds, expand_hosts,
 };
 use crate::sched::PolicyKind;
 
@@ -135,9 +135,14 @@ pub fn read_hooks(item: &TomlItem, hooks: &mut Hooks) -> Result<(), Invalid> {
 }
 
 pub fn read_gpus(item: &TomlItem, gpus: &mut GpuSettings) -> Result<(), Invalid> {
-    let table = item.table(&["foreign_memory", "ignore_processes"])?;
+    let table =
+        item.table(&["foreign_memory", "ignore_processes", "idle_warning", "idle_limit"])?;
     table.set("foreign_memory", &mut gpus.foreign_memory, TomlItem::parse)?;
-    table.set("ignore_processes", &mut gpus.ignore_processes, TomlItem::list)
+    table.set("ignore_processes", &mut gpus.ignore_processes, TomlItem::list)?;
+    let unless_zero =
+        |item: &TomlItem| Ok(Some(item.duration()?).filter(|&time| time > Millis::ZERO));
+    table.set("idle_warning", &mut gpus.idle_warning, unless_zero)?;
+    table.set("idle_limit", &mut gpus.idle_limit, unless_zero)
 }
 
 pub fn read_lyapunov(item: &TomlItem, weight: &mut LyapunovWeight) -> Result<(), Invalid> {

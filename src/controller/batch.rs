@@ -93,6 +93,7 @@ impl Controller {
         for job in output.changes.jobs() {
             self.waiters.job_changed(job);
             self.executor.job_changed(job);
+            self.user_totals.job_changed(job);
             if let Some(notifier) = &mut self.notifier {
                 notifier.job_changed(job);
             }

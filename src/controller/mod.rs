@@ -4,6 +4,7 @@
 mod agent_calls;
 mod batch;
 mod clock;
+pub mod consumption;
 mod explanation;
 mod forecaster;
 mod health;
@@ -36,6 +37,7 @@ use crate::sched::PolicyKind;
 use crate::store::Store;
 use clock::Pace;
 pub use clock::RealClock;
+use consumption::UserTotals;
 pub use forecaster::{Forecaster, Subject};
 pub use health::Health;
 pub use mailbox::Handle;
@@ -59,6 +61,7 @@ pub struct Controller {
     /// Gives the gRPC handlers the current settings.
     settings_watch: watch::Sender<Arc<Settings>>,
     health: Arc<Health>,
+    user_totals: UserTotals,
     /// For the dashboard, with the latest last.
     recent_trades: VecDeque<(Time, Arc<Trade>)>,
     /// Rises whenever a forecast might come out differently.
@@ -99,6 +102,7 @@ impl Controller {
             membership: Membership::default(),
             notifier: None,
             health: Arc::default(),
+            user_totals: UserTotals::default(),
             recent_trades: VecDeque::new(),
             version: 0,
         }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::views::{job_view_with_start, node_view};
+use super::consumption::Consumption;
+use super::views::node_view;
 use super::{Controller, Forecaster};
 use crate::engine::query;
 use crate::engine::query::{Forecast, Start};
@@ -105,6 +106,10 @@ impl Forecaster {
         self.controller.read(|controller| Ok(controller.totals())).await
     }
 
+    pub async fn consumption(&self) -> Result<Consumption, CallError> {
+        self.controller.read(|controller| Ok(controller.consumption())).await
+    }
+
     pub async fn overview(&self, selection: Selection) -> Result<Overview, CallError> {
         let forecast = self.forecast().await?;
         self.controller.read(move |controller| Ok(controller.overview(&selection, &forecast))).await
@@ -144,7 +149,7 @@ impl Controller {
             };
             let mut all = engine.jobs_from(JobId(first));
             let shown = all.by_ref().take(MAX_SEARCHED).filter(is_chosen).take(JOBS_SHOWN);
-            let view = |job| job_view_with_start(engine, &Caller::nobody(), job, forecast);
+            let view = |job| self.listed_job(&Caller::nobody(), job, forecast);
             let jobs = shown.map(view).collect();
             Jobs { jobs, next: all.next().map(|job| job.id) }
         };

@@ -94,6 +94,11 @@ pub enum Observation {
         job: JobId,
         why: String,
     },
+    /// All the job's cards have done nothing for the longest `time` that is allowed, so it is to be ended.
+    GpusIdle {
+        job: JobId,
+        time: Millis,
+    },
 }
 
 /// A request for a job or an array.

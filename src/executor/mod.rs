@@ -6,8 +6,9 @@ pub mod virtual_clock;
 use std::any::Any;
 
 use crate::engine::{Effect, Engine};
-use crate::model::{Job, NodeId, Time};
+use crate::model::{Job, JobId, NodeId, ResourceUsage, Time};
 use crate::rpc::SignalScope;
+use crate::rpc::proto::Activity;
 use crate::store::Store;
 
 /// The link between the engine and the place where jobs run. In each batch, the driver calls
@@ -42,8 +43,24 @@ pub trait Executor: Any + Send {
         NodeReport::default()
     }
 
+    /// Absent unless the job is running, and has been sampled.
+    fn job_report(&self, _job: &Job, _engine: &Engine) -> Option<JobReport> {
+        None
+    }
+
+    /// The jobs that have been flagged for their idle GPUs since this was last asked.
+    fn take_idle_jobs(&mut self) -> Vec<JobId> {
+        Vec::new()
+    }
+
     /// A virtual clock has stopped until it is next advanced.
     fn paused(&mut self, _engine: &Engine) {}
+}
+
+/// What an executor has seen of a job's running attempt.
+pub struct JobReport {
+    pub used: ResourceUsage,
+    pub activity: Activity,
 }
 
 /// What an executor knows of a node, and the engine does not.

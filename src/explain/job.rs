@@ -1,11 +1,16 @@
 //! The one line that goes with a job's state: why it waits, what is happening to it, or how it ended.
 
+use std::cmp::Reverse;
+
 use nix::sys::signal::Signal;
 
 use super::waiting::wait_summary;
 use crate::engine::Engine;
 use crate::engine::query::WaitReason;
-use crate::model::{EndReason, ExitStatus, Job, Speed, StopCause, Trade, TradeKind, TradeStep};
+use crate::model::{
+    EndReason, ExitStatus, Job, Millis, Speed, StopCause, Trade, TradeKind, TradeStep,
+};
+use crate::rpc::proto::Activity;
 
 /// Absent for a job that runs or has completed with nothing to remark on.
 pub fn status_note(engine: &Engine, job: &Job, waiting: Option<&WaitReason>) -> Option<String> {
@@ -22,6 +27,19 @@ pub fn status_note(engine: &Engine, job: &Job, waiting: Option<&WaitReason>) -> 
     (!notes.is_empty()).then(|| notes.join("; "))
 }
 
+/// Absent unless some of the job's cards have been idle for long enough to be flagged.
+pub fn idle_gpus(activity: &Activity) -> Option<String> {
+    let mut idle_times: Vec<_> = activity.cards.iter().map(|card| card.idle_ms).collect();
+    idle_times.sort_unstable_by_key(|&time| Reverse(time));
+    let idle = activity.idle_cards as usize;
+    let shortest = Millis::secs(idle_times.get(idle.checked_sub(1)?)? / 1000);
+    Some(match (idle, activity.cards.len()) {
+        (1, 1) => format!("its GPU has been idle for {shortest}"),
+        (1, all) => format!("1 of its {all} GPUs has been idle for {shortest}"),
+        (_, all) => format!("{idle} of its {all} GPUs have been idle for {shortest}"),
+    })
+}
+
 fn stopping(cause: &StopCause) -> String {
     match cause {
         StopCause::Cancel { by } => format!("being cancelled by {by}"),
@@ -29,6 +47,7 @@ fn stopping(cause: &StopCause) -> String {
         StopCause::Preempt => "being preempted".into(),
         StopCause::NodeFail(why) => format!("being stopped, since {why}"),
         StopCause::Move => "moving to other hardware".into(),
+        StopCause::IdleGpus(time) => format!("being ended, since its GPUs were idle for {time}"),
     }
 }
 
@@ -40,6 +59,9 @@ pub fn end_reason(reason: &EndReason) -> String {
             format!("used more than its {leased} of memory: ask for more with --mem")
         }
         EndReason::CancelledBy(user) => format!("cancelled by {user}"),
+        EndReason::IdleGpus(time) => {
+            format!("ended, since its GPUs were idle for {time}: ask for GPUs only to use them")
+        }
         EndReason::CancelledInArray => "cancelled before it started".into(),
         EndReason::DependencyNeverMet(dependency) => {
             format!("its dependency can never be met: {dependency}")

@@ -49,27 +49,31 @@ impl Exit {
     }
 }
 
-/// What a job's processes really took, on its first node.
+/// What a job's processes really took. Times are summed over its nodes, and a peak is that of any one.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ResourceUsage {
     pub cpu: Millis,
     pub peak_memory: Memory,
     /// How long its cards were busy, in all. Absent if they were never sampled.
     pub gpu: Option<Millis>,
+    /// How long its cards were sampled, in all.
+    pub gpu_sampled: Option<Millis>,
     pub peak_gpu_memory: Option<Memory>,
     /// The most that it held on one side, local or pooled, beyond that part of its lease.
     pub overshoot: Option<Memory>,
 }
 
 impl ResourceUsage {
-    /// Over this attempt and a `later` one.
-    pub fn and(self, later: Self) -> Self {
+    /// Together with what was used at another time, or on another node.
+    pub fn and(self, other: Self) -> Self {
+        let sum = |a: Option<Millis>, b| a.into_iter().chain(b).reduce(|a, b| a + b);
         Self {
-            cpu: self.cpu + later.cpu,
-            peak_memory: self.peak_memory.max(later.peak_memory),
-            gpu: self.gpu.into_iter().chain(later.gpu).reduce(|a, b| a + b),
-            peak_gpu_memory: self.peak_gpu_memory.max(later.peak_gpu_memory),
-            overshoot: self.overshoot.max(later.overshoot),
+            cpu: self.cpu + other.cpu,
+            peak_memory: self.peak_memory.max(other.peak_memory),
+            gpu: sum(self.gpu, other.gpu),
+            gpu_sampled: sum(self.gpu_sampled, other.gpu_sampled),
+            peak_gpu_memory: self.peak_gpu_memory.max(other.peak_gpu_memory),
+            overshoot: self.overshoot.max(other.overshoot),
         }
     }
 }
@@ -85,6 +89,8 @@ pub enum StopCause {
     Move,
     /// Another of its nodes has failed, for this reason.
     NodeFail(String),
+    /// All its GPUs have done nothing for this long.
+    IdleGpus(Millis),
 }
 
 impl StopCause {

@@ -31,6 +31,10 @@ pub struct GpuSettings {
     pub foreign_memory: Memory,
     /// The names of processes that never count towards that.
     pub ignore_processes: Vec<Name>,
+    /// A job is flagged once one of its cards has done nothing for this long.
+    pub idle_warning: Option<Millis>,
+    /// A job is ended once all its cards have done nothing for this long.
+    pub idle_limit: Option<Millis>,
 }
 
 impl Default for GpuSettings {
@@ -41,6 +45,8 @@ impl Default for GpuSettings {
                 "gnome-remote-desktop-daemon".into(),
                 "nvidia-cuda-mps-server".into(),
             ],
+            idle_warning: Some(Millis::minutes(30)),
+            idle_limit: None,
         }
     }
 }

@@ -21,6 +21,8 @@ pub enum EndReason {
     /// It used more than this, which is what it had on its first node.
     OutOfMemory(Memory),
     CancelledBy(Name),
+    /// All its GPUs did nothing for this long.
+    IdleGpus(Millis),
     /// It is a task that was cancelled while it was still in its array.
     CancelledInArray,
     DependencyNeverMet(Box<Dependency>),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Table;
+use super::{Table, efficiency};
 use crate::model::{ArraySpec, Cores, Gpus, Memory, Millis, TaskSet, Time};
 use crate::rpc::proto::{self, Clock, Job};
 
@@ -161,6 +161,7 @@ pub fn details(job: &Job, clock: Clock) -> Table {
         ("Started", time(job.started_ms)),
         ("Finished", time(job.finished_ms)),
         ("Ran for", ran(job, clock).map(|ran| ran.to_string())),
+        ("Using", job.activity.as_ref().map(efficiency::activity)),
         ("Used", job.used.map(used)),
         (
             "Overshoot",

@@ -1,6 +1,7 @@
 //! Results for people and for spreadsheets.
 
 mod chart;
+pub mod efficiency;
 mod history;
 pub mod html;
 pub mod job;

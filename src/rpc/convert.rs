@@ -267,6 +267,22 @@ impl proto::Job {
     pub fn has_ended(&self) -> bool {
         !matches!(self.state(), proto::JobState::Pending | proto::JobState::Running)
     }
+
+    pub fn idle_cards(&self) -> u32 {
+        self.activity.as_ref().map_or(0, |activity| activity.idle_cards)
+    }
+}
+
+impl proto::Activity {
+    /// The mean over those of its cards that tell their load.
+    pub fn gpu_load(&self) -> Option<f64> {
+        let loads: Vec<_> = self.cards.iter().filter_map(|card| card.load).collect();
+        (!loads.is_empty()).then(|| loads.iter().sum::<f64>() / loads.len() as f64)
+    }
+
+    pub fn gpu_memory(&self) -> Option<Memory> {
+        self.cards.iter().map(|card| Memory(card.memory_mib)).reduce(|a, b| a + b)
+    }
 }
 
 impl TryFrom<proto::Action> for Action {
@@ -357,6 +373,7 @@ impl From<ResourceUsage> for proto::Used {
             cpu_ms: used.cpu.0,
             peak_memory_mib: used.peak_memory.0,
             gpu_ms: used.gpu.map(|busy| busy.0),
+            gpu_sampled_ms: used.gpu_sampled.map(|time| time.0),
             peak_gpu_memory_mib: used.peak_gpu_memory.map(|peak| peak.0),
             overshoot_mib: used.overshoot.map(|most| most.0),
         }
@@ -369,6 +386,7 @@ impl From<proto::Used> for ResourceUsage {
             cpu: Millis(used.cpu_ms.max(0)),
             peak_memory: Memory(used.peak_memory_mib),
             gpu: used.gpu_ms.map(|busy| Millis(busy.max(0))),
+            gpu_sampled: used.gpu_sampled_ms.map(|time| Millis(time.max(0))),
             peak_gpu_memory: used.peak_gpu_memory_mib.map(Memory),
             overshoot: used.overshoot_mib.map(Memory),
         }

@@ -191,6 +191,7 @@ fn full_job(id: u64) -> Job {
         cpu: Millis(11),
         peak_memory: Memory(12),
         gpu: Some(Millis(13)),
+        gpu_sampled: None,
         peak_gpu_memory: Some(Memory(14)),
         overshoot: Some(Memory(15)),
     };

@@ -1,17 +1,26 @@
 //! `/metrics`. Users' dashboards depend on these names, so they must not change.
 
-use prometheus_client::metrics::counter::ConstCounter;
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::controller::Health;
+use crate::controller::consumption::{Consumption, Totals};
 use crate::controller::overview::{ClusterTotals, NodeCounts};
+use crate::model::{Cores, Memory, Millis};
+use crate::rpc::proto::Activity;
 
 pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-/// `totals` is `None` if the controller did not answer in time.
-pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
+/// `totals` and `consumption` are `None` if the controller did not answer in time.
+pub fn encode(
+    health: &Health,
+    totals: Option<ClusterTotals>,
+    consumption: Option<Consumption>,
+) -> String {
     let mut all = Registry::with_prefix("ttcc");
     let [pass, batch] = [health.since_last_pass(), health.since_last_batch()]
         .map(|age| ConstGauge::new(age.as_secs_f64()));
@@ -40,8 +49,7 @@ pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
     }) = totals
     {
         let mut by_state = |name: &str, help: &str, values: &[(&'static str, u64)], unit: f64| {
-            let family =
-                Family::<[(&str, &str); 1], Gauge<f64, std::sync::atomic::AtomicU64>>::default();
+            let family = Family::<[(&str, &str); 1], Gauge<f64, AtomicU64>>::default();
             for &(state, value) in values {
                 family.get_or_create(&[("state", state)]).set(value as f64 / unit);
             }
@@ -79,7 +87,57 @@ pub fn encode(health: &Health, totals: Option<ClusterTotals>) -> String {
             all.register(name, help, ConstCounter::new(total));
         }
     }
+    if let Some(consumption) = consumption {
+        register_consumption(&mut all, &consumption);
+    }
     let mut text = String::new();
     _ = prometheus_client::encoding::text::encode(&mut text, &all);
     text
+}
+
+fn bytes(size: Memory) -> f64 {
+    size.0 as f64 * f64::from(1 << 20)
+}
+
+fn register_consumption(all: &mut Registry, consumption: &Consumption) {
+    all.register(
+        "idle_gpus",
+        "Leased GPUs that have done nothing for idle_warning or longer",
+        ConstGauge::new(consumption.idle_gpus),
+    );
+    let mut by_job = |name: &str, help: &str, value: fn(&Activity) -> Option<f64>| {
+        let family = Family::<[(&str, String); 2], Gauge<f64, AtomicU64>>::default();
+        for job in &consumption.running {
+            if let Some(value) = value(&job.activity) {
+                let labels = [("job_id", job.job.to_string()), ("user", job.user.to_string())];
+                family.get_or_create(&labels).set(value);
+            }
+        }
+        all.register(name, help, family);
+    };
+    by_job("job_cores", "Cores that a running job keeps busy", |now| {
+        Some(Cores(now.millicores).as_f64())
+    });
+    by_job("job_memory_bytes", "Memory that a running job holds", |now| {
+        Some(bytes(Memory(now.memory_mib)))
+    });
+    by_job("job_gpu_load", "How busy a running job's GPUs are, from 0 to 1", Activity::gpu_load);
+    by_job("job_gpu_memory_bytes", "Memory in use on a running job's GPUs", |now| {
+        now.gpu_memory().map(bytes)
+    });
+    by_job("job_idle_gpus", "A running job's part of ttcc_idle_gpus", |now| {
+        now.gpu_load().map(|_| now.idle_cards.into())
+    });
+
+    let mut by_user = |name: &str, help: &str, value: fn(&Totals) -> Millis| {
+        let family = Family::<[(&str, String); 1], Counter<f64, AtomicU64>>::default();
+        for (user, totals) in &consumption.by_user.0 {
+            family.get_or_create(&[("user", user.to_string())]).inc_by(value(totals).seconds());
+        }
+        all.register(name, format!("{help}, by jobs that have ended"), family);
+    };
+    by_user("core_leased_seconds", "Core time leased", |totals| totals.cores_leased);
+    by_user("core_busy_seconds", "Core time used", |totals| totals.cores_busy);
+    by_user("gpu_leased_seconds", "GPU time leased", |totals| totals.gpus_leased);
+    by_user("gpu_busy_seconds", "GPU time used", |totals| totals.gpus_busy);
 }

@@ -24,7 +24,6 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::controller::Forecaster;
-use crate::controller::overview::ClusterTotals;
 use crate::report::html::document;
 use crate::rpc::{CallError, CallErrorKind};
 pub use access::Access;
@@ -130,12 +129,14 @@ async fn script() -> Response {
 }
 
 async fn metrics_page(State(forecaster): State<Forecaster>) -> Response {
-    let text = metrics::encode(forecaster.health(), totals(&forecaster).await);
+    let (totals, consumption) =
+        tokio::join!(in_time(forecaster.totals()), in_time(forecaster.consumption()));
+    let text = metrics::encode(forecaster.health(), totals, consumption);
     ([(header::CONTENT_TYPE, metrics::KIND)], text).into_response()
 }
 
 async fn health(State(forecaster): State<Forecaster>) -> Response {
-    if totals(&forecaster).await.is_some() {
+    if in_time(forecaster.totals()).await.is_some() {
         plain_text(StatusCode::OK, "ok")
     } else {
         plain_text(StatusCode::SERVICE_UNAVAILABLE, "the scheduler does not answer: see its log")
@@ -146,9 +147,9 @@ async fn not_found() -> Response {
     plain_text(StatusCode::NOT_FOUND, "there is no such page: start from /")
 }
 
-/// The cluster's totals, or `None` if the controller does not answer in time.
-async fn totals(forecaster: &Forecaster) -> Option<ClusterTotals> {
-    timeout(CONTROLLER_TIMEOUT, forecaster.totals()).await.ok()?.ok()
+/// The controller's answer, or `None` if it does not come in time.
+async fn in_time<T>(answer: impl Future<Output = Result<T, CallError>>) -> Option<T> {
+    timeout(CONTROLLER_TIMEOUT, answer).await.ok()?.ok()
 }
 
 fn plain_text(status: StatusCode, line: &str) -> Response {

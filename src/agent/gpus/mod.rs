@@ -1,12 +1,14 @@
 //! This machine's GPUs: what they are, whether they are well, and what runs on them.
 
 mod amd;
+mod meter;
 mod nvidia;
 mod watch;
 
 use std::path::Path;
 
 use crate::model::{GpuRole, Label, Memory};
+pub use meter::GpuMeter;
 use nvidia::Nvidia;
 pub use watch::GpuWatch;
 

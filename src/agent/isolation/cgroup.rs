@@ -182,6 +182,12 @@ impl Cgroup {
         self.number("cpu.stat", "usage_usec ").map(|micros| Duration::from_micros(micros).into())
     }
 
+    /// What the job holds now, less the file cache.
+    pub fn held_memory(&self) -> Option<Memory> {
+        let bytes = self.number("memory.stat", "anon ")? + self.number("memory.stat", "shmem ")?;
+        Some(Memory(bytes >> 20))
+    }
+
     pub fn peak_memory(&self) -> Option<Memory> {
         self.number("memory.peak", "").map(|bytes| Memory(bytes.div_ceil(1 << 20)))
     }

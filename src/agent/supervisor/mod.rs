@@ -46,6 +46,7 @@ const STREAK_MS: u16 = 20;
 const SHORT_JOB: Duration = Duration::from_secs(1);
 
 struct Supervisor {
+    dir: SupervisorDir,
     record: AttemptRecord,
     orders: File,
     exec_socket: UnixListener,
@@ -60,6 +61,7 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
     dir.sync()?;
     let mut link = UnixStream::from(io::stdout().as_fd().try_clone_to_owned()?);
     let mut supervisor = Supervisor {
+        dir: dir.clone(),
         record: dir.record()?,
         orders: io::stdin().as_fd().try_clone_to_owned()?.into(),
         exec_socket: io::stderr().as_fd().try_clone_to_owned()?.into(),
@@ -147,7 +149,10 @@ impl Supervisor {
         let cgroup = Cgroup::of(launch);
         let job = JobSpawner { launch, user, scratch: &scratch };
         let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
-            Ok(()) => Monitor::begin(job, &self.record, &self.orders, &self.exec_socket)?.run()?,
+            Ok(()) => {
+                Monitor::begin(job, &self.dir, &self.record, &self.orders, &self.exec_socket)?
+                    .run()?
+            }
             Err(why) => refused(format!("cannot make a cgroup: {why}")),
         };
         while cgroup.as_ref().is_some_and(Cgroup::clear) {

@@ -22,6 +22,7 @@ use super::memory_split::MemorySplit;
 use super::meter::UsageMeter;
 use crate::agent::isolation::cgroup::Cgroup;
 use crate::agent::record::AttemptRecord;
+use crate::agent::spool::SupervisorDir;
 use crate::agent::sys::Process;
 use crate::agent::{exec_socket, now, processes, sys};
 use crate::model::{Exit, ExitStatus, Interruption, Millis, ResourceUsage};
@@ -37,7 +38,7 @@ pub struct Monitor<'a> {
     attached: Vec<AttachedProcess>,
     began: Instant,
     escalation: SignalEscalation,
-    meter: UsageMeter,
+    meter: UsageMeter<'a>,
     split: MemorySplit<'a>,
     signals: SignalFd,
     orders: &'a File,
@@ -84,6 +85,7 @@ fn stop_monitoring() -> nix::Result<()> {
 impl<'a> Monitor<'a> {
     pub fn begin(
         job: JobSpawner<'a>,
+        dir: &'a SupervisorDir,
         record: &'a AttemptRecord,
         orders: &'a File,
         exec_socket: &'a UnixListener,
@@ -106,7 +108,7 @@ impl<'a> Monitor<'a> {
                 lead,
                 Millis(launch.kill_wait_ms),
             ),
-            meter: UsageMeter::new(launch),
+            meter: UsageMeter::new(launch, dir),
             split: MemorySplit::new(launch, record),
             main: None,
             attached: Vec::new(),
@@ -136,7 +138,9 @@ impl<'a> Monitor<'a> {
                 self.signal(stage);
             }
             self.split.poll(self.elapsed());
-            let due = [self.escalation.next_due(), self.meter.next_due(), self.split.next_due()];
+            self.meter.sample(self.elapsed());
+            let due =
+                [self.escalation.next_due(), Some(self.meter.next_due()), self.split.next_due()];
             self.wait(due.into_iter().flatten().min())?;
         }
         stop_monitoring()?;

@@ -2,6 +2,7 @@
 
 use crate::engine::Engine;
 use crate::engine::query::{self, Forecast, WaitReason};
+use crate::executor::JobReport;
 use crate::executor::agents::job_files;
 use crate::explain;
 use crate::model::{Array, Attempt, Caller, ExitStatus, Job, Millis, Time, format_tasks};
@@ -103,6 +104,15 @@ pub fn job_view_with_start(
         view.expected_start_ms =
             forecast.first_of(job.id).map(|start| start.at.max(engine.now()).0);
     }
+    view
+}
+
+/// Adds what the executor has seen of the job's running attempt.
+pub fn with_report(mut view: proto::Job, report: Option<JobReport>) -> proto::Job {
+    let Some(JobReport { used, activity }) = report else { return view };
+    view.used = Some(used.and(view.used.map(Into::into).unwrap_or_default()).into());
+    view.reason = view.reason.or_else(|| explain::idle_gpus(&activity));
+    view.activity = Some(activity);
     view
 }
 

@@ -14,7 +14,8 @@ use crate::engine::query::{self, Forecast, QueuePositions};
 use crate::model::{Caller, Job, JobId, JobRef, NodeId};
 use crate::rpc::{CallError, proto};
 pub use config::config_view;
-pub use job::{job_view, job_view_with_start};
+pub use job::job_view;
+use job::{job_view_with_start, with_report};
 pub use node::node_view;
 
 /// A listing takes the controller's thread for this many rows at a time.
@@ -32,8 +33,15 @@ impl Controller {
     ) -> Result<proto::JobReply, CallError> {
         let job =
             query::find(&self.engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
-        let job = Some(job_view(&self.engine, caller, &job));
+        let report = self.executor.job_report(&job, &self.engine);
+        let job = Some(with_report(job_view(&self.engine, caller, &job), report));
         Ok(proto::JobReply { job, clock: Some(self.clock()) })
+    }
+
+    /// The job with its expected start if it waits, and with its activity if it runs.
+    pub(super) fn listed_job(&self, caller: &Caller, job: &Job, forecast: &Forecast) -> proto::Job {
+        let view = job_view_with_start(&self.engine, caller, job, forecast);
+        with_report(view, self.executor.job_report(job, &self.engine))
     }
 
     /// The jobs from `first` on, and where the next page starts if there is one.
@@ -58,7 +66,7 @@ impl Controller {
             .filter(|job| is_selected(job, request))
             .map(|job| proto::Job {
                 queue_position: positions.get(&job.id).copied(),
-                ..job_view_with_start(&self.engine, caller, job, forecast)
+                ..self.listed_job(caller, job, forecast)
             })
             .collect();
         (proto::JobPage { jobs, clock: Some(self.clock()) }, next)

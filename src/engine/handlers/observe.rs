@@ -34,12 +34,18 @@ pub fn observe(engine: &mut Engine, observation: Observation) {
         Observation::UsersChanged(node) => nodes::forget_rejections(engine, node),
         Observation::AttemptEnded { attempt, exit } => exits::attempt_ended(engine, attempt, exit),
         Observation::AttemptLostNode { job, why } => {
-            let attempt = engine.jobs.get(job).and_then(Job::running);
-            if attempt.is_some_and(|attempt| attempt.stop.is_none()) {
-                attempts::stop(engine, job, StopCause::NodeFail(why));
-                readiness::recheck_marked(engine);
-            }
+            stop_running(engine, job, StopCause::NodeFail(why))
         }
+        Observation::GpusIdle { job, time } => stop_running(engine, job, StopCause::IdleGpus(time)),
+    }
+}
+
+/// Does nothing to a job that is already being stopped.
+fn stop_running(engine: &mut Engine, job: JobId, cause: StopCause) {
+    let attempt = engine.jobs.get(job).and_then(Job::running);
+    if attempt.is_some_and(|attempt| attempt.stop.is_none()) {
+        attempts::stop(engine, job, cause);
+        readiness::recheck_marked(engine);
     }
 }
 

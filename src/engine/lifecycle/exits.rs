@@ -80,6 +80,9 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
         (Some(StopCause::Cancel { by }), _) => {
             Fate::End(JobState::Cancelled, Some(EndReason::CancelledBy(by)))
         }
+        (Some(StopCause::IdleGpus(time)), _) => {
+            Fate::End(JobState::Cancelled, Some(EndReason::IdleGpus(time)))
+        }
         (_, ExitStatus::Refused(_)) => {
             count_refusal(job);
             Fate::AnotherAttempt

@@ -64,7 +64,12 @@ impl Agents {
             let name = engine.cluster().name(node);
             tracing::warn!("node {name} has turned a job away: {}", printable(why));
         }
+        if self.gangs.contains_key(&attempt) {
+            self.note_final_usage(node, attempt, exit.usage);
+        }
         let Some(gang) = self.gangs.get_mut(&attempt) else {
+            // A node that was lost cannot say what the attempt used, but its last sample can.
+            let exit = Exit { usage: exit.usage.or(self.take_usage(attempt)), ..exit };
             return engine.observe(Observation::AttemptEnded { attempt, exit });
         };
         let mut to_stop = Vec::new();
@@ -90,7 +95,7 @@ impl Agents {
             self.gangs.remove(&attempt);
             engine.observe(Observation::AttemptEnded {
                 attempt,
-                exit: Exit { interruption, ..exit },
+                exit: Exit { interruption, usage: self.take_usage(attempt), ..exit },
             });
             self.order(head, Order::Forget(attempt.into()));
         }

@@ -11,12 +11,13 @@ mod launch;
 mod liveness;
 mod registry;
 mod reports;
+mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Executor, NodeReport, WithheldCard};
+use super::{Executor, JobReport, NodeReport, WithheldCard};
 use crate::engine::{Effect, Engine, Observation};
 use crate::model::{AttemptId, Job, JobId, Name, NodeId, StopCause, Time};
 use crate::rpc::proto::controller_message::Message as Order;
@@ -28,6 +29,7 @@ use far_memory::FarMemory;
 pub use files::job_files;
 use gang::GangAttempt;
 pub use registry::NodeRegistry;
+use samples::AttemptSamples;
 
 /// The way to one agent.
 pub type OrderSender = UnboundedSender<proto::ControllerMessage>;
@@ -69,6 +71,9 @@ pub struct Agents {
     /// Attempts that were not sent, since their agent runs only another user's jobs.
     bounced: Vec<(NodeId, AttemptId)>,
     gangs: BTreeMap<AttemptId, GangAttempt>,
+    samples: BTreeMap<AttemptId, AttemptSamples>,
+    /// Flagged for their idle GPUs, and not yet announced.
+    newly_idle: Vec<JobId>,
     /// For each node that has any.
     withheld: BTreeMap<NodeId, Vec<WithheldCard>>,
     /// Nodes whose cards are to be reviewed once they have changed.
@@ -101,6 +106,8 @@ impl Agents {
             last_liveness_check: engine.now(),
             bounced: Vec::new(),
             gangs,
+            samples: BTreeMap::new(),
+            newly_idle: Vec::new(),
             rejecting,
             withheld: BTreeMap::new(),
             changing: BTreeSet::new(),
@@ -217,6 +224,15 @@ impl Executor for Agents {
             self.order(node, Order::Signal(proto::Signal { attempt, signal, reach: scope.into() }));
         }
         true
+    }
+
+    fn job_report(&self, job: &Job, engine: &Engine) -> Option<JobReport> {
+        job.running()?;
+        Some(self.samples.get(&job.attempt_id())?.report(engine.settings().gpus.idle_warning))
+    }
+
+    fn take_idle_jobs(&mut self) -> Vec<JobId> {
+        std::mem::take(&mut self.newly_idle)
     }
 
     fn node_report(&self, node: NodeId) -> NodeReport {

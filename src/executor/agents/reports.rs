@@ -51,6 +51,9 @@ impl Agents {
             self.readmit(node, engine, store);
         }
         self.review_cards(node, engine);
+        for sample in mem::take(&mut heartbeat.samples) {
+            self.take_in_sample(node, sample, engine);
+        }
         self.review_drain(node, &heartbeat, engine, store);
         if heartbeat.users_changed {
             self.users_changed(node, engine);
@@ -71,13 +74,7 @@ impl Agents {
         if let Some(agent) = self.attached.get_mut(&node) {
             agent.stale.remove(&attempt);
         }
-        // An agent speaks only for the attempts on its own node.
-        let is_news = engine.job(attempt.job).is_some_and(|job| {
-            job.attempt_id() == attempt
-                && nodes_of(job).any(|own| own == node)
-                && self.expects(job, node)
-        });
-        if is_news {
+        if self.job_on(node, attempt, engine).is_some() {
             if let Some(fault) = exit.fault.clone() {
                 drain_for_fault(node, fault, engine, store);
             }
@@ -89,6 +86,20 @@ impl Agents {
         if !(is_head_node && self.is_over_on_head_node(attempt)) {
             self.order(node, Order::Forget(attempt.into()));
         }
+    }
+
+    /// The attempt's job, if the attempt is running on the node. An agent speaks for no others.
+    pub(super) fn job_on<'a>(
+        &self,
+        node: NodeId,
+        attempt: AttemptId,
+        engine: &'a Engine,
+    ) -> Option<&'a Job> {
+        engine.job(attempt.job).filter(|job| {
+            job.attempt_id() == attempt
+                && nodes_of(job).any(|own| own == node)
+                && self.expects(job, node)
+        })
     }
 
     /// Lets the jobs that the node has turned away try it again.

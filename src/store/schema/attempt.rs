@@ -69,6 +69,7 @@ enum StopCause {
     Preempt,
     Move,
     NodeFail(String),
+    IdleGpus(Millis),
 }
 
 impl From<model::StopCause> for StopCause {
@@ -79,6 +80,7 @@ impl From<model::StopCause> for StopCause {
             model::StopCause::Preempt => Self::Preempt,
             model::StopCause::Move => Self::Move,
             model::StopCause::NodeFail(why) => Self::NodeFail(why),
+            model::StopCause::IdleGpus(time) => Self::IdleGpus(time),
         }
     }
 }
@@ -91,6 +93,7 @@ impl From<StopCause> for model::StopCause {
             StopCause::Preempt => Self::Preempt,
             StopCause::Move => Self::Move,
             StopCause::NodeFail(why) => Self::NodeFail(why),
+            StopCause::IdleGpus(time) => Self::IdleGpus(time),
         }
     }
 }
@@ -174,6 +177,8 @@ pub struct ResourceUsage {
     #[serde(default, skip_serializing_if = "is_default")]
     gpu: Option<Millis>,
     #[serde(default, skip_serializing_if = "is_default")]
+    gpu_sampled: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
     peak_gpu_memory: Option<Memory>,
     #[serde(default, skip_serializing_if = "is_default")]
     overshoot: Option<Memory>,
@@ -181,14 +186,15 @@ pub struct ResourceUsage {
 
 impl From<&model::ResourceUsage> for ResourceUsage {
     fn from(used: &model::ResourceUsage) -> Self {
-        let model::ResourceUsage { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = *used;
-        Self { cpu, peak_memory, gpu, peak_gpu_memory, overshoot }
+        let model::ResourceUsage { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot } =
+            *used;
+        Self { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot }
     }
 }
 
 impl From<ResourceUsage> for model::ResourceUsage {
     fn from(used: ResourceUsage) -> Self {
-        let ResourceUsage { cpu, peak_memory, gpu, peak_gpu_memory, overshoot } = used;
-        Self { cpu, peak_memory, gpu, peak_gpu_memory, overshoot }
+        let ResourceUsage { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot } = used;
+        Self { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot }
     }
 }
