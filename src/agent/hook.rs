@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, killpg};
@@ -24,24 +25,29 @@ pub fn run(
     variables: Vec<(&str, String)>,
     timeout: Millis,
 ) -> Result<(), String> {
-    let failure = match execute(path, variables, timeout) {
-        Ok(None) => return Ok(()),
-        Ok(Some(failure)) => failure,
-        Err(why) => format!("cannot be run: {why}"),
-    };
-    Err(format!("the {kind} hook {path} {failure}"))
+    let mut command = Command::new(path);
+    command.env_clear().env("PATH", PATH).envs(variables);
+    run_command(command, &[], timeout)
+        .map_err(|failure| format!("the {kind} hook {path} {failure}"))
 }
 
-/// Returns how the hook failed, or `None` if it succeeded.
-fn execute(
-    path: &str,
-    variables: Vec<(&str, String)>,
-    timeout: Millis,
-) -> io::Result<Option<String>> {
+/// Runs any program in the same way, with `input` to read. The error follows the program's name.
+pub fn run_command(command: Command, input: &[u8], timeout: Millis) -> Result<(), String> {
+    match execute(command, input, timeout) {
+        Ok(None) => Ok(()),
+        Ok(Some(failure)) => Err(failure),
+        Err(why) => Err(format!("cannot be run: {why}")),
+    }
+}
+
+/// Returns how the program failed, or `None` if it succeeded.
+fn execute(mut command: Command, input: &[u8], timeout: Millis) -> io::Result<Option<String>> {
+    // Files in memory stand in for pipes, which a program could leave full or hold open.
+    let input_file = File::from(memfd_create("hook input", MemfdFlags::CLOEXEC)?);
+    input_file.write_all_at(input, 0)?;
     let output = File::from(memfd_create("hook", MemfdFlags::CLOEXEC)?);
-    let mut command = Command::new(path);
-    command.env_clear().env("PATH", PATH).envs(variables).current_dir("/").process_group(0);
-    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
+    command.current_dir("/").process_group(0);
+    command.stdin(input_file).stdout(output.try_clone()?).stderr(output.try_clone()?);
     super::sys::unblock_signals(&mut command);
     let mut child = command.spawn()?;
     let Some(failure) = wait(&mut child, timeout)? else { return Ok(None) };

@@ -4,11 +4,11 @@ use clap::{Args, ValueEnum};
 use jiff::tz::TimeZone;
 
 use crate::model::{
-    ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, JobOptions, Label, Memory, Millis,
-    Name, Propagate, Ranking, Request, SignalSpec, Slowdown, Speeds, Time, invalid, parse_device,
-    parse_gpu_request, quoted,
+    Addresses, ArraySpec, Constraint, Cores, Dependency, Gpus, Invalid, JobOptions, Label,
+    MailEvents, Memory, Millis, Name, Propagate, Ranking, Request, SignalSpec, Slowdown, Speeds,
+    Time, invalid, parse_device, parse_gpu_request, quoted,
 };
-use crate::rpc::proto::{When, when};
+use crate::rpc::proto::{Mail, When, when};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum PoolMemory {
@@ -141,6 +141,13 @@ pub struct Options {
     /// [default: all but MEMLOCK]
     #[arg(long, value_name = "LIMITS", num_args = 0..=1, require_equals = true, default_missing_value = "ALL", help_heading = "Running")]
     pub propagate: Option<Propagate>,
+    /// Where to send its mail; separate several addresses with commas [default: you]
+    #[arg(long, value_name = "ADDRESS", help_heading = "Running")]
+    pub mail_user: Option<Addresses>,
+    /// When to send mail: BEGIN, END, FAIL, REQUEUE or ALL; TIME_LIMIT_90, _80 or _50 as its limit
+    /// nears; ARRAY_TASKS for each task [default: END,FAIL if there is a --mail-user]
+    #[arg(long, value_name = "EVENTS", help_heading = "Running")]
+    pub mail_type: Option<MailEvents>,
 }
 
 impl Options {
@@ -182,7 +189,18 @@ impl Options {
             error: self.error.or(base.error),
             chdir: self.chdir.or(base.chdir),
             propagate: self.propagate.or(base.propagate),
+            mail_user: self.mail_user.or(base.mail_user),
+            mail_type: self.mail_type.or(base.mail_type),
         }
+    }
+
+    pub fn mail(&self) -> Option<Mail> {
+        let events =
+            self.mail_type.clone().or(self.mail_user.as_ref().map(|_| MailEvents::usual()))?;
+        Some(Mail {
+            to: self.mail_user.clone().unwrap_or_default().to_string(),
+            events: events.to_string(),
+        })
     }
 
     pub fn resources(&self) -> Result<Request, Invalid> {

@@ -110,6 +110,7 @@ impl Submit {
             error: options.error.clone(),
             umask: umask(),
             warning: options.signal.map(Into::into),
+            mail: options.mail(),
             ..Default::default()
         };
         check_program(&program)?;

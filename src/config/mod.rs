@@ -42,6 +42,7 @@ impl ClusterFile {
             "scheduler",
             "hooks",
             "gpus",
+            "mail",
             "account",
             "user",
             "qos",
@@ -62,6 +63,9 @@ impl ClusterFile {
         }
         if let Some(item) = root.get("gpus") {
             settings::read_gpus(item, &mut settings.gpus)?;
+        }
+        if let Some(item) = root.get("mail") {
+            settings::read_mail(item, &mut settings.mail)?;
         }
         if let Some(item) = root.get("lyapunov") {
             settings::read_lyapunov(item, &mut settings.lyapunov)?;

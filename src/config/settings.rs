@@ -1,10 +1,10 @@
-//! The `[scheduler]`, `[hooks]`, `[gpus]`, `[slowdowns]` and `[lyapunov]` tables.
+//! The `[scheduler]`, `[hooks]`, `[gpus]`, `[mail]`, `[slowdowns]` and `[lyapunov]` tables.
 
 use super::sharing;
 use super::table::TomlItem;
 use crate::model::{
-    GpuSettings, Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, Millis, Settings, Slowdown,
-    Speed, Speeds, expand_hosts,
+    Addresses, GpuSettings, Hooks, Invalid, LyapunovWeight, MAX_NODES, MAX_TASKS, MailSettings,
+    Millis, Settings, Slowdown, Speed, Speeds, expand_hosts, invalid,
 };
 use crate::sched::PolicyKind;
 
@@ -143,6 +143,18 @@ pub fn read_gpus(item: &TomlItem, gpus: &mut GpuSettings) -> Result<(), Invalid>
         |item: &TomlItem| Ok(Some(item.duration()?).filter(|&time| time > Millis::ZERO));
     table.set("idle_warning", &mut gpus.idle_warning, unless_zero)?;
     table.set("idle_limit", &mut gpus.idle_limit, unless_zero)
+}
+
+pub fn read_mail(item: &TomlItem, mail: &mut MailSettings) -> Result<(), Invalid> {
+    let table = item.table(&["program", "domain", "admin"])?;
+    mail.program = table.optional("program", TomlItem::absolute_path)?;
+    mail.domain = table.optional("domain", |item| {
+        item.read(|domain| match format!("user@{domain}").parse::<Addresses>() {
+            Ok(_) if !domain.contains(',') => Ok(domain.into()),
+            _ => Err(invalid!("give what follows the @ in an address, as in example.org")),
+        })
+    })?;
+    table.set("admin", &mut mail.admin, TomlItem::parse)
 }
 
 pub fn read_lyapunov(item: &TomlItem, weight: &mut LyapunovWeight) -> Result<(), Invalid> {

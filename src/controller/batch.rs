@@ -95,7 +95,7 @@ impl Controller {
             self.executor.job_changed(job);
             self.user_totals.job_changed(job);
             if let Some(notifier) = &mut self.notifier {
-                notifier.job_changed(job);
+                notifier.job_changed(job, output.engine);
             }
         }
         for effect in output.effects {
@@ -115,6 +115,9 @@ impl Controller {
         }
         // The engine keeps the jobs that have ended until its next command. No forecast should copy them.
         self.engine.apply(now, Command::Tick, &self.store);
+        if let Some(notifier) = &mut self.notifier {
+            notifier.review(self.executor.as_mut(), &self.engine);
+        }
         self.commit()
     }
 

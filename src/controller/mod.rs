@@ -79,7 +79,7 @@ impl Controller {
         let agents = Box::new(Agents::new(registry, &mut engine, &store));
         Self {
             membership: Membership::new(join_endpoint, &store),
-            notifier: Some(Notifier::new(&engine.settings().hooks)),
+            notifier: Some(Notifier::new(&engine)),
             ..Self::new(engine, store, agents, Pace::Real)
         }
     }
@@ -121,9 +121,6 @@ impl Controller {
     ) -> Result<(), CallError> {
         self.apply(Command::Reconfigure { settings: settings.clone(), policy })?;
         self.with_agents(|agents, engine, store| agents.reconfigure(registry, engine, store));
-        if let Some(notifier) = &mut self.notifier {
-            notifier.set_hooks(&settings.hooks);
-        }
         self.next_sweep = self.engine.now();
         self.settings_watch.send_replace(settings);
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::Controller;
+use super::{Controller, notify};
 use crate::engine::{Command, Submission};
 use crate::explain;
 use crate::model::{
@@ -67,6 +67,7 @@ impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
             input: asked.input,
             slurm: asked.slurm.map(|job| Box::new(job.into())),
             signal: asked.warning.map(TryInto::try_into).transpose()?,
+            mail: asked.mail.map(|mail| mail.try_into().map(Box::new)).transpose()?,
         };
         let spec = JobSpec {
             name: request.name.parse()?,
@@ -126,6 +127,15 @@ impl Controller {
         checked: CheckedSubmission,
     ) -> Result<proto::SubmitReply, CallError> {
         let mut warnings = self.unknown_preferences(&checked);
+        let program = checked.submission.spec.program.as_ref();
+        let wants_mail = program
+            .and_then(|program| program.mail.as_ref())
+            .is_some_and(|mail| !mail.events.is_empty());
+        if wants_mail && notify::mailer(&self.engine.settings().mail).is_none() {
+            warnings.push(
+                "--mail-type has no effect, since the controller has no sendmail: ask an administrator to install one".into(),
+            );
+        }
         let wants_no_limit = checked.wants_no_limit;
         let asked_for_a_limit = wants_no_limit || checked.submission.spec.limit.is_some();
         let id = match self.store.submission(checked.token) {

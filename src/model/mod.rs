@@ -18,6 +18,7 @@ mod ids;
 mod job;
 mod job_map;
 mod lease;
+mod mail;
 mod node;
 mod options;
 mod partition;
@@ -54,6 +55,7 @@ pub use lease::{
     Allocation, GpuShare, Lease, describe_gpus, describe_leases, describe_memory_split,
     pooled_share,
 };
+pub use mail::{Addresses, MailEvent, MailEvents, MailRequest};
 pub use node::{
     DetectedNode, MAX_CARDS, MAX_NODES, MAX_NUMA_NODE, NodeDecl, NodeDefinition, NodeSpec,
 };
@@ -68,7 +70,7 @@ pub use qos::{QosClass, QosId};
 pub use quota::{Account, Limits, Quota};
 pub use ranking::{Constraint, Rank, RankRange, Ranking, Satisfaction};
 pub use request::{Request, parse_device, parse_gpu_request};
-pub use settings::{GpuSettings, Hooks, LyapunovWeight, PlacementSetting, Settings};
+pub use settings::{GpuSettings, Hooks, LyapunovWeight, MailSettings, PlacementSetting, Settings};
 pub use slowdown::Slowdown;
 pub use speeds::{Speed, Speeds};
 pub use termination::{EndReason, Termination};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-use super::{Cores, Invalid, Memory, Millis, Request, invalid, quoted};
+use super::{Cores, Invalid, MailRequest, Memory, Millis, Request, invalid, quoted};
 
 /// The SHA-256 of a script, an argument list or an environment, each of which is stored once.
 #[derive(
@@ -33,6 +33,7 @@ pub struct Program {
     pub append: bool,
     pub input: Option<String>,
     pub slurm: Option<Box<SlurmJob>>,
+    pub mail: Option<Box<MailRequest>>,
 }
 
 /// What Slurm's commands were told, and show again.

@@ -5,9 +5,9 @@ use std::str::FromStr;
 
 use super::slowdown::built_in;
 use super::{
-    Access, Account, Cores, GuestRule, Invalid, JobSpec, Label, Limits, MAX_TASKS, Members, Memory,
-    Millis, Name, Partition, QosClass, QosId, Quota, Ranking, Request, Slowdown, SlowdownCurve,
-    Speeds, invalid, quoted, suggestion,
+    Access, Account, Addresses, Cores, GuestRule, Invalid, JobSpec, Label, Limits, MAX_TASKS,
+    Members, Memory, Millis, Name, Partition, QosClass, QosId, Quota, Ranking, Request, Slowdown,
+    SlowdownCurve, Speeds, invalid, quoted, suggestion,
 };
 
 /// The administrator's programs, by absolute path.
@@ -49,6 +49,17 @@ impl Default for GpuSettings {
             idle_limit: None,
         }
     }
+}
+
+/// The `[mail]` table.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct MailSettings {
+    /// What to run in place of `sendmail`.
+    pub program: Option<String>,
+    /// It is added to a user's name to make their address.
+    pub domain: Option<String>,
+    /// Who else hears of idle GPUs.
+    pub admin: Addresses,
 }
 
 /// How a policy that is only an order of jobs chooses a node. `docs/scheduling.md` explains each.
@@ -132,6 +143,7 @@ pub struct Settings {
     pub keep_history: Option<Millis>,
     pub hooks: Hooks,
     pub gpus: GpuSettings,
+    pub mail: MailSettings,
     /// Gold, silver and bronze, then any others.
     pub classes: Vec<QosClass>,
     pub accounts: BTreeMap<Name, Account>,
@@ -323,6 +335,7 @@ impl Default for Settings {
                 timeout: Millis::minutes(1),
             },
             gpus: GpuSettings::default(),
+            mail: MailSettings::default(),
             classes: vec![
                 class("gold", 3.0, 1.0, 60),
                 class("silver", 2.0, 1.5, 90),

@@ -4,8 +4,8 @@ use super::proto::{self, exited};
 use crate::engine::Action;
 use crate::model::{
     AttemptId, Cores, DetectedGpu, DetectedGpus, DetectedNode, Exit, ExitStatus, Gpu, GpuRole,
-    GpuShare, Gpus, Interruption, Invalid, JobId, JobOptions, JobState, Lease, Memory, Millis,
-    Name, Request, ResourceUsage, SignalSpec, SlurmJob, Time, invalid, quoted,
+    GpuShare, Gpus, Interruption, Invalid, JobId, JobOptions, JobState, Lease, MailRequest, Memory,
+    Millis, Name, Request, ResourceUsage, SignalSpec, SlurmJob, Time, invalid, quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
@@ -227,6 +227,14 @@ impl TryFrom<proto::Warning> for SignalSpec {
             script_only: warning.script_only,
             ..known
         })
+    }
+}
+
+impl TryFrom<proto::Mail> for MailRequest {
+    type Error = Invalid;
+
+    fn try_from(mail: proto::Mail) -> Result<Self, Invalid> {
+        Ok(Self { to: mail.to.parse()?, events: mail.events.parse()? })
     }
 }
 

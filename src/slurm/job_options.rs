@@ -9,11 +9,11 @@ const COMMON: &str = "A,account= b,begin= D,chdir= M,clusters|cluster= comment= 
     cpus-per-gpu= c,cpus-per-task= d,dependency= x,exclude= exclusive? G,gpus= gpus-per-node= \
     gpus-per-task= gres= H,hold J,job-name= mem= mem-per-cpu= mem-per-gpu= mincpus= w,nodelist= \
     nice? N,nodes= n,ntasks= ntasks-per-gpu= ntasks-per-node|tasks-per-node= p,partition= prefer= q,qos= \
-    Q,quiet signal= t,time= m,distribution= gpu-bind= propagate?";
+    Q,quiet signal= t,time= m,distribution= gpu-bind= propagate? mail-type= mail-user=";
 const FILES: &str = "e,error= export= i,input= open-mode= o,output=";
 
-const HARMLESS: &str = "acctg-freq= contiguous cpu-freq= delay-boot= gres-flags= hint= mail-type= \
-    mail-user= mem-bind= ntasks-per-core= ntasks-per-socket= s,oversubscribe profile= \
+const HARMLESS: &str = "acctg-freq= contiguous cpu-freq= delay-boot= gres-flags= hint= \
+    mem-bind= ntasks-per-core= ntasks-per-socket= s,oversubscribe profile= \
     spread-job switches= threads-per-core= time-min= use-min-nodes v,verbose \
     wait-all-nodes= wckey= gpu-freq= get-user-env? priority=";
 const REFUSED: &str = "bb= bbf= batch= container= cores-per-socket= S,core-spec= deadline= \
@@ -50,6 +50,7 @@ pub const GROUPS: &[&[&str]] = &[
     &["mem", "mem-per-cpu", "mem-per-gpu"],
     &["requeue", "no-requeue"],
     &["cpus-per-task", "cpus-per-gpu"],
+    &["mail-type"],
 ];
 
 /// Pairs the name of a variable, after `SBATCH_` or `SALLOC_`, with the option that it stands for.

@@ -9,8 +9,8 @@ use super::{Outcome, Quit, connect, warn};
 use crate::cli::options::{Options, TimeLimit};
 use crate::cli::submit::Submit;
 use crate::model::{
-    Cores, Gpus, JobOptions, Label, Memory, Millis, Name, list_of_hosts, parse_device, parse_nice,
-    repeats,
+    Cores, Gpus, Invalid, JobOptions, Label, Memory, Millis, Name, list_of_hosts, parse_device,
+    parse_nice, repeats,
 };
 use crate::rpc::Client;
 use crate::rpc::proto::{self, Node, SubmitRequest};
@@ -116,6 +116,27 @@ fn read_nice(args: &ParsedArgs) -> Outcome<Option<i32>> {
     })
 }
 
+/// Slurm runs a job whose mail is wrong, as when a template's `<your address>` was left in, so that is
+/// only a warning. As in Slurm, several `--mail-type` add up, and with none no mail is sent.
+fn read_mail(args: &ParsedArgs) -> Options {
+    let types: Vec<_> =
+        args.0.iter().filter(|(name, _)| *name == "mail-type").map(|(_, value)| &**value).collect();
+    if types.is_empty() && !args.has("mail-user") {
+        return Options::default();
+    }
+    let read = || -> Result<Options, Invalid> {
+        Ok(Options {
+            mail_user: args.last("mail-user").map(str::parse).transpose()?,
+            mail_type: Some(types.join(",").parse()?),
+            ..Options::default()
+        })
+    };
+    read().unwrap_or_else(|why| {
+        warn(format!("no mail will be sent: {why}"));
+        Options::default()
+    })
+}
+
 /// Refuses the layouts that would give a task another node or GPU than ours does.
 fn check_binding(args: &ParsedArgs) -> Outcome {
     let of_nodes = args.last("distribution").and_then(|text| text.split([':', ',']).next());
@@ -218,7 +239,7 @@ impl SlurmRequest {
             error: text("error"),
             chdir: text("chdir"),
             propagate: args.last("propagate").map(str::parse).transpose()?,
-            ..Options::default()
+            ..read_mail(args)
         };
         if let Some(whom) = text("exclusive") {
             return Err(bad("exclusive", &whom, "it with no value"));

@@ -61,6 +61,7 @@ fn full_request() -> Request {
 
 fn full_program() -> Program {
     Program {
+        mail: None,
         script: Some(Digest([1; 32])),
         arguments: Some(Digest([2; 32])),
         environment: Digest([3; 32]),

@@ -36,8 +36,7 @@ use task::Task;
 /// How long a step waits for a controller that is being restarted.
 const PATIENCE: Duration = Duration::from_secs(300);
 /// The options that mean nothing to a step.
-const JOB_ONLY_OPTIONS: &str =
-    "account begin constraint dependency hold partition prefer propagate qos signal";
+const JOB_ONLY_OPTIONS: &str = "account begin constraint dependency hold mail-type mail-user partition prefer propagate qos signal";
 const FORWARDED: [Signal; 6] = [
     Signal::SIGINT,
     Signal::SIGTERM,

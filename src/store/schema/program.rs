@@ -29,6 +29,8 @@ pub struct Program {
     input: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     slurm: Option<SlurmJob>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    mail: Option<MailRequest>,
 }
 
 impl From<&model::Program> for Program {
@@ -47,6 +49,7 @@ impl From<&model::Program> for Program {
             append: program.append,
             input: program.input.clone(),
             slurm: program.slurm.as_deref().map(SlurmJob::from),
+            mail: program.mail.as_deref().map(MailRequest::from),
         }
     }
 }
@@ -67,6 +70,7 @@ impl From<Program> for model::Program {
             append: program.append,
             input: program.input,
             slurm: program.slurm.map(|slurm| Box::new(slurm.into())),
+            mail: program.mail.map(|mail| Box::new(mail.into())),
         }
     }
 }
@@ -119,6 +123,28 @@ impl From<SlurmJob> for model::SlurmJob {
             memory_per_cpu: job.memory_per_cpu,
             comment: job.comment,
             command: job.command,
+        }
+    }
+}
+
+/// Each list is as `--mail-user` or `--mail-type` takes it.
+#[derive(Serialize, Deserialize)]
+struct MailRequest {
+    to: String,
+    events: String,
+}
+
+impl From<&model::MailRequest> for MailRequest {
+    fn from(mail: &model::MailRequest) -> Self {
+        Self { to: mail.to.to_string(), events: mail.events.to_string() }
+    }
+}
+
+impl From<MailRequest> for model::MailRequest {
+    fn from(mail: MailRequest) -> Self {
+        Self {
+            to: mail.to.parse().unwrap_or_default(),
+            events: mail.events.parse().unwrap_or_default(),
         }
     }
 }
