@@ -16,6 +16,7 @@ use crate::model::Millis;
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// How much of the end of a hook's output is searched for a last line.
 const TAIL_BYTES: u64 = 400;
+const TIME_TO_DIE: Duration = Duration::from_secs(5);
 
 /// Runs a hook until it ends, or kills it after `timeout`. The hook sees only `variables` and a plain
 /// `PATH`, since it may run as root. The error for a failure includes the last line that it printed.
@@ -49,8 +50,7 @@ fn execute(mut command: Command, input: &[u8], timeout: Millis) -> io::Result<Op
     command.current_dir("/").process_group(0);
     command.stdin(input_file).stdout(output.try_clone()?).stderr(output.try_clone()?);
     super::sys::unblock_signals(&mut command);
-    let mut child = command.spawn()?;
-    let Some(failure) = wait(&mut child, timeout)? else { return Ok(None) };
+    let Some(failure) = wait(command.spawn()?, timeout)? else { return Ok(None) };
     Ok(Some(match last_line(output)? {
         Some(line) => format!("{failure}: {line}"),
         None => failure,
@@ -58,7 +58,7 @@ fn execute(mut command: Command, input: &[u8], timeout: Millis) -> io::Result<Op
 }
 
 /// Returns how the child failed, or `None` if it succeeded.
-fn wait(child: &mut Child, timeout: Millis) -> io::Result<Option<String>> {
+fn wait(mut child: Child, timeout: Millis) -> io::Result<Option<String>> {
     let began = Instant::now();
     loop {
         match child.try_wait()? {
@@ -66,7 +66,11 @@ fn wait(child: &mut Child, timeout: Millis) -> io::Result<Option<String>> {
             Some(status) => return Ok(Some(format!("failed ({status})"))),
             None if Millis::from(began.elapsed()) > timeout => {
                 _ = killpg(Pid::from_raw(child.id() as i32), Signal::SIGKILL);
-                child.wait()?;
+                // One that is stuck in the kernel may never die, and is then left behind.
+                let killed = Instant::now();
+                while child.try_wait()?.is_none() && killed.elapsed() < TIME_TO_DIE {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
                 return Ok(Some(format!("took over {timeout}")));
             }
             None => {

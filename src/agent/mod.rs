@@ -1,6 +1,7 @@
 //! The node side. [`machine`] decides what to do. [`session`] connects it to the controller, and
 //! [`runner`] connects it to the supervisors. Each attempt has a supervisor, which outlives the agent.
 
+mod aftermath;
 mod detect;
 mod exec_socket;
 mod gpus;
@@ -21,6 +22,7 @@ mod supervisor_pool;
 mod sys;
 mod tunnel;
 mod user;
+mod watchdog;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

@@ -5,17 +5,20 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
 
 use super::gpus::{GpuMeter, Sample, Survey};
-use super::isolation::cgroup::Cgroup;
-use super::record::{AttemptRecord, RecordedAttempt};
+use super::record::RecordedAttempt;
 use super::spool::{Spool, SupervisorDir};
-use super::supervisor::{ControlMessage, Scratch};
+use super::supervisor::ControlMessage;
 use super::supervisor_pool::{SupervisorHandle, SupervisorPool};
-use super::{Host, now, processes, supervisor};
+use super::watchdog::Watchdog;
+use super::{Host, aftermath, now};
 use crate::config::shown;
-use crate::model::{AttemptId, Exit, ExitStatus, Invalid, Millis, invalid};
+use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Invalid, Millis, invalid};
 use crate::rpc::proto::{Fence, JobSample, Launch};
 
 /// A variable in each job's environment by which its processes are found if its supervisor dies.
@@ -40,11 +43,16 @@ struct LocalHolding {
     /// When this agent started it, or took it up.
     since: Instant,
     next_sample: Instant,
+    watchdog: Watchdog,
+    /// Tells the task that waits for its supervisor to wait no longer.
+    give_up: Option<oneshot::Sender<Interruption>>,
 }
 
-impl From<Launch> for LocalHolding {
-    fn from(launch: Launch) -> Self {
+impl LocalHolding {
+    fn new(launch: Launch, give_up: oneshot::Sender<Interruption>) -> Self {
         Self {
+            watchdog: Watchdog::new(&launch),
+            give_up: Some(give_up),
             user: launch.user,
             fence: launch.fence.unwrap_or_default(),
             cards: GpuMeter::new(launch.card_uuids),
@@ -107,9 +115,26 @@ impl Runner {
         }
     }
 
-    pub fn tell(&self, attempt: AttemptId, order: ControlMessage) {
+    pub fn tell(&mut self, attempt: AttemptId, order: ControlMessage) {
         if let Some(supervisor) = self.supervisors.get(&attempt) {
             supervisor.tell(&order.encode(attempt));
+        }
+        if let Some(holding) = self.holdings.get_mut(&attempt) {
+            holding.watchdog.note(order);
+        }
+    }
+
+    /// Wakes any supervisor that has been stopped, and gives up on those that should have finished.
+    pub fn check_supervisors(&mut self) {
+        for (attempt, holding) in &mut self.holdings {
+            if let Some(supervisor) = self.supervisors.get(attempt) {
+                supervisor.signal(Signal::SIGCONT);
+            }
+            if let Some(interruption) = holding.watchdog.overdue()
+                && let Some(give_up) = holding.give_up.take()
+            {
+                _ = give_up.send(interruption);
+            }
         }
     }
 
@@ -179,22 +204,33 @@ impl Runner {
     /// Notes what the attempt holds, and sends its exit to `ended` once its supervisor is done.
     fn track(&mut self, supervisor: Arc<SupervisorHandle>, launch: Launch) {
         let attempt = launch.attempt.into();
-        self.holdings.insert(attempt, launch.into());
         self.supervisors.insert(attempt, supervisor.clone());
-        let mark = self.mark(attempt);
+        let marker = format!("{MARKER}={}", self.mark(attempt));
         let ended = self.ended.clone();
+        let (give_up, given_up) = oneshot::channel();
+        self.holdings.insert(attempt, LocalHolding::new(launch, give_up));
         tokio::spawn(async move {
-            supervisor.done().await;
-            let exit = match supervisor.record.read().ok().flatten() {
-                Some(RecordedAttempt { exit: Some(exit), .. }) => Ok(exit),
-                Some(recorded) if !recorded.may_have_run() => Ok(Exit::new(
-                    ExitStatus::Refused("its supervisor died before it began".into()),
-                    None,
-                    now(),
-                )),
-                left => {
-                    tokio::task::spawn_blocking(move || {
-                        clean_up_lost_attempt(&supervisor.record, left, &mark)
+            let overdue = tokio::select! {
+                () = supervisor.done() => None,
+                Ok(interruption) = given_up => Some(interruption),
+            };
+            let exit = match (supervisor.record.read().ok().flatten(), overdue) {
+                (Some(RecordedAttempt { exit: Some(exit), .. }), None) => Ok(exit),
+                (Some(recorded), None) if !recorded.may_have_run() => {
+                    let status = ExitStatus::Refused("its supervisor died before it began".into());
+                    Ok(Exit::new(status, None, now()))
+                }
+                (left, None) => {
+                    spawn_blocking(move || {
+                        aftermath::of_dead_supervisor(&supervisor.record, left, &marker)
+                    })
+                    .await
+                }
+                (left, Some(interruption)) => {
+                    supervisor.signal(Signal::SIGKILL);
+                    let launch = left.and_then(|left| left.launch().ok()).unwrap_or_default();
+                    spawn_blocking(move || {
+                        aftermath::of_hung_supervisor(&launch, &marker, interruption)
                     })
                     .await
                 }
@@ -203,37 +239,5 @@ impl Runner {
                 _ = ended.send((attempt, exit));
             }
         });
-    }
-}
-
-/// Kills the processes that a dead supervisor left running, since their leases are about to go to
-/// other jobs. Then removes the attempt's files and runs its closing hooks.
-fn clean_up_lost_attempt(
-    record: &AttemptRecord,
-    left: Option<RecordedAttempt>,
-    mark: &str,
-) -> Exit {
-    let (launch, scratch) = match left {
-        Some(left) => (left.launch().unwrap_or_default(), left.scratch),
-        None => (Launch::default(), None),
-    };
-    let cgroup = Cgroup::of(&launch);
-    let marker = format!("{MARKER}={mark}");
-    loop {
-        let killed_any = processes::kill_marked(marker.as_bytes());
-        let cgroup_populated = cgroup.as_ref().is_some_and(Cgroup::clear);
-        if !killed_any && !cgroup_populated {
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    if let Some(dir) = scratch {
-        // Dropping a `Scratch` removes its directory.
-        drop(Scratch::at(dir));
-    }
-    let status = ExitStatus::Lost("its supervisor was killed, or its node restarted".into());
-    Exit {
-        fault: supervisor::hooks::after(&launch, record).err(),
-        ..Exit::new(status, None, now())
     }
 }

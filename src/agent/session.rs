@@ -147,6 +147,7 @@ impl Agent {
                     next_beat = Some(Instant::now() + Duration::from(interval));
                     self.send_heartbeat(None, &reports);
                     self.start_probes(&welcome);
+                    self.runner.check_supervisors();
                     self.runner.dismiss_idle();
                 }
                 true = self.gpus.finished() => self.take_in_survey(&reports),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
+use nix::unistd::Pid;
 use prost::Message;
 use uuid::Uuid;
 
@@ -126,6 +127,16 @@ impl SupervisorDir {
             Err(why) if why.kind() == io::ErrorKind::NotFound => Ok(None),
             opened => opened.map(Some),
         }
+    }
+
+    pub fn write_pid(&self, pid: Pid) -> io::Result<()> {
+        fs::write(self.0.join("pid"), pid.to_string())
+    }
+
+    /// Absent once the supervisor has gone, since its id may then be another process's.
+    pub fn pid(&self) -> Option<Pid> {
+        let pid = fs::read_to_string(self.0.join("pid")).ok()?.parse().ok()?;
+        self.control().ok()?.map(|_| Pid::from_raw(pid))
     }
 
     /// The sample is written over the last, since to replace a file would cost a write to the directory.

@@ -5,8 +5,11 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use rustix::net::SendFlags;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
@@ -31,6 +34,8 @@ pub struct SupervisorHandle {
     /// The agent writes a byte to announce a new attempt, and the supervisor writes one when that has
     /// ended. It is `None` for a supervisor that an earlier agent started, which exits with its attempt.
     link: Option<UnixStream>,
+    /// One that has been killed may linger in the kernel, and still seem to take a launch.
+    was_killed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -60,8 +65,10 @@ impl SupervisorHandle {
             .stdout(OwnedFd::from(theirs))
             .stderr(OwnedFd::from(exec_socket::open(dir)?))
             .spawn()?;
+        let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)? as i32);
         tokio::spawn(async move { child.wait().await });
-        Ok(Self { dir: dir.clone(), record, control, link })
+        dir.write_pid(pid)?;
+        Ok(Self { dir: dir.clone(), record, control, link, was_killed: false.into() })
     }
 
     /// Reconnects to a supervisor that an earlier agent left. If its attempt can never start, its
@@ -80,7 +87,10 @@ impl SupervisorHandle {
         let Some(found) = record.read()?.filter(may_run) else {
             return dir.remove().map(|()| None);
         };
-        Ok(Some((Self { dir: dir.clone(), record, control, link: None }, found.launch()?)))
+        Ok(Some((
+            Self { dir: dir.clone(), record, control, link: None, was_killed: false.into() },
+            found.launch()?,
+        )))
     }
 
     /// Gives the supervisor an attempt. An error means that the job has not run.
@@ -95,6 +105,13 @@ impl SupervisorHandle {
         if let Some(control) = &self.control {
             // The write fails only if the supervisor has gone, which `done` reports.
             _ = nix::unistd::write(control, order);
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.was_killed.fetch_or(signal == Signal::SIGKILL, Ordering::Relaxed);
+        if let Some(pid) = self.dir.pid() {
+            _ = kill(pid, signal);
         }
     }
 
@@ -138,7 +155,8 @@ impl SupervisorPool {
 
     /// Takes back a supervisor whose attempt the controller has told the agent to forget.
     pub fn recycle(&mut self, supervisor: Arc<SupervisorHandle>) {
-        if supervisor.link.is_some() && supervisor.record.clear().is_ok() {
+        let is_usable = supervisor.link.is_some() && !supervisor.was_killed.load(Ordering::Relaxed);
+        if is_usable && supervisor.record.clear().is_ok() {
             self.idle.push_back(Idle { supervisor, since: Instant::now() });
         } else {
             supervisor.dismiss();

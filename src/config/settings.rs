@@ -21,6 +21,7 @@ pub fn read_scheduler(
         "policy",
         "max_wait",
         "kill_wait",
+        "unkillable_timeout",
         "assumed_time",
         "default_time",
         "max_time",
@@ -56,6 +57,11 @@ pub fn read_scheduler(
     ])?;
     table.set("max_wait", &mut settings.max_wait, TomlItem::duration)?;
     table.set("kill_wait", &mut settings.kill_wait, TomlItem::duration)?;
+    table.set(
+        "unkillable_timeout",
+        &mut settings.unkillable_timeout,
+        TomlItem::at_least_a_second,
+    )?;
     table.set("assumed_time", &mut settings.assumed_time, TomlItem::positive_duration)?;
     settings.default_time = table.optional("default_time", TomlItem::positive_duration)?;
     settings.max_time = table.optional("max_time", TomlItem::positive_duration)?;

@@ -117,6 +117,7 @@ impl LyapunovWeight {
 pub struct Settings {
     pub max_wait: Millis,
     pub kill_wait: Millis,
+    pub unkillable_timeout: Millis,
     pub assumed_time: Millis,
     pub default_time: Option<Millis>,
     pub max_time: Option<Millis>,
@@ -172,6 +173,7 @@ pub struct Settings {
 
 impl Settings {
     pub const DEFAULT_CLASS: QosId = QosId(1);
+    pub const UNKILLABLE_TIMEOUT: Millis = Millis::minutes(1);
 
     pub fn class(&self, id: QosId) -> &QosClass {
         &self.classes[usize::from(id.0)]
@@ -302,6 +304,7 @@ impl Default for Settings {
         Self {
             max_wait: Millis::hours(7 * 24),
             kill_wait: Millis::secs(30),
+            unkillable_timeout: Self::UNKILLABLE_TIMEOUT,
             assumed_time: Millis::hours(1),
             default_time: None,
             max_time: None,

@@ -21,6 +21,7 @@ pub struct SignalEscalation {
     warn_at: Option<Millis>,
     terminate_at: Option<Millis>,
     kill_at: Option<Millis>,
+    first_kill: Option<Millis>,
     /// Whether the job is in the grace period of a stop, and may be writing a checkpoint.
     in_grace: bool,
     main_ended: bool,
@@ -40,6 +41,7 @@ impl SignalEscalation {
             warn_at: None,
             terminate_at: None,
             kill_at: None,
+            first_kill: None,
             in_grace: false,
             main_ended: false,
             interruption: None,
@@ -97,6 +99,11 @@ impl SignalEscalation {
         }
     }
 
+    /// How long the job has outlived its first KILL.
+    pub fn since_kill(&self, now: Millis) -> Option<Millis> {
+        self.first_kill.map(|time| now - time)
+    }
+
     pub fn next_due(&self) -> Option<Millis> {
         [self.warn_at, self.terminate_at, self.kill_at].into_iter().flatten().min()
     }
@@ -113,6 +120,7 @@ impl SignalEscalation {
         } else {
             self.kill_at.take_if(due)?;
             self.kill_at = Some(now + KILL_EVERY);
+            self.first_kill.get_or_insert(now);
             Some(Stage::Kill)
         }
     }

@@ -30,11 +30,11 @@ use super::record::{AttemptRecord, RecordedAttempt};
 use super::spool::SupervisorDir;
 use super::user::{Identity, IdentityCache, IdentityError};
 use super::{now, sys};
-use crate::model::{Exit, ExitStatus};
+use crate::model::{Exit, ExitStatus, Millis, Settings};
 use crate::rpc::proto::Launch;
 use child::JobSpawner;
 pub use control::ControlMessage;
-use monitor::Monitor;
+use monitor::{Monitor, Outcome};
 pub use scratch::Scratch;
 
 /// A daemon run under this name is a supervisor. `pkill ttccd` does not match it.
@@ -51,6 +51,20 @@ struct Supervisor {
     orders: File,
     exec_socket: UnixListener,
     scratch: Option<Scratch>,
+}
+
+/// How long after KILL the attempt's processes are given up on.
+pub fn unkillable_timeout(launch: &Launch) -> Millis {
+    launch.unkillable_timeout_ms.map_or(Settings::UNKILLABLE_TIMEOUT, Millis)
+}
+
+/// Why the node is then drained.
+pub fn unkillable_fault(launch: &Launch) -> String {
+    format!(
+        "job {} has processes that KILL did not end in {}: look for state D in `ps`, or restart the node",
+        launch.attempt.unwrap_or_default().job,
+        unkillable_timeout(launch)
+    )
 }
 
 /// The supervisor's own `main`. No thread may exist yet.
@@ -112,7 +126,9 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
         {
             std::thread::sleep(Duration::from_secs(1));
         }
-        let leaving = !announced || matches!(exit.status, ExitStatus::Lost(_));
+        // After a fault, this process may still have children that are none of the next job's.
+        let leaving =
+            !announced || exit.fault.is_some() || matches!(exit.status, ExitStatus::Lost(_));
         deferred = !leaving && in_streak && began.elapsed() < SHORT_JOB;
         if !deferred {
             supervisor.do_deferred_work();
@@ -148,17 +164,36 @@ impl Supervisor {
         let (owner, _) = user.ids();
         let cgroup = Cgroup::of(launch);
         let job = JobSpawner { launch, user, scratch: &scratch };
-        let exit = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
+        let outcome = match cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.create(launch)) {
             Ok(()) => {
                 Monitor::begin(job, &self.dir, &self.record, &self.orders, &self.exec_socket)?
                     .run()?
             }
-            Err(why) => refused(format!("cannot make a cgroup: {why}")),
+            Err(why) => Outcome::Gone(refused(format!("cannot make a cgroup: {why}"))),
         };
-        while cgroup.as_ref().is_some_and(Cgroup::clear) {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        let exit = match outcome {
+            Outcome::Gone(exit) if cgroup.is_none_or(|cgroup| remove_cgroup(&cgroup, launch)) => {
+                exit
+            }
+            Outcome::Gone(exit) | Outcome::Unkillable(exit) => {
+                // Its files and its pooled memory are still in use, and to touch the files might hang.
+                std::mem::forget(scratch);
+                return Ok(Exit { fault: Some(unkillable_fault(launch)), ..exit });
+            }
+        };
         self.scratch = scratch.emptied(launch, owner);
         Ok(Exit { fault: hooks::after(launch, &self.record).err().or(exit.fault), ..exit })
     }
+}
+
+/// Returns false if the cgroup has processes that will not die.
+fn remove_cgroup(cgroup: &Cgroup, launch: &Launch) -> bool {
+    let began = Instant::now();
+    while cgroup.clear() {
+        if Millis::from(began.elapsed()) > unkillable_timeout(launch) {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    true
 }

@@ -15,11 +15,11 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid};
 
-use super::ControlMessage;
 use super::child::JobSpawner;
 use super::escalation::{SignalEscalation, Stage};
 use super::memory_split::MemorySplit;
 use super::meter::UsageMeter;
+use super::{ControlMessage, unkillable_timeout};
 use crate::agent::isolation::cgroup::Cgroup;
 use crate::agent::record::AttemptRecord;
 use crate::agent::spool::SupervisorDir;
@@ -47,6 +47,13 @@ pub struct Monitor<'a> {
     status: Option<ExitStatus>,
     /// Whether this process was told to terminate while the job ran.
     shutting_down: bool,
+}
+
+/// What has become of a job's processes.
+pub enum Outcome {
+    Gone(Exit),
+    /// Some are still there, long after KILL.
+    Unkillable(Exit),
 }
 
 /// A process that a client is attached to.
@@ -124,13 +131,20 @@ impl<'a> Monitor<'a> {
         self.began.elapsed().into()
     }
 
-    /// Starts the job, and returns once all its processes are gone.
-    pub fn run(mut self) -> io::Result<Exit> {
+    /// Starts the job, and returns once all its processes are gone or have been given up on.
+    pub fn run(mut self) -> io::Result<Outcome> {
         if let Some(status) = self.start()? {
             stop_monitoring()?;
-            return Ok(Exit::new(status, self.escalation.interruption(), now()));
+            return Ok(Outcome::Gone(Exit::new(status, self.escalation.interruption(), now())));
         }
         while self.reap() || self.is_standing_by() {
+            if self.escalation.since_kill(self.elapsed())
+                > Some(unkillable_timeout(self.job.launch))
+            {
+                let status =
+                    self.status.take().unwrap_or(ExitStatus::Signal(Signal::SIGKILL as i32));
+                return Ok(Outcome::Unkillable(self.exit(status)));
+            }
             if self.meter.is_over(self.elapsed()) {
                 self.escalation.run_out_of_memory(self.elapsed());
             }
@@ -152,14 +166,19 @@ impl<'a> Monitor<'a> {
             None if self.job.launch.standby => ExitStatus::Code(0),
             None => self
                 .status
+                .take()
                 .unwrap_or_else(|| ExitStatus::Lost("its exit status went missing".into())),
         };
+        Ok(Outcome::Gone(self.exit(status)))
+    }
+
+    fn exit(self, status: ExitStatus) -> Exit {
         let killed = self.meter.was_killed_for_memory().then_some(Interruption::OutOfMemory);
-        Ok(Exit {
+        Exit {
             usage: Some(ResourceUsage { overshoot: self.split.overshoot, ..self.meter.used() }),
             fault: self.split.fault,
             ..Exit::new(status, self.escalation.interruption().or(killed), now())
-        })
+        }
     }
 
     /// Starts the main process, or returns why it never will be.

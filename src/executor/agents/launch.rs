@@ -45,6 +45,7 @@ pub fn launch_order(
         umask: program.umask,
         time_limit_ms: job.attempt_limit().map(|limit| limit.0),
         kill_wait_ms: settings.kill_wait.0,
+        unkillable_timeout_ms: Some(settings.unkillable_timeout.0),
         warning_signal: program.signal.map(|signal| signal.number),
         warning_lead_ms: program.signal.map_or(0, |signal| signal.lead.0),
         warning_reach: warning_scope(program).into(),
