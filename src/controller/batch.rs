@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::Controller;
 use super::clock::{Pace, RealClock};
 use super::mailbox::Message;
-use crate::engine::{Command, Effect};
+use crate::engine::{ClockStep, Command, Effect};
 use crate::explain;
 use crate::model::{Millis, Time};
 use crate::store::StoreError;
@@ -21,9 +21,14 @@ impl Controller {
     /// Serves until told to stop. A storage error ends it at once, with nothing acknowledged that
     /// is not on disk.
     pub(super) fn run(mut self, mailbox: &Receiver<Message>) -> Result<(), StoreError> {
-        let clock = RealClock::start(self.engine.now());
+        let mut clock = RealClock::start(self.engine.now());
         let mut woken_by = None;
         loop {
+            if self.pace == Pace::Real
+                && let Some(step) = clock.follow_wall_clock()
+            {
+                self.step_clock(step);
+            }
             let messages = woken_by.into_iter().chain(mailbox.try_iter().take(MAX_BATCH));
             if self.batch(clock.now(), messages)?.is_break() {
                 return Ok(());
@@ -35,6 +40,20 @@ impl Controller {
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             };
         }
+    }
+
+    fn step_clock(&mut self, step: ClockStep) {
+        let direction = if step.by > Millis::ZERO { "forward" } else { "back" };
+        tracing::warn!(
+            "the clock has gone {direction} by {}; jobs keep their times run and waited",
+            Millis(step.by.0.abs())
+        );
+        if let Err(why) = self.apply(Command::StepClock(step)) {
+            tracing::error!("the jobs' times cannot follow it: {}", why.message);
+        }
+        self.executor.clock_stepped(step.by);
+        self.next_sweep = self.engine.now();
+        self.version += 1;
     }
 
     /// A controller on a virtual clock ignores `real_now`.

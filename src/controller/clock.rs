@@ -2,7 +2,11 @@
 
 use std::time::Instant;
 
+use crate::engine::ClockStep;
 use crate::model::{Millis, Time};
+
+/// A smaller difference from the wall clock is not worth restamping every job for.
+const MIN_STEP: Millis = Millis::secs(2);
 
 /// What moves the engine's time forward.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,21 +18,41 @@ pub enum Pace {
     },
 }
 
-/// The time at start-up, carried forward by the monotonic clock: setting the date neither ends a
-/// job early nor breaks a reservation.
+/// The date, carried forward by the monotonic clock. When the wall clock is set, this one follows in one
+/// step that the engine is told of, so no job's wait or run seems longer or shorter for it.
 #[derive(Clone, Copy)]
 pub struct RealClock {
     origin: Time,
     began: Instant,
+    /// Whether it has yet been compared with the wall clock.
+    is_checked: bool,
+}
+
+fn wall_clock() -> Time {
+    jiff::Timestamp::now().into()
 }
 
 impl RealClock {
-    /// Starts from the date, but never reads earlier than `last`.
+    /// Starts from the date, or from `last` if that is later.
     pub fn start(last: Time) -> Self {
-        Self { origin: last.max(jiff::Timestamp::now().into()), began: Instant::now() }
+        Self { origin: last.max(wall_clock()), began: Instant::now(), is_checked: false }
     }
 
     pub fn now(&self) -> Time {
         self.origin + Millis::from(self.began.elapsed())
+    }
+
+    /// Follows the wall clock if that has been set, or the machine has slept.
+    pub fn follow_wall_clock(&mut self) -> Option<ClockStep> {
+        let wall = wall_clock();
+        let by = wall - self.now();
+        // At a start, nothing says when the last run's clock went wrong. Only the future surely is.
+        let stamps_after = if self.is_checked { Time::MIN } else { wall };
+        self.is_checked = true;
+        if by.0.abs() < MIN_STEP.0 {
+            return None;
+        }
+        self.origin = self.origin + by;
+        Some(ClockStep { by, stamps_after })
     }
 }

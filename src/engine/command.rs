@@ -47,6 +47,8 @@ pub enum Command {
         settings: Arc<Settings>,
         policy: PolicyKind,
     },
+    /// The date has been set. This is the only way in which the engine's time goes back.
+    StepClock(ClockStep),
     /// Something other than this engine has started a waiting job, as Slurm or another of
     /// Kubernetes' schedulers may. The attempt is recorded, and no launch is ordered.
     #[cfg_attr(
@@ -58,6 +60,19 @@ pub enum Command {
         allocation: Allocation,
     },
     Observe(Observation),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct ClockStep {
+    pub by: Millis,
+    /// Times up to this one were stamped while the clock was right.
+    pub stamps_after: Time,
+}
+
+impl ClockStep {
+    pub fn moved(self, stamp: Time) -> Time {
+        if stamp > self.stamps_after { stamp + self.by } else { stamp }
+    }
 }
 
 /// A fact about the nodes or the attempts on them, which the engine takes as it is.

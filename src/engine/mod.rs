@@ -31,7 +31,7 @@ use crate::sched::{
     Cluster, FreeResources, HoldOut, JobInfo, PolicyKind, ReservedStart, SchedState, Scheduler,
 };
 pub use archive::{Archive, NoArchive};
-pub use command::{Action, Command, Observation, Submission, Update, WaitingUpdate};
+pub use command::{Action, ClockStep, Command, Observation, Submission, Update, WaitingUpdate};
 use output::{BatchOutput, Outbox};
 pub use output::{Change, Effect, Output};
 pub use refusal::{BadRequest, Conflict, Denial, MaxTimeOf, NeverFits, Refusal};
@@ -42,6 +42,7 @@ pub use state::{Counters, NodeTable};
 #[derive(Clone)]
 pub struct Engine {
     settings: Arc<Settings>,
+    policy: PolicyKind,
     now: Time,
     counters: Counters,
 
@@ -69,6 +70,7 @@ impl Engine {
         Self {
             sched: Scheduler::new(settings.clone(), policy),
             settings,
+            policy,
             now,
             counters: Counters::default(),
             jobs: JobTable::default(),

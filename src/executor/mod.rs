@@ -6,7 +6,7 @@ pub mod virtual_clock;
 use std::any::Any;
 
 use crate::engine::{Effect, Engine};
-use crate::model::{Job, JobId, NodeId, ResourceUsage, Time};
+use crate::model::{Job, JobId, Millis, NodeId, ResourceUsage, Time};
 use crate::rpc::SignalScope;
 use crate::rpc::proto::Activity;
 use crate::store::Store;
@@ -52,6 +52,9 @@ pub trait Executor: Any + Send {
     fn take_idle_jobs(&mut self) -> Vec<JobId> {
         Vec::new()
     }
+
+    /// The date has been set, and the engine's time has moved with it.
+    fn clock_stepped(&mut self, _by: Millis) {}
 
     /// A virtual clock has stopped until it is next advanced.
     fn paused(&mut self, _engine: &Engine) {}

@@ -31,7 +31,10 @@ pub enum Interruption {
 pub struct Exit {
     pub status: ExitStatus,
     pub interruption: Option<Interruption>,
+    /// By the node's clock, which may be wrong.
     pub at: Time,
+    /// How long it took, by a clock that nobody sets. Absent if nobody saw it end.
+    pub ran: Option<Millis>,
     pub usage: Option<ResourceUsage>,
     /// Why the node should take no more work, as when a hook has failed.
     pub fault: Option<String>,
@@ -39,7 +42,7 @@ pub struct Exit {
 
 impl Exit {
     pub const fn new(status: ExitStatus, interruption: Option<Interruption>, at: Time) -> Self {
-        Self { status, interruption, at, usage: None, fault: None }
+        Self { status, interruption, at, ran: None, usage: None, fault: None }
     }
 
     /// Whether the job's program ran, and failed without having been told to stop.

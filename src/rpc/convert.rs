@@ -342,6 +342,7 @@ pub fn exited(attempt: AttemptId, exit: Exit) -> proto::Exited {
         }),
         interruption: interruption.into(),
         at_ms: exit.at.0,
+        ran_ms: exit.ran.map(|ran| ran.0),
         used: exit.usage.map(Into::into),
         fault: exit.fault,
     }
@@ -363,11 +364,15 @@ pub fn read_exited(exited: proto::Exited) -> (AttemptId, Exit) {
         Some(exited::Status::Unwelcome(why)) => ExitStatus::UserUnavailable(short(why)),
         None => ExitStatus::Lost("its node did not say how it ended".into()),
     };
-    let (used, fault) = (exited.used.map(Into::into), exited.fault.map(short));
-    (
-        exited.attempt.into(),
-        Exit { status, interruption, at: Time(exited.at_ms), usage: used, fault },
-    )
+    let exit = Exit {
+        status,
+        interruption,
+        at: Time(exited.at_ms),
+        ran: exited.ran_ms.map(Millis),
+        usage: exited.used.map(Into::into),
+        fault: exited.fault.map(short),
+    };
+    (exited.attempt.into(), exit)
 }
 
 /// A reason that comes off the wire, cut to a length that is fit to store.

@@ -120,6 +120,7 @@ pub fn run(dir: &SupervisorDir) -> io::Result<()> {
                 Exit::new(ExitStatus::UserUnavailable(why), None, now())
             }
         };
+        let exit = Exit { ran: Some(began.elapsed().into()), ..exit };
         // Nobody else knows how the job ended, so wait out a full disk.
         while supervisor.record.write_exit(launch.attempt.into(), exit.clone()).is_err()
             && dir.0.exists()

@@ -5,6 +5,7 @@ mod observe;
 mod reconfigure;
 mod reserve;
 mod schedule;
+mod step_clock;
 mod submit;
 mod update;
 
@@ -32,6 +33,7 @@ pub fn handle(engine: &mut Engine, command: Command, archive: &dyn Archive) -> R
         Command::Reconfigure { settings, policy } => {
             reconfigure::reconfigure(engine, settings, policy)?;
         }
+        Command::StepClock(step) => step_clock::step_clock(engine, step)?,
         Command::AttemptStarted { job, allocation } => {
             observe::attempt_started(engine, job, allocation)?;
         }

@@ -4,16 +4,26 @@ use std::sync::Arc;
 
 use crate::engine::lifecycle::nodes;
 use crate::engine::{BadRequest, Engine, Refusal, Snapshot};
-use crate::model::Settings;
+use crate::model::{Settings, Time};
 use crate::sched::PolicyKind;
 
-/// Rebuilds the engine as a restart would, and carries over what a restart would lose.
 pub fn reconfigure(
     engine: &mut Engine,
     settings: Arc<Settings>,
     policy: PolicyKind,
 ) -> Result<(), Refusal> {
-    let rebuilt = Snapshot::of(engine).restore(settings, policy, engine.now);
+    rebuild(engine, Snapshot::of(engine), settings, policy, engine.now)
+}
+
+/// Rebuilds the engine as a restart would, and carries over what a restart would lose.
+pub(super) fn rebuild(
+    engine: &mut Engine,
+    snapshot: Snapshot,
+    settings: Arc<Settings>,
+    policy: PolicyKind,
+    now: Time,
+) -> Result<(), Refusal> {
+    let rebuilt = snapshot.restore(settings, policy, now);
     let old = std::mem::replace(engine, rebuilt.map_err(BadRequest::UnusableSettings)?);
 
     for id in old.jobs.changed() {

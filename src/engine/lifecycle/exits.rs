@@ -20,8 +20,9 @@ pub fn attempt_ended(engine: &mut Engine, attempt: AttemptId, exit: Exit) {
     let id = attempt.job;
     let current = engine.jobs.get(id).filter(|job| job.attempt_id() == attempt);
     let Some(running) = current.and_then(Job::running) else { return };
-    // The node's clock is not ours, so the time that it reports is kept within what is possible.
-    let ended = exit.at.min(engine.now).max(running.started);
+    // The node's clock is not ours, so its date is a last resort, and is kept within what is possible.
+    let reported = exit.ran.map_or(exit.at, |ran| running.started + ran);
+    let ended = reported.min(engine.now).max(running.started);
     let work_done = running.rate.work_in(ended - running.started);
 
     close(engine, id, ended);

@@ -17,7 +17,7 @@ const MAX_PAUSE: Millis = Millis::minutes(5);
 pub struct RefusalCount {
     in_a_row: u32,
     pause: Millis,
-    paused_until: Option<Time>,
+    pub paused_until: Option<Time>,
 }
 
 impl Agents {

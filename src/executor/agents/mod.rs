@@ -19,7 +19,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Executor, JobReport, NodeReport, WithheldCard};
 use crate::engine::{Effect, Engine, Observation};
-use crate::model::{AttemptId, Job, JobId, Name, NodeId, StopCause, Time};
+use crate::model::{AttemptId, Job, JobId, Millis, Name, NodeId, StopCause, Time};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::{SignalScope, StopMode, proto, short};
 use crate::store::Store;
@@ -233,6 +233,16 @@ impl Executor for Agents {
 
     fn take_idle_jobs(&mut self) -> Vec<JobId> {
         std::mem::take(&mut self.newly_idle)
+    }
+
+    fn clock_stepped(&mut self, by: Millis) {
+        let pauses =
+            self.attached.values_mut().filter_map(|agent| agent.refusals.paused_until.as_mut());
+        for time in
+            self.last_heard.values_mut().chain([&mut self.last_liveness_check]).chain(pauses)
+        {
+            *time = *time + by;
+        }
     }
 
     fn node_report(&self, node: NodeId) -> NodeReport {

@@ -5,7 +5,7 @@ use std::mem;
 use super::drains::drain_for_fault;
 use super::{Agents, Order, StreamId, nodes_of};
 use crate::engine::{Engine, Observation};
-use crate::model::{AttemptId, Exit, Job, NodeId};
+use crate::model::{AttemptId, Exit, ExitStatus, Job, NodeId};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::{proto, read_exited};
 use crate::store::Store;
@@ -22,7 +22,11 @@ impl Agents {
         let node = stream.node;
         match report {
             Report::Exited(exited) => {
-                let (attempt, exit) = read_exited(exited);
+                let (attempt, mut exit) = read_exited(exited);
+                if matches!(exit.status, ExitStatus::Lost(_)) {
+                    // Its node only found it gone, at a time that our own clock tells better.
+                    exit.at = engine.now();
+                }
                 self.exited(node, attempt, exit, engine, store);
             }
             Report::Heartbeat(heartbeat) if self.is_current(stream) => {
