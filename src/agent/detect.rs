@@ -74,12 +74,12 @@ fn describe(card: &Card, survey: &Survey) -> proto::Card {
     }
 }
 
-/// The lowest memory limit of this process's cgroup and those above it, as in a container.
+/// The lowest memory limit of the jobs' cgroup and those above it, as in a container.
 fn cgroup_memory_limit() -> Option<u64> {
     let limit = |group: &std::path::Path| {
         std::fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok()
     };
-    super::isolation::cgroup::own()?.ancestors().filter_map(limit).min()
+    super::isolation::subtree::around_jobs()?.ancestors().filter_map(limit).min()
 }
 
 /// The kernel's id for this boot.

@@ -16,6 +16,7 @@ use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
+use super::isolation::subtree;
 use super::record::{AttemptRecord, RecordedAttempt};
 use super::spool::{Spool, SupervisorDir};
 use super::{exec_socket, supervisor};
@@ -68,6 +69,7 @@ impl SupervisorHandle {
         let pid = Pid::from_raw(child.id().ok_or(io::ErrorKind::NotFound)? as i32);
         tokio::spawn(async move { child.wait().await });
         dir.write_pid(pid)?;
+        subtree::move_to_jobs_unit(pid)?;
         Ok(Self { dir: dir.clone(), record, control, link, was_killed: false.into() })
     }
 

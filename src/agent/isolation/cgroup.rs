@@ -1,81 +1,17 @@
-//! cgroup v2: the agent's own subtree, and one cgroup in it for each attempt.
+//! An attempt's cgroup.
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use nix::unistd::{Pid, Uid};
+use nix::unistd::Pid;
 
 use crate::agent::numa;
 use crate::model::{Memory, Millis};
 use crate::rpc::proto::{Fence, Launch};
 
-const MOUNT: &str = "/sys/fs/cgroup";
-/// Where the daemon and its supervisors live, since a cgroup with children can have no processes.
-const LEAF: &str = "ttcc-agent";
-const CONTROLLERS: [&str; 4] = ["cpuset", "cpu", "memory", "pids"];
 const PERIOD_MICROS: u64 = 100_000;
-
-/// The cgroup under which the agent may create its jobs' cgroups.
-pub struct CgroupSubtree {
-    dir: PathBuf,
-    controllers: Vec<&'static str>,
-}
-
-/// This process's cgroup, if the machine has only cgroup v2.
-pub fn own() -> Option<PathBuf> {
-    let listed = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let dir = Path::new(MOUNT).join(listed.lines().find_map(|line| line.strip_prefix("0::/"))?);
-    dir.join("cgroup.controllers").exists().then_some(dir)
-}
-
-impl CgroupSubtree {
-    /// Finds or makes the subtree, and enables its controllers. The error says why there can be none.
-    pub fn claim() -> Result<Self, String> {
-        let own = own().ok_or("this machine does not use cgroup v2")?;
-        let systemd = Path::new("/run/systemd/system").exists();
-        let marked = |name| rustix::fs::getxattr(&own, name, &mut [0u8; 8]).is_ok();
-        let delegated = !systemd
-            || !Uid::effective().is_root()
-            || ["trusted.delegate", "user.delegate"].into_iter().any(marked);
-        let alone = || {
-            fs::read_to_string(own.join("cgroup.procs")).is_ok_and(|all| all.lines().count() == 1)
-        };
-        let unusable = |why| format!("its cgroup {} cannot be divided ({why})", own.display());
-        let dir = if own.ends_with(LEAF) {
-            own.with_file_name("")
-        } else if !systemd && !own.join("cgroup.type").exists() {
-            // This is the root cgroup, and there is no service manager that could delegate a part of it.
-            fs::create_dir_all(own.join("ttcc")).map_err(unusable)?;
-            own.join("ttcc")
-        } else if delegated && alone() {
-            fs::create_dir_all(own.join(LEAF)).map_err(unusable)?;
-            fs::write(own.join(LEAF).join("cgroup.procs"), "0").map_err(unusable)?;
-            own.clone()
-        } else {
-            return Err("it has no cgroup of its own".into());
-        };
-        let mut controllers = Vec::new();
-        for name in CONTROLLERS {
-            if fs::write(dir.join("cgroup.subtree_control"), format!("+{name}")).is_ok() {
-                controllers.push(name);
-            }
-        }
-        if controllers.is_empty() {
-            return Err("its cgroup has no controllers that it may use".into());
-        }
-        Ok(Self { dir, controllers })
-    }
-
-    pub fn has(&self, controller: &str) -> bool {
-        self.controllers.contains(&controller)
-    }
-
-    pub fn path_for(&self, name: &str) -> String {
-        self.dir.join(format!("job-{name}")).to_string_lossy().into()
-    }
-}
 
 /// All the memory that the launch's job may use.
 pub fn memory_of(launch: &Launch) -> Memory {
@@ -84,7 +20,6 @@ pub fn memory_of(launch: &Launch) -> Memory {
     })
 }
 
-/// An attempt's cgroup.
 pub struct Cgroup(PathBuf);
 
 impl Cgroup {

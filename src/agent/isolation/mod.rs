@@ -4,10 +4,11 @@ pub mod cgroup;
 mod cpus;
 mod devices;
 mod plan;
+pub mod subtree;
 mod visibility;
 
 use crate::model::{Invalid, invalid};
-use cgroup::CgroupSubtree;
+use subtree::CgroupSubtree;
 
 /// How far leases go beyond bookkeeping.
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -23,10 +24,21 @@ pub enum IsolationMode {
 
 const EVERYTHING: [&str; 5] = ["cores", "cpu-quota", "memory", "processes", "devices"];
 
+/// What to do about a [`Shortfall`].
+pub const REMEDY: &str =
+    "run as root in a cgroup of its own, as under `systemd-run -p Delegate=yes`";
+
+/// What cannot be enforced, and why.
+pub struct Shortfall {
+    pub missing: String,
+    pub why: String,
+}
+
 /// The means that this machine has of holding jobs to their leases. The default has none.
 #[derive(Default)]
 pub struct Isolation {
     subtree: Option<CgroupSubtree>,
+    why_no_subtree: Option<String>,
     filters_devices: bool,
     /// The CPUs that this process may use.
     cpus: Vec<cpus::Cpu>,
@@ -38,32 +50,42 @@ impl Isolation {
         if mode == IsolationMode::Simulate {
             return Ok(Self::default());
         }
-        let (subtree, why_not) = match CgroupSubtree::claim() {
-            Ok(subtree) => (Some(subtree), None),
-            Err(why) => (None, Some(why)),
-        };
-        let filters_devices = subtree.is_some() && devices::can_filter();
-        let isolation = Self { subtree, filters_devices, cpus: cpus::allowed() };
-
-        let enforces = isolation.enforces();
-        let missing: Vec<_> =
-            EVERYTHING.into_iter().filter(|what| !enforces.contains(what)).collect();
-        let enforces = enforces.join(", ");
-        let missing = missing.join(", ");
-        let why = why_not.unwrap_or("that needs root and every cgroup controller".into());
-        let remedy = "run as root in a cgroup of its own, as under `systemd-run -p Delegate=yes`";
-        match mode {
-            _ if missing.is_empty() => tracing::info!("leases are enforced: {enforces}"),
-            IsolationMode::Enforce => {
+        let isolation = Self::within(CgroupSubtree::claim());
+        let enforces = isolation.enforces().join(", ");
+        match isolation.shortfall() {
+            None => tracing::info!("leases are enforced: {enforces}"),
+            Some(Shortfall { missing, why }) if mode == IsolationMode::Enforce => {
                 return Err(invalid!(
-                    "cannot enforce {missing}: {why}; {remedy}, or use --leases auto"
+                    "cannot enforce {missing}: {why}; {REMEDY}, or use --leases auto"
                 ));
             }
-            _ => tracing::warn!(
-                "leases are held only by {enforces}, since {why}; for more, {remedy}"
-            ),
+            Some(Shortfall { why, .. }) => {
+                tracing::warn!(
+                    "leases are held only by {enforces}, since {why}; for more, {REMEDY}"
+                );
+            }
         }
         Ok(isolation)
+    }
+
+    /// The error is why there is no subtree.
+    pub fn within(subtree: Result<CgroupSubtree, String>) -> Self {
+        Self {
+            filters_devices: subtree.is_ok() && devices::can_filter(),
+            why_no_subtree: subtree.as_ref().err().cloned(),
+            subtree: subtree.ok(),
+            cpus: cpus::allowed(),
+        }
+    }
+
+    /// Absent if everything is enforced.
+    pub fn shortfall(&self) -> Option<Shortfall> {
+        let enforces = self.enforces();
+        let missing: Vec<_> =
+            EVERYTHING.into_iter().filter(|what| !enforces.contains(what)).collect();
+        let why =
+            self.why_no_subtree.as_deref().unwrap_or("that needs root and every cgroup controller");
+        (!missing.is_empty()).then(|| Shortfall { missing: missing.join(", "), why: why.into() })
     }
 
     /// The names of what is enforced, as `ttctl nodes` shows them.
