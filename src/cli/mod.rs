@@ -17,6 +17,7 @@ mod screen;
 mod share;
 mod slowdown;
 mod speeds;
+mod ssh;
 pub mod submit;
 mod update;
 mod usage;
@@ -114,6 +115,14 @@ enum Command {
     Wait(JobIds),
     /// Print what a job has written
     Logs(logs::Logs),
+    /// Print what to put in ~/.ssh/config, so that ssh and editors reach a shell inside your own jobs
+    ///
+    /// The host ttcc-12 is then job 12, and ttcc-NAME is your latest job of that name. This also makes the key
+    /// ~/.ssh/ttcc_ed25519, which serves nothing else.
+    SshConfig(ssh::SshConfig),
+    /// Connect ssh to a job; the lines from ssh-config run this
+    #[command(hide = true)]
+    SshProxy { host: String },
     /// List the nodes and what is free on each
     Nodes(nodes::Nodes),
     /// End jobs: TERM, then KILL, to all their processes
@@ -335,6 +344,8 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         Command::Show { id } => jobs::show(connect().await?, id, json).await,
         Command::Efficiency { id } => efficiency::show(connect().await?, id, json).await,
         Command::Wait(JobIds { ids }) => jobs::wait(connect().await?, &ids, json).await,
+        Command::SshConfig(config) => config.run(server.as_deref(), json),
+        Command::SshProxy { host } => ssh::proxy(connect().await?, &host).await,
         Command::Logs(logs) => logs.run(connect().await?).await,
         Command::Nodes(nodes) => nodes.run(server.as_deref(), json).await,
         Command::Cancel(JobIds { ids }) => {

@@ -110,7 +110,7 @@ fn ended(job: &proto::Job) -> String {
     format!("job {} ended as {}: {}", job.id, job.state_name(), printable(job.reason()))
 }
 
-fn exit_with(status: i32) -> Result<(), Failure> {
+pub(super) fn exit_with(status: i32) -> Result<(), Failure> {
     if status == 0 { Ok(()) } else { Err(Failure::Status(status as u8)) }
 }
 
