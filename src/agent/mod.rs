@@ -2,6 +2,7 @@
 //! [`runner`] connects it to the supervisors. Each attempt has a supervisor, which outlives the agent.
 
 mod aftermath;
+pub mod check;
 mod detect;
 mod exec_socket;
 mod gpus;
@@ -53,6 +54,11 @@ pub struct Host {
 impl Host {
     pub fn detect(leases: IsolationMode, socket: &Path) -> Result<Self, Invalid> {
         let isolation = isolation::Isolation::probe(leases)?;
+        for finding in check::system_services() {
+            if let Some(remedy) = finding.remedy {
+                tracing::warn!("{}: {}; {remedy}", finding.subject, finding.found);
+            }
+        }
         Ok(Self { isolation, is_simulated: false, ..Self::simulated(socket) })
     }
 

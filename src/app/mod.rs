@@ -1,5 +1,6 @@
 //! The daemons' command lines and wiring.
 
+mod check;
 mod embedded;
 mod experiment;
 mod generate;

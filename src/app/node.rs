@@ -19,14 +19,21 @@ use crate::rpc::{Listener, Token, socket_path};
     version,
     args_override_self = true,
     after_help = "Examples:
+  ttagent --check                                  # before the first job
   ttagent --controller head:7717 --token TOKEN     # as `ttctl token` prints it
   ttagent --controller head:7717                   # once it has joined
   ttagent --controller head:7717 --token TOKEN --submit-only"
 )]
 pub struct Ttagent {
     /// HOST:PORT, or the socket of a controller on this machine
-    #[arg(long, value_name = "ADDR", value_parser = address)]
-    controller: Address,
+    #[arg(long, value_name = "ADDR", value_parser = address, required_unless_present = "check")]
+    controller: Option<Address>,
+    /// Serve nothing, and say what this machine has, what would be enforced, and what is wrong with it
+    #[arg(long)]
+    check: bool,
+    /// Print the findings of --check as JSON
+    #[arg(long, requires = "check")]
+    json: bool,
     /// From `ttctl token`; needed only to join
     #[arg(long, env = "TTCC_TOKEN", hide_env_values = true)]
     token: Option<Token>,
@@ -69,22 +76,32 @@ fn address(text: &str) -> Result<Address, Invalid> {
 
 impl Ttagent {
     pub async fn run(self) -> Result<(), Invalid> {
+        let Some(controller) = self.controller.clone().filter(|_| !self.check) else {
+            return super::check::run(self.leases, &self.state_dir(), self.json);
+        };
         let stop = told_to_stop()?;
         super::outlive_hangups()?;
         tokio::select! {
-            refusal = self.serve() => refusal,
+            refusal = self.serve(controller) => refusal,
             () = stop => Ok(()),
         }
     }
 
-    async fn serve(self) -> Result<(), Invalid> {
-        let name = self.name.clone().unwrap_or_else(host_name);
-        let dir = self
-            .state_dir
+    fn name(&self) -> Name {
+        self.name.clone().unwrap_or_else(host_name)
+    }
+
+    fn state_dir(&self) -> PathBuf {
+        self.state_dir
             .clone()
-            .unwrap_or_else(|| paths::state_dir().join("ttagent").join(&*name));
+            .unwrap_or_else(|| paths::state_dir().join("ttagent").join(&*self.name()))
+    }
+
+    async fn serve(self, controller: Address) -> Result<(), Invalid> {
+        let name = self.name();
+        let dir = self.state_dir();
         let spool = Spool::open(&dir)?;
-        let socket = match &self.controller {
+        let socket = match &controller {
             Address::Socket(_) if self.submit_only || self.socket.is_some() => {
                 return Err(invalid!(
                     "ttctl can use the controller's own socket here: leave out --socket and --submit-only"
@@ -103,7 +120,7 @@ impl Ttagent {
             Some(agent) => Err(agent.run(route, None).await),
             None => std::future::pending().await,
         };
-        let Address::Network(address) = self.controller else {
+        let Address::Network(address) = controller else {
             return work(Route::Socket(socket)).await;
         };
 
