@@ -72,7 +72,9 @@ pub fn job_variables(
         // PyTorch Lightning takes SLURM_NTASKS to mean that `srun` has started its ranks, and starts none.
         let mut submitted = unpack(submitted_environment);
         if tasks > 1 || submitted.any(|variable| variable.starts_with(TASKS_ASKED.as_bytes())) {
-            variables.push(("SLURM_NTASKS", (tasks * leases.len() as u64).to_string()));
+            let in_all = tasks * leases.len() as u64;
+            variables.push(("SLURM_NTASKS", in_all.to_string()));
+            variables.push(("SLURM_NPROCS", in_all.to_string()));
             variables.push(("SLURM_NTASKS_PER_NODE", tasks.to_string()));
         }
     }
