@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::model::MAX_NUMA_NODE;
+use crate::model::{MAX_NUMA_NODE, format_ranges};
 use crate::rpc::proto::NumaNode;
 
 const ROOT: &str = "/sys/devices/system/node";
@@ -21,8 +21,9 @@ pub fn read_list(text: &str) -> Vec<u32> {
     text.trim().split(',').filter_map(range).flatten().collect()
 }
 
-pub fn write_list<'a>(nodes: impl IntoIterator<Item = &'a u32>) -> String {
-    nodes.into_iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+/// Writes a list as the kernel does, which for a range is `0-31`.
+pub fn write_list<'a>(numbers: impl IntoIterator<Item = &'a u32>) -> String {
+    format_ranges(&numbers.into_iter().collect())
 }
 
 /// The NUMA nodes that have memory.
@@ -48,5 +49,6 @@ pub fn count_on(nodes: &[u32], line: &str) -> u64 {
 #[test]
 fn the_kernels_lists_and_counts_are_read() {
     assert_eq!((read_list("0-1,4\n"), read_list("\n")), (vec![0, 1, 4], vec![]));
+    assert_eq!(write_list(&[0, 1, 2, 4, 6, 8]), "0-2,4,6,8");
     assert_eq!(count_on(&[1, 12], "7f00 default anon=9 N0=4 N1=2 N12=3 kernelpagesize_kB=4"), 5);
 }

@@ -137,6 +137,16 @@ pub fn format_tasks(tasks: &TaskSet) -> String {
     text
 }
 
+/// Writes numbers as in `0-3,7`, for readers that know no steps.
+pub fn format_ranges(numbers: &TaskSet) -> String {
+    let mut numbers = numbers.iter();
+    let ranges = std::iter::from_fn(|| numbers.next_range()).map(|range| {
+        let (first, last) = range.into_inner();
+        if first == last { first.to_string() } else { format!("{first}-{last}") }
+    });
+    ranges.collect::<Vec<_>>().join(",")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

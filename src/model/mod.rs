@@ -39,7 +39,7 @@ mod units;
 mod work_rate;
 
 pub use advance_reservation::{AdvanceReservation, Purpose, ReservedPart};
-pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_tasks};
+pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_ranges, format_tasks};
 pub use attempt::{Attempt, Exit, ExitStatus, Interruption, ResourceUsage, StopCause};
 pub use budget::{Budget, BudgetPeriod, GpuHours};
 pub use caller::{Access, Caller, Members};
