@@ -8,15 +8,15 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::backend::{Backend, InMemory};
-use super::{Member, NodeStatus, Store, StoredAuthority, digest};
+use super::{Member, NodeStatus, PassingFault, Store, StoredAuthority, digest};
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
     GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState, Label, Lease,
-    Memory, Millis, NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose, Rank, Request,
-    ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob,
-    Speed, Speeds, StopCause, TaskOf, TaskSet, Termination, Time, Trade, TradeKind, TradeStep,
-    WorkRate,
+    MailRequest, Memory, Millis, NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose,
+    Rank, Request, ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve,
+    SlowdownFactor, SlurmJob, Speed, Speeds, StopCause, TaskOf, TaskSet, Termination, Time, Trade,
+    TradeKind, TradeStep, WorkRate,
 };
 use crate::sched::{Spending, Tenant, Usage};
 
@@ -24,6 +24,7 @@ use crate::sched::{Spending, Tenant, Usage};
 const GOLDEN: &str = include_str!("../../tests/fixtures/records-2.txt");
 /// The same for the records that have something new in format 3, which stores the others as they were.
 const NEW_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3.txt");
+const HOSTS_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3-hosts.txt");
 
 const COUNTERS: Counters =
     Counters { jobs: 40, cycles: 2, chains: 3, moves: 4, preemptions: 5, promotions: 6 };
@@ -426,6 +427,45 @@ fn what_format_3_adds_is_written_as_its_golden_bytes_and_read_back() {
     assert_eq!(snapshot.usage, [(association, usage)]);
     assert_eq!(snapshot.advance_reservations, windows);
     assert_eq!(store.history_from(JobId::FIRST, usize::MAX), [preempted]);
+}
+
+#[test]
+fn what_format_3_adds_about_hosts_is_written_as_its_golden_bytes_and_read_back() {
+    let mail =
+        MailRequest { to: "a@b,c".parse().unwrap(), events: "ALL,TIME_LIMIT_90".parse().unwrap() };
+    let spec = JobSpec {
+        request: Arc::new(Request { gpu_memory: Some(Memory(40 << 10)), ..Request::default() }),
+        program: Some(Arc::new(Program { mail: Some(Box::new(mail)), ..Program::default() })),
+        ..JobSpec::default()
+    };
+    let attempt = Attempt { stop: Some(StopCause::IdleGpus(Millis(9))), ..plain_attempt() };
+    let job = Job {
+        spec: Arc::new(spec),
+        last_attempt: Some(Box::new(attempt)),
+        usage: Some(Box::new(ResourceUsage { gpu_sampled: Some(Millis(8)), ..Default::default() })),
+        ..plain_job(1)
+    };
+    let card =
+        Gpu { memory: Some(Memory(80 << 10)), link_group: Some(2), ..Gpu::of_type(label("a100")) };
+    let spec = NodeSpec { gpus: vec![card], ..NodeSpec::default() };
+    let statuses = [PassingFault::RefusesLaunches, PassingFault::FailsHealthHook]
+        .map(|fault| NodeStatus { passing_fault: Some(fault), ..node_status() });
+
+    let mut store = Store::in_memory();
+    for change in [Change::Job(&job), Change::Node { id: NodeId(0), spec: &spec, retired: false }] {
+        store.record(&change, crate::explain::end_reason);
+    }
+    for (id, status) in (0..).zip(&statuses) {
+        store.put_node_status(NodeId(id), status);
+    }
+    store.commit(COUNTERS, COMMIT_TIME).unwrap();
+    assert_eq!(lines_of(&store), HOSTS_IN_FORMAT_3.lines().collect::<Vec<_>>());
+
+    let mut store = store_of(HOSTS_IN_FORMAT_3);
+    let (snapshot, _) = store.load().unwrap();
+    assert_eq!(snapshot.jobs, [job]);
+    assert_eq!(snapshot.nodes, [NodeDefinition { spec, retired: false }]);
+    assert_eq!([0, 1].map(|id| store.node_status(NodeId(id))), statuses);
 }
 
 #[test]
