@@ -10,7 +10,8 @@ use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use serde_json::json;
 
 use crate::harness::{Lab, ONE_GPU, TTAGENT, is_alive, run, signal, until};
-use crate::leases::{HOG, node_with_gpus};
+use crate::leases::HOG;
+use crate::stubs::node_with_gpus;
 
 fn in_the_guest() {
     assert!(Path::new("/.guest").exists(), "run this test through .ci/guest");
@@ -259,4 +260,62 @@ fn a_full_disk_refuses_new_work_and_loses_nothing() {
     lab.reach(&running, "COMPLETED");
     lab.ctl(&["release", &held]).ok();
     lab.says(&held, "kept");
+}
+
+/// A write to a frozen file system waits in the kernel, as one to a dead NFS server does.
+#[test]
+#[ignore = "needs the guest"]
+fn a_job_that_cannot_be_killed_ends_and_its_node_is_drained() {
+    let lab = enforcing("unkillable_timeout = '2s'");
+    shell(
+        &lab,
+        "truncate -s 8M disk; mkfs.ext4 -q disk; mkdir frozen; mount -o loop disk frozen; fsfreeze -f frozen",
+    );
+    let id = lab.sh("", "echo $$ >pid; echo stuck >frozen/file");
+    let pid = lab.pid("pid");
+    until("it is stuck", || {
+        fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") D ")
+    });
+    lab.ctl(&["cancel", &id]).ok();
+    lab.reach(&id, "CANCELLED");
+    let node = &lab.nodes()[0];
+    assert!(is_alive(pid) && node["state"] == "DRAINED", "{node}");
+    assert!(node["reason"].as_str().unwrap().contains("KILL did not end"), "{node}");
+    shell(&lab, "fsfreeze -u frozen; umount -l frozen");
+    until("it has died", || !is_alive(pid));
+}
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_running_job_is_sampled_through_its_cgroup() {
+    let lab = enforcing("");
+    let id = lab.submit("--mem 64M", &["sh", "-c", HOLD, "20"]);
+    until("its memory shows", || {
+        let job = lab.job(&id);
+        (20..64).contains(&job["activity"]["memory"].as_u64().unwrap_or(0))
+            && job["cpu_time"].as_f64() > Some(0.0)
+    });
+    lab.open("go");
+    lab.reach(&id, "COMPLETED");
+}
+
+/// CONT does not wake a frozen process, and nor does it one that waits for a dead disk.
+#[test]
+#[ignore = "needs the guest"]
+fn a_supervisor_that_hangs_loses_its_job_and_its_node_is_drained() {
+    let lab = enforcing("unkillable_timeout = '1s'");
+    let id = lab.gated_after("echo $PPID >supervisor", "", "never");
+    let supervisor = lab.pid("supervisor");
+    shell(
+        &lab,
+        &format!(
+            "cd /sys/fs/cgroup; mkdir hung; echo 1 >hung/cgroup.freeze; echo {supervisor} >hung/cgroup.procs"
+        ),
+    );
+    lab.ctl(&["cancel", &id]).ok();
+    lab.reach(&id, "CANCELLED");
+    let node = &lab.nodes()[0];
+    assert!(node["state"] == "DRAINED" && node["reason"].to_string().contains("job 1"), "{node}");
+    lab.tell(&format!("resume {}", node["name"].as_str().unwrap()));
+    lab.reach(&lab.sh("", "true"), "COMPLETED");
 }

@@ -155,8 +155,13 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// The programs that were built from this tree.
+    /// The programs that were built from this tree. To see that a test fails on an earlier build, name that
+    /// build's directory in `TTCC_PROGRAMS`.
     pub fn current() -> Self {
+        if let Ok(dir) = std::env::var("TTCC_PROGRAMS") {
+            let path = |program| format!("{dir}/{program}");
+            return Self { ttccd: path("ttccd"), ttagent: path("ttagent"), ttctl: path("ttctl") };
+        }
         Self { ttccd: TTCCD.into(), ttagent: TTAGENT.into(), ttctl: TTCTL.into() }
     }
 }
@@ -164,6 +169,8 @@ impl Programs {
 pub struct Lab {
     /// What the lab runs from now on. A daemon that is already running is not affected.
     pub programs: Programs,
+    /// Added to the environment of each controller that it starts.
+    pub controller_variables: Vec<(String, String)>,
     controller: Option<Daemon>,
     arguments: Vec<String>,
     /// What agents dial.
@@ -179,6 +186,7 @@ impl Lab {
         let address = dir.path().join("ttccd.sock").to_str().unwrap().into();
         Self {
             programs: Programs::current(),
+            controller_variables: Vec::new(),
             controller: None,
             arguments: Vec::new(),
             address,
@@ -353,7 +361,17 @@ impl Lab {
     pub fn ttccd(&self) -> Command {
         let mut command = self.command(&self.programs.ttccd);
         command.args(["--state-dir", "state", "--socket"]).arg(self.path("ttccd.sock"));
+        command.envs(self.controller_variables.clone());
         command
+    }
+
+    /// One of Slurm's commands.
+    pub fn slurm(&self, name: &str) -> Command {
+        let link = self.path("slurm").join(name);
+        if !link.exists() {
+            self.tell("slurm install slurm");
+        }
+        self.command(link.to_str().unwrap())
     }
 
     /// Starts a daemon. What it logs is shown if the test fails.
@@ -444,6 +462,10 @@ impl Lab {
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn remove(&self, name: &str) {
+        fs::remove_file(self.path(name)).unwrap();
     }
 
     /// Empty if there is no such file.

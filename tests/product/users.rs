@@ -7,13 +7,13 @@ use std::process::Command;
 
 use nix::unistd::{User, geteuid};
 
-use crate::harness::{Lab, ONE_GPU, Ran, TTAGENT, TTCTL, run, until};
+use crate::harness::{Lab, ONE_GPU, Ran, run, until};
 
 /// Opens the lab to everyone. The build directory may be closed to them.
 pub fn open_up(lab: &Lab) {
     assert!(geteuid().is_root(), "run this test as root");
     set_permissions(lab.path("."), Permissions::from_mode(0o1777)).unwrap();
-    for (program, name) in [(TTCTL, "ttctl"), (TTAGENT, "ttagent")] {
+    for (program, name) in [(&lab.programs.ttctl, "ttctl"), (&lab.programs.ttagent, "ttagent")] {
         run(Command::new("cp").arg(program).arg(lab.path(name))).ok();
     }
 }
