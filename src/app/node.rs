@@ -1,5 +1,6 @@
 //! `ttagent`.
 
+use std::net::{SocketAddr, ToSocketAddrs, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -74,6 +75,13 @@ fn address(text: &str) -> Result<Address, Invalid> {
     }
 }
 
+/// Whether the controller keeps its state in the usual place here, and has one of this machine's addresses.
+fn is_on_this_machine(controller: &str) -> bool {
+    let is_own = |address: SocketAddr| UdpSocket::bind((address.ip(), 0)).is_ok();
+    paths::state_dir().join("store").is_dir()
+        && controller.to_socket_addrs().is_ok_and(|mut addresses| addresses.any(is_own))
+}
+
 impl Ttagent {
     pub async fn run(self) -> Result<(), Invalid> {
         let Some(controller) = self.controller.clone().filter(|_| !self.check) else {
@@ -108,7 +116,7 @@ impl Ttagent {
                 ));
             }
             Address::Socket(socket) => socket.clone(),
-            Address::Network(_) => self.own_socket(&dir)?,
+            Address::Network(address) => self.own_socket(&dir, address)?,
         };
         let host = (!self.submit_only).then(|| Host::detect(self.leases, &socket)).transpose()?;
         // A login node has no agent to hold the spool, whose lock covers the certificate too.
@@ -136,14 +144,13 @@ impl Ttagent {
         }
     }
 
-    /// Chooses the agent's socket. The usual path may be taken by a controller on this machine, so the
-    /// state directory is the fallback.
-    fn own_socket(&self, dir: &Path) -> Result<PathBuf, Invalid> {
+    /// Chooses the agent's socket. The usual path may be taken by a controller on this machine, or be needed
+    /// by one that is restarting, so the state directory is the fallback.
+    fn own_socket(&self, dir: &Path, controller: &str) -> Result<PathBuf, Invalid> {
         let usual = || {
-            paths::sockets()
-                .into_iter()
-                .next()
-                .filter(|path| self.state_dir.is_none() && Listener::prepare(path).is_ok())
+            let path = paths::sockets().into_iter().next()?;
+            let may_take = self.state_dir.is_none() && !is_on_this_machine(controller);
+            (may_take && Listener::prepare(&path).is_ok()).then_some(path)
         };
         let socket = self.socket.clone().or_else(usual).unwrap_or_else(|| dir.join("ttagent.sock"));
         Listener::prepare(&socket).map(|()| socket)
