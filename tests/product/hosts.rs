@@ -181,11 +181,12 @@ fn a_job_whose_supervisor_is_stopped_still_ends_when_cancelled_or_at_its_limit()
 fn asking_for_the_log_of_a_job_that_writes_to_a_pipe_does_not_touch_the_pipe() {
     let lab = Lab::simulate(ONE_GPU);
     nix::unistd::mkfifo(&lab.path("pipe"), Mode::S_IRWXU).unwrap();
-    let mut reader = File::options().read(true).write(true).open(lab.path("pipe")).unwrap();
-    let id = lab.gated_after("echo $$ >pid", "--output pipe", "go");
-    lab.pid("pid");
+    // The job waits for a reader. One that came and went would leave it to die of SIGPIPE.
+    let id = lab.sh("--output pipe", "echo start");
+    lab.reach(&id, "RUNNING");
     lab.ctl(&["logs", &id]).fails(1, &["pipe", "not a plain file"]);
-    lab.open("go");
+    lab.reach(&lab.sh("", "true"), "COMPLETED");
+    let mut reader = File::options().read(true).write(true).open(lab.path("pipe")).unwrap();
     lab.reach(&id, "COMPLETED");
     let mut start = [0; 5];
     reader.read_exact(&mut start).unwrap();
