@@ -37,6 +37,8 @@ pub mod main {
 
     /// The client. Run by the name of one of Slurm's commands, it is that command.
     pub fn ttctl() -> std::process::ExitCode {
-        crate::slurm::run_by_name().unwrap_or_else(crate::cli::ttctl)
+        crate::slurm::run_by_name()
+            .or_else(crate::agent::run_helper)
+            .unwrap_or_else(crate::cli::ttctl)
     }
 }

@@ -80,7 +80,7 @@ pub fn long_queue() {
             now = end;
             job.end();
             let (id, began) = ((submitted - number).to_string(), Instant::now());
-            users[0].get_job(proto::GetJobRequest { id }).await.unwrap();
+            users[0].get_job(proto::GetJobRequest { id, ..Default::default() }).await.unwrap();
             queries.push(began.elapsed().as_secs_f64() * 1e3);
         }
         let log = daemon.log();

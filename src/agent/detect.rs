@@ -1,8 +1,10 @@
 //! What this machine has.
 
+use std::ffi::OsStr;
+
 use super::gpus::{Card, Survey};
 use super::numa;
-use crate::model::{Cores, GpuRole, Memory, Name, expand_hosts};
+use crate::model::{Cores, GpuRole, Memory, Millis, Name, expand_hosts};
 use crate::rpc::proto::{self, CardRole, Inventory, NumaNode};
 
 /// The system keeps a twentieth of the memory, up to this much.
@@ -80,6 +82,26 @@ fn cgroup_memory_limit() -> Option<u64> {
         std::fs::read_to_string(group.join("memory.max")).ok()?.trim().parse().ok()
     };
     super::isolation::subtree::around_jobs()?.ancestors().filter_map(limit).min()
+}
+
+/// Call it as the agent starts, since it gives the time of that.
+pub fn describe_host() -> Option<proto::Host> {
+    let kernel = nix::sys::utsname::uname().ok()?;
+    let system = [kernel.sysname(), kernel.release(), kernel.version()].map(OsStr::to_string_lossy);
+    let uptime = Millis::from(nix::sys::sysinfo::sysinfo().ok()?.uptime());
+    Some(proto::Host {
+        name: host_name().to_string(),
+        architecture: kernel.machine().to_string_lossy().into(),
+        operating_system: system.join(" "),
+        booted_ms: (super::now() - uptime).0,
+        agent_started_ms: super::now().0,
+    })
+}
+
+pub fn load() -> Option<proto::HostLoad> {
+    let system = nix::sys::sysinfo::sysinfo().ok()?;
+    let (load_average, ..) = system.load_average();
+    Some(proto::HostLoad { load_average, free_memory_mib: system.ram_unused() >> 20 })
 }
 
 /// The kernel's id for this boot.

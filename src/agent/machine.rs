@@ -26,7 +26,11 @@ impl Event {
             Order::Launch(launch) => Some(Self::Launch(launch.attempt.into(), Box::new(launch))),
             Order::Stop(stop) => Some(Self::Stop(stop.attempt.into(), stop.manner())),
             Order::Forget(attempt) => Some(Self::Forget(Some(attempt).into())),
-            Order::Welcome(_) | Order::Amend(_) | Order::Open(_) | Order::Signal(_) => None,
+            Order::Welcome(_)
+            | Order::Amend(_)
+            | Order::Open(_)
+            | Order::Signal(_)
+            | Order::StepSignal(_) => None,
         }
     }
 }

@@ -5,6 +5,7 @@ mod aftermath;
 pub mod check;
 mod detect;
 mod exec_socket;
+mod exec_steps;
 mod gpus;
 pub mod hook;
 mod isolation;
@@ -18,6 +19,7 @@ mod route;
 mod runner;
 mod session;
 mod spool;
+pub mod step;
 mod supervisor;
 mod supervisor_pool;
 mod sys;
@@ -29,7 +31,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use crate::model::{Invalid, Time};
-use crate::rpc::proto::Inventory;
+use crate::rpc::proto::{self, Inventory};
 use detect::Hardware;
 pub use detect::host_name;
 pub use isolation::IsolationMode;
@@ -44,6 +46,7 @@ fn now() -> Time {
 /// This machine, which several simulated nodes may share.
 pub struct Host {
     hardware: Hardware,
+    description: Option<proto::Host>,
     isolation: isolation::Isolation,
     /// A simulated host has no GPUs of its own, and does not isolate its jobs.
     is_simulated: bool,
@@ -65,6 +68,7 @@ impl Host {
     pub fn simulated(socket: &Path) -> Self {
         Self {
             hardware: Hardware::detect(),
+            description: detect::describe_host(),
             isolation: Default::default(),
             is_simulated: true,
             socket: std::path::absolute(socket).unwrap_or_else(|_| socket.into()),
@@ -87,6 +91,7 @@ pub fn run_helper() -> Option<ExitCode> {
             Some(outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
         }
         [name, rest @ ..] if name == tunnel::reader::NAME => Some(tunnel::reader::run(rest)),
-        _ => None,
+        [_, rest @ ..] => step::run_helper(rest),
+        [] => None,
     }
 }

@@ -27,15 +27,34 @@ fn parent_in(stat: &[u8]) -> Option<Pid> {
     Some(Pid::from_raw(fields_in(stat).nth(1)?.parse().ok()?))
 }
 
+/// What a process has taken, with the children that it has reaped.
+pub struct Counters {
+    pub user_cpu: Millis,
+    pub system_cpu: Millis,
+    pub major_faults: u64,
+}
+
+pub fn counters(pid: Pid) -> Counters {
+    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let fields: Vec<_> = fields_in(&stat).map(|field| field.parse::<u64>().unwrap_or(0)).collect();
+    // The numbers are those in proc(5), of a field and of its twin for the children.
+    let sum = |numbers: [usize; 2]| {
+        numbers.iter().filter_map(|number| fields.get(number - 3)).sum::<u64>()
+    };
+    let time = |ticks: u64| {
+        Millis::secs(1).scaled(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    };
+    Counters {
+        user_cpu: time(sum([14, 16])),
+        system_cpu: time(sum([15, 17])),
+        major_faults: sum([12, 13]),
+    }
+}
+
 /// The CPU time of the processes, and of the children that they have reaped.
 pub fn cpu_time(processes: &[Pid]) -> Millis {
-    let ticks_of = |pid: &Pid| -> u64 {
-        let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        // These are utime, stime, cutime and cstime.
-        fields_in(&stat).skip(11).take(4).filter_map(|field| field.parse::<u64>().ok()).sum()
-    };
-    let ticks: u64 = processes.iter().map(ticks_of).sum();
-    Millis::secs(1).scaled(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+    let all = processes.iter().map(|&pid| counters(pid));
+    all.fold(Millis::ZERO, |sum, counters| sum + counters.user_cpu + counters.system_cpu)
 }
 
 /// Everything beneath this process. It costs far less than [`descendants`] on a machine with many jobs,
@@ -72,13 +91,27 @@ pub fn descendants(roots: &[Pid]) -> Vec<Pid> {
     found.split_off(roots.len())
 }
 
-/// The processes beneath `root` that were started with a variable that begins with `marker`, and
-/// all beneath those.
-pub fn marked_beneath(root: Pid, marker: &[u8]) -> Vec<Pid> {
+/// The number that the process was started with in the variable `name`.
+pub fn number_in_variable(pid: Pid, name: &str) -> Option<u32> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let mut variables = environment.split(|&byte| byte == 0);
+    let value = variables
+        .find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    str::from_utf8(value).ok()?.parse().ok()
+}
+
+pub fn signal_all(processes: &[Pid], number: i32) {
+    for &pid in processes {
+        _ = kill(pid, Signal::try_from(number).ok());
+    }
+}
+
+/// The processes beneath `root` that belong to any step, or to `only` one, and all beneath those.
+pub fn of_steps(root: Pid, only: Option<u32>) -> Vec<Pid> {
     let mut marked = descendants(&[root]);
-    marked.retain(|pid| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|variable| variable.starts_with(marker))
+    marked.retain(|&pid| {
+        number_in_variable(pid, "SLURM_STEP_ID")
+            .is_some_and(|step| only.is_none_or(|only| only == step))
     });
     marked.extend(descendants(&marked));
     marked.sort_unstable();
@@ -92,15 +125,15 @@ pub fn marked_beneath(root: Pid, marker: &[u8]) -> Vec<Pid> {
 /// taken only if the quick one is over `exact_above`.
 pub fn memory(processes: &[Pid], exact_above: Memory) -> Memory {
     let sum = |file, keys| {
-        let kib: u64 = processes.iter().map(|&pid| kib_in(pid, file, keys)).sum();
+        let kib: u64 = processes.iter().map(|&pid| sum_in(pid, file, keys)).sum();
         Memory(kib >> 10)
     };
-    let rough = sum("status", ["RssAnon", "RssShmem"]);
-    if rough > exact_above { sum("smaps_rollup", ["Pss_Anon", "Pss_Shmem"]) } else { rough }
+    let rough = sum("status", &["RssAnon", "RssShmem"]);
+    if rough > exact_above { sum("smaps_rollup", &["Pss_Anon", "Pss_Shmem"]) } else { rough }
 }
 
 /// The sum of the lines such as `RssAnon: 12 kB` that have one of the `keys`, in a file of `/proc/PID`.
-fn kib_in(pid: Pid, file: &str, keys: [&str; 2]) -> u64 {
+pub fn sum_in(pid: Pid, file: &str, keys: &[&str]) -> u64 {
     let bytes = fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
     String::from_utf8_lossy(&bytes)
         .lines()

@@ -172,6 +172,7 @@ impl Agent {
             still_refusing: self.recovery.is_still_refusing(),
             users_changed: self.recovery.take_users_changed(),
             samples: self.runner.due_samples(),
+            load: detect::load(),
         }));
     }
 
@@ -273,6 +274,9 @@ impl Agent {
                 let message = ControlMessage::Signal(order.signal, order.reach());
                 self.runner.tell(order.attempt.into(), message);
             }
+            Order::StepSignal(proto::StepSignal { attempt, step, signal }) => {
+                self.runner.tell(attempt.into(), ControlMessage::StepSignal { step, signal });
+            }
             Order::Open(open) => {
                 let dir = self.runner.supervisor_dir(open.attempt.into());
                 tokio::spawn(tunnel::serve(channel.clone(), open, dir));
@@ -297,6 +301,7 @@ impl Agent {
             busy_cards: self.busy_cards(&foreign_processes),
             foreign_processes,
             boot: detect::boot(),
+            host: self.host.description.clone(),
         }
     }
 

@@ -42,7 +42,9 @@ impl Watchdog {
                 // A limit that is cut to less than the job has had ends it now, and not in the past.
                 self.time_limit = limit.map(|limit| limit.max(self.since.elapsed().into()));
             }
-            ControlMessage::Pooled(_) | ControlMessage::Signal(..) => {}
+            ControlMessage::Pooled(_)
+            | ControlMessage::Signal(..)
+            | ControlMessage::StepSignal { .. } => {}
         }
     }
 

@@ -6,9 +6,9 @@ use crate::config::shown;
 use crate::model::{Invalid, invalid};
 use crate::report::{print_json, remark};
 
-pub const COMMANDS: [&str; 10] = [
-    "sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun",
-    "sshare",
+pub const COMMANDS: [&str; 14] = [
+    "sacct", "sacctmgr", "salloc", "sbatch", "scancel", "scontrol", "seff", "sinfo", "sprio",
+    "squeue", "sreport", "srun", "sshare", "sstat",
 ];
 
 /// Links each of Slurm's commands in `dir` to this program. It replaces only its own links, and

@@ -4,6 +4,7 @@ mod backup;
 pub mod directives;
 mod efficiency;
 mod history;
+mod import;
 mod jobs;
 mod json;
 mod links;
@@ -232,6 +233,10 @@ enum SlurmCommand {
         /// It is made if need be, and should be on every node's PATH
         dir: PathBuf,
     },
+    /// Print a cluster file that is made from Slurm's own
+    ///
+    /// Each setting that could not be carried over is listed at the top of the file, and on standard error.
+    Import(import::Import),
 }
 
 #[derive(Subcommand)]
@@ -383,6 +388,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
         Command::Backup { file } => backup::save(connect().await?, &file).await,
         Command::Slowdown { model } => slowdown::show(&model, json).map_err(Failure::Usage),
         Command::Slurm(SlurmCommand::Install { dir }) => Ok(links::install(&dir, json)?),
+        Command::Slurm(SlurmCommand::Import(import)) => Ok(import.run(json)?),
         Command::Clock(ClockCommand::Advance { duration }) => {
             let now = Time(connect().await?.advance_clock(duration).await?.now_ms).seconds();
             if json {

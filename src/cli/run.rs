@@ -190,7 +190,7 @@ pub async fn attach(
     arguments: Vec<Vec<u8>>,
     task: Option<proto::Task>,
 ) -> Result<i32, Failure> {
-    let enter = proto::Enter { arguments, terminal: terminal(), task };
+    let enter = proto::Enter { arguments, terminal: terminal(), task, outlives_connection: false };
     let mut resized = listen(SignalKind::window_change())?;
     let has_terminal = enter.terminal.is_some();
     let Tunnel { to_job, mut from_job } = client.connect_to(id, What::Enter(enter)).await?;

@@ -147,6 +147,7 @@ impl JobChanges {
             movable: self.movable,
             preemptible: self.preemptible,
             resources: None,
+            comment: None,
         }
     }
 }

@@ -4,6 +4,7 @@ mod nodes;
 pub mod paths;
 mod settings;
 mod sharing;
+pub mod slurm;
 mod table;
 mod warnings;
 

@@ -104,6 +104,9 @@ impl LookAhead<'_> {
     fn add_to(&self, mut answer: Explanation) -> Explanation {
         let forecast = self.forecast();
         let start = forecast.start_of(self.job);
+        let nodes = start.iter().flat_map(|start| &start.nodes);
+        answer.expected_nodes =
+            nodes.map(|&node| self.engine.cluster().name(node).to_string()).collect();
         match start {
             Some(start) if start.at > self.engine.now() => {
                 let ahead = query::jobs_ahead(self.engine, self.job.id, start.at, &forecast);

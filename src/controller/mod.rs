@@ -17,6 +17,7 @@ mod reservations;
 mod service;
 #[cfg(test)]
 mod simulation;
+mod steps;
 mod submit;
 mod update;
 mod views;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::engine::{Command, Engine, Refusal, query};
+use crate::engine::{Action, Command, Engine, Refusal, query};
 use crate::executor::Executor;
 use crate::executor::agents::{Agents, NodeRegistry};
 use crate::explain;
@@ -124,6 +125,15 @@ impl Controller {
         self.next_sweep = self.engine.now();
         self.settings_watch.send_replace(settings);
         Ok(())
+    }
+
+    fn control(&mut self, caller: Caller, target: JobRef, action: Action) -> Result<(), CallError> {
+        if action == Action::Suspend && self.pace != Pace::Real {
+            return Err(CallError::failed_precondition(
+                "jobs on a virtual clock have no processes to suspend: hold or requeue them",
+            ));
+        }
+        self.apply(Command::Control { caller, target, action })
     }
 
     fn signal(

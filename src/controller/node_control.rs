@@ -6,6 +6,7 @@ use crate::executor::agents::set_drained;
 use crate::model::{Caller, Name, NodeId, quoted};
 use crate::rpc::proto::{self, NodeAction};
 use crate::rpc::{CallError, short};
+use crate::store::NodeStatus;
 
 impl Controller {
     pub(super) fn control_node(
@@ -29,7 +30,10 @@ impl Controller {
             }
         };
         let node = node.ok_or_else(|| unknown_node(&name))?;
+        let drained_by = drain_reason.is_some().then(|| admin.user.clone());
         set_drained(node, drain_reason, &mut self.engine, &mut self.store);
+        self.store
+            .put_node_status(node, &NodeStatus { drained_by, ..self.store.node_status(node) });
         Ok(())
     }
 

@@ -65,7 +65,7 @@ impl TryFrom<proto::SubmitRequest> for CheckedSubmission {
             interactive: asked.interactive,
             append: asked.append,
             input: asked.input,
-            slurm: asked.slurm.map(|job| Box::new(job.into())),
+            slurm: asked.slurm.map(|job| job.try_into().map(Box::new)).transpose()?,
             signal: asked.warning.map(TryInto::try_into).transpose()?,
             mail: asked.mail.map(|mail| mail.try_into().map(Box::new)).transpose()?,
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Controller;
 use crate::engine::{Command, Update, WaitingUpdate};
 use crate::model::{Caller, Invalid, Millis, Request, Time};
-use crate::rpc::{CallError, proto};
+use crate::rpc::{CallError, checked_text, proto};
 
 impl Controller {
     pub(super) fn update(
@@ -30,6 +30,7 @@ fn read_update(request: proto::UpdateJobRequest, now: Time) -> Result<Update, In
         nice: request.nice,
         priority: request.priority,
         throttle: request.throttle.map(|most| (most > 0).then_some(most)),
+        comment: request.comment.map(|text| checked_text("comment", text)).transpose()?,
         while_waiting: WaitingUpdate {
             request: request.resources.map(Request::try_from).transpose()?.map(Arc::new),
             account: request.account.as_deref().map(str::parse).transpose()?,

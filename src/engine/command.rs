@@ -135,6 +135,11 @@ pub enum Action {
     Release,
     /// Run a job again from the start, whether it is running or has ended.
     Requeue,
+    /// The same, and then keep it from starting.
+    RequeueHeld,
+    /// Stop a running job's processes and its time. It keeps its leases.
+    Suspend,
+    Resume,
 }
 
 /// A change to a job that has been submitted. What is absent stays as it is, and `Some(None)` takes a
@@ -150,6 +155,8 @@ pub struct Update {
     pub priority: Option<u32>,
     /// The most tasks of an array that run at once.
     pub throttle: Option<Option<u32>>,
+    /// Only a job that came through one of Slurm's commands has one.
+    pub comment: Option<String>,
     pub while_waiting: WaitingUpdate,
 }
 

@@ -110,6 +110,10 @@ impl Engine {
         self.timers.next_wake()
     }
 
+    pub fn policy(&self) -> PolicyKind {
+        self.policy
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::state::JobRecord;
 use super::{Engine, Refusal};
-use crate::model::{AdvanceReservation, AttemptId, Job, JobId, NodeId, NodeSpec, Time, Trade};
+use crate::model::{
+    AdvanceReservation, AttemptId, Job, JobId, NodeId, NodeSpec, PastAttempt, Time, Trade,
+};
 use crate::sched::{Tenant, Usage};
 
 /// The answer to one command. Only that to `Command::Schedule` has changes and effects.
@@ -31,7 +33,7 @@ pub enum Effect {
     /// End the attempt, whose script is on `node`. With `warn`, the job will be restarted, and is to
     /// get its own signal first so that it can checkpoint.
     Stop { attempt: AttemptId, node: NodeId, warn: bool },
-    /// The attempt's time limit, or the local part of its memory, has changed.
+    /// The attempt's time limit or the local part of its memory has changed, or it is suspended or resumed.
     Amend(AttemptId),
     /// A cycle or a chain took place. Its launches and stops are effects of their own.
     Traded(Arc<Trade>),
@@ -47,6 +49,7 @@ pub enum Change<'a> {
         spec: &'a NodeSpec,
         retired: bool,
     },
+    PastAttempt(&'a PastAttempt),
     Usage(&'a Tenant, Usage),
     AdvanceReservations(&'a [AdvanceReservation]),
 }
@@ -61,6 +64,7 @@ pub struct Changes<'a> {
 #[derive(Clone, Default)]
 pub(super) struct Outbox {
     pub effects: Vec<Effect>,
+    pub past_attempts: Vec<PastAttempt>,
     pub advance_reservations_changed: bool,
 }
 
@@ -71,6 +75,7 @@ pub(super) struct BatchOutput {
     pub nodes: BTreeSet<NodeId>,
     pub advance_reservations_changed: bool,
     pub jobs: Vec<ChangedJob>,
+    pub past_attempts: Vec<PastAttempt>,
     pub effects: Vec<Effect>,
 }
 
@@ -116,7 +121,9 @@ impl<'a> Changes<'a> {
             .batch
             .advance_reservations_changed
             .then(|| Change::AdvanceReservations(engine.advance_reservations()));
-        nodes.chain(reservations).chain(self.jobs().map(Change::Job)).chain(self.usage())
+        let jobs = self.jobs().map(Change::Job);
+        let past_attempts = engine.batch.past_attempts.iter().map(Change::PastAttempt);
+        nodes.chain(reservations).chain(jobs).chain(past_attempts).chain(self.usage())
     }
 
     /// Only the jobs, for a driver that stores nothing.
@@ -147,6 +154,7 @@ impl BatchOutput {
         self.nodes.clear();
         self.advance_reservations_changed = false;
         self.jobs.clear();
+        self.past_attempts.clear();
         self.effects.clear();
     }
 }

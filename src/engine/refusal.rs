@@ -27,6 +27,7 @@ pub enum Denial {
     /// Only an administrator can give a running job more time.
     ExtendsRunningJob(JobRef),
     PriorityNeedsAdmin,
+    SuspensionNeedsAdmin,
     NotInAccount {
         user: Name,
         account: Name,
@@ -93,6 +94,7 @@ pub enum BadRequest {
     /// The job would come to wait for itself.
     CircularDependency(JobRef),
     ThrottleOfPlainJob(JobRef),
+    CommentOfNativeJob(JobRef),
     ReservationEndsTooEarly,
     UnknownReservation(String),
     /// The jobs and nodes that there are cannot go on under the new settings.
@@ -132,6 +134,8 @@ pub enum Conflict {
     RequeueWhileCancelling(JobRef),
     RequeueOfInteractiveJob(JobRef),
     HoldOfRunningJob(JobRef),
+    /// Only a job that runs, and is not being stopped, can be suspended or resumed.
+    NotRunning(JobRef),
     ControlOfEndedJob {
         job: JobRef,
         state: JobState,

@@ -8,7 +8,7 @@ use std::any::Any;
 use crate::engine::{Effect, Engine};
 use crate::model::{Job, JobId, Millis, NodeId, ResourceUsage, Time};
 use crate::rpc::SignalScope;
-use crate::rpc::proto::Activity;
+use crate::rpc::proto::{Activity, Host, HostLoad};
 use crate::store::Store;
 
 /// The link between the engine and the place where jobs run. In each batch, the driver calls
@@ -38,6 +38,9 @@ pub trait Executor: Any + Send {
     fn signal(&mut self, _job: &Job, _signal: i32, _scope: SignalScope) -> bool {
         false
     }
+
+    /// Prepares a signal for the tasks of one step of a running job.
+    fn signal_step(&mut self, _job: &Job, _step: u32, _signal: i32) {}
 
     fn node_report(&self, _node: NodeId) -> NodeReport {
         NodeReport::default()
@@ -78,6 +81,8 @@ pub struct NodeReport {
     pub withheld: Vec<WithheldCard>,
     /// Why it may have cards that are not listed.
     pub gpu_fault: Option<String>,
+    pub host: Option<Host>,
+    pub load: Option<HostLoad>,
 }
 
 /// A card that is not leased out.

@@ -21,6 +21,9 @@ pub fn status_note(engine: &Engine, job: &Job, waiting: Option<&WaitReason>) -> 
         return termination.reason.as_ref().map(end_reason);
     }
     let mut notes = Vec::from_iter(job.stop_cause().map(stopping));
+    if job.is_suspended() {
+        notes.push("suspended by an administrator".into());
+    }
     if !engine.nodes().is_up(job.head_node()?) {
         notes.push("its node is down".into());
     }
@@ -66,6 +69,7 @@ pub fn end_reason(reason: &EndReason) -> String {
         EndReason::DependencyNeverMet(dependency) => {
             format!("its dependency can never be met: {dependency}")
         }
+        EndReason::DeadlineMissed => "its deadline can no longer be met".into(),
         EndReason::Preempted => "preempted for another job, and not to be run again".into(),
         EndReason::TasksIncomplete { incomplete, all } => {
             format!("{incomplete} of {all} tasks did not complete")

@@ -45,6 +45,10 @@ fn denial(denial: &Denial) -> String {
         Denial::PriorityNeedsAdmin => {
             "only an administrator can set --priority: to order your own jobs, use --nice".into()
         }
+        Denial::SuspensionNeedsAdmin => {
+            "only an administrator can suspend or resume a job: to pause your own, send it STOP"
+                .into()
+        }
         Denial::NotInAccount { user, account } => format!(
             "{user} is not a member of account {account}: choose another, or ask an administrator \
              to add you to [account.{account}]"
@@ -139,6 +143,11 @@ fn bad_request(fault: &BadRequest) -> String {
         BadRequest::CircularDependency(job) => {
             format!("job {job} would wait for itself: name only jobs that do not depend on it")
         }
+        BadRequest::CommentOfNativeJob(job) => {
+            format!(
+                "job {job} was not submitted with Slurm's commands, and has no comment: rename it"
+            )
+        }
         BadRequest::ThrottleOfPlainJob(job) => {
             format!("job {job} is not an array: give --throttle the id of a whole array")
         }
@@ -173,6 +182,9 @@ fn conflict(conflict: &Conflict) -> String {
             "{user} has {most} unfinished jobs, which is this cluster's max_jobs_per_user: wait for \
              some to end, or use an array"
         ),
+        Conflict::NotRunning(job) => {
+            format!("job {job} is not running: name one that is, or hold this one if it waits")
+        }
         Conflict::RequeueOfWaitingJob(job) => {
             format!("job {job} is still waiting: there is nothing to requeue")
         }

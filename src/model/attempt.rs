@@ -1,6 +1,8 @@
 //! One run of a job, and how it ended.
 
-use super::{Allocation, Memory, Millis, Name, Rank, Satisfaction, Time, WorkRate};
+use super::{
+    Allocation, AttemptId, JobState, Memory, Millis, Name, Rank, Satisfaction, Time, WorkRate,
+};
 
 /// How an attempt's main process ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,6 +17,16 @@ pub enum ExitStatus {
     Refused(String),
     /// It never ran, since the node cannot run its user's jobs. It is tried on another.
     UserUnavailable(String),
+}
+
+impl ExitStatus {
+    pub fn code(&self) -> Option<i32> {
+        if let Self::Code(code) = *self { Some(code) } else { None }
+    }
+
+    pub fn signal(&self) -> Option<i32> {
+        if let Self::Signal(number) = *self { Some(number) } else { None }
+    }
 }
 
 /// Why the supervisor signalled an attempt.
@@ -56,6 +68,8 @@ impl Exit {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct ResourceUsage {
     pub cpu: Millis,
+    /// The part of `cpu` that was spent in the kernel.
+    pub system_cpu: Millis,
     pub peak_memory: Memory,
     /// How long its cards were busy, in all. Absent if they were never sampled.
     pub gpu: Option<Millis>,
@@ -72,6 +86,7 @@ impl ResourceUsage {
         let sum = |a: Option<Millis>, b| a.into_iter().chain(b).reduce(|a, b| a + b);
         Self {
             cpu: self.cpu + other.cpu,
+            system_cpu: self.system_cpu + other.system_cpu,
             peak_memory: self.peak_memory.max(other.peak_memory),
             gpu: sum(self.gpu, other.gpu),
             gpu_sampled: sum(self.gpu_sampled, other.gpu_sampled),
@@ -117,4 +132,35 @@ pub struct Attempt {
     pub leases_reassigned: bool,
     /// The job's leases are held until this is set.
     pub ended: Option<Time>,
+    pub suspension: Suspension,
+}
+
+/// The time for which an administrator has had an attempt's processes stopped.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Suspension {
+    /// Present while they are.
+    pub since: Option<Time>,
+    /// The length of the suspensions that are over.
+    pub past: Millis,
+}
+
+impl Suspension {
+    pub fn total(self, now: Time) -> Millis {
+        self.past + self.since.map_or(Millis::ZERO, |since| now - since)
+    }
+}
+
+/// An attempt after which its job went back to the queue. The job's own record keeps only its last.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PastAttempt {
+    pub id: AttemptId,
+    /// Absent if it was stopped in order to be requeued or moved.
+    pub state: Option<JobState>,
+    pub eligible: Option<Time>,
+    pub started: Time,
+    pub ended: Time,
+    pub status: ExitStatus,
+    pub allocation: Allocation,
+    /// By this attempt and all before it.
+    pub used_so_far: Option<ResourceUsage>,
 }

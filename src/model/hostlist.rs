@@ -49,14 +49,19 @@ fn expand_ranges(ranges: &str, most: usize) -> Result<Vec<String>, String> {
     Ok(numbers)
 }
 
-/// Names and ranges. A comma separates them only outside brackets.
-pub fn list_of_hosts(text: &str) -> Result<Vec<Name>, Invalid> {
-    let (mut inside, mut names) = (false, Vec::new());
-    let ends_a_name = |letter| {
+/// Splits a list at its commas, but for those within brackets.
+pub fn split_host_list(text: &str) -> impl Iterator<Item = &str> {
+    let mut inside = false;
+    text.split(move |letter| {
         inside = letter == '[' || (inside && letter != ']');
         letter == ',' && !inside
-    };
-    for part in text.split(ends_a_name) {
+    })
+}
+
+/// Names and ranges, with commas between them.
+pub fn list_of_hosts(text: &str) -> Result<Vec<Name>, Invalid> {
+    let mut names = Vec::new();
+    for part in split_host_list(text) {
         names.extend(expand_hosts(part)?);
         if names.len() > MAX_NODES {
             return Err(invalid!("{} is too long: name at most {MAX_NODES} nodes", quoted(text)));

@@ -25,6 +25,14 @@ pub struct AttemptId {
     pub number: u32,
 }
 
+/// One run of `srun` within an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StepId {
+    pub attempt: AttemptId,
+    /// From 0.
+    pub number: u32,
+}
+
 /// A job as users write it: `12`, or `12_3` for one task of an array.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct JobRef {

@@ -51,6 +51,11 @@ impl JobSpec {
         self.options.movable || self.trades_for_speed()
     }
 
+    /// When it is cancelled if it is still waiting. Only Slurm's `--deadline` is as firm as that.
+    pub fn latest_start(&self) -> Option<Time> {
+        Some(self.deadline? - self.program.as_ref()?.slurm.as_ref()?.deadline_lead?)
+    }
+
     /// Its limit, as the slowest type that it gives a speed for stretches it.
     pub fn longest_run(&self) -> Option<Millis> {
         self.limit.or(self.estimate).map(|limit| self.request.slowest_speed().time_for(limit))
@@ -243,9 +248,14 @@ impl Job {
         Some(self.running()?.allocation.first()?.node)
     }
 
-    /// The limit of the running attempt, stretched by its slowdown.
+    pub fn is_suspended(&self) -> bool {
+        self.running().is_some_and(|attempt| attempt.suspension.since.is_some())
+    }
+
+    /// The limit of the running attempt, stretched by its slowdown. There is none while it is suspended.
     pub fn attempt_limit(&self) -> Option<Millis> {
-        Some(self.running()?.rate.time_for(self.remaining_of(self.spec.limit?)))
+        let attempt = self.running().filter(|_| !self.is_suspended())?;
+        Some(attempt.rate.time_for(self.remaining_of(self.spec.limit?)))
     }
 
     /// How long the scheduler expects the current or next attempt to take at speed 1, at most.

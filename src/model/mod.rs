@@ -40,15 +40,17 @@ mod work_rate;
 
 pub use advance_reservation::{AdvanceReservation, Purpose, ReservedPart};
 pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_ranges, format_tasks};
-pub use attempt::{Attempt, Exit, ExitStatus, Interruption, ResourceUsage, StopCause};
+pub use attempt::{
+    Attempt, Exit, ExitStatus, Interruption, PastAttempt, ResourceUsage, StopCause, Suspension,
+};
 pub use budget::{Budget, BudgetPeriod, GpuHours};
 pub use caller::{Access, Caller, Members};
 pub use curve::SlowdownCurve;
 pub use dependency::{Condition, Dependency, Progress, Trigger, Verdict};
 pub use gpu::{DetectedGpu, DetectedGpus, Gpu, GpuRole};
 pub use guests::{GuestRule, Guests};
-pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host};
-pub use ids::{AttemptId, JobId, JobRef, NodeId};
+pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host, split_host_list};
+pub use ids::{AttemptId, JobId, JobRef, NodeId, StepId};
 pub use job::{Job, JobSpec, JobState, TaskOf};
 pub use job_map::JobMap;
 pub use lease::{

@@ -1,5 +1,6 @@
 //! What a live job runs. The engine carries it and never looks inside.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use nix::sys::signal::Signal;
@@ -37,13 +38,20 @@ pub struct Program {
 }
 
 /// What Slurm's commands were told, and show again.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct SlurmJob {
     pub tasks: u32,
     pub cpus_per_task: Option<u32>,
     pub memory_per_cpu: Option<Memory>,
     pub comment: String,
     pub command: String,
+    pub submit_line: String,
+    pub submit_host: String,
+    pub reservation: String,
+    /// Options that are shown as they were given, by their long names.
+    pub options: BTreeMap<String, String>,
+    /// If present, the job is cancelled if it is still waiting this long before its deadline.
+    pub deadline_lead: Option<Millis>,
 }
 
 impl SlurmJob {
@@ -60,6 +68,9 @@ impl SlurmJob {
         }
         if new.memory != old.memory || new.cores != old.cores {
             self.memory_per_cpu = None;
+        }
+        if new.gpus != old.gpus || new.gpu_type != old.gpu_type || new.nodes != old.nodes {
+            self.options.clear();
         }
     }
 }

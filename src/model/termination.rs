@@ -26,6 +26,7 @@ pub enum EndReason {
     /// It is a task that was cancelled while it was still in its array.
     CancelledInArray,
     DependencyNeverMet(Box<Dependency>),
+    DeadlineMissed,
     /// It is interactive, or asked not to be run again.
     Preempted,
     /// It is an array, and not all its tasks completed.

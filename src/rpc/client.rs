@@ -11,10 +11,10 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
-use super::dial;
 use super::proto::{self, frame::Frame, scheduler_client::SchedulerClient};
+use super::{MAX_JOBS_WITH_STEPS, dial};
 use crate::config::{paths, shown};
-use crate::model::{Invalid, JobRef, Millis, printable};
+use crate::model::{AttemptId, Invalid, JobRef, Millis, StepId, printable};
 
 /// How long a request that is safe to repeat waits for a controller that went away under it.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -77,6 +77,10 @@ fn is_interruption(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal)
 }
 
+fn job_request(id: JobRef) -> proto::GetJobRequest {
+    proto::GetJobRequest { id: id.to_string(), ..Default::default() }
+}
+
 fn deadline_from_environment() -> Result<Option<Duration>, ClientError> {
     let Ok(text) = std::env::var("TTCC_TIMEOUT") else { return Ok(None) };
     let deadline = Millis::parse_in(&text, Millis::secs(1)).map_err(ClientError::BadTimeout)?;
@@ -127,16 +131,19 @@ impl Client {
     }
 
     pub async fn job(&mut self, id: JobRef) -> Result<proto::JobReply, ClientError> {
-        self.repeat(async |stub| stub.get_job(proto::GetJobRequest { id: id.to_string() }).await)
-            .await
+        self.repeat(async |stub| stub.get_job(job_request(id)).await).await
     }
 
     /// Absent if there is no such job.
     pub async fn find(&mut self, id: JobRef) -> Result<Option<proto::JobReply>, ClientError> {
-        let ask = async |stub: &mut Stub| match stub
-            .get_job(proto::GetJobRequest { id: id.to_string() })
-            .await
-        {
+        self.find_by(job_request(id)).await
+    }
+
+    pub async fn find_by(
+        &mut self,
+        request: proto::GetJobRequest,
+    ) -> Result<Option<proto::JobReply>, ClientError> {
+        let ask = async |stub: &mut Stub| match stub.get_job(request.clone()).await {
             Err(status) if status.code() == Code::NotFound => Ok(Response::new(None)),
             reply => reply.map(|reply| reply.map(Some)),
         };
@@ -189,6 +196,64 @@ impl Client {
         self.once(async |stub| stub.signal_job(request).await).await.map(drop)
     }
 
+    /// Returns the step's number.
+    pub async fn start_step(
+        &mut self,
+        attempt: AttemptId,
+        spec: proto::StepSpec,
+    ) -> Result<u32, ClientError> {
+        let request = proto::StartStepRequest {
+            token: uuid::Uuid::new_v4().into(),
+            attempt: Some(attempt.into()),
+            spec: Some(spec),
+        };
+        Ok(self.repeat(async |stub| stub.start_step(request.clone()).await).await?.number)
+    }
+
+    pub async fn end_step(
+        &mut self,
+        step: StepId,
+        result: proto::StepResult,
+    ) -> Result<(), ClientError> {
+        let request = proto::EndStepRequest {
+            attempt: Some(step.attempt.into()),
+            number: step.number,
+            result: Some(result),
+        };
+        self.repeat(async |stub| stub.end_step(request).await).await.map(drop)
+    }
+
+    pub async fn signal_step(
+        &mut self,
+        id: JobRef,
+        number: u32,
+        signal: i32,
+    ) -> Result<(), ClientError> {
+        let request = proto::SignalStepRequest { id: id.to_string(), number, signal };
+        self.once(async |stub| stub.signal_step(request).await).await.map(drop)
+    }
+
+    /// The steps and the earlier attempts of the jobs with these numbers.
+    pub async fn steps(&mut self, jobs: &[u64]) -> Result<proto::StepPage, ClientError> {
+        let mut all = proto::StepPage::default();
+        for some in jobs.chunks(MAX_JOBS_WITH_STEPS) {
+            let request = proto::ListStepsRequest { jobs: some.into() };
+            let mut pages = self.once(async |stub| stub.list_steps(request).await).await?;
+            while let Some(page) = self.next_page(&mut pages).await? {
+                all.steps.extend(page.steps);
+                all.past_attempts.extend(page.past_attempts);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Dials the controller again, after a connection has broken.
+    pub async fn reconnect(&mut self) {
+        if let Ok(stub) = open(&self.socket).await {
+            self.stub = stub;
+        }
+    }
+
     /// The job, once it has ended.
     pub async fn wait(&mut self, id: JobRef) -> Result<proto::JobReply, ClientError> {
         // The wait itself may take days, so it is another call that shows the controller to be alive.
@@ -202,7 +267,7 @@ impl Client {
             }
         };
         let mut waiter = Self { deadline: Millis::MAX.into(), ..self.clone() };
-        let request = proto::GetJobRequest { id: id.to_string() };
+        let request = job_request(id);
         let reply = tokio::select! {
             reply = waiter.repeat(async |stub| stub.wait_job(request.clone()).await) => reply,
             silence = probe => Err(silence),
@@ -354,9 +419,7 @@ impl Client {
                 return self.answer(reply);
             }
             tokio::time::sleep(RETRY_EVERY).await;
-            if let Ok(stub) = open(&self.socket).await {
-                self.stub = stub;
-            }
+            self.reconnect().await;
         }
     }
 

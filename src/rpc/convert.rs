@@ -11,6 +11,8 @@ use crate::model::{
 pub const MAX_SCRIPT_MIB: u64 = 4;
 const MAX_LIST_MIB: usize = 1;
 const MAX_PATH_BYTES: usize = 4096;
+pub const MAX_TEXT_BYTES: usize = 4096;
+const MAX_SHOWN_OPTIONS: usize = 16;
 const MAX_REASON_CHARS: usize = 1000;
 
 impl From<Invalid> for tonic::Status {
@@ -79,30 +81,51 @@ fn names(texts: &[String]) -> Result<Vec<Name>, Invalid> {
     texts.iter().map(|text| text.parse()).collect()
 }
 
-impl From<proto::SlurmJob> for SlurmJob {
-    fn from(job: proto::SlurmJob) -> Self {
-        let proto::SlurmJob { tasks, cpus_per_task, memory_per_cpu_mib, comment, command } = job;
-        Self {
-            tasks,
-            cpus_per_task,
-            memory_per_cpu: memory_per_cpu_mib.map(Memory),
-            comment,
-            command,
-        }
+impl TryFrom<proto::SlurmJob> for SlurmJob {
+    type Error = Invalid;
+
+    fn try_from(job: proto::SlurmJob) -> Result<Self, Invalid> {
+        at_most(job.options.len(), MAX_SHOWN_OPTIONS, "options to show")?;
+        let option =
+            |(name, value)| Ok((checked_text("option", name)?, checked_text("option", value)?));
+        Ok(Self {
+            tasks: job.tasks,
+            cpus_per_task: job.cpus_per_task,
+            memory_per_cpu: job.memory_per_cpu_mib.map(Memory),
+            comment: checked_text("comment", job.comment)?,
+            command: checked_text("command's name", job.command)?,
+            submit_line: checked_text("submit line", job.submit_line)?,
+            submit_host: checked_text("host's name", job.submit_host)?,
+            reservation: checked_text("reservation's name", job.reservation)?,
+            options: job.options.into_iter().map(option).collect::<Result<_, Invalid>>()?,
+            deadline_lead: job.deadline_lead_ms.map(Millis::checked).transpose()?,
+        })
     }
 }
 
 impl From<SlurmJob> for proto::SlurmJob {
     fn from(job: SlurmJob) -> Self {
-        let SlurmJob { tasks, cpus_per_task, memory_per_cpu, comment, command } = job;
         Self {
-            tasks,
-            cpus_per_task,
-            memory_per_cpu_mib: memory_per_cpu.map(|size| size.0),
-            comment,
-            command,
+            tasks: job.tasks,
+            cpus_per_task: job.cpus_per_task,
+            memory_per_cpu_mib: job.memory_per_cpu.map(|size| size.0),
+            comment: job.comment,
+            command: job.command,
+            submit_line: job.submit_line,
+            submit_host: job.submit_host,
+            reservation: job.reservation,
+            options: job.options,
+            deadline_lead_ms: job.deadline_lead.map(|lead| lead.0),
         }
     }
+}
+
+/// Refuses a user's text that is too long to keep.
+pub fn checked_text(what: &str, text: String) -> Result<String, Invalid> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(invalid!("the {what} is too long: use at most {MAX_TEXT_BYTES} bytes"));
+    }
+    Ok(text)
 }
 
 impl From<&Request> for proto::Resources {
@@ -189,11 +212,6 @@ pub fn check_program(program: &proto::Program) -> Result<(), Invalid> {
             ));
         }
     }
-    if program.slurm.iter().any(|job| job.comment.len().max(job.command.len()) > MAX_PATH_BYTES) {
-        return Err(invalid!(
-            "the comment or the command's name is too long: use at most {MAX_PATH_BYTES} bytes"
-        ));
-    }
     let directories = [&program.directory, &program.submit_directory];
     for path in
         directories.into_iter().chain(&program.output).chain(&program.error).chain(&program.input)
@@ -205,10 +223,10 @@ pub fn check_program(program: &proto::Program) -> Result<(), Invalid> {
             ));
         }
     }
-    match program.directory.starts_with('/') {
-        true => Ok(()),
-        false => Err(invalid!("{} is not absolute: start it with /", quoted(&program.directory))),
+    if !program.directory.starts_with('/') {
+        return Err(invalid!("{} is not absolute: start it with /", quoted(&program.directory)));
     }
+    Ok(())
 }
 
 impl From<SignalSpec> for proto::Warning {
@@ -266,10 +284,21 @@ impl From<JobState> for proto::JobState {
     }
 }
 
-impl proto::Job {
+impl proto::JobState {
     /// As users see it: `PENDING`.
+    pub fn name(self) -> &'static str {
+        self.as_str_name().trim_start_matches("JOB_STATE_")
+    }
+}
+
+impl proto::Job {
     pub fn state_name(&self) -> &'static str {
-        self.state().as_str_name().trim_start_matches("JOB_STATE_")
+        self.state().name()
+    }
+
+    /// Its current or last attempt.
+    pub fn attempt_id(&self) -> AttemptId {
+        AttemptId { job: JobId(self.number()), number: self.attempt }
     }
 
     pub fn has_ended(&self) -> bool {
@@ -302,6 +331,9 @@ impl TryFrom<proto::Action> for Action {
             proto::Action::Hold => Ok(Self::Hold),
             proto::Action::Release => Ok(Self::Release),
             proto::Action::Requeue => Ok(Self::Requeue),
+            proto::Action::RequeueHeld => Ok(Self::RequeueHeld),
+            proto::Action::Suspend => Ok(Self::Suspend),
+            proto::Action::Resume => Ok(Self::Resume),
             proto::Action::Unspecified => {
                 Err(invalid!("this controller does not know that action: upgrade ttccd"))
             }
@@ -384,6 +416,7 @@ impl From<ResourceUsage> for proto::Used {
     fn from(used: ResourceUsage) -> Self {
         Self {
             cpu_ms: used.cpu.0,
+            system_cpu_ms: used.system_cpu.0,
             peak_memory_mib: used.peak_memory.0,
             gpu_ms: used.gpu.map(|busy| busy.0),
             gpu_sampled_ms: used.gpu_sampled.map(|time| time.0),
@@ -397,6 +430,7 @@ impl From<proto::Used> for ResourceUsage {
     fn from(used: proto::Used) -> Self {
         Self {
             cpu: Millis(used.cpu_ms.max(0)),
+            system_cpu: Millis(used.system_cpu_ms.max(0)),
             peak_memory: Memory(used.peak_memory_mib),
             gpu: used.gpu_ms.map(|busy| Millis(busy.max(0))),
             gpu_sampled: used.gpu_sampled_ms.map(|time| Millis(time.max(0))),

@@ -15,7 +15,9 @@ pub use authority::{Authority, Fingerprint, new_key};
 pub use call_error::{CallError, CallErrorKind};
 pub use client::{Client, ClientError, Tunnel};
 pub use connection::{Connection, Peer, dial};
-pub use convert::{MAX_SCRIPT_MIB, check_program, exited, read_exited, short};
+pub use convert::{
+    MAX_SCRIPT_MIB, MAX_TEXT_BYTES, check_program, checked_text, exited, read_exited, short,
+};
 pub use identity::{
     CALLER_HEADER, DirectoryDown, Identified, local_caller, named_caller, user_name, user_named,
 };
@@ -27,6 +29,9 @@ pub use token::Token;
 
 /// No message is larger. A submission's own limits add up to less.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// One call lists the steps of no more jobs than this.
+pub const MAX_JOBS_WITH_STEPS: usize = 1000;
 
 /// For gRPC reflection.
 pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors"));

@@ -1,30 +1,62 @@
-//! The `--format` and `--Format` strings of `squeue` and `sinfo`.
+//! The `--format`, `--Format` and `--sort` strings of `squeue`, `sinfo` and `sprio`.
+
+use std::cmp::Reverse;
+use std::time::Duration;
 
 use super::getopt::ParsedArgs;
-use super::{Outcome, Quit};
-use crate::model::{printable, quoted};
+use super::{Outcome, Quit, say, time, values};
+use crate::model::{printable, quoted, suggestion};
 
 const MAX_WIDTH: usize = 4096;
-/// The letter of a field that only `--Format` can name. No command-line argument can contain it.
-pub const NO_LETTER: char = '\0';
+
+/// What a field shows for a row.
+pub enum Value<Row> {
+    Of(fn(&Row) -> String),
+    /// The field has no meaning here, and this is what Slurm prints when it is not set.
+    Unset(&'static str),
+}
+
+impl<Row> Value<Row> {
+    pub fn of(&self, row: &Row) -> String {
+        match *self {
+            Self::Of(value) => value(row),
+            Self::Unset(text) => text.into(),
+        }
+    }
+}
 
 /// One of the values that a listing can show for each row.
 pub struct Field<Row> {
-    /// `--format` and `--sort` name the field by this letter.
-    pub letter: char,
     /// `--Format` names the field by this word.
-    name: &'static str,
+    pub name: &'static str,
+    /// `--format` and `--sort` name it by this.
+    letter: Option<char>,
     title: &'static str,
-    pub value: fn(&Row) -> String,
+    pub value: Value<Row>,
+    /// What it is sorted by, if not by its text.
+    rank: Option<fn(&Row) -> i64>,
 }
 
 pub const fn field<Row>(
-    letter: char,
     name: &'static str,
     title: &'static str,
     value: fn(&Row) -> String,
 ) -> Field<Row> {
-    Field { letter, name, title, value }
+    Field { name, letter: None, title, value: Value::Of(value), rank: None }
+}
+
+pub const fn unset<Row>(name: &'static str, title: &'static str, text: &'static str) -> Field<Row> {
+    Field { name, letter: None, title, value: Value::Unset(text), rank: None }
+}
+
+impl<Row> Field<Row> {
+    pub const fn letter(self, letter: char) -> Self {
+        Self { letter: Some(letter), ..self }
+    }
+
+    pub const fn sorted_by(self, rank: fn(&Row) -> i64) -> Self {
+        Self { rank: Some(rank), ..self }
+    }
 }
 
 /// One column of a listing, which shows a field at the width that the format string asks for.
@@ -47,22 +79,51 @@ pub struct Format<Row: 'static> {
 fn size(text: &str) -> (bool, Option<usize>, &str) {
     let digits = text.strip_prefix('.').unwrap_or(text);
     let rest = digits.trim_start_matches(|c: char| c.is_ascii_digit());
-    let width =
-        digits[..digits.len() - rest.len()].parse().ok().map(|width: usize| width.min(MAX_WIDTH));
-    (digits.len() < text.len(), width, rest)
+    let width = digits[..digits.len() - rest.len()].parse().ok().filter(|&width| width > 0);
+    (digits.len() < text.len(), width.map(|width: usize| width.min(MAX_WIDTH)), rest)
 }
 
-fn unknown<Row>(what: &str, fields: &[Field<Row>], show: fn(&Field<Row>) -> String) -> Quit {
-    let known: Vec<_> = fields.iter().map(show).filter(|it| !it.contains(NO_LETTER)).collect();
-    Quit::error(format!("Invalid format specification {}: use {}", quoted(what), known.join(" ")))
+/// The fields that have letters, in the order in which `%all` prints them.
+fn lettered<Row>(fields: &[Field<Row>]) -> Vec<&Field<Row>> {
+    let mut lettered: Vec<_> = fields.iter().filter(|field| field.letter.is_some()).collect();
+    lettered.sort_by_key(|field| field.letter.map(|letter| (letter.is_uppercase(), letter)));
+    lettered
+}
+
+fn with_letter<Row>(letter: Option<char>, fields: &[Field<Row>]) -> Outcome<&Field<Row>> {
+    fields.iter().find(|field| letter.is_some() && field.letter == letter).ok_or_else(|| {
+        let known: String = lettered(fields).iter().filter_map(|field| field.letter).collect();
+        Quit::error(format!(
+            "Invalid format specification {}: use one of the letters {known}",
+            quoted(&String::from_iter(letter))
+        ))
+    })
+}
+
+fn with_name<'a, Row>(name: &str, fields: &'a [Field<Row>]) -> Outcome<&'a Field<Row>> {
+    fields.iter().find(|field| field.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let remedy = suggestion(name, fields.iter().map(|field| field.name));
+        Quit::error(format!("Invalid format specification {}; {remedy}", quoted(name)))
+    })
 }
 
 impl<Row> Format<Row> {
     pub fn of(args: &ParsedArgs, default: &str, fields: &'static [Field<Row>]) -> Outcome<Self> {
-        match args.last("Format") {
-            Some(list) => Self::by_name(list, fields),
-            None => Self::by_letter(args.last("format").unwrap_or(default), fields),
+        match (args.last("Format"), args.last("format").unwrap_or(default)) {
+            (Some(all), _) if all.eq_ignore_ascii_case("all") => Ok(Self::all(fields)),
+            (Some(list), _) => Self::by_name(list, fields),
+            (None, "%all") => Ok(Self::all(fields)),
+            (None, text) => Self::by_letter(text, fields),
         }
+    }
+
+    fn all(fields: &'static [Field<Row>]) -> Self {
+        let column = |field| Column { field, width: None, right: false, suffix: "|".into() };
+        let mut columns: Vec<_> = lettered(fields).into_iter().map(column).collect();
+        if let Some(last) = columns.last_mut() {
+            last.suffix.clear();
+        }
+        Self { prefix: String::new(), columns }
     }
 
     fn by_letter(text: &str, fields: &'static [Field<Row>]) -> Outcome<Self> {
@@ -71,19 +132,8 @@ impl<Row> Format<Row> {
         let column = |part: &str| {
             let (right, width, rest) = size(part);
             let mut letters = rest.chars();
-            let field = letters
-                .next()
-                .and_then(|letter| fields.iter().find(|field| field.letter == letter));
-            let field = field.filter(|_| part != "all");
-            let field = field.ok_or_else(|| {
-                unknown(&format!("%{part}"), fields, |field| format!("%{}", field.letter))
-            })?;
-            Ok(Column {
-                field,
-                width: width.filter(|&width| width > 0),
-                right,
-                suffix: letters.collect(),
-            })
+            let field = with_letter(letters.next(), fields)?;
+            Ok(Column { field, width, right, suffix: letters.collect() })
         };
         Ok(Self { prefix, columns: parts.map(column).collect::<Outcome<_>>()? })
     }
@@ -92,25 +142,25 @@ impl<Row> Format<Row> {
         let column = |item: &str| {
             let (name, rest) = item.split_once(':').unwrap_or((item, "20"));
             let (right, width, suffix) = size(rest);
-            let field = fields.iter().find(|field| field.name.eq_ignore_ascii_case(name));
-            let field = field.ok_or_else(|| unknown(name, fields, |field| field.name.into()))?;
             Ok(Column {
-                field,
-                width: width.filter(|&width| width > 0),
+                field: with_name(name.trim(), fields)?,
+                width,
                 right,
                 suffix: suffix.into(),
             })
         };
-        Ok(Self {
-            prefix: String::new(),
-            columns: list.split(',').map(column).collect::<Outcome<_>>()?,
-        })
+        let columns = list.split(',').filter(|item| !item.is_empty()).map(column);
+        Ok(Self { prefix: String::new(), columns: columns.collect::<Outcome<_>>()? })
+    }
+
+    pub fn shows(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.field.name == name)
     }
 
     /// Formats one row, or the titles if `row` is `None`.
     pub fn line(&self, row: Option<&Row>) -> String {
         let cell = |column: &Column<Row>| {
-            let value = row.map_or(column.field.title.into(), column.field.value);
+            let value = row.map_or(column.field.title.into(), |row| column.field.value.of(row));
             let value = printable(&value);
             let suffix = &column.suffix;
             match column.width {
@@ -122,40 +172,61 @@ impl<Row> Format<Row> {
         self.columns.iter().map(cell).fold(self.prefix.clone(), |line, cell| line + &cell)
     }
 
-    /// Returns the lines that are printed above the rows.
-    pub fn heading(&self, args: &ParsedArgs) -> Vec<String> {
-        let mut lines = Vec::new();
-        if !args.has("noheader") {
-            if args.has("long") {
-                lines.push(super::values::date_line());
-            }
-            lines.push(self.line(None));
-        }
-        lines
+    /// Prints the rows, under their titles unless the options say otherwise.
+    pub fn print(&self, args: &ParsedArgs, rows: &[Row]) -> Outcome {
+        let has_date = super::command() != "sprio" && (args.has("long") || args.has("iterate"));
+        let heading = has_date.then(time::date_line).into_iter().chain([self.line(None)]);
+        say(heading
+            .filter(|_| !args.has("noheader"))
+            .chain(rows.iter().map(|row| self.line(Some(row)))))
     }
 }
 
-/// Sorts rows by a list of field letters such as `P,-i`, where `-` reverses the order. Numbers are
-/// compared as numbers.
+/// Sorts rows by a list of fields such as `P,-i`, where `-` reverses the order.
 pub fn sort<Row>(rows: &mut [Row], keys: &str, fields: &'static [Field<Row>]) -> Outcome {
-    for key in keys.split(',').rev().filter(|key| !key.is_empty()) {
-        let field = fields
-            .iter()
-            .find(|field| key.trim_start_matches(['+', '-']).chars().eq([field.letter]));
-        let field = field.ok_or_else(|| unknown(key, fields, |field| field.letter.into()))?;
-        let value = |row: &Row| {
-            let text = (field.value)(row);
-            let numbers: Vec<u64> =
-                text.split(['_', ':', '-']).map_while(|part| part.parse().ok()).collect();
-            // A duration with more parts is longer, but a job id with more parts is not later.
-            let parts = if field.letter == 'i' { 0 } else { numbers.len() };
-            (parts, numbers, text)
+    // Rows come in the order of the cluster file's partitions, which is what `#P` asks for.
+    for key in keys.split(',').rev().filter(|key| !key.is_empty() && *key != "#P") {
+        let name = key.trim_start_matches(['+', '-']);
+        let field = if name.chars().count() > 1 {
+            with_name(name, fields)?
+        } else {
+            with_letter(name.chars().next(), fields)?
+        };
+        let value = |row: &Row| match field.rank {
+            Some(rank) => vec![(String::new(), rank(row))],
+            None => natural_key(&field.value.of(row)),
         };
         if key.starts_with('-') {
-            rows.sort_by_cached_key(|row| std::cmp::Reverse(value(row)));
+            rows.sort_by_cached_key(|row| Reverse(value(row)));
         } else {
             rows.sort_by_cached_key(value);
         }
     }
     Ok(())
+}
+
+/// Splits a text into words, each with the number that follows it, so that `n9` comes before `n10`.
+pub fn natural_key(text: &str) -> Vec<(String, i64)> {
+    let mut key = Vec::new();
+    let mut rest = text;
+    while !rest.is_empty() {
+        let (word, tail) =
+            rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
+        rest = tail.trim_start_matches(|c: char| c.is_ascii_digit());
+        key.push((word.into(), tail[..tail.len() - rest.len()].parse().unwrap_or(-1)));
+    }
+    key
+}
+
+/// Prints a listing once, or with `--iterate` again and again.
+pub async fn iterate(args: &ParsedArgs, mut print: impl AsyncFnMut() -> Outcome) -> Outcome {
+    let Some(seconds) = args.read("iterate", values::count)? else { return print().await };
+    loop {
+        print().await?;
+        // Unlike a listing, this notices that nobody reads any more.
+        if std::io::Write::write_all(&mut std::io::stdout(), b"\n").is_err() {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_secs(seconds.into())).await;
+    }
 }

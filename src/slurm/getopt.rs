@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
-use super::{Outcome, Quit, VERSION, command, say, warn};
+use super::{Outcome, Quit, VERSION, command, say, variable, warn};
 use crate::model::quoted;
 
 /// The options that one command knows, as lists of words such as `j,jobs=`. A word has a short
@@ -15,7 +15,20 @@ pub struct OptionTable {
     /// These options are accepted and ignored, with a warning.
     pub harmless: &'static str,
     /// Slurm has these options, and ttcc refuses them by name.
-    pub refused: &'static str,
+    pub refused: &'static [Refused],
+    /// Words such as `SQUEUE_SORT:sort`. Each pairs a variable with the option that it stands for.
+    pub variables: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub struct Refused {
+    options: &'static str,
+    /// What to use in their place.
+    remedy: &'static str,
+}
+
+pub const fn refuse(options: &'static str, remedy: &'static str) -> Refused {
+    Refused { options, remedy }
 }
 
 /// Says what ttcc does with one of Slurm's options: uses it, ignores it or refuses it.
@@ -23,7 +36,7 @@ pub struct OptionTable {
 enum Support {
     Used,
     Harmless,
-    Refused,
+    Refused { remedy: &'static str },
 }
 
 /// Describes one option, as read from a word of an [`OptionTable`].
@@ -51,8 +64,11 @@ impl OptionTable {
     fn all(self) -> impl Iterator<Item = OptionSpec> + Clone {
         let used =
             self.used.iter().chain(&["h,help usage V,version"]).map(|&list| (list, Support::Used));
-        let lists =
-            used.chain([(self.harmless, Support::Harmless), (self.refused, Support::Refused)]);
+        let refused = self
+            .refused
+            .iter()
+            .map(|&Refused { options, remedy }| (options, Support::Refused { remedy }));
+        let lists = used.chain([(self.harmless, Support::Harmless)]).chain(refused);
         lists.flat_map(|(list, support)| {
             list.split_whitespace().map(move |word| {
                 let (short, rest) = match word.split_once(',') {
@@ -79,28 +95,48 @@ impl OptionTable {
         }
     }
 
+    /// The options that those of the `variables` stand for which are set. A flag's is off if it is 0.
+    pub fn read_variables(self, variables: &str) -> Outcome<ParsedArgs> {
+        let mut args = ParsedArgs::default();
+        for (name, option) in variables.split_whitespace().filter_map(|pair| pair.split_once(':')) {
+            let Some(value) = variable(name) else { continue };
+            let spec = self.long(option)?;
+            let value = match spec.takes {
+                Some('=') => value,
+                Some(_) if option != "exclusive" => value,
+                _ if ["0", "no", "false"].contains(&&*value.to_lowercase()) => continue,
+                _ => String::new(),
+            };
+            args.add(spec, value, self).map_err(|quit| Quit {
+                message: quit.message.map(|message| format!("{message} (it comes from {name})")),
+                ..quit
+            })?;
+        }
+        Ok(args)
+    }
+
     fn help(self) -> Vec<String> {
         let list = |support| {
-            let names = self
-                .all()
-                .filter(|spec| spec.support == support)
-                .map(|spec| format!("--{}", spec.name()));
-            names.collect::<Vec<_>>().join(" ")
+            let specs = self.all().filter(|spec| spec.support == support);
+            specs.map(|spec| format!("--{}", spec.name())).collect::<Vec<_>>().join(" ")
         };
-        let lists = [
-            ("Options", Support::Used),
-            ("Ignored, with a warning", Support::Harmless),
-            ("Refused", Support::Refused),
+        let mut lines = vec![
+            format!(
+                "{}: ttcc's stand-in for Slurm's command. See docs/slurm.md, and Slurm's manual.",
+                command()
+            ),
+            format!("\nOptions: {}", list(Support::Used)),
         ];
-        let lists = lists.into_iter().filter(|(_, support)| !list(*support).is_empty());
-        let about = format!(
-            "{}: ttcc's stand-in for Slurm's command. See docs/slurm.md, and Slurm's manual.",
-            command()
-        );
-        [about]
-            .into_iter()
-            .chain(lists.map(|(title, support)| format!("\n{title}: {}", list(support))))
-            .collect()
+        if !self.harmless.is_empty() {
+            lines.push(format!("\nIgnored, with a warning: {}", list(Support::Harmless)));
+        }
+        if !self.refused.is_empty() {
+            lines.push("\nRefused:".into());
+        }
+        for &Refused { remedy, .. } in self.refused {
+            lines.push(format!("  {}\n      {remedy}", list(Support::Refused { remedy })));
+        }
+        lines
     }
 }
 
@@ -180,13 +216,11 @@ impl ParsedArgs {
                 return Err(done());
             }
             ("version", _) => {
-                say([format!("{VERSION} (ttcc {})", env!("CARGO_PKG_VERSION"))])?;
+                say([format!("slurm {VERSION} (ttcc {})", env!("CARGO_PKG_VERSION"))])?;
                 return Err(done());
             }
-            (name, Support::Refused) => {
-                return Err(Quit::error(format!(
-                    "ttcc does not support --{name}, and to ignore it would change the result: remove it"
-                )));
+            (name, Support::Refused { remedy }) => {
+                return Err(Quit::error(format!("ttcc does not support --{name}: {remedy}")));
             }
             (name, Support::Harmless) => warn_once(name),
             (_, Support::Used) => {}
@@ -203,10 +237,14 @@ impl ParsedArgs {
         self.0.iter().rev().find(|option| option.0 == name).map(|option| &*option.1)
     }
 
+    /// The value of each use of the option.
+    pub fn all(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(move |option| option.0 == name).map(|option| &*option.1)
+    }
+
     /// The items of every list that was given under this name.
     pub fn list(&self, name: &str) -> Vec<&str> {
-        let lists = self.0.iter().filter(|option| option.0 == name);
-        lists.flat_map(|option| option.1.split(',')).filter(|item| !item.is_empty()).collect()
+        self.all(name).flat_map(|list| list.split(',')).filter(|item| !item.is_empty()).collect()
     }
 
     /// Whether a filter such as `--partition a,b` passes: it lists nothing, or one of `values`.
@@ -248,13 +286,46 @@ pub fn warn_once(name: &'static str) {
     }
 }
 
-/// Parses the command line of a command that takes options and nothing else.
+/// Parses the command line of a command that reports on the cluster or acts on it. Its variables stand for
+/// the options that the line does not give.
+pub fn with_variables(
+    words: Vec<OsString>,
+    table: OptionTable,
+) -> Outcome<(ParsedArgs, Vec<String>)> {
+    let (line, rest) = parse(words, table, false)?;
+    let mut args = table.read_variables(table.variables)?;
+    let gives_format = [
+        "format",
+        "Format",
+        "long",
+        "start",
+        "steps",
+        "summarize",
+        "Node",
+        "list-reasons",
+        "brief",
+    ]
+    .iter()
+    .any(|name| line.has(name));
+    let is_overridden =
+        |name: &str| line.has(name) || (gives_format && name.eq_ignore_ascii_case("format"));
+    args.0.retain(|(name, _)| !is_overridden(name));
+    args.0.extend(line.0);
+    args.check_cluster()?;
+    Ok((args, rest.iter().map(|word| word.to_string_lossy().into()).collect()))
+}
+
+/// The same, for a command that takes options and nothing else.
 pub fn only_options(words: Vec<OsString>, table: OptionTable) -> Outcome<ParsedArgs> {
-    let (args, rest) = parse(words, table, false)?;
+    let (args, rest) = with_variables(words, table)?;
     match rest.first() {
-        Some(word) => {
-            Err(Quit::error(format!("Unrecognized option: {}", quoted(&word.to_string_lossy()))))
-        }
-        None => args.check_cluster().map(|()| args),
+        Some(word) => Err(Quit::error(format!("Unrecognized option: {}", quoted(word)))),
+        None => Ok(args),
     }
+}
+
+/// Whether `word` is `name`, or at least its first `least` letters, in any case.
+pub fn abbreviates(word: &str, name: &str, least: usize) -> bool {
+    word.len() >= least
+        && name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
 }

@@ -1,22 +1,35 @@
 //! Slurm's commands, as front ends to the client that `ttctl` uses. `docs/slurm.md` says what is
 //! supported, and where they differ.
 
-mod accounts;
 mod allocation;
 mod export;
 mod format;
 mod getopt;
+mod guard;
+mod ids;
 mod job_options;
+mod job_row;
+mod listing;
+mod nodes;
 mod request;
 mod rows;
 mod sacct;
+mod sacctmgr;
 mod sbatch;
 mod scancel;
 mod scontrol;
-mod show;
+mod seff;
 mod sinfo;
+mod sprio;
 mod squeue;
+mod sreport;
 mod srun;
+mod sshare;
+mod sstat;
+mod steps;
+mod time;
+mod tres;
+mod tunnel;
 mod values;
 
 use std::ffi::OsString;
@@ -24,15 +37,18 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use crate::cli::Failure;
 use crate::model::Invalid;
-use crate::report::{print, remark};
-use crate::rpc::{Client, ClientError};
+use crate::report::{remark, write_out};
+use crate::rpc::{Client, ClientError, MAX_TEXT_BYTES};
 
 /// The release whose behaviour is followed. Some clients read its number.
-const VERSION: &str = "slurm 22.05.8";
+const VERSION: &str = "22.05.8";
 const CLUSTER: &str = "ttcc";
+/// How long a command in a job waits for a controller that is being restarted.
+const PATIENCE: Duration = Duration::from_secs(300);
 
 static COMMAND: OnceLock<String> = OnceLock::new();
 
@@ -100,7 +116,30 @@ fn warn(what: impl Display) {
 }
 
 fn say(lines: impl IntoIterator<Item = String>) -> Outcome {
-    Ok(print(lines.into_iter().map(|line| line + "\n").collect::<String>())?)
+    Ok(write_out(|out| lines.into_iter().try_for_each(|line| writeln!(out, "{line}")))?)
+}
+
+/// Prints a list as Slurm's `--json` does, under `key`. `api` is the name of the plug-in whose shape it has.
+fn say_json(api: &str, key: &str, items: Vec<serde_json::Value>) -> Outcome {
+    let name =
+        if api.starts_with("db") { "Slurm OpenAPI DB v0.0.38" } else { "Slurm OpenAPI v0.0.38" };
+    Ok(crate::report::print_json(&serde_json::json!({
+        "meta": {
+            "plugin": { "type": format!("openapi/{api}"), "name": name },
+            "Slurm": { "version": { "major": 22, "micro": 8, "minor": 5 }, "release": VERSION },
+        },
+        "errors": [],
+        key: items,
+    }))?)
+}
+
+/// How this command was called, cut to the length that the controller keeps.
+fn submit_line() -> String {
+    let words = std::env::args_os().skip(1);
+    let mut line =
+        words.fold(command().to_owned(), |line, word| line + " " + &word.to_string_lossy());
+    line.truncate(line.floor_char_boundary(MAX_TEXT_BYTES));
+    line
 }
 
 /// Reads an environment variable, and treats an empty one as not set.
@@ -112,17 +151,31 @@ async fn connect() -> Result<Client, ClientError> {
     Client::connect(variable("TTCC_SERVER").map(PathBuf::from).as_deref()).await
 }
 
+/// In a job, and for a guard, it is better to wait for a controller than to fail.
+async fn connect_patiently() -> Result<Client, ClientError> {
+    let began = Instant::now();
+    let may_wait = variable("TTCC_JOB_ID").is_some() || command() == guard::NAME;
+    loop {
+        match connect().await {
+            Err(ClientError::NoController(_)) if may_wait && began.elapsed() < PATIENCE => {
+                tokio::time::sleep(Duration::from_millis(200)).await
+            }
+            other => return other,
+        }
+    }
+}
+
 /// Runs the Slurm command that this process is named as. Returns `None` if it has any other name.
 pub fn run_by_name() -> Option<ExitCode> {
     let mut words = std::env::args_os();
     let name = Path::new(&words.next()?).file_name()?.to_str()?.to_owned();
-    if !crate::cli::SLURM_COMMANDS.contains(&&*name) {
+    if !crate::cli::SLURM_COMMANDS.contains(&&*name) && name != guard::NAME {
         return None;
     }
     COMMAND.get_or_init(|| name);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Quit::error).and_then(|runtime| {
-        let outcome = runtime.block_on(run(words.collect()));
+        let outcome = tokio::task::LocalSet::new().block_on(&runtime, run(words.collect()));
         runtime.shutdown_background();
         outcome
     });
@@ -142,8 +195,13 @@ async fn run(words: Vec<OsString>) -> Outcome {
         "sinfo" => sinfo::run(words).await,
         "scancel" => scancel::run(words).await,
         "scontrol" => scontrol::run(words).await,
-        "sacctmgr" => accounts::sacctmgr(words).await,
-        _ => accounts::sshare(words).await,
+        "sacctmgr" => sacctmgr::run(words).await,
+        "sshare" => sshare::run(words).await,
+        "sprio" => sprio::run(words).await,
+        "sstat" => sstat::run(words).await,
+        "seff" => seff::run(words).await,
+        "sreport" => sreport::run(words).await,
+        _ => guard::run(words).await,
     }
 }
 

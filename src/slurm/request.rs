@@ -4,16 +4,30 @@ use std::ffi::OsString;
 
 use super::export::exported;
 use super::getopt::ParsedArgs;
+use super::srun::{GpuBinding, is_cyclic};
 use super::values::{self, bad, count, size};
-use super::{Outcome, Quit, connect, warn};
+use super::{Outcome, Quit, connect, submit_line, time, warn};
 use crate::cli::options::{Options, TimeLimit};
 use crate::cli::submit::Submit;
+use crate::config::{decode, read_at_most};
 use crate::model::{
-    Cores, Gpus, Invalid, JobOptions, Label, Memory, Millis, Name, list_of_hosts, parse_device,
-    parse_nice, repeats,
+    Cores, Gpus, Invalid, JobOptions, Label, Memory, Millis, Name, Time, list_of_hosts,
+    parse_device, parse_nice, quoted, repeats,
 };
 use crate::rpc::Client;
 use crate::rpc::proto::{self, Node, SubmitRequest};
+
+/// The options that listings show as they were given, and those that a job's steps inherit.
+const SHOWN_OPTIONS: [&str; 8] = [
+    "cpus-per-gpu",
+    "gpu-bind",
+    "gpus",
+    "gpus-per-task",
+    "mem-per-gpu",
+    "nodes",
+    "ntasks-per-node",
+    "overcommit",
+];
 
 /// Holds what the options of `sbatch`, `srun` or `salloc` ask for, in Slurm's terms, before the
 /// number of nodes is settled.
@@ -27,6 +41,8 @@ pub struct SlurmRequest {
     tasks_per_gpu: Option<u32>,
     cpus_per_gpu: Option<u32>,
     least_cpus: Option<u32>,
+    /// Its tasks on a node share the CPUs of one.
+    pub overcommits: bool,
     pub gpus: GpuCounts,
     gpu_type: Option<Label>,
     memory: MemorySizes,
@@ -119,8 +135,7 @@ fn read_nice(args: &ParsedArgs) -> Outcome<Option<i32>> {
 /// Slurm runs a job whose mail is wrong, as when a template's `<your address>` was left in, so that is
 /// only a warning. As in Slurm, several `--mail-type` add up, and with none no mail is sent.
 fn read_mail(args: &ParsedArgs) -> Options {
-    let types: Vec<_> =
-        args.0.iter().filter(|(name, _)| *name == "mail-type").map(|(_, value)| &**value).collect();
+    let types: Vec<_> = args.all("mail-type").collect();
     if types.is_empty() && !args.has("mail-user") {
         return Options::default();
     }
@@ -137,22 +152,69 @@ fn read_mail(args: &ParsedArgs) -> Options {
     })
 }
 
-/// Refuses the layouts that would give a task another node or GPU than ours does.
-fn check_binding(args: &ParsedArgs) -> Outcome {
-    let of_nodes = args.last("distribution").and_then(|text| text.split([':', ',']).next());
-    if let Some(how) = of_nodes.filter(|how| !["block", "*"].contains(how)) {
-        return Err(bad("distribution", how, "block"));
+/// Reads `--nodelist`, or the file that it or `--nodefile` names.
+fn read_nodes(args: &ParsedArgs) -> Outcome<Vec<Name>> {
+    let list = args.last("nodelist").filter(|list| !list.is_empty());
+    let Some(path) = args.last("nodefile").or(list.filter(|list| list.contains('/'))) else {
+        return Ok(list.map(list_of_hosts).transpose()?.unwrap_or_default());
+    };
+    let file = read_at_most(path.as_ref(), 16)
+        .map_err(|why| Quit::error(format!("cannot read the nodes in {}: {why}", quoted(path))))?;
+    let mut names = list_of_hosts(&decode(&file).split_whitespace().collect::<Vec<_>>().join(","))?;
+    // Such a file often names a node once for each task.
+    names.sort();
+    names.dedup();
+    Ok(names)
+}
+
+/// Slurm's default QoS, `normal`, stands for the default class, unless the cluster has one of that name.
+pub async fn class_named(client: &mut Client, name: String) -> Outcome<String> {
+    if name != "normal" {
+        return Ok(name);
     }
-    let harmless = ["none", "closest", "verbose"];
-    match args.list("gpu-bind").into_iter().find(|how| !harmless.contains(how)) {
-        Some(how) => Err(bad("gpu-bind", how, "--gpus-per-task in its place")),
-        None => Ok(()),
+    let config = client.config().await?;
+    Ok(if config.classes.iter().any(|class| class.name == name) {
+        name
+    } else {
+        config.default_class
+    })
+}
+
+/// Confines the job to the advance reservation's nodes and account, and keeps it back until that opens.
+async fn use_reservation(client: &mut Client, name: &str, request: &mut SubmitRequest) -> Outcome {
+    let reservation = super::scontrol::reservation_for_job(client, name).await?;
+    if request.account.as_ref().is_some_and(|account| *account != reservation.account) {
+        return Err(Quit::error(format!(
+            "reservation {name} is for account {}: leave out --account",
+            quoted(&reservation.account)
+        )));
     }
+    request.account = Some(reservation.account);
+    let resources = request.resources.get_or_insert_default();
+    if resources.only_nodes.is_empty() {
+        resources.only_nodes =
+            list_of_hosts(&reservation.nodes)?.iter().map(Name::to_string).collect();
+    }
+    request.begin.get_or_insert(time::at(Time(reservation.start_ms)));
+    Ok(())
+}
+
+/// How long before its `--deadline` the job must start. It is refused if that time has passed.
+fn deadline_lead(request: &SubmitRequest) -> Outcome<Millis> {
+    let now = time::now();
+    let lead = Millis(request.time_limit_ms.unwrap_or(0));
+    let begin = request.begin.unwrap_or_default().resolve(now)?.unwrap_or(now).max(now);
+    if request.deadline.unwrap_or_default().resolve(now)? <= Some(begin + lead) {
+        return Err(Quit::error(
+            "the job could not end by its --deadline: give a later one, or a shorter --time",
+        ));
+    }
+    Ok(lead)
 }
 
 /// Reads the options that ask for GPUs, and returns their counts and their type. Whatever else
 /// `--gres` names is added to `devices`.
-fn read_gpus(
+pub fn read_gpus(
     args: &ParsedArgs,
     devices: &mut Vec<(Label, u32)>,
 ) -> Outcome<(GpuCounts, Option<Label>)> {
@@ -210,11 +272,7 @@ impl SlurmRequest {
         let mut options = Options {
             name: text("job-name").map(|name| name.parse()).transpose()?,
             account: text("account").map(|name| name.parse()).transpose()?,
-            // Slurm's default QoS, "normal", stands for ttcc's default class.
-            qos: text("qos")
-                .filter(|name| name != "normal")
-                .map(|name| name.parse())
-                .transpose()?,
+            qos: text("qos").map(|name| name.parse()).transpose()?,
             constraint: text("constraint")
                 .map(|text| text.replace(',', "&").parse())
                 .transpose()?,
@@ -226,7 +284,8 @@ impl SlurmRequest {
                 .map(str::parse)
                 .collect::<Result<_, _>>()?,
             time: args.last("time").map(values::limit).transpose()?.map(TimeLimit),
-            begin: args.read("begin", values::when)?,
+            begin: args.read("begin", time::future)?,
+            deadline: args.read("deadline", time::future)?,
             signal: args.read("signal", |name, text| {
                 text.parse().map_err(|_| bad(name, text, "[B:]SIGNAL[@SECONDS]"))
             })?,
@@ -245,7 +304,8 @@ impl SlurmRequest {
             return Err(bad("exclusive", &whom, "it with no value"));
         }
         let (gpus, gpu_type) = read_gpus(args, &mut options.device)?;
-        check_binding(args)?;
+        is_cyclic(args)?;
+        GpuBinding::read(args)?;
         let memory = MemorySizes {
             per_node: args.read("mem", size)?,
             per_cpu: args.read("mem-per-cpu", size)?,
@@ -256,7 +316,6 @@ impl SlurmRequest {
                 "--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive: give one",
             ));
         }
-        let hosts = |name| text(name).map_or(Ok(Vec::new()), |list| list_of_hosts(&list));
         Ok(Self {
             options: options.over(base),
             nodes: args.read("nodes", node_range)?,
@@ -266,11 +325,15 @@ impl SlurmRequest {
             tasks_per_gpu: args.read("ntasks-per-gpu", count)?,
             cpus_per_gpu: args.read("cpus-per-gpu", count)?,
             least_cpus: args.read("mincpus", count)?,
+            overcommits: args.has("overcommit"),
             gpus,
             gpu_type,
             memory,
-            only: hosts("nodelist")?,
-            excluded: hosts("exclude")?,
+            only: read_nodes(args)?,
+            excluded: text("exclude")
+                .map(|list| list_of_hosts(&list))
+                .transpose()?
+                .unwrap_or_default(),
         })
     }
 
@@ -330,6 +393,7 @@ impl SlurmRequest {
         let gpus = gpus.or(by_tasks).unwrap_or(0);
         let cpus = match self.cpus_per_gpu {
             Some(each) => each.saturating_mul(gpus).max(tasks),
+            None if self.overcommits => self.cpus_per_task.unwrap_or(1),
             None => self.cpus_per_task.unwrap_or(1).saturating_mul(tasks),
         };
         let cpus = cpus.max(self.least_cpus.unwrap_or(1));
@@ -445,6 +509,17 @@ impl SlurmRequest {
         resources.only_nodes = names(&self.only);
         resources.excluded_nodes = names(&self.excluded);
         resources.all_memory = all_memory;
+        if let Some(name) = request.qos.take() {
+            // A controller of the last release does not name its default class.
+            request.qos =
+                Some(class_named(&mut client, name).await?).filter(|name| !name.is_empty());
+        }
+        if let Some(name) = args.last("reservation") {
+            use_reservation(&mut client, name, &mut request).await?;
+        }
+        let deadline_lead = args.has("deadline").then(|| deadline_lead(&request)).transpose()?;
+        let shown =
+            SHOWN_OPTIONS.iter().filter_map(|&name| Some((name.into(), args.last(name)?.into())));
         let program = request.program.get_or_insert_default();
         program.slurm = Some(proto::SlurmJob {
             tasks,
@@ -452,6 +527,11 @@ impl SlurmRequest {
             memory_per_cpu_mib: self.memory.per_cpu.map(|size| size.0),
             comment: args.last("comment").unwrap_or_default().into(),
             command: String::new(),
+            submit_line: submit_line(),
+            submit_host: crate::agent::host_name().to_string(),
+            reservation: args.last("reservation").unwrap_or_default().into(),
+            options: shown.collect(),
+            deadline_lead_ms: deadline_lead.map(|lead| lead.0),
         });
         // If this command was called in a job, that job's variables must not reach the new one.
         let inside =
@@ -487,6 +567,10 @@ impl SlurmRequest {
             ("NTASKS_PER_GPU", option("ntasks-per-gpu")),
             ("CPUS_PER_TASK", option("cpus-per-task")),
             ("CPUS_PER_GPU", option("cpus-per-gpu")),
+            ("DISTRIBUTION", option("distribution")),
+            ("GPU_BIND", option("gpu-bind")),
+            ("JOB_DEPENDENCY", option("dependency")),
+            ("JOB_RESERVATION", option("reservation")),
             ("GPUS", option("gpus")),
             ("GPUS_PER_NODE", option("gpus-per-node")),
             ("GPUS_PER_TASK", option("gpus-per-task")),

@@ -4,14 +4,16 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use super::getopt::{self, ParsedArgs, warn_once};
-use super::job_options::{GROUPS, SBATCH, from_environment};
+use super::job_options::{GROUPS, SBATCH};
 use super::request::SlurmRequest;
 use super::values::bad;
-use super::{Outcome, Quit, rows, say, warn};
+use super::{Outcome, Quit, command, rows, say, time, warn};
 use crate::cli::directives;
 use crate::config::{decode, read_at_most, shown};
-use crate::model::{JobRef, quoted};
-use crate::rpc::proto::{Job, JobState};
+use crate::model::{Cores, JobRef, compress_hosts, printable, quoted};
+use crate::report::remark;
+use crate::rpc::proto::explain_request::Subject;
+use crate::rpc::proto::{Job, JobState, SubmitRequest};
 use crate::rpc::{Client, MAX_SCRIPT_MIB};
 
 const MAX_DIRECTIVES: usize = 1000;
@@ -36,7 +38,7 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     // The text of --wrap is a command, even if it looks like a directive.
     let header = if line.has("wrap") { &[][..] } else { &script };
     let args = read_directives(header)?
-        .overridden_by(from_environment("SBATCH_", SBATCH)?, GROUPS)
+        .overridden_by(SBATCH.read_variables(SBATCH.variables)?, GROUPS)
         .overridden_by(line, GROUPS);
     check_pbs(header, &args)?;
     let ours = directives::read(&name, header, &["#TTCC"]).map_err(|why| Quit::with(255, why))?;
@@ -58,9 +60,12 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     program.append = appends(&args)?.unwrap_or(false);
     program.input = args.last("input").map(String::from);
     program.environment.push(b"ENVIRONMENT=BATCH".into());
-    let command = path.and_then(|path| std::path::absolute(path).ok());
+    let script_path = path.and_then(|path| std::path::absolute(path).ok());
     program.slurm.get_or_insert_default().command =
-        command.map(|path| shown(&path)).unwrap_or_default();
+        script_path.map(|path| shown(&path)).unwrap_or_default();
+    if args.has("test-only") {
+        return test_only(&mut client, request).await;
+    }
 
     let reply = client
         .submit(request)
@@ -77,6 +82,34 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         }
     }
     if args.has("wait") { wait(&mut client, reply.id.parse()?).await } else { Ok(()) }
+}
+
+/// Says when the job would start, and submits nothing. As in Slurm, that goes to standard error.
+pub async fn test_only(client: &mut Client, request: SubmitRequest) -> Outcome {
+    let cpus = request.resources.as_ref().map_or(1, |asked| {
+        asked.millicores.unwrap_or(Cores::ONE.0).div_ceil(Cores::ONE.0) * u64::from(asked.nodes)
+    });
+    let answer = client
+        .explain(Subject::DryRun(request))
+        .await
+        .map_err(|why| Quit::error(format!("allocation failure: {why}")))?;
+    for warning in &answer.warnings {
+        warn(warning);
+    }
+    let job = answer.job.unwrap_or_default();
+    let nodes = if answer.expected_nodes.is_empty() {
+        "(null)".into()
+    } else {
+        compress_hosts(answer.expected_nodes.iter().map(String::as_str))
+    };
+    remark(format_args!(
+        "{}: Job {} to start at {} using {cpus} processors on nodes {nodes} in partition {}",
+        command(),
+        job.id,
+        time::moment(job.started_ms.or(job.expected_start_ms), "Unknown"),
+        printable(&job.partition)
+    ));
+    Ok(())
 }
 
 /// Whether `--open-mode` asks to append, if it was given.
@@ -117,7 +150,7 @@ fn read_directives(script: &[u8]) -> Outcome<ParsedArgs> {
                 255,
                 format!(
                     "cannot read #SBATCH{}: close its quotes, and use at most {MAX_DIRECTIVES} such lines",
-                    crate::model::printable(&line)
+                    printable(&line)
                 ),
             )
         };

@@ -1,12 +1,22 @@
 //! Values as Slurm reads and writes them.
 
-use jiff::tz::TimeZone;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use super::getopt::ParsedArgs;
 use super::{Outcome, Quit};
-use crate::cli::options::parse_when;
-use crate::model::{Label, Memory, Millis, Time, quoted};
-use crate::rpc::proto::When;
+use crate::model::{Label, Memory, Millis, quoted};
+
+/// The letters of bytes, kibibytes and so on.
+const UNITS: [&str; 6] = ["", "K", "M", "G", "T", "P"];
+/// What `--units` or `--noconvert` has asked for, for all that this command prints.
+static CONVERSION: OnceLock<Conversion> = OnceLock::new();
+
+enum Conversion {
+    None,
+    /// To the unit at this place in [`UNITS`].
+    To(usize),
+}
 
 const MAX_COUNT: u32 = 1_000_000;
 
@@ -51,33 +61,14 @@ pub fn gpus(option: &str, text: &str) -> Outcome<(Option<Label>, u32)> {
     Ok((kind.map(str::parse).transpose()?, number))
 }
 
-pub fn when(option: &str, text: &str) -> Outcome<When> {
-    let today = jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date();
-    let known = match &*text.to_ascii_lowercase() {
-        "midnight" => "00:00".into(),
-        "noon" => "12:00".into(),
-        "teatime" => "16:00".into(),
-        "today" => today.to_string(),
-        "tomorrow" => today.tomorrow().unwrap_or(today).to_string(),
-        _ => text.to_owned(),
-    };
-    parse_when(&known)
-        .map_err(|_| bad(option, text, "a form such as now+1hour, 17:30 or 2025-03-01T09:00"))
-}
-
-/// Reads a time for a query of the past, in which a time of day is today's and `now-1hour` is
-/// allowed.
-pub fn past(option: &str, text: &str, now: Time) -> Outcome<Time> {
-    let today = jiff::Timestamp::now().to_zoned_datetime(TimeZone::system()).date();
-    if let Some(ago) = text.strip_prefix("now-") {
-        return Ok(now - Millis::parse_in(ago, Millis::secs(1))?);
-    }
-    let dated = match text {
-        "midnight" => today.to_string(),
-        _ if text.contains(':') && !text.contains('-') => format!("{today}T{text}"),
-        _ => text.into(),
-    };
-    Ok(when(option, &dated)?.resolve(now)?.unwrap_or(now))
+/// How long `--immediate` waits. It has a second at least, since a job takes a moment to start.
+pub fn immediate(args: &ParsedArgs) -> Outcome<Option<Duration>> {
+    let seconds =
+        args.read(
+            "immediate",
+            |name, text| if matches!(text, "" | "0") { Ok(1) } else { count(name, text) },
+        )?;
+    Ok(seconds.map(|seconds| Duration::from_secs(seconds.into())))
 }
 
 impl ParsedArgs {
@@ -91,46 +82,60 @@ impl ParsedArgs {
     }
 }
 
-/// Formats a duration as in `1-02:03:04`. Unless `padded`, zero hours and a leading zero are left
-/// out.
-pub fn duration(span: Millis, padded: bool) -> String {
-    let all = span.0.max(0) / 1000;
-    let days = all / 86_400;
-    let hours = all / 3600 % 24;
-    let minutes = all / 60 % 60;
-    let seconds = all % 60;
-    match (days, hours, padded) {
-        (0, 0, false) => format!("{minutes}:{seconds:02}"),
-        (0, _, false) => format!("{hours}:{minutes:02}:{seconds:02}"),
-        (0, _, true) => format!("{hours:02}:{minutes:02}:{seconds:02}"),
-        _ => format!("{days}-{hours:02}:{minutes:02}:{seconds:02}"),
+/// Slurm's word for a text that is not set.
+pub fn or_null(text: &str) -> String {
+    if text.is_empty() { "(null)".into() } else { text.into() }
+}
+
+/// Has [`memory`] and [`bytes`] follow `--units` and `--noconvert` from now on.
+pub fn choose_units(args: &ParsedArgs) -> Outcome {
+    let unit = args.read("units", |name, text| {
+        UNITS
+            .iter()
+            .position(|unit| unit.eq_ignore_ascii_case(text))
+            .ok_or_else(|| bad(name, text, "K, M, G, T or P"))
+    })?;
+    if let Some(conversion) =
+        unit.map(Conversion::To).or(args.has("noconvert").then_some(Conversion::None))
+    {
+        _ = CONVERSION.set(conversion);
     }
+    Ok(())
 }
 
-pub fn limit_text(millis: Option<i64>, padded: bool) -> String {
-    millis.map_or("UNLIMITED".into(), |millis| duration(Millis(millis), padded))
-}
-
-fn local(millis: i64, format: &str) -> Option<String> {
-    let stamp = jiff::Timestamp::from_millisecond(millis).ok()?;
-    Some(stamp.to_zoned_datetime(TimeZone::system()).strftime(format).to_string())
-}
-
-pub fn moment(millis: Option<i64>, absent: &str) -> String {
-    millis.and_then(|millis| local(millis, "%Y-%m-%dT%H:%M:%S")).unwrap_or(absent.into())
-}
-
-/// The line above a long listing.
-pub fn date_line() -> String {
-    local(jiff::Timestamp::now().as_millisecond(), "%a %b %d %H:%M:%S %Y").unwrap_or_default()
-}
-
-/// Formats a size in the largest unit that leaves a whole number.
 pub fn memory(mib: u64) -> String {
-    match mib {
-        0 => "0".into(),
-        _ if mib.is_multiple_of(1 << 20) => format!("{}T", mib >> 20),
-        _ if mib.is_multiple_of(1 << 10) => format!("{}G", mib >> 10),
-        _ => format!("{mib}M"),
+    size_text(mib as f64, 2)
+}
+
+pub fn bytes(count: u64) -> String {
+    size_text(count as f64, 0)
+}
+
+/// Formats an amount of the unit at that place in [`UNITS`]. Slurm goes up to the next unit for as long as
+/// that leaves a whole number or a half.
+fn size_text(mut amount: f64, mut unit: usize) -> String {
+    if amount == 0.0 {
+        return "0".into();
     }
+    match CONVERSION.get() {
+        Some(Conversion::None) => {}
+        Some(&Conversion::To(wanted)) => {
+            amount *= 1024_f64.powi(unit as i32 - wanted as i32);
+            unit = wanted;
+        }
+        None => {
+            while amount >= 1024.0 && amount % 512.0 == 0.0 && unit + 1 < UNITS.len() {
+                amount /= 1024.0;
+                unit += 1;
+            }
+        }
+    }
+    let decimals = if amount.fract() == 0.0 { 0 } else { 2 };
+    format!("{amount:.decimals$}{}", UNITS[unit])
+}
+
+#[test]
+fn a_size_takes_the_largest_unit_that_leaves_a_whole_number_or_a_half() {
+    assert_eq!([0, 100, 1536, 2048, 16_000].map(memory), ["0", "100M", "1.50G", "2G", "16000M"]);
+    assert_eq!([27_099, 1588 << 10].map(bytes), ["27099", "1588K"]);
 }

@@ -81,6 +81,7 @@ fn full_program() -> Program {
             memory_per_cpu: Some(Memory(512)),
             comment: "comment".into(),
             command: "train.sh".into(),
+            ..SlurmJob::default()
         })),
     }
 }
@@ -127,6 +128,7 @@ fn plain_attempt() -> Attempt {
         rate: WorkRate::default(),
         stop: None,
         leases_reassigned: false,
+        suspension: Default::default(),
         ended: None,
     }
 }
@@ -191,6 +193,7 @@ fn full_job(id: u64) -> Job {
     };
     let usage = ResourceUsage {
         cpu: Millis(11),
+        system_cpu: Millis::ZERO,
         peak_memory: Memory(12),
         gpu: Some(Millis(13)),
         gpu_sampled: None,
@@ -311,7 +314,7 @@ fn node_status() -> NodeStatus {
         agent: Some("agent".into()),
         boot: "boot".into(),
         drained: Some("why".into()),
-        passing_fault: None,
+        ..NodeStatus::default()
     }
 }
 

@@ -12,6 +12,7 @@ mod lock;
 mod records;
 mod schema;
 mod sharing;
+mod steps;
 mod sweep;
 #[cfg(test)]
 mod tests;
@@ -33,7 +34,10 @@ pub use backup::restore;
 pub use lock::DirLock;
 use records::Records;
 use schema::WordReason;
-pub use schema::{Member, NodeStatus, PassingFault, StoredAuthority};
+pub use schema::{
+    Member, NodeStatus, PassingFault, Spread, Step, StepPart, StepResult, StepUsage,
+    StoredAuthority,
+};
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 3;
@@ -71,11 +75,14 @@ pub enum StoreError {
 enum Table {
     Active = b'a',
     Blob = b'b',
+    PastAttempt = b'e',
     History = b'h',
     NodeStatus = b'i',
     Member = b'k',
     Meta = b'm',
     Node = b'n',
+    Step = b'p',
+    StepNumber = b'q',
     AdvanceReservations = b'r',
     Usage = b's',
     Task = b't',
@@ -209,6 +216,7 @@ impl Store {
                     self.put(task_key(task.array, task.index), &job.id);
                 }
             }
+            Change::PastAttempt(attempt) => self.put_past_attempt(attempt),
             Change::Node { id, spec, retired } => {
                 self.put(
                     Table::Node.key(id.0.to_be_bytes()),

@@ -59,7 +59,17 @@ impl Records {
 
     /// Up to `most` committed keys and values, from `first` on, whose keys share its first byte.
     pub fn scan(&self, first: &[u8], most: usize) -> Result<Vec<Pair>, StoreError> {
-        let pairs = self.backend.scan(first, &[first[0] + 1], most)?;
+        self.scan_until(first, &[first[0] + 1], most)
+    }
+
+    /// The same, up to but excluding the key `end`.
+    pub fn scan_until(
+        &self,
+        first: &[u8],
+        end: &[u8],
+        most: usize,
+    ) -> Result<Vec<Pair>, StoreError> {
+        let pairs = self.backend.scan(first, end, most)?;
         pairs
             .into_iter()
             .map(|(key, head)| self.assemble(&key, &head).map(|value| (key, value)))

@@ -8,7 +8,15 @@ use crate::model::{Digest, Job, JobId, Time};
 
 const PAGE: usize = 256;
 /// The tables that show which blobs and jobs are left come before those that depend on it.
-const ROUTE: [Table; 4] = [Table::History, Table::Active, Table::Blob, Table::Submission];
+const ROUTE: [Table; 7] = [
+    Table::History,
+    Table::Active,
+    Table::Blob,
+    Table::Submission,
+    Table::PastAttempt,
+    Table::Step,
+    Table::StepNumber,
+];
 
 pub struct Sweep {
     ended_before: Time,
@@ -52,6 +60,9 @@ impl Store {
                     key[1..].try_into().is_ok_and(|bytes| sweep.needed.contains(&Digest(bytes)))
                 }
                 Table::Submission => self.note(decode(value)).is_none_or(|id| self.has_job(id)),
+                Table::PastAttempt | Table::Step | Table::StepNumber => key[1..]
+                    .first_chunk()
+                    .is_some_and(|&id| self.has_job(JobId(u64::from_be_bytes(id)))),
                 _ => self.note(decode_job(value)).is_none_or(|job| self.visit(&job, &mut sweep)),
             };
             if !stays {
@@ -60,7 +71,10 @@ impl Store {
         }
         match (page.last(), ROUTE.get(sweep.stage + 1)) {
             (Some((last, _)), _) => sweep.next = [&last[..], &[0]].concat(),
-            (None, Some(table)) => (sweep.stage, sweep.next) = (sweep.stage + 1, table.key([])),
+            (None, Some(table)) => {
+                sweep.stage += 1;
+                sweep.next = table.key([]);
+            }
             (None, None) => return,
         }
         self.sweep = Some(sweep);

@@ -92,3 +92,8 @@ fn nextflows_commands_work() {
 fn steps_span_a_jobs_nodes() {
     follow("nodes.txt", "two-nodes.toml");
 }
+
+#[test]
+fn steps_are_records_and_jobs_can_be_changed() {
+    follow("verbs.txt", "cluster.toml");
+}

@@ -117,6 +117,10 @@ impl Cgroup {
         self.number("cpu.stat", "usage_usec ").map(|micros| Duration::from_micros(micros).into())
     }
 
+    pub fn system_cpu_time(&self) -> Option<Millis> {
+        self.number("cpu.stat", "system_usec ").map(|micros| Duration::from_micros(micros).into())
+    }
+
     /// What the job holds now, less the file cache.
     pub fn held_memory(&self) -> Option<Memory> {
         let bytes = self.number("memory.stat", "anon ")? + self.number("memory.stat", "shmem ")?;

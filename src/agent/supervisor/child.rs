@@ -1,31 +1,25 @@
 //! Starting a job's processes. Each enters the job's isolation, becomes its user, opens its files as
 //! that user, and executes its program.
 
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::fchown;
 use std::path::Path;
 
-use rustc_hash::FxHashSet;
 use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, getrlimit};
 use rustix::thread::CpuSet;
 
 use super::Scratch;
+use crate::agent::exec_steps::{self, Search};
 use crate::agent::isolation::cgroup::Cgroup;
-use crate::agent::sys::{Call, Image, Process, SpawnStep, spawn};
+use crate::agent::sys::{Call, Process, SpawnStep, spawn};
 use crate::agent::user::Identity;
 use crate::config::shown;
-use crate::model::{
-    LIMITS_VARIABLE, describes_node, printable, quoted, read_limits, task_gpu_variables,
-};
+use crate::model::{LIMITS_VARIABLE, describes_node, printable, read_limits, task_gpu_variables};
 use crate::rpc::proto::{Enter, Launch, Task};
-
-const PID_VARIABLE: &str = "SLURM_TASK_PID";
-/// Where programs are looked for if the job has no `PATH`.
-const PATH: &[u8] = b"/bin:/usr/bin";
 
 pub struct JobSpawner<'a> {
     pub launch: &'a Launch,
@@ -43,10 +37,6 @@ fn step(call: Call, what: String, remedy: &'static str) -> SpawnStep {
 /// A step whose failure is no fault of the user's.
 fn setup_step(call: Call) -> SpawnStep {
     step(call, "enter its lease as its user".into(), "tell an administrator")
-}
-
-fn path_of(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
 }
 
 impl JobSpawner<'_> {
@@ -90,12 +80,7 @@ impl JobSpawner<'_> {
 
         let directory =
             what.task.as_ref().map_or(launch.directory.as_bytes(), |task| &task.directory);
-        let enter = format!("enter {}", shown(path_of(directory)));
-        steps.push(step(
-            Call::ChangeDirectory(CString::new(directory)?),
-            enter,
-            "choose another directory with --chdir",
-        ));
+        steps.push(exec_steps::enter(directory)?);
         if !has_streams {
             self.open_files(&mut steps)?;
         }
@@ -169,24 +154,8 @@ impl JobSpawner<'_> {
         if of_task.is_none() {
             variables.extend(launch.variables());
         }
-        let added = of_task.iter().flatten().chain(&ours).map(Vec::as_slice);
-        variables.extend(added.clone());
-        keep_last_of_each(&mut variables);
-        if words.iter().copied().chain(added).any(|word| word.contains(&0)) {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-
-        let program = words.first().copied().unwrap_or_default();
-        let search =
-            variables.iter().find_map(|variable| variable.strip_prefix(b"PATH=")).unwrap_or(PATH);
-        let search = if program.contains(&b'/') || program.is_empty() { b"" } else { search };
-        let within = |dir| CString::new(path_of(dir).join(path_of(program)).as_os_str().as_bytes());
-        let paths = search.split(|&byte| byte == b':').map(within).collect::<Result<_, _>>()?;
-        Ok(step(
-            Call::Execute(Image::new(paths, &words, &variables, PID_VARIABLE)),
-            format!("run {}", quoted(&String::from_utf8_lossy(program))),
-            "check its path and that it is executable on the node",
-        ))
+        variables.extend(of_task.iter().flatten().chain(&ours).map(Vec::as_slice));
+        exec_steps::execute(&words, variables, Search::Path)
     }
 }
 
@@ -200,20 +169,6 @@ fn limit_steps(launch: &Launch) -> Vec<SpawnStep> {
         (limit != ours).then(|| setup_step(Call::Limit(resource, limit)))
     };
     read_limits(&asked).filter_map(step).collect()
-}
-
-/// Keeps only the last `NAME=VALUE` of each name. [`PID_VARIABLE`] is dropped, since the child sets it,
-/// and so is [`LIMITS_VARIABLE`].
-fn keep_last_of_each(variables: &mut Vec<&[u8]>) {
-    let mut names = FxHashSet::with_capacity_and_hasher(variables.len() + 2, Default::default());
-    names.insert(PID_VARIABLE.as_bytes());
-    names.insert(LIMITS_VARIABLE.as_bytes());
-    variables.reverse();
-    variables.retain(|&variable| {
-        let end = variable.iter().position(|&byte| byte == b'=');
-        end.is_some_and(|end| names.insert(&variable[..end]))
-    });
-    variables.reverse();
 }
 
 /// A task's environment: the variables that its client sent, and then those that describe this node.

@@ -12,6 +12,10 @@ pub enum ControlMessage {
     /// How much of the job's memory is now pooled.
     Pooled(Memory),
     Signal(i32, SignalScope),
+    StepSignal {
+        step: u32,
+        signal: i32,
+    },
 }
 
 impl ControlMessage {
@@ -23,6 +27,7 @@ impl ControlMessage {
             Self::SetTimeLimit(limit) => (b't', limit.map_or(-1, |limit| limit.0)),
             Self::Pooled(amount) => (b'p', amount.0 as i64),
             Self::Signal(signal, scope) => (b'k', (scope as i64) << 32 | i64::from(signal)),
+            Self::StepSignal { step, signal } => (b'j', i64::from(step) << 32 | i64::from(signal)),
         };
         [&address(attempt)[..], &[kind], &number.to_be_bytes()].concat()
     }
@@ -39,6 +44,9 @@ impl ControlMessage {
             (b'p', mib) => Some(Self::Pooled(Memory(mib as u64))),
             (b'k', both) => {
                 Some(Self::Signal(both as i32, SignalScope::try_from((both >> 32) as i32).ok()?))
+            }
+            (b'j', both) => {
+                Some(Self::StepSignal { step: (both >> 32) as u32, signal: both as i32 })
             }
             _ => None,
         }

@@ -3,6 +3,7 @@
 use crate::agent::isolation::cgroup::{Cgroup, memory_of};
 use crate::agent::processes;
 use crate::agent::spool::SupervisorDir;
+use crate::agent::sys::Reaped;
 use crate::model::{Cores, Memory, Millis, ResourceUsage};
 use crate::rpc::proto::{Activity, JobSample, Launch};
 
@@ -47,7 +48,16 @@ impl<'a> UsageMeter<'a> {
         }
     }
 
-    pub fn add(&mut self, used: ResourceUsage) {
+    pub fn add_reaped(&mut self, child: &Reaped) {
+        self.add(ResourceUsage {
+            cpu: (child.user_cpu + child.system_cpu).into(),
+            system_cpu: child.system_cpu.into(),
+            peak_memory: Memory(child.peak_resident_bytes.div_ceil(1 << 20)),
+            ..ResourceUsage::default()
+        });
+    }
+
+    fn add(&mut self, used: ResourceUsage) {
         self.seen = self.seen.and(used);
     }
 
@@ -110,6 +120,7 @@ impl<'a> UsageMeter<'a> {
         let cgroup = self.cgroup.as_ref();
         ResourceUsage {
             cpu: cgroup.and_then(Cgroup::cpu_time).unwrap_or(self.seen.cpu),
+            system_cpu: cgroup.and_then(Cgroup::system_cpu_time).unwrap_or(self.seen.system_cpu),
             peak_memory: cgroup.and_then(Cgroup::peak_memory).unwrap_or(self.seen.peak_memory),
             ..ResourceUsage::default()
         }

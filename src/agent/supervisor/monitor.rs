@@ -23,7 +23,7 @@ use super::{ControlMessage, unkillable_timeout};
 use crate::agent::isolation::cgroup::Cgroup;
 use crate::agent::record::AttemptRecord;
 use crate::agent::spool::SupervisorDir;
-use crate::agent::sys::Process;
+use crate::agent::sys::{Process, Reaped};
 use crate::agent::{exec_socket, now, processes, sys};
 use crate::model::{Exit, ExitStatus, Interruption, Millis, ResourceUsage};
 use crate::rpc::{SignalScope, StopMode};
@@ -61,6 +61,7 @@ struct AttachedProcess {
     pid: Pid,
     /// The exec socket connection on which the agent asked for the process.
     agent: UnixStream,
+    outlives_connection: bool,
 }
 
 impl AttachedProcess {
@@ -222,7 +223,7 @@ impl<'a> Monitor<'a> {
         match scope {
             SignalScope::All => processes::descendants(&[getpid()]),
             SignalScope::Script => self.main_pid().into_iter().collect(),
-            SignalScope::Steps => processes::marked_beneath(getpid(), b"SLURM_STEP_ID="),
+            SignalScope::Steps => processes::of_steps(getpid(), None),
         }
     }
 
@@ -233,12 +234,13 @@ impl<'a> Monitor<'a> {
     /// Collects the processes that have ended. Returns whether any are left.
     fn reap(&mut self) -> bool {
         loop {
-            let (pid, ended, used) = match sys::reap_child() {
+            let child = match sys::reap_child(None) {
                 Ok(Some(child)) => child,
                 Ok(None) | Err(Errno::EINTR) => return true,
                 Err(_) => return false,
             };
-            self.meter.add(used);
+            self.meter.add_reaped(&child);
+            let Reaped { pid, status: ended, .. } = child;
             let signal = ended.signal().unwrap_or(0);
             let code = ended.code().unwrap_or(128 + signal);
             for mut process in self.attached.extract_if(.., |process| process.pid == pid) {
@@ -329,7 +331,7 @@ impl<'a> Monitor<'a> {
                 self.attached.push(process);
             }
         }
-        for process in disconnected {
+        for process in disconnected.iter().filter(|process| !process.outlives_connection) {
             _ = killpg(process.pid, Signal::SIGHUP);
             if Some(process.pid) == self.main_pid() {
                 self.escalation.stop(self.elapsed(), StopMode::Terminate);
@@ -350,10 +352,10 @@ impl<'a> Monitor<'a> {
             }
             Some(ControlMessage::Pooled(amount)) => self.split.shrink(self.elapsed(), amount),
             Some(ControlMessage::Signal(number, scope)) => {
-                let signal = Signal::try_from(number).ok();
-                for pid in self.processes_in(scope) {
-                    _ = kill(pid, signal);
-                }
+                processes::signal_all(&self.processes_in(scope), number);
+            }
+            Some(ControlMessage::StepSignal { step, signal }) => {
+                processes::signal_all(&processes::of_steps(getpid(), Some(step)), signal);
             }
             None => {}
         }
@@ -371,9 +373,10 @@ impl<'a> Monitor<'a> {
         let is_main = what.arguments.is_empty();
         let needs_main = self.main.is_none() && !self.job.launch.standby;
         if open && is_main == needs_main {
+            let outlives_connection = what.outlives_connection;
             let child = self.job.spawn(Some((what, streams)))?;
             _ = agent.write_all(&[0]);
-            self.attached.push(AttachedProcess { pid: child.pid, agent });
+            self.attached.push(AttachedProcess { pid: child.pid, agent, outlives_connection });
             if is_main {
                 self.main = Some(child);
             }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod nvml;
+pub mod pmix;
 mod spawn;
 
 use std::io;
@@ -14,7 +15,6 @@ use std::time::Duration;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, Uid};
 
-use crate::model::{Memory, ResourceUsage};
 pub use nvml::mig_instance_ids;
 pub use spawn::{Call, Image, Process, SpawnStep, spawn};
 
@@ -36,22 +36,42 @@ pub fn reset_inherited_state() -> io::Result<()> {
     Ok(())
 }
 
-/// Reaps one child that has ended, if there is one. The usage includes that of the children it reaped.
-pub fn reap_child() -> nix::Result<Option<(Pid, ExitStatus, ResourceUsage)>> {
+/// A child that has ended. Its usage includes that of the children which it reaped.
+pub struct Reaped {
+    pub pid: Pid,
+    pub status: ExitStatus,
+    pub user_cpu: Duration,
+    pub system_cpu: Duration,
+    pub peak_resident_bytes: u64,
+    pub major_faults: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+/// Reaps any child that has ended, or `only` one, if there is such a child.
+pub fn reap_child(only: Option<Pid>) -> nix::Result<Option<Reaped>> {
+    const BLOCK_BYTES: u64 = 512;
+    let which = only.map_or(-1, Pid::as_raw);
     let mut status = 0;
     let mut usage = nix::libc::rusage::default();
     // SAFETY: the kernel writes only to the two values, which outlive the call.
-    let pid = unsafe { nix::libc::wait4(-1, &raw mut status, nix::libc::WNOHANG, &raw mut usage) };
-    let micros = |time: nix::libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
-    let used = ResourceUsage {
-        cpu: Duration::from_micros(micros(usage.ru_utime) + micros(usage.ru_stime)).into(),
-        peak_memory: Memory((usage.ru_maxrss as u64).div_ceil(1024)),
-        ..ResourceUsage::default()
-    };
+    let pid =
+        unsafe { nix::libc::wait4(which, &raw mut status, nix::libc::WNOHANG, &raw mut usage) };
     if nix::errno::Errno::result(pid)? == 0 {
         return Ok(None);
     }
-    Ok(Some((Pid::from_raw(pid), ExitStatus::from_raw(status), used)))
+    let duration =
+        |time: nix::libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    Ok(Some(Reaped {
+        pid: Pid::from_raw(pid),
+        status: ExitStatus::from_raw(status),
+        user_cpu: duration(usage.ru_utime),
+        system_cpu: duration(usage.ru_stime),
+        peak_resident_bytes: (usage.ru_maxrss as u64) << 10,
+        major_faults: usage.ru_majflt as u64,
+        read_bytes: usage.ru_inblock as u64 * BLOCK_BYTES,
+        written_bytes: usage.ru_oublock as u64 * BLOCK_BYTES,
+    }))
 }
 
 /// Makes the command start with no signal blocked. It would otherwise inherit a supervisor's mask.

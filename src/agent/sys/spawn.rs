@@ -17,7 +17,7 @@ use nix::libc;
 use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::Pid;
 use rustix::fs::{Mode, OFlags};
-use rustix::io::{Errno, Result};
+use rustix::io::{Errno, FdFlags, Result};
 use rustix::process::{Gid, Resource, Rlimit, Uid};
 use rustix::thread::CpuSet;
 use rustix::{process, stdio, thread};
@@ -47,6 +47,8 @@ pub enum Call {
     Open(u8, CString, OFlags),
     /// Makes an open file the standard stream with that number.
     Redirect(u8, OwnedFd),
+    /// Leaves a file open, under its present number, for the program.
+    Inherit(OwnedFd),
     ErrorsToOutput,
     ControlTerminal,
     Execute(Image),
@@ -166,6 +168,7 @@ impl Call {
             }
             Self::Open(stream, path, flags) => take(*stream, &open(path, *flags)?),
             Self::Redirect(stream, file) => take(*stream, file),
+            Self::Inherit(file) => rustix::io::fcntl_setfd(file, FdFlags::empty()),
             Self::ErrorsToOutput => stdio::dup2_stderr(stdio::stdout()),
             Self::ControlTerminal => process::ioctl_tiocsctty(stdio::stdin()),
             Self::Execute(image) => Err(image.execute()),
@@ -210,8 +213,8 @@ pub struct Process {
     shared: Option<Rc<Shared>>,
 }
 
-/// Starts a child that carries out the `steps`. Only a supervisor may call this, since it has one thread.
-/// The child shares our memory unless `copy_memory` is set.
+/// Starts a child that carries out the `steps`. It shares our memory unless `copy_memory` is set, as it must
+/// be by any caller but a supervisor, which has one thread and no signal handlers.
 pub fn spawn(steps: Vec<SpawnStep>, copy_memory: bool) -> io::Result<Process> {
     use std::os::fd::{AsRawFd, FromRawFd};
 
@@ -230,8 +233,8 @@ pub fn spawn(steps: Vec<SpawnStep>, copy_memory: bool) -> io::Result<Process> {
     let shared = Rc::new(Shared { steps, report: report.as_raw_fd(), stack });
     let top = shared.stack.as_ptr_range().end;
     let flags = if copy_memory { libc::SIGCHLD } else { libc::SIGCHLD | libc::CLONE_VM };
-    // SAFETY: the stack is aligned and is the child's alone, and the child keeps to this file's rules. We have
-    // no signal handler that could run in it, but the one for a stack's overflow.
+    // SAFETY: the stack is aligned and is the child's alone, and the child keeps to this file's rules. One that
+    // shares our memory has no signal handler that could run in it, but the one for a stack's overflow.
     let pid = unsafe {
         libc::clone(child, top.cast_mut().cast(), flags, Rc::as_ptr(&shared).cast_mut().cast())
     };

@@ -11,12 +11,12 @@ use super::{Answer, Pages, Service, answer};
 use crate::controller::Controller;
 use crate::controller::forecaster::Subject;
 use crate::controller::submit::CheckedSubmission;
-use crate::controller::views::config_view;
+use crate::controller::views::{StepCursor, config_view};
 use crate::engine::{Action, Command, query};
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
-use crate::rpc::CallError;
 use crate::rpc::proto::explain_request::Subject as Asked;
 use crate::rpc::proto::{self, scheduler_server::Scheduler};
+use crate::rpc::{CallError, MAX_JOBS_WITH_STEPS};
 
 const MAX_USERS: usize = 1000;
 /// For the forecast of one job.
@@ -50,6 +50,7 @@ impl Service {
 #[tonic::async_trait]
 impl Scheduler for Service {
     type ListJobsStream = Pages<proto::JobPage>;
+    type ListStepsStream = Pages<proto::StepPage>;
     type ConnectStream = Pages<proto::Frame>;
     type BackupStream = Pages<proto::Frame>;
     type ListNodesStream = Pages<proto::NodePage>;
@@ -87,8 +88,11 @@ impl Scheduler for Service {
 
     async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
         let (caller, request) = self.authenticate_reader(request).await?;
-        let target = request.id.parse()?;
-        answer(self.controller.read(move |controller| controller.job_reply(&caller, target)).await)
+        answer(
+            self.controller
+                .read(move |controller| controller.full_job_reply(&caller, &request))
+                .await,
+        )
     }
 
     async fn explain(&self, request: Request<proto::ExplainRequest>) -> Answer<proto::Explanation> {
@@ -169,8 +173,9 @@ impl Scheduler for Service {
         let (caller, request) = self.authenticate(request).await?;
         let action = Action::try_from(request.action())?;
         let target = request.id.parse()?;
-        let command = Command::Control { caller, target, action };
-        self.controller.change(move |controller| controller.apply(command)).await?;
+        self.controller
+            .change(move |controller| controller.control(caller, target, action))
+            .await?;
         Ok(Response::new(proto::ControlJobReply {}))
     }
 
@@ -196,11 +201,57 @@ impl Scheduler for Service {
         Ok(Response::new(proto::ControlJobReply {}))
     }
 
+    async fn start_step(
+        &self,
+        request: Request<proto::StartStepRequest>,
+    ) -> Answer<proto::StartStepReply> {
+        let (caller, request) = self.authenticate(request).await?;
+        let number = self
+            .controller
+            .change(move |controller| controller.start_step(&caller, request))
+            .await?;
+        Ok(Response::new(proto::StartStepReply { number }))
+    }
+
+    async fn end_step(
+        &self,
+        request: Request<proto::EndStepRequest>,
+    ) -> Answer<proto::ControlJobReply> {
+        let (caller, request) = self.authenticate(request).await?;
+        self.controller.change(move |controller| controller.end_step(&caller, request)).await?;
+        Ok(Response::new(proto::ControlJobReply {}))
+    }
+
+    async fn signal_step(
+        &self,
+        request: Request<proto::SignalStepRequest>,
+    ) -> Answer<proto::ControlJobReply> {
+        let (caller, request) = self.authenticate(request).await?;
+        self.controller.change(move |controller| controller.signal_step(&caller, &request)).await?;
+        Ok(Response::new(proto::ControlJobReply {}))
+    }
+
+    async fn list_steps(
+        &self,
+        request: Request<proto::ListStepsRequest>,
+    ) -> Answer<Self::ListStepsStream> {
+        let (caller, request) = self.authenticate_reader(request).await?;
+        if request.jobs.len() > MAX_JOBS_WITH_STEPS {
+            return Err(Status::invalid_argument(format!(
+                "name at most {MAX_JOBS_WITH_STEPS} jobs"
+            )));
+        }
+        let first = StepCursor::at_start_of(request.jobs.into_iter().map(JobId));
+        Ok(Response::new(
+            self.pages(first, move |controller, cursor| controller.step_page(&caller, cursor)),
+        ))
+    }
+
     async fn get_config(&self, request: Request<proto::GetConfigRequest>) -> Answer<proto::Config> {
         let (caller, _) = self.authenticate(request).await?;
         answer(
             self.controller
-                .read(move |controller| Ok(config_view(controller.engine.settings(), &caller)))
+                .read(move |controller| Ok(config_view(&controller.engine, &caller)))
                 .await,
         )
     }

@@ -30,14 +30,8 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
         qos: spec.qos.as_ref().unwrap_or(&engine.settings().class_of(spec).name).to_string(),
         state: proto::JobState::from(job.state()).into(),
         reason: explain::status_note(engine, job, waiting.as_ref()),
-        exit_code: match status {
-            Some(&ExitStatus::Code(code)) => Some(code),
-            _ => None,
-        },
-        signal: match status {
-            Some(&ExitStatus::Signal(number)) => Some(number),
-            _ => None,
-        },
+        exit_code: status.and_then(ExitStatus::code),
+        signal: status.and_then(ExitStatus::signal),
         resources: Some((&*spec.request).into()),
         time_limit_ms: spec.limit.map(|limit| limit.0),
         submitted_ms: job.submitted.0,
@@ -65,10 +59,17 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
         slowdown: spec.slowdown.as_ref().map(ToString::to_string),
         partition: query::partition_of(engine, job, attempt),
         slurm_reason: waiting.as_ref().map(|reason| explain::slurm_reason(job, reason).into()),
-        slurm: program.and_then(|program| program.slurm.clone()).map(|slurm| {
-            let command = if may_see_files { slurm.command.clone() } else { String::new() };
-            proto::SlurmJob { command, ..(*slurm).into() }
+        slurm: program.and_then(|program| program.slurm.clone()).map(|mut slurm| {
+            if !may_see_files {
+                slurm.command.clear();
+                slurm.submit_line.clear();
+            }
+            (*slurm).into()
         }),
+        attempt: job.attempts,
+        suspended_since_ms: attempt.and_then(|attempt| attempt.suspension.since).map(|time| time.0),
+        suspended_ms: attempt.map_or(0, |attempt| attempt.suspension.total(engine.now()).0),
+        interactive: job.is_interactive(),
         requeue: spec.requeue,
         stopping: job.stop_cause().is_some(),
         append: program.is_some_and(|program| program.append),

@@ -4,6 +4,7 @@ mod config;
 mod job;
 mod node;
 mod shares;
+mod steps;
 
 use std::borrow::Cow;
 
@@ -17,6 +18,7 @@ pub use config::config_view;
 pub use job::job_view;
 use job::{job_view_with_start, with_report};
 pub use node::node_view;
+pub use steps::StepCursor;
 
 /// A listing takes the controller's thread for this many rows at a time.
 const PAGE_ROWS: usize = 500;
@@ -35,7 +37,29 @@ impl Controller {
             query::find(&self.engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
         let report = self.executor.job_report(&job, &self.engine);
         let job = Some(with_report(job_view(&self.engine, caller, &job), report));
-        Ok(proto::JobReply { job, clock: Some(self.clock()) })
+        Ok(proto::JobReply { job, clock: Some(self.clock()), script: None })
+    }
+
+    /// The same, with whatever else the request asks for.
+    pub(super) fn full_job_reply(
+        &self,
+        caller: &Caller,
+        request: &proto::GetJobRequest,
+    ) -> Result<proto::JobReply, CallError> {
+        let target = request.id.parse()?;
+        let mut reply = self.job_reply(caller, target)?;
+        if let Some(job) =
+            reply.job.as_mut().filter(|job| request.with_position && !job.has_ended())
+        {
+            let record = job.number.map_or(target.id, JobId);
+            job.queue_position = query::queue_positions(&self.engine).get(&record).copied();
+        }
+        if request.with_script {
+            let job = query::find_own(&self.engine, caller, target, &self.store)?;
+            reply.script =
+                job.spec.program.as_ref().and_then(|program| self.store.blob(program.script?));
+        }
+        Ok(reply)
     }
 
     /// The job with its expected start if it waits, and with its activity if it runs.
@@ -75,7 +99,15 @@ impl Controller {
     /// The nodes from `first` on, and where the next page starts if there is one.
     pub(super) fn node_page(&self, first: NodeId) -> (proto::NodePage, Option<NodeId>) {
         let mut members = self.engine.cluster().members().skip_while(|&node| node < first);
-        let view = |node| node_view(&self.engine, self.executor.as_ref(), node);
+        let view = |node| {
+            let mut view = node_view(&self.engine, self.executor.as_ref(), node);
+            if self.engine.nodes().drain_reason(node).is_some() {
+                let status = self.store.node_status(node);
+                view.drained_ms = status.drained_at.map(|time| time.0);
+                view.drained_by = status.drained_by.as_deref().map(String::from);
+            }
+            view
+        };
         let nodes = members.by_ref().take(PAGE_ROWS).map(view).collect();
         (proto::NodePage { nodes }, members.next())
     }

@@ -26,6 +26,10 @@ pub fn node_view(engine: &Engine, executor: &dyn Executor, id: NodeId) -> proto:
             .iter()
             .find(|card| card.index == index)
             .map(|card| card.reason.clone()),
+        leased: free
+            .cards
+            .get(usize::from(index))
+            .is_some_and(|&left| u64::from(left) < Gpus::ONE.0),
     };
     proto::Node {
         name: spec.name.as_str().into(),
@@ -50,6 +54,10 @@ pub fn node_view(engine: &Engine, executor: &dyn Executor, id: NodeId) -> proto:
         foreign_gpus: foreign.map(|card| card.index.into()).collect(),
         cards: (0..).zip(&spec.gpus).map(card).collect(),
         gpu_fault: report.gpu_fault,
+        host: report.host,
+        load: report.load,
+        drained_ms: None,
+        drained_by: None,
     }
 }
 

@@ -1,4 +1,4 @@
-//! Cancelling, holding, releasing and requeueing.
+//! Cancelling, holding, releasing, requeueing and suspending.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -26,17 +26,25 @@ pub fn control(
     if action == Action::Release && job.held_by_admin && !caller.admin {
         return Err(Denial::HeldByAdmin(target).into());
     }
+    if matches!(action, Action::Suspend | Action::Resume) && !caller.admin {
+        return Err(Denial::SuspensionNeedsAdmin.into());
+    }
 
     if let Some(array) = &job.array {
         act_on_array(engine, caller, job.id, array, action, archive);
     } else if let Some(task) = job.unsplit_task() {
-        if action == Action::Requeue {
+        if job.termination.is_some() {
             revive_dropped(engine, task.array, &TaskSet::from([task.index]), archive);
-        } else if let Some(id) = arrays::split_task(engine, task) {
+        }
+        if action != Action::Requeue
+            && let Some(id) = arrays::split_task(engine, task)
+        {
             act_on_job(engine, caller, id, action);
         }
     } else if job.termination.is_some() {
+        let id = job.id;
         revive(engine, job, archive);
+        act_on_job(engine, caller, id, action);
     } else {
         act_on_job(engine, caller, job.id, action);
     }
@@ -49,12 +57,22 @@ fn check_state(job: &Job, action: Action) -> Result<(), Conflict> {
     let reference = job.reference();
     let is_cancelling = matches!(job.stop_cause(), Some(StopCause::Cancel { .. }));
     match (action, job.state()) {
-        (Action::Requeue, JobState::Pending) => Err(Conflict::RequeueOfWaitingJob(reference)),
-        (Action::Requeue, _) if is_cancelling => Err(Conflict::RequeueWhileCancelling(reference)),
-        (Action::Requeue, _) if job.is_interactive() => {
-            Err(Conflict::RequeueOfInteractiveJob(reference))
+        (Action::Requeue | Action::RequeueHeld, state) => {
+            if state == JobState::Pending {
+                Err(Conflict::RequeueOfWaitingJob(reference))
+            } else if is_cancelling {
+                Err(Conflict::RequeueWhileCancelling(reference))
+            } else if job.is_interactive() {
+                Err(Conflict::RequeueOfInteractiveJob(reference))
+            } else {
+                Ok(())
+            }
         }
-        (Action::Requeue, _) => Ok(()),
+        (Action::Suspend | Action::Resume, state)
+            if state == JobState::Pending || job.stop_cause().is_some() =>
+        {
+            Err(Conflict::NotRunning(reference))
+        }
         (Action::Hold, JobState::Running) if job.array.is_none() => {
             Err(Conflict::HoldOfRunningJob(reference))
         }
@@ -86,7 +104,14 @@ fn act_on_job(engine: &mut Engine, caller: &Caller, id: JobId, action: Action) {
             nominations::revoke(engine, id);
             set_held(engine, caller, id, true);
         }
+        Action::RequeueHeld => {
+            act_on_job(engine, caller, id, Action::Requeue);
+            nominations::revoke(engine, id);
+            set_held(engine, caller, id, true);
+        }
         Action::Release => set_held(engine, caller, id, false),
+        Action::Suspend => attempts::suspend(engine, id),
+        Action::Resume => attempts::resume(engine, id),
         Action::Cancel | Action::Requeue | Action::Hold => {}
     }
 }
@@ -108,15 +133,21 @@ fn act_on_array(
         Action::Cancel => arrays::cancel_pending(engine, id, &array.pending),
         Action::Hold => set_held(engine, caller, id, true),
         Action::Release => set_held(engine, caller, id, false),
-        Action::Requeue => {
+        Action::Requeue | Action::RequeueHeld => {
             revive_dropped(engine, id, &array.dropped, archive);
             for index in &array.succeeded | &array.failed | &array.cancelled {
                 let task = query::find(engine, JobRef { id, task: Some(index) }, archive);
                 if let Some(task) = task.map(Cow::into_owned) {
+                    let task_id = task.id;
                     revive(engine, task, archive);
+                    act_on_job(engine, caller, task_id, action);
                 }
             }
+            if action == Action::RequeueHeld {
+                set_held(engine, caller, id, true);
+            }
         }
+        Action::Suspend | Action::Resume => {}
     }
 }
 
@@ -158,7 +189,15 @@ fn revive(engine: &mut Engine, mut job: Job, archive: &dyn Archive) {
         }
         dependencies::notify_dependents(engine, task.array);
     }
-    job.termination = None;
+    if let Some(termination) = job.termination.take()
+        && let Some(status) = termination.status
+    {
+        engine.outbox.past_attempts.extend(attempts::as_past(
+            &job,
+            Some(termination.state),
+            status,
+        ));
+    }
     job.eligible = None;
     job.limit_used = Millis::ZERO;
     job.retries = 0;

@@ -30,6 +30,7 @@ pub(super) fn rebuild(
         engine.jobs.mark_changed(id);
     }
     engine.outbox.advance_reservations_changed |= old.outbox.advance_reservations_changed;
+    engine.outbox.past_attempts = old.outbox.past_attempts;
     engine.nodes = old.nodes;
     for node in engine.cluster().ids() {
         nodes::update_open(engine, node);

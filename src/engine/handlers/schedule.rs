@@ -21,6 +21,7 @@ fn publish(engine: &mut Engine) {
     engine.batch.advance_reservations_changed =
         mem::take(&mut engine.outbox.advance_reservations_changed);
     mem::swap(&mut engine.batch.effects, &mut engine.outbox.effects);
+    mem::swap(&mut engine.batch.past_attempts, &mut engine.outbox.past_attempts);
     while let Some(job) = engine.jobs.pop_changed() {
         let id = job.id;
         if job.termination.is_none() {

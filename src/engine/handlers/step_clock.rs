@@ -32,6 +32,7 @@ fn restamp(job: &mut Job, step: ClockStep) {
     job.first_start = job.first_start.map(moved);
     if let Some(attempt) = &mut job.last_attempt {
         attempt.started = moved(attempt.started);
+        attempt.suspension.since = attempt.suspension.since.map(moved);
         attempt.ended = attempt.ended.map(|ended| moved(ended).max(attempt.started));
     }
     for condition in job.dependency.iter_mut().flat_map(|dependency| &mut dependency.conditions) {

@@ -81,6 +81,10 @@ fn updated_job(
     spec.deadline = update.deadline.unwrap_or(spec.deadline);
     spec.options.nice = update.nice.or(spec.options.nice);
     spec.priority = update.priority.unwrap_or(spec.priority);
+    if let Some(comment) = &update.comment {
+        let slurm = spec.program.as_mut().and_then(|program| Arc::make_mut(program).slurm.as_mut());
+        slurm.ok_or(BadRequest::CommentOfNativeJob(old.reference()))?.comment = comment.clone();
+    }
     if old.running().is_some() {
         check_running(engine, caller, old, spec, update)?;
         return Ok(new);

@@ -1,9 +1,12 @@
-//! An attempt while it runs: its beginning, its expected end, and requests that it stop.
+//! An attempt while it runs: its beginning, its expected end, suspension, and requests that it stop.
 
 use super::{arrays, dependencies};
 use crate::engine::state::JobRecord;
 use crate::engine::{Effect, Engine};
-use crate::model::{Attempt, AttemptId, JobId, Millis, StopCause, WorkRate};
+use crate::model::{
+    Attempt, AttemptId, ExitStatus, Job, JobId, JobState, Millis, PastAttempt, StopCause,
+    Suspension, WorkRate,
+};
 use crate::sched::{ExpectedEnd, Preemptible};
 
 /// Turns the job's nomination into a running attempt.
@@ -25,6 +28,7 @@ pub fn begin(engine: &mut Engine, id: JobId) -> Option<AttemptId> {
         stop: None,
         leases_reassigned: false,
         ended: None,
+        suspension: Suspension::default(),
     }));
     job.attempts += 1;
     job.first_start.get_or_insert(engine.now);
@@ -53,8 +57,9 @@ pub fn account_for_running(engine: &mut Engine, id: JobId) {
 pub fn update_expected_end(engine: &mut Engine, id: JobId) {
     let Some(JobRecord { job, info, .. }) = engine.jobs.record(id) else { return };
     let Some(attempt) = job.running().filter(|attempt| attempt.stop.is_none()) else { return };
-    let length = job.estimate_left().map(|work| attempt.rate.time_for(work));
-    let may_move = job.spec.options.movable && engine.settings.migration;
+    let work_left = job.estimate_left().filter(|_| !job.is_suspended());
+    let length = work_left.map(|work| attempt.rate.time_for(work));
+    let may_move = job.spec.options.movable && engine.settings.migration && !job.is_suspended();
     let rest = if job.moves > 0 { engine.settings.move_interval } else { Millis::ZERO };
     let movable_from = may_move.then(|| attempt.started + rest);
     let preemptible = engine.settings.is_preemptible(&job.spec).then(|| {
@@ -80,6 +85,8 @@ pub fn update_expected_end(engine: &mut Engine, id: JobId) {
 
 /// Asks the job's attempt, if it has one, to stop.
 pub fn stop(engine: &mut Engine, id: JobId, cause: StopCause) {
+    // A suspended job could not act on its warning.
+    resume(engine, id);
     let Some(job) = engine.jobs.get(id) else { return };
     let Some(node) = job.head_node() else { return };
     let attempt_id = job.attempt_id();
@@ -100,4 +107,52 @@ pub fn stop(engine: &mut Engine, id: JobId, cause: StopCause) {
     }
     engine.sched.set_stopping(id);
     engine.jobs.mark_for_recheck(id);
+}
+
+/// Stops the processes and the time of the job's attempt, if it has one that is not ending.
+pub fn suspend(engine: &mut Engine, id: JobId) {
+    let Some(job) = engine.jobs.get(id) else { return };
+    if job.running().is_none() || job.stop_cause().is_some() || job.is_suspended() {
+        return;
+    }
+    let now = engine.now;
+    amend(engine, id, |attempt| attempt.suspension.since = Some(now));
+}
+
+/// Lets a suspended job go on. The time that it lost is added to its limit.
+pub fn resume(engine: &mut Engine, id: JobId) {
+    if !engine.jobs.get(id).is_some_and(Job::is_suspended) {
+        return;
+    }
+    let now = engine.now;
+    amend(engine, id, |attempt| {
+        let total = attempt.suspension.total(now);
+        attempt.rate.time_lost += total - attempt.suspension.past;
+        attempt.suspension = Suspension { since: None, past: total };
+    });
+}
+
+/// Changes the job's running attempt, and tells the scheduler and the executor.
+fn amend(engine: &mut Engine, id: JobId, change: impl FnOnce(&mut Attempt)) {
+    let Some(record) = engine.jobs.edit(id) else { return };
+    let Some(attempt) = &mut record.job.last_attempt else { return };
+    change(attempt);
+    engine.outbox.effects.push(Effect::Amend(record.job.attempt_id()));
+    update_expected_end(engine, id);
+    engine.timers.request_pass(engine.now);
+}
+
+/// What is kept of the job's last attempt, which has ended, once the job is to have another.
+pub fn as_past(job: &Job, state: Option<JobState>, status: ExitStatus) -> Option<PastAttempt> {
+    let attempt = job.last_attempt.as_ref()?;
+    Some(PastAttempt {
+        id: job.attempt_id(),
+        state,
+        eligible: job.eligible,
+        started: attempt.started,
+        ended: attempt.ended?,
+        status,
+        allocation: attempt.allocation.clone(),
+        used_so_far: job.usage.as_deref().copied(),
+    })
 }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{nodes, nominations, pass, readiness, records};
+use super::{attempts, nodes, nominations, pass, readiness, records};
 use crate::engine::Engine;
 use crate::model::{
     AttemptId, EndReason, Exit, ExitStatus, Interruption, Job, JobId, JobState, Lease, Millis,
-    StopCause, Termination, Time,
+    StopCause, Suspension, Termination, Time,
 };
 
 /// What follows an attempt.
@@ -51,6 +51,7 @@ fn close(engine: &mut Engine, id: JobId, ended: Time) {
     let Some(attempt) = &mut job.last_attempt else { return };
     let elapsed = ended - attempt.started;
     attempt.ended = Some(ended);
+    attempt.suspension = Suspension { since: None, past: attempt.suspension.total(engine.now) };
     job.elapsed += elapsed;
     // A job that goes on from a checkpoint keeps the extra time that it was allowed.
     let extension = std::mem::take(&mut job.limit_extension);
@@ -77,6 +78,10 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
         job.add_usage(usage);
     }
     let may_retry = job.spec.requeue && job.retries < engine.settings.max_retries;
+    let past_attempts = &mut engine.outbox.past_attempts;
+    let mut keep_as_past = |job: &Job, state| {
+        past_attempts.extend(attempts::as_past(job, state, exit.status.clone()));
+    };
     let fate = match (effective_stop(job, exit), &exit.status) {
         (Some(StopCause::Cancel { by }), _) => {
             Fate::End(JobState::Cancelled, Some(EndReason::CancelledBy(by)))
@@ -94,6 +99,7 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
             Fate::AnotherAttempt
         }
         (Some(StopCause::Move), _) => {
+            keep_as_past(job, None);
             engine.counters.moves += 1;
             job.moves += 1;
             job.limit_used += work_done;
@@ -104,6 +110,7 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
             Fate::End(JobState::Preempted, Some(EndReason::Preempted))
         }
         (Some(StopCause::Preempt), _) => {
+            keep_as_past(job, Some(JobState::Preempted));
             engine.counters.preemptions += 1;
             // Only a job that checkpoints keeps its progress. Any other needs its whole limit again.
             job.limit_used =
@@ -111,11 +118,13 @@ fn decide_fate(engine: &mut Engine, id: JobId, exit: &Exit, work_done: Millis) -
             Fate::AnotherAttempt
         }
         (Some(StopCause::Requeue), _) => {
+            keep_as_past(job, None);
             job.limit_used = Millis::ZERO;
             job.eligible = None;
             Fate::AnotherAttempt
         }
         (Some(StopCause::NodeFail(_)), _) | (None, ExitStatus::Lost(_)) if may_retry => {
+            keep_as_past(job, Some(JobState::NodeFail));
             job.limit_used = Millis::ZERO;
             job.retries += 1;
             Fate::AnotherAttempt

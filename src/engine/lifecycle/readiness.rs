@@ -27,6 +27,9 @@ pub fn withdraw(engine: &mut Engine, id: JobId) {
 
 fn refresh_job(engine: &mut Engine, id: JobId) {
     let Some(job) = engine.jobs.get(id) else { return };
+    if wants_leases(job) && job.running().is_none() && is_too_late(job, engine.now) {
+        return records::cancel(engine, id, EndReason::DeadlineMissed);
+    }
     let mut ready = wants_leases(job) && !job.is_deferred(engine.now);
     if let Some(dependency) = &job.dependency
         && wants_leases(job)
@@ -60,6 +63,9 @@ fn refresh_array(engine: &mut Engine, id: JobId) {
     let verdict = job.verdict(engine.now);
     if !verdict.never.is_empty() {
         return arrays::cancel_pending(engine, id, &verdict.never);
+    }
+    if !array.pending.is_empty() && is_too_late(job, engine.now) {
+        return arrays::cancel_pending(engine, id, &array.pending.clone());
     }
     if array.is_done() {
         return arrays::finish(engine, id);
@@ -114,12 +120,17 @@ fn wants_leases(job: &Job) -> bool {
     job.termination.is_none() && job.nominated.is_none() && between_attempts
 }
 
-/// When the mere passing of time may next make the job ready.
+fn is_too_late(job: &Job, now: Time) -> bool {
+    job.spec.latest_start().is_some_and(|latest| latest <= now)
+}
+
+/// When the mere passing of time may next make the job ready, or too late.
 fn next_due(job: &Job, now: Time) -> Option<Time> {
     if job.termination.is_some() {
         return None;
     }
     let begins = job.spec.not_before.filter(|&due| due > now);
     let delay_ends = job.dependency.as_ref().and_then(|dependency| dependency.next_due(now));
-    begins.into_iter().chain(delay_ends).min()
+    let too_late = job.spec.latest_start().filter(|&due| due > now);
+    [begins, delay_ends, too_late].into_iter().flatten().min()
 }

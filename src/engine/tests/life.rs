@@ -40,7 +40,15 @@ fn event() -> impl Strategy<Value = Event> {
         ExitStatus::Refused("".into()),
         ExitStatus::UserUnavailable("".into()),
     ];
-    let actions = &[Action::Cancel, Action::Hold, Action::Release, Action::Requeue][..];
+    let actions = &[
+        Action::Cancel,
+        Action::Hold,
+        Action::Release,
+        Action::Requeue,
+        Action::RequeueHeld,
+        Action::Suspend,
+        Action::Resume,
+    ][..];
     prop_oneof![
         10 => (job(0.7), array, dependency).prop_map(|(a, b, c)| Event::Submit(a, b, c)),
         6 => (any::<Index>(), select(statuses)).prop_map(|(a, b)| Event::Exit(a, b)),

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use prost::Message;
+
 use super::drains::{RefusalCount, drain_for_fault};
 use super::liveness::heartbeat_interval;
 use super::{Agents, AttachedAgent, FarMemory, NodeRegistry, Order, OrderSender, StreamId};
@@ -12,6 +14,7 @@ use crate::store::{NodeStatus, Store};
 
 const MAX_WORD_BYTES: usize = 64;
 const MAX_ENFORCES: usize = 16;
+const MAX_HOST_BYTES: usize = 1024;
 
 impl Agents {
     pub fn attach(
@@ -47,6 +50,7 @@ impl Agents {
             unsent: Vec::new(),
             only_user,
             hello,
+            load: None,
             told_drained: false,
             far_memory,
             refusals: RefusalCount::default(),
@@ -132,7 +136,10 @@ impl Agents {
     ) -> Result<NodeId, CallError> {
         let name = one_host(&hello.node)?;
         let mut words = [&hello.identity, &hello.boot].into_iter().chain(&hello.enforces);
-        if hello.enforces.len() > MAX_ENFORCES || words.any(|word| word.len() > MAX_WORD_BYTES) {
+        if hello.host.as_ref().map_or(0, Message::encoded_len) > MAX_HOST_BYTES
+            || hello.enforces.len() > MAX_ENFORCES
+            || words.any(|word| word.len() > MAX_WORD_BYTES)
+        {
             return Err(CallError::invalid_argument("the Hello is malformed: upgrade ttccd"));
         }
         let inventory = hello.inventory.clone().unwrap_or_default();

@@ -81,8 +81,13 @@ pub fn set_drained(node: NodeId, reason: Option<String>, engine: &mut Engine, st
         Some(reason) => tracing::warn!("node {name} is drained: {}", printable(reason)),
         None => tracing::info!("node {name} is resumed"),
     }
-    let status =
-        NodeStatus { drained: reason.clone(), passing_fault: None, ..store.node_status(node) };
+    let status = NodeStatus {
+        drained: reason.clone(),
+        drained_at: reason.is_some().then(|| engine.now()),
+        drained_by: None,
+        passing_fault: None,
+        ..store.node_status(node)
+    };
     store.put_node_status(node, &status);
     engine.observe(Observation::NodeDrained { node, reason });
 }

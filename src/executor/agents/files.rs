@@ -16,11 +16,12 @@ pub fn job_files(job: &Job, program: &Program, engine: &Engine) -> proto::Files 
         Some(pattern) => expand_path(pattern, job, program, engine),
         None => output.clone(),
     };
-    proto::Files { directory: program.directory.clone(), output, error }
+    let input = program.input.as_deref().map(|pattern| expand_path(pattern, job, program, engine));
+    proto::Files { directory: program.directory.clone(), output, error, input }
 }
 
 /// Fills in Slurm's `%` fields. A field that is not yet known stays as it is.
-pub fn expand_path(pattern: &str, job: &Job, program: &Program, engine: &Engine) -> String {
+fn expand_path(pattern: &str, job: &Job, program: &Program, engine: &Engine) -> String {
     let has_own_id = job.array.is_none() && job.unsplit_task().is_none();
     let no_task = if program.slurm.is_some() { SLURM_NO_TASK } else { 0 };
     let field = |letter| match letter {

@@ -1,7 +1,7 @@
 //! What an agent is told in order to run a job.
 
 use super::environment::{job_variables, without_outer_job};
-use super::files::{expand_path, job_files};
+use super::files::job_files;
 use crate::engine::Engine;
 use crate::model::{Job, NodeDecl, NodeId, Program};
 use crate::rpc::{SignalScope, proto, unpack};
@@ -50,7 +50,7 @@ pub fn launch_order(
         warning_lead_ms: program.signal.map_or(0, |signal| signal.lead.0),
         warning_reach: warning_scope(program).into(),
         append: program.append || job.restarts() > 0,
-        input: program.input.as_deref().map(|pattern| expand_path(pattern, job, program, engine)),
+        input: files.input,
         make_directories: program.slurm.is_some(),
         standby: node_rank > 0,
         interactive: program.interactive && node_rank == 0,

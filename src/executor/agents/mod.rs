@@ -15,11 +15,12 @@ mod samples;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use nix::sys::signal::Signal;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Executor, JobReport, NodeReport, WithheldCard};
 use crate::engine::{Effect, Engine, Observation};
-use crate::model::{AttemptId, Job, JobId, Millis, Name, NodeId, StopCause, Time};
+use crate::model::{AttemptId, Job, JobId, Millis, Name, NodeId, StopCause, Suspension, Time};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::{SignalScope, StopMode, proto, short};
 use crate::store::Store;
@@ -54,6 +55,7 @@ struct AttachedAgent {
     only_user: Option<Name>,
     /// Its greeting, with what it has said of its cards since.
     hello: proto::Hello,
+    load: Option<proto::HostLoad>,
     /// Whether its last welcome said that the node is drained.
     told_drained: bool,
     far_memory: FarMemory,
@@ -166,7 +168,7 @@ impl Agents {
         self.order(node, Order::Stop(stop));
     }
 
-    /// Tells a running job's nodes its present time limit and pooled memory.
+    /// Tells a running job's nodes its present time limit and pooled memory, and whether it is suspended.
     fn amend(&mut self, job: &Job) {
         let Some(attempt) = job.running() else { return };
         for lease in &attempt.allocation {
@@ -176,6 +178,10 @@ impl Agents {
                 pool_memory_mib: Some(lease.pool_memory.0),
             };
             self.order(lease.node, Order::Amend(amend));
+        }
+        if attempt.suspension != Suspension::default() {
+            let signal = if job.is_suspended() { Signal::SIGSTOP } else { Signal::SIGCONT };
+            self.signal(job, signal as i32, SignalScope::All);
         }
     }
 }
@@ -226,6 +232,13 @@ impl Executor for Agents {
         true
     }
 
+    fn signal_step(&mut self, job: &Job, step: u32, signal: i32) {
+        let attempt = Some(job.attempt_id().into());
+        for node in nodes_of(job) {
+            self.order(node, Order::StepSignal(proto::StepSignal { attempt, step, signal }));
+        }
+    }
+
     fn job_report(&self, job: &Job, engine: &Engine) -> Option<JobReport> {
         job.running()?;
         Some(self.samples.get(&job.attempt_id())?.report(engine.settings().gpus.idle_warning))
@@ -255,6 +268,8 @@ impl Executor for Agents {
         NodeReport {
             absence,
             enforces,
+            host: agent.hello.host.clone(),
+            load: agent.load,
             far_numa_nodes: agent.far_memory.nodes.clone(),
             withheld: self.withheld.get(&node).cloned().unwrap_or_default(),
             gpu_fault: agent

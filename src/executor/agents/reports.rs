@@ -48,6 +48,7 @@ impl Agents {
     ) {
         let Some(agent) = self.attached.get_mut(&node) else { return };
         let told_drained = agent.told_drained;
+        agent.load = heartbeat.load;
         agent.hello.busy_cards = mem::take(&mut heartbeat.busy_cards);
         agent.hello.foreign_processes = mem::take(&mut heartbeat.foreign_processes);
         if let Some(inventory) = heartbeat.inventory.take() {

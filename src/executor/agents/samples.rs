@@ -57,11 +57,16 @@ impl Agents {
     pub(super) fn take_in_sample(&mut self, node: NodeId, sample: JobSample, engine: &mut Engine) {
         let attempt = sample.attempt.into();
         let Some(job) = self.job_on(node, attempt, engine) else { return };
+        let suspended = job.running().map(|running| running.suspension.total(engine.now()));
         let leases = job.running().into_iter().flat_map(|running| &running.allocation);
         let leased_cards: usize = leases.map(|lease| lease.gpus.len()).sum();
 
         let mut activity = sample.activity.unwrap_or_default();
         activity.cards.truncate(MAX_CARDS);
+        // It is not the job's fault that its cards did nothing while it was suspended.
+        for card in &mut activity.cards {
+            card.idle_ms = card.idle_ms.saturating_sub(suspended.unwrap_or_default().0).max(0);
+        }
         let used = sample.used.unwrap_or_default().into();
         let samples = self.samples.entry(attempt).or_default();
         samples.by_node.insert(node, NodeSample { used, activity });

@@ -20,27 +20,20 @@ pub enum SlotKind {
 pub struct StepSlots {
     /// A step that may overlap the others locks nothing, and so has no file.
     file: Option<File>,
-    /// The step's number within its job, counted from 0.
-    pub number: u32,
 }
 
 impl StepSlots {
-    pub fn open(dir: Option<&Path>, overlaps: bool) -> Outcome<Self> {
-        let Some(dir) = dir else { return Ok(Self { file: None, number: 0 }) };
+    /// These are always free, as if the job had no other step.
+    pub const UNLIMITED: Self = Self { file: None };
+
+    /// With no directory, the step may overlap the others.
+    pub fn open(dir: Option<&Path>) -> Outcome<Self> {
+        let Some(dir) = dir else { return Ok(Self::UNLIMITED) };
         let open = || -> std::io::Result<Self> {
             fs::create_dir_all(dir)?;
-            let file = File::options()
-                .create(true)
-                .truncate(false)
-                .read(true)
-                .write(true)
-                .open(dir.join("slots"))?;
-            // The file's length counts the steps.
-            file.lock()?;
-            let number = file.metadata()?.len();
-            file.set_len(number + 1)?;
-            file.unlock()?;
-            Ok(Self { file: (!overlaps).then_some(file), number: number as u32 })
+            let file =
+                File::options().create(true).truncate(false).write(true).open(dir.join("slots"))?;
+            Ok(Self { file: Some(file) })
         };
         open().map_err(|why| Quit::error(format!("cannot write to the job's TMPDIR: {why}")))
     }

@@ -1,13 +1,16 @@
 //! A step's standard streams: where each task's output goes, and its input comes from.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use tokio::sync::mpsc;
 
+use crate::agent::step::Order;
 use crate::config::shown;
 use crate::model::expand_pattern;
 use crate::report::remark;
@@ -21,15 +24,27 @@ const MAX_LINE: usize = 64 << 10;
 
 /// Receives the standard output or standard error of one task, and writes it to its file.
 pub struct OutputSink {
-    pub file: File,
+    /// Tasks that write to one file share its descriptor.
+    file: Rc<File>,
     /// If this is set, output is written in whole lines, each of which starts with it.
-    pub label: Option<String>,
+    label: Option<String>,
     pending: Vec<u8>,
+    has_failed: bool,
 }
 
 impl OutputSink {
+    /// The file, if a task on this node can be left to write to it.
+    pub fn for_direct_use(&self) -> Option<OwnedFd> {
+        self.label.is_none().then(|| self.file.try_clone().ok())?.map(OwnedFd::from)
+    }
+
+    /// Only the first failure is returned. What comes after it is dropped.
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.has_failed {
+            return Ok(());
+        }
         self.pass_on(bytes).inspect_err(|why| {
+            self.has_failed = true;
             if why.kind() != io::ErrorKind::BrokenPipe {
                 remark(format_args!("srun: error: cannot write a task's output: {why}"));
             }
@@ -37,7 +52,7 @@ impl OutputSink {
     }
 
     fn pass_on(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let Some(label) = &self.label else { return self.file.write_all(bytes) };
+        let Some(label) = &self.label else { return (&*self.file).write_all(bytes) };
         self.pending.extend(bytes);
         let whole = self.pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         let done = if self.pending.len() - whole > MAX_LINE || bytes.is_empty() {
@@ -49,7 +64,7 @@ impl OutputSink {
         let text: Vec<u8> =
             lines.flat_map(|line| label.as_bytes().iter().chain(line)).copied().collect();
         self.pending.drain(..done);
-        self.file.write_all(&text)
+        (&*self.file).write_all(&text)
     }
 
     pub fn finish(&mut self) {
@@ -60,6 +75,7 @@ impl OutputSink {
 
 /// Says where a task's standard input comes from.
 pub enum TaskInput {
+    Empty,
     /// The task reads a file of its own.
     File(File),
     /// The task is sent a copy of `srun`'s standard input.
@@ -81,8 +97,9 @@ pub struct StepStreams<'a> {
     tasks: usize,
     directory: &'a Path,
     append: bool,
-    /// The files that this step has emptied.
-    opened: BTreeSet<PathBuf>,
+    own_output: Rc<File>,
+    own_errors: Rc<File>,
+    opened: BTreeMap<PathBuf, Rc<File>>,
     readers: Vec<mpsc::Sender<Vec<u8>>>,
 }
 
@@ -95,14 +112,19 @@ impl<'a> StepStreams<'a> {
         directory: &'a Path,
     ) -> Outcome<Self> {
         let append = appends(args)?.unwrap_or(job.append || job.restarts > 0);
+        let own = |stream: std::os::fd::BorrowedFd| {
+            stream.try_clone_to_owned().map(|file| Rc::new(file.into())).map_err(Quit::error)
+        };
         Ok(Self {
+            own_output: own(io::stdout().as_fd())?,
+            own_errors: own(io::stderr().as_fd())?,
             args,
             job,
             step,
             tasks,
             directory,
             append,
-            opened: BTreeSet::new(),
+            opened: BTreeMap::new(),
             readers: Vec::new(),
         })
     }
@@ -129,14 +151,9 @@ impl<'a> StepStreams<'a> {
             "none" => Some("/dev/null".into()),
             pattern => Some(directory.join(expand_pattern(pattern, field))),
         };
-        let own = |stream: std::os::fd::BorrowedFd| {
-            stream.try_clone_to_owned().map(File::from).map_err(Quit::error)
-        };
         let reader = args.last("input").and_then(|text| text.parse::<usize>().ok());
         let input = match path("input") {
-            _ if reader.is_some_and(|reader| reader != rank) => {
-                TaskInput::File(File::open("/dev/null").map_err(Quit::error)?)
-            }
+            _ if reader.is_some_and(|reader| reader != rank) => TaskInput::Empty,
             Some(path) if reader.is_none() => TaskInput::File(
                 File::open(&path)
                     .map_err(|why| Quit::error(format!("cannot read {}: {why}", shown(&path))))?,
@@ -148,37 +165,43 @@ impl<'a> StepStreams<'a> {
             }
         };
         let width = (tasks - 1).to_string().len();
-        let mut sink =
-            |path: Option<PathBuf>, ours: std::os::fd::BorrowedFd| -> Outcome<OutputSink> {
-                let whole_lines = tasks > 1 && path.is_none() && !args.has("unbuffered");
-                let label = if args.has("label") {
-                    Some(format!("{rank:width$}: "))
-                } else {
-                    whole_lines.then(String::new)
-                };
-                let file = path.map_or_else(|| own(ours), |path| self.open(path))?;
-                Ok(OutputSink { file, label, pending: Vec::new() })
+        let own_output = self.own_output.clone();
+        let own_errors = self.own_errors.clone();
+        let mut sink = |path: Option<PathBuf>, ours: Rc<File>| -> Outcome<OutputSink> {
+            let whole_lines = tasks > 1 && path.is_none() && !args.has("unbuffered");
+            let label = if args.has("label") {
+                Some(format!("{rank:width$}: "))
+            } else {
+                whole_lines.then(String::new)
             };
-        let output = sink(path("output"), io::stdout().as_fd())?;
+            let file = path.map_or(Ok(ours), |path| self.open(path))?;
+            Ok(OutputSink { file, label, pending: Vec::new(), has_failed: false })
+        };
+        let output = sink(path("output"), own_output)?;
         Ok(TaskStreams {
             input,
             output,
-            errors: sink(path("error").or(path("output")), io::stderr().as_fd())?,
+            errors: sink(path("error").or(path("output")), own_errors)?,
         })
     }
 
-    fn open(&mut self, path: PathBuf) -> Outcome<File> {
+    fn open(&mut self, path: PathBuf) -> Outcome<Rc<File>> {
+        if let Some(file) = self.opened.get(&path) {
+            return Ok(file.clone());
+        }
         if let Some(dir) = path.parent() {
             _ = std::fs::create_dir_all(dir);
         }
-        let flags =
-            if self.opened.insert(path.clone()) && !self.append { nix::libc::O_TRUNC } else { 0 };
-        let mut options = File::options();
-        std::os::unix::fs::OpenOptionsExt::custom_flags(options.create(true).append(true), flags)
+        let flags = if self.append { 0 } else { nix::libc::O_TRUNC };
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .custom_flags(flags)
             .open(&path)
             .map_err(|why| {
                 Quit::error(format!("cannot write to {}: {why}; choose another file", shown(&path)))
-            })
+            })?;
+        Ok(self.opened.entry(path).or_insert(file.into()).clone())
     }
 
     /// Copies our standard input to every task that shares it.
@@ -196,10 +219,41 @@ impl<'a> StepStreams<'a> {
     }
 }
 
+/// Sends a task its input, a chunk at a time, until this is dropped.
+pub struct InputFeed {
+    wanted: mpsc::Sender<()>,
+    sender: tokio::task::JoinHandle<()>,
+}
+
+impl InputFeed {
+    pub fn ask_for_more(&self) {
+        _ = self.wanted.try_send(());
+    }
+}
+
+impl Drop for InputFeed {
+    fn drop(&mut self) {
+        self.sender.abort();
+    }
+}
+
 impl TaskInput {
+    pub fn feed(mut self, rank: u32, orders: mpsc::WeakSender<Order>) -> InputFeed {
+        let (wanted, mut requests) = mpsc::channel(1);
+        let sender = tokio::spawn(async move {
+            while requests.recv().await.is_some() {
+                let bytes = self.next().await.into();
+                let Some(orders) = orders.upgrade() else { return };
+                _ = orders.send(Order::Input { rank, bytes }).await;
+            }
+        });
+        InputFeed { wanted, sender }
+    }
+
     /// Returns the next chunk of input, which is empty at the end.
-    pub async fn next(&mut self) -> Vec<u8> {
+    async fn next(&mut self) -> Vec<u8> {
         match self {
+            Self::Empty => Vec::new(),
             Self::Shared(chunks) => chunks.recv().await.unwrap_or_default(),
             Self::File(file) => {
                 let mut chunk = Vec::new();

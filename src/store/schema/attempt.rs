@@ -21,6 +21,10 @@ pub struct Attempt {
     off_board: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     ended: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    suspended_since: Option<Time>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    suspended_for: Millis,
 }
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +44,8 @@ impl From<&model::Attempt> for Attempt {
             stop: attempt.stop.clone().map(StopCause::from),
             off_board: attempt.leases_reassigned,
             ended: attempt.ended,
+            suspended_since: attempt.suspension.since,
+            suspended_for: attempt.suspension.past,
         }
     }
 }
@@ -58,6 +64,10 @@ impl From<Attempt> for model::Attempt {
             stop: attempt.stop.map(Into::into),
             leases_reassigned: attempt.off_board,
             ended: attempt.ended,
+            suspension: model::Suspension {
+                since: attempt.suspended_since,
+                past: attempt.suspended_for,
+            },
         }
     }
 }
@@ -182,19 +192,36 @@ pub struct ResourceUsage {
     peak_gpu_memory: Option<Memory>,
     #[serde(default, skip_serializing_if = "is_default")]
     overshoot: Option<Memory>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    system_cpu: Millis,
 }
 
 impl From<&model::ResourceUsage> for ResourceUsage {
     fn from(used: &model::ResourceUsage) -> Self {
-        let model::ResourceUsage { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot } =
-            *used;
-        Self { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot }
+        let model::ResourceUsage {
+            cpu,
+            peak_memory,
+            gpu,
+            gpu_sampled,
+            peak_gpu_memory,
+            overshoot,
+            system_cpu,
+        } = *used;
+        Self { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot, system_cpu }
     }
 }
 
 impl From<ResourceUsage> for model::ResourceUsage {
     fn from(used: ResourceUsage) -> Self {
-        let ResourceUsage { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot } = used;
-        Self { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot }
+        let ResourceUsage {
+            cpu,
+            peak_memory,
+            gpu,
+            gpu_sampled,
+            peak_gpu_memory,
+            overshoot,
+            system_cpu,
+        } = used;
+        Self { cpu, peak_memory, gpu, gpu_sampled, peak_gpu_memory, overshoot, system_cpu }
     }
 }

@@ -88,6 +88,11 @@ pub struct NodeStatus {
     /// Present if the drain ends by itself once this is over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub passing_fault: Option<PassingFault>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drained_at: Option<Time>,
+    /// Absent if it was drained for a fault.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drained_by: Option<Name>,
 }
 
 /// A fault of a node whose end its agent can see.

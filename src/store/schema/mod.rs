@@ -9,14 +9,18 @@ mod attempt;
 mod cluster;
 mod dependency;
 mod job;
+mod past_attempt;
 mod program;
 mod spec;
+mod step;
 mod termination;
 mod totals;
 mod trade;
 
 pub use cluster::{AdvanceReservation, Member, Node, NodeStatus, PassingFault, StoredAuthority};
 pub use job::Job;
+pub use past_attempt::PastAttempt;
+pub use step::{Spread, Step, StepPart, StepResult, StepUsage};
 pub use termination::WordReason;
 pub use totals::{Meta, Tenant, Usage};
 

@@ -1,5 +1,7 @@
 //! What a live job runs.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
@@ -101,6 +103,16 @@ struct SlurmJob {
     memory_per_cpu: Option<Memory>,
     comment: String,
     command: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    submit_line: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    submit_host: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    reservation: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    options: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    deadline_lead: Option<Millis>,
 }
 
 impl From<&model::SlurmJob> for SlurmJob {
@@ -111,6 +123,11 @@ impl From<&model::SlurmJob> for SlurmJob {
             memory_per_cpu: job.memory_per_cpu,
             comment: job.comment.clone(),
             command: job.command.clone(),
+            submit_line: job.submit_line.clone(),
+            submit_host: job.submit_host.clone(),
+            reservation: job.reservation.clone(),
+            options: job.options.clone(),
+            deadline_lead: job.deadline_lead,
         }
     }
 }
@@ -123,6 +140,11 @@ impl From<SlurmJob> for model::SlurmJob {
             memory_per_cpu: job.memory_per_cpu,
             comment: job.comment,
             command: job.command,
+            submit_line: job.submit_line,
+            submit_host: job.submit_host,
+            reservation: job.reservation,
+            options: job.options,
+            deadline_lead: job.deadline_lead,
         }
     }
 }

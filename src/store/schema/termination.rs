@@ -40,7 +40,7 @@ impl From<Termination> for model::Termination {
 }
 
 #[derive(Serialize, Deserialize)]
-enum JobState {
+pub enum JobState {
     Pending,
     Running,
     Completed,
@@ -85,7 +85,7 @@ impl From<JobState> for model::JobState {
 }
 
 #[derive(Serialize, Deserialize)]
-enum ExitStatus {
+pub enum ExitStatus {
     Code(i32),
     Signal(i32),
     NotStarted(String),
