@@ -1,4 +1,4 @@
-//! Unmodified workflow tools, driven by the programs in `tests/clients`.
+//! Unmodified workflow and monitoring tools, driven by the programs in `tests/clients`.
 
 use crate::harness::{repo, run};
 use crate::slurm::{lab_with_commands, with_commands};
@@ -41,4 +41,6 @@ clients! {
     snakemake_runs_a_dag_with_a_failing_rule: CLUSTER, "with_others.py", "snakemake";
     parsl_runs_apps_under_srun: CLUSTER, "with_others.py", "parsl";
     simple_slurm_submits_lists_and_cancels: CLUSTER, "with_others.py", "simple_slurm";
+    reportseff_gives_a_jobs_efficiency: CLUSTER, "with_monitors.py", "reportseff";
+    slurm2sql_loads_jobs_and_their_steps: CLUSTER, "with_monitors.py", "slurm2sql";
 }
