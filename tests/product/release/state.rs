@@ -14,7 +14,7 @@ use crate::slurm::with_commands;
 const FORECASTS: [&str; 3] = ["expected_start", "guaranteed_start", "reserved_start"];
 
 /// Slurm's fields that come from the store, and that `ttctl` does not show.
-const SACCT: &str = "sacct --parsable2 --format JobID,JobIDRaw,Comment,NTasks,Eligible,ReqMem";
+const SACCT: &str = "sacct --parsable2 --format JobID,JobIDRaw,Comment,NTasks,ReqMem,Eligible";
 
 /// Counters that last through a restart.
 const COUNTERS: [&str; 2] = ["ttcc_chains_total", "ttcc_moves_total"];
@@ -47,7 +47,13 @@ fn list_everything(lab: &Lab) -> Listing {
     }
     for row in run(with_commands(lab, "sh").args(["-c", SACCT])).ok().lines() {
         let (id, fields) = row.split_once('|').unwrap();
+        let (fields, eligible) = fields.rsplit_once('|').unwrap();
         listing.insert(format!("sacct {id}"), fields.into());
+        // The release was wrong here: in Slurm a step is eligible from its start, and a job from `--begin`.
+        let cause = listing.get(&format!("job {id}.cause"));
+        if !id.ends_with(".batch") && cause.is_none_or(|cause| cause != "begin") {
+            listing.insert(format!("sacct {id}.eligible"), eligible.into());
+        }
     }
     let metrics = lab.page("/metrics");
     for counter in COUNTERS {
