@@ -15,12 +15,11 @@ use crate::store::{Spread, Step, StepPart, StepResult, StepUsage};
 const MAX_STEPS: u32 = 40_000;
 
 impl Controller {
-    /// Returns the step's number.
     pub(super) fn start_step(
         &mut self,
         caller: &Caller,
         request: proto::StartStepRequest,
-    ) -> Result<u32, CallError> {
+    ) -> Result<proto::StartStepReply, CallError> {
         let attempt = AttemptId::from(request.attempt);
         let job = self.running_job(caller, attempt.job.into())?;
         if job.attempt_id() != attempt {
@@ -30,7 +29,9 @@ impl Controller {
         let token = Uuid::from_slice(&request.token)
             .map_err(|_| invalid!("the token is not a UUID: send 16 random bytes"))?;
         if let Some(number) = self.store.step_started_by(attempt, token) {
-            return Ok(number);
+            let step = self.store.step(StepId { attempt, number });
+            let cancelled = step.is_some_and(|step| step.cancelled.is_some());
+            return Ok(proto::StartStepReply { number, cancelled });
         }
 
         let number = self.store.step_count(attempt);
@@ -45,13 +46,12 @@ impl Controller {
             return Err(invalid!("the step has more nodes than its job: use fewer").into());
         }
         let step = read_step(StepId { attempt, number }, spec, self.engine.now())?;
+        self.store.take_step_number(step.id(), token);
         // The rest of the disk is kept for the jobs that exist. The step runs all the same, with no record.
-        if self.store.is_nearly_full() {
-            self.store.count_step(step.id());
-        } else {
-            self.store.add_step(&step, token);
+        if !self.store.is_nearly_full() {
+            self.store.put_step(&step);
         }
-        Ok(number)
+        Ok(proto::StartStepReply { number, cancelled: false })
     }
 
     /// The job may have ended meanwhile. A repeated report changes nothing.

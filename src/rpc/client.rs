@@ -14,7 +14,7 @@ use tonic::{Code, Response, Status, Streaming};
 use super::proto::{self, frame::Frame, scheduler_client::SchedulerClient};
 use super::{MAX_JOBS_WITH_STEPS, dial};
 use crate::config::{paths, shown};
-use crate::model::{AttemptId, Invalid, JobRef, Millis, StepId, printable};
+use crate::model::{Invalid, JobRef, Millis, StepId, printable};
 
 /// How long a request that is safe to repeat waits for a controller that went away under it.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -199,15 +199,9 @@ impl Client {
     /// Returns the step's number.
     pub async fn start_step(
         &mut self,
-        attempt: AttemptId,
-        spec: proto::StepSpec,
-    ) -> Result<u32, ClientError> {
-        let request = proto::StartStepRequest {
-            token: uuid::Uuid::new_v4().into(),
-            attempt: Some(attempt.into()),
-            spec: Some(spec),
-        };
-        Ok(self.repeat(async |stub| stub.start_step(request.clone()).await).await?.number)
+        request: &proto::StartStepRequest,
+    ) -> Result<proto::StartStepReply, ClientError> {
+        self.repeat(async |stub| stub.start_step(request.clone()).await).await
     }
 
     pub async fn end_step(

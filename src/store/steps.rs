@@ -29,15 +29,10 @@ impl Store {
         self.get(&attempt_key(Table::StepNumber, attempt, token))
     }
 
-    /// Takes the step's number, so that the next step gets another.
-    pub fn count_step(&mut self, id: StepId) {
+    /// The next step gets another number, and a request that repeats `token` gets this one.
+    pub fn take_step_number(&mut self, id: StepId, token: Uuid) {
         self.put(attempt_key(Table::StepNumber, id.attempt, []), &(id.number + 1));
-    }
-
-    pub fn add_step(&mut self, step: &Step, token: Uuid) {
-        self.count_step(step.id());
-        self.put(attempt_key(Table::StepNumber, step.id().attempt, token), &step.number);
-        self.put_step(step);
+        self.put(attempt_key(Table::StepNumber, id.attempt, token), &id.number);
     }
 
     pub fn put_step(&mut self, step: &Step) {

@@ -22,6 +22,8 @@ pub enum Order {
 /// From a server to `srun`.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
+    /// Each of the node's tasks has been started, or has failed to start.
+    Started,
     Output {
         rank: u32,
         stream: Stream,

@@ -48,6 +48,8 @@ pub async fn serve(
             }
         }
     }
+    let to_srun = reports.clone();
+    running.spawn(async move { _ = to_srun.send(Report::Started).await });
 
     while !running.is_empty() {
         let order = tokio::select! {

@@ -206,11 +206,9 @@ impl Scheduler for Service {
         request: Request<proto::StartStepRequest>,
     ) -> Answer<proto::StartStepReply> {
         let (caller, request) = self.authenticate(request).await?;
-        let number = self
-            .controller
-            .change(move |controller| controller.start_step(&caller, request))
-            .await?;
-        Ok(Response::new(proto::StartStepReply { number }))
+        let reply =
+            self.controller.change(move |controller| controller.start_step(&caller, request));
+        Ok(Response::new(reply.await?))
     }
 
     async fn end_step(

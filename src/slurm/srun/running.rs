@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -54,6 +54,9 @@ pub struct RunningStep {
     /// By rank.
     tasks: BTreeMap<u32, RunningTask>,
     terms: Terms,
+    nodes_starting: usize,
+    /// Told when the tasks of every node have started.
+    all_started: Option<oneshot::Sender<()>>,
     terminate_at: Option<Instant>,
     kill_at: Option<Instant>,
     give_up_at: Option<Instant>,
@@ -110,8 +113,15 @@ async fn until(time: Option<Instant>) {
 }
 
 impl RunningStep {
-    pub fn new(nodes: Vec<StepNode>, tasks: BTreeMap<u32, RunningTask>, terms: Terms) -> Self {
+    pub fn new(
+        nodes: Vec<StepNode>,
+        tasks: BTreeMap<u32, RunningTask>,
+        terms: Terms,
+        all_started: oneshot::Sender<()>,
+    ) -> Self {
         Self {
+            nodes_starting: nodes.len(),
+            all_started: Some(all_started),
             nodes,
             tasks,
             terminate_at: terms.limit.map(from_now),
@@ -163,6 +173,7 @@ impl RunningStep {
 
     fn take_in(&mut self, report: Report) {
         match report {
+            Report::Started => self.node_started(),
             Report::Output { rank, stream, bytes } => self.write(rank, stream, &bytes),
             Report::InputWanted { rank } => {
                 if let Some(task) = self.tasks.get(&rank) {
@@ -191,6 +202,13 @@ impl RunningStep {
             }
             Report::PmixMissing(why) => self.mpi.pmix_missing = Some(printable(&why).into()),
             Report::Notice(what) => complain(printable(&what)),
+        }
+    }
+
+    fn node_started(&mut self) {
+        self.nodes_starting = self.nodes_starting.saturating_sub(1);
+        if let Some(waiter) = self.all_started.take_if(|_| self.nodes_starting == 0) {
+            _ = waiter.send(());
         }
     }
 

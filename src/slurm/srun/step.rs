@@ -9,7 +9,7 @@ use std::time::Instant;
 use nix::sys::signal::Signal;
 use serde_bytes::ByteBuf;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::layout::StepLayout;
 use super::programs::Programs;
@@ -68,6 +68,8 @@ struct Placed {
     layout: StepLayout,
     programs: Programs,
     number: u32,
+    /// What the controller was asked, to give it that number.
+    request: proto::StartStepRequest,
     directory: PathBuf,
     limit: Option<Millis>,
 }
@@ -91,11 +93,22 @@ impl Step<'_> {
         let limit = asked.limit().filter(|_| self.inherited.is_none());
 
         let attempt = self.job.attempt_id();
-        let number = client.start_step(attempt, self.spec(&layout, limit)).await?;
+        let request = proto::StartStepRequest {
+            token: uuid::Uuid::new_v4().into(),
+            attempt: Some(attempt.into()),
+            spec: Some(self.spec(&layout, limit)),
+        };
+        let number = client.start_step(&request).await?.number;
         let guard =
             Guard::over(Target { job: attempt.job.into(), step: Some(StepName::Number(number)) })?;
-        let placed =
-            Placed { layout, programs, number, directory: directory.components().collect(), limit };
+        let placed = Placed {
+            layout,
+            programs,
+            number,
+            request,
+            directory: directory.components().collect(),
+            limit,
+        };
         let began = Instant::now();
         let ran = if args.has("pty") {
             self.run_on_terminal(&placed, client).await
@@ -192,7 +205,11 @@ impl Step<'_> {
         let launch = self.launch(placed)?;
         let in_job = variable("TTCC_JOB_ID") == Some(self.job.number().to_string());
         let this_node = variable("TTCC_NODE").filter(|_| in_job);
-        let signals = catch_signals()?;
+        let (to_tasks, signals) = mpsc::channel(16);
+        catch_signals(&to_tasks)?;
+        let (all_started, on_start) = oneshot::channel();
+        let check = kill_if_cancelled(client.clone(), placed.request.clone(), on_start, to_tasks);
+        tokio::task::spawn_local(check);
         let mut streams =
             StepStreams::new(self.args, self.job, *number, layout.tasks.len(), &placed.directory)?;
         let (to_srun, reports) = mpsc::channel(64);
@@ -254,7 +271,21 @@ impl Step<'_> {
             });
         }
         streams.start_input();
-        Ok(RunningStep::new(nodes, tasks, terms).run(reports, servers, signals).await)
+        Ok(RunningStep::new(nodes, tasks, terms, all_started).run(reports, servers, signals).await)
+    }
+}
+
+/// A cancellation kills the processes that it finds, so one that came before the tasks had started is
+/// carried out here.
+async fn kill_if_cancelled(
+    mut client: Client,
+    request: proto::StartStepRequest,
+    on_start: oneshot::Receiver<()>,
+    to_tasks: mpsc::Sender<Signal>,
+) {
+    if on_start.await.is_ok() && client.start_step(&request).await.is_ok_and(|step| step.cancelled)
+    {
+        _ = to_tasks.send(Signal::SIGKILL).await;
     }
 }
 
@@ -282,14 +313,13 @@ async fn record_end(client: &mut Client, step: StepId, outcome: &StepOutcome, ra
 }
 
 /// Catches the [`FORWARDED`] signals from now on, so that they go to every task and do not end `srun`.
-fn catch_signals() -> Outcome<mpsc::Receiver<Signal>> {
-    let (caught, signals) = mpsc::channel(16);
+fn catch_signals(to_tasks: &mpsc::Sender<Signal>) -> Outcome {
     for each in FORWARDED {
         let mut heard = signal(SignalKind::from_raw(each as i32)).map_err(Quit::error)?;
-        let caught = caught.clone();
+        let to_tasks = to_tasks.clone();
         tokio::spawn(async move {
-            while heard.recv().await.is_some() && caught.send(each).await.is_ok() {}
+            while heard.recv().await.is_some() && to_tasks.send(each).await.is_ok() {}
         });
     }
-    Ok(signals)
+    Ok(())
 }
