@@ -8,15 +8,18 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::backend::{Backend, InMemory};
-use super::{Member, NodeStatus, PassingFault, Store, StoredAuthority, digest};
+use super::{
+    Member, NodeStatus, PassingFault, Spread, Step, StepPart, StepResult, StepUsage, Store,
+    StoredAuthority, digest,
+};
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
     AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
     GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState, Label, Lease,
-    MailRequest, Memory, Millis, NodeDefinition, NodeId, NodeSpec, Program, Progress, Purpose,
-    Rank, Request, ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve,
-    SlowdownFactor, SlurmJob, Speed, Speeds, StopCause, TaskOf, TaskSet, Termination, Time, Trade,
-    TradeKind, TradeStep, WorkRate,
+    MailRequest, Memory, Millis, NodeDefinition, NodeId, NodeSpec, PastAttempt, Program, Progress,
+    Purpose, Rank, Request, ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve,
+    SlowdownFactor, SlurmJob, Speed, Speeds, StopCause, Suspension, TaskOf, TaskSet, Termination,
+    Time, Trade, TradeKind, TradeStep, WorkRate,
 };
 use crate::sched::{Spending, Tenant, Usage};
 
@@ -25,6 +28,7 @@ const GOLDEN: &str = include_str!("../../tests/fixtures/records-2.txt");
 /// The same for the records that have something new in format 3, which stores the others as they were.
 const NEW_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3.txt");
 const HOSTS_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3-hosts.txt");
+const STEPS_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3-steps.txt");
 
 const COUNTERS: Counters =
     Counters { jobs: 40, cycles: 2, chains: 3, moves: 4, preemptions: 5, promotions: 6 };
@@ -469,6 +473,80 @@ fn what_format_3_adds_about_hosts_is_written_as_its_golden_bytes_and_read_back()
     assert_eq!(snapshot.jobs, [job]);
     assert_eq!(snapshot.nodes, [NodeDefinition { spec, retired: false }]);
     assert_eq!([0, 1].map(|id| store.node_status(NodeId(id))), statuses);
+}
+
+fn full_step() -> Step {
+    let spread = |total| Spread { total, least: 1, least_rank: 2, most: 3, most_rank: 4 };
+    let usage = StepUsage {
+        cpu_ms: spread(5),
+        system_cpu_ms: 6,
+        resident_bytes: spread(7),
+        major_faults: spread(8),
+        read_bytes: spread(9),
+        written_bytes: spread(10),
+    };
+    Step {
+        job: JobId(1),
+        attempt: 2,
+        number: 3,
+        name: "train".into(),
+        submit_line: "srun train".into(),
+        host: "n1".into(),
+        pid: 4,
+        limit: Some(Millis(5)),
+        parts: vec![StepPart { node: "n2".into(), tasks: 6, cpus: 7, gpus: 8 }],
+        cyclic: true,
+        started: Time(9),
+        cancelled: Some(Time(10)),
+        result: Some(StepResult {
+            exit_code: 11,
+            signal: 12,
+            timed_out: true,
+            ran: Millis(13),
+            usage: Some(usage),
+        }),
+    }
+}
+
+#[test]
+fn what_format_3_adds_about_steps_is_written_as_its_golden_bytes_and_read_back() {
+    let suspension = Suspension { since: Some(Time(7)), past: Millis(8) };
+    let job = Job {
+        last_attempt: Some(Box::new(Attempt { suspension, ..plain_attempt() })),
+        ..plain_job(1)
+    };
+    let past = PastAttempt {
+        id: job.attempt_id(),
+        state: Some(JobState::NodeFail),
+        eligible: Some(Time(1)),
+        started: Time(2),
+        ended: Time(3),
+        status: ExitStatus::Code(4),
+        allocation: two_leases(),
+        used_so_far: Some(ResourceUsage::default()),
+    };
+    let step = full_step();
+
+    let mut store = Store::in_memory();
+    for change in [Change::Job(&job), Change::PastAttempt(&past)] {
+        store.record(&change, crate::explain::end_reason);
+    }
+    store.take_step_number(step.id(), TOKEN);
+    store.put_step(&step);
+    store.commit(COUNTERS, COMMIT_TIME).unwrap();
+    std::fs::write(
+        "/work/main/tests/fixtures/records-3-steps.txt",
+        lines_of(&store).join("\n") + "\n",
+    )
+    .unwrap();
+    assert_eq!(lines_of(&store), STEPS_IN_FORMAT_3.lines().collect::<Vec<_>>());
+
+    let mut store = store_of(STEPS_IN_FORMAT_3);
+    assert_eq!(store.load().unwrap().0.jobs, [job]);
+    assert_eq!(store.past_attempts(JobId(1)), [past]);
+    assert_eq!(store.step_count(step.id().attempt), 4);
+    assert_eq!(store.step_started_by(step.id().attempt, TOKEN), Some(3));
+    assert_eq!(store.step(step.id()), Some(step));
 }
 
 #[test]
