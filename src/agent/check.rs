@@ -14,6 +14,8 @@ use super::isolation::subtree::{CgroupSubtree, has_systemd};
 use super::isolation::{self, Isolation, IsolationMode, Shortfall};
 use super::numa;
 use super::recovery::try_writing_in;
+use super::step::PMIX_LIBRARY;
+use super::sys::pmix;
 use crate::config::shown;
 use crate::model::{Cores, GpuRole, GpuSettings, Memory};
 use crate::rpc::user_name;
@@ -71,6 +73,7 @@ pub fn check_host(leases: IsolationMode, state_dir: &Path) -> Vec<Finding> {
     findings.push(locked_memory());
     findings.extend(system_services());
     findings.push(sshd());
+    findings.push(libpmix());
     findings
 }
 
@@ -240,6 +243,17 @@ fn sshd() -> Finding {
             "ssh and editors cannot enter jobs",
             "install openssh-server; its service need not run",
         )
+    }
+}
+
+fn libpmix() -> Finding {
+    match pmix::try_loading(PMIX_LIBRARY) {
+        Ok(()) => Finding::ok("MPI", "srun can start programs of MPICH and of Open MPI"),
+        Err(why) => Finding::warning(
+            "MPI",
+            format!("srun cannot start programs of Open MPI: {why}"),
+            "install libpmix 4.2 or later, which is libpmix2 in Debian",
+        ),
     }
 }
 

@@ -255,6 +255,11 @@ impl Functions {
     }
 }
 
+/// Whether `library` is there, and has every function that a server needs.
+pub fn try_loading(library: &str) -> Result<(), String> {
+    Functions::load(library).map(drop).map_err(|why| why.to_string())
+}
+
 impl Server {
     /// `handler` is called on the library's threads. A process may start only one server.
     pub fn start(library: &str, job: &Job, handler: Handler) -> Result<Self, String> {
