@@ -278,9 +278,13 @@ impl StepRow {
         part.map_or("", |part| &part.node)
     }
 
+    pub fn is_batch(&self) -> bool {
+        self.name == StepName::Batch
+    }
+
     /// Slurm calls a layout cyclic if it has no more tasks than nodes.
     pub fn layout(&self) -> &'static str {
-        if self.name == StepName::Batch {
+        if self.is_batch() {
             "Unknown"
         } else if self.spec.cyclic || self.tasks() <= self.spec.parts.len() as u64 {
             "Cyclic"
@@ -291,8 +295,7 @@ impl StepRow {
 
     /// Its job's, if it has any of that.
     pub fn gres_per_node(&self) -> Option<String> {
-        let has_gpus =
-            self.name != StepName::Batch && self.spec.parts.iter().any(|part| part.gpus > 0);
+        let has_gpus = !self.is_batch() && self.spec.parts.iter().any(|part| part.gpus > 0);
         self.job.gres_per_node().filter(|_| has_gpus)
     }
 

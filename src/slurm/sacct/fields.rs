@@ -168,6 +168,16 @@ fn flags(job: &JobRow) -> String {
     if job.job.started_ms.is_some() { "SchedMain,StartRecieved" } else { "StartRecieved" }.into()
 }
 
+/// Unlike `squeue`, `sacct` does not give why a job that ran has ended.
+fn reason_for_waiting(job: &JobRow) -> String {
+    if job.job.started_ms.is_some() { "None" } else { job.reason() }.into()
+}
+
+/// Slurm has two ways to say that no frequency was asked for.
+fn asked_frequency(step: &StepRow) -> String {
+    if step.is_batch() { "0" } else { "Unknown" }.into()
+}
+
 fn suspended(job: &JobRow) -> String {
     padded(Millis(job.job.suspended_ms))
 }
@@ -261,11 +271,11 @@ pub const FIELDS: &[AccountingField] = &[
     of_job("Priority", 10, |job| job.priority().to_string()),
     of_job("QOS", 10, |job| job.job.qos.clone()),
     of_job("QOSRAW", 6, class_number),
-    of_job("Reason", 22, |job| job.reason().into()),
-    unset("ReqCPUFreq", 10, "Unknown", "Unknown"),
-    unset("ReqCPUFreqGov", 13, "Unknown", "Unknown"),
-    unset("ReqCPUFreqMax", 13, "Unknown", "Unknown"),
-    unset("ReqCPUFreqMin", 13, "Unknown", "Unknown"),
+    of_job("Reason", 22, reason_for_waiting),
+    of_both("ReqCPUFreq", 10, |_| "Unknown".into(), asked_frequency),
+    of_both("ReqCPUFreqGov", 13, |_| "Unknown".into(), asked_frequency),
+    of_both("ReqCPUFreqMax", 13, |_| "Unknown".into(), asked_frequency),
+    of_both("ReqCPUFreqMin", 13, |_| "Unknown".into(), asked_frequency),
     of_both("ReqCPUS", 8, |job| job.asked_cpus().to_string(), step_cpus),
     of_job("ReqMem", 10, |job| memory(job.memory_per_node() * job.nodes())),
     of_both("ReqNodes", 8, |job| job.nodes().to_string(), step_nodes),

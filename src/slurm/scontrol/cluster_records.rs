@@ -161,9 +161,7 @@ pub const PARTITION: Layout<PartitionRow> = &[
     &[unset("JobDefaults", "(null)")],
     &[
         if_set("DefMemPerCPU", |row| row.default_memory_per_cpu.map(|mib| mib.to_string())),
-        if_set("DefMemPerNode", |row| {
-            row.default_memory_per_cpu.is_none().then(|| "UNLIMITED".into())
-        }),
+        unset("DefMemPerNode", "UNLIMITED"),
         unset("MaxMemPerNode", "UNLIMITED"),
     ],
     &[key("TRES", |row| row.total.text())],

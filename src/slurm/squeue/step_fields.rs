@@ -12,7 +12,9 @@ pub const STEP_FIELDS: &[Field<StepRow>] = &[
     field("ArrayTaskID", "ARRAY_TASK_ID", |step| step.job.task_text().unwrap_or("N/A".into())),
     unset("Cluster", "CLUSTER", CLUSTER),
     unset("Container", "CONTAINER", "(null)"),
-    unset("CPUFreq", "CPU_FREQ", "Unknown-Unknown:Unknown"),
+    field("CPUFreq", "CPU_FREQ", |step| {
+        if step.is_batch() { "0-0:0" } else { "Unknown-Unknown:Unknown" }.into()
+    }),
     unset("cpus-per-tres", "CPUS_PER_TRES", "(null)"),
     field("JobID", "JOB_ID", |step| step.job.number.to_string()),
     unset("mem-per-tres", "MEM_PER_TRES", "(null)"),
@@ -20,7 +22,7 @@ pub const STEP_FIELDS: &[Field<StepRow>] = &[
     unset("Network", "NETWORK", "(null)"),
     field("NodeList", "NODELIST", StepRow::node_list),
     field("Nodes", "NODELIST", StepRow::node_list).letter('N'),
-    field("NumCPUs", "NUM_CPUS", |step| step.cpus().to_string()),
+    field("NumCPUs", "NUM_CPUS", |step| if step.is_batch() { 0 } else { step.cpus() }.to_string()),
     field("NumTasks", "TASKS", |step: &StepRow| step.tasks().to_string()).letter('A'),
     field("Partition", "PARTITION", |step: &StepRow| step.job.job.partition.clone()).letter('P'),
     unset("ResvPort", "RESERVED_PORTS", "(null)"),
