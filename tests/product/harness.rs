@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -61,6 +62,14 @@ pub fn is_alive(pid: i32) -> bool {
 
 pub fn signal(pid: i32, signal: Signal) {
     kill(Pid::from_raw(pid), signal).unwrap();
+}
+
+/// Gives this thread, and so all that it starts, a network with only loopback. It needs root.
+pub fn leave_the_network() {
+    unshare(CloneFlags::CLONE_NEWNET).unwrap();
+    run(Command::new("ip").args(["link", "set", "lo", "up"])).ok();
+    // To getaddrinfo, a machine whose only address is 127.0.0.1 has no IPv4.
+    run(Command::new("ip").args(["address", "add", "127.0.0.2/8", "dev", "lo"])).ok();
 }
 
 /// A command that has ended.

@@ -1,6 +1,7 @@
 //! `ttctl slurm import`.
 
-use crate::harness::{Lab, has_all};
+use crate::harness::{Lab, has_all, repo, run};
+use crate::users::{as_user, open_up};
 
 const SITE: &str = "\
 ClusterName=site
@@ -33,4 +34,31 @@ fn a_malformed_file_and_one_that_includes_itself_are_refused_with_the_line() {
     lab.ask("slurm import bad.conf").fails(1, &["bad.conf:2", "CPUs"]);
     lab.write("loop.conf", "ClusterName=site\n\nInclude loop.conf\n");
     lab.ask("slurm import loop.conf").fails(1, &["loop.conf:3", "itself"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn as_root_an_imported_lab_closes_its_condo_to_all_but_that_account() {
+    let importer = Lab::empty();
+    importer.write(
+        "accounts.cfg",
+        "Cluster - 'mllab'\nParent - 'root'\nAccount - 'vision'\nAccount - 'speech'\n\
+        Parent - 'vision'\nUser - 'daemon'\nParent - 'speech'\nUser - 'nobody'\n",
+    );
+    let site = repo("tests/slurm/lab.conf");
+    let imported = importer.ctl(&["slurm", "import", &site, "--accounts", "accounts.cfg"]).ok();
+
+    let lab = Lab::simulate(&imported);
+    open_up(&lab);
+    let submit = |user: &str, options: &str| {
+        let words = format!("submit --hold {options} -- true");
+        run(as_user(&lab, user, "ttctl").args(words.split(' ')))
+    };
+    for partition in ["main", "debug", "scavenger"] {
+        submit("daemon", &format!("--partition {partition}")).ok();
+        submit("nobody", &format!("--partition {partition}")).ok();
+    }
+    submit("daemon", "--partition vision").ok();
+    submit("nobody", "--partition vision").fails(1, &["partition vision"]);
+    submit("nobody", "--partition vision --account vision").fails(1, &["vision"]);
 }

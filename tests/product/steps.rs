@@ -1,11 +1,8 @@
 //! Steps on two nodes whose agents have joined over TLS: through restarts, and with MPI.
 
-use std::process::Command;
-
-use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::Signal::SIGKILL;
 
-use crate::harness::{Daemon, Lab, has_all, repo, run, until};
+use crate::harness::{Daemon, Lab, has_all, leave_the_network, repo, run, until};
 use crate::slurm::with_commands;
 
 const NODES: [&str; 2] = ["n1", "n2"];
@@ -79,10 +76,23 @@ fn a_step_on_two_nodes_loses_no_line_and_keeps_its_status_through_ten_kills() {
     assert_eq!(records, "1|FAILED|7:0\n1.batch|FAILED|7:0\n1.0|FAILED|7:0\n");
 }
 
-/// Gives this thread, and so all that it starts, a network with only loopback.
-fn leave_the_network() {
-    unshare(CloneFlags::CLONE_NEWNET).unwrap();
-    run(Command::new("ip").args(["link", "set", "lo", "up"])).ok();
+#[test]
+fn an_srun_outside_a_job_keeps_its_allocation_and_its_output_through_a_restart() {
+    let mut lab = cluster();
+    let _agents = NODES.map(|name| lab.join(name, &[]));
+    lab.program("count", COUNTER);
+    let srun =
+        lab.spawn(with_commands(&lab, "sh").args(["-c", "exec srun -N2 --label ./count >out"]));
+    until("the second task is heard", || lab.read("out").contains("1: 5\n"));
+
+    lab.stop(SIGKILL);
+    lab.start();
+    lab.write("stop", "");
+
+    assert_eq!(srun.wait(), Some(7));
+    let lines = lab.read("out").lines().filter(|line| line.starts_with("1: ")).count();
+    assert_eq!(lines.to_string(), lab.read("last1").trim());
+    assert_eq!(lab.reach("1", "FAILED")["exit_code"], 7);
 }
 
 /// MPI libraries tell nodes apart by their host names.
@@ -106,12 +116,17 @@ fn mpi_cluster(compiler: &str) -> (Lab, [Daemon; 2]) {
 /// Open MPI leaves loopback out unless it is named.
 const OVER_LOOPBACK: &str = "export OMPI_MCA_btl_tcp_if_include=lo";
 
-fn sums_and_aborts(compiler: &str) {
-    let (lab, _agents) = mpi_cluster(compiler);
-    let id = submit(&lab, 4, &format!("{OVER_LOOPBACK}\nsrun ./allreduce"));
+fn sums_under(launcher: &str, lab: &Lab) {
+    let id = submit(lab, 4, &format!("{OVER_LOOPBACK}\n{launcher} ./allreduce"));
     lab.reach(&id, "COMPLETED");
     let lines = [0, 1, 2, 3].map(|rank| format!("rank {rank} of 4 on n{}: 10\n", rank / 2 + 1));
     has_all(&lab.read("out"), &lines.each_ref().map(String::as_str));
+}
+
+fn sums_and_aborts(compiler: &str, own_launcher: &str) {
+    let (lab, _agents) = mpi_cluster(compiler);
+    sums_under("srun", &lab);
+    sums_under(own_launcher, &lab);
 
     let id = submit(&lab, 4, &format!("{OVER_LOOPBACK}\nsrun ./allreduce abort"));
     lab.reach(&id, "FAILED");
@@ -121,13 +136,16 @@ fn sums_and_aborts(compiler: &str) {
 #[test]
 #[ignore = "needs root and MPICH"]
 fn as_root_mpich_sums_over_two_nodes_and_an_abort_ends_the_step() {
-    sums_and_aborts("mpicc.mpich");
+    sums_and_aborts("mpicc.mpich", "mpirun.mpich -iface lo");
 }
 
 #[test]
 #[ignore = "needs root and Open MPI"]
 fn as_root_open_mpi_sums_over_two_nodes_and_an_abort_ends_the_step() {
-    sums_and_aborts("mpicc.openmpi");
+    sums_and_aborts(
+        "mpicc.openmpi",
+        "mpirun.openmpi --allow-run-as-root --bind-to none --mca oob_tcp_if_include lo",
+    );
 }
 
 #[test]
