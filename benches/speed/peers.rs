@@ -74,7 +74,7 @@ struct Slurm(TempDir);
 
 impl Slurm {
     fn launcher(&self, verb: &str) -> Command {
-        let mut command = Command::new(format!("{HERE}/slurm-local"));
+        let mut command = Command::new(format!("{HERE}/../../tests/slurm/slurm-local"));
         command.arg(verb).arg(self.0.path());
         command
     }

@@ -8,7 +8,7 @@ use std::fs::read_to_string;
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Lab, repo, run};
+use crate::harness::{Lab, leave_the_network, repo, run};
 
 #[derive(Default)]
 struct Step {
@@ -96,4 +96,14 @@ fn steps_span_a_jobs_nodes() {
 #[test]
 fn steps_are_records_and_jobs_can_be_changed() {
     follow("verbs.txt", "cluster.toml");
+}
+
+#[test]
+#[ignore = "needs root, Slurm and MariaDB"]
+fn as_root_every_field_agrees_with_a_real_slurm() {
+    leave_the_network();
+    let lab = lab_with_commands(include_str!("../slurm/compared.toml"));
+    let ran = run(with_commands(&lab, "python3").args(["-B", &repo("tests/slurm/compare.py")]));
+    _ = run(with_commands(&lab, "scancel").arg("--me"));
+    assert_eq!(ran.code, Some(0), "{}\n{}", ran.out, ran.err);
 }
