@@ -2,19 +2,24 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-pub const TTCCD: &str = env!("CARGO_BIN_EXE_ttccd");
 const START_TIME: Duration = Duration::from_secs(300);
 
 pub struct Daemon {
     child: Child,
-    arguments: &'static [&'static str],
+    arguments: Vec<String>,
     pub dir: TempDir,
+}
+
+/// One of this build's programs, or of the build in the directory that `TTCC_PROGRAMS` names.
+pub fn program(name: &str) -> PathBuf {
+    let ours = Path::new(env!("CARGO_BIN_EXE_ttccd")).with_file_name(name);
+    std::env::var_os("TTCC_PROGRAMS").map_or(ours, |dir| Path::new(&dir).join(name))
 }
 
 /// One that every user can enter.
@@ -26,8 +31,8 @@ pub fn scratch() -> TempDir {
         .unwrap()
 }
 
-fn spawn(dir: &TempDir, arguments: &[&str]) -> Child {
-    let mut command = Command::new(TTCCD);
+fn spawn(dir: &TempDir, arguments: &[String]) -> Child {
+    let mut command = Command::new(program("ttccd"));
     command
         .args("--config cluster.toml --state-dir state --socket ttccd.sock".split(' '))
         .args(arguments);
@@ -36,15 +41,16 @@ fn spawn(dir: &TempDir, arguments: &[&str]) -> Child {
 }
 
 impl Daemon {
-    pub fn start(cluster: &str, arguments: &'static [&'static str]) -> Self {
+    pub fn start(cluster: &str, arguments: &[&str]) -> Self {
+        let arguments: Vec<_> = arguments.iter().map(|&word| word.into()).collect();
         let dir = scratch();
         fs::write(dir.path().join("cluster.toml"), cluster).unwrap();
-        let mut daemon = Self { child: spawn(&dir, arguments), arguments, dir };
+        let mut daemon = Self { child: spawn(&dir, &arguments), arguments, dir };
         daemon.await_socket();
         daemon
     }
 
-    fn await_socket(&mut self) {
+    pub fn await_socket(&mut self) {
         let began = Instant::now();
         while std::os::unix::net::UnixStream::connect(self.socket()).is_err() {
             let alive = self.child.try_wait().unwrap().is_none();
@@ -59,8 +65,12 @@ impl Daemon {
     }
 
     pub fn start_again(&mut self) {
-        self.child = spawn(&self.dir, self.arguments);
+        self.spawn_again();
         self.await_socket();
+    }
+
+    pub fn spawn_again(&mut self) {
+        self.child = spawn(&self.dir, &self.arguments);
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -69,6 +79,14 @@ impl Daemon {
 
     pub fn log(&self) -> String {
         fs::read_to_string(self.dir.path().join("log")).unwrap()
+    }
+
+    /// How long each pass took, of those that `--verbose` has logged after the first `logged` bytes.
+    pub fn passes_ms(&self, logged: usize) -> Vec<f64> {
+        let micros = |line: &str| {
+            line.split_once("a pass took ")?.1.strip_suffix(" µs")?.parse::<f64>().ok()
+        };
+        self.log()[logged..].lines().filter_map(micros).map(|micros| micros / 1e3).collect()
     }
 
     pub fn pid(&self) -> u32 {
@@ -80,8 +98,16 @@ impl Daemon {
     }
 
     pub fn ttctl(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ttctl"));
+        let mut command = Command::new(program("ttctl"));
         command.args(arguments.split(' ')).env("TTCC_SERVER", self.socket()).current_dir(&self.dir);
+        command
+    }
+
+    /// One of Slurm's commands, once they are installed in `bin`.
+    pub fn slurm(&self, words: &str) -> Command {
+        let mut words = words.split(' ');
+        let mut command = Command::new(self.dir.path().join("bin").join(words.next().unwrap()));
+        command.args(words).env("TTCC_SERVER", self.socket());
         command
     }
 }

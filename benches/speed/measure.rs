@@ -60,3 +60,17 @@ pub fn figure(value: f64) -> String {
 pub fn report(what: &str, value: f64, target: Target) {
     println!("{what:<62}{:>8}  {}", figure(value), target.verdict(value));
 }
+
+/// A number that looks random, and is the same on every run.
+pub fn scatter(number: u64) -> u64 {
+    let mixed = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93) >> 32
+}
+
+/// What the process has used so far, with the children that it has waited for.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
+    let ticks: f64 = after_name.skip(11).take(4).map(|field| field.parse::<f64>().unwrap()).sum();
+    ticks / rustix::param::clock_ticks_per_second() as f64
+}

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::daemon::{TTCCD, scratch};
-use crate::measure::{Target, median, mib, report, run, seconds};
+use crate::daemon::{program, scratch};
+use crate::measure::{Target, median, mib, report, run, scatter, seconds};
 
 const POLICIES: &str = "ttcc ttcc-paper fcfs sjf easy conservative qos-preempt qos-share epvm epvm-far \
     tetris tetris-far lyapunov drf filter-score";
 
 fn ttccd(dir: &Path, words: &str) -> Command {
-    let mut command = Command::new(TTCCD);
+    let mut command = Command::new(program("ttccd"));
     command.args(words.split(' ')).current_dir(dir);
     command
 }
@@ -65,7 +65,7 @@ pub fn growth() {
     for jobs in [2_000, 20_000, 200_000] {
         run(&mut ttccd(dir, &format!("--generate bursty --jobs {jobs} --out steady{jobs}")));
         let mut all_at_once = "submit,runtime,cores,gpus,user\n".to_owned();
-        for draw in (0..jobs).map(crate::agents::scatter) {
+        for draw in (0..jobs).map(scatter) {
             let (runtime, gpus, user) =
                 (60 + draw % 3600, 1 << (draw / 3600 % 4), draw / 14_400 % 10);
             writeln!(all_at_once, "0,{runtime},{},{gpus},user{user}", 8 * gpus).unwrap();

@@ -4,22 +4,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::agents::{Event, FIRST_UID, USERS, attach, proto, scatter, submit, users};
+use crate::agents::{Event, attach};
+use crate::clients::{Client, FIRST_UID, USERS, job, submit_each, users};
 use crate::daemon::Daemon;
-use crate::measure::{Target, quantile, report, run, seconds};
+use crate::measure::{Target, quantile, report, run, scatter, seconds};
+use crate::proto;
 
 const MILLION: u64 = 1_000_000;
-const IN_FLIGHT: usize = 512;
 /// The controller takes its nodes as they come.
 const OPEN_CLUSTER: &str = "[scheduler]\n";
 
 fn block_on(work: impl Future<Output = ()>) {
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work);
+}
+
+async fn submit(users: &[Client], numbers: std::ops::Range<u64>, shapes: u64) {
+    submit_each(users, numbers, move |number| job(number, shapes)).await;
 }
 
 /// Twenty accounts of five users each. Ten of them own 500 nodes each, which is half of the cluster.
@@ -47,13 +49,13 @@ pub fn long_queue() {
         let (sender, mut events) = mpsc::unbounded_channel();
         attach(&daemon.socket(), 10_000, 100, move |event| _ = sender.send(event)).await;
         let mut users = users(&daemon.socket(), USERS).await;
-        submit(&users, 0..submitted, 100, IN_FLIGHT).await;
+        submit(&users, 0..submitted, 100).await;
         let (waiting, before) = (submitted - events.len() as u64, daemon.resident_mib());
         if !nix::unistd::geteuid().is_root() {
             println!("without root, all the jobs are one user's");
         }
         while let missing @ 1.. = MILLION.saturating_sub(submitted - events.len() as u64) {
-            submit(&users, submitted..submitted + missing, 100, IN_FLIGHT).await;
+            submit(&users, submitted..submitted + missing, 100).await;
             submitted += missing;
         }
         println!("{submitted} jobs, of which {} run, on 10,000 nodes", events.len());
@@ -84,11 +86,7 @@ pub fn long_queue() {
             queries.push(began.elapsed().as_secs_f64() * 1e3);
         }
         let log = daemon.log();
-        let pass = |line: &str| {
-            line.split_once("a pass took ")?.1.strip_suffix(" µs")?.parse::<f64>().ok()
-        };
-        let passes: Vec<_> =
-            log[logged..].lines().filter_map(pass).map(|micros| micros / 1e3).collect();
+        let passes = daemon.passes_ms(logged);
         println!(
             "{} passes started {} jobs",
             passes.len(),
@@ -127,7 +125,7 @@ fn run_jobs(cluster: &str, rounds: u64) -> Vec<(f64, f64)> {
         let users = users(&daemon.socket(), 16).await;
         for round in 0..rounds {
             let began = Instant::now();
-            submit(&users, round * JOBS..(round + 1) * JOBS, 1, IN_FLIGHT).await;
+            submit(&users, round * JOBS..(round + 1) * JOBS, 1).await;
             stored.acquire_many(JOBS as u32).await.unwrap().forget();
             figures.push((JOBS as f64 / began.elapsed().as_secs_f64(), daemon.resident_mib()));
         }
@@ -146,7 +144,7 @@ pub fn rates() {
         Daemon::start("[[node]]\nname = 'away'\ncores = 32\nmemory = '256G'\n", &["--no-agent"]);
     block_on(async {
         let (users, began) = (users(&daemon.socket(), 16).await, Instant::now());
-        submit(&users, 0..JOBS, 1, IN_FLIGHT).await;
+        submit(&users, 0..JOBS, 1).await;
         report(
             "Durable submissions a second",
             JOBS as f64 / began.elapsed().as_secs_f64(),
