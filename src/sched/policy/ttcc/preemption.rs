@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 
 use super::order::Order;
 use super::pass::Pass;
-use super::priority::{Merit, handicap};
+use super::priority::{Merit, Tier, handicap};
 use crate::model::{Allocation, JobId, Lease, Millis, NodeId, Rank};
+use crate::sched::pass::View;
 use crate::sched::place::NodeScorer;
 use crate::sched::state::{Amounts, Assignment, JobInfo, Precedence};
 
@@ -22,6 +23,45 @@ pub enum Scope {
     Anywhere,
     /// On the nodes that the job's account owns.
     AtHome,
+}
+
+/// The weakest claims that any preemptible job has to its place.
+struct WeakestClaims {
+    tier: Tier,
+    class_weight: f64,
+    nice: i32,
+    /// The nodes of those that fill gaps, and so have no claim at all.
+    gap_nodes: Vec<NodeId>,
+}
+
+impl WeakestClaims {
+    fn of(view: View) -> Self {
+        let mut weakest = Self {
+            tier: Tier { priority: u32::MAX, is_regular: true },
+            class_weight: f64::INFINITY,
+            nice: i32::MIN,
+            gap_nodes: Vec::new(),
+        };
+        for node in view.assignments().nodes_with_preemptible(..) {
+            for Assignment { info, preemptible, .. } in view.assignments().preemptible_on(node) {
+                weakest.tier = weakest.tier.min(Tier::of(info));
+                weakest.class_weight =
+                    weakest.class_weight.min(view.settings().class(info.qos).weight);
+                weakest.nice = weakest.nice.max(info.nice);
+                weakest.gap_nodes.extend(preemptible.filter(|terms| terms.fills_gap).map(|_| node));
+            }
+        }
+        weakest
+    }
+
+    /// False if the job has no right over any of them and outranks none, but for those that fill gaps.
+    fn might_yield_to(&self, job: &JobInfo, view: View) -> bool {
+        !job.preemption.is_allowed
+            || Tier::of(job) > self.tier
+            || view.settings().class(job.qos).weight > self.class_weight
+            || job.nice < self.nice
+            || job.tenancy.account.is_some_and(|account| !view.nodes_of(account).is_empty())
+    }
 }
 
 impl Pass<'_, '_> {
@@ -65,11 +105,19 @@ impl Pass<'_, '_> {
         self.serve_owners();
         let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
         let mut misses = 0;
+        let mut weakest = WeakestClaims::of(self.txn.view());
         self.dead_ends.clear();
         while misses < MAX_MISSES
             && let Some(drawn) = self.draw(&mut order, |_| true)
         {
-            if self.preempt_for(&drawn.job, Scope::Anywhere, Rank::ANY) {
+            let job = &self.as_it_would_start(&drawn.job);
+            let is_hopeful = weakest.might_yield_to(job, self.txn.view())
+                || weakest
+                    .gap_nodes
+                    .iter()
+                    .any(|&node| self.could_clear(node, job, Scope::Anywhere));
+            if is_hopeful && self.preempt_for(&drawn.job, Scope::Anywhere, Rank::ANY) {
+                weakest = WeakestClaims::of(self.txn.view());
                 order.started(drawn);
             } else {
                 // A later job of the same shape may have a right that this one lacks.
@@ -162,43 +210,52 @@ impl Pass<'_, '_> {
     /// a right to come first, and then those that have the least work to lose.
     fn candidate_victims(&self, job: &JobInfo, scope: Scope) -> Vec<JobId> {
         let view = self.txn.view();
-        let shape = view.shape(job);
-        let victims_on = |node: NodeId| {
-            let holders = view.assignments().preemptible_on(node);
-            holders.filter(move |holder| match view.precedence(holder, node, job) {
-                Precedence::Waiting => true,
-                Precedence::Holder => false,
-                Precedence::Undecided => self.outranks(job, holder),
-            })
-        };
-        let would_serve = |&node: &NodeId| {
-            let Some(demand) = shape.demand_on(view.cluster(), node) else { return false };
-            let is_usable = view.cluster().node(node).open
-                && shape.admits(node)
-                && (scope == Scope::Anywhere || view.is_at_home(job, node));
-            let held = victims_on(node).filter_map(|holder| holder.lease_on(node));
-            let freed =
-                || held.map(|lease| Amounts::of(std::slice::from_ref(lease))).reduce(|a, b| a + b);
-            let needed = Amounts {
-                cores: demand.cores,
-                memory: demand.memory - shape.poolable,
-                gpus: shape.gpus(),
-            };
-            is_usable
-                && freed().is_some_and(|freed| {
-                    (view.capacity().free_on(node).amounts() + freed).covers(needed)
-                })
-        };
-        let nodes = view.assignments().nodes_with_preemptible(..).filter(would_serve);
+        let nodes = view
+            .assignments()
+            .nodes_with_preemptible(..)
+            .filter(|&node| self.could_clear(node, job, scope));
         let mut victims = Vec::new();
-        for node in nodes.take(COMPARED_NODES + shape.request.nodes as usize) {
-            for holder in victims_on(node) {
+        for node in nodes.take(COMPARED_NODES + view.shape(job).request.nodes as usize) {
+            for holder in self.victims_on(node, job) {
                 let by_right = view.precedence(holder, node, job) == Precedence::Waiting;
                 victims.push((Reverse(by_right), Reverse(holder.since), Reverse(holder.info.id)));
             }
         }
         victims.sort_unstable();
         victims.into_iter().map(|(_, _, Reverse(victim))| victim).collect()
+    }
+
+    fn victims_on(&self, node: NodeId, job: &JobInfo) -> impl Iterator<Item = &Assignment> {
+        let view = self.txn.view();
+        view.assignments().preemptible_on(node).filter(move |holder| {
+            match view.precedence(holder, node, job) {
+                Precedence::Waiting => true,
+                Precedence::Holder => false,
+                Precedence::Undecided => self.outranks(job, holder),
+            }
+        })
+    }
+
+    /// Whether the job may use the node, and would have enough there without those that it may preempt.
+    fn could_clear(&self, node: NodeId, job: &JobInfo, scope: Scope) -> bool {
+        let view = self.txn.view();
+        let shape = view.shape(job);
+        let Some(demand) = shape.demand_on(view.cluster(), node) else { return false };
+        let is_usable = view.cluster().node(node).open
+            && shape.admits(node)
+            && (scope == Scope::Anywhere || view.is_at_home(job, node));
+        let held = self.victims_on(node, job).filter_map(|holder| holder.lease_on(node));
+        let freed =
+            || held.map(|lease| Amounts::of(std::slice::from_ref(lease))).reduce(|a, b| a + b);
+        let needed = Amounts {
+            cores: demand.cores,
+            memory: demand.memory - shape.poolable,
+            gpus: shape.gpus(),
+        };
+        is_usable
+            && freed().is_some_and(|freed| {
+                (view.capacity().free_on(node).amounts() + freed).covers(needed)
+            })
     }
 
     /// Whether a waiting job's priority is enough to preempt a running one, when neither has a right
@@ -224,6 +281,9 @@ impl Pass<'_, '_> {
         let is_higher_class = settings.class(job.qos).weight > settings.class(running.qos).weight;
         if job.tenancy == running.tenancy {
             return job.nice < running.nice || (job.nice == running.nice && is_higher_class);
+        }
+        if !is_higher_class && job.preemption.is_allowed {
+            return false;
         }
         let Some((ours, theirs)) = self.standings.between(job.tenancy, running.tenancy) else {
             return false;

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::floor::{Bay, Floor, Rules, Trader};
+use super::floor::{Bay, Market, Rules, Trader};
 use crate::model::{Gpus, JobId, NodeId, RankRange};
 use crate::sched::policy::ttcc::order::Order;
 use crate::sched::policy::ttcc::pass::Pass;
@@ -37,8 +37,9 @@ impl Pass<'_, '_> {
         if !nodes.iter().any(has_trader) {
             return;
         }
-        let mut bays = self.bays(&nodes);
-        let mut bidders: Vec<_> = bays.iter().flat_map(|bay| &bay.holders).cloned().collect();
+        let mut market = self.market(&nodes);
+        let mut bidders: Vec<_> =
+            market.bays.iter().flat_map(|bay| &bay.holders).cloned().collect();
         let by_worth = |a: &Trader, b: &Trader| {
             (b.worth / b.cards as f64).total_cmp(&(a.worth / a.cards as f64))
         };
@@ -49,13 +50,10 @@ impl Pass<'_, '_> {
         bidders.sort_by(by_worth);
 
         for bidder in bidders {
-            let Some(bidder) = self.as_it_stands(bidder, &bays) else { continue };
-            let with_room = (0..bays.len()).filter(|&bay| bays[bay].idle > 0).collect();
-            let floor = Floor { view: self.txn.view(), bays, with_room };
-            let bids = floor.bids(&bidder, self);
-            bays = floor.bays;
+            let Some(bidder) = self.as_it_stands(bidder, &market.bays) else { continue };
+            let bids = market.floor(self.txn.view()).bids(&bidder, self);
             if bids.iter().take(MAX_TRIES).any(|bid| self.carry_out(&bidder, bid)) {
-                bays = self.bays(&nodes);
+                market = self.market(&nodes);
                 // The trade may have freed more than it took.
                 self.txn.wake_at(self.txn.now());
             }
@@ -81,7 +79,7 @@ impl Pass<'_, '_> {
         nodes.filter(|&node| view.cluster().node(node).open).collect()
     }
 
-    fn bays(&self, nodes: &BTreeSet<NodeId>) -> Vec<Bay> {
+    fn market(&self, nodes: &BTreeSet<NodeId>) -> Market {
         let view = self.txn.view();
         let mut bays = Vec::new();
         for &node in nodes {
@@ -91,6 +89,7 @@ impl Pass<'_, '_> {
                 let idle = view.capacity().free_on(node).idle[group].into();
                 bays.push(Bay {
                     node,
+                    class: view.cluster().node(node).class,
                     group,
                     gpu_type: of_type.kind.clone(),
                     idle,
@@ -107,7 +106,7 @@ impl Pass<'_, '_> {
                 }
             }
         }
-        bays
+        Market::new(bays, view)
     }
 
     /// A job that has started in this pass has not been launched, so even a plain one may bid for better. One
@@ -145,7 +144,9 @@ impl Pass<'_, '_> {
         let view = self.txn.view();
         let worth = libm::pow(view.settings().class(job.qos).weight / hours_left, URGENCY);
         let cards = view.shape(&job).gpus().cards() as usize;
-        Trader { job, hours_left, worth, cards, bay: None, is_running: false }
+        let merit = Merit::with_hours(Merit::worth_of_an_hour(&job, view), hours_left);
+        let standing = self.standings.position(job.tenancy);
+        Trader { job, hours_left, merit, standing, worth, cards, bay: None, is_running: false }
     }
 
     fn waiting_bidders(&mut self) -> Vec<Trader> {
@@ -195,17 +196,18 @@ impl Rules for Pass<'_, '_> {
         if !terms.is_some_and(|terms| terms.may_suspend) {
             return false;
         }
-        let merit = |trader: &Trader| {
-            Merit::with_hours(Merit::worth_of_an_hour(&trader.job, view), trader.hours_left)
-        };
         if bidder.job.tenancy == holder.job.tenancy {
             let own_order =
-                |trader: &Trader| (trader.job.nice, trader.job.deadline, Reverse(merit(trader)));
+                |trader: &Trader| (trader.job.nice, trader.job.deadline, Reverse(trader.merit));
             return own_order(bidder) < own_order(holder);
         }
-        let priority =
-            |trader, standing| merit(trader).doublings() - handicap(standing, view.settings());
-        let standings = self.standings.between(bidder.job.tenancy, holder.job.tenancy);
+        let priority = |trader: &Trader, standing| {
+            trader.merit.doublings() - handicap(standing, view.settings())
+        };
+        let standings = bidder
+            .standing
+            .zip(holder.standing)
+            .map(|(one, other)| self.standings.between_positions(one, other));
         standings.is_some_and(|(ours, theirs)| priority(bidder, ours) > priority(holder, theirs))
     }
 }
