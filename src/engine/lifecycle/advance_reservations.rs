@@ -12,14 +12,9 @@ pub fn replace(engine: &mut Engine, mut reservations: Vec<AdvanceReservation>) {
     engine.timers.set_reservation_edge(edges.filter(|&edge| edge > now).min());
     engine.outbox.advance_reservations_changed = true;
 
-    let queued_with_account: Vec<_> = engine
-        .jobs
-        .records_from(JobId::FIRST)
-        .map(|record| &record.info)
-        .filter(|info| {
-            info.named_account.is_some() && engine.planned().queued_count(info.id).is_some()
-        })
-        .collect();
-    engine.sched.set_advance_reservations(reservations, queued_with_account.into_iter());
+    let jobs = engine.jobs.records_from(JobId::FIRST).map(|record| &record.info);
+    engine
+        .sched
+        .set_advance_reservations(reservations, jobs.filter(|info| info.named_account.is_some()));
     engine.timers.request_pass(now);
 }

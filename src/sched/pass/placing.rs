@@ -55,6 +55,12 @@ impl PassTxn<'_> {
         self.end_of(job).map_left(self.now, |left| slowdown.apply(left))
     }
 
+    /// When a job that would `end` at full speed ends at the earliest. A site's own speeds may be above that.
+    pub fn soonest_end(&self, job: &JobInfo, end: ExpectedEnd) -> ExpectedEnd {
+        let slowdown = job.slowdown_on_fastest(self.state.shape(job));
+        end.map_left(self.now, |left| slowdown.apply(left).min(left))
+    }
+
     /// When a job that holds leases would end if it went on at full speed.
     pub fn unslowed_end(&self, assignment: &Assignment) -> ExpectedEnd {
         let Assignment { info, allocation, end, .. } = assignment;
@@ -70,8 +76,8 @@ impl PassTxn<'_> {
     /// that time are refused alike.
     pub fn last_crossed(&self, end: ExpectedEnd) -> Option<Time> {
         let backfill = self.reservations.iter().map(|reservation| reservation.at);
-        let advance = self.state.advance_reservations().iter().map(|reservation| reservation.from);
-        backfill.chain(advance).filter(|&begins| begins < end.latest()).max()
+        let advance = self.state.calendar().last_start_before(end.latest());
+        backfill.filter(|&begins| begins < end.latest()).chain(advance).max()
     }
 
     /// The best free leases on which the job could start now without delaying a reservation. Failures

@@ -28,6 +28,8 @@ pub struct PassTxn<'a> {
     /// The id of the next task to leave its array.
     next_id: JobId,
     undo_log: SmallVec<[Undo; 8]>,
+    /// The length of the undo log at the last [`Self::mark`], until a step before that is undone.
+    marked: Option<usize>,
     plan: Plan,
 }
 
@@ -68,6 +70,7 @@ impl<'a> PassTxn<'a> {
             localized: BTreeMap::new(),
             next_id,
             undo_log: SmallVec::new(),
+            marked: None,
             plan: Plan::default(),
         }
     }
@@ -274,6 +277,16 @@ impl<'a> PassTxn<'a> {
         }
     }
 
+    /// Notes the present state, for a policy that keeps something that it has worked out from it.
+    pub fn mark(&mut self) {
+        self.marked = Some(self.undo_log.len());
+    }
+
+    /// Whether every step since the last [`Self::mark`] has been undone, and none before it.
+    pub fn is_as_marked(&self) -> bool {
+        self.marked == Some(self.undo_log.len())
+    }
+
     pub fn has_moves_since(&self, savepoint: Savepoint) -> bool {
         let since = &self.plan.decisions[savepoint.decisions..];
         since.iter().any(|decision| matches!(decision, Decision::Move(_)))
@@ -281,6 +294,7 @@ impl<'a> PassTxn<'a> {
 
     /// Takes back every step since `savepoint`.
     pub fn undo_to(&mut self, savepoint: Savepoint) {
+        self.marked.take_if(|marked| *marked > savepoint.undo_log);
         self.plan.decisions.truncate(savepoint.decisions);
         self.plan.trades.truncate(savepoint.trades);
         self.plan.reserved.truncate(savepoint.announced);

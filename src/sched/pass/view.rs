@@ -4,8 +4,9 @@ use crate::model::{JobId, Lease, Memory, Millis, NodeId, Settings, SlowdownFacto
 use crate::sched::place::fits_now;
 use crate::sched::reserve::{BackfillReservation, ReservationTerms, advance};
 use crate::sched::state::{
-    Assignment, Assignments, CapacityIndex, Cluster, ExpectedEnd, JobInfo, PoolPolicy, Precedence,
-    SchedState, Shape, ShapeId, Standings, Tenancy, Tenant, TenantId, Tenants,
+    Amounts, Assignment, Assignments, CapacityIndex, Cluster, ExpectedEnd, FamilyId, JobInfo,
+    PoolPolicy, Precedence, SchedState, Shape, ShapeId, Standings, Tenancy, Tenant, TenantId,
+    Tenants,
 };
 
 /// The planned state of the cluster, with the steps of the current pass so far in it.
@@ -112,12 +113,31 @@ impl<'a> View<'a> {
     /// Whether any account has an advance reservation, so that its jobs may start where others of
     /// their shape may not.
     pub fn has_advance_reservations(self) -> bool {
-        self.state.advance_reservations().iter().any(|reservation| reservation.account().is_some())
+        !self.state.calendar().accounts().is_empty()
+    }
+
+    /// Whether the jobs that name this account have an advance reservation.
+    pub fn has_advance_reservation(self, account: TenantId) -> bool {
+        self.state.calendar().accounts().contains(self.state.tenants().name(account))
+    }
+
+    /// What will be free on the node when the reserved job is to start.
+    pub fn free_at_start_of(self, reserved: &BackfillReservation, node: NodeId) -> Amounts {
+        reserved.free_at_start(self.state, node)
+    }
+
+    /// Whether the reserved job still fits at its time.
+    pub fn keeps(self, reserved: &BackfillReservation) -> bool {
+        reserved.holds_beside(self.state, &[])
     }
 
     /// The end of the advance reservation that would keep the job off the node at `start`, if there is one.
     pub fn reserved_until(self, job: &JobInfo, node: NodeId, start: Time) -> Option<Time> {
         advance::barring(self.state, job, node, start, &[]).map(|reservation| reservation.until)
+    }
+
+    pub fn family_of(self, shape: ShapeId) -> FamilyId {
+        self.state.family_of(shape)
     }
 
     /// Whether there is room for the job now, reservations aside.

@@ -167,8 +167,7 @@ fn conflict<'a>(
     // A job of no length still needs its place for an instant.
     let until = period.end.max(period.start + Millis(1));
     let overlapping = || {
-        let all = state.advance_reservations().iter();
-        all.filter(|reservation| reservation.overlaps(period.start, until) && reservation.has(node))
+        state.calendar().on(node).filter(|reservation| reservation.overlaps(period.start, until))
     };
     // The load rises only where a reservation opens, so those are the moments to check.
     let leaves_too_little = |at: Time| {
@@ -191,9 +190,8 @@ pub fn overbooked_node<'a>(
     new: &AdvanceReservation,
 ) -> Option<(NodeId, Vec<&'a AdvanceReservation>)> {
     new.nodes.iter().find_map(|&node| {
-        let rivals = state.advance_reservations().iter();
         let rivals: Vec<_> =
-            rivals.filter(|old| old.overlaps(new.from, new.until) && old.has(node)).collect();
+            state.calendar().on(node).filter(|old| old.overlaps(new.from, new.until)).collect();
         let all = || rivals.iter().copied().chain([new]);
         let is_overdrawn = |at: Time| {
             let open = all().filter(|reservation| reservation.is_open(at));
@@ -210,8 +208,7 @@ pub fn overbooked_node<'a>(
 /// The running jobs of other accounts that would still be in the way of `new`, and when each ends.
 pub fn jobs_in_the_way(state: &SchedState, new: &AdvanceReservation) -> BTreeMap<JobId, Time> {
     let is_crowded = |node: NodeId| {
-        let open = state.advance_reservations().iter();
-        let open = open.filter(|old| old.is_open(new.from) && old.has(node)).chain([new]);
+        let open = state.calendar().on(node).filter(|old| old.is_open(new.from)).chain([new]);
         let mut load = NodeLoad::new(state.cluster().class_of(node), open);
         load.hold_running(state, node, new.from);
         load.is_overdrawn()

@@ -10,7 +10,8 @@ use super::future::{AtShadowTime, Releasing, yielding_to};
 use crate::model::{Lease, Memory, Millis, NodeId, Settings, Time};
 use crate::sched::place::{NodeFilter, fits, hosts, lease_on};
 use crate::sched::state::{
-    Assignment, Cluster, EndOrder, ExpectedEnd, JobInfo, LimitCheck, Precedence, SchedState,
+    Amounts, Assignment, CapacityView, Cluster, EndOrder, ExpectedEnd, FreeOnNode, JobInfo,
+    LimitCheck, Precedence, SchedState,
 };
 
 /// A reservation that is put off to a later time stops looking for nodes once it has this many to spare.
@@ -173,8 +174,7 @@ impl BackfillReservation {
         next: Option<EndOrder>,
         now: Time,
     ) -> Option<()> {
-        let ends = state.advance_reservations().iter().map(|reservation| reservation.until);
-        let advance_end = ends.filter(|&until| until > self.at).min();
+        let advance_end = state.calendar().first_end_after(self.at);
         if let Some(time) = advance_end
             && self.start().is_some()
             && next.is_none_or(|next| next.end > ExpectedEnd::At(time))
@@ -240,6 +240,10 @@ impl BackfillReservation {
         let future = self.future(state, extra);
         let shape = state.shape(&self.info);
         fits(state.cluster(), &future, shape, self.filter(state), self.usable_hosts(state, extra))
+    }
+
+    pub(in crate::sched) fn free_at_start(&self, state: &SchedState, node: NodeId) -> Amounts {
+        self.future(state, &[]).with_free(node, FreeOnNode::amounts)
     }
 
     /// Whether this job, started at its time on the first of its hosts, would delay the other.

@@ -165,6 +165,11 @@ impl JobInfo {
             .at_speed(self.top_speed, shape.speeds.on(gpu_type).unwrap_or(self.top_speed))
     }
 
+    /// What its fastest type of GPU multiplies its length by.
+    pub fn slowdown_on_fastest(&self, shape: &Shape) -> SlowdownFactor {
+        SlowdownFactor::NONE.at_speed(self.top_speed, shape.speeds.fastest())
+    }
+
     /// The most that a slow type of GPU can lengthen it by.
     pub fn slowdown_on_slowest(&self, shape: &Shape) -> SlowdownFactor {
         SlowdownFactor::NONE.at_speed(self.top_speed, shape.speeds.slowest())

@@ -2,6 +2,7 @@
 
 mod amounts;
 mod assignments;
+mod calendar;
 mod capacity;
 mod cards;
 mod cluster;
@@ -39,7 +40,7 @@ pub use precedence::Precedence;
 pub use queue::Queued;
 pub use sched_state::{Outlook, SchedState};
 pub use shape::{ClassDemand, RankedGroups, Shape, ShapeKey};
-pub use shape_table::ShapeId;
+pub use shape_table::{FamilyId, ShapeId};
 pub use standings::{Standing, Standings};
 pub use tenants::{Tenancy, Tenant, TenantId, Tenants};
 pub use usage::{Spending, Usage};

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::assignments::{Assignment, Assignments, Preemptible, Progress};
+use super::calendar::Calendar;
 use super::capacity::CapacityIndex;
 use super::cluster::{Cluster, PoolId};
 use super::expected_end::ExpectedEnd;
@@ -17,7 +18,7 @@ use super::no_fit::NoFitCache;
 use super::pool_policy::PoolPolicy;
 use super::queue::{Queue, Queued};
 use super::shape::{Shape, ShapeKey};
-use super::shape_table::{ShapeId, ShapeTable};
+use super::shape_table::{FamilyId, ShapeId, ShapeTable};
 use super::tenants::{Tenant, TenantId, Tenants};
 use super::usage::{Usage, UsageLedger};
 use super::worth;
@@ -52,7 +53,7 @@ pub struct SchedState {
     usage: UsageLedger,
     /// Cards that are kept from jobs, as if leased to one that never ends.
     withheld: BTreeMap<NodeId, Lease>,
-    advance_reservations: Vec<AdvanceReservation>,
+    calendar: Calendar,
     pub(in crate::sched) queue: Queue,
     pub(in crate::sched) no_fit: NoFitCache,
 }
@@ -98,7 +99,15 @@ impl SchedState {
 
     /// Those that have not ended, by their start.
     pub fn advance_reservations(&self) -> &[AdvanceReservation] {
-        &self.advance_reservations
+        self.calendar.all()
+    }
+
+    pub fn family_of(&self, shape: ShapeId) -> FamilyId {
+        self.shapes.family_of(shape)
+    }
+
+    pub fn calendar(&self) -> &Calendar {
+        &self.calendar
     }
 
     pub fn shape(&self, job: &JobInfo) -> &Shape {
@@ -139,8 +148,7 @@ impl SchedState {
     /// Whether the job's account has an advance reservation. If so, it may start where other jobs of
     /// its shape may not.
     pub fn has_advance_reservation(&self, job: &JobInfo) -> bool {
-        let mut reservations = self.advance_reservations.iter();
-        reservations.any(|reservation| reservation.is_for(self.account_of(job)))
+        self.account_of(job).is_some_and(|account| self.calendar.accounts().contains(account))
     }
 
     pub fn pool_free(&self, pool: PoolId) -> Memory {
@@ -163,7 +171,7 @@ impl SchedState {
             capacity: CapacityIndex::default(),
             tenants: Tenants::new(settings.classes.len()),
             withheld: BTreeMap::new(),
-            advance_reservations: Vec::new(),
+            calendar: Calendar::default(),
             queue: Queue::default(),
             usage: UsageLedger::new(settings.fair_share_half_life),
             no_fit: NoFitCache::default(),
@@ -232,12 +240,15 @@ impl SchedState {
         reservations: Vec<AdvanceReservation>,
         jobs: impl Iterator<Item = &'a JobInfo>,
     ) {
-        self.advance_reservations = reservations;
+        let old = std::mem::replace(&mut self.calendar, Calendar::new(reservations));
+        self.no_fit.clear();
+        if old.accounts() == self.calendar.accounts() {
+            return;
+        }
         self.queue.with_advance_reservation = jobs
             .filter(|job| self.queue.get(job.id).is_some() && self.has_advance_reservation(job))
             .map(|job| (job.arrival(), *job))
             .collect();
-        self.no_fit.clear();
     }
 
     pub(in crate::sched) fn register(

@@ -1,8 +1,12 @@
 //! The shapes in use, found by key and counted by job.
 
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::shape::{Shape, ShapeKey};
+use crate::model::{Memory, Request};
 
 /// Unused shapes are kept, since the same request usually comes again, until there are this many.
 const SPARE_SHAPES: usize = 4096;
@@ -17,9 +21,28 @@ impl ShapeId {
     }
 }
 
+/// Shapes are of one family if their requests differ only in how much memory they name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FamilyId(u64);
+
+#[derive(Debug, Clone)]
+struct Family {
+    id: FamilyId,
+    shapes: usize,
+}
+
+fn family_key(key: &ShapeKey) -> ShapeKey {
+    let memory = key.request.memory.map(|_| Memory::ZERO);
+    ShapeKey {
+        request: Arc::new(Request { memory, ..Request::clone(&key.request) }),
+        barred_by: key.barred_by.clone(),
+    }
+}
+
 #[derive(Debug, Clone)]
 struct Slot {
     shape: Shape,
+    family: FamilyId,
     jobs: usize,
     /// Whether its id is in [`ShapeTable::unused`].
     listed_as_unused: bool,
@@ -29,6 +52,8 @@ struct Slot {
 pub struct ShapeTable {
     slots: Vec<Slot>,
     by_key: FxHashMap<ShapeKey, ShapeId>,
+    families: FxHashMap<ShapeKey, Family>,
+    families_made: u64,
     /// The slots whose count of jobs reached zero. It may have risen since.
     unused: Vec<ShapeId>,
 }
@@ -36,6 +61,10 @@ pub struct ShapeTable {
 impl ShapeTable {
     pub fn get(&self, id: ShapeId) -> &Shape {
         &self.slots[id.index()].shape
+    }
+
+    pub fn family_of(&self, id: ShapeId) -> FamilyId {
+        self.slots[id.index()].family
     }
 
     /// Counts one more job of this key. `matcher` makes its shape if there is none yet.
@@ -66,19 +95,39 @@ impl ShapeTable {
 
     fn add(&mut self, shape: Shape) -> ShapeId {
         let key = shape.key();
+        let slot = Slot { shape, family: self.join_family(&key), jobs: 0, listed_as_unused: false };
         let id = match self.recycle() {
             Some(id) => {
-                let old = std::mem::replace(&mut self.slots[id.index()].shape, shape);
-                self.by_key.remove(&old.key());
+                let old = std::mem::replace(&mut self.slots[id.index()], slot).shape.key();
+                self.by_key.remove(&old);
+                self.leave_family(&old);
                 id
             }
             None => {
-                self.slots.push(Slot { shape, jobs: 0, listed_as_unused: false });
+                self.slots.push(slot);
                 ShapeId(self.slots.len() as u32 - 1)
             }
         };
         self.by_key.insert(key, id);
         id
+    }
+
+    fn join_family(&mut self, key: &ShapeKey) -> FamilyId {
+        let family = self.families.entry(family_key(key)).or_insert_with(|| {
+            self.families_made += 1;
+            Family { id: FamilyId(self.families_made), shapes: 0 }
+        });
+        family.shapes += 1;
+        family.id
+    }
+
+    fn leave_family(&mut self, key: &ShapeKey) {
+        if let Entry::Occupied(mut family) = self.families.entry(family_key(key)) {
+            family.get_mut().shapes -= 1;
+            if family.get().shapes == 0 {
+                family.remove();
+            }
+        }
     }
 
     /// A slot that no job uses, if more are spare than are kept.

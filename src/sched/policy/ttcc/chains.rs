@@ -7,6 +7,7 @@ use super::cycles::overlap;
 use super::order::Order;
 use super::pass::Pass;
 use super::prospects::{can_reach_a_free_gpu, could_clear_a_node, has_enough_in_all, keep_hopeful};
+use super::sketch::{self, Sketch, Wish};
 use crate::model::{Allocation, JobId, Rank, Satisfaction, TradeKind};
 use crate::sched::pass::PlannedTrade;
 use crate::sched::place::NodeScorer;
@@ -98,7 +99,84 @@ impl Pass<'_, '_> {
         let party = Party { info: *info, worst, least, lifted: None, running: false };
         let hopeful =
             with_moves || (self.anyone_can_give_way() && has_enough_in_all(info, self.txn.view()));
-        hopeful.then(|| self.search(party, with_moves))?
+        let wish = Wish { job: info, worst, least, end: self.txn.end_of(info) };
+        hopeful.then(|| {
+            self.search_if_sketched(&wish, with_moves, |pass| pass.search(party, with_moves))
+        })?
+    }
+
+    /// Makes the real `search` only if the sketch has a chain. Tests make it anyway, to see that it fails.
+    fn search_if_sketched(
+        &mut self,
+        wish: &Wish,
+        with_moves: bool,
+        search: impl FnOnce(&mut Self) -> Option<JobId>,
+    ) -> Option<JobId> {
+        if self.sketch_might_grant(wish, with_moves) {
+            return search(self);
+        }
+        if cfg!(test) {
+            let budget = self.trading.search_budget;
+            assert_eq!(search(self), None, "the sketch has missed a chain");
+            self.trading.search_budget = budget;
+        }
+        None
+    }
+
+    /// False only if the jobs just placed cannot make room for this one.
+    pub fn might_start_by_chain(&mut self, info: &JobInfo) -> bool {
+        let wish = Wish {
+            job: info,
+            worst: Rank::ANY,
+            least: Satisfaction::default(),
+            end: self.txn.end_of(info),
+        };
+        self.trading.search_budget > 0
+            && has_enough_in_all(info, self.txn.view())
+            && self.flexible().any(|job| self.could_help(job, info, Rank::ANY))
+            && self.sketch_might_grant(&wish, false)
+    }
+
+    /// What a job that holds leases would accept in their place.
+    fn wish_of<'a>(&self, holder: &'a Assignment, running: bool, must_gain: bool) -> Wish<'a> {
+        Wish {
+            job: &holder.info,
+            worst: Rank::ANY,
+            least: Satisfaction(holder.satisfaction.0 + u32::from(must_gain)),
+            end: if running { self.end_after_move(holder) } else { self.txn.unslowed_end(holder) },
+        }
+    }
+
+    /// False only if no chain gives the job its wish.
+    fn sketch_might_grant(&mut self, wish: &Wish, with_moves: bool) -> bool {
+        if self.txn.view().cluster().len() > sketch::MAX_NODES {
+            return true;
+        }
+        let may_give_way = self.trading.stayers.len() + self.flexible().count();
+        if !self.txn.is_as_marked()
+            || self.sketch.as_ref().is_none_or(|sketch| sketch.holder_count() != may_give_way)
+        {
+            let assignments = self.txn.view().assignments();
+            let holder = |(job, running)| {
+                let holder = assignments.get(job)?;
+                Some((holder, running, self.wish_of(holder, running, running)))
+            };
+            self.sketch =
+                Some(Sketch::new(self.txn, self.others(true).into_iter().filter_map(holder)));
+            self.txn.mark();
+        }
+        self.sketch.as_mut().is_none_or(|sketch| sketch.might_grant(wish, with_moves, self.txn))
+    }
+
+    /// Who may be asked to give way, and whether each is running.
+    fn others(&self, with_moves: bool) -> Vec<(JobId, bool)> {
+        let stayers =
+            self.trading.stayers.iter().filter(|_| with_moves).map(|stayer| (stayer.job, true));
+        self.flexible().map(|job| (job, false)).chain(stayers).collect()
+    }
+
+    fn could_help(&self, job: JobId, info: &JobInfo, worst: Rank) -> bool {
+        self.is_in_the_way(job, info, worst) || self.pins_reservation(job, info)
     }
 
     /// Makes the trades that the turns left open. Returns whether there were any, in which case
@@ -156,16 +234,20 @@ impl Pass<'_, '_> {
         let could_gain = |assignment: &Assignment| {
             assignment.satisfaction < view.shape(&assignment.info).best_satisfaction()
         };
-        if !view.assignments().get(job).is_some_and(could_gain) {
+        let Some(holder) = view.assignments().get(job).filter(|holder| could_gain(holder)) else {
             return false;
-        }
-        let savepoint = self.txn.savepoint();
-        let found =
-            self.lift(job, running, true).and_then(|party| self.search(party, true)).is_some();
-        if !found {
-            self.txn.undo_to(savepoint);
-        }
-        found
+        };
+        let info = holder.info;
+        let Wish { worst, least, end, .. } = self.wish_of(holder, running, true);
+        let search = |pass: &mut Self| {
+            let savepoint = pass.txn.savepoint();
+            let found = pass.lift(job, running, true).and_then(|party| pass.search(party, true));
+            if found.is_none() {
+                pass.txn.undo_to(savepoint);
+            }
+            found
+        };
+        self.search_if_sketched(&Wish { job: &info, worst, least, end }, true, search).is_some()
     }
 
     fn lift(&mut self, job: JobId, running: bool, must_gain: bool) -> Option<Party> {
@@ -179,10 +261,7 @@ impl Pass<'_, '_> {
 
     /// Returns the id under which `first` is placed.
     fn search(&mut self, first: Party, with_moves: bool) -> Option<JobId> {
-        let mut others: Vec<_> = self.flexible().map(|job| (job, false)).collect();
-        others.extend(
-            self.trading.stayers.iter().filter(|_| with_moves).map(|stayer| (stayer.job, true)),
-        );
+        let others = self.others(with_moves);
         if !can_reach_a_free_gpu(&first.info, first.worst, &others, self.txn.view()) {
             return None;
         }
@@ -237,9 +316,10 @@ impl Pass<'_, '_> {
         for at in from..chain.others.len() {
             let (job, running) = chain.others[at];
             let asked = chain.parties.iter().any(|party| party.info.id == job);
-            let helps =
-                || self.is_in_the_way(job, &info, worst) || self.pins_reservation(job, &info);
-            if self.trading.search_budget <= chain.floor || asked || !helps() {
+            if self.trading.search_budget <= chain.floor
+                || asked
+                || !self.could_help(job, &info, worst)
+            {
                 continue;
             }
             self.trading.search_budget -= 1;

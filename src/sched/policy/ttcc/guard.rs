@@ -6,8 +6,9 @@
 
 use super::pass::Pass;
 use super::preemption::Scope;
-use super::queue::{Queue, UserQueue};
+use super::queue::Queue;
 use super::reservations::TERMS;
+use super::user_queue::UserQueue;
 use crate::model::{Millis, Rank, Time};
 use crate::sched::pass::{PassTxn, View};
 use crate::sched::reserve::ReservationTerms;
@@ -159,11 +160,14 @@ fn first_wide_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
         if due <= txn.now() {
             overdue += tasks(&job);
         }
+        if overdue > BACKLOG {
+            return None;
+        }
         if first.is_none_or(|first| (due, job.id) < (first.due, first.job.id)) {
             first = Some(Guarded::new(job, due));
         }
     }
-    first.filter(|_| overdue <= BACKLOG)
+    first
 }
 
 /// The oldest job of the user whose oldest is due first, if that is soon.
@@ -176,8 +180,7 @@ fn first_oldest_job(queue: &Queue, txn: &PassTxn) -> Option<Guarded> {
     let mut users: Vec<_> = guardable_users(queue).filter_map(due_soon).collect();
     users.sort_by_key(|&(due, _)| due);
     users.into_iter().find_map(|(due, user)| {
-        let allowed = user.oldest_of_each_group().filter(|job| txn.is_allowed(job));
-        let job = allowed.min_by_key(|job| (job.eligible, job.id))?;
+        let job = user.oldest_of_each_group().find(|job| txn.is_allowed(job))?;
         Some(Guarded::new(job, due.max(job.eligible + max_wait)))
     })
 }

@@ -5,6 +5,7 @@
 //! - `pass` gives each job its turn, and `reservations` keeps room for those that are blocked.
 //! - `guard` sees that every job starts in the end.
 //! - `cycles`, `chains` and `prospects` are the trades in which nobody loses.
+//! - `dead_ends`, `families` and `sketch` spare a pass the searches that cannot succeed.
 //! - `speed` chooses GPU types for the jobs that give speeds, and makes the trades among those.
 //! - `owners`, `preemption` and `memory` are what their names say.
 
@@ -12,6 +13,7 @@ mod advantage;
 mod chains;
 mod cycles;
 mod dead_ends;
+mod families;
 mod group;
 mod guard;
 mod memory;
@@ -23,9 +25,11 @@ mod priority;
 mod prospects;
 mod queue;
 mod reservations;
+mod sketch;
 mod speed;
 #[cfg(test)]
 mod tests;
+mod user_queue;
 
 use super::{Advantage, Placement, Policy, PolicyKind, Rivals, ScorerSource};
 use crate::model::{Gpus, JobId, Millis, Time};

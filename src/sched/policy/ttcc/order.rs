@@ -5,18 +5,19 @@
 //! with every start, so the choice is made afresh each time.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::{BinaryHeap, btree_map};
+use std::collections::{BTreeMap, BinaryHeap, btree_map};
 use std::iter::Peekable;
 
 use smallvec::SmallVec;
 
 use super::group::{Group, GroupKey, UNLIMITED, length_of};
-use super::priority::{OwnOrder, Tier, handicap};
-use super::queue::{Head, Queue, UserQueue};
+use super::priority::{Merit, OwnOrder, Tier, handicap};
+use super::queue::Queue;
 use super::speed::Experience;
-use crate::model::Millis;
+use super::user_queue::{FamilyHead, Head, UserQueue};
+use crate::model::{JobId, Millis};
 use crate::sched::pass::View;
-use crate::sched::state::{JobInfo, ShapeId, Standing, Standings};
+use crate::sched::state::{FamilyId, JobInfo, ShapeId, Standing, Standings};
 
 /// A group is left once this many of its jobs have been passed over.
 const MAX_MISSES: u8 = 8;
@@ -31,6 +32,22 @@ pub enum Status {
     Started,
     /// It may not start, and nor may a longer job of its group.
     Barred,
+}
+
+/// Says of which jobs none that is longer is worth drawing.
+pub trait Longest {
+    fn of_shape(&self, user: &UserQueue, shape: ShapeId) -> Millis;
+
+    /// It need be no less than for any of the family's shapes.
+    fn of_family(&self, _user: &UserQueue, _family: FamilyId) -> Millis {
+        UNLIMITED
+    }
+}
+
+impl<F: Fn(ShapeId) -> Millis> Longest for F {
+    fn of_shape(&self, _: &UserQueue, shape: ShapeId) -> Millis {
+        self(shape)
+    }
 }
 
 pub struct Order<'q> {
@@ -55,10 +72,14 @@ struct UserCursor<'q> {
     queue: &'q UserQueue,
     /// Its place in the standings.
     standing: usize,
-    /// The groups that have not been looked at.
-    heads: Peekable<btree_map::Iter<'q, OwnOrder, Head>>,
-    /// The next job of each of the others.
+    /// The families that have not been looked at.
+    families: Peekable<btree_map::Iter<'q, OwnOrder, FamilyHead>>,
+    /// Each of the others that has groups left to look at, with the next as its first.
+    opened: BTreeMap<OwnOrder, FamilyHead>,
+    /// The next job of each group that has been looked at.
     candidates: BinaryHeap<Reverse<Drawn>>,
+    /// The merit by which the first candidate competes with other users' jobs.
+    merit: Option<(JobId, Merit)>,
 }
 
 impl<'q> Order<'q> {
@@ -71,8 +92,10 @@ impl<'q> Order<'q> {
             Some(UserCursor {
                 queue,
                 standing: standings.position(queue.tenancy)?,
-                heads: queue.heads().iter().peekable(),
+                families: queue.family_heads().iter().peekable(),
+                opened: BTreeMap::new(),
                 candidates: BinaryHeap::new(),
+                merit: None,
             })
         };
         let mut users: SmallVec<[_; 2]> = users.filter_map(cursor).collect();
@@ -85,7 +108,7 @@ impl<'q> Order<'q> {
         &mut self,
         standings: &Standings,
         view: View,
-        longest: impl Fn(ShapeId) -> Millis,
+        longest: &impl Longest,
         status: impl Fn(&JobInfo) -> Status,
     ) -> Option<Drawn> {
         let mut tier: Option<Tier> = None;
@@ -93,7 +116,8 @@ impl<'q> Order<'q> {
             if tier.is_some_and(|tier| user.queue.tier < tier) {
                 break;
             }
-            if user.find_ready(index, &longest, &status) {
+            if user.find_ready(index, longest, &status) {
+                user.note_merit(self.experience, view);
                 tier = Some(user.queue.tier);
             }
         }
@@ -106,12 +130,10 @@ impl<'q> Order<'q> {
         };
         let of_each_account = in_tier.chunk_by(share_an_account).filter_map(|users| match users {
             [only] => Some(only),
-            _ => best(users.iter(), self.experience, standings, view, |standing| standing.user),
+            _ => best(users.iter(), standings, view, |standing| standing.user),
         });
         let index =
-            best(of_each_account, self.experience, standings, view, |standing| standing.account)?
-                .first()?
-                .user;
+            best(of_each_account, standings, view, |standing| standing.account)?.first()?.user;
         self.users[index].candidates.pop().map(|Reverse(drawn)| drawn)
     }
 
@@ -130,15 +152,13 @@ impl<'q> Order<'q> {
 /// The user whose first job has the highest priority, by one of their two standings.
 fn best<'a, 'q>(
     users: impl Iterator<Item = &'a UserCursor<'q>>,
-    experience: &Experience,
     standings: &Standings,
     view: View,
     which: fn(Standing) -> f64,
 ) -> Option<&'a UserCursor<'q>> {
     let ranked = users.filter_map(|user| {
-        let Drawn { job, order: OwnOrder { merit: Reverse(merit), arrival, .. }, .. } =
-            user.first()?;
-        let merit = experience.predicted_merit(job, view).unwrap_or(*merit);
+        let arrival = user.first()?.order.arrival;
+        let (_, merit) = user.merit?;
         let priority =
             merit.doublings() - handicap(which(standings.at(user.standing)), view.settings());
         Some((priority, Reverse(arrival), user))
@@ -151,17 +171,26 @@ impl UserCursor<'_> {
         self.candidates.peek().map(|Reverse(drawn)| drawn)
     }
 
+    fn note_merit(&mut self, experience: &Experience, view: View) {
+        if let Some(Drawn { job, order, .. }) = self.first()
+            && self.merit.is_none_or(|(of, _)| of != job.id)
+        {
+            self.merit =
+                Some((job.id, experience.predicted_merit(job, view).unwrap_or(order.merit.0)));
+        }
+    }
+
     /// Goes on until the first candidate is ready. Returns false if none is left.
     fn find_ready(
         &mut self,
         index: usize,
-        longest: impl Fn(ShapeId) -> Millis,
+        longest: &impl Longest,
         status: impl Fn(&JobInfo) -> Status,
     ) -> bool {
         loop {
-            self.open_groups(index, &longest);
+            self.open_groups(index, longest);
             let Some(first) = self.first() else { return false };
-            let is_too_long = length_of(&first.job) > longest(first.job.shape);
+            let is_too_long = length_of(&first.job) > longest.of_shape(self.queue, first.job.shape);
             let status = if is_too_long { Status::Barred } else { status(&first.job) };
             if status == Status::Ready {
                 return true;
@@ -176,15 +205,35 @@ impl UserCursor<'_> {
     }
 
     /// Makes a candidate of the first job of each group that comes before the present first candidate.
-    fn open_groups(&mut self, index: usize, longest: impl Fn(ShapeId) -> Millis) {
-        while let Some((&order, head)) = self.heads.next_if(|(order, _)| {
-            self.candidates.peek().is_none_or(|Reverse(first)| **order < first.order)
-        }) {
-            if head.least_length <= longest(head.group.shape)
-                && let Some(job) = self.queue.group(head.group).and_then(Group::first)
+    fn open_groups(&mut self, index: usize, longest: &impl Longest) {
+        while let Some((order, head)) =
+            self.next_family_before(self.first().map(|first| first.order))
+        {
+            if head.has_more_groups {
+                if head.least_length > longest.of_family(self.queue, head.family) {
+                    continue;
+                }
+                let next = self.queue.head_after(head.family, order);
+                self.opened
+                    .extend(next.map(|(order, first)| (order, FamilyHead { first, ..head })));
+            }
+            let Head { group, least_length } = head.first;
+            if least_length <= longest.of_shape(self.queue, group.shape)
+                && let Some(job) = self.queue.group(group).and_then(Group::first)
             {
                 self.candidates.push(Reverse(Drawn { job, order, user: index, misses: 0 }));
             }
+        }
+    }
+
+    /// Takes the family whose next group comes first, unless that is after `limit`.
+    fn next_family_before(&mut self, limit: Option<OwnOrder>) -> Option<(OwnOrder, FamilyHead)> {
+        let opened =
+            self.opened.first_entry().filter(|next| limit.is_none_or(|limit| *next.key() < limit));
+        let limit = opened.as_ref().map(|next| *next.key()).or(limit);
+        match self.families.next_if(|(order, _)| limit.is_none_or(|limit| **order < limit)) {
+            Some((&order, &head)) => Some((order, head)),
+            None => opened.map(|next| next.remove_entry()),
         }
     }
 
@@ -221,7 +270,7 @@ pub fn front(
     let mut order = Order::new(queue.users(), &standings, experience);
     let mut jobs = Vec::new();
     while jobs.len() < most
-        && let Some(drawn) = order.next(&standings, view, |_| UNLIMITED, |_| Status::Ready)
+        && let Some(drawn) = order.next(&standings, view, &|_| UNLIMITED, |_| Status::Ready)
     {
         standings.charge(
             &drawn.job,

@@ -33,12 +33,9 @@ impl Pass<'_, '_> {
         let may_claim = |job: &JobInfo| {
             job.priority >= guest.priority && !has_earliest(job) && !self.is_taking_turn(job.id)
         };
-        let drawn = claims.next(
-            &self.standings,
-            self.txn.view(),
-            |_| UNLIMITED,
-            |job| self.status(job, may_claim),
-        );
+        let drawn = claims.next(&self.standings, self.txn.view(), &|_| UNLIMITED, |job| {
+            self.status(job, may_claim)
+        });
         self.claims.insert(owner, claims);
         let Some(drawn) = drawn else { return false };
 
@@ -104,7 +101,7 @@ impl Pass<'_, '_> {
                 if room.covers(shape.least(shape.poolable)) { UNLIMITED } else { NO_JOB }
             };
             let Some(drawn) =
-                order.next(&self.standings, view, longest, |job| self.status(job, |_| true))
+                order.next(&self.standings, view, &longest, |job| self.status(job, |_| true))
             else {
                 return;
             };
@@ -137,7 +134,9 @@ impl Pass<'_, '_> {
     /// owner is left out if none of its nodes could have room for any waiting job.
     fn most_room_by_owner(&self) -> BTreeMap<TenantId, Amounts> {
         let view = self.txn.view();
-        let shapes = self.queue.samples().map(|job| view.shape(job));
+        let jobs =
+            self.queue.families().iter().flat_map(|(_, family)| family.least_demanding(view));
+        let shapes = jobs.map(|job| view.shape(job));
         let least = shapes.map(|shape| shape.least(shape.poolable)).reduce(Amounts::min_each);
         let with_room = view.capacity().nodes_with(least.unwrap_or_default());
         let mut by_owner = BTreeMap::new();

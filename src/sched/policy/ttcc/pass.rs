@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::chains;
 use super::cycles::Turn;
-use super::dead_ends::DeadEnds;
+use super::dead_ends::{DeadEnds, Known};
 use super::memory::{self, Forecasts};
 use super::order::{Drawn, Order, Status};
 use super::preemption::Scope;
@@ -12,6 +12,7 @@ use super::priority::Tier;
 use super::prospects::{self, Mover, has_enough_in_all};
 use super::queue::Queue;
 use super::reservations::Reservations;
+use super::sketch::Sketch;
 use super::speed::{Choices, Experience};
 use crate::model::{JobId, Rank, RankRange};
 use crate::sched::pass::{PassTxn, Savepoint};
@@ -26,6 +27,8 @@ pub struct Pass<'a, 'b> {
     pub choices: Option<Choices>,
     pub standings: Standings,
     pub dead_ends: DeadEnds,
+    /// The latest, which may be out of date.
+    pub sketch: Option<Sketch>,
     pub reservations: Reservations,
     pub trading: Trading,
     /// For each owner that has been asked, its jobs that have not yet claimed a node.
@@ -55,6 +58,13 @@ pub struct Trading {
     pub bids_made: bool,
 }
 
+fn has_room_for_any(queue: &Queue, txn: &mut PassTxn) -> bool {
+    queue
+        .families()
+        .iter()
+        .any(|(_, family)| family.least_demanding(txn.view()).any(|job| txn.has_room(job)))
+}
+
 impl<'a, 'b> Pass<'a, 'b> {
     /// Absent if nothing could start or move.
     pub fn begin(
@@ -66,7 +76,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         let may_preempt = txn.view().assignments().has_preemptible();
         let has_work = !movers.is_empty()
             || may_preempt
-            || queue.samples().any(|job| txn.has_room(job))
+            || has_room_for_any(queue, txn)
             || memory::any_would_gain(txn);
         if !has_work {
             return None;
@@ -74,6 +84,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         Some(Self {
             standings: queue.standings(txn.view(), txn.now()),
             dead_ends: DeadEnds::default(),
+            sketch: None,
             reservations: Reservations::default(),
             trading: Trading {
                 unsettled: !movers.is_empty(),
@@ -120,7 +131,9 @@ impl<'a, 'b> Pass<'a, 'b> {
                 self.offer_moves();
             }
             // Each draw costs a look at every user, so the shapes that have no chance are all ruled out at once.
-            if has_reserved || (!has_right_of_way && self.dead_ends.has_no_room(job.shape)) {
+            if has_reserved
+                || (!has_right_of_way && self.dead_ends.has_no_room(job.shape, self.txn.view()))
+            {
                 self.rule_out_shapes(|pass, job| {
                     !pass.may_reserve(job) && !pass.might_find_room(job)
                 });
@@ -134,11 +147,13 @@ impl<'a, 'b> Pass<'a, 'b> {
 
     /// The next job that is `wanted`, is within its limits, and is not known to find no place.
     pub fn draw(&self, order: &mut Order, is_wanted: impl Fn(&JobInfo) -> bool) -> Option<Drawn> {
-        if self.queue.samples().all(|job| self.dead_ends.has_no_room(job.shape)) {
+        if self.queue.families().iter().all(|(id, family)| self.dead_ends.rules_out(id, family)) {
             return None;
         }
-        let longest = |shape| self.dead_ends.longest(shape);
-        order.next(&self.standings, self.txn.view(), longest, |job| self.status(job, &is_wanted))
+        let view = self.txn.view();
+        let known =
+            Known { dead_ends: &self.dead_ends, view, reservations: self.txn.reservations() };
+        order.next(&self.standings, view, &known, |job| self.status(job, &is_wanted))
     }
 
     pub fn status(&self, job: &JobInfo, is_wanted: impl Fn(&JobInfo) -> bool) -> Status {
@@ -163,16 +178,10 @@ impl<'a, 'b> Pass<'a, 'b> {
         let is_typical = is_final
             && !self.goes_by_prices(&drawn.job)
             && self.dead_ends.note_failure(&drawn.job, self.txn);
-        order.passed_over(drawn, !is_typical);
-    }
-
-    /// Spares the rest of the order the shapes that `is_hopeless` picks, given a job of each.
-    pub fn rule_out_shapes(&mut self, is_hopeless: impl Fn(&mut Self, &JobInfo) -> bool) {
-        for job in self.queue.samples() {
-            if !self.dead_ends.has_no_room(job.shape) && is_hopeless(self, job) {
-                self.dead_ends.note_no_room(job.shape);
-            }
+        if is_final {
+            self.note_failure_for_family(&drawn.job, is_typical);
         }
+        order.passed_over(drawn, !is_typical);
     }
 
     /// Starts the job, or one task of it, on what is free or can be freed by a trade. Returns whether it did.
@@ -239,7 +248,7 @@ impl<'a, 'b> Pass<'a, 'b> {
     pub fn end(self, freed_pooled_memory: bool) {
         let may_bring_reservation_forward =
             self.txn.has_moves_since(self.began) && !self.txn.reservations().is_empty();
-        let has_waiting_jobs = self.queue.samples().next().is_some();
+        let has_waiting_jobs = !self.queue.families().is_empty();
         if may_bring_reservation_forward || (freed_pooled_memory && has_waiting_jobs) {
             self.txn.wake_at(self.txn.now());
         }
