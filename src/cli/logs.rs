@@ -11,7 +11,9 @@ use crate::report::{job, print, remark, write_out};
 use crate::rpc::proto::{self, frame::Frame, target::What};
 use crate::rpc::{Client, ClientError};
 
+/// The pause between two reads. A node waits for more output before it answers, so an idle job is seldom asked.
 const POLL_EVERY: Duration = Duration::from_millis(300);
+const POLL_WAITING_JOB_EVERY: Duration = Duration::from_secs(1);
 
 /// Says how an attempt to print a job's output file ended.
 #[derive(PartialEq)]
@@ -60,6 +62,9 @@ impl Logs {
 
     async fn one(&self, client: &mut Client, id: JobRef) -> Result<(), Failure> {
         let mut printed = 0;
+        let mut watcher = client.clone();
+        let mut end = std::pin::pin!(watcher.wait(id));
+        let mut has_seen_end = false;
         loop {
             // The state is fetched first, so that the last read has all that an ended job wrote.
             let job = client.job(id).await?.job.unwrap_or_default();
@@ -71,8 +76,15 @@ impl Logs {
             let path = if self.stderr { &files.error } else { &files.output };
             let last = !self.follow || job.has_ended();
             let started = job.started_ms.is_some() || job.restarts > 0;
+            let waits = !last && !has_seen_end;
             let copied = if started {
-                self.copy(client, id, path, &mut printed).await?
+                tokio::select! {
+                    copied = self.copy(client, id, path, waits, &mut printed) => copied?,
+                    _ = &mut end, if waits => {
+                        has_seen_end = true;
+                        continue;
+                    }
+                }
             } else {
                 // Any file at that path would be an earlier job's.
                 if last {
@@ -100,7 +112,7 @@ impl Logs {
             if last {
                 return Ok(());
             }
-            tokio::time::sleep(POLL_EVERY).await;
+            tokio::time::sleep(if started { POLL_EVERY } else { POLL_WAITING_JOB_EVERY }).await;
         }
     }
 
@@ -111,9 +123,10 @@ impl Logs {
         client: &mut Client,
         id: JobRef,
         path: &str,
+        wait: bool,
         printed: &mut u64,
     ) -> Result<CopyResult, Failure> {
-        let what = What::Log(proto::ReadLog { error: self.stderr, offset: *printed });
+        let what = What::Log(proto::ReadLog { error: self.stderr, offset: *printed, wait });
         let mut tunnel = match client.connect_to(id, what).await {
             Ok(tunnel) => tunnel,
             Err(why) => {

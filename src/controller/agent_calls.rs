@@ -6,7 +6,7 @@ use uuid::Uuid;
 
 use super::Controller;
 use crate::engine::{Engine, query};
-use crate::executor::agents::{Agents, OrderSender, StreamId, job_files};
+use crate::executor::agents::{AgentLink, Agents, StreamId, job_files};
 use crate::model::{Caller, JobRef};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::proto::{open, target};
@@ -39,7 +39,7 @@ impl Controller {
         &mut self,
         hello: proto::Hello,
         member: Option<Member>,
-        orders: OrderSender,
+        link: AgentLink,
     ) -> Result<StreamId, CallError> {
         // The node may have been removed since its call was let in.
         let member = member.map(|member| self.membership.member(member.key)).transpose()?;
@@ -51,7 +51,7 @@ impl Controller {
         }
         let only_user = member.and_then(|member| member.only_user);
         let attached = self.with_agents(|agents, engine, store| {
-            agents.attach(hello, only_user, orders, engine, store)
+            agents.attach(hello, only_user, link, engine, store)
         });
         attached.unwrap_or_else(|| {
             let why = "this controller runs on a virtual clock and takes no agents: use another";
@@ -85,10 +85,10 @@ impl Controller {
             target::What::Log(_) if program.interactive => {
                 return Err(refuse("is interactive, and has no output file"));
             }
-            target::What::Log(proto::ReadLog { error, offset }) => {
+            target::What::Log(proto::ReadLog { error, offset, wait }) => {
                 let files = job_files(&job, program, &self.engine);
                 let path = if error { files.error } else { files.output };
-                open::What::Read(proto::ReadFile { path, offset })
+                open::What::Read(proto::ReadFile { path, offset, wait })
             }
             target::What::Enter(_) if job.running().is_none() => {
                 return Err(refuse("is not running: see `ttctl show`"));

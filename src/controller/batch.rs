@@ -2,11 +2,11 @@
 
 use std::ops::ControlFlow;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Controller;
 use super::clock::{Pace, RealClock};
-use super::mailbox::Message;
+use super::mailbox::{Message, Reply};
 use crate::engine::{ClockStep, Command, Effect};
 use crate::explain;
 use crate::model::{Millis, Time};
@@ -14,6 +14,8 @@ use crate::store::StoreError;
 
 /// The most requests in one batch, so that a flood cannot hold back every answer.
 const MAX_BATCH: usize = 4096;
+/// A batch begins no further read after this long, so that changes never wait for many.
+const TIME_FOR_READS: Duration = Duration::from_millis(2);
 const TRADES_KEPT: usize = 20;
 const MAX_SWEEP_INTERVAL: Millis = Millis::hours(24);
 
@@ -33,7 +35,8 @@ impl Controller {
             if self.batch(clock.now(), messages)?.is_break() {
                 return Ok(());
             }
-            let wait = self.next_real_wake().map_or(Millis::MAX, |wake| wake - clock.now());
+            let until_wake = self.next_real_wake().map_or(Millis::MAX, |wake| wake - clock.now());
+            let wait = if self.waiting_reads.is_empty() { until_wake } else { Millis::ZERO };
             woken_by = match mailbox.recv_timeout(wait.into()) {
                 Ok(message) => Some(message),
                 Err(RecvTimeoutError::Timeout) => None,
@@ -67,12 +70,11 @@ impl Controller {
             self.sweep_history(real_now);
         }
         let mut replies = Vec::new();
-        let mut reads = Vec::new();
         let mut flow = ControlFlow::Continue(());
         for message in messages {
             match message {
                 Message::Change(change) => replies.push(change(self)),
-                Message::Read(read) => reads.push(read),
+                Message::Read(read) => self.waiting_reads.push_back(read),
                 Message::Stop => flow = ControlFlow::Break(()),
             }
         }
@@ -80,15 +82,26 @@ impl Controller {
         if let Pace::Virtual { until } = self.pace {
             self.run_until(until)?;
         }
-        replies.extend(reads.into_iter().map(|read| read(self)));
         replies.extend(self.waiters.take_finished(&self.engine, &self.store));
-        // This commit writes nothing. It fails if one of the reads did, and then nobody is answered.
-        self.commit()?;
-        for reply in replies {
-            reply();
+        self.answer(replies)?;
+
+        let began = Instant::now();
+        while let Some(read) = self.waiting_reads.pop_front() {
+            let reply = read(self);
+            self.answer([reply])?;
+            if began.elapsed() > TIME_FOR_READS {
+                break;
+            }
         }
         self.health.record_batch();
         Ok(flow)
+    }
+
+    fn answer(&mut self, replies: impl IntoIterator<Item = Reply>) -> Result<(), StoreError> {
+        // This commit writes nothing. It fails if a read of the store did, and then nobody is answered.
+        self.commit()?;
+        replies.into_iter().for_each(|reply| reply());
+        Ok(())
     }
 
     /// Polls the executor, schedules, and commits.

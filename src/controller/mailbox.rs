@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
 use super::{Controller, Health};
 use crate::executor::agents::NodeRegistry;
@@ -12,14 +12,22 @@ use crate::rpc::CallError;
 use crate::sched::PolicyKind;
 use crate::store::StoreError;
 
+/// Further calls wait to enter the mailbox. Reads are counted apart, so that they cannot keep changes out.
+const MAX_QUEUED_CHANGES: usize = 4096;
+const MAX_QUEUED_READS: usize = 1024;
+/// How many threads read the store at once, beside the controller's.
+const MAX_STORE_READERS: usize = 2;
+
 /// An answer that is held back until the batch is on disk.
 pub type Reply = Box<dyn FnOnce() + Send>;
+
+pub type Read = Box<dyn FnOnce(&Controller) -> Reply + Send>;
 
 pub enum Message {
     /// Runs before the batch's pass.
     Change(Box<dyn FnOnce(&mut Controller) -> Reply + Send>),
-    /// Runs after the batch's commit, so it shows nothing that could still be lost.
-    Read(Box<dyn FnOnce(&Controller) -> Reply + Send>),
+    /// Runs after a commit, so it shows nothing that could still be lost.
+    Read(Read),
     Stop,
 }
 
@@ -27,8 +35,32 @@ pub enum Message {
 #[derive(Clone)]
 pub struct Handle {
     mailbox: Sender<Message>,
+    room_for_changes: Arc<Semaphore>,
+    room_for_reads: Arc<Semaphore>,
+    store_readers: Arc<Semaphore>,
     pub(super) settings: watch::Receiver<Arc<Settings>>,
     pub(super) health: Arc<Health>,
+}
+
+/// The right to read the store on another thread.
+pub struct ReadersTurn(OwnedSemaphorePermit);
+
+impl ReadersTurn {
+    /// The work goes on, and keeps the turn, even if its caller leaves.
+    pub async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, CallError> {
+        let done = tokio::task::spawn_blocking(move || {
+            let _permit = self.0;
+            work()
+        });
+        done.await.map_err(|_| CallError::stopping())
+    }
+}
+
+async fn enter(room: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, CallError> {
+    room.clone().acquire_owned().await.map_err(|_| CallError::stopping())
 }
 
 impl Controller {
@@ -37,6 +69,9 @@ impl Controller {
         let (sender, mailbox) = mpsc::channel();
         let handle = Handle {
             mailbox: sender,
+            room_for_changes: Semaphore::new(MAX_QUEUED_CHANGES).into(),
+            room_for_reads: Semaphore::new(MAX_QUEUED_READS).into(),
+            store_readers: Semaphore::new(MAX_STORE_READERS).into(),
             settings: self.settings_watch.subscribe(),
             health: self.health.clone(),
         };
@@ -65,8 +100,9 @@ impl Handle {
         &self,
         change: impl FnOnce(&mut Controller) -> Result<T, CallError> + Send + 'static,
     ) -> Result<T, CallError> {
+        let place = enter(&self.room_for_changes).await?;
         let (sender, answer) = oneshot::channel();
-        self.send(Message::Change(Box::new(|controller| reply(sender, change(controller)))));
+        self.send(Message::Change(Box::new(|controller| reply(sender, change(controller), place))));
         answer.await.map_err(|_| CallError::stopping())?
     }
 
@@ -74,12 +110,17 @@ impl Handle {
         &self,
         read: impl FnOnce(&Controller) -> Result<T, CallError> + Send + 'static,
     ) -> Result<T, CallError> {
+        let place = enter(&self.room_for_reads).await?;
         let (sender, answer) = oneshot::channel();
-        self.send(Message::Read(Box::new(|controller| reply(sender, read(controller)))));
+        self.send(Message::Read(Box::new(|controller| reply(sender, read(controller), place))));
         answer.await.map_err(|_| CallError::stopping())?
     }
 
-    /// A change that needs no answer.
+    pub(super) async fn turn_to_read_store(&self) -> Result<ReadersTurn, CallError> {
+        enter(&self.store_readers).await.map(ReadersTurn)
+    }
+
+    /// A change that needs no answer. The caller limits how many of these it has in the mailbox.
     pub(super) fn tell(&self, change: impl FnOnce(&mut Controller) + Send + 'static) {
         self.send(Message::Change(Box::new(|controller| {
             change(controller);
@@ -93,6 +134,11 @@ impl Handle {
     }
 }
 
-fn reply<T: Send + 'static>(sender: oneshot::Sender<T>, answer: T) -> Reply {
+fn reply<T: Send + 'static>(
+    sender: oneshot::Sender<T>,
+    answer: T,
+    place: OwnedSemaphorePermit,
+) -> Reply {
+    drop(place);
     Box::new(|| _ = sender.send(answer))
 }

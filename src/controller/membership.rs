@@ -21,6 +21,7 @@ pub struct JoinEndpoint {
 pub struct Membership {
     join_endpoint: Option<JoinEndpoint>,
     members: BTreeMap<Fingerprint, Member>,
+    keys: BTreeMap<Name, Fingerprint>,
 }
 
 /// Tokens and certificates go by the date, as the other machine will read them.
@@ -39,9 +40,11 @@ impl JoinEndpoint {
 
 impl Membership {
     pub fn new(join_endpoint: Option<JoinEndpoint>, store: &Store) -> Self {
+        let members = store.members();
         Self {
             join_endpoint,
-            members: store.members().into_iter().map(|member| (member.key, member)).collect(),
+            keys: members.iter().map(|member| (member.node.clone(), member.key)).collect(),
+            members: members.into_iter().map(|member| (member.key, member)).collect(),
         }
     }
 
@@ -57,12 +60,14 @@ impl Membership {
 
     /// The node's certificate is refused from now on.
     pub fn remove(&mut self, node: &Name, store: &mut Store) {
-        self.members.retain(|_, member| member.node != *node);
+        if let Some(key) = self.keys.remove(node) {
+            self.members.remove(&key);
+        }
         store.remove_member(node);
     }
 
     pub fn named(&self, node: &Name) -> Option<&Member> {
-        self.members.values().find(|member| member.node == *node)
+        self.members.get(self.keys.get(node)?)
     }
 
     pub fn token(&self, valid: Millis) -> Result<proto::CreateTokenReply, CallError> {
@@ -117,6 +122,7 @@ impl Membership {
         }
         if renewing.is_none() {
             tracing::info!("node {node} has joined");
+            self.keys.insert(node.clone(), key);
             let member = Member { node, key, only_user };
             store.put_member(&member);
             self.members.insert(key, member);

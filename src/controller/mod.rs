@@ -1,18 +1,22 @@
 //! The daemon's driver of the engine. One thread owns the engine, the store and the executor, and
 //! works in batches: apply every waiting request, schedule once, commit, and only then answer and launch.
+//! Reads come last, and take only a little of each batch.
 
 mod agent_calls;
 mod batch;
+mod cancellation;
 mod clock;
 pub mod consumption;
 mod explanation;
 mod forecaster;
 mod health;
+mod listing;
 mod mailbox;
 mod membership;
 mod node_control;
 mod notify;
 pub mod overview;
+mod positions;
 mod reservations;
 mod service;
 #[cfg(test)]
@@ -23,6 +27,7 @@ mod update;
 mod views;
 mod waiters;
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -42,9 +47,11 @@ use consumption::UserTotals;
 pub use forecaster::{Forecaster, Subject};
 pub use health::Health;
 pub use mailbox::Handle;
+use mailbox::Read;
 pub use membership::JoinEndpoint;
 use membership::Membership;
 use notify::Notifier;
+use positions::CachedPositions;
 pub use service::serve;
 use waiters::Waiters;
 
@@ -54,6 +61,9 @@ pub struct Controller {
     executor: Box<dyn Executor>,
     pace: Pace,
     waiters: Waiters,
+    /// Those that earlier batches had no time for.
+    waiting_reads: VecDeque<Read>,
+    positions: RefCell<Option<CachedPositions>>,
     membership: Membership,
     /// Absent on a virtual clock, whose jobs are nobody's to hear about.
     notifier: Option<Notifier>,
@@ -100,6 +110,8 @@ impl Controller {
             executor,
             pace,
             waiters: Waiters::default(),
+            waiting_reads: VecDeque::new(),
+            positions: RefCell::default(),
             membership: Membership::default(),
             notifier: None,
             health: Arc::default(),

@@ -130,6 +130,8 @@ pub struct Submission {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     Cancel,
+    /// Cancel an array's tasks that have no record, and leave the others. For anything else it is `Cancel`.
+    CancelUnstarted,
     /// Keep a waiting job from starting.
     Hold,
     Release,

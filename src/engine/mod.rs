@@ -26,7 +26,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use crate::model::{AdvanceReservation, Job, JobId, NodeId, Settings, Time};
+use crate::model::{AdvanceReservation, Job, JobId, Name, NodeId, Settings, Time};
 use crate::sched::{
     Cluster, FreeResources, HoldOut, JobInfo, PolicyKind, ReservedStart, SchedState, Scheduler,
 };
@@ -36,7 +36,7 @@ use output::{BatchOutput, Outbox};
 pub use output::{Change, Effect, Output};
 pub use refusal::{BadRequest, Conflict, Denial, MaxTimeOf, NeverFits, Refusal};
 pub use restore::{RestoreError, Snapshot};
-use state::{ActiveLeases, ArrayIndex, DependencyIndex, JobTable, Timers};
+use state::{ActiveLeases, ArrayIndex, DependencyIndex, JobTable, Namesakes, Timers};
 pub use state::{Counters, NodeTable};
 
 #[derive(Clone)]
@@ -49,6 +49,7 @@ pub struct Engine {
     jobs: JobTable,
     arrays: ArrayIndex,
     dependencies: DependencyIndex,
+    namesakes: Namesakes,
     timers: Timers,
     nodes: NodeTable,
     leases: ActiveLeases,
@@ -76,6 +77,7 @@ impl Engine {
             jobs: JobTable::default(),
             arrays: ArrayIndex::default(),
             dependencies: DependencyIndex::default(),
+            namesakes: Namesakes::default(),
             timers: Timers::default(),
             nodes: NodeTable::default(),
             leases: ActiveLeases::default(),
@@ -140,6 +142,16 @@ impl Engine {
     /// The jobs in memory from `first` on, by id.
     pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = &Job> {
         self.jobs.records_from(first).map(|record| &record.job)
+    }
+
+    /// One user's jobs in memory from `first` on, by id.
+    pub fn jobs_of_user(&self, user: &Name, first: JobId) -> impl Iterator<Item = &Job> + use<'_> {
+        self.jobs.of_user(user, first)
+    }
+
+    /// An array's tasks that have records in memory, from `first` on, by id.
+    pub fn tasks_of(&self, array: JobId, first: JobId) -> impl Iterator<Item = &Job> {
+        self.arrays.tasks_from(array, first).filter_map(|id| self.jobs.get(id))
     }
 
     /// The jobs that hold a lease on the node, by id.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::state::JobRecord;
 use super::{Engine, Refusal};
 use crate::model::{
-    AdvanceReservation, AttemptId, Job, JobId, NodeId, NodeSpec, PastAttempt, Time, Trade,
+    AdvanceReservation, Amendment, AttemptId, Job, JobId, NodeId, NodeSpec, PastAttempt, Time,
+    Trade,
 };
 use crate::sched::{Tenant, Usage};
 
@@ -44,6 +45,8 @@ pub enum Effect {
 pub enum Change<'a> {
     /// A job that has ended is reported once, and has then left the engine.
     Job(&'a Job),
+    /// A job as it is now, which differs only by these amendments from when it was last reported.
+    AmendedJob(&'a Job, &'a [Amendment]),
     Node {
         id: NodeId,
         spec: &'a NodeSpec,
@@ -81,7 +84,8 @@ pub(super) struct BatchOutput {
 
 #[derive(Clone)]
 pub(super) enum ChangedJob {
-    Live(JobId),
+    /// It has amendments if nothing else has changed.
+    Live { id: JobId, amendments: Option<Vec<Amendment>> },
     /// The job has left the table, so this is its last copy in memory.
     Ended(Box<JobRecord>),
 }
@@ -121,7 +125,15 @@ impl<'a> Changes<'a> {
             .batch
             .advance_reservations_changed
             .then(|| Change::AdvanceReservations(engine.advance_reservations()));
-        let jobs = self.jobs().map(Change::Job);
+        let jobs = engine.batch.jobs.iter().filter_map(|changed| {
+            let job = &changed.record(engine)?.job;
+            Some(match changed {
+                ChangedJob::Live { amendments: Some(amendments), .. } => {
+                    Change::AmendedJob(job, amendments)
+                }
+                _ => Change::Job(job),
+            })
+        });
         let past_attempts = engine.batch.past_attempts.iter().map(Change::PastAttempt);
         nodes.chain(reservations).chain(jobs).chain(past_attempts).chain(self.usage())
     }
@@ -141,10 +153,16 @@ impl<'a> Changes<'a> {
     }
 
     fn records(self) -> impl Iterator<Item = &'a JobRecord> {
-        self.engine.batch.jobs.iter().filter_map(move |changed| match changed {
-            ChangedJob::Live(id) => self.engine.jobs.record(*id),
-            ChangedJob::Ended(record) => Some(record),
-        })
+        self.engine.batch.jobs.iter().filter_map(|changed| changed.record(self.engine))
+    }
+}
+
+impl ChangedJob {
+    fn record<'a>(&'a self, engine: &'a Engine) -> Option<&'a JobRecord> {
+        match self {
+            Self::Live { id, .. } => engine.jobs.record(*id),
+            Self::Ended(record) => Some(record),
+        }
     }
 }
 

@@ -10,6 +10,8 @@ pub type TaskSet = roaring::RoaringBitmap;
 
 pub const MAX_TASKS: u64 = 1_000_000;
 const MAX_INDEX: u32 = 10_000_000;
+/// An array's sets are compacted each time that this many more of its tasks have ended.
+const COMPACT_EVERY: u64 = 256;
 
 /// `--array`: `0-15:4`, `1,3,7`, `1-100%5`.
 #[derive(Debug, Clone, PartialEq)]
@@ -35,6 +37,25 @@ pub struct Array {
     pub failed: TaskSet,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TaskEvent {
+    /// It has been given a record of its own.
+    Split,
+    /// It has been cancelled without one.
+    Dropped,
+    Started,
+    Ended(JobState),
+    /// It had ended, and is to run again.
+    Revived,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TaskOutcome {
+    Unfinished,
+    Succeeded,
+    Unsuccessful,
+}
+
 impl Array {
     pub fn new(spec: ArraySpec) -> Self {
         Self {
@@ -46,8 +67,32 @@ impl Array {
     }
 
     pub fn is_done(&self) -> bool {
-        let ended = [&self.succeeded, &self.failed, &self.cancelled, &self.dropped];
-        ended.iter().map(|set| set.len()).sum::<u64>() == self.all.len()
+        self.pending.is_empty() && self.ended_count() == self.all.len()
+    }
+
+    fn ended_count(&self) -> u64 {
+        [&self.succeeded, &self.failed, &self.cancelled, &self.dropped]
+            .iter()
+            .map(|set| set.len())
+            .sum()
+    }
+
+    /// A task that was cancelled while it waited counts as having started.
+    pub fn have_all_started(&self) -> bool {
+        self.pending.is_empty() && &self.started | self.unsuccessful() == self.all
+    }
+
+    pub fn outcome_of(&self, index: u32) -> TaskOutcome {
+        if self.succeeded.contains(index) {
+            TaskOutcome::Succeeded
+        } else if [&self.failed, &self.cancelled, &self.dropped]
+            .iter()
+            .any(|set| set.contains(index))
+        {
+            TaskOutcome::Unsuccessful
+        } else {
+            TaskOutcome::Unfinished
+        }
     }
 
     /// The tasks that ended without completing.
@@ -55,18 +100,31 @@ impl Array {
         &self.failed | &self.cancelled | &self.dropped
     }
 
-    pub fn record_end(&mut self, index: u32, state: JobState) {
+    pub fn record(&mut self, index: u32, event: TaskEvent) {
+        match event {
+            TaskEvent::Split => _ = self.pending.remove(index),
+            TaskEvent::Dropped => {
+                self.pending.remove(index);
+                self.dropped.insert(index);
+            }
+            TaskEvent::Started => _ = self.started.insert(index),
+            TaskEvent::Ended(state) => self.record_end(index, state),
+            TaskEvent::Revived => {
+                for set in [&mut self.succeeded, &mut self.cancelled, &mut self.failed] {
+                    set.remove(index);
+                }
+            }
+        }
+    }
+
+    fn record_end(&mut self, index: u32, state: JobState) {
         match state {
             JobState::Completed => self.succeeded.insert(index),
             JobState::Cancelled => self.cancelled.insert(index),
             _ => self.failed.insert(index),
         };
-    }
-
-    /// A task that had ended is to run again.
-    pub fn forget_end(&mut self, index: u32) {
-        for set in [&mut self.succeeded, &mut self.cancelled, &mut self.failed] {
-            set.remove(index);
+        if self.ended_count().is_multiple_of(COMPACT_EVERY) {
+            self.compact();
         }
     }
 

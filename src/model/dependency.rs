@@ -1,152 +1,160 @@
 //! Dependencies between jobs, in Slurm's syntax.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Invalid, Job, JobRef, JobState, Millis, TaskSet, Time, invalid, quoted, suggestion};
+use super::{
+    Condition, Invalid, Progress, TaskOutcome, TaskSet, Time, Trigger, invalid, quoted, suggestion,
+};
 
 const MAX_CONDITIONS: usize = 10_000;
 const KINDS: [&str; 6] = ["after", "afterok", "afternotok", "afterany", "aftercorr", "singleton"];
 
-/// What a condition waits for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Trigger {
-    /// This long after the job started or was cancelled.
-    After(JobRef, Millis),
-    AfterOk(JobRef),
-    AfterNotOk(JobRef),
-    AfterAny(JobRef),
-    /// Each task waits for the success of the task with the same index.
-    AfterCorr(JobRef),
-    /// Every earlier job of the same user and name has ended.
-    Singleton,
-}
-
-/// How far a condition has come. It is kept with the job that waits, since the job waited for
-/// leaves memory when it ends.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Progress {
-    Waiting,
-    MetFrom(Time),
-    Never,
-    PerTask { met: TaskSet, never: TaskSet },
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Condition {
-    pub trigger: Trigger,
-    pub progress: Progress,
-}
-
 /// Conditions joined by `,` (all of them) or by `?` (any).
 #[derive(Debug, Clone, PartialEq)]
 pub struct Dependency {
-    pub conditions: Vec<Condition>,
-    pub any: bool,
+    conditions: Vec<Condition>,
+    any: bool,
+    tally: Tally,
+}
+
+/// The conditions summed up, so that a verdict need not look at each.
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Tally {
+    waiting: usize,
+    never: usize,
+    first_met: Option<Time>,
+    last_met: Option<Time>,
+    /// The positions of those that are decided task by task.
+    per_task: Vec<usize>,
+    /// The positions of those that are `singleton`.
+    singletons: Vec<usize>,
 }
 
 /// What a dependency says of some tasks. Those in neither set are still waiting.
 #[derive(Debug, Default)]
-pub struct Verdict {
-    pub met: TaskSet,
-    pub never: TaskSet,
+pub struct Verdict<'a> {
+    pub met: Cow<'a, TaskSet>,
+    pub never: Cow<'a, TaskSet>,
 }
 
-/// What a condition needs to know of the job, array or task that it names.
-struct TargetState {
-    started: Option<Time>,
-    /// Absent until the target has ended.
-    succeeded: Option<bool>,
-}
-
-impl TargetState {
-    /// A target that was cancelled while it waited counts as having started then.
-    fn of(target: &Job, task: Option<u32>, now: Time) -> Self {
-        let termination = target.termination.as_ref();
-        let succeeded = termination.map(|termination| termination.state == JobState::Completed);
-        match (&target.array, task) {
-            (Some(array), Some(index)) => {
-                let succeeded = array.succeeded.contains(index);
-                let ended = succeeded || array.unsuccessful().contains(index);
-                let started = ended || array.started.contains(index);
-                Self { started: started.then_some(now), succeeded: ended.then_some(succeeded) }
-            }
-            (Some(array), None) => {
-                let all_started = &array.started | array.unsuccessful() == array.all;
-                Self { started: all_started.then_some(now), succeeded }
-            }
-            (None, _) => {
-                let ended = termination.map(|termination| termination.at);
-                Self { started: target.first_start.or(ended), succeeded }
+impl Tally {
+    fn of(conditions: &[Condition]) -> Self {
+        let mut tally = Self::default();
+        for (position, condition) in conditions.iter().enumerate() {
+            tally.add(position, &condition.progress);
+            if condition.trigger == Trigger::Singleton {
+                tally.singletons.push(position);
             }
         }
-    }
-}
-
-impl Trigger {
-    /// How far this has come, given the job that it names.
-    pub fn progress(self, dependent_has_tasks: bool, target: &Job, now: Time) -> Progress {
-        if let Self::AfterCorr(JobRef { task: None, .. }) = self
-            && dependent_has_tasks
-            && let Some(array) = &target.array
-        {
-            return Progress::PerTask { met: array.succeeded.clone(), never: array.unsuccessful() };
-        }
-        let state = TargetState::of(target, self.target().and_then(|named| named.task), now);
-        let is_met = match self {
-            Self::After(_, delay) => {
-                let met_from = state.started.map(|started| started + delay);
-                return met_from.map_or(Progress::Waiting, Progress::MetFrom);
-            }
-            Self::AfterOk(_) | Self::AfterCorr(_) => state.succeeded,
-            Self::AfterNotOk(_) => state.succeeded.map(|succeeded| !succeeded),
-            Self::AfterAny(_) | Self::Singleton => state.succeeded.map(|_| true),
-        };
-        match is_met {
-            None => Progress::Waiting,
-            Some(true) => Progress::MetFrom(now),
-            Some(false) => Progress::Never,
-        }
+        tally
     }
 
-    pub fn target(self) -> Option<JobRef> {
-        match self {
-            Self::After(job, _)
-            | Self::AfterOk(job)
-            | Self::AfterNotOk(job)
-            | Self::AfterAny(job)
-            | Self::AfterCorr(job) => Some(job),
-            Self::Singleton => None,
+    fn add(&mut self, position: usize, progress: &Progress) {
+        match *progress {
+            Progress::Waiting => self.waiting += 1,
+            Progress::Never => self.never += 1,
+            Progress::MetFrom(time) => {
+                self.first_met = Some(self.first_met.map_or(time, |first| first.min(time)));
+                self.last_met = self.last_met.max(Some(time));
+            }
+            Progress::PerTask { .. } => {
+                self.per_task.insert(self.per_task.partition_point(|&at| at < position), position)
+            }
         }
     }
 }
 
 impl Dependency {
-    pub fn verdict(&self, tasks: &TaskSet, now: Time) -> Verdict {
-        let all_met = || Verdict { met: tasks.clone(), never: TaskSet::new() };
-        let judge = |condition: &Condition| match &condition.progress {
-            Progress::MetFrom(time) if *time <= now => all_met(),
-            Progress::MetFrom(_) | Progress::Waiting => Verdict::default(),
-            Progress::Never => Verdict { met: TaskSet::new(), never: tasks.clone() },
-            Progress::PerTask { met, never } => Verdict { met: tasks & met, never: tasks & never },
-        };
-        let join = |a: Verdict, b: Verdict| {
-            if self.any {
-                Verdict { met: a.met | b.met, never: a.never & b.never }
-            } else {
-                Verdict { met: a.met & b.met, never: a.never | b.never }
-            }
-        };
-        self.conditions.iter().map(judge).reduce(join).unwrap_or_else(all_met)
+    pub fn new(conditions: Vec<Condition>, any: bool) -> Self {
+        Self { tally: Tally::of(&conditions), conditions, any }
     }
 
-    /// When the next delayed condition comes true.
-    pub fn next_due(&self, now: Time) -> Option<Time> {
-        let due = |condition: &Condition| match condition.progress {
-            Progress::MetFrom(time) if time > now => Some(time),
-            _ => None,
+    pub fn conditions(&self) -> &[Condition] {
+        &self.conditions
+    }
+
+    /// Whether one condition is enough.
+    pub fn is_any(&self) -> bool {
+        self.any
+    }
+
+    /// Changes any number of the conditions.
+    pub fn edit<T>(&mut self, change: impl FnOnce(&mut [Condition]) -> T) -> T {
+        let result = change(&mut self.conditions);
+        self.tally = Tally::of(&self.conditions);
+        result
+    }
+
+    pub fn set_progress(&mut self, position: usize, progress: Progress) {
+        let Some(condition) = self.conditions.get_mut(position) else { return };
+        if std::mem::replace(&mut condition.progress, progress) == Progress::Waiting {
+            self.tally.waiting -= 1;
+            self.tally.add(position, &condition.progress);
+        } else {
+            self.tally = Tally::of(&self.conditions);
+        }
+    }
+
+    /// For a condition that is decided task by task.
+    pub fn set_task_outcome(&mut self, position: usize, index: u32, outcome: TaskOutcome) {
+        let progress = self.conditions.get_mut(position).map(|condition| &mut condition.progress);
+        let Some(Progress::PerTask { met, never }) = progress else { return };
+        met.remove(index);
+        never.remove(index);
+        match outcome {
+            TaskOutcome::Succeeded => _ = met.insert(index),
+            TaskOutcome::Unsuccessful => _ = never.insert(index),
+            TaskOutcome::Unfinished => {}
+        }
+    }
+
+    pub fn verdict<'a>(&self, tasks: Cow<'a, TaskSet>, now: Time) -> Verdict<'a> {
+        let all_if = |holds: bool| if holds { tasks.clone() } else { Cow::default() };
+        let Tally { waiting, never, first_met, .. } = self.tally;
+        let is_hopeless = if self.any { waiting == 0 && first_met.is_none() } else { never > 0 };
+        let mut verdict = Verdict {
+            met: all_if(self.met_from().is_some_and(|time| time <= now)),
+            never: all_if(is_hopeless),
         };
-        self.conditions.iter().filter_map(due).min()
+        for &position in &self.tally.per_task {
+            let Progress::PerTask { met, never } = &self.conditions[position].progress else {
+                continue;
+            };
+            let (met, never) = if self.any {
+                (&*verdict.met | (&*tasks & met), &*verdict.never & never)
+            } else {
+                (&*verdict.met & met, &*verdict.never | (&*tasks & never))
+            };
+            verdict = Verdict { met: Cow::Owned(met), never: Cow::Owned(never) };
+        }
+        verdict
+    }
+
+    /// From when the conditions that are the same for every task are met, if that is known yet.
+    fn met_from(&self) -> Option<Time> {
+        let Tally { waiting, never, first_met, last_met, .. } = self.tally;
+        if self.any {
+            first_met
+        } else {
+            (waiting + never == 0).then(|| last_met.unwrap_or(Time::MIN))
+        }
+    }
+
+    /// When it comes true by the mere passing of time.
+    pub fn next_due(&self, now: Time) -> Option<Time> {
+        self.met_from().filter(|&time| time > now)
+    }
+
+    pub fn has_singleton(&self) -> bool {
+        !self.tally.singletons.is_empty()
+    }
+
+    /// The position of a `singleton` condition that is not yet met.
+    pub fn unmet_singleton(&self) -> Option<usize> {
+        let mut positions = self.tally.singletons.iter().copied();
+        positions.find(|&position| self.conditions[position].progress == Progress::Waiting)
     }
 
     pub fn triggers(&self) -> impl Iterator<Item = Trigger> {
@@ -171,7 +179,7 @@ impl FromStr for Dependency {
             parse_clause(clause.trim(), &mut triggers).map_err(|why| refuse(&why.0))?;
         }
         let waiting = |trigger| Condition { trigger, progress: Progress::Waiting };
-        Ok(Self { conditions: triggers.into_iter().map(waiting).collect(), any })
+        Ok(Self::new(triggers.into_iter().map(waiting).collect(), any))
     }
 }
 
@@ -202,20 +210,6 @@ fn parse_clause(clause: &str, triggers: &mut Vec<Trigger>) -> Result<(), Invalid
     Ok(())
 }
 
-impl fmt::Display for Trigger {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::After(job, Millis::ZERO) => write!(f, "after:{job}"),
-            Self::After(job, delay) => write!(f, "after:{job}+{}s", delay.seconds()),
-            Self::AfterOk(job) => write!(f, "afterok:{job}"),
-            Self::AfterNotOk(job) => write!(f, "afternotok:{job}"),
-            Self::AfterAny(job) => write!(f, "afterany:{job}"),
-            Self::AfterCorr(job) => write!(f, "aftercorr:{job}"),
-            Self::Singleton => f.write_str("singleton"),
-        }
-    }
-}
-
 impl fmt::Display for Dependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts: Vec<_> = self.triggers().map(|trigger| trigger.to_string()).collect();
@@ -225,7 +219,59 @@ impl fmt::Display for Dependency {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    /// Whether the task's dependency is met, or absent if that is still open, from a look at every condition.
+    fn plain_verdict(dependency: &Dependency, task: u32, now: Time) -> Option<bool> {
+        let of_each = dependency.conditions.iter().map(|condition| match &condition.progress {
+            Progress::MetFrom(time) if *time <= now => Some(true),
+            Progress::PerTask { met, .. } if met.contains(task) => Some(true),
+            Progress::PerTask { never, .. } if never.contains(task) => Some(false),
+            Progress::Never => Some(false),
+            _ => None,
+        });
+        let of_each: Vec<_> = of_each.collect();
+        if of_each.contains(&Some(dependency.any)) {
+            Some(dependency.any)
+        } else {
+            of_each.iter().all(Option::is_some).then_some(!dependency.any)
+        }
+    }
+
+    fn progress() -> impl Strategy<Value = Progress> {
+        prop_oneof![
+            Just(Progress::Waiting),
+            Just(Progress::Never),
+            (0..4i64).prop_map(|time| Progress::MetFrom(Time(time))),
+            (0..3u32).prop_map(|task| Progress::PerTask {
+                met: [task].into(),
+                never: [task + 1].into()
+            }),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(300))]
+
+        #[test]
+        fn the_tally_gives_the_verdict_of_a_look_at_every_condition(
+            any in any::<bool>(),
+            changes in prop::collection::vec((0..3usize, progress()), 0..10),
+        ) {
+            let mut dependency: Dependency = if any { "1?2?3" } else { "1,2,3" }.parse().unwrap();
+            for (position, progress) in changes {
+                dependency.set_progress(position, progress);
+                let verdict = dependency.verdict(Cow::Owned((0..3).collect()), Time(2));
+                for task in 0..3 {
+                    let expected = plain_verdict(&dependency, task, Time(2));
+                    prop_assert_eq!(verdict.met.contains(task), expected == Some(true));
+                    prop_assert_eq!(verdict.never.contains(task), expected == Some(false));
+                }
+            }
+        }
+    }
 
     #[test]
     fn lists_of_jobs_become_one_condition_each() {

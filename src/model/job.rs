@@ -1,5 +1,6 @@
 //! A job's record.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -151,9 +152,13 @@ impl Job {
 
     /// One of this array's tasks, as it would be on getting a record of its own now.
     pub fn as_task(&self, index: u32, id: JobId) -> Self {
+        Self { dependency: self.dependency.clone(), ..self.as_ready_task(index, id) }
+    }
+
+    /// The same for a task whose dependency is met. It leaves that with the array, since it may be large.
+    pub fn as_ready_task(&self, index: u32, id: JobId) -> Self {
         Self {
             task: Some(TaskOf { array: self.id, index }),
-            dependency: self.dependency.clone(),
             held: self.held,
             held_by_admin: self.held_by_admin,
             eligible: self.eligible,
@@ -172,18 +177,18 @@ impl Job {
     }
 
     /// The tasks that this record waits for leases for. A plain job counts as task 0.
-    pub fn waiting_tasks(&self) -> TaskSet {
+    pub fn waiting_tasks(&self) -> Cow<'_, TaskSet> {
         match &self.array {
-            Some(array) => array.pending.clone(),
-            None => TaskSet::from([self.task.map_or(0, |task| task.index)]),
+            Some(array) => Cow::Borrowed(&array.pending),
+            None => Cow::Owned(TaskSet::from([self.task.map_or(0, |task| task.index)])),
         }
     }
 
     /// What the dependency, if there is one, says of [`Self::waiting_tasks`].
-    pub fn verdict(&self, now: Time) -> Verdict {
+    pub fn verdict(&self, now: Time) -> Verdict<'_> {
         match &self.dependency {
-            Some(dependency) => dependency.verdict(&self.waiting_tasks(), now),
-            None => Verdict { met: self.waiting_tasks(), never: TaskSet::new() },
+            Some(dependency) => dependency.verdict(self.waiting_tasks(), now),
+            None => Verdict { met: self.waiting_tasks(), never: Cow::default() },
         }
     }
 

@@ -5,10 +5,12 @@
 //! `store/schema/`, so a field here can be renamed freely.
 
 mod advance_reservation;
+mod amendment;
 mod array;
 mod attempt;
 mod budget;
 mod caller;
+mod condition;
 mod curve;
 mod dependency;
 mod gpu;
@@ -39,14 +41,18 @@ mod units;
 mod work_rate;
 
 pub use advance_reservation::{AdvanceReservation, Purpose, ReservedPart};
-pub use array::{Array, ArraySpec, MAX_TASKS, TaskSet, format_ranges, format_tasks};
+pub use amendment::Amendment;
+pub use array::{
+    Array, ArraySpec, MAX_TASKS, TaskEvent, TaskOutcome, TaskSet, format_ranges, format_tasks,
+};
 pub use attempt::{
     Attempt, Exit, ExitStatus, Interruption, PastAttempt, ResourceUsage, StopCause, Suspension,
 };
 pub use budget::{Budget, BudgetPeriod, GpuHours};
 pub use caller::{Access, Caller, Members};
+pub use condition::{Condition, Progress, Trigger};
 pub use curve::SlowdownCurve;
-pub use dependency::{Condition, Dependency, Progress, Trigger, Verdict};
+pub use dependency::{Dependency, Verdict};
 pub use gpu::{DetectedGpu, DetectedGpus, Gpu, GpuRole};
 pub use guests::{GuestRule, Guests};
 pub use hostlist::{compress_hosts, expand_hosts, list_of_hosts, one_host, split_host_list};

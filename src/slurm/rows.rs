@@ -44,6 +44,7 @@ async fn fetch_jobs(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<(Vec<Jo
         with_positions: wanted.with_priority,
         with_starts: wanted.with_starts,
         array: None,
+        names: Vec::new(),
     };
     if wanted.ids.is_empty() {
         let page = client.some_jobs(listing).await?;

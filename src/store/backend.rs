@@ -28,6 +28,11 @@ pub trait Backend: Send {
     fn free_bytes(&self) -> u64 {
         u64::MAX
     }
+
+    /// Does a little of the work of giving back the space of what has been deleted. Returns whether there is more.
+    fn reclaim_some_space(&mut self) -> Result<bool, StoreError> {
+        Ok(false)
+    }
 }
 
 /// For a virtual cluster, which has nothing to keep.

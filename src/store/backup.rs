@@ -12,25 +12,25 @@ use flate2::write::GzEncoder;
 
 use super::backend::{Backend, Batch, MAX_VALUE};
 use super::disk::Sled;
-use super::{NodeStatus, Store, StoreError};
+use super::{NodeStatus, Store, StoreError, StoreSnapshot};
 use crate::config::shown;
 use crate::model::{Invalid, Name, NodeId, invalid};
 
 const MAGIC: &[u8] = b"ttcc backup 1\n";
 /// A name, and a few bytes beside it.
 const MAX_KEY: usize = Name::MAX_BYTES + 16;
+const READ_AT_ONCE: usize = 256;
 const PAGE: usize = 4096;
 /// Ids given out after the backup was made are not in it, so a restored store leaves room for them.
 const SKIPPED_IDS: u64 = 1_000_000;
 
-impl Store {
-    /// Writes all that is committed.
+impl StoreSnapshot {
     pub fn back_up(&self, out: impl Write) -> Result<(), StoreError> {
         let mut out = io::BufWriter::new(GzEncoder::new(out, flate2::Compression::fast()));
         out.write_all(MAGIC)?;
         let mut first = vec![b'a'];
         loop {
-            let pairs = self.records.backend().scan(&first, &[u8::MAX], PAGE)?;
+            let pairs = self.scan(&first, &[u8::MAX], READ_AT_ONCE)?;
             for bytes in pairs.iter().flat_map(|(key, value)| [key, value]) {
                 out.write_all(&(bytes.len() as u16).to_be_bytes())?;
                 out.write_all(bytes)?;

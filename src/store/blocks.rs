@@ -25,12 +25,15 @@ pub struct Blocks {
     db: sled::Db,
     /// The sum of every block's checksum, by which a lost write shows.
     pub sum: u64,
+    /// Their size, compressed.
+    pub bytes: u64,
     /// Those last read, the latest first, each with the least key known to belong in it.
     open: RefCell<VecDeque<(Vec<u8>, Block)>>,
 }
 
 struct Block {
     checksum: u64,
+    packed_bytes: u64,
     last: Vec<u8>,
     bytes: Vec<u8>,
 }
@@ -45,7 +48,12 @@ impl Block {
         let length = lz4_flex::decompress_into(packed, &mut bytes)
             .map_err(|why| StoreError::Damaged(why.to_string()))?;
         bytes.truncate(length);
-        Ok(Self { checksum: checksum(packed), last: key[PREFIX.len()..].into(), bytes })
+        Ok(Self {
+            checksum: checksum(packed),
+            packed_bytes: packed.len() as u64,
+            last: key[PREFIX.len()..].into(),
+            bytes,
+        })
     }
 
     fn pairs(&self) -> impl Iterator<Item = Write<'_>> {
@@ -56,9 +64,16 @@ impl Block {
 impl Blocks {
     /// Reads them all.
     pub fn open(db: sled::Db) -> Result<Self, StoreError> {
-        let sums =
-            db.scan_prefix(PREFIX).values().map(|packed| packed.map(|packed| checksum(&packed)));
-        Ok(Self { sum: sums.sum::<Result<_, _>>()?, db, open: RefCell::default() })
+        let mut blocks = Self { db, sum: 0, bytes: 0, open: RefCell::default() };
+        for packed in blocks.db.scan_prefix(PREFIX).values() {
+            blocks.count(&packed?);
+        }
+        Ok(blocks)
+    }
+
+    fn count(&mut self, packed: &[u8]) {
+        self.sum += checksum(packed);
+        self.bytes += packed.len() as u64;
     }
 
     /// From the one in which `key` belongs.
@@ -120,8 +135,12 @@ impl Blocks {
                 let Some(block) = block else { break };
                 changes.remove([PREFIX, &block.last].concat());
                 self.sum -= block.checksum;
+                self.bytes -= block.packed_bytes;
             }
-            self.sum += pack(&bytes, &mut changes);
+            pack(&bytes, &mut |last, packed| {
+                self.count(&packed);
+                changes.insert([PREFIX, last].concat(), packed);
+            });
         }
         Ok(changes)
     }
@@ -144,8 +163,8 @@ fn overwrite<'a>(
     older.for_each(visit);
 }
 
-/// Makes blocks of a run of pairs, halving it until each is small enough. Returns their sum.
-fn pack(bytes: &[u8], changes: &mut sled::Batch) -> u64 {
+/// Makes blocks of a run of pairs, halving it until each is small enough. `add` is given each with its last key.
+fn pack(bytes: &[u8], add: &mut impl FnMut(&[u8], Vec<u8>)) {
     let (mut last, mut offset, mut middle) = (None, 0, 0);
     for pair in writes::decode(bytes) {
         if middle == 0 || offset <= bytes.len() / 2 {
@@ -153,14 +172,13 @@ fn pack(bytes: &[u8], changes: &mut sled::Batch) -> u64 {
         }
         (last, offset) = (Some(pair.0), offset + writes::size(pair));
     }
-    let Some(last) = last else { return 0 };
+    let Some(last) = last else { return };
     let alone = middle == 0;
     match (alone || bytes.len() <= MAX_BYTES).then(|| lz4_flex::compress(bytes)) {
-        Some(packed) if alone || packed.len() <= MAX_VALUE => {
-            let sum = checksum(&packed);
-            changes.insert([PREFIX, last].concat(), packed);
-            sum
+        Some(packed) if alone || packed.len() <= MAX_VALUE => add(last, packed),
+        _ => {
+            pack(&bytes[..middle], add);
+            pack(&bytes[middle..], add);
         }
-        _ => pack(&bytes[..middle], changes) + pack(&bytes[middle..], changes),
     }
 }

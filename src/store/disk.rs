@@ -5,13 +5,14 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::backend::{Backend, Batch, Pair};
 use super::blocks::Blocks;
+use super::compaction::{self, Compaction};
 use super::journal::Journal;
-use super::{FORMAT, StoreError};
+use super::{FORMAT, RESERVE_MIB, StoreError};
 
 const CACHE_BYTES: u64 = 2 << 20;
 /// These sort before every table.
@@ -24,8 +25,15 @@ const MOVED_AT_ONCE: usize = 4096;
 /// Every format keeps its number here, outside any block, so that every release can read it.
 const LABEL: &[u8] = b"v";
 const OPEN_ATTEMPTS: u32 = 50;
+/// The files beside sled's own.
+const JOURNAL: &str = "journal";
+const COMMIT_COUNT: &str = "commits";
+/// sled's file is compacted once it has this many times the bytes that are needed, and this many more.
+const WASTEFUL_RATIO: u64 = 6;
+const WASTEFUL_BYTES: u64 = 8 << 20;
 
 pub struct Sled {
+    dir: PathBuf,
     db: sled::Db,
     /// sled's log. Its `flush` only starts writeback, so we sync this file ourselves.
     log: File,
@@ -37,12 +45,18 @@ pub struct Sled {
     /// A copy of that count, written once a commit is synced. Damage to the end of either log
     /// looks like a write that was cut short, and all that follows would be dropped without a word.
     commit_count_file: File,
+    compaction: Option<Compaction>,
+}
+
+fn config() -> sled::Config {
+    sled::Config::new().cache_capacity(CACHE_BYTES)
 }
 
 impl Sled {
     /// The caller holds the lock on the state directory.
     pub fn open(dir: &Path) -> Result<Self, StoreError> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let dir = &dir.canonicalize()?;
         // A kill during an earlier open leaves half a snapshot, which sled reports as corruption.
         for entry in fs::read_dir(dir)? {
             let path = entry?.path();
@@ -50,8 +64,8 @@ impl Sled {
                 fs::remove_file(path)?;
             }
         }
-        let commit_count = fs::read(dir.join("commits")).unwrap_or_default();
-        let config = sled::Config::new().path(dir).cache_capacity(CACHE_BYTES);
+        let commit_count = fs::read(dir.join(COMMIT_COUNT)).unwrap_or_default();
+        let config = config().path(dir);
         let mut attempts = 1..OPEN_ATTEMPTS;
         let db = loop {
             match config.open() {
@@ -71,7 +85,7 @@ impl Sled {
         let log = File::open(dir.join("db"))?;
         let seed =
             db.get(SEED)?.and_then(|bytes| bytes[..].try_into().ok().map(u32::from_be_bytes));
-        let (journal, journaled) = Journal::open(&dir.join("journal"), seed.unwrap_or_default())?;
+        let (journal, journaled) = Journal::open(&dir.join(JOURNAL), seed.unwrap_or_default())?;
         // Makes the directory entries, and the other files, durable once and for all.
         nix::unistd::syncfs(&log).map_err(std::io::Error::from)?;
         let count = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_be_bytes);
@@ -85,15 +99,29 @@ impl Sled {
         if blocks.sum != sum && !commit_count.is_empty() {
             return Err(StoreError::Incomplete);
         }
-        let commit_count_file =
-            File::options().write(true).create(true).truncate(false).open(dir.join("commits"))?;
+        let commit_count_file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(dir.join(COMMIT_COUNT))?;
         let recent = journaled.into_iter().flatten().collect();
-        let mut sled = Self { blocks, db, log, journal, recent, commits, commit_count_file };
+        let mut sled = Self {
+            dir: dir.clone(),
+            blocks,
+            db,
+            log,
+            journal,
+            recent,
+            commits,
+            commit_count_file,
+            compaction: None,
+        };
         if seed.is_none() {
             sled.leave_format_1()?;
         } else if sled.blocks.sum != sum {
             sled.store(sled::Batch::default())?;
         }
+        compaction::remove_leftovers(dir);
         Ok(sled)
     }
 
@@ -126,9 +154,43 @@ impl Sled {
 
     fn store(&mut self, mut changes: sled::Batch) -> Result<(), StoreError> {
         changes.insert(SUM, &self.blocks.sum.to_be_bytes());
+        if let Some(Err(why)) =
+            self.compaction.as_ref().map(|compaction| compaction.follow(changes.clone()))
+        {
+            self.give_up_compaction(&why);
+        }
         self.db.apply_batch(changes)?;
         self.db.flush()?;
         Ok(self.log.sync_data()?)
+    }
+
+    /// The copy must not take the room that is kept for running jobs.
+    fn is_worth_compacting(&self) -> bool {
+        let at_most = WASTEFUL_RATIO * self.blocks.bytes + WASTEFUL_BYTES;
+        self.log.metadata().is_ok_and(|log| log.len() > at_most)
+            && self.free_bytes() > at_most + (RESERVE_MIB << 20)
+    }
+
+    /// Returns whether the copy has taken the store's place.
+    fn compact_a_page(&mut self) -> Result<bool, StoreError> {
+        let mut compaction = match self.compaction.take() {
+            Some(compaction) => compaction,
+            None => Compaction::begin(&self.dir, config())?,
+        };
+        if compaction.copy_a_page(&self.db)? {
+            self.compaction = Some(compaction);
+            return Ok(false);
+        }
+        compaction.exchange(&self.dir, &[JOURNAL, COMMIT_COUNT]).map(|()| true)
+    }
+
+    fn give_up_compaction(&mut self, why: &dyn std::error::Error) {
+        let why = why.source().unwrap_or(why);
+        tracing::warn!(
+            "the space of expired history will be reused, but cannot be given back: {why}"
+        );
+        self.compaction = None;
+        compaction::remove_leftovers(&self.dir);
     }
 }
 
@@ -160,6 +222,22 @@ impl Backend for Sled {
     fn free_bytes(&self) -> u64 {
         let disk = nix::sys::statvfs::fstatvfs(&self.log);
         disk.map_or(u64::MAX, |disk| disk.blocks_available().saturating_mul(disk.fragment_size()))
+    }
+
+    fn reclaim_some_space(&mut self) -> Result<bool, StoreError> {
+        if self.compaction.is_none() {
+            // Blocks shrink only once they have been given the deletions that are in the journal.
+            self.checkpoint()?;
+            if !self.is_worth_compacting() {
+                return Ok(false);
+            }
+        }
+        match self.compact_a_page() {
+            Ok(true) => *self = Self::open(&self.dir)?,
+            Ok(false) => {}
+            Err(why) => self.give_up_compaction(&why),
+        }
+        Ok(self.compaction.is_some())
     }
 }
 
@@ -223,13 +301,64 @@ fn a_large_store_of_format_1_keeps_every_pair_though_its_conversion_is_interrupt
         Journal::open(&dir.path().join("journal"), 0).unwrap().0,
     );
     let (recent, log, commit_count_file) = (Batch::new(), file(), file());
-    let mut half = Sled { db: old, log, blocks, journal, recent, commits: 0, commit_count_file };
+    let mut half = Sled {
+        dir: dir.path().into(),
+        db: old,
+        log,
+        blocks,
+        journal,
+        recent,
+        commits: 0,
+        commit_count_file,
+        compaction: None,
+    };
     assert!(half.move_a_page().unwrap());
     assert_eq!(half.db.get(LABEL).unwrap().unwrap(), [0, 0, 0, 0, 3]);
     drop(half);
     for _ in ["converted", "opened again"] {
         assert!(Sled::open(dir.path()).unwrap().scan(b"a", b"z", usize::MAX).unwrap() == pairs);
     }
+}
+
+#[test]
+fn compaction_keeps_what_is_written_meanwhile_and_survives_an_interruption() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("store");
+    let mut sled = Sled::open(&dir).unwrap();
+    let mut plain = super::backend::InMemory::default();
+    let key = |number: u32| [&b"h"[..], &number.to_be_bytes()].concat();
+    // They do not compress, and 200 overflow the journal.
+    let value = |seed: u32| {
+        (0..60).flat_map(|at: u32| super::digest(&(seed * 60 + at).to_be_bytes()).0).collect()
+    };
+    let mut commit = |sled: &mut Sled, batch: Batch| {
+        sled.commit(batch.clone()).unwrap();
+        plain.commit(batch).unwrap();
+    };
+    commit(&mut sled, (0..12_000).map(|number| (key(number), Some(value(number)))).collect());
+    assert!(!sled.reclaim_some_space().unwrap());
+    commit(&mut sled, (0..11_400).map(|number| (key(number), None)).collect());
+    let size = || fs::metadata(dir.join("db")).unwrap().len();
+    let before = size();
+
+    assert!(sled.reclaim_some_space().unwrap());
+    drop(sled);
+    sled = Sled::open(&dir).unwrap();
+    let mut pages = 0;
+    while sled.reclaim_some_space().unwrap() {
+        pages += 1;
+        let rewritten =
+            (11_400..12_000).step_by(3).map(|number| (key(number), Some(value(number + pages))));
+        commit(&mut sled, rewritten.chain([(key(11_401 + 3 * pages), None)]).collect());
+        commit(&mut sled, [(key(pages), Some(vec![1]))].into());
+    }
+    commit(&mut sled, [(key(0), Some(vec![2]))].into());
+
+    assert!(pages > 1 && size() < before / 2, "{pages} pages, from {before} to {} bytes", size());
+    assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 1);
+    drop(sled);
+    let all = |backend: &dyn Backend| backend.scan(b"a", b"z", usize::MAX).unwrap();
+    assert!(all(&Sled::open(&dir).unwrap()) == all(&plain));
 }
 
 #[test]

@@ -14,12 +14,13 @@ use super::{
 };
 use crate::engine::{Archive, Change, Counters};
 use crate::model::{
-    AdvanceReservation, Allocation, Array, Attempt, Cores, Dependency, Digest, ExitStatus, Gpu,
-    GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState, Label, Lease,
-    MailRequest, Memory, Millis, NodeDefinition, NodeId, NodeSpec, PastAttempt, Program, Progress,
-    Purpose, Rank, Request, ReservedPart, ResourceUsage, Satisfaction, SignalSpec, SlowdownCurve,
-    SlowdownFactor, SlurmJob, Speed, Speeds, StopCause, Suspension, TaskOf, TaskSet, Termination,
-    Time, Trade, TradeKind, TradeStep, WorkRate,
+    AdvanceReservation, Allocation, Amendment, Array, Attempt, Cores, Dependency, Digest,
+    ExitStatus, Gpu, GpuHours, GpuShare, Gpus, Job, JobId, JobOptions, JobRef, JobSpec, JobState,
+    Label, Lease, MailRequest, Memory, Millis, NodeDefinition, NodeId, NodeSpec, PastAttempt,
+    Program, Progress, Purpose, Rank, Request, ReservedPart, ResourceUsage, Satisfaction,
+    SignalSpec, SlowdownCurve, SlowdownFactor, SlurmJob, Speed, Speeds, StopCause, Suspension,
+    TaskEvent, TaskOf, TaskOutcome, TaskSet, Termination, Time, Trade, TradeKind, TradeStep,
+    WorkRate,
 };
 use crate::sched::{Spending, Tenant, Usage};
 
@@ -29,6 +30,7 @@ const GOLDEN: &str = include_str!("../../tests/fixtures/records-2.txt");
 const NEW_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3.txt");
 const HOSTS_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3-hosts.txt");
 const STEPS_IN_FORMAT_3: &str = include_str!("../../tests/fixtures/records-3-steps.txt");
+const INDEX_AND_AMENDMENTS: &str = include_str!("../../tests/fixtures/records-3-index.txt");
 
 const COUNTERS: Counters =
     Counters { jobs: 40, cycles: 2, chains: 3, moves: 4, preemptions: 5, promotions: 6 };
@@ -153,10 +155,10 @@ fn full_array() -> Array {
 fn full_dependency() -> Dependency {
     let text = "after:1+2?afterok:2_3?afternotok:3?afterany:4?aftercorr:5?singleton";
     let mut dependency: Dependency = text.parse().unwrap();
-    dependency.conditions[0].progress = Progress::MetFrom(Time(50));
-    dependency.conditions[1].progress = Progress::Never;
-    dependency.conditions[4].progress =
-        Progress::PerTask { met: TaskSet::from([1]), never: TaskSet::from([2]) };
+    dependency.set_progress(0, Progress::MetFrom(Time(50)));
+    dependency.set_progress(1, Progress::Never);
+    dependency
+        .set_progress(4, Progress::PerTask { met: TaskSet::from([1]), never: TaskSet::from([2]) });
     dependency
 }
 
@@ -361,9 +363,17 @@ fn is_format_number(line: &str) -> bool {
     line.starts_with("76 ")
 }
 
-/// Every record but the number of the format.
+fn is_of_history_index(line: &str) -> bool {
+    line.starts_with("66")
+}
+
+/// Every record but the number of the format, and the index of history.
 fn lines_of(store: &Store) -> Vec<String> {
-    let pairs = store.records.backend().scan(b"a", b"z", usize::MAX).unwrap();
+    all_lines_of(store).into_iter().filter(|line| !is_of_history_index(line)).collect()
+}
+
+fn all_lines_of(store: &Store) -> Vec<String> {
+    let pairs = store.snapshot().scan(b"a", b"z", usize::MAX).unwrap();
     let lines =
         pairs.iter().map(|(key, value)| format!("{} {}", hex::encode(key), hex::encode(value)));
     lines.filter(|line| !is_format_number(line)).collect()
@@ -547,6 +557,49 @@ fn what_format_3_adds_about_steps_is_written_as_its_golden_bytes_and_read_back()
     assert_eq!(store.step_count(step.id().attempt), 4);
     assert_eq!(store.step_started_by(step.id().attempt, TOKEN), Some(3));
     assert_eq!(store.step(step.id()), Some(step));
+}
+
+#[test]
+fn amendments_and_the_index_of_history_are_written_as_their_golden_bytes_and_read_back() {
+    let events = [
+        TaskEvent::Split,
+        TaskEvent::Dropped,
+        TaskEvent::Started,
+        TaskEvent::Ended(JobState::Failed),
+        TaskEvent::Revived,
+    ];
+    let outcomes = [TaskOutcome::Unfinished, TaskOutcome::Succeeded, TaskOutcome::Unsuccessful];
+    let mut amendments = vec![
+        Amendment::Condition { position: 2, progress: Progress::Never },
+        Amendment::Eligible(Some(Time(6))),
+    ];
+    amendments.extend((1..).zip(events).map(|(index, event)| Amendment::Task { index, event }));
+    amendments.extend((1..).zip(outcomes).map(|(index, outcome)| Amendment::CorrespondingTask {
+        position: 4,
+        index,
+        outcome,
+    }));
+    let mut array = Job {
+        array: Some(Array::new("1-2000:2".parse().unwrap()).into()),
+        dependency: Some(full_dependency().into()),
+        ..plain_job(1)
+    };
+    let termination =
+        Termination { state: JobState::Completed, at: Time(300), status: None, reason: None };
+    let task = Job { termination: Some(termination.into()), ..array.as_ready_task(1, JobId(1030)) };
+
+    let mut store = Store::in_memory();
+    for job in [&array, &task] {
+        store.record(&Change::Job(job), crate::explain::end_reason);
+    }
+    amendments.iter().for_each(|amendment| array.amend(amendment));
+    store.record(&Change::AmendedJob(&array, &amendments), crate::explain::end_reason);
+    store.commit(COUNTERS, COMMIT_TIME).unwrap();
+
+    let mut lines = all_lines_of(&store);
+    lines.retain(|line| is_of_history_index(line) || line.starts_with("64"));
+    assert_eq!(lines, INDEX_AND_AMENDMENTS.lines().collect::<Vec<_>>());
+    assert_eq!(store.load().unwrap().0.jobs, [array]);
 }
 
 #[test]

@@ -3,15 +3,19 @@
 pub mod backend;
 mod backup;
 mod blocks;
+mod compaction;
 mod disk;
 pub mod frames;
 #[cfg(test)]
 mod golden;
+mod history;
+mod jobs;
 mod journal;
 mod lock;
 mod records;
 mod schema;
 mod sharing;
+mod snapshot;
 mod steps;
 mod sweep;
 #[cfg(test)]
@@ -20,7 +24,6 @@ mod writes;
 
 use std::cell::OnceCell;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -31,6 +34,7 @@ use crate::engine::{Archive, Change, Counters, Snapshot};
 use crate::model::{Digest, Job, JobId, JobSpec, Name, NodeDefinition, NodeId, Time};
 use crate::sched::Tenant;
 pub use backup::restore;
+pub use history::{HistoryPage, JobSearch};
 pub use lock::DirLock;
 use records::Records;
 use schema::WordReason;
@@ -38,13 +42,13 @@ pub use schema::{
     Member, NodeStatus, PassingFault, Spread, Step, StepPart, StepResult, StepUsage,
     StoredAuthority,
 };
+pub use snapshot::StoreSnapshot;
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 3;
 
 /// The table of jobs takes a little memory for every id between its oldest and its newest.
 const MAX_ID: u64 = 1 << 40;
-const LOADED_AT_ONCE: usize = 512;
 
 /// With less free than this, no job is accepted.
 pub const RESERVE_MIB: u64 = 32;
@@ -75,7 +79,9 @@ pub enum StoreError {
 enum Table {
     Active = b'a',
     Blob = b'b',
+    Amendment = b'd',
     PastAttempt = b'e',
+    HistoryIndex = b'f',
     History = b'h',
     NodeStatus = b'i',
     Member = b'k',
@@ -99,6 +105,11 @@ impl Table {
     fn job_key(self, id: JobId) -> Vec<u8> {
         self.key(id.0.to_be_bytes())
     }
+
+    /// The job of a key that starts as [`Self::job_key`] makes them.
+    fn job_in(key: &[u8]) -> Option<JobId> {
+        Some(JobId(u64::from_be_bytes(*key.get(1..)?.first_chunk()?)))
+    }
 }
 
 fn task_key(array: JobId, index: u32) -> Vec<u8> {
@@ -111,6 +122,7 @@ pub struct Store {
     records: Records,
     fault: OnceCell<StoreError>,
     sharing: sharing::Sharing,
+    large: jobs::LargeRecords,
     sweep: Option<sweep::Sweep>,
 }
 
@@ -131,6 +143,7 @@ impl Store {
             records: Records::new(backend),
             fault: OnceCell::new(),
             sharing: sharing::Sharing::default(),
+            large: jobs::LargeRecords::default(),
             sweep: None,
         }
     }
@@ -140,8 +153,9 @@ impl Store {
         match store.get(&Table::Format.key([])) {
             Some(format) if format > FORMAT => return Err(StoreError::Newer(format)),
             Some(FORMAT) => {}
-            _ => store.put(Table::Format.key([]), &FORMAT),
+            _ => _ = store.put(Table::Format.key([]), &FORMAT),
         }
+        store.build_history_index()?;
         store.check().map(|()| store)
     }
 
@@ -169,32 +183,6 @@ impl Store {
         self.check().map(|()| (snapshot, meta.time))
     }
 
-    /// One thread reads while another decodes.
-    fn active_jobs(&mut self) -> Result<Vec<Job>, StoreError> {
-        let Self { records, sharing, .. } = self;
-        let (sender, pages) = mpsc::sync_channel(2);
-        std::thread::scope(|scope| {
-            scope.spawn(move || {
-                let mut next = Some(Table::Active.key([]));
-                while let Some(first) = next.take() {
-                    let page = records.scan(&first, LOADED_AT_ONCE);
-                    let last = page.as_ref().ok().and_then(|page| page.last());
-                    let after = last.map(|(key, _)| [&key[..], &[0]].concat());
-                    next = sender.send(page).ok().and(after);
-                }
-            });
-            let mut jobs = Vec::new();
-            for page in pages {
-                for (_, bytes) in page? {
-                    let mut job = decode_job(&bytes)?;
-                    sharing.apply(Arc::make_mut(&mut job.spec));
-                    jobs.push(job);
-                }
-            }
-            Ok(jobs)
-        })
-    }
-
     /// Gives a new job the copies in memory that others have of the same things.
     pub fn share(&mut self, spec: &mut JobSpec) {
         self.sharing.apply(spec);
@@ -202,20 +190,8 @@ impl Store {
 
     pub fn record(&mut self, change: &Change, word: WordReason) {
         match *change {
-            Change::Job(job) => {
-                let (from, to) = match job.termination {
-                    Some(_) => (Table::Active, Table::History),
-                    None => (Table::History, Table::Active),
-                };
-                if let Some(sweep) = &mut self.sweep {
-                    sweep.spare(job);
-                }
-                self.delete(&from.job_key(job.id));
-                self.put(to.job_key(job.id), &schema::Job::new(job, word));
-                if let Some(task) = job.task {
-                    self.put(task_key(task.array, task.index), &job.id);
-                }
-            }
+            Change::Job(job) => self.put_job(job, word),
+            Change::AmendedJob(job, amendments) => self.amend_job(job, amendments, word),
             Change::PastAttempt(attempt) => self.put_past_attempt(attempt),
             Change::Node { id, spec, retired } => {
                 self.put(
@@ -250,6 +226,11 @@ impl Store {
             self.records.commit()?;
         }
         self.check()
+    }
+
+    /// What is committed now, to be read on any thread.
+    pub fn snapshot(&self) -> StoreSnapshot {
+        self.records.backend().snapshot()
     }
 
     /// Up to `most` jobs that have ended, by id, from `first` on.
@@ -314,7 +295,7 @@ impl Store {
 
     /// Whether there is so little disk left that it must be kept for the jobs that exist.
     pub fn is_nearly_full(&self) -> bool {
-        self.records.backend().free_bytes() < RESERVE_MIB << 20
+        self.records.backend().with(|backend| backend.free_bytes()) < RESERVE_MIB << 20
     }
 
     fn get<T: DeserializeOwned>(&self, key: &[u8]) -> Option<T> {
@@ -326,12 +307,14 @@ impl Store {
         values.into_iter().filter_map(|(_, bytes)| self.note(decode(&bytes))).collect()
     }
 
-    fn put(&mut self, key: Vec<u8>, value: &impl Serialize) {
+    /// Returns the size of the record.
+    fn put(&mut self, key: Vec<u8>, value: &impl Serialize) -> usize {
         let mut bytes = Vec::with_capacity(1024);
         let encoded = value.serialize(&mut minicbor_serde::Serializer::new(&mut bytes));
         let encoded = encoded.map_err(|why| std::io::Error::other(why.to_string()));
         let written = encoded.map_err(StoreError::Io).and_then(|()| self.records.put(key, &bytes));
         self.note(written);
+        bytes.len()
     }
 
     fn delete(&mut self, key: &[u8]) {

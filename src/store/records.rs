@@ -6,12 +6,13 @@
 
 use super::StoreError;
 use super::backend::{Backend, Batch, MAX_VALUE, Pair};
+use super::snapshot::{SharedBackend, StoreSnapshot};
 
 const HEADER: usize = size_of::<u32>();
 const CHUNK: usize = MAX_VALUE - HEADER;
 
 pub struct Records {
-    backend: Box<dyn Backend>,
+    backend: SharedBackend,
     pending: Batch,
 }
 
@@ -25,17 +26,40 @@ fn split_head(head: &[u8]) -> Result<(u32, &[u8]), StoreError> {
     Ok((u32::from_be_bytes(*count), first))
 }
 
+fn assemble(
+    key: &[u8],
+    head: &[u8],
+    get: impl Fn(&[u8]) -> Result<Option<Vec<u8>>, StoreError>,
+) -> Result<Vec<u8>, StoreError> {
+    let (count, first) = split_head(head)?;
+    let mut value = first.to_vec();
+    for number in 1..=count {
+        let chunk = get(&chunk_key(key, number))?;
+        value.extend(chunk.ok_or(StoreError::Damaged("part of a record is missing".into()))?);
+    }
+    Ok(value)
+}
+
+impl StoreSnapshot {
+    pub(super) fn record(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.get(key)?.map(|head| assemble(key, &head, |key| self.get(key))).transpose()
+    }
+}
+
 impl Records {
     pub fn new(backend: Box<dyn Backend>) -> Self {
-        Self { backend, pending: Batch::new() }
+        Self { backend: SharedBackend::new(backend), pending: Batch::new() }
     }
 
-    pub fn backend(&self) -> &dyn Backend {
-        &*self.backend
+    pub fn backend(&self) -> &SharedBackend {
+        &self.backend
     }
 
     fn raw(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        self.pending.get(key).cloned().map_or_else(|| self.backend.get(key), Ok)
+        self.pending
+            .get(key)
+            .cloned()
+            .map_or_else(|| self.backend.with(|backend| backend.get(key)), Ok)
     }
 
     pub fn contains(&self, key: &[u8]) -> Result<bool, StoreError> {
@@ -48,13 +72,7 @@ impl Records {
     }
 
     fn assemble(&self, key: &[u8], head: &[u8]) -> Result<Vec<u8>, StoreError> {
-        let (count, first) = split_head(head)?;
-        let mut value = first.to_vec();
-        for number in 1..=count {
-            let chunk = self.raw(&chunk_key(key, number))?;
-            value.extend(chunk.ok_or(StoreError::Damaged("part of a record is missing".into()))?);
-        }
-        Ok(value)
+        assemble(key, head, |key| self.raw(key))
     }
 
     /// Up to `most` committed keys and values, from `first` on, whose keys share its first byte.
@@ -69,7 +87,7 @@ impl Records {
         end: &[u8],
         most: usize,
     ) -> Result<Vec<Pair>, StoreError> {
-        let pairs = self.backend.scan(first, end, most)?;
+        let pairs = self.backend.with(|backend| backend.scan(first, end, most))?;
         pairs
             .into_iter()
             .map(|(key, head)| self.assemble(&key, &head).map(|value| (key, value)))
@@ -94,6 +112,16 @@ impl Records {
             self.pending.extend(chunks.chain([key.to_vec()]).map(|key| (key, None)));
         }
         Ok(())
+    }
+
+    /// Stores a key whose value is always empty, so that there is no old one to look for.
+    pub fn put_empty(&mut self, key: Vec<u8>) {
+        self.pending.insert(key, Some(vec![0; HEADER]));
+    }
+
+    /// For a value that is known to be there, in one chunk.
+    pub fn delete_small(&mut self, key: Vec<u8>) {
+        self.pending.insert(key, None);
     }
 
     pub fn has_pending(&self) -> bool {

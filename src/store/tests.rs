@@ -140,3 +140,100 @@ fn a_sweep_leaves_nothing_of_expired_jobs_and_all_that_the_others_need() {
             .all(|blob| store.blob(digest(blob)).is_some())
     );
 }
+
+/// Some thousands of jobs, over several segments of the index, with gaps in their ids.
+fn varied_history() -> Vec<Job> {
+    let ended = |id: u64| {
+        let mut job = job(id, ["a", "b", "c"][id as usize % 3]);
+        Arc::make_mut(&mut job.spec).user = ["ann", "bo"][id as usize / 700 % 2].into();
+        job.task = id
+            .is_multiple_of(50)
+            .then_some(crate::model::TaskOf { array: JobId(1), index: id as u32 });
+        let at = Time((id * 7 % 1000) as i64);
+        job.termination =
+            Some(Termination { state: JobState::Completed, at, status: None, reason: None }.into());
+        job
+    };
+    (2..1500).chain(5000..6200).map(ended).collect()
+}
+
+fn store_with(jobs: &[Job]) -> Store {
+    let mut store = Store::in_memory();
+    for job in jobs {
+        store.record(&Change::Job(job), crate::explain::end_reason);
+    }
+    commit(&mut store);
+    store
+}
+
+fn found(store: &Store, search: &JobSearch) -> Vec<JobId> {
+    let mut ids = Vec::new();
+    let mut next = Some(JobId::FIRST);
+    while let Some(first) = next {
+        let page = store.snapshot().search_history(search, first..JobId::MAX, 300).unwrap();
+        ids.extend(page.jobs.iter().map(|job| job.id));
+        next = page.next;
+    }
+    ids
+}
+
+#[test]
+fn the_index_finds_what_a_look_at_all_of_history_does() {
+    let mut jobs = varied_history();
+    let mut store = store_with(&jobs);
+    // One is requeued, and another ends again under a new name. Their old entries stay.
+    jobs[10].termination = None;
+    Arc::make_mut(&mut jobs[11].spec).name = "renamed".into();
+    for job in &jobs[10..12] {
+        store.record(&Change::Job(job), crate::explain::end_reason);
+    }
+    commit(&mut store);
+    jobs.remove(10);
+
+    let names = |list: &[&str]| list.iter().map(|&name| name.into()).collect();
+    let searches = [
+        JobSearch::default(),
+        JobSearch { users: names(&["bo"]), ..JobSearch::default() },
+        JobSearch { names: names(&["renamed", "b"]), ..JobSearch::default() },
+        JobSearch { array: Some(JobId(1)), ..JobSearch::default() },
+        JobSearch { ended_since: Some(Time(994)), ..JobSearch::default() },
+        JobSearch {
+            users: names(&["ann", "nobody"]),
+            names: names(&["a"]),
+            array: Some(JobId(1)),
+            ended_since: Some(Time(300)),
+        },
+    ];
+    for search in searches {
+        let expected: Vec<_> =
+            jobs.iter().filter(|job| search.admits(job)).map(|job| job.id).collect();
+        assert!(!expected.is_empty());
+        assert_eq!(found(&store, &search), expected);
+    }
+}
+
+#[test]
+fn history_that_has_no_index_gets_one_on_opening_and_loses_it_on_expiring() {
+    let jobs: Vec<_> = varied_history().into_iter().filter(|job| job.task.is_none()).collect();
+    let pairs = store_with(&jobs).snapshot().scan(b"a", b"z", usize::MAX).unwrap();
+    let unindexed = pairs.into_iter().filter(|(key, _)| key[0] != Table::HistoryIndex as u8);
+    let mut backend = backend::InMemory::default();
+    backend::Backend::commit(
+        &mut backend,
+        unindexed.map(|(key, value)| (key, Some(value))).collect(),
+    )
+    .unwrap();
+
+    let mut store = Store::over(Box::new(backend)).unwrap();
+    commit(&mut store);
+    assert_eq!(found(&store, &JobSearch::default()).len(), jobs.len());
+
+    store.begin_sweep(Time(999));
+    while store.is_sweeping() {
+        store.sweep_a_page();
+        commit(&mut store);
+    }
+    assert_eq!(found(&store, &JobSearch::default()), [JobId(857), JobId(5857)]);
+    // Each has a user, a name and a time, and one more key marks the index as complete.
+    assert_eq!(store.records.scan(b"f", 99).unwrap().len(), 7);
+}

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Seek, SeekFrom};
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
+use std::time::{Duration, Instant};
 
 use tokio::io::AsyncReadExt;
 use tokio::process::Command;
@@ -17,11 +18,16 @@ use crate::rpc::proto::{ReadFile, frame::Frame};
 /// A daemon run under this name is a reader.
 pub const NAME: &str = "ttcc-reader";
 const FAILED: u8 = 2;
+/// After this long a reader that waits gives up, so that its client can see whether the job has moved.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+/// It looks, since inotify does not hear of what other machines write to a shared file system.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 /// Sends the file to the client. Returns 0, or 1 if there is no such file.
 pub(super) async fn read(user: &str, file: &ReadFile, to_client: &ToClient) -> io::Result<i32> {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(NAME).args([user, &file.path, &file.offset.to_string()]).kill_on_drop(true);
+    command.args(file.wait.then_some("wait"));
     let mut child =
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     while let Some(output) = &mut child.stdout {
@@ -46,12 +52,16 @@ pub(super) async fn read(user: &str, file: &ReadFile, to_client: &ToClient) -> i
 /// The reader's own `main`.
 pub fn run(arguments: &[OsString]) -> ExitCode {
     let copy = || {
-        let [user, path, offset] = arguments else {
+        let [user, path, offset, wait @ ..] = arguments else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         Identity::of(&user.to_string_lossy()).map_err(io::Error::other)?.assume()?;
         let mut file = open_plain_file(Path::new(path))?;
-        file.seek(SeekFrom::Start(offset.to_string_lossy().parse().unwrap_or(0)))?;
+        let offset = file.seek(SeekFrom::Start(offset.to_string_lossy().parse().unwrap_or(0)))?;
+        let began = Instant::now();
+        while !wait.is_empty() && file.metadata()?.len() <= offset && began.elapsed() < MAX_WAIT {
+            std::thread::sleep(LOOK_EVERY);
+        }
         io::copy(&mut file, &mut io::stdout().lock())?;
         io::Write::flush(&mut io::stdout())
     };

@@ -1,15 +1,15 @@
 //! What agents call.
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::oneshot;
 use tokio_stream::StreamExt;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::callers::peer;
 use super::{Answer, Pages, Service};
 use crate::controller::Handle;
-use crate::executor::agents::StreamId;
+use crate::executor::agents::{AgentLink, ReportGate, StreamId};
 use crate::rpc::CallError;
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::proto::agents_server::Agents;
@@ -38,20 +38,19 @@ impl Agents for Service {
             return Err(Status::invalid_argument("an agent's first message is a Hello: send one"));
         };
         let controller = self.controller.clone();
-        let (orders, to_agent) = mpsc::unbounded_channel();
+        let (link, gate, to_agent) = AgentLink::new();
         let (accepted, verdict) = oneshot::channel();
         // A task of its own, so that a node is marked down even if its agent goes in mid-call.
         tokio::spawn(async move {
-            let weak = orders.downgrade();
             let stream =
-                controller.change(move |controller| controller.attach(hello, member, orders)).await;
+                controller.change(move |controller| controller.attach(hello, member, link)).await;
             _ = accepted.send(stream.clone());
             if let Ok(stream) = stream {
-                relay(&controller, stream, reports, || weak.strong_count() > 0).await;
+                relay(&controller, stream, reports, gate).await;
             }
         });
         verdict.await.map_err(|_| CallError::stopping())??;
-        Ok(Response::new(Box::pin(UnboundedReceiverStream::new(to_agent).map(Ok))))
+        Ok(Response::new(Box::pin(ReceiverStream::new(to_agent).map(Ok))))
     }
 
     async fn serve(&self, request: Request<Streaming<proto::Frame>>) -> Answer<Self::ServeStream> {
@@ -60,20 +59,21 @@ impl Agents for Service {
     }
 }
 
-/// Passes reports on until the stream breaks, or the controller no longer `listens` to it.
+/// Passes reports on until the stream breaks, or the controller no longer listens to it.
 async fn relay(
     controller: &Handle,
     stream: StreamId,
     mut reports: Streaming<proto::AgentMessage>,
-    listens: impl Fn() -> bool,
+    gate: ReportGate,
 ) {
     while let Ok(Some(message)) = reports.message().await
-        && listens()
+        && let Some(unread) = gate.admit().await
     {
         let Some(report) = message.message else { continue };
         controller.tell(move |controller| {
             controller
                 .with_agents(|agents, engine, store| agents.report(stream, report, engine, store));
+            drop(unread);
         });
     }
     controller.tell(move |controller| {

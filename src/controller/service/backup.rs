@@ -1,4 +1,5 @@
-//! Sending a backup. It goes through a file, so that scheduling waits for a disk and never for the client.
+//! Sending a backup. It goes through a file, so that the store's snapshot stays open only for as long as a
+//! disk takes, however slow the client is.
 
 use std::fmt::Display;
 use std::fs::File;
@@ -9,7 +10,7 @@ use tokio::sync::mpsc;
 use super::Pages;
 use crate::rpc::CallError;
 use crate::rpc::proto::{self, frame::Frame};
-use crate::store::Store;
+use crate::store::StoreSnapshot;
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -18,7 +19,7 @@ fn failed(why: impl Display) -> CallError {
 }
 
 /// Writes the backup to a temporary file, which is ready to be read.
-pub fn stage(store: &Store) -> Result<File, CallError> {
+pub fn stage(store: &StoreSnapshot) -> Result<File, CallError> {
     let mut file = tempfile::tempfile().map_err(failed)?;
     store.back_up(&file).map_err(failed)?;
     file.rewind().map_err(failed)?;

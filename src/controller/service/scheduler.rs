@@ -10,41 +10,55 @@ use super::backup::{stage, stream_file};
 use super::{Answer, Pages, Service, answer};
 use crate::controller::Controller;
 use crate::controller::forecaster::Subject;
+use crate::controller::listing::{JobListing, read_search};
 use crate::controller::submit::CheckedSubmission;
 use crate::controller::views::{StepCursor, config_view};
-use crate::engine::{Action, Command, query};
+use crate::engine::{Action, Command};
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
 use crate::rpc::proto::explain_request::Subject as Asked;
 use crate::rpc::proto::{self, scheduler_server::Scheduler};
 use crate::rpc::{CallError, MAX_JOBS_WITH_STEPS};
 
-const MAX_USERS: usize = 1000;
 /// For the forecast of one job.
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl Service {
-    /// Streams a listing as fast as the client reads it. Scheduling goes on between pages.
+    /// Streams a listing whose pages are each one read.
     fn pages<Key: Send + 'static, Page: Send + 'static>(
         &self,
         first: Key,
         page: impl Fn(&Controller, Key) -> (Page, Option<Key>) + Clone + Send + 'static,
     ) -> Pages<Page> {
         let controller = self.controller.clone();
-        let (sender, receiver) = mpsc::channel(2);
-        tokio::spawn(async move {
-            let mut next = Some(first);
-            while let Some(key) = next.take().filter(|_| !sender.is_closed()) {
-                let page = page.clone();
-                let read = controller.read(move |controller| Ok(page(controller, key))).await;
-                let read = read.map(|(page, after)| {
-                    next = after;
-                    page
-                });
-                _ = sender.send(read.map_err(Status::from)).await;
-            }
-        });
-        ReceiverStream::new(receiver)
+        stream_pages(first, move |key| {
+            let (controller, page) = (controller.clone(), page.clone());
+            async move { controller.read(move |controller| Ok(page(controller, key))).await }
+        })
     }
+}
+
+/// Streams a listing as fast as the client reads it. `page` also says where the next one starts.
+fn stream_pages<Key, Page, Fetch>(
+    first: Key,
+    page: impl Fn(Key) -> Fetch + Send + 'static,
+) -> Pages<Page>
+where
+    Key: Send + 'static,
+    Page: Send + 'static,
+    Fetch: Future<Output = Result<(Page, Option<Key>), CallError>> + Send,
+{
+    let (sender, receiver) = mpsc::channel(2);
+    tokio::spawn(async move {
+        let mut next = Some(first);
+        while let Some(key) = next.take().filter(|_| !sender.is_closed()) {
+            let fetched = page(key).await.map(|(page, after)| {
+                next = after;
+                page
+            });
+            _ = sender.send(fetched.map_err(Status::from)).await;
+        }
+    });
+    ReceiverStream::new(receiver)
 }
 
 #[tonic::async_trait]
@@ -66,24 +80,21 @@ impl Scheduler for Service {
         request: Request<proto::ListJobsRequest>,
     ) -> Answer<Self::ListJobsStream> {
         let (caller, which) = self.authenticate_reader(request).await?;
-        if which.users.len() > MAX_USERS {
-            return Err(Status::invalid_argument(format!("name at most {MAX_USERS} users")));
-        }
+        let search = read_search(&which)?;
         let forecast =
             if which.with_starts { self.forecaster.forecast().await? } else { Default::default() };
         let positions = if which.with_positions {
-            self.controller
-                .read(|controller| Ok(Arc::new(query::queue_positions(&controller.engine))))
-                .await?
+            self.controller.read(|controller| Ok(controller.queue_positions())).await?
         } else {
             Arc::default()
         };
-        Ok(Response::new(self.pages(
-            which.array.map_or(JobId::FIRST, JobId),
-            move |controller, first| {
-                controller.job_page(&caller, first, &which, &forecast, &positions)
-            },
-        )))
+        let first = search.array.unwrap_or(JobId::FIRST);
+        let listing =
+            Arc::new(JobListing { caller, search, with_history: which.all, forecast, positions });
+        let controller = self.controller.clone();
+        Ok(Response::new(stream_pages(first, move |first| {
+            controller.clone().job_page(listing.clone(), first)
+        })))
     }
 
     async fn get_job(&self, request: Request<proto::GetJobRequest>) -> Answer<proto::JobReply> {
@@ -177,6 +188,14 @@ impl Scheduler for Service {
             .change(move |controller| controller.control(caller, target, action))
             .await?;
         Ok(Response::new(proto::ControlJobReply {}))
+    }
+
+    async fn cancel_jobs(
+        &self,
+        request: Request<proto::CancelJobsRequest>,
+    ) -> Answer<proto::CancelJobsReply> {
+        let (caller, request) = self.authenticate(request).await?;
+        answer(self.controller.cancel_jobs(caller, &request).await)
     }
 
     async fn update_job(
@@ -289,7 +308,9 @@ impl Scheduler for Service {
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
         self.authenticate_admin(request, "make a backup").await?;
-        let file = self.controller.read(|controller| stage(&controller.store)).await?;
+        let turn = self.controller.turn_to_read_store().await?;
+        let store = self.controller.read(|controller| Ok(controller.store.snapshot())).await?;
+        let file = turn.run(move || stage(&store)).await??;
         Ok(Response::new(stream_file(file)))
     }
 

@@ -3,12 +3,13 @@
 //! A connection keeps its order, as TCP does. It may break with anything in flight, repeat itself,
 //! or deliver to the controller long after its agent has moved on to another.
 
+mod backlog;
 mod node;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::mpsc::{self, UnboundedReceiver, error::TryRecvError};
+use tokio::sync::mpsc::{Receiver, error::TryRecvError};
 
 use super::Controller;
 use super::mailbox::Message;
@@ -17,7 +18,7 @@ use crate::agent::machine::Event;
 use crate::config::ClusterFile;
 use crate::engine::query;
 use crate::engine::{Action, Command};
-use crate::executor::agents::{NodeRegistry, OrderSender, StreamId};
+use crate::executor::agents::{AgentLink, NodeRegistry, StreamId};
 use crate::model::{Caller, JobId, JobState, Millis, Time};
 use crate::rpc::proto::{self, agent_message::Message as Report};
 use crate::sched::PolicyKind;
@@ -54,9 +55,9 @@ struct Wire {
     node: usize,
     /// `None` is the news that it has closed.
     reports: VecDeque<Option<Report>>,
-    orders: UnboundedReceiver<proto::ControllerMessage>,
+    orders: Receiver<proto::ControllerMessage>,
     /// The controller takes this with the Hello.
-    sender: Option<OrderSender>,
+    sender: Option<AgentLink>,
     link: Arc<Mutex<Option<StreamId>>>,
     is_open: bool,
 }
@@ -209,7 +210,7 @@ impl Simulation {
         if self.controller.is_some()
             && !self.wires.iter().any(|wire| wire.node == node && wire.is_open)
         {
-            let (sender, orders) = mpsc::unbounded_channel();
+            let (sender, _, orders) = AgentLink::new();
             let (reports, link) = Default::default();
             self.wires.push(Wire {
                 node,

@@ -6,12 +6,10 @@ mod node;
 mod shares;
 mod steps;
 
-use std::borrow::Cow;
-
 use super::Controller;
 use super::clock::Pace;
 use crate::engine::Refusal;
-use crate::engine::query::{self, Forecast, QueuePositions};
+use crate::engine::query::{self, Forecast};
 use crate::model::{Caller, Job, JobId, JobRef, NodeId};
 use crate::rpc::{CallError, proto};
 pub use config::config_view;
@@ -33,11 +31,16 @@ impl Controller {
         caller: &Caller,
         target: JobRef,
     ) -> Result<proto::JobReply, CallError> {
-        let job =
-            query::find(&self.engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
+        let find = |target| query::find(&self.engine, target, &self.store);
+        let job = find(target).ok_or(Refusal::UnknownJob(target))?;
         let report = self.executor.job_report(&job, &self.engine);
-        let job = Some(with_report(job_view(&self.engine, caller, &job), report));
-        Ok(proto::JobReply { job, clock: Some(self.clock()), script: None })
+        let mut view = with_report(job_view(&self.engine, caller, &job), report);
+        // A task that has started has left its dependency with its array.
+        if let Some(task) = job.task.filter(|_| job.dependency.is_none() && job.attempts > 0) {
+            view.dependency = find(task.array.into())
+                .and_then(|array| array.dependency.as_ref().map(ToString::to_string));
+        }
+        Ok(proto::JobReply { job: Some(view), clock: Some(self.clock()), script: None })
     }
 
     /// The same, with whatever else the request asks for.
@@ -52,7 +55,7 @@ impl Controller {
             reply.job.as_mut().filter(|job| request.with_position && !job.has_ended())
         {
             let record = job.number.map_or(target.id, JobId);
-            job.queue_position = query::queue_positions(&self.engine).get(&record).copied();
+            job.queue_position = self.queue_positions().get(&record).copied();
         }
         if request.with_script {
             let job = query::find_own(&self.engine, caller, target, &self.store)?;
@@ -66,34 +69,6 @@ impl Controller {
     pub(super) fn listed_job(&self, caller: &Caller, job: &Job, forecast: &Forecast) -> proto::Job {
         let view = job_view_with_start(&self.engine, caller, job, forecast);
         with_report(view, self.executor.job_report(job, &self.engine))
-    }
-
-    /// The jobs from `first` on, and where the next page starts if there is one.
-    pub(super) fn job_page(
-        &self,
-        caller: &Caller,
-        first: JobId,
-        request: &proto::ListJobsRequest,
-        forecast: &Forecast,
-        positions: &QueuePositions,
-    ) -> (proto::JobPage, Option<JobId>) {
-        let mut jobs: Vec<_> =
-            self.engine.jobs_from(first).take(PAGE_ROWS + 1).map(Cow::Borrowed).collect();
-        if request.all {
-            jobs.extend(self.store.history_from(first, PAGE_ROWS + 1).into_iter().map(Cow::Owned));
-            jobs.sort_by_key(|job| job.id);
-        }
-        let next = jobs.get(PAGE_ROWS).map(|job| job.id);
-        let jobs = jobs
-            .iter()
-            .take(PAGE_ROWS)
-            .filter(|job| is_selected(job, request))
-            .map(|job| proto::Job {
-                queue_position: positions.get(&job.id).copied(),
-                ..self.listed_job(caller, job, forecast)
-            })
-            .collect();
-        (proto::JobPage { jobs, clock: Some(self.clock()) }, next)
     }
 
     /// The nodes from `first` on, and where the next page starts if there is one.
@@ -111,15 +86,4 @@ impl Controller {
         let nodes = members.by_ref().take(PAGE_ROWS).map(view).collect();
         (proto::NodePage { nodes }, members.next())
     }
-}
-
-fn is_selected(job: &Job, request: &proto::ListJobsRequest) -> bool {
-    let by_user =
-        request.users.is_empty() || request.users.iter().any(|user| **user == *job.spec.user);
-    let by_array = request.array.is_none_or(|array| job.reference().id.0 == array);
-    let by_time = match (&job.termination, request.ended_since_ms) {
-        (Some(termination), Some(since)) => termination.at.0 >= since,
-        _ => true,
-    };
-    by_user && by_array && by_time
 }

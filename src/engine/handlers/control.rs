@@ -7,7 +7,8 @@ use super::submit::resolve_dependency;
 use crate::engine::lifecycle::{arrays, attempts, dependencies, nominations, readiness, records};
 use crate::engine::{Action, Archive, Conflict, Denial, Engine, Refusal, query};
 use crate::model::{
-    Array, Caller, EndReason, Job, JobId, JobRef, JobState, Millis, StopCause, TaskSet,
+    Array, Caller, Dependency, EndReason, Job, JobId, JobRef, JobState, Millis, StopCause,
+    TaskEvent, TaskSet,
 };
 
 pub fn control(
@@ -17,7 +18,7 @@ pub fn control(
     action: Action,
     archive: &dyn Archive,
 ) -> Result<(), Refusal> {
-    let job = query::find_own(engine, caller, target, archive)?;
+    let mut job = query::find_own(engine, caller, target, archive)?;
     check_state(&job, action)?;
     // A task expires from history just after its array, and is as good as gone in between.
     if job.task.is_some_and(|task| query::find(engine, task.array.into(), archive).is_none()) {
@@ -43,6 +44,11 @@ pub fn control(
         }
     } else if job.termination.is_some() {
         let id = job.id;
+        if let Some(array) =
+            job.task.and_then(|task| query::find(engine, task.array.into(), archive))
+        {
+            job.dependency = job.dependency.or_else(|| array.dependency.clone());
+        }
         revive(engine, job, archive);
         act_on_job(engine, caller, id, action);
     } else {
@@ -89,6 +95,7 @@ fn act_on_job(engine: &mut Engine, caller: &Caller, id: JobId, action: Action) {
     // A job that saves its work on a warning may ask for the requeue that it is already getting.
     let is_restarting = job.stop_cause().is_some_and(StopCause::is_by_scheduler);
     match action {
+        Action::CancelUnstarted => act_on_job(engine, caller, id, Action::Cancel),
         Action::Cancel if !is_running => {
             records::cancel(engine, id, EndReason::CancelledBy(caller.user.clone()));
         }
@@ -125,20 +132,25 @@ fn act_on_array(
     action: Action,
     archive: &dyn Archive,
 ) {
-    let tasks: Vec<_> = engine.arrays.tasks(id).collect();
+    let tasks: Vec<_> =
+        engine.arrays.tasks(id).filter(|_| action != Action::CancelUnstarted).collect();
     for task in tasks {
         act_on_job(engine, caller, task, action);
     }
     match action {
-        Action::Cancel => arrays::cancel_pending(engine, id, &array.pending),
+        Action::Cancel | Action::CancelUnstarted => {
+            arrays::cancel_pending(engine, id, &array.pending)
+        }
         Action::Hold => set_held(engine, caller, id, true),
         Action::Release => set_held(engine, caller, id, false),
         Action::Requeue | Action::RequeueHeld => {
             revive_dropped(engine, id, &array.dropped, archive);
             for index in &array.succeeded | &array.failed | &array.cancelled {
                 let task = query::find(engine, JobRef { id, task: Some(index) }, archive);
-                if let Some(task) = task.map(Cow::into_owned) {
+                if let Some(mut task) = task.map(Cow::into_owned) {
                     let task_id = task.id;
+                    task.dependency =
+                        task.dependency.or_else(|| unmet_dependency(engine, id, index));
                     revive(engine, task, archive);
                     act_on_job(engine, caller, task_id, action);
                 }
@@ -149,6 +161,13 @@ fn act_on_array(
         }
         Action::Suspend | Action::Resume => {}
     }
+}
+
+/// A copy of the array's dependency, if that would keep this task waiting.
+fn unmet_dependency(engine: &Engine, array: JobId, index: u32) -> Option<Box<Dependency>> {
+    let dependency = engine.jobs.get(array)?.dependency.as_ref()?;
+    let verdict = dependency.verdict(Cow::Owned([index].into()), engine.now);
+    verdict.met.is_empty().then(|| dependency.clone())
 }
 
 fn set_held(engine: &mut Engine, caller: &Caller, id: JobId, held: bool) {
@@ -169,7 +188,7 @@ fn revive_dropped(engine: &mut Engine, id: JobId, tasks: &TaskSet, archive: &dyn
         array.dropped -= tasks;
         array.pending |= tasks;
     }
-    dependencies::notify_dependents(engine, id);
+    dependencies::tasks_changed(engine, id, tasks);
 }
 
 /// Brings the array itself back, if it has ended.
@@ -184,10 +203,7 @@ fn revive_array(engine: &mut Engine, id: JobId, archive: &dyn Archive) {
 fn revive(engine: &mut Engine, mut job: Job, archive: &dyn Archive) {
     if let Some(task) = job.task {
         revive_array(engine, task.array, archive);
-        if let Some(array) = arrays::edit(engine, task.array) {
-            array.forget_end(task.index);
-        }
-        dependencies::notify_dependents(engine, task.array);
+        arrays::note(engine, task, TaskEvent::Revived);
     }
     if let Some(termination) = job.termination.take()
         && let Some(status) = termination.status

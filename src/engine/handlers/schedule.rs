@@ -22,10 +22,10 @@ fn publish(engine: &mut Engine) {
         mem::take(&mut engine.outbox.advance_reservations_changed);
     mem::swap(&mut engine.batch.effects, &mut engine.outbox.effects);
     mem::swap(&mut engine.batch.past_attempts, &mut engine.outbox.past_attempts);
-    while let Some(job) = engine.jobs.pop_changed() {
+    while let Some((job, amendments)) = engine.jobs.pop_changed() {
         let id = job.id;
         if job.termination.is_none() {
-            engine.batch.jobs.push(ChangedJob::Live(id));
+            engine.batch.jobs.push(ChangedJob::Live { id, amendments });
         } else if let Some(record) = records::remove(engine, id) {
             engine.batch.jobs.push(ChangedJob::Ended(record));
         }

@@ -35,9 +35,13 @@ fn restamp(job: &mut Job, step: ClockStep) {
         attempt.suspension.since = attempt.suspension.since.map(moved);
         attempt.ended = attempt.ended.map(|ended| moved(ended).max(attempt.started));
     }
-    for condition in job.dependency.iter_mut().flat_map(|dependency| &mut dependency.conditions) {
-        if let Progress::MetFrom(time) = &mut condition.progress {
-            *time = step.moved(*time);
-        }
+    if let Some(dependency) = &mut job.dependency {
+        dependency.edit(|conditions| {
+            for condition in conditions {
+                if let Progress::MetFrom(time) = &mut condition.progress {
+                    *time = step.moved(*time);
+                }
+            }
+        });
     }
 }

@@ -6,7 +6,7 @@ use crate::engine::lifecycle::{readiness, records};
 use crate::engine::{
     Archive, BadRequest, Conflict, Engine, NeverFits, Refusal, Submission, admission, query,
 };
-use crate::model::{Array, Caller, Job, JobRef, Progress, Trigger};
+use crate::model::{Array, Caller, Job, JobRef, Progress, TaskSet, Trigger};
 use crate::sched::{JobInfo, diagnose};
 
 pub fn submit(
@@ -76,25 +76,37 @@ pub fn resolve_dependency(
 ) -> Result<(), BadRequest> {
     let has_tasks = job.has_tasks();
     let own_tasks = job.array.as_ref().map(|array| &array.all);
-    for condition in job.dependency.iter_mut().flat_map(|dependency| &mut dependency.conditions) {
-        condition.progress = Progress::Waiting;
-        let trigger = condition.trigger;
-        let Some(named) = trigger.target() else { continue };
-        let target = query::find(engine, named.id.into(), archive)
-            .ok_or(BadRequest::UnknownDependency(trigger))?;
-        let target_tasks = target.array.as_ref().map(|array| &array.all);
-        if let Some(index) = named.task
-            && !target_tasks.is_some_and(|tasks| tasks.contains(index))
-        {
-            return Err(BadRequest::UnknownDependency(trigger));
+    let Some(dependency) = &mut job.dependency else { return Ok(()) };
+    dependency.edit(|conditions| {
+        for condition in conditions {
+            condition.progress =
+                progress_of(engine, condition.trigger, has_tasks, own_tasks, archive)?;
         }
-        if let Trigger::AfterCorr(JobRef { task: None, .. }) = trigger
-            && let Some((ours, theirs)) = own_tasks.zip(target_tasks)
-            && let Some(index) = (ours - theirs).min()
-        {
-            return Err(BadRequest::NoCorrespondingTask { index, array: named });
-        }
-        condition.progress = trigger.progress(has_tasks, &target, engine.now);
+        Ok(())
+    })
+}
+
+fn progress_of(
+    engine: &Engine,
+    trigger: Trigger,
+    has_tasks: bool,
+    own_tasks: Option<&TaskSet>,
+    archive: &dyn Archive,
+) -> Result<Progress, BadRequest> {
+    let Some(named) = trigger.target() else { return Ok(Progress::Waiting) };
+    let target = query::find(engine, named.id.into(), archive)
+        .ok_or(BadRequest::UnknownDependency(trigger))?;
+    let target_tasks = target.array.as_ref().map(|array| &array.all);
+    if let Some(index) = named.task
+        && !target_tasks.is_some_and(|tasks| tasks.contains(index))
+    {
+        return Err(BadRequest::UnknownDependency(trigger));
     }
-    Ok(())
+    if let Trigger::AfterCorr(JobRef { task: None, .. }) = trigger
+        && let Some((ours, theirs)) = own_tasks.zip(target_tasks)
+        && let Some(index) = (ours - theirs).min()
+    {
+        return Err(BadRequest::NoCorrespondingTask { index, array: named });
+    }
+    Ok(trigger.progress(has_tasks, &target, engine.now))
 }

@@ -3,7 +3,9 @@
 use super::{dependencies, records};
 use crate::engine::Engine;
 use crate::engine::state::TaskStage;
-use crate::model::{Array, EndReason, JobId, JobState, TaskOf, TaskSet, Termination};
+use crate::model::{
+    Amendment, Array, EndReason, Job, JobId, JobState, TaskEvent, TaskOf, TaskSet, Termination,
+};
 
 /// The array's sets of tasks, with the array marked as changed and for a recheck.
 pub fn edit(engine: &mut Engine, id: JobId) -> Option<&mut Array> {
@@ -11,13 +13,33 @@ pub fn edit(engine: &mut Engine, id: JobId) -> Option<&mut Array> {
     engine.jobs.edit(id)?.job.array.as_deref_mut()
 }
 
+/// Notes the event in the task's array, and passes it on to the jobs that wait for it.
+pub fn note(engine: &mut Engine, task: TaskOf, event: TaskEvent) {
+    engine.jobs.amend(task.array, Amendment::Task { index: task.index, event });
+    engine.jobs.mark_for_recheck(task.array);
+    if event != TaskEvent::Split {
+        dependencies::task_changed(engine, task.array, task.index);
+    }
+}
+
 /// Gives a pending task a record and an id of its own. Returns nothing if it is not pending.
 pub fn split_task(engine: &mut Engine, task: TaskOf) -> Option<JobId> {
-    if !edit(engine, task.array)?.pending.remove(task.index) {
+    split(engine, task, Job::as_task)
+}
+
+/// The same for a task whose dependency is met.
+pub fn split_ready_task(engine: &mut Engine, task: TaskOf) -> Option<JobId> {
+    split(engine, task, Job::as_ready_task)
+}
+
+fn split(engine: &mut Engine, task: TaskOf, as_task: fn(&Job, u32, JobId) -> Job) -> Option<JobId> {
+    let parent = engine.jobs.get(task.array)?;
+    if !parent.array.as_ref()?.pending.contains(task.index) {
         return None;
     }
     let id = engine.counters.take_job_id();
-    let job = engine.jobs.get(task.array)?.as_task(task.index, id);
+    let job = as_task(parent, task.index, id);
+    note(engine, task, TaskEvent::Split);
     let info = engine.sched.register(&job);
     records::insert_changed(engine, job, info);
     Some(id)
@@ -25,11 +47,14 @@ pub fn split_task(engine: &mut Engine, task: TaskOf) -> Option<JobId> {
 
 /// Cancels tasks that have no record, without giving them one.
 pub fn cancel_pending(engine: &mut Engine, id: JobId, tasks: &TaskSet) {
+    if let Some(index) = tasks.min().filter(|_| tasks.len() == 1) {
+        return note(engine, TaskOf { array: id, index }, TaskEvent::Dropped);
+    }
     if let Some(array) = edit(engine, id) {
         array.pending -= tasks;
         array.dropped |= tasks;
     }
-    dependencies::notify_dependents(engine, id);
+    dependencies::tasks_changed(engine, id, tasks);
 }
 
 /// Keeps the throttle's count for a task that has a record. Returns whether the task has a slot.
@@ -42,21 +67,17 @@ pub fn update_slot(engine: &mut Engine, array: JobId, task: JobId, stage: TaskSt
 }
 
 pub fn task_started(engine: &mut Engine, task: TaskOf) {
-    if let Some(array) = edit(engine, task.array) {
-        array.started.insert(task.index);
+    if engine.jobs.get(task.array).is_some_and(|array| array.first_start.is_none())
+        && let Some(record) = engine.jobs.edit(task.array)
+    {
+        record.job.first_start = Some(engine.now);
     }
-    if let Some(record) = engine.jobs.edit(task.array) {
-        record.job.first_start.get_or_insert(engine.now);
-    }
-    dependencies::notify_dependents(engine, task.array);
+    note(engine, task, TaskEvent::Started);
 }
 
 pub fn task_ended(engine: &mut Engine, task: TaskOf, id: JobId, state: JobState) {
     update_slot(engine, task.array, id, TaskStage::Inactive);
-    if let Some(array) = edit(engine, task.array) {
-        array.record_end(task.index, state);
-    }
-    dependencies::notify_dependents(engine, task.array);
+    note(engine, task, TaskEvent::Ended(state));
 }
 
 /// Ends an array whose tasks have all ended.

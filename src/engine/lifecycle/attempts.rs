@@ -39,7 +39,7 @@ pub fn begin(engine: &mut Engine, id: JobId) -> Option<AttemptId> {
     if let Some(task) = task {
         arrays::task_started(engine, task);
     }
-    dependencies::notify_dependents(engine, id);
+    dependencies::job_started(engine, id);
     Some(attempt)
 }
 

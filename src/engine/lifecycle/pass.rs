@@ -41,8 +41,8 @@ fn start(engine: &mut Engine, queued: JobId, job: JobId) {
     if queued != job {
         let array = engine.jobs.get(queued);
         let index = array.and_then(|array| array.verdict(engine.now).met.min());
-        let task =
-            index.and_then(|index| arrays::split_task(engine, TaskOf { array: queued, index }));
+        let task = index
+            .and_then(|index| arrays::split_ready_task(engine, TaskOf { array: queued, index }));
         debug_assert_eq!(task, Some(job), "the plan and the engine number tasks alike");
     }
     nominations::nominate(engine, job);

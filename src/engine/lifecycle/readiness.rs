@@ -3,14 +3,12 @@
 use super::{arrays, dependencies, records};
 use crate::engine::Engine;
 use crate::engine::state::TaskStage;
-use crate::model::{EndReason, Job, JobId, StopCause, Time};
+use crate::model::{Amendment, EndReason, Job, JobId, StopCause, TaskSet, Time};
 
 /// Looks again at every job that something has happened to.
 pub fn recheck_marked(engine: &mut Engine) {
     while let Some(id) = engine.jobs.pop_for_recheck() {
-        if engine.dependencies.has_singletons() {
-            dependencies::check_singleton(engine, id);
-        }
+        dependencies::check_singleton(engine, id);
         match engine.jobs.get(id) {
             Some(job) if job.array.is_some() => refresh_array(engine, id),
             Some(_) => refresh_job(engine, id),
@@ -62,7 +60,7 @@ fn refresh_array(engine: &mut Engine, id: JobId) {
     let Some(array) = &job.array else { return };
     let verdict = job.verdict(engine.now);
     if !verdict.never.is_empty() {
-        return arrays::cancel_pending(engine, id, &verdict.never);
+        return arrays::cancel_pending(engine, id, &TaskSet::clone(&verdict.never));
     }
     if !array.pending.is_empty() && is_too_late(job, engine.now) {
         return arrays::cancel_pending(engine, id, &array.pending.clone());
@@ -86,11 +84,8 @@ fn update_eligibility(engine: &mut Engine, id: JobId, eligible: bool) {
     let Some(job) = engine.jobs.get(id) else { return };
     engine.timers.set_for_job(id, next_due(job, engine.now));
     let is_waiting = wants_leases(job) && job.running().is_none();
-    if is_waiting
-        && eligible != job.eligible.is_some()
-        && let Some(record) = engine.jobs.edit(id)
-    {
-        record.job.eligible = eligible.then_some(engine.now);
+    if is_waiting && eligible != job.eligible.is_some() {
+        engine.jobs.amend(id, Amendment::Eligible(eligible.then_some(engine.now)));
     }
 }
 

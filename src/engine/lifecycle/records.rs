@@ -45,7 +45,7 @@ pub fn finish(engine: &mut Engine, id: JobId, termination: Termination) {
         arrays::task_ended(engine, task, id, state);
     }
     readiness::withdraw(engine, id);
-    dependencies::notify_dependents(engine, id);
+    dependencies::job_ended(engine, id);
     dependencies::forget(engine, id);
 }
 

@@ -16,6 +16,7 @@ pub struct ArrayIndex {
 #[derive(Clone, Default)]
 struct ArrayTasks {
     by_index: BTreeMap<u32, JobId>,
+    ids: BTreeSet<JobId>,
     /// Those that count against the throttle, because they are in the queue or hold leases.
     with_slot: BTreeSet<JobId>,
     /// Those that only the throttle keeps out of the queue.
@@ -46,7 +47,9 @@ impl ArrayIndex {
             self.by_array.entry(job.id).or_default();
         }
         if let Some(task) = job.task {
-            self.by_array.entry(task.array).or_default().by_index.insert(task.index, job.id);
+            let tasks = self.by_array.entry(task.array).or_default();
+            tasks.by_index.insert(task.index, job.id);
+            tasks.ids.insert(job.id);
         }
     }
 
@@ -59,6 +62,7 @@ impl ArrayIndex {
             && let Some(tasks) = self.by_array.get_mut(&task.array)
         {
             tasks.by_index.remove(&task.index);
+            tasks.ids.remove(&job.id);
         }
     }
 
@@ -73,6 +77,14 @@ impl ArrayIndex {
     /// By index. There are none if `array` is a plain job.
     pub fn tasks(&self, array: JobId) -> impl Iterator<Item = JobId> {
         self.by_array.get(&array).into_iter().flat_map(|tasks| tasks.by_index.values().copied())
+    }
+
+    /// By id.
+    pub fn tasks_from(&self, array: JobId, first: JobId) -> impl Iterator<Item = JobId> {
+        self.by_array
+            .get(&array)
+            .into_iter()
+            .flat_map(move |tasks| tasks.ids.range(first..).copied())
     }
 
     pub fn slots_taken(&self, array: JobId) -> usize {

@@ -5,6 +5,7 @@ mod fairness;
 mod future;
 mod invariants;
 mod lab;
+mod large_records;
 mod life;
 mod strategies;
 

@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::drains::{RefusalCount, drain_for_fault};
 use super::liveness::heartbeat_interval;
-use super::{Agents, AttachedAgent, FarMemory, NodeRegistry, Order, OrderSender, StreamId};
+use super::{AgentLink, Agents, AttachedAgent, FarMemory, NodeRegistry, Order, StreamId};
 use crate::engine::{Engine, Observation};
 use crate::model::{AttemptId, DetectedNode, Exit, ExitStatus, Name, NodeId, one_host};
 use crate::rpc::{CallError, StopMode, proto};
@@ -21,7 +21,7 @@ impl Agents {
         &mut self,
         mut hello: proto::Hello,
         only_user: Option<Name>,
-        orders: OrderSender,
+        link: AgentLink,
         engine: &mut Engine,
         store: &mut Store,
     ) -> Result<StreamId, CallError> {
@@ -45,7 +45,7 @@ impl Agents {
         let stream = StreamId { node, serial: self.last_serial };
         let agent = AttachedAgent {
             stream,
-            orders,
+            link,
             stale: BTreeSet::new(),
             unsent: Vec::new(),
             only_user,

@@ -58,6 +58,16 @@ impl Agents {
         }
     }
 
+    pub(super) fn mark_deaf_nodes_down(&mut self, engine: &mut Engine) {
+        for node in self.deaf.drain(..).filter(|node| !self.attached.contains_key(node)) {
+            tracing::warn!(
+                "node {} is down: its agent has stopped reading",
+                engine.cluster().name(node)
+            );
+            engine.observe(Observation::NodeDown(node));
+        }
+    }
+
     pub(super) fn check_liveness(&mut self, engine: &mut Engine) {
         let now = engine.now();
         let interval = heartbeat_interval(engine);
@@ -67,8 +77,11 @@ impl Agents {
         // If this check is late, it was the controller that was away, which is no node's fault.
         let lateness = now - self.last_liveness_check - interval;
         self.last_liveness_check = now;
-        for heard in self.last_heard.values_mut() {
-            *heard = (*heard + lateness).min(now);
+        for (node, heard) in &mut self.last_heard {
+            // Nor is it a node's fault if its heartbeat has arrived, and waits behind other work.
+            let is_waiting =
+                self.attached.get(node).is_some_and(|agent| agent.link.has_unread_reports());
+            *heard = if is_waiting { now } else { (*heard + lateness).min(now) };
         }
 
         let timeout = engine.settings().node_timeout;

@@ -8,6 +8,7 @@ mod far_memory;
 mod files;
 mod gang;
 mod launch;
+mod link;
 mod liveness;
 mod registry;
 mod reports;
@@ -16,7 +17,6 @@ mod samples;
 use std::collections::{BTreeMap, BTreeSet};
 
 use nix::sys::signal::Signal;
-use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Executor, JobReport, NodeReport, WithheldCard};
 use crate::engine::{Effect, Engine, Observation};
@@ -29,11 +29,9 @@ pub use drains::set_drained;
 use far_memory::FarMemory;
 pub use files::job_files;
 use gang::GangAttempt;
+pub use link::{AgentLink, ReportGate};
 pub use registry::NodeRegistry;
 use samples::AttemptSamples;
-
-/// The way to one agent.
-pub type OrderSender = UnboundedSender<proto::ControllerMessage>;
 
 /// Names one stream from one agent. An agent that dials again gets a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,7 +43,7 @@ pub struct StreamId {
 /// An agent whose stream is open.
 struct AttachedAgent {
     stream: StreamId,
-    orders: OrderSender,
+    link: AgentLink,
     /// Attempts that we have given up on. The node takes no work until they are gone.
     stale: BTreeSet<AttemptId>,
     /// Launches that never reached the agent. They wait for the stale attempts too, since they may
@@ -72,6 +70,8 @@ pub struct Agents {
     last_liveness_check: Time,
     /// Attempts that were not sent, since their agent runs only another user's jobs.
     bounced: Vec<(NodeId, AttemptId)>,
+    /// Nodes whose agents have been dropped for not reading their orders, and that are yet to be marked down.
+    deaf: Vec<NodeId>,
     gangs: BTreeMap<AttemptId, GangAttempt>,
     samples: BTreeMap<AttemptId, AttemptSamples>,
     /// Flagged for their idle GPUs, and not yet announced.
@@ -107,6 +107,7 @@ impl Agents {
             last_heard: engine.cluster().ids().map(|node| (node, engine.now())).collect(),
             last_liveness_check: engine.now(),
             bounced: Vec::new(),
+            deaf: Vec::new(),
             gangs,
             samples: BTreeMap::new(),
             newly_idle: Vec::new(),
@@ -195,6 +196,7 @@ impl Executor for Agents {
     /// Agents' reports arrive as requests, so all that is left to find here is what has not arrived.
     fn poll(&mut self, engine: &mut Engine) {
         self.fail_bounced(engine);
+        self.mark_deaf_nodes_down(engine);
         self.check_liveness(engine);
         self.keep_cards_withheld(engine);
     }
@@ -218,8 +220,12 @@ impl Executor for Agents {
     /// An order for a node that is away is dropped. Reconciling makes up for it when the node is back.
     fn send(&mut self) {
         for (node, order) in self.outbox.drain(..) {
-            if let Some(agent) = self.attached.get(&node) {
-                _ = agent.orders.send(proto::ControllerMessage { message: Some(order) });
+            if let Some(agent) = self.attached.get(&node)
+                && !agent.link.send(order)
+            {
+                // Its stream ends with its link, and what it has missed is made up when it attaches again.
+                self.deaf.push(node);
+                self.attached.remove(&node);
             }
         }
     }

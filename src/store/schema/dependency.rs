@@ -19,11 +19,11 @@ struct Condition {
 
 impl From<&model::Dependency> for Dependency {
     fn from(dependency: &model::Dependency) -> Self {
-        let conditions = dependency.conditions.iter().map(|condition| Condition {
+        let conditions = dependency.conditions().iter().map(|condition| Condition {
             trigger: condition.trigger.into(),
             progress: condition.progress.clone().into(),
         });
-        Self { conditions: conditions.collect(), any: dependency.any }
+        Self { conditions: conditions.collect(), any: dependency.is_any() }
     }
 }
 
@@ -33,7 +33,7 @@ impl From<Dependency> for model::Dependency {
             trigger: condition.trigger.into(),
             progress: condition.progress.into(),
         });
-        Self { conditions: conditions.collect(), any: dependency.any }
+        Self::new(conditions.collect(), dependency.any)
     }
 }
 
@@ -74,7 +74,7 @@ impl From<Trigger> for model::Trigger {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Progress {
+pub enum Progress {
     Waiting,
     MetFrom(Time),
     Never,

@@ -4,6 +4,7 @@
 //! needs `#[serde(default)]`. Of the model, the records use only numbers, texts and lists, which put
 //! no names on disk. `store/golden.rs` pins the bytes.
 
+mod amendment;
 mod array;
 mod attempt;
 mod cluster;
@@ -17,6 +18,7 @@ mod termination;
 mod totals;
 mod trade;
 
+pub use amendment::Amendment;
 pub use cluster::{AdvanceReservation, Member, Node, NodeStatus, PassingFault, StoredAuthority};
 pub use job::Job;
 pub use past_attempt::PastAttempt;
