@@ -7,38 +7,46 @@ use std::sync::Arc;
 use super::Failure;
 use crate::config::shown;
 use crate::model::{Cores, Invalid, Memory, Millis, Request, Time};
-use crate::report::{counted, print_json, remark, save, write_trace};
+use crate::report::job::task_count;
+use crate::report::{TraceWriter, counted, print_json, remark, save};
 use crate::rpc::Client;
-use crate::rpc::proto::Job;
+use crate::rpc::proto::{Job, ListJobsRequest};
 use crate::trace::{DefaultedAmounts, TraceJob};
 
 pub(super) async fn export(mut client: Client, path: &Path, json: bool) -> Result<(), Failure> {
-    let page = client.jobs(true).await?;
-    let (arrays, jobs): (Vec<_>, Vec<_>) = page.jobs.iter().partition(|job| job.array.is_some());
-    let throttled =
-        arrays.iter().filter(|job| job.array.iter().any(|array| array.throttle.is_some()));
-    let throttled: BTreeSet<_> = throttled.map(|job| job.id.as_str()).collect();
-    let rows = jobs.iter().filter_map(|job| {
-        let in_turn = job.id.split_once('_').is_some_and(|(array, _)| throttled.contains(array));
-        row(job, in_turn).transpose()
-    });
-    let mut rows = rows.collect::<Result<Vec<_>, _>>()?;
-    rows.sort_by_key(|row| row.submit);
-    save(path, |out| Ok(write_trace(&rows, out)?))?;
+    let mut pages = client.job_pages(ListJobsRequest { all: true, ..Default::default() }).await?;
+    let mut trace = TraceWriter::default();
+    // An array is listed before its tasks.
+    let mut throttled = BTreeSet::new();
+    let mut left_out = 0;
+    let mut running = 0;
+    while let Some(page) = pages.next().await? {
+        for job in page.jobs {
+            if let Some(array) = &job.array {
+                left_out += task_count(&array.pending) + task_count(&array.dropped);
+                throttled.extend(array.throttle.map(|_| job.id));
+                continue;
+            }
+            running += usize::from(!job.has_ended() && job.worked_ms.is_some());
+            let in_turn =
+                job.id.split_once('_').is_some_and(|(array, _)| throttled.contains(array));
+            match row(&job, in_turn)? {
+                Some(row) => trace.add(&row)?,
+                None => left_out += 1,
+            }
+        }
+    }
+    let written = trace.len();
+    save(path, |out| Ok(trace.write(out)?))?;
 
-    let tasks =
-        arrays.iter().flat_map(|job| &job.array).flat_map(|array| [&array.pending, &array.dropped]);
-    let left_out = (jobs.len() - rows.len()) as u64
-        + tasks.map(|set| crate::report::job::task_count(set)).sum::<u64>();
-    let running = jobs.iter().filter(|job| !job.has_ended() && job.worked_ms.is_some()).count();
     if json && path != Path::new("-") {
         return Ok(print_json(
-            &serde_json::json!({ "jobs": rows.len(), "running": running, "left_out": left_out }),
+            &serde_json::json!({ "jobs": written, "running": running, "left_out": left_out }),
         )?);
     }
     remark(format_args!(
         "wrote {} to {}, of which {running} still running end now; left out {left_out} that have not run",
-        counted(rows.len() as u64, "job"),
+        counted(written as u64, "job"),
         shown(path)
     ));
     Ok(())

@@ -1,55 +1,46 @@
 //! The commands that list, show, await and change jobs.
 
+use itertools::{Either, Itertools};
+use prost::Message;
 use serde::{Serialize, Serializer};
+use serde_bytes::ByteBuf;
 
 use super::{Failure, json};
 use crate::model::{Invalid, JobRef, printable};
 use crate::report::job as text;
-use crate::report::{print, print_json, remark};
+use crate::report::{Sorter, StreamedList, print, print_json, remark};
 use crate::rpc::proto::{self, Action, JobState};
 use crate::rpc::{Client, ClientError};
 
-/// Prints jobs as JSON, in which each task of an array is a job and the array itself is left out.
-pub fn print_each_task(jobs: &[proto::Job]) -> Result<(), Invalid> {
-    print_json(&TasksAsJson(jobs))
+/// Prints encoded jobs as JSON, in which each task of an array is a job and the array itself is left out.
+pub fn print_each_task(jobs: Sorter<ByteBuf>) -> Result<(), Invalid> {
+    let decoded = jobs.sorted().map(|bytes| Ok(proto::Job::decode(&bytes?[..])?));
+    print_json(&StreamedList::new(decoded.map_ok(each_task).flatten_ok()))
 }
 
-/// Serializes jobs as a list in which each array is replaced by its tasks.
-struct TasksAsJson<'a>(&'a [proto::Job]);
-
-impl Serialize for TasksAsJson<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().flat_map(|job| {
-            let (pending, dropped) = match &job.array {
-                Some(array) => (text::tasks(&array.pending), text::tasks(&array.dropped)),
-                None => Default::default(),
-            };
-            let like = proto::Job {
-                array: None,
-                number: None,
-                started_ms: None,
-                finished_ms: None,
-                ..job.clone()
-            };
-            let first = pending.min();
-            let tasks = (&pending | dropped).into_iter().map(move |index| {
-                let mut task = proto::Job { id: format!("{}_{index}", job.id), ..like.clone() };
-                task.set_state(JobState::Pending);
-                if !pending.contains(index) {
-                    task.set_state(JobState::Cancelled);
-                    task.reason = Some(text::DROPPED.into());
-                    task.reserved_start_ms = None;
-                }
-                // An array's forecast is for its next task, and says nothing of the others.
-                if Some(index) != first {
-                    task.expected_start_ms = None;
-                    task.guaranteed_start_ms = None;
-                }
-                task
-            });
-            job.array.is_none().then(|| job.clone()).into_iter().chain(tasks).map(JobAsJson)
-        }))
-    }
+/// The job itself, or those of the array's tasks that have no record of their own.
+fn each_task(mut job: proto::Job) -> impl Iterator<Item = JobAsJson> {
+    let Some(array) = job.array.take() else {
+        return Either::Left(std::iter::once(JobAsJson(job)));
+    };
+    let pending = text::tasks(&array.pending);
+    let like = proto::Job { number: None, started_ms: None, finished_ms: None, ..job };
+    let first = pending.min();
+    Either::Right((&pending | text::tasks(&array.dropped)).into_iter().map(move |index| {
+        let mut task = proto::Job { id: format!("{}_{index}", like.id), ..like.clone() };
+        task.set_state(JobState::Pending);
+        if !pending.contains(index) {
+            task.set_state(JobState::Cancelled);
+            task.reason = Some(text::DROPPED.into());
+            task.reserved_start_ms = None;
+        }
+        // An array's forecast is for its next task, and says nothing of the others.
+        if Some(index) != first {
+            task.expected_start_ms = None;
+            task.guaranteed_start_ms = None;
+        }
+        JobAsJson(task)
+    }))
 }
 
 /// Serializes a job with the keys of [`json::Job`].

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::screen::DisplayOptions;
+use prost::Message;
+
+use super::screen::{DisplayOptions, Listing};
 use super::{Failure, jobs};
 use crate::model::{
     Invalid, JobId, JobRef, Millis, Name, TaskSet, compress_hosts, format_tasks, invalid, quoted,
     suggestion,
 };
 use crate::report::job::{self as text, DROPPED, shortened};
-use crate::report::{Row, Shrink, Table};
+use crate::report::{Columns, Row, Shrink, SortKey, Sorter};
 use crate::rpc::Client;
 use crate::rpc::proto::{Clock, Job, JobState, ListJobsRequest};
 
@@ -132,40 +134,44 @@ impl Queue {
             with_positions: self.shows(JobState::Pending),
             all: states().skip(2).any(|state| self.shows(state)),
             users: self.user.iter().chain(&me).map(|user| user.as_str().into()).collect(),
+            names: self
+                .name
+                .iter()
+                .filter(|name| !name.contains('*'))
+                .map(|name| name.as_str().into())
+                .collect(),
             ..Default::default()
         };
         // A listing that reaches into the past is a record, and reads best by id.
         let in_queue_order = !which.all;
         let draw = async || {
             let mut client = Client::connect(server).await?;
-            let mut rows = QueueRows { in_queue_order, ..QueueRows::default() };
-            let mut kept = Vec::new();
-            client
-                .each_page(which.clone(), |mut page| {
-                    page.jobs.retain_mut(|job| self.filter(job));
-                    if as_json {
-                        kept.append(&mut page.jobs);
-                    } else {
-                        for job in &page.jobs {
-                            rows.add(job, page.clock.unwrap_or_default(), !self.unfold);
-                        }
+            let mut pages = client.job_pages(which.clone()).await?;
+            let mut rows = QueueRows::new(in_queue_order);
+            let mut whole_jobs = Sorter::default();
+            while let Some(mut page) = pages.next().await? {
+                page.jobs.retain_mut(|job| self.filter(job));
+                for job in &page.jobs {
+                    if !as_json {
+                        rows.add(job, page.clock.unwrap_or_default(), !self.unfold)?;
+                    } else if let Some(order) = RowOrder::of(job, in_queue_order) {
+                        whole_jobs.push(order.key(), &job.encode_to_vec().into())?;
                     }
-                })
-                .await?;
+                }
+            }
             if as_json {
-                kept.sort_by_cached_key(|job| SortKey::of(job, in_queue_order));
-                jobs::print_each_task(&kept)?;
+                jobs::print_each_task(whole_jobs)?;
                 return Ok(None);
             }
-            Ok(Some(rows.table()))
+            Ok(Some(rows.into_listing()?))
         };
         self.screen.show(&SHRINK_ORDER, draw).await
     }
 }
 
 /// Orders the rows of the queue, by these fields in turn.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct SortKey {
+#[derive(Clone, Copy)]
+struct RowOrder {
     place: Place,
     id: JobId,
     /// This puts an array's own rows after those of the tasks that have left it.
@@ -173,7 +179,7 @@ struct SortKey {
     task: Option<u32>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 enum Place {
     /// It is not waiting, or the listing is by id alone.
     ById,
@@ -182,7 +188,7 @@ enum Place {
     Behind,
 }
 
-impl SortKey {
+impl RowOrder {
     fn of(job: &Job, in_queue_order: bool) -> Option<Self> {
         let JobRef { id, task } = job.id.parse().ok()?;
         let is_waiting = job.state() == JobState::Pending
@@ -194,13 +200,23 @@ impl SortKey {
         };
         Some(Self { place, id, is_whole_job: task.is_none(), task })
     }
+
+    fn key(self) -> SortKey {
+        let place = match self.place {
+            Place::ById => -1,
+            Place::InQueue(position) => position.into(),
+            Place::Behind => i64::MAX,
+        };
+        let key = SortKey::default().number(place).number(self.id.0 as i64);
+        key.number(self.is_whole_job).number(self.task.unwrap_or(0))
+    }
 }
 
 /// Collects the rows of the queue as pages of jobs arrive.
-#[derive(Default)]
 struct QueueRows {
     in_queue_order: bool,
-    rows: Vec<(SortKey, Row)>,
+    columns: Columns,
+    rows: Sorter<Row>,
     folds: BTreeMap<(JobId, i32), FoldedTasks>,
 }
 
@@ -211,7 +227,7 @@ struct FoldedTasks {
     first: Job,
     same_reason: bool,
     /// The rows of the first few tasks, which are shown if there are too few tasks to fold.
-    rows: Vec<(SortKey, Row)>,
+    rows: Vec<(RowOrder, Row)>,
 }
 
 /// The cells of a row that depend on whether it stands for one job or for several tasks.
@@ -247,9 +263,23 @@ fn row(job: &Job, RowText { id, state, ran, nodes, start, reason }: RowText) -> 
 }
 
 impl QueueRows {
-    fn add(&mut self, job: &Job, clock: Clock, fold: bool) {
-        let Some(order @ SortKey { id, task, .. }) = SortKey::of(job, self.in_queue_order) else {
-            return;
+    fn new(in_queue_order: bool) -> Self {
+        Self {
+            in_queue_order,
+            columns: Columns::new(HEADINGS),
+            rows: Sorter::default(),
+            folds: BTreeMap::new(),
+        }
+    }
+
+    fn push(&mut self, order: RowOrder, row: &Row) -> Result<(), Invalid> {
+        self.columns.measure(row);
+        self.rows.push(order.key(), row)
+    }
+
+    fn add(&mut self, job: &Job, clock: Clock, fold: bool) -> Result<(), Invalid> {
+        let Some(order @ RowOrder { id, task, .. }) = RowOrder::of(job, self.in_queue_order) else {
+            return Ok(());
         };
         let start = text::expected_start(job, clock).unwrap_or_default();
         if let Some(array) = &job.array {
@@ -263,15 +293,15 @@ impl QueueRows {
                     reason: job.reason(),
                     ..RowText::default()
                 };
-                self.rows.push((order, row(job, cells)));
+                self.push(order, &row(job, cells))?;
             }
             if !array.dropped.is_empty() {
                 let id = format!("{id}_[{}]", shortened(&array.dropped));
                 let cells =
                     RowText { id: &id, state: "CANCELLED", reason: DROPPED, ..RowText::default() };
-                self.rows.push((order, row(job, cells)));
+                self.push(order, &row(job, cells))?;
             }
-            return;
+            return Ok(());
         }
         let ran = text::ran(job, clock).map(|ran| ran.to_string()).unwrap_or_default();
         let cells = RowText {
@@ -282,10 +312,9 @@ impl QueueRows {
             start: &start,
             reason: job.reason(),
         };
-        let own = (order, row(job, cells));
+        let own = row(job, cells);
         let Some(index) = task.filter(|_| fold) else {
-            self.rows.push(own);
-            return;
+            return self.push(order, &own);
         };
         let fold = self.folds.entry((id, job.state)).or_insert_with(|| FoldedTasks {
             tasks: TaskSet::default(),
@@ -298,12 +327,15 @@ impl QueueRows {
         fold.nodes.extend(job.leases.iter().map(|lease| lease.node.clone()));
         fold.same_reason &= job.reason == fold.first.reason;
         if fold.rows.len() <= MAX_UNFOLDED {
-            fold.rows.push(own);
+            fold.rows.push((order, own));
         }
+        Ok(())
     }
 
-    fn table(mut self) -> Table {
-        for ((array, _), FoldedTasks { tasks, nodes, first, same_reason, mut rows }) in self.folds {
+    fn into_listing(mut self) -> Result<Listing, Invalid> {
+        for ((array, _), FoldedTasks { tasks, nodes, first, same_reason, mut rows }) in
+            std::mem::take(&mut self.folds)
+        {
             if rows.len() > MAX_UNFOLDED {
                 let id = format!("{array}_[{}]", shortened(&format_tasks(&tasks)));
                 let nodes = compress_hosts(nodes.iter().map(String::as_str));
@@ -313,7 +345,7 @@ impl QueueRows {
                     .filter(|_| same_reason)
                     .map(|reason| format!(": {reason}"));
                 let reason = format!("{} tasks{}", tasks.len(), reason.unwrap_or_default());
-                let order = SortKey { task: tasks.min(), ..rows[0].0 };
+                let order = RowOrder { task: tasks.min(), ..rows[0].0 };
                 let cells = RowText {
                     id: &id,
                     state: first.state_name(),
@@ -323,12 +355,15 @@ impl QueueRows {
                 };
                 rows = vec![(order, row(&first, cells))];
             }
-            self.rows.append(&mut rows);
+            for (order, row) in rows {
+                self.push(order, &row)?;
+            }
         }
-        self.rows.sort_by_key(|(order, _)| *order);
-        let mut table = Table::new(HEADINGS);
-        table.extend(self.rows.into_iter().map(|(_, row)| row));
-        table
+        Ok(Listing {
+            columns: self.columns,
+            length: self.rows.len(),
+            rows: Box::new(self.rows.sorted()),
+        })
     }
 }
 

@@ -1,11 +1,11 @@
 //! Tables on a terminal: fitted to it, in colour, and drawn again and again.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use super::Failure;
 use crate::model::{Invalid, Millis, invalid};
-use crate::report::{CellStyler, Shrink, Table, print, thousands};
+use crate::report::{CellStyler, Columns, Row, Shrink, Table, print, thousands, write_out};
 
 // The options that say how a listing is shown. A doc comment here would become help text.
 #[derive(clap::Args, Default)]
@@ -16,6 +16,20 @@ pub struct DisplayOptions {
     /// On a terminal, keep every column whole
     #[arg(long)]
     wide: bool,
+}
+
+/// A table whose rows are read while it is printed.
+pub struct Listing {
+    pub columns: Columns,
+    pub length: usize,
+    pub rows: Box<dyn Iterator<Item = io::Result<Row>>>,
+}
+
+impl From<Table> for Listing {
+    fn from(table: Table) -> Self {
+        let (columns, rows) = table.into_parts();
+        Self { columns, length: rows.len(), rows: Box::new(rows.into_iter().map(Ok)) }
+    }
 }
 
 fn interval(text: &str) -> Result<Millis, Invalid> {
@@ -51,18 +65,16 @@ fn by_state(heading: &str, cell: &str) -> Option<&'static str> {
 impl DisplayOptions {
     /// Prints the table that `draw` returns, once or, with `--watch`, until interrupted. `draw`
     /// returns `None` if it has printed its own output.
-    pub async fn show(
+    pub async fn show<T: Into<Listing>>(
         &self,
         shrink: &[Shrink],
-        mut draw: impl AsyncFnMut() -> Result<Option<Table>, Failure>,
+        mut draw: impl AsyncFnMut() -> Result<Option<T>, Failure>,
     ) -> Result<(), Failure> {
         let colour =
             is_capable() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         loop {
             match draw().await {
-                Ok(Some(table)) => {
-                    self.print(table.painted(colour.then_some(by_state as CellStyler)), shrink)?
-                }
+                Ok(Some(table)) => self.print(table.into(), colour.then_some(by_state), shrink)?,
                 Ok(None) => {}
                 Err(Failure::Client(why)) if self.watch.is_some() => {
                     print(format_args!("{}{why}\n", self.clear()))?
@@ -78,19 +90,37 @@ impl DisplayOptions {
         if self.watch.is_some() && is_capable() { "\x1b[H\x1b[J" } else { "" }
     }
 
-    fn print(&self, mut table: Table, shrink: &[Shrink]) -> Result<(), Invalid> {
-        let mut more = 0;
-        if let Some((columns, rows)) = size() {
-            if self.watch.is_some() {
-                more = table.truncate(rows.saturating_sub(3).max(1));
+    fn print(
+        &self,
+        listing: Listing,
+        paint: Option<CellStyler>,
+        shrink: &[Shrink],
+    ) -> Result<(), Invalid> {
+        let Listing { mut columns, length, mut rows } = listing;
+        write_out(|out| {
+            let mut more = 0;
+            if let Some((width, height)) = size() {
+                if self.watch.is_some() {
+                    let first: Vec<_> =
+                        rows.take(height.saturating_sub(3).max(1)).collect::<io::Result<_>>()?;
+                    more = length - first.len();
+                    columns = columns.for_only(&first);
+                    rows = Box::new(first.into_iter().map(Ok));
+                }
+                if !self.wide {
+                    columns = columns.fitted(width, shrink);
+                }
             }
-            if !self.wide {
-                table = table.fitted(columns, shrink);
+            let columns = columns.painted(paint);
+            writeln!(out, "{}{}", self.clear(), columns.heading_line())?;
+            for row in rows {
+                writeln!(out, "{}", columns.line(&row?))?;
             }
-        }
-        let more =
-            if more > 0 { format!("and {} more\n", thousands(more as u64)) } else { String::new() };
-        print(format_args!("{}{table}{more}", self.clear()))
+            if more > 0 {
+                writeln!(out, "and {} more", thousands(more as u64))?;
+            }
+            Ok(())
+        })
     }
 }
 

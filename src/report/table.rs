@@ -1,7 +1,8 @@
 //! Columns of text, aligned.
 
-use std::fmt::{self, Write};
+use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use crate::model::printable;
@@ -12,15 +13,24 @@ const NARROWEST: usize = 8;
 
 /// One row of a [`Table`], stored as its cells with a tab after each. Cells are made printable
 /// first, so users' text is safe in them and cannot hold a tab.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Row(String);
 
-/// A table of text that is displayed in aligned columns. Its first row is the heading.
+/// A table of text that is displayed in aligned columns.
 pub struct Table {
+    columns: Columns,
     rows: Vec<Row>,
+}
+
+/// How the rows of a table are laid out. It has measured them, and does not hold them.
+pub struct Columns {
+    heading: Row,
+    /// A column that has been dropped has none.
+    widths: Vec<Option<usize>>,
+    /// Whether any row has something in the column. It is empty until a row has been measured.
+    has_values: Vec<bool>,
     /// Columns from this one on are aligned to the right.
     numbers_from: usize,
-    /// The width of each column, once the table has been fitted. A dropped column has none.
-    widths: Option<Vec<Option<usize>>>,
     paint: Option<CellStyler>,
 }
 
@@ -56,56 +66,68 @@ impl Row {
 
 impl Table {
     pub fn new<T: AsRef<str>>(header: impl IntoIterator<Item = T>) -> Self {
-        Self { rows: vec![Row::new(header)], numbers_from: usize::MAX, widths: None, paint: None }
+        Self { columns: Columns::new(header), rows: Vec::new() }
     }
 
-    pub fn numbers_from(self, column: usize) -> Self {
-        Self { numbers_from: column, ..self }
+    pub fn numbers_from(mut self, column: usize) -> Self {
+        self.columns.numbers_from = column;
+        self
+    }
+
+    pub fn row<T: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = T>) {
+        let row = Row::new(cells);
+        self.columns.measure(&row);
+        self.rows.push(row);
+    }
+
+    /// Returns the cells of each row, starting with the heading.
+    pub fn cells(&self) -> impl Iterator<Item = impl Iterator<Item = &str>> {
+        [&self.columns.heading].into_iter().chain(&self.rows).map(Row::cells)
+    }
+
+    pub fn into_parts(self) -> (Columns, Vec<Row>) {
+        (self.columns, self.rows)
+    }
+}
+
+impl Columns {
+    pub fn new<T: AsRef<str>>(header: impl IntoIterator<Item = T>) -> Self {
+        let heading = Row::new(header);
+        let widths = heading.cells().map(|cell| Some(width(cell))).collect();
+        Self { heading, widths, has_values: Vec::new(), numbers_from: usize::MAX, paint: None }
+    }
+
+    /// The same columns, as wide as only these rows need.
+    pub fn for_only(self, rows: &[Row]) -> Self {
+        let mut columns = Self {
+            numbers_from: self.numbers_from,
+            paint: self.paint,
+            ..Self::new(self.heading.cells())
+        };
+        rows.iter().for_each(|row| columns.measure(row));
+        columns
     }
 
     pub fn painted(self, paint: Option<CellStyler>) -> Self {
         Self { paint, ..self }
     }
 
-    pub fn row<T: AsRef<str>>(&mut self, cells: impl IntoIterator<Item = T>) {
-        self.rows.push(Row::new(cells));
-    }
-
-    pub fn extend(&mut self, rows: impl IntoIterator<Item = Row>) {
-        self.rows.extend(rows);
-    }
-
-    /// Returns the cells of each row, starting with the heading.
-    pub fn cells(&self) -> impl Iterator<Item = impl Iterator<Item = &str>> {
-        self.rows.iter().map(Row::cells)
-    }
-
-    /// Keeps the heading and that many rows. Returns how many more there were.
-    pub fn truncate(&mut self, rows: usize) -> usize {
-        self.rows.drain(self.rows.len().min(rows.saturating_add(1))..).count()
-    }
-
-    fn natural_widths(&self) -> Vec<Option<usize>> {
-        let mut widths = Vec::new();
-        for (at, cell) in self.rows.iter().flat_map(|row| row.cells().enumerate()) {
-            widths.resize(widths.len().max(at + 1), None);
-            widths[at] = widths[at].max(Some(width(cell)));
+    /// Makes room for the row.
+    pub fn measure(&mut self, row: &Row) {
+        for (at, cell) in row.cells().enumerate() {
+            self.widths.resize(self.widths.len().max(at + 1), None);
+            self.has_values.resize(self.widths.len(), false);
+            self.widths[at] = self.widths[at].max(Some(width(cell)));
+            self.has_values[at] |= !matches!(cell, "" | "-");
         }
-        widths
     }
 
     /// Fits the table into `room` characters. It leaves out the empty columns, and then applies as
     /// many of the steps in `order` as are needed.
     pub fn fitted(self, room: usize, order: &[Shrink]) -> Self {
-        let mut natural = self.natural_widths();
-        let is_blank = |at| {
-            self.rows.len() > 1
-                && self.rows[1..].iter().all(|row| matches!(row.cells().nth(at), Some("" | "-")))
-        };
-        for (at, width) in natural.iter_mut().enumerate() {
-            if is_blank(at) {
-                *width = None;
-            }
+        let mut natural = self.widths.clone();
+        for (width, &has_values) in natural.iter_mut().zip(&self.has_values) {
+            *width = width.filter(|_| has_values);
         }
         let total = |widths: &[Option<usize>]| {
             widths.iter().flatten().map(|width| width + GAP).sum::<usize>()
@@ -115,7 +137,7 @@ impl Table {
         for &shrink in order {
             let (Shrink::Cut(heading, _) | Shrink::Drop(heading)) = shrink;
             let over = total(&widths).saturating_sub(room + GAP);
-            let at = self.rows[0].cells().position(|cell| cell == heading);
+            let at = self.heading.cells().position(|cell| cell == heading);
             let Some(at) = at.filter(|_| over > 0) else { continue };
             widths[at] = match shrink {
                 Shrink::Cut(_, least) => widths[at]
@@ -129,7 +151,40 @@ impl Table {
             let spare = (room + GAP).saturating_sub(total(&widths));
             widths[at] = widths[at].map(|width| width + spare).min(natural[at]);
         }
-        Self { widths: Some(widths), ..self }
+        Self { widths, ..self }
+    }
+
+    pub fn heading_line(&self) -> String {
+        const BOLD: &str = "1";
+        self.styled_line(&self.heading, |_, _| self.paint.and(Some(BOLD)))
+    }
+
+    /// For a row that has been measured.
+    pub fn line(&self, row: &Row) -> String {
+        self.styled_line(row, |at, cell| self.paint?(self.heading.cells().nth(at)?, cell))
+    }
+
+    fn styled_line(
+        &self,
+        row: &Row,
+        style: impl Fn(usize, &str) -> Option<&'static str>,
+    ) -> String {
+        let mut line = String::with_capacity(128);
+        for (at, (cell, room)) in row.cells().zip(&self.widths).enumerate() {
+            let Some(room) = *room else { continue };
+            let short = (width(cell) > room).then(|| cut(cell, room));
+            let text = short.as_deref().unwrap_or(cell);
+            let padding = room.saturating_sub(width(text));
+            let before = if at < self.numbers_from { 0 } else { padding };
+            line.extend(std::iter::repeat_n(' ', before));
+            match style(at, cell) {
+                Some(style) => line += &format!("\x1b[{style}m{text}\x1b[0m"),
+                None => line += text,
+            }
+            line.extend(std::iter::repeat_n(' ', padding - before + GAP));
+        }
+        line.truncate(line.trim_end().len());
+        line
     }
 }
 
@@ -145,31 +200,8 @@ fn cut(cell: &str, room: usize) -> String {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widths = self.widths.clone().unwrap_or_else(|| self.natural_widths());
-        let headings: Vec<_> = self.rows[0].cells().collect();
-        let mut line = String::new();
-        for (number, row) in self.rows.iter().enumerate() {
-            line.clear();
-            for (at, cell) in row.cells().enumerate() {
-                let Some(room) = widths[at] else { continue };
-                let short = (width(cell) > room).then(|| cut(cell, room));
-                let text = short.as_deref().unwrap_or(cell);
-                let padding = room.saturating_sub(width(text));
-                let before = if at < self.numbers_from { 0 } else { padding };
-                line.extend(std::iter::repeat_n(' ', before));
-                // The heading is bold.
-                let style = self.paint.and_then(|paint| {
-                    if number == 0 { Some("1") } else { paint(headings.get(at)?, cell) }
-                });
-                match style {
-                    Some(style) => write!(line, "\x1b[{style}m{text}\x1b[0m")?,
-                    None => line += text,
-                }
-                line.extend(std::iter::repeat_n(' ', padding - before + GAP));
-            }
-            writeln!(f, "{}", line.trim_end())?;
-        }
-        Ok(())
+        writeln!(f, "{}", self.columns.heading_line())?;
+        self.rows.iter().try_for_each(|row| writeln!(f, "{}", self.columns.line(row)))
     }
 }
 
@@ -178,9 +210,10 @@ fn a_table_gives_way_in_order_and_no_more_than_it_must() {
     let fitted = |room| {
         let mut table = Table::new(["ID", "EMPTY", "NAME", "USER"]);
         table.row(["1", "-", "実験の長い長い名前", "somebody"]);
-        table
-            .fitted(room, &[Shrink::Cut("NAME", 12), Shrink::Drop("USER"), Shrink::Cut("NAME", 0)])
-            .to_string()
+        table.columns = table
+            .columns
+            .fitted(room, &[Shrink::Cut("NAME", 12), Shrink::Drop("USER"), Shrink::Cut("NAME", 0)]);
+        table.to_string()
     };
     assert_eq!(fitted(32), "ID  NAME                USER\n1   実験の長い長い名前  somebody\n");
     assert_eq!(fitted(27), "ID  NAME           USER\n1   実験の長い長…  somebody\n");

@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use super::jobs::inert;
-use crate::model::{Gpus, JobOptions};
+use super::{SortKey, Sorter};
+use crate::model::{Gpus, Invalid, JobOptions};
 use crate::trace::TraceJob;
 
 /// Pairs a column's heading with the function that gives a job's cell in it.
@@ -81,20 +82,52 @@ fn cells(job: &TraceJob) -> impl Iterator<Item = Option<String>> {
     first.chain(options).chain(last)
 }
 
-/// Columns that no job uses are left out.
-pub fn write_trace(jobs: &[TraceJob], out: impl Write) -> csv::Result<()> {
-    let mut is_used: Vec<_> = (0..headings().count()).map(|column| column < ALWAYS).collect();
-    for job in jobs {
-        for (used, cell) in is_used.iter_mut().zip(cells(job)) {
-            *used |= cell.is_some();
+/// Collects the rows of a trace, to write them in order of submission. Columns that no job uses are left out.
+pub struct TraceWriter {
+    is_used: Vec<bool>,
+    rows: Sorter<Vec<Option<String>>>,
+}
+
+impl Default for TraceWriter {
+    fn default() -> Self {
+        Self {
+            is_used: (0..headings().count()).map(|column| column < ALWAYS).collect(),
+            rows: Sorter::default(),
         }
     }
-    let mut writer = csv::Writer::from_writer(out);
-    writer.write_record(only_used(headings(), &is_used))?;
-    for job in jobs {
-        writer.write_record(only_used(cells(job), &is_used).map(Option::unwrap_or_default))?;
+}
+
+impl TraceWriter {
+    pub fn len(&self) -> usize {
+        self.rows.len()
     }
-    Ok(writer.flush()?)
+
+    pub fn add(&mut self, job: &TraceJob) -> Result<(), Invalid> {
+        let row: Vec<_> = cells(job).collect();
+        for (used, cell) in self.is_used.iter_mut().zip(&row) {
+            *used |= cell.is_some();
+        }
+        self.rows.push(SortKey::default().number(job.submit.0), &row)
+    }
+
+    pub fn write(self, out: impl Write) -> csv::Result<()> {
+        let mut writer = csv::Writer::from_writer(out);
+        writer.write_record(only_used(headings(), &self.is_used))?;
+        for row in self.rows.sorted() {
+            writer.write_record(
+                only_used(row?.into_iter(), &self.is_used).map(Option::unwrap_or_default),
+            )?;
+        }
+        Ok(writer.flush()?)
+    }
+}
+
+pub fn write_trace(jobs: &[TraceJob], out: impl Write) -> csv::Result<()> {
+    let mut writer = TraceWriter::default();
+    for job in jobs {
+        writer.add(job).map_err(|why| std::io::Error::other(why.0))?;
+    }
+    writer.write(out)
 }
 
 fn only_used<T>(row: impl Iterator<Item = T>, is_used: &[bool]) -> impl Iterator<Item = T> {

@@ -92,6 +92,18 @@ async fn open(socket: &Path) -> io::Result<Stub> {
     Ok(SchedulerClient::new(channel).max_decoding_message_size(MAX_REPLY_BYTES))
 }
 
+/// A listing that is being received. The controller sends it no faster than it is read.
+pub struct JobPages {
+    client: Client,
+    pages: Streaming<proto::JobPage>,
+}
+
+impl JobPages {
+    pub async fn next(&mut self) -> Result<Option<proto::JobPage>, ClientError> {
+        self.client.next_page(&mut self.pages).await
+    }
+}
+
 impl Client {
     /// Connects to `socket`, or else to the first of the default sockets that answers.
     pub async fn connect(socket: Option<&Path>) -> Result<Self, ClientError> {
@@ -270,6 +282,13 @@ impl Client {
         reply
     }
 
+    pub async fn cancel_jobs(
+        &mut self,
+        request: proto::CancelJobsRequest,
+    ) -> Result<proto::CancelJobsReply, ClientError> {
+        self.patient().once(async |stub| stub.cancel_jobs(request).await).await
+    }
+
     pub async fn control(&mut self, id: JobRef, action: proto::Action) -> Result<(), ClientError> {
         let request = proto::ControlJobRequest { id: id.to_string(), action: action.into() };
         self.once(async |stub| stub.control_job(request).await).await.map(drop)
@@ -335,8 +354,12 @@ impl Client {
         }
     }
 
-    pub async fn jobs(&mut self, all: bool) -> Result<proto::JobPage, ClientError> {
-        self.some_jobs(proto::ListJobsRequest { all, ..Default::default() }).await
+    pub async fn job_pages(
+        &mut self,
+        which: proto::ListJobsRequest,
+    ) -> Result<JobPages, ClientError> {
+        let pages = self.once(async |stub| stub.list_jobs(which).await).await?;
+        Ok(JobPages { client: self.clone(), pages })
     }
 
     pub async fn some_jobs(
@@ -357,8 +380,8 @@ impl Client {
         which: proto::ListJobsRequest,
         mut visit: impl FnMut(proto::JobPage),
     ) -> Result<(), ClientError> {
-        let mut pages = self.once(async |stub| stub.list_jobs(which).await).await?;
-        while let Some(page) = self.next_page(&mut pages).await? {
+        let mut pages = self.job_pages(which).await?;
+        while let Some(page) = pages.next().await? {
             visit(page);
         }
         Ok(())

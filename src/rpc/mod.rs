@@ -13,7 +13,7 @@ mod token;
 
 pub use authority::{Authority, Fingerprint, new_key};
 pub use call_error::{CallError, CallErrorKind};
-pub use client::{Client, ClientError, Tunnel};
+pub use client::{Client, ClientError, JobPages, Tunnel};
 pub use connection::{Connection, Peer, dial};
 pub use convert::{
     MAX_SCRIPT_MIB, MAX_TEXT_BYTES, check_program, checked_text, exited, read_exited, short,

@@ -1,11 +1,11 @@
 //! The `--format`, `--Format` and `--sort` strings of `squeue`, `sinfo` and `sprio`.
 
-use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::getopt::ParsedArgs;
 use super::{Outcome, Quit, say, time, values};
 use crate::model::{printable, quoted, suggestion};
+use crate::report::SortKey;
 
 const MAX_WIDTH: usize = 4096;
 
@@ -172,50 +172,58 @@ impl<Row> Format<Row> {
         self.columns.iter().map(cell).fold(self.prefix.clone(), |line, cell| line + &cell)
     }
 
-    /// Prints the rows, under their titles unless the options say otherwise.
-    pub fn print(&self, args: &ParsedArgs, rows: &[Row]) -> Outcome {
+    /// The lines that come before the rows, unless the options say that there are none.
+    pub fn heading(&self, args: &ParsedArgs) -> Vec<String> {
         let has_date = super::command() != "sprio" && (args.has("long") || args.has("iterate"));
-        let heading = has_date.then(time::date_line).into_iter().chain([self.line(None)]);
-        say(heading
-            .filter(|_| !args.has("noheader"))
-            .chain(rows.iter().map(|row| self.line(Some(row)))))
+        let lines = has_date.then(time::date_line).into_iter().chain([self.line(None)]);
+        lines.filter(|_| !args.has("noheader")).collect()
+    }
+
+    pub fn print(&self, args: &ParsedArgs, rows: &[Row]) -> Outcome {
+        say(self.heading(args).into_iter().chain(rows.iter().map(|row| self.line(Some(row)))))
     }
 }
 
-/// Sorts rows by a list of fields such as `P,-i`, where `-` reverses the order.
+/// The fields by which rows are sorted, in turn.
+pub struct Order<Row: 'static>(Vec<OrderedField<Row>>);
+
+struct OrderedField<Row: 'static> {
+    field: &'static Field<Row>,
+    is_reversed: bool,
+}
+
+impl<Row> Order<Row> {
+    /// Reads a list such as `P,-i`, where `-` reverses the order.
+    pub fn read(keys: &str, fields: &'static [Field<Row>]) -> Outcome<Self> {
+        let read = |key: &str| {
+            let name = key.trim_start_matches(['+', '-']);
+            let field = if name.chars().count() > 1 {
+                with_name(name, fields)?
+            } else {
+                with_letter(name.chars().next(), fields)?
+            };
+            Ok(OrderedField { field, is_reversed: key.starts_with('-') })
+        };
+        // Rows come in the order of the cluster file's partitions, which is what `#P` asks for.
+        let keys = keys.split(',').filter(|key| !key.is_empty() && *key != "#P");
+        keys.map(read).collect::<Outcome<_>>().map(Self)
+    }
+
+    pub fn key(&self, row: &Row) -> SortKey {
+        self.0.iter().fold(SortKey::default(), |key, &OrderedField { field, is_reversed }| {
+            let add = |key: SortKey| match field.rank {
+                Some(rank) => key.number(rank(row)),
+                None => key.text(&field.value.of(row)),
+            };
+            if is_reversed { key.reversed(add) } else { add(key) }
+        })
+    }
+}
+
 pub fn sort<Row>(rows: &mut [Row], keys: &str, fields: &'static [Field<Row>]) -> Outcome {
-    // Rows come in the order of the cluster file's partitions, which is what `#P` asks for.
-    for key in keys.split(',').rev().filter(|key| !key.is_empty() && *key != "#P") {
-        let name = key.trim_start_matches(['+', '-']);
-        let field = if name.chars().count() > 1 {
-            with_name(name, fields)?
-        } else {
-            with_letter(name.chars().next(), fields)?
-        };
-        let value = |row: &Row| match field.rank {
-            Some(rank) => vec![(String::new(), rank(row))],
-            None => natural_key(&field.value.of(row)),
-        };
-        if key.starts_with('-') {
-            rows.sort_by_cached_key(|row| Reverse(value(row)));
-        } else {
-            rows.sort_by_cached_key(value);
-        }
-    }
+    let order = Order::read(keys, fields)?;
+    rows.sort_by_cached_key(|row| order.key(row));
     Ok(())
-}
-
-/// Splits a text into words, each with the number that follows it, so that `n9` comes before `n10`.
-pub fn natural_key(text: &str) -> Vec<(String, i64)> {
-    let mut key = Vec::new();
-    let mut rest = text;
-    while !rest.is_empty() {
-        let (word, tail) =
-            rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
-        rest = tail.trim_start_matches(|c: char| c.is_ascii_digit());
-        key.push((word.into(), tail[..tail.len() - rest.len()].parse().unwrap_or(-1)));
-    }
-    key
 }
 
 /// Prints a listing once, or with `--iterate` again and again.

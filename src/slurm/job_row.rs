@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use nix::unistd::{Group, Uid, User};
 
 use super::tres::{Tres, memory_of, whole_cpus};
-use super::{values, variable};
+use super::{Outcome, values, variable};
 use crate::model::{Gpus, JobId, JobRef, Millis, TaskSet, compress_hosts, format_ranges};
 use crate::rpc::proto::{Config, Files, Job, JobState, Resources, SlurmJob};
 
@@ -167,13 +167,14 @@ impl JobRow {
         user_entry(&self.job.user).map_or(absent.into(), |entry| value(&entry))
     }
 
-    /// Splits a row that stands for several tasks into a row for each.
-    pub fn unfolded(mut self) -> Vec<Self> {
-        let Some(UnstartedTasks { indexes, .. }) = self.tasks.take() else { return vec![self] };
-        indexes
-            .iter()
-            .map(|task| Self { id: JobRef { task: Some(task), ..self.id }, ..self.clone() })
-            .collect()
+    /// Calls `visit` with the row, or with one for each task if it stands for several.
+    pub fn for_each_task(mut self, mut visit: impl FnMut(&Self) -> Outcome) -> Outcome {
+        let Some(UnstartedTasks { indexes, .. }) = self.tasks.take() else { return visit(&self) };
+        for index in indexes {
+            self.id.task = Some(index);
+            visit(&self)?;
+        }
+        Ok(())
     }
 
     /// Formats the row's array tasks, as in `3` or `3-9,11%2`.

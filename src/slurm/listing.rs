@@ -95,16 +95,24 @@ impl<F: ListedField> Listing<F> {
     }
 
     pub fn print(&self, args: &ParsedArgs, rows: impl IntoIterator<Item = F::Row>) -> Outcome {
-        let bar = args.last("delimiter").unwrap_or("|");
-        let parsable = args.has("parsable") || args.has("parsable2");
-        let line = |cells: Vec<String>| {
-            if parsable {
-                let end = if args.has("parsable2") { "" } else { bar };
-                cells.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join(bar) + end
-            } else {
-                cells.iter().zip(&self.0).map(|(cell, &(_, width))| padded(cell, width)).collect()
-            }
-        };
+        say(self
+            .heading(args)
+            .into_iter()
+            .chain(rows.into_iter().map(|row| self.line(args, &self.cells(&row)))))
+    }
+
+    pub fn line(&self, args: &ParsedArgs, cells: &[String]) -> String {
+        if is_parsable(args) {
+            let bar = args.last("delimiter").unwrap_or("|");
+            let end = if args.has("parsable2") { "" } else { bar };
+            cells.iter().map(|cell| printable(cell)).collect::<Vec<_>>().join(bar) + end
+        } else {
+            cells.iter().zip(&self.0).map(|(cell, &(_, width))| padded(cell, width)).collect()
+        }
+    }
+
+    pub fn heading(&self, args: &ParsedArgs) -> Vec<String> {
+        let parsable = is_parsable(args);
         let mut heading: Vec<Vec<String>> = Vec::new();
         if !args.has("noheader") {
             // Unlike a value, a title that is too wide is cut with no sign of it.
@@ -122,8 +130,12 @@ impl<F: ListedField> Listing<F> {
                 );
             }
         }
-        say(heading.into_iter().chain(rows.into_iter().map(|row| self.cells(&row))).map(line))
+        heading.iter().map(|cells| self.line(args, cells)).collect()
     }
+}
+
+fn is_parsable(args: &ParsedArgs) -> bool {
+    args.has("parsable") || args.has("parsable2")
 }
 
 /// The field with that whole name or title, or else the first whose name starts so.

@@ -3,6 +3,7 @@
 
 mod allocation;
 mod export;
+mod filter;
 mod format;
 mod getopt;
 mod guard;
@@ -32,6 +33,7 @@ mod tres;
 mod tunnel;
 mod values;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -39,9 +41,11 @@ use std::process::ExitCode;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
+
 use crate::cli::Failure;
 use crate::model::Invalid;
-use crate::report::{remark, write_out};
+use crate::report::{Sorter, remark, write_out};
 use crate::rpc::{Client, ClientError, MAX_TEXT_BYTES};
 
 /// The release whose behaviour is followed. Some clients read its number.
@@ -119,18 +123,29 @@ fn say(lines: impl IntoIterator<Item = String>) -> Outcome {
     Ok(write_out(|out| lines.into_iter().try_for_each(|line| writeln!(out, "{line}")))?)
 }
 
+/// Prints the lines that come before, and then the sorted ones.
+fn say_sorted(heading: impl IntoIterator<Item = String>, lines: Sorter<String>) -> Outcome {
+    let mut lines = heading.into_iter().map(Ok).chain(lines.sorted());
+    Ok(write_out(|out| lines.try_for_each(|line| writeln!(out, "{}", line?)))?)
+}
+
 /// Prints a list as Slurm's `--json` does, under `key`. `api` is the name of the plug-in whose shape it has.
-fn say_json(api: &str, key: &str, items: Vec<serde_json::Value>) -> Outcome {
+fn say_json(api: &str, key: &str, items: impl Serialize) -> Outcome {
+    #[derive(Serialize)]
+    struct Document<'a, Items> {
+        meta: serde_json::Value,
+        errors: [(); 0],
+        #[serde(flatten)]
+        items: BTreeMap<&'a str, Items>,
+    }
+
     let name =
         if api.starts_with("db") { "Slurm OpenAPI DB v0.0.38" } else { "Slurm OpenAPI v0.0.38" };
-    Ok(crate::report::print_json(&serde_json::json!({
-        "meta": {
-            "plugin": { "type": format!("openapi/{api}"), "name": name },
-            "Slurm": { "version": { "major": 22, "micro": 8, "minor": 5 }, "release": VERSION },
-        },
-        "errors": [],
-        key: items,
-    }))?)
+    let meta = serde_json::json!({
+        "plugin": { "type": format!("openapi/{api}"), "name": name },
+        "Slurm": { "version": { "major": 22, "micro": 8, "minor": 5 }, "release": VERSION },
+    });
+    Ok(crate::report::print_json(&Document { meta, errors: [], items: [(key, items)].into() })?)
 }
 
 /// How this command was called, cut to the length that the controller keeps.

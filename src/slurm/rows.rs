@@ -1,14 +1,14 @@
-//! Fetching jobs as the rows of Slurm's listings, and the filters that the commands have in common.
+//! Fetching jobs as the rows of Slurm's listings, a page at a time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::getopt::ParsedArgs;
-use super::job_row::{JobRow, STATES, UnstartedTasks, user_entry};
-use super::{Outcome, Quit};
-use crate::model::{ArraySpec, JobRef, Millis, Name, TaskSet, list_of_hosts, quoted};
-use crate::rpc::Client;
-use crate::rpc::proto::{GetJobRequest, Job, JobState, ListJobsRequest};
+use super::Outcome;
+use super::job_row::{JobRow, UnstartedTasks};
+use crate::model::{ArraySpec, JobId, JobRef, Millis, TaskSet};
+use crate::report::SortKey;
+use crate::rpc::proto::{Config, GetJobRequest, Job, JobPage, JobState, ListJobsRequest};
+use crate::rpc::{Client, JobPages};
 
 /// How long a job that has ended is still listed by `squeue` and `scontrol`.
 pub const MIN_JOB_AGE: Millis = Millis::minutes(5);
@@ -22,78 +22,99 @@ pub struct Wanted<'a> {
     pub ended_since: Option<i64>,
     /// With no ids, only the jobs of these users are needed.
     pub users: Vec<String>,
+    /// Likewise, only those with these names.
+    pub names: Vec<String>,
     pub with_priority: bool,
     pub with_starts: bool,
 }
 
-pub async fn tasks_of(client: &mut Client, array: &Job) -> Outcome<Vec<Job>> {
-    let which = ListJobsRequest { all: true, array: array.number, ..Default::default() };
-    Ok(client.some_jobs(which).await?.jobs.into_iter().filter(|job| job.array.is_none()).collect())
+/// A row for each job or task, and one for an array's waiting tasks. They are in no order.
+pub struct RowPages {
+    client: Client,
+    config: Rc<Config>,
+    /// The jobs that were asked for by id. They are the first page.
+    named: Option<JobPage>,
+    listings: Vec<ListJobsRequest>,
+    receiving: Option<JobPages>,
+    /// The highest index of each array so far. An array comes before its tasks.
+    last_tasks: BTreeMap<JobId, u32>,
 }
 
 fn task_set(text: &str) -> TaskSet {
     text.parse::<ArraySpec>().map(|spec| spec.tasks).unwrap_or_default()
 }
 
-/// Returns the jobs, and the controller's time.
-async fn fetch_jobs(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<(Vec<Job>, i64)> {
-    let listing = ListJobsRequest {
-        all: wanted.ended_since.is_some(),
-        ended_since_ms: wanted.ended_since,
-        users: wanted.users.clone(),
-        with_positions: wanted.with_priority,
-        with_starts: wanted.with_starts,
-        array: None,
-        names: Vec::new(),
-    };
-    if wanted.ids.is_empty() {
-        let page = client.some_jobs(listing).await?;
-        return Ok((page.jobs, page.clock.unwrap_or_default().now_ms));
-    }
-    let mut jobs = Vec::new();
-    let mut now = 0;
-    for id in wanted.ids {
-        let request = GetJobRequest {
-            id: id.to_string(),
-            with_position: wanted.with_priority,
-            with_script: false,
+impl RowPages {
+    pub async fn open(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<Self> {
+        // A caller whom the controller does not believe, such as root on another node, may still list jobs.
+        let config = client.config().await.unwrap_or_default().into();
+        let listing = ListJobsRequest {
+            with_positions: wanted.with_priority,
+            with_starts: wanted.with_starts,
+            ..ListJobsRequest::default()
         };
-        let Some(reply) = client.find_by(request).await? else { continue };
-        let job = reply.job.unwrap_or_default();
-        if job.array.is_some() {
-            jobs.extend(tasks_of(client, &job).await?);
-        }
-        now = reply.clock.unwrap_or_default().now_ms;
-        jobs.push(job);
-    }
-    if wanted.with_starts && jobs.iter().any(|job| job.started_ms.is_none() && !job.has_ended()) {
-        let users =
-            jobs.iter().map(|job| job.user.clone()).collect::<BTreeSet<_>>().into_iter().collect();
-        for listed in client
-            .some_jobs(ListJobsRequest { users, with_starts: true, ..Default::default() })
-            .await?
-            .jobs
-        {
-            if let Some(job) = jobs.iter_mut().find(|job| job.id == listed.id) {
-                job.expected_start_ms = listed.expected_start_ms;
+        let mut named = None;
+        let mut listings = Vec::new();
+        if wanted.ids.is_empty() {
+            listings.push(ListJobsRequest {
+                all: wanted.ended_since.is_some(),
+                ended_since_ms: wanted.ended_since,
+                users: wanted.users.clone(),
+                names: wanted.names.clone(),
+                ..listing
+            });
+        } else {
+            let mut page = named_jobs(client, wanted).await?;
+            // An array is in the listing of its tasks.
+            for array in page.jobs.extract_if(.., |job| job.array.is_some()) {
+                listings.push(ListJobsRequest {
+                    all: true,
+                    array: array.number,
+                    ..listing.clone()
+                });
             }
+            named = Some(page);
+        }
+        Ok(Self {
+            client: client.clone(),
+            config,
+            named,
+            listings,
+            receiving: None,
+            last_tasks: BTreeMap::new(),
+        })
+    }
+
+    pub async fn next(&mut self) -> Outcome<Option<Vec<JobRow>>> {
+        let Some(page) = self.next_jobs().await? else { return Ok(None) };
+        let now = page.clock.unwrap_or_default().now_ms;
+        let mut rows = Vec::with_capacity(page.jobs.len());
+        for job in page.jobs {
+            self.add_rows(job, now, &mut rows)?;
+        }
+        Ok(Some(rows))
+    }
+
+    async fn next_jobs(&mut self) -> Outcome<Option<JobPage>> {
+        if self.named.is_some() {
+            return Ok(self.named.take());
+        }
+        loop {
+            if let Some(pages) = &mut self.receiving
+                && let Some(page) = pages.next().await?
+            {
+                return Ok(Some(page));
+            }
+            let Some(listing) = self.listings.pop() else { return Ok(None) };
+            self.receiving = Some(self.client.job_pages(listing).await?);
         }
     }
-    Ok((jobs, now))
-}
 
-/// Returns a row for each job or task, and one for an array's waiting tasks, in order of id.
-pub async fn fetch(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<Vec<JobRow>> {
-    // A caller whom the controller does not believe, such as root on another node, may still list jobs.
-    let config = Rc::new(client.config().await.unwrap_or_default());
-    let (jobs, now) = fetch_jobs(client, wanted).await?;
-    let last_task =
-        |job: &Job| Some(format!("{}_{}", job.id, task_set(&job.array.as_ref()?.all).max()?));
-    let last_tasks: BTreeSet<_> = jobs.iter().filter_map(last_task).collect();
-    let mut rows = Vec::new();
-    for mut job in jobs {
+    fn add_rows(&mut self, mut job: Job, now: i64, rows: &mut Vec<JobRow>) -> Outcome {
         let id: JobRef = job.id.parse()?;
-        let number = job.number.filter(|_| !last_tasks.contains(&job.id)).unwrap_or(id.id.0);
+        let is_last_task = id.task.is_some() && id.task.as_ref() == self.last_tasks.get(&id.id);
+        let number = job.number.filter(|_| !is_last_task).unwrap_or(id.id.0);
+        let config = &self.config;
         let row = |job, tasks| JobRow {
             job,
             id,
@@ -101,12 +122,14 @@ pub async fn fetch(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<Vec<JobR
             number,
             now,
             config: config.clone(),
-            ..JobRow::empty()
+            derived_exit: Default::default(),
+            was_requeued: false,
         };
         let Some(array) = job.array.take() else {
             rows.push(row(job, None));
-            continue;
+            return Ok(());
         };
+        self.last_tasks.extend(task_set(&array.all).max().map(|last| (id.id, last)));
         for (tasks, state) in
             [(&array.pending, JobState::Pending), (&array.dropped, JobState::Cancelled)]
         {
@@ -119,78 +142,79 @@ pub async fn fetch(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<Vec<JobR
                 ));
             }
         }
+        Ok(())
     }
-    let order = |row: &JobRow| (row.id.id, row.id.task.is_none(), row.id.task, row.job.state);
-    rows.sort_by_key(order);
-    rows.dedup_by_key(|row| order(row));
-    Ok(rows)
 }
 
-/// Returns the long names of the states that an option lists. `all` stands for every state.
-pub fn read_states(args: &ParsedArgs, option: &str) -> Outcome<Vec<&'static str>> {
-    let mut states = Vec::new();
-    for text in args.list(option) {
-        let is = |name: &str| name.eq_ignore_ascii_case(text);
-        let named = STATES.iter().filter(|(long, short)| is("all") || is(long) || is(short));
-        let before = states.len();
-        states.extend(named.map(|&(long, _)| long));
-        if states.len() == before {
-            let known = STATES.map(|(long, _)| long).join(",");
-            return Err(Quit::error(format!(
-                "Invalid job state specified: {}; use {known} or all",
-                quoted(text)
-            )));
-        }
+/// Each once, and without the tasks that the listing of a named array will have.
+async fn named_jobs(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<JobPage> {
+    let mut jobs = BTreeMap::new();
+    let mut clock = None;
+    for id in wanted.ids {
+        let request = GetJobRequest {
+            id: id.to_string(),
+            with_position: wanted.with_priority,
+            with_script: false,
+        };
+        let Some(reply) = client.find_by(request).await? else { continue };
+        clock = reply.clock;
+        jobs.extend(reply.job.map(|job| (job.id.clone(), job)));
     }
-    Ok(states)
-}
+    let arrays: BTreeSet<_> =
+        jobs.values().filter(|job| job.array.is_some()).map(|job| job.id.clone()).collect();
+    jobs.retain(|id, job| {
+        job.number.is_none() || id.split_once('_').is_none_or(|(array, _)| !arrays.contains(array))
+    });
 
-/// The filters by user, name, partition, account, class, reservation and node.
-pub struct Filter<'a> {
-    args: &'a ParsedArgs,
-    /// By name. With none, every user passes.
-    pub users: Vec<String>,
-    nodes: Option<Vec<Name>>,
-}
-
-impl<'a> Filter<'a> {
-    pub async fn read(args: &'a ParsedArgs, client: &mut Client) -> Outcome<Self> {
-        let mut users = Vec::new();
-        for name in args.list("user") {
-            // A name that this machine does not know may still own jobs, but is more likely mistyped.
-            match user_entry(name) {
-                Some(entry) => users.push(entry.name.clone()),
-                None => super::warn(format_args!("this machine has no user {}", quoted(name))),
-            }
-            users.push(name.into());
-        }
-        if args.has("me") {
-            users = vec![client.config().await?.user];
-        }
-        users.dedup();
-        let host = |list| {
-            if list == "localhost" {
-                Ok(vec![crate::agent::host_name()])
-            } else {
-                list_of_hosts(list)
+    let waiting = || {
+        jobs.values()
+            .filter(|job| job.array.is_none() && job.started_ms.is_none() && !job.has_ended())
+    };
+    if wanted.with_starts && waiting().next().is_some() {
+        let users =
+            BTreeSet::from_iter(waiting().map(|job| job.user.clone())).into_iter().collect();
+        let add_starts = |page: JobPage| {
+            for listed in page.jobs {
+                jobs.entry(listed.id)
+                    .and_modify(|job| job.expected_start_ms = listed.expected_start_ms);
             }
         };
-        Ok(Self { args, users, nodes: args.last("nodelist").map(host).transpose()? })
+        client
+            .each_page(
+                ListJobsRequest { users, with_starts: true, ..Default::default() },
+                add_starts,
+            )
+            .await?;
     }
+    Ok(JobPage { jobs: jobs.into_values().collect(), clock })
+}
 
-    pub fn admits(&self, row: &JobRow) -> bool {
-        let job = &row.job;
-        let on_nodes = |names: &Vec<Name>| {
-            job.leases.iter().any(|lease| names.iter().any(|name| **name == lease.node))
-        };
-        // Slurm's name for the default class is `normal`.
-        let normal = (job.qos == row.config.default_class).then_some("normal");
-        (self.users.is_empty() || self.users.contains(&job.user))
-            && self.args.admits("name", [&*job.name])
-            && self.args.admits("partition", job.partition.split(','))
-            && self.args.admits("account", job.account.as_deref())
-            && self.args.admits("qos", [&*job.qos].into_iter().chain(normal))
-            && self.args.admits("reservation", [&*row.slurm().reservation])
-            && self.nodes.as_ref().is_none_or(on_nodes)
+/// Goes on from `key` to order rows by id, with an array's waiting tasks after the others.
+pub fn by_id(key: SortKey, row: &JobRow) -> SortKey {
+    let key = key.number(row.id.id.0 as i64).number(row.id.task.map_or(i64::MAX, i64::from));
+    key.number(row.job.state)
+}
+
+/// The rows of the jobs that are running, by id.
+pub async fn running(client: &mut Client, wanted: &Wanted<'_>) -> Outcome<Vec<JobRow>> {
+    let mut pages = RowPages::open(client, wanted).await?;
+    let mut running = Vec::new();
+    while let Some(rows) = pages.next().await? {
+        running.extend(rows.into_iter().filter(|row| row.job.state() == JobState::Running));
     }
+    running.sort_by_cached_key(|row| by_id(SortKey::default(), row));
+    Ok(running)
+}
+
+/// Calls `visit` with each row, in no order.
+pub async fn for_each(
+    client: &mut Client,
+    wanted: &Wanted<'_>,
+    mut visit: impl FnMut(JobRow),
+) -> Outcome {
+    let mut pages = RowPages::open(client, wanted).await?;
+    while let Some(rows) = pages.next().await? {
+        rows.into_iter().for_each(&mut visit);
+    }
+    Ok(())
 }

@@ -7,13 +7,13 @@ use super::getopt::{self, ParsedArgs, warn_once};
 use super::job_options::{GROUPS, SBATCH};
 use super::request::SlurmRequest;
 use super::values::bad;
-use super::{Outcome, Quit, command, rows, say, time, warn};
+use super::{Outcome, Quit, command, say, time, warn};
 use crate::cli::directives;
 use crate::config::{decode, read_at_most, shown};
 use crate::model::{Cores, JobRef, compress_hosts, printable, quoted};
 use crate::report::remark;
 use crate::rpc::proto::explain_request::Subject;
-use crate::rpc::proto::{Job, JobState, SubmitRequest};
+use crate::rpc::proto::{Job, JobState, ListJobsRequest, SubmitRequest};
 use crate::rpc::{Client, MAX_SCRIPT_MIB};
 
 const MAX_DIRECTIVES: usize = 1000;
@@ -184,6 +184,12 @@ async fn wait(client: &mut Client, id: JobRef) -> Outcome {
     let job = client.wait(id).await?.job.unwrap_or_default();
     let status =
         |job: &Job| job.exit_code.unwrap_or(0).max(i32::from(job.state() != JobState::Completed));
-    let tasks = if job.array.is_some() { rows::tasks_of(client, &job).await? } else { Vec::new() };
-    Quit::status(tasks.iter().chain([&job]).map(status).max().unwrap_or(0))
+    let mut worst = status(&job);
+    if job.array.is_some() {
+        let tasks = ListJobsRequest { all: true, array: job.number, ..Default::default() };
+        client
+            .each_page(tasks, |page| worst = page.jobs.iter().map(status).fold(worst, i32::max))
+            .await?;
+    }
+    Quit::status(worst)
 }

@@ -4,14 +4,14 @@ use std::ffi::OsString;
 
 use nix::libc::SIGKILL;
 
+use super::filter::{Filter, read_states};
 use super::getopt::{OptionTable, ParsedArgs, refuse, with_variables};
 use super::ids::{StepName, Target, jobs_of, read_targets};
-use super::job_row::JobRow;
-use super::rows::{self, Filter, Wanted};
+use super::rows::{self, Wanted};
 use super::{Outcome, Quit, connect};
-use crate::model::{JobRef, SignalSpec, quoted};
+use crate::model::{JobRef, SignalSpec, printable, quoted};
 use crate::report::remark;
-use crate::rpc::proto::{Action, JobState, Reach};
+use crate::rpc::proto::{Action, CancelJobsRequest, Reach};
 use crate::rpc::{Client, ClientError};
 
 const FILTERS: [&str; 8] =
@@ -100,7 +100,7 @@ impl Cancellation<'_> {
         }
     }
 
-    async fn act_on_jobs(&mut self, mut ids: Vec<JobRef>, is_filtered: bool) -> Outcome {
+    async fn act_on_jobs(&mut self, ids: Vec<JobRef>, is_filtered: bool) -> Outcome {
         let reach = if self.args.has("full") {
             Reach::All
         } else if self.args.has("batch") {
@@ -108,59 +108,86 @@ impl Cancellation<'_> {
         } else {
             Reach::Steps
         };
-        let signal = self.signal.filter(|&number| number != SIGKILL || reach != Reach::Steps);
-        if is_filtered || signal.is_some() {
-            let rows = self.select(&ids, signal.is_some()).await?;
-            for id in ids.iter().filter(|id| {
-                !is_filtered && rows.iter().all(|row| row.id.id != id.id && row.number != id.id.0)
-            }) {
-                self.complain(id, "it is not running", true);
+        match self.signal.filter(|&number| number != SIGKILL || reach != Reach::Steps) {
+            Some(signal) => self.signal_jobs(&ids, is_filtered, signal, reach).await,
+            None if is_filtered => self.cancel_by_filter(&ids).await,
+            None => {
+                for id in ids {
+                    let done = self.client.control(id, Action::Cancel).await;
+                    self.note(id, done).await?;
+                }
+                Ok(())
             }
-            // An array's id would take its running tasks too, which these filters may have left out.
-            let is_selective = self.args.has("state") || self.args.has("nodelist");
-            ids = rows
-                .into_iter()
-                .flat_map(|row| if is_selective { row.unfolded() } else { vec![row] })
-                .map(|row| row.id)
-                .collect();
         }
-        for id in ids {
-            let done = match signal {
-                Some(number) => self.client.signal(id, number, reach).await,
-                None => self.client.control(id, Action::Cancel).await,
-            };
-            if let Err(why) = done {
-                let job = self.client.find(id).await?.and_then(|reply| reply.job);
-                self.complain(id, why, job.is_some_and(|job| !job.has_ended()));
+    }
+
+    /// A job that has ended anyway is no failure.
+    async fn note(&mut self, id: JobRef, done: Result<(), ClientError>) -> Outcome {
+        if let Err(why) = done {
+            let job = self.client.find(id).await?.and_then(|reply| reply.job);
+            self.complain(id, why, job.is_some_and(|job| !job.has_ended()));
+        }
+        Ok(())
+    }
+
+    async fn cancel_by_filter(&mut self, ids: &[JobRef]) -> Outcome {
+        let states = read_states(self.args, "state")?;
+        let has = |state| states.is_empty() || states.contains(&state);
+        let filter = Filter::read(self.args, &mut self.client).await?;
+        let request = CancelJobsRequest {
+            waiting: has("PENDING"),
+            running: has("RUNNING"),
+            suspended: has("SUSPENDED"),
+            ..filter.cancellation(&self.client.config().await?)
+        };
+        let targets = if ids.is_empty() {
+            vec![None]
+        } else {
+            ids.iter().map(|id| Some(id.to_string())).collect()
+        };
+        for id in targets {
+            let reply =
+                self.client.cancel_jobs(CancelJobsRequest { id, ..request.clone() }).await?;
+            for refusal in reply.refusals {
+                self.complain(refusal.id, printable(&refusal.why), true);
+            }
+            if reply.more_refusals > 0 {
+                remark(format_args!(
+                    "scancel: error: {} more jobs were refused",
+                    reply.more_refusals
+                ));
             }
         }
         Ok(())
     }
 
-    /// Waiting tasks come first, or each running one that ended would let another start.
-    async fn select(&mut self, ids: &[JobRef], only_running: bool) -> Outcome<Vec<JobRow>> {
-        let states = rows::read_states(self.args, "state")?;
+    /// Only running jobs can be signalled, so there are no more of these calls than the cluster has room for jobs.
+    async fn signal_jobs(
+        &mut self,
+        ids: &[JobRef],
+        is_filtered: bool,
+        signal: i32,
+        reach: Reach,
+    ) -> Outcome {
+        let states = read_states(self.args, "state")?;
         let mut filter = Filter::read(self.args, &mut self.client).await?;
         let config = self.client.config().await?;
         if !config.admin && ids.is_empty() && filter.users.is_empty() {
             filter.users.push(config.user);
         }
-        let mut rows = rows::fetch(
-            &mut self.client,
-            &Wanted { ids, users: filter.users.clone(), ..Wanted::default() },
-        )
-        .await?;
+        let mut rows = rows::running(&mut self.client, &Wanted { ids, ..filter.wanted() }).await?;
         rows.retain(|row| {
-            let is_live = if only_running {
-                row.job.state() == JobState::Running
-            } else {
-                !row.job.has_ended()
-            };
-            is_live
-                && (states.is_empty() || states.contains(&row.recorded_state()))
-                && filter.admits(row)
+            (states.is_empty() || states.contains(&row.recorded_state())) && filter.admits(row)
         });
-        rows.sort_by_key(|row| row.job.state() == JobState::Running);
-        Ok(rows)
+        for id in ids.iter().filter(|_| !is_filtered) {
+            if rows.iter().all(|row| row.id.id != id.id && row.number != id.id.0) {
+                self.complain(id, "it is not running", true);
+            }
+        }
+        for row in rows {
+            let done = self.client.signal(row.id, signal, reach).await;
+            self.note(row.id, done).await?;
+        }
+        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use super::rows::{self, Wanted};
 use super::time::padded;
 use super::{CLUSTER, Outcome, Quit, connect, say};
 use crate::model::{Millis, printable};
+use crate::report::SortKey;
 use crate::report::efficiency::Efficiency;
 
 const OPTIONS: OptionTable =
@@ -16,11 +17,22 @@ const OPTIONS: OptionTable =
 pub async fn run(words: Vec<OsString>) -> Outcome {
     let (_, words) = with_variables(words, OPTIONS)?;
     let [id] = &words[..] else { return Err(Quit::error("name one job, as in `seff 12`")) };
-    let rows =
-        rows::fetch(&mut connect().await?, &Wanted { ids: &[id.parse()?], ..Wanted::default() })
-            .await?;
     // An array's own id stands for its last task.
-    let row = rows.last().ok_or_else(|| Quit::with(2, "Job not found."))?;
+    let mut last = None;
+    let keep_last = |row| {
+        last = last
+            .take()
+            .into_iter()
+            .chain([row])
+            .max_by_key(|row| rows::by_id(SortKey::default(), row))
+    };
+    rows::for_each(
+        &mut connect().await?,
+        &Wanted { ids: &[id.parse()?], ..Wanted::default() },
+        keep_last,
+    )
+    .await?;
+    let row = &last.ok_or_else(|| Quit::with(2, "Job not found."))?;
     let mut lines = vec![format!("Job ID: {}", row.number)];
     lines.extend(row.task_text().map(|_| format!("Array Job ID: {}", row.id_text())));
     lines.push(format!("Cluster: {CLUSTER}"));

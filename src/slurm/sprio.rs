@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use super::format::{Field, Format, field, sort, unset};
+use super::filter::Filter;
+use super::format::{Field, Format, Order, field, unset};
 use super::getopt::{OptionTable, only_options, refuse};
 use super::ids::jobs_of;
 use super::job_row::JobRow;
-use super::rows::{self, Filter, Wanted};
+use super::rows::{self, RowPages, Wanted};
 use super::sshare::fair_share_factor;
-use super::{CLUSTER, Outcome, connect};
+use super::{CLUSTER, Outcome, connect, say_sorted};
 use crate::model::Millis;
+use crate::report::Sorter;
 use crate::rpc::proto::JobState;
 
 const OPTIONS: OptionTable = OptionTable {
@@ -53,17 +55,9 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     let format = Format::of(&args, default, FIELDS)?;
     let mut client = connect().await?;
     let filter = Filter::read(&args, &mut client).await?;
-    let wanted = Wanted {
-        ids: &jobs_of(&args.targets("jobs")?),
-        users: filter.users.clone(),
-        with_priority: true,
-        ..Wanted::default()
-    };
-    let mut rows = rows::fetch(&mut client, &wanted).await?;
-    rows.retain(|row| {
-        row.job.state() == JobState::Pending && row.job.eligible_ms.is_some() && filter.admits(row)
-    });
-
+    let wanted =
+        Wanted { ids: &jobs_of(&args.targets("jobs")?), with_priority: true, ..filter.wanted() };
+    let order = Order::read(args.last("sort").unwrap_or("i"), FIELDS)?;
     let shares = client.shares().await?.shares;
     let standings: BTreeMap<_, _> =
         shares.iter().map(|share| ((share.account(), share.user()), share.standing)).collect();
@@ -84,9 +78,20 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
             row,
         }
     };
-    let mut all: Vec<_> = rows.into_iter().map(factors).collect();
-    sort(&mut all, args.last("sort").unwrap_or("i"), FIELDS)?;
-    format.print(&args, &all)
+    let is_shown = |row: &JobRow| {
+        row.job.state() == JobState::Pending && row.job.eligible_ms.is_some() && filter.admits(row)
+    };
+    let mut lines = Sorter::default();
+    let mut pages = RowPages::open(&mut client, &wanted).await?;
+    while let Some(rows) = pages.next().await? {
+        for factors in rows.into_iter().filter(is_shown).map(factors) {
+            lines.push(
+                rows::by_id(order.key(&factors), &factors.row),
+                &format.line(Some(&factors)),
+            )?;
+        }
+    }
+    say_sorted(format.heading(&args), lines)
 }
 
 fn weighted(factor: f64) -> String {

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::ops::Range;
 
 use super::getopt::{OptionTable, ParsedArgs, abbreviates, with_variables};
-use super::job_row::user_entry;
+use super::job_row::{JobRow, user_entry};
 use super::listing::{Column, LAYOUT_OPTIONS, Listing, column};
-use super::rows::{self, Wanted};
+use super::rows::{RowPages, Wanted};
 use super::steps::JobDetails;
 use super::values::{bad, count};
 use super::{CLUSTER, Outcome, Quit, connect, nodes, say, time};
@@ -175,35 +175,30 @@ impl<'a> Request<'a> {
     /// By account and user.
     async fn usage(&self, client: &mut Client) -> Outcome<BTreeMap<(String, String), Usage>> {
         let users = self.users.iter().map(|&user| user.into()).collect();
-        let jobs = rows::fetch(
-            client,
-            &Wanted { ended_since: Some(self.period.start.0), users, ..Wanted::default() },
-        )
-        .await?;
-        let details = JobDetails::fetch(
-            client,
-            jobs.iter().filter(|row| row.job.attempt > 1 || row.job.leases.is_empty()),
-        )
-        .await?;
-        let mut all: BTreeMap<_, Usage> = BTreeMap::new();
-        for row in jobs.into_iter().flat_map(|row| details.attempts_of(row)) {
-            let Some(start) = row.job.started_ms.map(Time) else { continue };
-            let ran = Time(row.job.finished_ms.unwrap_or(row.now)).min(self.period.end)
-                - start.max(self.period.start);
-            let account = row.job.charged_account.as_deref().unwrap_or(row.job.account());
-            if ran > Millis::ZERO && (self.accounts.is_empty() || self.accounts.contains(&account))
-            {
-                let usage = all.entry((account.into(), row.job.user.clone())).or_default();
-                add(
-                    usage,
-                    row.held_tres()
-                        .amounts()
-                        .into_iter()
-                        .map(|(name, count)| (name, count as f64 * ran.seconds())),
-                );
+        let wanted = Wanted { ended_since: Some(self.period.start.0), users, ..Wanted::default() };
+        let mut pages = RowPages::open(client, &wanted).await?;
+        let mut all = BTreeMap::new();
+        while let Some(jobs) = pages.next().await? {
+            let ran_before =
+                jobs.iter().filter(|row| row.job.attempt > 1 || row.job.leases.is_empty());
+            let details = JobDetails::fetch(client, ran_before).await?;
+            for attempt in jobs.into_iter().flat_map(|row| details.attempts_of(row)) {
+                self.count(&attempt, &mut all);
             }
         }
         Ok(all)
+    }
+
+    fn count(&self, row: &JobRow, all: &mut BTreeMap<(String, String), Usage>) {
+        let Some(start) = row.job.started_ms.map(Time) else { return };
+        let ran = Time(row.job.finished_ms.unwrap_or(row.now)).min(self.period.end)
+            - start.max(self.period.start);
+        let account = row.job.charged_account.as_deref().unwrap_or(row.job.account());
+        if ran > Millis::ZERO && (self.accounts.is_empty() || self.accounts.contains(&account)) {
+            let usage = all.entry((account.into(), row.job.user.clone())).or_default();
+            let amounts = row.held_tres().amounts().into_iter();
+            add(usage, amounts.map(|(name, count)| (name, count as f64 * ran.seconds())));
+        }
     }
 }
 

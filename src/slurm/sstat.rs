@@ -60,8 +60,8 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
         return Err(Quit::error("You didn't give me any jobs to stat: add --jobs"));
     }
     let mut client = connect().await?;
-    let rows =
-        rows::fetch(&mut client, &Wanted { ids: &jobs_of(&targets), ..Wanted::default() }).await?;
+    let rows = rows::running(&mut client, &Wanted { ids: &jobs_of(&targets), ..Wanted::default() })
+        .await?;
     let mut steps = running_steps(&mut client, rows, &targets).await?;
     if steps.is_empty() {
         return Err(Quit::error(format!(

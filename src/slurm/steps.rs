@@ -209,10 +209,9 @@ fn script_of(row: &Rc<JobRow>, steps: &[Step]) -> Option<StepRow> {
 /// The running steps of the rows' jobs. With `targets`, it is only those that they name.
 pub async fn running_steps(
     client: &mut Client,
-    mut rows: Vec<JobRow>,
+    rows: Vec<JobRow>,
     targets: &[Target],
 ) -> Outcome<Vec<StepRow>> {
-    rows.retain(|row| row.job.state() == JobState::Running);
     let details = JobDetails::fetch(client, &rows).await?;
     let steps = rows.into_iter().flat_map(|row| details.steps_of(&row.into()));
     Ok(steps

@@ -18,6 +18,7 @@ mod jobs;
 mod layers;
 mod leases;
 mod listings;
+mod long_queues;
 mod lyapunov;
 mod mail;
 mod network;

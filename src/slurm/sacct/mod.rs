@@ -8,15 +8,17 @@ use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
+use super::filter::{Filter, read_states};
 use super::getopt::{OptionTable, ParsedArgs, only_options, refuse};
 use super::ids::{Target, jobs_of};
 use super::job_row::JobRow;
 use super::listing::{LAYOUT_OPTIONS, Listing, chosen_format, print_names};
-use super::rows::{self, Filter, Wanted};
+use super::rows::{self, RowPages, Wanted};
 use super::steps::{JobDetails, is_named};
 use super::values::{self, bad};
-use super::{Outcome, Quit, connect, say, say_json, scontrol, time};
+use super::{Outcome, Quit, connect, say, say_json, say_sorted, scontrol, time};
 use crate::model::Time;
+use crate::report::{SortKey, Sorter, StreamedList};
 use crate::rpc::Client;
 pub use fields::{AccountingField, Entry, FIELDS, of_step};
 
@@ -86,31 +88,42 @@ pub async fn run(words: Vec<OsString>) -> Outcome {
     let wanted = Wanted {
         ids: &jobs_of(&targets),
         ended_since: selection.since.map(|time| time.0),
-        users: filter.users.clone(),
         with_priority: listing.shows("Priority"),
-        with_starts: false,
+        ..filter.wanted()
     };
-    let rows = rows::fetch(&mut client, &wanted).await?;
-    let needs_steps =
-        !args.has("allocations") || listing.shows("DerivedExitCode") || args.has("json");
+    let as_json = args.has("json");
+    let needs_steps = !args.has("allocations") || listing.shows("DerivedExitCode") || as_json;
     let has_details =
         |row: &&JobRow| needs_steps || row.job.attempt > 1 || row.job.leases.is_empty();
-    let details = JobDetails::fetch(&mut client, rows.iter().filter(has_details)).await?;
-    let attempts = rows.into_iter().flat_map(|row| {
-        let mut attempts = details.attempts_of(row);
-        attempts.split_off(if args.has("duplicates") { 0 } else { attempts.len() - 1 })
-    });
-    let chosen = attempts
-        .filter(|row| filter.admits(row) && selection.admits(row))
-        .map(|row| Rc::new(selection.truncated(row)));
-    if args.has("json") {
-        return say_json(
-            "dbv0.0.38",
-            "jobs",
-            chosen.map(|row| json::job(&row, &details.steps_of(&row))).collect(),
-        );
+
+    let mut objects = Sorter::default();
+    let mut lines = Sorter::default();
+    let mut pages = RowPages::open(&mut client, &wanted).await?;
+    while let Some(rows) = pages.next().await? {
+        let details = JobDetails::fetch(&mut client, rows.iter().filter(has_details)).await?;
+        for row in rows {
+            let key = rows::by_id(SortKey::default(), &row);
+            let mut attempts = details.attempts_of(row);
+            let attempts =
+                attempts.split_off(if args.has("duplicates") { 0 } else { attempts.len() - 1 });
+            for row in
+                attempts.into_iter().filter(|row| filter.admits(row) && selection.admits(row))
+            {
+                let row = Rc::new(selection.truncated(row));
+                if as_json {
+                    objects.push(key.clone(), &json::job(&row, &details.steps_of(&row)))?;
+                    continue;
+                }
+                for entry in entries(row, &details, &args, &targets) {
+                    lines.push(key.clone(), &listing.line(&args, &listing.cells(&entry)))?;
+                }
+            }
+        }
     }
-    listing.print(&args, chosen.flat_map(|row| entries(row, &details, &args, &targets)))
+    if as_json {
+        return say_json("dbv0.0.38", "jobs", StreamedList::new(objects.sorted()));
+    }
+    say_sorted(listing.heading(&args), lines)
 }
 
 /// The lines for one attempt of a job.
@@ -157,7 +170,7 @@ fn count_range(args: &ParsedArgs, option: &str) -> Outcome<RangeInclusive<u64>> 
 impl<'a> Selection<'a> {
     fn read(args: &'a ParsedArgs, names_jobs: bool) -> Outcome<Self> {
         let now = time::now();
-        let states = rows::read_states(args, "state")?;
+        let states = read_states(args, "state")?;
         let default_start =
             (!names_jobs).then_some(if states.is_empty() { "midnight" } else { "now" });
         let since =

@@ -95,9 +95,12 @@ async fn jobs_named(client: &mut Client, words: &[String]) -> Outcome<Vec<JobRef
     for word in words.iter().filter(|word| !word.eq_ignore_ascii_case("job")) {
         match word.split_once('=') {
             Some((key, name)) if key.to_lowercase().ends_with("name") => {
-                let mut rows = own_jobs(client).await?;
-                rows.retain(|row| row.job.name == name);
-                ids.extend(rows.iter().map(|row| row.id));
+                let wanted = Wanted {
+                    users: vec![client.config().await?.user],
+                    names: vec![name.into()],
+                    ..Wanted::default()
+                };
+                rows::for_each(client, &wanted, |row| ids.push(row.id)).await?;
             }
             Some((_, list)) => ids.extend(read_jobs([list])?),
             None => ids.extend(read_jobs([&**word])?),
@@ -107,11 +110,6 @@ async fn jobs_named(client: &mut Client, words: &[String]) -> Outcome<Vec<JobRef
         return Err(Quit::error("no job is named: give the id or the name of one of yours"));
     }
     Ok(ids)
-}
-
-async fn own_jobs(client: &mut Client) -> Outcome<Vec<JobRow>> {
-    let users = vec![client.config().await?.user];
-    rows::fetch(client, &Wanted { users, ..Wanted::default() }).await
 }
 
 /// As in Slurm, a job that is refused does not keep the rest from being acted on.
@@ -134,15 +132,19 @@ async fn top(words: &[String]) -> Outcome {
         if job.state() != JobState::Pending && job.array.is_none() {
             return Err(Quit::error(format!("job {id} is not waiting: name one that is")));
         }
-        let others =
-            rows::fetch(&mut client, &Wanted { users: vec![job.user], ..Wanted::default() })
-                .await?;
-        let lowest = others
-            .iter()
-            .filter(|row| row.job.state() == JobState::Pending)
-            .map(|row| row.job.nice())
-            .min();
-        let nice = Some(lowest.unwrap_or(0).saturating_sub(1));
+        let mut lowest = job.nice();
+        let note_nice = |row: JobRow| {
+            if row.job.state() == JobState::Pending {
+                lowest = lowest.min(row.job.nice());
+            }
+        };
+        rows::for_each(
+            &mut client,
+            &Wanted { users: vec![job.user], ..Wanted::default() },
+            note_nice,
+        )
+        .await?;
+        let nice = Some(lowest.saturating_sub(1));
         client.update(UpdateJobRequest { id: id.to_string(), nice, ..Default::default() }).await?;
     }
     Ok(())

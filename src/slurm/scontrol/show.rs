@@ -5,12 +5,12 @@ use super::cluster_records::{
 };
 use super::job_records::{self, JOB, STEP};
 use crate::model::{Name, compress_hosts, list_of_hosts, printable, quoted};
-use crate::slurm::format::natural_key;
+use crate::report::{SortKey, Sorter};
 use crate::slurm::getopt::{ParsedArgs, abbreviates};
 use crate::slurm::ids::{jobs_of, read_targets};
-use crate::slurm::rows::{self, MIN_JOB_AGE, Wanted};
+use crate::slurm::rows::{self, MIN_JOB_AGE, RowPages, Wanted};
 use crate::slurm::steps::{JobDetails, running_steps};
-use crate::slurm::{Outcome, Quit, connect, nodes, say, time, variable};
+use crate::slurm::{Outcome, Quit, connect, nodes, say, say_sorted, time, variable};
 
 pub struct Key<Row> {
     name: &'static str,
@@ -73,7 +73,7 @@ pub async fn run(args: &ParsedArgs, words: &[String]) -> Outcome {
     };
     let is = |names: &[&str], least| names.iter().any(|name| abbreviates(entity, name, least));
     let (what, records) = if is(&["jobs", "jobid"], 1) {
-        ("job id", jobs(args, subject).await?)
+        return print("job id", subject, jobs(args, subject).await?);
     } else if is(&["nodes", "nodename"], 1) {
         ("node name", nodes(args, subject).await?)
     } else if is(&["partitions", "partitionname"], 2) {
@@ -92,17 +92,24 @@ pub async fn run(args: &ParsedArgs, words: &[String]) -> Outcome {
             quoted(entity)
         )));
     };
+    let mut texts = Sorter::default();
+    for record in records {
+        texts.push(SortKey::default(), &text(args, &record))?;
+    }
+    print(what, subject, texts)
+}
+
+fn text(args: &ParsedArgs, record: &Record) -> String {
+    let lines: Vec<_> = record.iter().map(|line| printable(line)).collect();
+    if args.has("oneliner") { lines.join(" ") } else { lines.join("\n   ") + "\n" }
+}
+
+/// `what` is the kind of name that `subject` is.
+fn print(what: &str, subject: Option<&str>, records: Sorter<String>) -> Outcome {
     match subject {
-        Some(name) if records.is_empty() => {
-            Err(Quit::error(format!("Invalid {what} specified: {}", quoted(name))))
-        }
-        None if records.is_empty() => {
-            say([format!("No {}s in the system", what.rsplit_once(' ').unwrap_or_default().0)])
-        }
-        _ => say(records.into_iter().map(|lines| {
-            let lines: Vec<_> = lines.iter().map(|line| printable(line)).collect();
-            if args.has("oneliner") { lines.join(" ") } else { lines.join("\n   ") + "\n" }
-        })),
+        _ if records.len() > 0 => say_sorted([], records),
+        Some(name) => Err(Quit::error(format!("Invalid {what} specified: {}", quoted(name)))),
+        None => say([format!("No {}s in the system", what.rsplit_once(' ').unwrap_or_default().0)]),
     }
 }
 
@@ -115,12 +122,12 @@ fn print_hosts(entity: &str, list: Option<&str>) -> Outcome {
         return say(names.iter().map(Name::to_string));
     }
     if entity.len() > "hostlist".len() {
-        names.sort_by_cached_key(|name| natural_key(name));
+        names.sort_by_cached_key(|name| SortKey::default().text(name));
     }
     say([compress_hosts(names.iter().map(Name::as_str))])
 }
 
-async fn jobs(args: &ParsedArgs, ids: Option<&str>) -> Outcome<Vec<Record>> {
+async fn jobs(args: &ParsedArgs, ids: Option<&str>) -> Outcome<Sorter<String>> {
     let mut client = connect().await?;
     let wanted = Wanted {
         ids: &jobs_of(&read_targets(ids)?),
@@ -129,31 +136,37 @@ async fn jobs(args: &ParsedArgs, ids: Option<&str>) -> Outcome<Vec<Record>> {
         with_starts: true,
         ..Wanted::default()
     };
-    let mut rows = rows::fetch(&mut client, &wanted).await?;
-    // Slurm puts an array's waiting tasks before those that have started.
-    rows.sort_by_key(|row| (row.id.id, row.tasks.is_none()));
-    let steps =
-        if args.has("details") { Some(JobDetails::fetch(&mut client, &rows).await?) } else { None };
-    let show = |row| {
-        let mut lines = record(JOB, row);
-        if let Some(steps) = &steps {
-            insert_after(
-                &mut lines,
-                "Requeue=",
-                vec![format!("DerivedExitCode={}", steps.derived_exit(row))],
-            );
-            insert_after(&mut lines, "Socks/Node=", job_records::lease_details(row));
+    let mut records = Sorter::default();
+    let mut pages = RowPages::open(&mut client, &wanted).await?;
+    while let Some(rows) = pages.next().await? {
+        let steps = if args.has("details") {
+            Some(JobDetails::fetch(&mut client, &rows).await?)
+        } else {
+            None
+        };
+        for row in &rows {
+            let mut lines = record(JOB, row);
+            if let Some(steps) = &steps {
+                insert_after(
+                    &mut lines,
+                    "Requeue=",
+                    vec![format!("DerivedExitCode={}", steps.derived_exit(row))],
+                );
+                insert_after(&mut lines, "Socks/Node=", job_records::lease_details(row));
+            }
+            // Slurm puts an array's waiting tasks before those that have started.
+            let key = SortKey::default().number(row.id.id.0 as i64).number(row.tasks.is_none());
+            records.push(rows::by_id(key, row), &text(args, &lines))?;
         }
-        lines
-    };
-    Ok(rows.iter().map(show).collect())
+    }
+    Ok(records)
 }
 
 async fn steps(ids: Option<&str>) -> Outcome<Vec<Record>> {
     let mut client = connect().await?;
     let targets = read_targets(ids)?;
-    let rows =
-        rows::fetch(&mut client, &Wanted { ids: &jobs_of(&targets), ..Wanted::default() }).await?;
+    let rows = rows::running(&mut client, &Wanted { ids: &jobs_of(&targets), ..Wanted::default() })
+        .await?;
     Ok(running_steps(&mut client, rows, &targets)
         .await?
         .iter()

@@ -12,6 +12,7 @@ use super::getopt::{OptionTable, ParsedArgs, only_options};
 use super::nodes::{self, NodeRow};
 use super::{Outcome, Quit, connect, say, say_json, scontrol, time};
 use crate::model::{Millis, printable, quoted};
+use crate::report::SortKey;
 use crate::rpc::Client;
 use crate::rpc::proto::{NodeState, Partition};
 use fields::{FIELDS, NodeGroup};
@@ -72,7 +73,11 @@ async fn print_nodes(args: &ParsedArgs, client: &mut Client) -> Outcome {
         }
     }
     if args.has("json") {
-        return say_json("v0.0.38", "nodes", nodes.iter().map(|node| json::node(node)).collect());
+        return say_json(
+            "v0.0.38",
+            "nodes",
+            Vec::from_iter(nodes.iter().map(|node| json::node(node))),
+        );
     }
 
     let mut groups = group(args, &format, partitions, &nodes);
@@ -163,7 +168,7 @@ fn group(
         }
     }
     for group in &mut groups {
-        group.nodes.sort_by_cached_key(|row| super::format::natural_key(&row.node.name));
+        group.nodes.sort_by_cached_key(|row| SortKey::default().text(&row.node.name));
         group.nodes.dedup_by(|a, b| Rc::ptr_eq(a, b));
     }
     for same_partition in groups.chunk_by_mut(|a, b| Rc::ptr_eq(&a.partition, &b.partition)) {

@@ -6,13 +6,15 @@ mod step_fields;
 
 use std::ffi::OsString;
 
-use super::format::{Format, iterate, sort};
+use super::filter::{Filter, read_states};
+use super::format::{Format, Order, iterate, sort};
 use super::getopt::{OptionTable, ParsedArgs, refuse, with_variables};
 use super::ids::{Target, jobs_of, read_targets};
-use super::job_row::JobRow;
-use super::rows::{self, Filter, MIN_JOB_AGE, Wanted};
+use super::job_row::{JobRow, STATES};
+use super::rows::{self, MIN_JOB_AGE, RowPages, Wanted};
 use super::steps::{JobDetails, running_steps};
-use super::{Outcome, Quit, connect, say_json, time, values};
+use super::{Outcome, Quit, connect, say_json, say_sorted, time, values};
+use crate::report::{SortKey, Sorter, StreamedList};
 use crate::rpc::Client;
 use crate::rpc::proto::JobState;
 use job_fields::JOB_FIELDS;
@@ -77,6 +79,18 @@ fn job_format(args: &ParsedArgs) -> Outcome<Format<JobRow>> {
     Format::of(args, default, JOB_FIELDS)
 }
 
+fn states_to_show(args: &ParsedArgs) -> Outcome<Vec<&'static str>> {
+    if args.has("states") {
+        read_states(args, "states")
+    } else if args.has("json") {
+        Ok(STATES.map(|(long, _)| long).into())
+    } else if args.has("start") {
+        Ok(vec!["PENDING"])
+    } else {
+        Ok(LIVE_STATES.into())
+    }
+}
+
 async fn print_jobs(
     args: &ParsedArgs,
     targets: &[Target],
@@ -84,68 +98,72 @@ async fn print_jobs(
     client: &mut Client,
 ) -> Outcome {
     let format = job_format(args)?;
-    let mut states = rows::read_states(args, "states")?;
-    if !args.has("states") {
-        let all = super::job_row::STATES.map(|(long, _)| long);
-        let by_default: &[&str] = if args.has("json") {
-            &all
-        } else if args.has("start") {
-            &["PENDING"]
-        } else {
-            &LIVE_STATES
-        };
-        states.extend(by_default);
-    }
+    let default_order = if args.has("start") { "S" } else { "P,t,-p" };
+    let order = Order::read(args.last("sort").unwrap_or(default_order), JOB_FIELDS)?;
+    let states = states_to_show(args)?;
     let has_ended_states = states.iter().any(|state| !LIVE_STATES.contains(state));
+    let as_json = args.has("json");
     let ids = jobs_of(targets);
     let wanted = Wanted {
         ids: &ids,
         ended_since: has_ended_states.then(|| (time::now() - MIN_JOB_AGE).0),
-        users: filter.users.clone(),
         with_priority: ids.len() != 1
-            || args.has("json")
+            || as_json
             || format.shows("Priority")
             || format.shows("PriorityLong"),
         with_starts: args.has("start") || format.shows("StartTime"),
+        ..filter.wanted()
     };
-    let mut rows = rows::fetch(client, &wanted).await?;
-    if rows.is_empty() && ids.len() == 1 {
-        return Err(Quit::error("Invalid job id specified"));
-    }
-    rows.retain(|row| states.contains(&row.state()) && filter.admits(row));
-    if format.shows("DerivedEC") || args.has("json") {
-        let details = JobDetails::fetch(client, &rows).await?;
-        for row in &mut rows {
-            row.derived_exit = details.derived_exit(row);
+
+    let mut objects = Sorter::default();
+    let mut lines = Sorter::default();
+    let mut add_line =
+        |row: &JobRow| Ok(lines.push(rows::by_id(order.key(row), row), &format.line(Some(row)))?);
+    let by_partition = args.has("priority");
+    let mut add_lines = |row: &JobRow| {
+        if by_partition { for_each_partition(row, &mut add_line) } else { add_line(row) }
+    };
+    let mut has_found_any = false;
+    let mut pages = RowPages::open(client, &wanted).await?;
+    while let Some(mut rows) = pages.next().await? {
+        has_found_any |= !rows.is_empty();
+        rows.retain(|row| states.contains(&row.state()) && filter.admits(row));
+        if format.shows("DerivedEC") || as_json {
+            let details = JobDetails::fetch(client, &rows).await?;
+            for row in &mut rows {
+                row.derived_exit = details.derived_exit(row);
+            }
+        }
+        for row in rows {
+            if as_json {
+                objects.push(rows::by_id(SortKey::default(), &row), &json::job(&row))?;
+            } else if row.tasks.is_some() && args.has("array") {
+                row.for_each_task(&mut add_lines)?;
+            } else {
+                add_lines(&row)?;
+            }
         }
     }
-    if args.has("json") {
-        return say_json("v0.0.38", "jobs", rows.iter().map(json::job).collect());
+    if !has_found_any && ids.len() == 1 {
+        return Err(Quit::error("Invalid job id specified"));
     }
-    if args.has("array") {
-        rows = rows.into_iter().flat_map(JobRow::unfolded).collect();
+    if as_json {
+        return say_json("v0.0.38", "jobs", StreamedList::new(objects.sorted()));
     }
-    if args.has("priority") {
-        rows = rows.into_iter().flat_map(once_for_each_partition).collect();
-    }
-    sort(
-        &mut rows,
-        args.last("sort").unwrap_or(if args.has("start") { "S" } else { "P,t,-p" }),
-        JOB_FIELDS,
-    )?;
-    format.print(args, &rows)
+    say_sorted(format.heading(args), lines)
 }
 
-fn once_for_each_partition(row: JobRow) -> Vec<JobRow> {
+/// A job that waits is shown once for each partition that it may run in.
+fn for_each_partition(row: &JobRow, mut visit: impl FnMut(&JobRow) -> Outcome) -> Outcome {
     if row.job.state() != JobState::Pending {
-        return vec![row];
+        return visit(row);
     }
-    let in_partition = |name: &str| {
-        let mut row = row.clone();
-        row.job.partition = name.into();
-        row
-    };
-    row.job.partition.split(',').map(in_partition).collect()
+    let mut in_one = row.clone();
+    for name in row.job.partition.split(',') {
+        in_one.job.partition = name.into();
+        visit(&in_one)?;
+    }
+    Ok(())
 }
 
 async fn print_steps(
@@ -155,11 +173,8 @@ async fn print_steps(
     client: &mut Client,
 ) -> Outcome {
     let format = Format::of(args, STEPS, STEP_FIELDS)?;
-    let mut rows = rows::fetch(
-        client,
-        &Wanted { ids: &jobs_of(targets), users: filter.users.clone(), ..Wanted::default() },
-    )
-    .await?;
+    let mut rows =
+        rows::running(client, &Wanted { ids: &jobs_of(targets), ..filter.wanted() }).await?;
     rows.retain(|row| filter.admits(row));
     let mut steps = running_steps(client, rows, targets).await?;
     sort(&mut steps, args.last("sort").unwrap_or("P,i"), STEP_FIELDS)?;
@@ -171,7 +186,7 @@ async fn print_steps(
 pub fn accepts(words: Vec<OsString>) -> bool {
     let read = |(args, _)| {
         job_format(&args)?.line(Some(&JobRow::empty()));
-        rows::read_states(&args, "states")?;
+        read_states(&args, "states")?;
         sort(&mut [], args.last("sort").unwrap_or_default(), JOB_FIELDS)
     };
     read_line(words).and_then(read).is_ok()
