@@ -11,6 +11,7 @@ mod cost;
 mod daemon;
 mod fleet;
 mod floor;
+mod hyperqueue;
 mod measure;
 mod peers;
 mod replay;

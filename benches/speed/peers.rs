@@ -1,20 +1,20 @@
 //! ttcc beside Slurm and HyperQueue, on one node of 16 slots, with output discarded.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sched::{CloneFlags, unshare};
 use tempfile::TempDir;
 
 use crate::daemon::{Daemon, scratch};
+use crate::hyperqueue;
 use crate::measure::{Target, figure, median, mib, report, run, seconds};
 
 pub const SLOTS: u32 = 16;
 const WAITING: usize = 10_000;
-const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed");
+pub const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed");
 
 const ROWS: [(&str, Target); 5] = [
     ("Array of /bin/true, against xargs -P2 -n1", Target::AtLeast(1.1)),
@@ -24,7 +24,7 @@ const ROWS: [(&str, Target); 5] = [
     ("Controller memory with 10,000 waiting (MiB)", Target::Under(26.0)),
 ];
 
-trait Scheduler {
+pub trait Scheduler {
     /// Runs that many copies of `/bin/true`, and returns the seconds taken.
     fn array(&mut self, tasks: usize) -> f64;
     /// Submits `script`, calls `started` and waits for the job. Returns the seconds until `started` returned.
@@ -33,10 +33,10 @@ trait Scheduler {
     fn commands(&self) -> Option<Commands>;
 }
 
-struct Commands {
-    submit_held: Command,
-    list: Command,
-    controller: u32,
+pub struct Commands {
+    pub submit_held: Command,
+    pub list: Command,
+    pub controller: u32,
 }
 
 impl Scheduler for Daemon {
@@ -138,71 +138,6 @@ impl Scheduler for Slurm {
     }
 }
 
-/// The Python package has neither the journal nor the command line.
-struct HyperQueue {
-    python: Child,
-    answers: BufReader<ChildStdout>,
-    _dir: TempDir,
-}
-
-impl HyperQueue {
-    fn up() -> Option<Self> {
-        let python =
-            || Command::new(std::env::var("TTCC_BENCH_PYTHON").unwrap_or("python3".into()));
-        python()
-            .args(["-c", "import hyperqueue"])
-            .output()
-            .ok()
-            .filter(|found| found.status.success())?;
-        let (dir, mut command) = (scratch(), python());
-        command
-            .arg(format!("{HERE}/hq.py"))
-            .arg(dir.path())
-            .arg(SLOTS.to_string())
-            .current_dir(&dir);
-        let mut python = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        Some(Self { answers: BufReader::new(python.stdout.take().unwrap()), python, _dir: dir })
-    }
-
-    fn submit(&mut self, line: &str) {
-        writeln!(self.python.stdin.as_ref().unwrap(), "{line}").unwrap();
-        self.await_line();
-    }
-
-    fn await_line(&mut self) {
-        assert!(self.answers.read_line(&mut String::new()).unwrap() > 0, "hq.py has failed");
-    }
-}
-
-impl Drop for HyperQueue {
-    fn drop(&mut self) {
-        _ = self.python.wait();
-    }
-}
-
-impl Scheduler for HyperQueue {
-    fn array(&mut self, tasks: usize) -> f64 {
-        self.submit(&format!("{tasks}\t/bin/true"));
-        seconds(|| self.await_line())
-    }
-
-    fn start(&mut self, script: &str, started: &dyn Fn()) -> f64 {
-        self.submit(&format!("1\t/bin/sh\t-c\t{script}"));
-        let time = seconds(started);
-        self.await_line();
-        time
-    }
-
-    fn commands(&self) -> Option<Commands> {
-        None
-    }
-}
-
 pub fn against_xargs(tasks: usize, mut work: impl FnMut() -> f64) -> f64 {
     let mut xargs = Command::new("sh");
     xargs.args(["-c", &format!("seq {tasks} | xargs -P2 -n1 /bin/true")]);
@@ -272,14 +207,24 @@ pub fn compare() {
     add("ttcc", measure(|| Some(ttcc(false)), 4000, 41));
     add("fenced", measure(|| Some(ttcc(true)), 4000, 41));
     if isolate() {
-        add("HyperQueue", measure(HyperQueue::up, 4000, 41));
+        if let Some(version) = hyperqueue::Program::version() {
+            println!("hq is {version}, with its journal on");
+            add("hq", measure(|| Some(hyperqueue::Program::up()), 4000, 41));
+        } else {
+            println!(
+                "there is no hq on the PATH; its Python package stores nothing, and is slower"
+            );
+            add("hq (Python)", measure(hyperqueue::PythonPackage::up, 4000, 41));
+        }
         add("Slurm", measure(Slurm::up, 200, 11));
     }
     if columns.len() < 4 {
-        println!("a peer needs root, iproute2, and Debian's slurm-wlm or `pip install hyperqueue`");
+        println!(
+            "a peer needs root, iproute2, and Debian's slurm-wlm, hq or `pip install hyperqueue`"
+        );
     }
     let line =
-        |cells: Vec<String>| cells.iter().map(|cell| format!("{cell:>11}")).collect::<String>();
+        |cells: Vec<String>| cells.iter().map(|cell| format!("{cell:>12}")).collect::<String>();
     println!("{:<44}{}", "", line(columns.iter().map(|column| column.0.into()).collect()));
     for (at, (what, target)) in ROWS.into_iter().enumerate() {
         let cells =
