@@ -56,7 +56,8 @@ pub fn cost_to(pid: u32, work: impl FnOnce()) -> Cost {
 
 /// Runs the command with its output discarded.
 pub fn cost_of(command: &mut Command) -> Cost {
-    let mut child = command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap();
+    let mut child =
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     cost_to(child.id(), || {
         let status = child.wait().unwrap();
         assert!(status.code().is_none_or(|code| code == 0), "{command:?}: {status}");

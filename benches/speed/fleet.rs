@@ -4,7 +4,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rcgen::{KeyPair, PublicKeyData};
+use rcgen::KeyPair;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
@@ -90,11 +90,11 @@ async fn dial(address: SocketAddr, mut config: ClientConfig) -> Option<Channel> 
 
 /// Returns the settings with which the node then shows its certificate.
 async fn join(address: SocketAddr, token: String, node: usize) -> ClientConfig {
-    let key = KeyPair::generate().unwrap();
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
     let request = JoinRequest {
         token,
         node: format!("n{node}"),
-        public_key: key.der_bytes().into(),
+        public_key: key.public_key_raw().into(),
         ..Default::default()
     };
     let channel = dial(address, tls_builder().with_no_client_auth()).await.unwrap();

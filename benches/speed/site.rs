@@ -13,7 +13,7 @@ use crate::proto::SubmitRequest;
 
 /// The controller takes its nodes as they come, and has one that never does, so that jobs can be submitted before.
 pub const OPEN_CLUSTER: &str =
-    "[[node]]\nname = 'n[0-9999]'\n[[node]]\nname = 'away'\ncores = 32\nmemory = '256G'\n";
+    "[[node]]\nname = 'n[0-199]'\n[[node]]\nname = 'away'\ncores = 32\nmemory = '256G'\n";
 
 pub struct Site {
     pub daemon: Daemon,

@@ -45,7 +45,11 @@ fn expire(site: &Site) {
         std::thread::sleep(Duration::from_secs(1));
     }
     report("That history on disk (MiB)", before, Target::None);
-    report("What stays once it has expired (MiB)", mib_on_disk(site), Target::Under(before / 10.0));
+    report(
+        "What stays once it has expired (MiB)",
+        mib_on_disk(site),
+        Target::Under((before / 10.0).round()),
+    );
 }
 
 pub fn measure() {

@@ -124,7 +124,7 @@ pub fn measure() {
     tenfold("Those, each with a memory of its own", 30_000, DEEPER_QUEUE, |jobs| {
         OWN_MEMORY.replay(jobs)
     });
-    tenfold("Those, from 200 users in 40 accounts", 10_000, LINEAR, |jobs| {
+    tenfold("Those, from 200 users in 40 accounts", 100_000, LINEAR, |jobs| {
         IN_ACCOUNTS.replay(jobs)
     });
     tenfold("Jobs at once from 50 users on 200 nodes", 200_000, DEEPER_QUEUE, |jobs| {
