@@ -7,6 +7,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BinaryHeap, btree_map};
 use std::iter::Peekable;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -17,7 +18,7 @@ use super::speed::Experience;
 use super::user_queue::{FamilyHead, Head, UserQueue};
 use crate::model::{JobId, Millis};
 use crate::sched::pass::View;
-use crate::sched::state::{FamilyId, JobInfo, ShapeId, Standing, Standings};
+use crate::sched::state::{FamilyId, JobInfo, ShapeId, Standing, Standings, TenantId};
 
 /// A group is left once this many of its jobs have been passed over.
 const MAX_MISSES: u8 = 8;
@@ -125,13 +126,9 @@ impl<'q> Order<'q> {
             .users
             .chunk_by(|a, b| a.queue.tier == b.queue.tier)
             .find(|users| Some(users[0].queue.tier) == tier)?;
-        let share_an_account = |a: &UserCursor, b: &UserCursor| {
-            a.queue.tenancy.account.is_some() && a.queue.tenancy.account == b.queue.tenancy.account
-        };
-        let of_each_account = in_tier.chunk_by(share_an_account).filter_map(|users| match users {
-            [only] => Some(only),
-            _ => best(users.iter(), standings, view, |standing| standing.user),
-        });
+        let of_each_account = in_tier
+            .chunk_by(UserCursor::competes_with)
+            .filter_map(|users| best_of_account(users, standings, view));
         let index =
             best(of_each_account, standings, view, |standing| standing.account)?.first()?.user;
         self.users[index].candidates.pop().map(|Reverse(drawn)| drawn)
@@ -146,6 +143,17 @@ impl<'q> Order<'q> {
     pub fn passed_over(&mut self, drawn: Drawn, others_may: bool) {
         let next = if others_may { Group::after } else { Group::after_all_like };
         self.users[drawn.user].follow(Drawn { misses: drawn.misses + 1, ..drawn }, next);
+    }
+}
+
+fn best_of_account<'a, 'q>(
+    users: &'a [UserCursor<'q>],
+    standings: &Standings,
+    view: View,
+) -> Option<&'a UserCursor<'q>> {
+    match users {
+        [only] => only.first().map(|_| only),
+        _ => best(users.iter(), standings, view, |standing| standing.user),
     }
 }
 
@@ -167,6 +175,14 @@ fn best<'a, 'q>(
 }
 
 impl UserCursor<'_> {
+    /// Whether the two are in one account and one tier.
+    fn competes_with(&self, other: &Self) -> bool {
+        let account = self.queue.tenancy.account;
+        account.is_some()
+            && account == other.queue.tenancy.account
+            && self.queue.tier == other.queue.tier
+    }
+
     fn first(&self) -> Option<&Drawn> {
         self.candidates.peek().map(|Reverse(drawn)| drawn)
     }
@@ -259,7 +275,8 @@ pub fn list(
     front(queue, experience, standings, view, most)
 }
 
-/// The same, up to `most` jobs.
+/// The same, up to `most` jobs. It is what [`Order::next`] would draw, but since every job is ready, each
+/// draw changes only one user's first job and one account's standings.
 pub fn front(
     queue: &Queue,
     experience: &Experience,
@@ -267,19 +284,64 @@ pub fn front(
     view: View,
     most: usize,
 ) -> Vec<JobInfo> {
-    let mut order = Order::new(queue.users(), &standings, experience);
+    let mut users = Order::new(queue.users(), &standings, experience).users;
+    let prepare = |user: &mut UserCursor, index| {
+        user.find_ready(index, &|_| UNLIMITED, |_| Status::Ready);
+        user.note_merit(experience, view);
+    };
+    for (index, user) in users.iter_mut().enumerate() {
+        prepare(user, index);
+    }
+    let champion = |users: &[UserCursor], standings: &Standings| {
+        Some(best_of_account(users, standings, view)?.first()?.user)
+    };
+    let mut accounts = Vec::<AccountInTier>::new();
+    for members in users.chunk_by(UserCursor::competes_with) {
+        let first = accounts.last().map_or(0, |last| last.members.end);
+        accounts.push(AccountInTier {
+            account: members[0].queue.tenancy.account,
+            members: first..first + members.len(),
+            champion: champion(members, &standings),
+        });
+    }
+
     let mut jobs = Vec::new();
-    while jobs.len() < most
-        && let Some(drawn) = order.next(&standings, view, &|_| UNLIMITED, |_| Status::Ready)
-    {
+    while jobs.len() < most {
+        let champions = || accounts.iter().filter_map(|account| Some(&users[account.champion?]));
+        let tier = champions().next().map(|user| user.queue.tier);
+        let in_tier = champions().take_while(|user| Some(user.queue.tier) == tier);
+        let Some(&drawn) = best(in_tier, &standings, view, |standing| standing.account)
+            .and_then(UserCursor::first)
+        else {
+            break;
+        };
         standings.charge(
             &drawn.job,
             view.shape(&drawn.job).width * drawn.job.usage_factor(view.settings()),
         );
-        order.users[drawn.user].follow(drawn, Group::after);
+        let user = &mut users[drawn.user];
+        user.candidates.pop();
+        user.follow(drawn, Group::after);
+        prepare(user, drawn.user);
+        for account in &mut accounts {
+            if account.members.contains(&drawn.user)
+                || (account.account.is_some() && account.account == drawn.job.tenancy.account)
+            {
+                account.champion = champion(&users[account.members.clone()], &standings);
+            }
+        }
         jobs.push(drawn.job);
     }
     jobs
+}
+
+/// The users of one account in one tier, or one user who has no account.
+struct AccountInTier {
+    account: Option<TenantId>,
+    /// Places in [`Order::users`].
+    members: Range<usize>,
+    /// The one whose job the account puts forward.
+    champion: Option<usize>,
 }
 
 impl Ord for Drawn {

@@ -2,6 +2,8 @@
 //!
 //! This is a rough plan, which is thrown away after the pass. Its times are in hours from now.
 
+use std::collections::BTreeMap;
+
 use smallvec::{SmallVec, smallvec};
 
 use super::history::History;
@@ -20,13 +22,20 @@ const MOST_DISCOUNT: f64 = 4.0;
 
 pub struct Bookings {
     bays: Vec<Bay>,
+    types: BTreeMap<Label, GpuType>,
+}
+
+#[derive(Default)]
+struct GpuType {
+    /// Positions in [`Bookings::bays`].
+    bays: Vec<usize>,
+    cards: usize,
 }
 
 /// One node's cards of one type.
 struct Bay {
     node: NodeId,
     group: usize,
-    gpu_type: Label,
     /// For each card, the soonest first.
     free_at: SmallVec<[f64; 8]>,
     /// When the node next has more cores and memory.
@@ -53,6 +62,7 @@ impl Bookings {
             predicted.max(LEAST_WAIT.as_hours()).min(limit.as_hours())
         };
         let mut bays = Vec::new();
+        let mut types = BTreeMap::<_, GpuType>::new();
         for node in sampled_nodes(txn) {
             let class = view.cluster().class_of(node);
             // A card that is taken, and by no job, is being withheld.
@@ -73,24 +83,21 @@ impl Bookings {
                 let cards = of_type.cards.iter().filter_map(|&card| free_at[usize::from(card)]);
                 let mut free_at: SmallVec<_> = cards.collect();
                 free_at.sort_by(f64::total_cmp);
-                bays.push(Bay {
-                    node,
-                    group,
-                    gpu_type: of_type.kind.clone(),
-                    free_at,
-                    next_release,
-                });
+                let gpu_type = types.entry(of_type.kind.clone()).or_default();
+                gpu_type.bays.push(bays.len());
+                gpu_type.cards += free_at.len();
+                bays.push(Bay { node, group, free_at, next_release });
             }
         }
-        Self { bays }
+        Self { bays, types }
     }
 
     /// Absent if too few nodes that the job may use have the type.
     pub fn earliest(&self, job: &JobInfo, gpu_type: &Label, txn: &PassTxn) -> Option<Opening> {
-        let of_type = self.bays.iter().enumerate().filter(|(_, bay)| bay.gpu_type == *gpu_type);
-        let cards: usize = of_type.clone().map(|(_, bay)| bay.free_at.len()).sum();
-        let discount = (cards as f64).sqrt().min(MOST_DISCOUNT);
-        let on_one_node = |(position, bay): (usize, &Bay)| {
+        let of_type = self.types.get(gpu_type)?;
+        let discount = (of_type.cards as f64).sqrt().min(MOST_DISCOUNT);
+        let on_one_node = |position: usize| {
+            let bay = &self.bays[position];
             let at = bay.wait_for(job, txn)?;
             let start = txn.now() + Millis::hours(1).scaled(at);
             // The end of an advance reservation is no prediction.
@@ -102,9 +109,22 @@ impl Bookings {
                 bays: smallvec![position],
             })
         };
-        let mut openings: Vec<_> = of_type.filter_map(on_one_node).collect();
-        openings.sort_by(|a, b| a.wait.total_cmp(&b.wait));
-        let taken = openings.get(..txn.view().shape(job).request.nodes as usize)?;
+        let shape = txn.view().shape(job);
+        let nodes = shape.request.nodes as usize;
+        let last_card = (shape.gpus().cards() as usize).checked_sub(1)?;
+        // The soonest so far, in order.
+        let mut soonest = SmallVec::<[Opening; 2]>::new();
+        for &position in &of_type.bays {
+            let Some(cards_free_at) = self.bays[position].free_at.get(last_card) else { continue };
+            let is_too_late =
+                soonest.get(nodes - 1).is_some_and(|last| cards_free_at / discount >= last.wait);
+            if !is_too_late && let Some(opening) = on_one_node(position) {
+                soonest
+                    .insert(soonest.partition_point(|other| other.wait <= opening.wait), opening);
+                soonest.truncate(nodes);
+            }
+        }
+        let taken = soonest.get(..nodes)?;
         let bays = taken.iter().flat_map(|opening| opening.bays.clone()).collect();
         taken.last().map(|last| Opening { at: last.at, wait: last.wait, bays })
     }
