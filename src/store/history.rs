@@ -160,11 +160,12 @@ impl StoreSnapshot {
     fn candidates(&self, search: &JobSearch, segment: u64) -> Result<BTreeSet<JobId>, StoreError> {
         let only = |term: Term| term.through(term, segment);
         let since = |time| Term::Ended(time).through(Term::Ended(Time::MAX), segment);
+        // The last is read first. It is likeliest to leave none, which spares the reading of the rest.
         let mut filters: Vec<Vec<_>> = vec![
-            search.array.map(Term::Array).map(only).into_iter().collect(),
-            search.names.iter().map(Term::Name).map(only).collect(),
-            search.users.iter().map(Term::User).map(only).collect(),
             search.ended_since.map(since).into_iter().collect(),
+            search.users.iter().map(Term::User).map(only).collect(),
+            search.names.iter().map(Term::Name).map(only).collect(),
+            search.array.map(Term::Array).map(only).into_iter().collect(),
         ];
         filters.retain(|alternatives| !alternatives.is_empty());
         let mut found =
