@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -37,7 +37,7 @@ fn spawn(dir: &TempDir, arguments: &[String]) -> Child {
         .args("--config cluster.toml --state-dir state --socket ttccd.sock".split(' '))
         .args(arguments);
     let log = File::options().create(true).append(true).open(dir.path().join("log")).unwrap();
-    command.current_dir(dir).stderr(log).spawn().unwrap()
+    command.current_dir(dir).stdout(Stdio::null()).stderr(log).spawn().unwrap()
 }
 
 impl Daemon {

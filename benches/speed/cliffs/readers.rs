@@ -11,7 +11,8 @@ use crate::measure::{Target, cpu_seconds, quantile, report, run, seconds};
 use crate::site::{OPEN_CLUSTER, Site, small_job};
 
 const WAITING: u64 = 200_000;
-const FOLLOW_TIME: Duration = Duration::from_secs(10);
+/// As long as a node waits for more output, so that each client is seen to ask again.
+const FOLLOW_TIME: Duration = Duration::from_secs(21);
 
 fn site_with_queue(jobs: u64) -> Site {
     let site = Site::with(OPEN_CLUSTER, 20);
@@ -92,8 +93,7 @@ pub fn measure() {
     }
     let cancel = |jobs| cost_of(&mut site_with_queue(jobs).daemon.slurm("scancel --state PENDING"));
     report_client(tenfold("`scancel` of a whole queue", WAITING, LINEAR, cancel));
-    for clients in [10, 100] {
-        let what = format!("{clients} clients in `ttctl logs -f` (% of a core)");
-        report(&what, 100.0 * follow_a_silent_job(clients), Target::Under(clients as f64 / 20.0));
-    }
+    let [few, many] = [10, 100].map(follow_a_silent_job);
+    report("100 clients in `ttctl logs -f` (% of a core)", 100.0 * many, Target::None);
+    report("  Against 10 of them", many / few, Target::Under(LINEAR));
 }

@@ -19,7 +19,7 @@ use crate::rpc::proto::{ReadFile, frame::Frame};
 pub const NAME: &str = "ttcc-reader";
 const FAILED: u8 = 2;
 /// After this long a reader that waits gives up, so that its client can see whether the job has moved.
-const MAX_WAIT: Duration = Duration::from_secs(10);
+const MAX_WAIT: Duration = Duration::from_secs(20);
 /// It looks, since inotify does not hear of what other machines write to a shared file system.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
