@@ -23,6 +23,13 @@ pub struct Running {
 }
 
 impl Running {
+    pub fn send_sample(&self) {
+        let sample = proto::JobSample { attempt: Some(self.attempt), ..Default::default() };
+        let heartbeat =
+            Report::Heartbeat(proto::Heartbeat { samples: vec![sample], ..Default::default() });
+        _ = self.reports.send(proto::AgentMessage { message: Some(heartbeat) });
+    }
+
     pub fn end(self) {
         let at_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
         let (attempt, status) = (Some(self.attempt), Some(proto::exited::Status::Code(0)));

@@ -26,7 +26,7 @@ mod proto {
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Each with whether it is run by default.
-const PARTS: [(&str, bool, fn()); 18] = [
+const PARTS: [(&str, bool, fn()); 19] = [
     ("peers", true, peers::compare),
     ("queue", true, scale::long_queue),
     ("rate", true, scale::rates),
@@ -39,6 +39,7 @@ const PARTS: [(&str, bool, fn()); 18] = [
     ("accounting", true, cliffs::history::measure),
     ("readers", true, cliffs::readers::measure),
     ("reservations", true, cliffs::reservations::measure),
+    ("steps", true, cliffs::steps::measure),
     ("busy", true, busy::measure),
     ("fleet", true, fleet::measure),
     ("experiment", true, replay::experiment),

@@ -6,6 +6,7 @@ pub mod history;
 pub mod readers;
 pub mod replays;
 pub mod reservations;
+pub mod steps;
 
 use crate::cost::Cost;
 use crate::measure::{Target, report};

@@ -1,6 +1,6 @@
 //! What those who only look cost everybody else.
 
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ fn site_with_queue(jobs: u64) -> Site {
 
 /// Has `readers` run a command at once, and submits jobs until they are done. Returns the cost to the
 /// controller, and how many milliseconds each submission took.
-fn submit_beside(site: &Site, readers: usize, words: &str) -> (Cost, Vec<f64>) {
+fn submit_beside(site: &Site, readers: usize, command: impl Fn() -> Command) -> (Cost, Vec<f64>) {
     let are_done = AtomicBool::new(false);
     let submit = || {
         let mut times = Vec::new();
@@ -33,7 +33,7 @@ fn submit_beside(site: &Site, readers: usize, words: &str) -> (Cost, Vec<f64>) {
         times
     };
     let read = || {
-        let start = |_| site.daemon.slurm(words).stdout(Stdio::null()).spawn().unwrap();
+        let start = |_| command().stdout(Stdio::null()).spawn().unwrap();
         for mut reader in Vec::from_iter((0..readers).map(start)) {
             assert!(reader.wait().unwrap().success());
         }
@@ -84,12 +84,18 @@ pub fn measure() {
             WAITING,
             LINEAR,
             |jobs| {
-                let (cost, took) = submit_beside(site(jobs), readers, "squeue");
+                let (cost, took) =
+                    submit_beside(site(jobs), readers, || site(jobs).daemon.slurm("squeue"));
                 times = took;
                 cost
             },
         );
         report("  The slowest submission (ms)", quantile(&times, 1.0), Target::Under(100.0));
+    }
+    for words in ["why 1", "backup /dev/null"] {
+        let (_, times) = submit_beside(&large, 1, || large.daemon.ttctl(words));
+        let what = format!("The slowest submission beside `ttctl {words}` (ms)");
+        report(&what, quantile(&times, 1.0), Target::Under(100.0));
     }
     let cancel = |jobs| cost_of(&mut site_with_queue(jobs).daemon.slurm("scancel --state PENDING"));
     report_client(tenfold("`scancel` of a whole queue", WAITING, LINEAR, cancel));
