@@ -9,6 +9,9 @@ use crate::model::{AttemptId, Caller, Job, JobId, PastAttempt, StepId, Time};
 use crate::rpc::proto::{self, JobState};
 use crate::store::{Spread, Step, StepResult};
 
+/// A page looks up the steps of this many jobs at most, whether they have any or not.
+const PAGE_JOBS: usize = 128;
+
 /// Where a listing goes on in each of the jobs that it has yet to finish.
 pub struct StepCursor(VecDeque<StepId>);
 
@@ -30,11 +33,10 @@ impl Controller {
         StepCursor(mut to_list): StepCursor,
     ) -> (proto::StepPage, Option<StepCursor>) {
         let mut page = proto::StepPage::default();
-        while page.steps.len() + page.past_attempts.len() < PAGE_ROWS
-            && let Some(first) = to_list.pop_front()
-        {
+        for _ in 0..PAGE_JOBS {
+            let has_room = page.steps.len() + page.past_attempts.len() < PAGE_ROWS;
+            let Some(first) = to_list.pop_front_if(|_| has_room) else { break };
             let id = first.attempt.job;
-            let Some(job) = query::find(&self.engine, id.into(), &self.store) else { continue };
             if first == start_of(id) {
                 let past = self.store.past_attempts(id);
                 page.past_attempts
@@ -45,7 +47,11 @@ impl Controller {
                 to_list.push_front(next.id());
                 steps.pop();
             }
-            page.steps.extend(steps.into_iter().map(|step| self.step_view(caller, &job, step)));
+            if !steps.is_empty()
+                && let Some(job) = query::find(&self.engine, id.into(), &self.store)
+            {
+                page.steps.extend(steps.into_iter().map(|step| self.step_view(caller, &job, step)));
+            }
         }
         (page, (!to_list.is_empty()).then_some(StepCursor(to_list)))
     }
