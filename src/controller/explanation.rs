@@ -2,20 +2,27 @@
 
 use std::time::{Duration, Instant};
 
-use super::forecaster::MAX_COPIED;
+use super::engine_copy::{EngineCopy, MAX_COPIED};
 use super::views::job_view;
 use crate::engine::query::{self, Forecast, Start, WaitReason};
 use crate::engine::{Command, Engine, NoArchive};
 use crate::explain;
 use crate::model::{Caller, Job, JobId, Time};
+use crate::rpc::CallError;
 use crate::rpc::proto::{self, Explanation};
 
 /// What is taken from the controller's thread, so that the rest can be worked out on another.
 pub enum Inquiry {
     /// `copy` is absent if the job is not waiting, or if the engine is too large to copy.
-    Job { job: Box<Job>, so_far: Box<Explanation>, copy: Option<Engine> },
-    /// The job was submitted to the copy alone, which has not had a pass since.
-    DryRun { id: JobId, copy: Engine, clock: proto::Clock, warnings: Vec<String> },
+    Job { job: Box<Job>, so_far: Box<Explanation>, copy: Option<EngineCopy> },
+    /// The job is to be submitted to the copy alone, and gets this id there.
+    DryRun {
+        id: JobId,
+        copy: EngineCopy,
+        submit: Box<Command>,
+        clock: proto::Clock,
+        warnings: Vec<String>,
+    },
 }
 
 /// The part of an explanation that needs no look ahead.
@@ -49,8 +56,8 @@ pub fn present_state(
 
 impl Inquiry {
     /// Spends up to `patience` on the forecast, and as much again on remedies.
-    pub fn answer(self, caller: &Caller, patience: Duration) -> Explanation {
-        match self {
+    pub fn answer(self, caller: &Caller, patience: Duration) -> Result<Explanation, CallError> {
+        Ok(match self {
             Self::Job { mut so_far, copy: None, .. } => {
                 if so_far.cause.is_some() {
                     let why =
@@ -60,13 +67,17 @@ impl Inquiry {
                 *so_far
             }
             Self::Job { job, so_far, copy: Some(copy) } => {
-                LookAhead { engine: &copy, job: &job, is_submitted: true, caller, patience }
+                let (engine, _) = copy.open()?;
+                LookAhead { engine: &engine, job: &job, is_submitted: true, caller, patience }
                     .add_to(*so_far)
             }
-            Self::DryRun { id, copy, clock, warnings } => {
-                Explanation { warnings, ..dry_run(id, &copy, clock, caller, patience) }
+            Self::DryRun { id, copy, submit, clock, warnings } => {
+                let (mut engine, history) = copy.open()?;
+                engine.apply(engine.now(), *submit, &history).result?;
+                drop(history);
+                Explanation { warnings, ..dry_run(id, &engine, clock, caller, patience) }
             }
-        }
+        })
     }
 }
 

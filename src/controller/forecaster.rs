@@ -1,4 +1,4 @@
-//! Looking ahead on a copy of the engine. Only the copying takes the controller's thread, and never more
+//! Looking ahead on a copy of the engine. Only the cloning of a short queue takes the controller's thread, and never more
 //! than a tenth of its time.
 
 use std::sync::Arc;
@@ -6,18 +6,17 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 
+use super::engine_copy::{EngineCopy, MAX_COPIED};
 use super::explanation::{Inquiry, present_state};
 use super::submit::CheckedSubmission;
 use super::{Controller, Handle, Health};
 use crate::engine::query;
 use crate::engine::query::Forecast;
-use crate::engine::{Command, Engine, Refusal};
+use crate::engine::{Command, Refusal};
 use crate::model::{Caller, JobId, JobRef};
 use crate::rpc::CallError;
 use crate::rpc::proto;
 
-/// With more unfinished jobs than this, a copy would hold up scheduling for too long.
-pub const MAX_COPIED: usize = 250_000;
 /// With no more unfinished jobs than this, a listing waits for a fresh forecast.
 const SHORT_QUEUE: usize = 1000;
 const SHORT_QUEUE_LIMITS: ForecastLimits =
@@ -80,7 +79,7 @@ impl Forecaster {
         &self,
         permit: OwnedSemaphorePermit,
         copy: impl FnOnce(&Controller) -> Result<T, CallError> + Send + 'static,
-        study: impl FnOnce(T) -> R + Send + 'static,
+        study: impl FnOnce(T) -> Result<R, CallError> + Send + 'static,
     ) -> Result<R, CallError> {
         let mut next_copy_allowed = self.next_copy_allowed.clone().lock_owned().await;
         let controller = self.controller.clone();
@@ -100,7 +99,7 @@ impl Forecaster {
             let copied = copied?;
             let found = tokio::task::spawn_blocking(|| study(copied)).await;
             drop(permit);
-            found.map_err(|_| CallError::stopping())
+            found.map_err(|_| CallError::stopping())?
         };
         tokio::spawn(work).await.map_err(|_| CallError::stopping())?
     }
@@ -140,13 +139,16 @@ impl Forecaster {
         permit: OwnedSemaphorePermit,
         max_starts: usize,
     ) -> Result<Arc<Forecast>, CallError> {
-        let copy = |Controller { engine, version, .. }: &Controller| {
-            let any_could_start =
-                engine.jobs_from(JobId::FIRST).any(|job| !job.held && job.running().is_none());
-            Ok((any_could_start.then(|| engine.clone()), *version))
+        let copy = |controller: &Controller| {
+            let any_could_start = controller
+                .engine
+                .jobs_from(JobId::FIRST)
+                .any(|job| !job.held && job.running().is_none());
+            Ok((any_could_start.then(|| controller.copy_engine()).flatten(), controller.version))
         };
         let latest = self.latest.clone();
-        let study = move |(engine, version): (Option<Engine>, u64)| {
+        let study = move |(copy, version): (Option<EngineCopy>, u64)| {
+            let engine = copy.map(EngineCopy::open).transpose()?.map(|(engine, _)| engine);
             let began = Instant::now();
             let enough = |so_far: &Forecast, _| {
                 so_far.starts.len() >= max_starts || began.elapsed() > MAX_FORECAST_TIME
@@ -156,7 +158,7 @@ impl Forecaster {
             let cached =
                 CachedForecast { forecast: forecast.clone(), made: Instant::now(), version };
             latest.send_replace(Some(cached));
-            forecast
+            Ok(forecast)
         };
         self.on_copy(permit, copy, study).await
     }
@@ -179,17 +181,16 @@ impl Forecaster {
 impl Controller {
     fn inquiry(&self, caller: &Caller, subject: Subject) -> Result<Inquiry, CallError> {
         let engine = &self.engine;
-        let copy = || (engine.record_count() <= MAX_COPIED).then(|| engine.clone());
         match subject {
             Subject::Job(target) => {
                 let job =
                     query::find(engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
                 let so_far = present_state(engine, caller, &job, self.clock());
-                let copy = if so_far.cause.is_some() { copy() } else { None };
+                let copy = if so_far.cause.is_some() { self.copy_engine() } else { None };
                 Ok(Inquiry::Job { job: Box::new(job.into_owned()), so_far: Box::new(so_far), copy })
             }
             Subject::DryRun(checked) => {
-                let Some(mut copy) = copy() else {
+                let Some(copy) = self.copy_engine() else {
                     return Err(CallError::failed_precondition(format!(
                         "a dry run takes a queue of up to {MAX_COPIED} jobs: submit it with --hold"
                     )));
@@ -198,10 +199,10 @@ impl Controller {
                 let (submission, _) = checked.into_submission(engine.now())?;
                 let command =
                     Command::Submit { caller: caller.clone(), submission: submission.into() };
-                copy.apply(engine.now(), command, &self.store).result?;
                 Ok(Inquiry::DryRun {
                     id: engine.next_job_id(),
                     copy,
+                    submit: command.into(),
                     clock: self.clock(),
                     warnings,
                 })

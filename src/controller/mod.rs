@@ -7,6 +7,7 @@ mod batch;
 mod cancellation;
 mod clock;
 pub mod consumption;
+mod engine_copy;
 mod explanation;
 mod forecaster;
 mod health;

@@ -35,7 +35,7 @@ pub use command::{Action, ClockStep, Command, Observation, Submission, Update, W
 use output::{BatchOutput, Outbox};
 pub use output::{Change, Effect, Output};
 pub use refusal::{BadRequest, Conflict, Denial, MaxTimeOf, NeverFits, Refusal};
-pub use restore::{RestoreError, Snapshot};
+pub use restore::{Outline, RestoreError, Snapshot};
 use state::{ActiveLeases, ArrayIndex, DependencyIndex, JobTable, Namesakes, Timers};
 pub use state::{Counters, NodeTable};
 

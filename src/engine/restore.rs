@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::lifecycle::{advance_reservations, attempts, nodes, readiness, records};
-use super::{Counters, Engine};
-use crate::model::{AdvanceReservation, Job, JobId, NodeDefinition, Settings, Time};
+use super::{Counters, Engine, NodeTable};
+use crate::model::{AdvanceReservation, Job, JobId, NodeDefinition, NodeId, Settings, Time};
 use crate::sched::{PolicyKind, Tenant, Usage};
 
 /// The latest of every [`super::Change`], less the jobs that have ended.
@@ -17,6 +17,30 @@ pub struct Snapshot {
     pub jobs: Vec<Job>,
     pub usage: Vec<(Tenant, Usage)>,
     pub advance_reservations: Vec<AdvanceReservation>,
+}
+
+/// What an engine has beside its jobs, and that is not stored.
+pub struct Outline {
+    pub(super) settings: Arc<Settings>,
+    pub(super) policy: PolicyKind,
+    pub(super) now: Time,
+    nodes: NodeTable,
+    withheld: Vec<(NodeId, Vec<u16>)>,
+}
+
+impl Engine {
+    pub fn outline(&self) -> Outline {
+        let cards =
+            |node| Vec::from_iter(self.planned().withheld_on(node).iter().map(|share| share.card));
+        let withheld = self.cluster().ids().map(|node| (node, cards(node)));
+        Outline {
+            settings: self.settings.clone(),
+            policy: self.policy,
+            now: self.now,
+            nodes: self.nodes.clone(),
+            withheld: withheld.collect(),
+        }
+    }
 }
 
 /// How a snapshot contradicts itself.
@@ -58,6 +82,17 @@ impl Snapshot {
         }
         if !self.advance_reservations.is_empty() {
             advance_reservations::replace(&mut engine, self.advance_reservations);
+        }
+        Ok(engine)
+    }
+
+    /// The same, with the nodes as they are in the outline.
+    pub fn restore_with(self, outline: Outline) -> Result<Engine, RestoreError> {
+        let mut engine = self.restore(outline.settings, outline.policy, outline.now)?;
+        engine.nodes = outline.nodes;
+        for (node, cards) in outline.withheld {
+            nodes::update_open(&mut engine, node);
+            nodes::withhold(&mut engine, node, &cards);
         }
         Ok(engine)
     }

@@ -8,6 +8,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
+use super::backend::Backend;
 use super::{Store, StoreError, StoreSnapshot, Table, decode_job};
 use crate::model::{Job, JobId, Name, Time};
 

@@ -138,6 +138,11 @@ impl Store {
         store
     }
 
+    /// A store that has what the snapshot has, and cannot commit.
+    pub fn reading(snapshot: StoreSnapshot) -> Self {
+        Self::unchecked(Box::new(snapshot))
+    }
+
     fn unchecked(backend: Box<dyn backend::Backend>) -> Self {
         Self {
             records: Records::new(backend),

@@ -61,20 +61,18 @@ impl SharedBackend {
     }
 }
 
-impl StoreSnapshot {
-    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+impl Backend for StoreSnapshot {
+    fn commit(&mut self, _: Batch) -> Result<(), StoreError> {
+        Err(std::io::Error::from(std::io::ErrorKind::ReadOnlyFilesystem).into())
+    }
+
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
         self.backend.with(|backend| {
             lock(&self.overwritten).get(key).cloned().map_or_else(|| backend.get(key), Ok)
         })
     }
 
-    /// As [`Backend::scan`].
-    pub(super) fn scan(
-        &self,
-        first: &[u8],
-        end: &[u8],
-        most: usize,
-    ) -> Result<Vec<Pair>, StoreError> {
+    fn scan(&self, first: &[u8], end: &[u8], most: usize) -> Result<Vec<Pair>, StoreError> {
         let mut pairs = Vec::new();
         let mut next = Some(first.to_vec());
         while let Some(first) = next.take().filter(|_| pairs.len() < most) {

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use super::backend::Backend;
 use super::*;
 use crate::model::{JobSpec, JobState, Termination};
 
@@ -218,11 +219,7 @@ fn history_that_has_no_index_gets_one_on_opening_and_loses_it_on_expiring() {
     let pairs = store_with(&jobs).snapshot().scan(b"a", b"z", usize::MAX).unwrap();
     let unindexed = pairs.into_iter().filter(|(key, _)| key[0] != Table::HistoryIndex as u8);
     let mut backend = backend::InMemory::default();
-    backend::Backend::commit(
-        &mut backend,
-        unindexed.map(|(key, value)| (key, Some(value))).collect(),
-    )
-    .unwrap();
+    backend.commit(unindexed.map(|(key, value)| (key, Some(value))).collect()).unwrap();
 
     let mut store = Store::over(Box::new(backend)).unwrap();
     commit(&mut store);

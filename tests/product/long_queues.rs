@@ -106,3 +106,21 @@ fn jobs_that_share_the_work_of_placement_run_as_they_would_without_that() {
     assert_eq!(shared.lines().count(), 601);
     assert_eq!(shared, attempts(true));
 }
+
+/// Holding a task gives it a record, which is the quickest way to a long queue on the real clock.
+#[test]
+fn a_queue_too_long_to_clone_is_forecast_from_the_store() {
+    let lab = Lab::simulate("[[node]]\nname = 'n1'\ncores = 1\n");
+    let running = lab.gated("--time 1h", "never");
+    lab.reach(&running, "RUNNING");
+    let array = lab.submit("--array 1-10100 --time 1h", &["true"]);
+    let tasks = Vec::from_iter((1..=10_100).map(|task| format!("{array}_{task}")));
+    lab.ctl(&[vec!["hold"], tasks.iter().map(String::as_str).collect()].concat()).ok();
+    let next = lab.submit("--time 1h", &["true"]);
+
+    let why = lab.ask(&format!("why {next} --json")).json();
+    assert!(!why["expected_start"].is_null(), "{why}");
+    lab.ask(&format!("submit --dry-run --dependency afterok:{next} -- true")).ok();
+    lab.ask("submit --dry-run --dependency afterok:99999 -- true").fails(1, &["99999"]);
+    lab.tell(&format!("cancel {array} {next} {running}"));
+}

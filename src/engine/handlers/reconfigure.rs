@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::engine::lifecycle::nodes;
 use crate::engine::{BadRequest, Engine, Refusal, Snapshot};
 use crate::model::{Settings, Time};
 use crate::sched::PolicyKind;
@@ -23,7 +22,11 @@ pub(super) fn rebuild(
     policy: PolicyKind,
     now: Time,
 ) -> Result<(), Refusal> {
-    let rebuilt = snapshot.restore(settings, policy, now);
+    let mut outline = engine.outline();
+    outline.settings = settings;
+    outline.policy = policy;
+    outline.now = now;
+    let rebuilt = snapshot.restore_with(outline);
     let old = std::mem::replace(engine, rebuilt.map_err(BadRequest::UnusableSettings)?);
 
     for id in old.jobs.changed() {
@@ -31,13 +34,6 @@ pub(super) fn rebuild(
     }
     engine.outbox.advance_reservations_changed |= old.outbox.advance_reservations_changed;
     engine.outbox.past_attempts = old.outbox.past_attempts;
-    engine.nodes = old.nodes;
-    for node in engine.cluster().ids() {
-        nodes::update_open(engine, node);
-        let withheld = old.sched.state().withheld_on(node);
-        let cards: Vec<_> = withheld.iter().map(|share| share.card).collect();
-        nodes::withhold(engine, node, &cards);
-    }
     engine.outbox.effects.splice(..0, old.outbox.effects);
     Ok(())
 }
