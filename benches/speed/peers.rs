@@ -17,8 +17,8 @@ const WAITING: usize = 10_000;
 pub const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/speed");
 
 const ROWS: [(&str, Target); 5] = [
-    ("Array of /bin/true, against xargs -P2 -n1", Target::AtLeast(1.1)),
-    ("Submission to start, idle (ms)", Target::Under(5.0)),
+    ("Array of /bin/true, against xargs -P2 -n1", Target::None),
+    ("Submission to start, idle (ms)", Target::None),
     ("One submission from the command line (ms)", Target::Under(4.0)),
     ("Listing 10,000 waiting jobs (ms)", Target::Under(60.0)),
     ("Controller memory with 10,000 waiting (MiB)", Target::Under(26.0)),

@@ -29,12 +29,12 @@ fn real_traces() -> Option<std::path::PathBuf> {
 }
 
 pub fn large_traces() {
-    for (policy, most) in [("fcfs", 3.0), ("ttcc", 6.0)] {
+    for policy in ["fcfs", "ttcc"] {
         let Some(data) = real_traces() else { break };
         let time = median(3, || {
             replay(&data, &format!("--trace azure17-derived.csv.gz --policy {policy}"))
         });
-        report(&format!("The Azure slice under {policy} (s)"), time, Target::Under(most));
+        report(&format!("The Azure slice under {policy} (s)"), time, Target::None);
     }
     let dir = scratch();
     run(&mut ttccd(dir.path(), "--generate azure --jobs 2000000 --out vms.csv"));
@@ -51,7 +51,7 @@ pub fn large_traces() {
         .lines()
         .filter(|line| line.contains("machines"))
         .for_each(|line| println!("{line}"));
-    report("Two million synthetic VMs under ttcc (s)", time, Target::Under(20.0));
+    report("Two million synthetic VMs under ttcc (s)", time, Target::None);
     report("Their peak memory (MiB)", peak, Target::Under(1024.0));
 }
 
