@@ -26,6 +26,8 @@ pub struct DeadEnds {
     /// No longer job of the shape is worth a turn.
     longest: FxHashMap<ShapeId, Millis>,
     families: FxHashMap<FamilyId, FamilyNotes>,
+    /// It rises with every change.
+    pub noted: u64,
 }
 
 struct FamilyNotes {
@@ -66,12 +68,18 @@ impl DeadEnds {
     }
 
     pub fn clear(&mut self) {
+        self.noted += 1;
         self.longest.clear();
         self.families.clear();
     }
 
     pub fn note_no_room(&mut self, shape: ShapeId) {
-        self.longest.insert(shape, NO_JOB);
+        self.note_longest(shape, NO_JOB);
+    }
+
+    fn note_longest(&mut self, shape: ShapeId, longest: Millis) {
+        self.noted += 1;
+        self.longest.insert(shape, longest);
     }
 
     /// The job found no place. Returns false if that may have been for reasons of its own.
@@ -81,12 +89,13 @@ impl DeadEnds {
             && !view.has_advance_reservations()
             && !txn.limits(job).depends_on_gpu_type();
         if is_typical {
-            self.longest.insert(job.shape, longest_after_failure(job, txn));
+            self.note_longest(job.shape, longest_after_failure(job, txn));
         }
         is_typical
     }
 
     fn of_family(&mut self, family: FamilyId) -> &mut FamilyNotes {
+        self.noted += 1;
         self.families
             .entry(family)
             .or_insert(FamilyNotes { no_room_from: NO_MEMORY_LIMIT, failures: SmallVec::new() })

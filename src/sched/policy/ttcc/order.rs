@@ -17,7 +17,7 @@ use super::queue::Queue;
 use super::speed::Experience;
 use super::user_queue::{FamilyHead, Head, UserQueue};
 use crate::model::{JobId, Millis};
-use crate::sched::pass::View;
+use crate::sched::pass::{Savepoint, View};
 use crate::sched::state::{FamilyId, JobInfo, ShapeId, Standing, Standings, TenantId};
 
 /// A group is left once this many of its jobs have been passed over.
@@ -55,6 +55,15 @@ pub struct Order<'q> {
     /// By tier, the highest first. Within a tier, the users of one account are together.
     users: SmallVec<[UserCursor<'q>; 2]>,
     experience: &'q Experience,
+    /// What stood at the last [`Self::next_as_of`].
+    last_seen: Option<Circumstances>,
+}
+
+/// If two draws are made in equal circumstances, a job that was ready for the first still is.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Circumstances {
+    pub steps: Savepoint,
+    pub dead_ends_noted: u64,
 }
 
 /// A job that has been drawn. Its group offers no other until the order is told what became of it.
@@ -81,6 +90,8 @@ struct UserCursor<'q> {
     candidates: BinaryHeap<Reverse<Drawn>>,
     /// The merit by which the first candidate competes with other users' jobs.
     merit: Option<(JobId, Merit)>,
+    /// Whether the first candidate has been found to be ready, in the circumstances that still stand.
+    is_ready: bool,
 }
 
 impl<'q> Order<'q> {
@@ -97,11 +108,12 @@ impl<'q> Order<'q> {
                 opened: BTreeMap::new(),
                 candidates: BinaryHeap::new(),
                 merit: None,
+                is_ready: false,
             })
         };
         let mut users: SmallVec<[_; 2]> = users.filter_map(cursor).collect();
         users.sort_by_key(|user| Reverse(user.queue.tier));
-        Self { users, experience }
+        Self { users, experience, last_seen: None }
     }
 
     /// The ready job of highest priority, among those no longer than `longest` says for their shape.
@@ -112,13 +124,32 @@ impl<'q> Order<'q> {
         longest: &impl Longest,
         status: impl Fn(&JobInfo) -> Status,
     ) -> Option<Drawn> {
+        self.next_as_of(None, standings, view, longest, status)
+    }
+
+    /// The same. It asks `longest` and `status` about fewer jobs if the circumstances are those of the last draw.
+    pub fn next_as_of(
+        &mut self,
+        circumstances: Option<Circumstances>,
+        standings: &Standings,
+        view: View,
+        longest: &impl Longest,
+        status: impl Fn(&JobInfo) -> Status,
+    ) -> Option<Drawn> {
+        if circumstances.is_none() || circumstances != self.last_seen {
+            self.users.iter_mut().for_each(|user| user.is_ready = false);
+        }
+        self.last_seen = circumstances;
         let mut tier: Option<Tier> = None;
         for (index, user) in self.users.iter_mut().enumerate() {
             if tier.is_some_and(|tier| user.queue.tier < tier) {
                 break;
             }
-            if user.find_ready(index, longest, &status) {
+            if !user.is_ready {
+                user.is_ready = user.find_ready(index, longest, &status);
                 user.note_merit(self.experience, view);
+            }
+            if user.is_ready {
                 tier = Some(user.queue.tier);
             }
         }
@@ -131,6 +162,7 @@ impl<'q> Order<'q> {
             .filter_map(|users| best_of_account(users, standings, view));
         let index =
             best(of_each_account, standings, view, |standing| standing.account)?.first()?.user;
+        self.users[index].is_ready = false;
         self.users[index].candidates.pop().map(|Reverse(drawn)| drawn)
     }
 

@@ -6,7 +6,7 @@ use super::chains;
 use super::cycles::Turn;
 use super::dead_ends::{DeadEnds, Known};
 use super::memory::{self, Forecasts};
-use super::order::{Drawn, Order, Status};
+use super::order::{Circumstances, Drawn, Order, Status};
 use super::preemption::Scope;
 use super::priority::Tier;
 use super::prospects::{self, Mover, has_enough_in_all};
@@ -153,7 +153,11 @@ impl<'a, 'b> Pass<'a, 'b> {
         let view = self.txn.view();
         let known =
             Known { dead_ends: &self.dead_ends, view, reservations: self.txn.reservations() };
-        order.next(&self.standings, view, &known, |job| self.status(job, &is_wanted))
+        let circumstances =
+            Circumstances { steps: self.txn.savepoint(), dead_ends_noted: self.dead_ends.noted };
+        order.next_as_of(Some(circumstances), &self.standings, view, &known, |job| {
+            self.status(job, &is_wanted)
+        })
     }
 
     pub fn status(&self, job: &JobInfo, is_wanted: impl Fn(&JobInfo) -> bool) -> Status {

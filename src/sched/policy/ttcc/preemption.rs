@@ -5,6 +5,8 @@ use std::cmp::Reverse;
 use super::order::Order;
 use super::pass::Pass;
 use super::priority::{Merit, Tier, handicap};
+use super::queue::Queue;
+use super::user_queue::UserQueue;
 use crate::model::{Allocation, JobId, Lease, Millis, NodeId, Rank};
 use crate::sched::pass::View;
 use crate::sched::place::NodeScorer;
@@ -62,6 +64,27 @@ impl WeakestClaims {
             || job.nice < self.nice
             || job.tenancy.account.is_some_and(|account| !view.nodes_of(account).is_empty())
     }
+
+    /// False if that is so for every waiting job, and no gap is large enough for any.
+    fn might_yield_to_any(&self, queue: &Queue, view: View) -> bool {
+        let has_room_in_gaps = |&node: &NodeId| {
+            let in_gaps = view
+                .assignments()
+                .preemptible_on(node)
+                .filter(|holder| holder.preemptible.is_some_and(|terms| terms.fills_gap));
+            let leases = in_gaps.filter_map(|holder| holder.lease_on(node));
+            let room = leases.fold(view.capacity().free_on(node).amounts(), |room, lease| {
+                room + Amounts::of(std::slice::from_ref(lease))
+            });
+            let jobs = queue.families().iter().flat_map(|(_, family)| family.least_demanding(view));
+            jobs.map(|job| view.shape(job)).any(|shape| room.covers(shape.least(shape.poolable)))
+        };
+        !queue.has_only_preemptible()
+            || queue.classes().any(|class| view.settings().class(class).weight > self.class_weight)
+            || self.gap_nodes.iter().any(has_room_in_gaps)
+            // A user's first job is their least nice.
+            || queue.users().filter_map(UserQueue::first).any(|job| self.might_yield_to(&job, view))
+    }
 }
 
 impl Pass<'_, '_> {
@@ -106,8 +129,11 @@ impl Pass<'_, '_> {
         let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
         let mut misses = 0;
         let mut weakest = WeakestClaims::of(self.txn.view());
+        // One miss is enough to show that a job is waiting for another to settle.
+        let max_misses =
+            if weakest.might_yield_to_any(self.queue, self.txn.view()) { MAX_MISSES } else { 1 };
         self.dead_ends.clear();
-        while misses < MAX_MISSES
+        while misses < max_misses
             && let Some(drawn) = self.draw(&mut order, |_| true)
         {
             let job = &self.as_it_would_start(&drawn.job);

@@ -8,7 +8,7 @@ use std::collections::btree_map::Entry;
 use super::families::{Families, Family, Size};
 use super::priority::Tier;
 use super::user_queue::UserQueue;
-use crate::model::{Gpus, Time};
+use crate::model::{Gpus, QosId, Time};
 use crate::sched::pass::View;
 use crate::sched::state::{JobInfo, Standings, Tenancy, TenantId};
 
@@ -18,6 +18,9 @@ pub struct Queue {
     accounts: BTreeMap<Option<TenantId>, BTreeMap<(Tenancy, Tier), UserQueue>>,
     families: Families,
     preemptible_jobs: usize,
+    other_jobs: usize,
+    /// A class stays here with a count of zero.
+    jobs_by_class: BTreeMap<QosId, usize>,
 }
 
 impl Queue {
@@ -30,6 +33,8 @@ impl Queue {
             .insert(job, size.family, view);
         self.families.insert(job, size);
         self.preemptible_jobs += usize::from(job.preemption.is_allowed);
+        self.other_jobs += usize::from(!job.preemption.is_allowed);
+        *self.jobs_by_class.entry(job.qos).or_default() += 1;
     }
 
     pub fn remove(&mut self, job: &JobInfo) {
@@ -42,6 +47,8 @@ impl Queue {
             user.remove();
         }
         self.preemptible_jobs -= usize::from(job.preemption.is_allowed);
+        self.other_jobs -= usize::from(!job.preemption.is_allowed);
+        self.jobs_by_class.entry(job.qos).and_modify(|jobs| *jobs -= 1);
     }
 
     /// The users of one account come together.
@@ -71,6 +78,14 @@ impl Queue {
 
     pub fn has_preemptible(&self) -> bool {
         self.preemptible_jobs > 0
+    }
+
+    pub fn has_only_preemptible(&self) -> bool {
+        self.other_jobs == 0
+    }
+
+    pub fn classes(&self) -> impl Iterator<Item = QosId> {
+        self.jobs_by_class.iter().filter(|&(_, &jobs)| jobs > 0).map(|(&class, _)| class)
     }
 
     /// Where a user's oldest job has left, notes that the next one is their oldest from `now`.
