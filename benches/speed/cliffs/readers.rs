@@ -92,7 +92,7 @@ pub fn measure() {
         );
         report("  The slowest submission (ms)", quantile(&times, 1.0), Target::Under(100.0));
     }
-    for words in ["why 1", "backup /dev/null"] {
+    for words in ["why 1", "backup state.backup"] {
         let (_, times) = submit_beside(&large, 1, || large.daemon.ttctl(words));
         let what = format!("The slowest submission beside `ttctl {words}` (ms)");
         report(&what, quantile(&times, 1.0), Target::Under(100.0));
