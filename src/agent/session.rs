@@ -1,11 +1,12 @@
 //! An agent's dealings with the controller: its stream, its heartbeat, and its health.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::task::JoinSet;
-use tokio_stream::wrappers::UnboundedReceiverStream;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Status, Streaming};
 
@@ -24,12 +25,15 @@ use crate::rpc::{self, MAX_MESSAGE_BYTES, proto};
 
 /// A sample stands for no longer than this, though the agent may have been away for hours.
 const MAX_SAMPLE_PERIOD: Duration = Duration::from_secs(10);
+/// A controller that leaves this many reports unread is stuck.
+const MAX_UNREAD_REPORTS: usize = 65_536;
 
 pub struct Agent {
     node: Name,
     host: Arc<Host>,
     machine: Machine,
     runner: Runner,
+    /// Holds at most one exit of each attempt that runs here.
     exits: UnboundedReceiver<(AttemptId, Exit)>,
     gpus: GpuWatch,
     recovery: Recovery,
@@ -48,12 +52,17 @@ pub struct Session {
     reports: Reports,
 }
 
-struct Reports(UnboundedSender<proto::AgentMessage>);
+struct Reports {
+    sender: mpsc::Sender<proto::AgentMessage>,
+    has_lost_one: AtomicBool,
+}
 
 impl Reports {
-    /// A report that finds the stream closed is made again on the next one.
+    /// A report that finds the stream closed or full is made again on the next one.
     fn send(&self, report: Report) {
-        _ = self.0.send(proto::AgentMessage { message: Some(report) });
+        if self.sender.try_send(proto::AgentMessage { message: Some(report) }).is_err() {
+            self.has_lost_one.store(true, Ordering::Relaxed);
+        }
     }
 }
 
@@ -90,12 +99,12 @@ impl Agent {
     /// Returns once the controller has accepted the node.
     pub async fn attach(&mut self, route: &Route) -> Result<Session, Status> {
         let channel = route.connect().await?;
-        let (reports, outbound) = mpsc::unbounded_channel();
-        let reports = Reports(reports);
+        let (sender, outbound) = mpsc::channel(MAX_UNREAD_REPORTS);
+        let reports = Reports { sender, has_lost_one: AtomicBool::new(false) };
         self.handle(Event::Connected, &reports);
         let mut client =
             AgentsClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        let orders = client.attach(UnboundedReceiverStream::new(outbound)).await?.into_inner();
+        let orders = client.attach(ReceiverStream::new(outbound)).await?.into_inner();
         if !matches!(route, Route::Embedded(_)) {
             tracing::info!("attached to {} as node {}", route.describe(), self.node);
         }
@@ -127,7 +136,7 @@ impl Agent {
         let mut welcome = proto::Welcome::default();
         // Heartbeats begin once the controller's welcome has said how often to send them.
         let mut next_beat = None;
-        loop {
+        while !reports.has_lost_one.load(Ordering::Relaxed) {
             tokio::select! {
                 Some((attempt, exit)) = self.exits.recv() => self.attempt_ended(attempt, exit, &reports).await,
                 received = orders.message() => {
