@@ -2,7 +2,7 @@
 
 use nix::sys::signal::Signal::SIGKILL;
 
-use crate::harness::{Daemon, Lab, has_all, leave_the_network, repo, run, until};
+use crate::harness::{Daemon, Lab, has_all, is_alive, leave_the_network, repo, run, until};
 use crate::slurm::with_commands;
 
 const NODES: [&str; 2] = ["n1", "n2"];
@@ -93,6 +93,25 @@ fn an_srun_outside_a_job_keeps_its_allocation_and_its_output_through_a_restart()
     let lines = lab.read("out").lines().filter(|line| line.starts_with("1: ")).count();
     assert_eq!(lines.to_string(), lab.read("last1").trim());
     assert_eq!(lab.reach("1", "FAILED")["exit_code"], 7);
+}
+
+/// A server that is left behind ignores TERM, so its job would hold its leases for `kill_wait` more.
+#[test]
+fn a_step_leaves_no_server_behind_on_any_node() {
+    let lab = Lab::simulate("[[node]]\nname = 'n[1-8]'\ncores = 1\n");
+    lab.tell("slurm install bin");
+    lab.program(
+        "steps",
+        "for step in 1 2 3 4 5; do srun sh -c 'echo $PPID' >>servers; done; touch ran; sleep 600",
+    );
+    slurm(&lab, "sbatch -N8 -n8 steps");
+    until("the steps have run", || lab.path("ran").exists());
+
+    // On the first node, the batch script's `srun` is the server.
+    let servers = lab.read("servers");
+    assert_eq!(servers.lines().count(), 40);
+    until("every server has gone", || !servers.lines().any(|pid| is_alive(pid.parse().unwrap())));
+    lab.tell("cancel 1");
 }
 
 /// MPI libraries tell nodes apart by their host names.

@@ -16,9 +16,10 @@ const MAX_UNCONFIRMED_BYTES: usize = 8 << 20;
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
 
 /// Each packet is one of these bytes and a 64-bit number. For a count, that is the count. For a message, it
-/// is the length of the CBOR that follows.
+/// is the length of the CBOR that follows. A farewell says that its sender will not connect again.
 const COUNT: u8 = b'c';
 const MESSAGE: u8 = b'm';
+const FAREWELL: u8 = b'f';
 
 /// One end of a link, which sends `Out` and receives `In`.
 pub struct Link<Out, In> {
@@ -75,7 +76,7 @@ impl<Out: Serialize, In: DeserializeOwned> Link<Out, In> {
         std::future::pending().await
     }
 
-    /// Carries messages both ways. It returns once this end is closed and all its messages have arrived, or
+    /// Carries messages both ways. It returns once either end is closed and all its messages have arrived, or
     /// with an error if the connection breaks. It may be dropped at any point, and nothing is lost.
     pub async fn carry(&mut self, connection: impl AsyncRead + AsyncWrite) -> io::Result<()> {
         let (reader, writer) = tokio::io::split(connection);
@@ -91,7 +92,7 @@ impl<Out: Serialize, In: DeserializeOwned> Link<Out, In> {
         self.has_connected = true;
         tokio::select! {
             sent = self.sending.run(writer, received, confirmed) => sent,
-            broken = receive(reader, &self.inbox, &self.received, &confirm) => broken,
+            heard = receive(reader, &self.inbox, &self.received, &confirm) => heard,
         }
     }
 }
@@ -105,7 +106,7 @@ async fn write_count(
     writer.write_u64(count).await
 }
 
-/// Returns only with an error.
+/// Returns at the other end's farewell.
 async fn receive<In: DeserializeOwned>(
     mut reader: impl AsyncRead + Unpin,
     inbox: &mpsc::Sender<In>,
@@ -115,6 +116,7 @@ async fn receive<In: DeserializeOwned>(
     loop {
         match (reader.read_u8().await?, reader.read_u64().await?) {
             (COUNT, count) => _ = confirm.send_replace(count),
+            (FAREWELL, _) => return Ok(()),
             (MESSAGE, length @ ..=MAX_MESSAGE_BYTES) => {
                 let mut bytes = vec![0; length as usize];
                 reader.read_exact(&mut bytes).await?;
@@ -170,6 +172,8 @@ impl<Out: Serialize> Sending<Out> {
             written = self.confirmed + self.unconfirmed.len() as u64;
             if !is_open && self.unconfirmed.is_empty() {
                 write_count(&mut writer, &mut received).await?;
+                writer.write_u8(FAREWELL).await?;
+                writer.write_u64(0).await?;
                 return writer.flush().await;
             }
             writer.flush().await?;
@@ -204,6 +208,22 @@ mod tests {
             }
         };
         _ = tokio::join!(near.carry(near_end), far.carry(far_end), wire);
+    }
+
+    /// A step's server that took this for a break would wait for `srun`, and keep its job from ending.
+    #[tokio::test]
+    async fn an_end_that_has_finished_is_not_taken_for_a_broken_connection() {
+        let (_, closed_outbox) = mpsc::channel::<u32>(1);
+        let (_outgoing, open_outbox) = mpsc::channel::<u32>(1);
+        let (inbox, _incoming) = mpsc::channel::<u32>(1);
+        let mut finished = Link::new(closed_outbox, inbox.clone());
+        let mut still_open = Link::new(open_outbox, inbox);
+        let (near, far) = tokio::io::duplex(64);
+
+        let (first, second) = tokio::join!(finished.carry(near), still_open.carry(far));
+
+        first.unwrap();
+        second.unwrap();
     }
 
     #[tokio::test]
