@@ -544,11 +544,6 @@ fn what_format_3_adds_about_steps_is_written_as_its_golden_bytes_and_read_back()
     store.take_step_number(step.id(), TOKEN);
     store.put_step(&step);
     store.commit(COUNTERS, COMMIT_TIME).unwrap();
-    std::fs::write(
-        "/work/main/tests/fixtures/records-3-steps.txt",
-        lines_of(&store).join("\n") + "\n",
-    )
-    .unwrap();
     assert_eq!(lines_of(&store), STEPS_IN_FORMAT_3.lines().collect::<Vec<_>>());
 
     let mut store = store_of(STEPS_IN_FORMAT_3);
