@@ -129,14 +129,10 @@ impl Standings {
     /// The standings by which two users compete: their own if they share an account, and otherwise
     /// their accounts'.
     pub fn between(&self, one: Tenancy, other: Tenancy) -> Option<(f64, f64)> {
-        Some(self.between_positions(self.position(one)?, self.position(other)?))
-    }
-
-    pub fn between_positions(&self, one: usize, other: usize) -> (f64, f64) {
-        let account = self.users[one].tenancy.account;
-        let share_an_account = account.is_some() && account == self.users[other].tenancy.account;
-        let (one, other) = (self.at(one), self.at(other));
-        if share_an_account { (one.user, other.user) } else { (one.account, other.account) }
+        let share_an_account = one.account.is_some() && one.account == other.account;
+        let one = self.at(self.position(one)?);
+        let other = self.at(self.position(other)?);
+        Some(if share_an_account { (one.user, other.user) } else { (one.account, other.account) })
     }
 
     /// The standing that the tenancy has, or would have as soon as it submitted a job.

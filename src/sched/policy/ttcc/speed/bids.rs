@@ -6,11 +6,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::floor::{Bay, Market, Rules, Trader};
+use itertools::Itertools;
+
+use super::floor::{Bay, Floor, Rules};
+use super::trader::{CardKind, Seat, Trader};
 use crate::model::{Gpus, JobId, NodeId, RankRange};
 use crate::sched::policy::ttcc::order::Order;
 use crate::sched::policy::ttcc::pass::Pass;
-use crate::sched::policy::ttcc::priority::{Merit, handicap};
+use crate::sched::policy::ttcc::priority::handicap;
 use crate::sched::state::{Amounts, Assignment, JobInfo, Precedence};
 
 /// A pass looks at this many nodes that run preemptible jobs, and as many that have an idle GPU.
@@ -19,8 +22,6 @@ const MAX_WAITING_BIDDERS: usize = 32;
 const MAX_RUNNING_BIDDERS: usize = 64;
 /// How many of a job's bids are tried, if cores, memory or a reservation rule out the best.
 const MAX_TRIES: usize = 4;
-/// A job's worth goes with this power of its class's weight over its hours left.
-const URGENCY: f64 = 0.15;
 
 impl Pass<'_, '_> {
     /// Gives each bidder one turn, those with the most worth for each card first.
@@ -37,23 +38,21 @@ impl Pass<'_, '_> {
         if !nodes.iter().any(has_trader) {
             return;
         }
-        let mut market = self.market(&nodes);
-        let mut bidders: Vec<_> =
-            market.bays.iter().flat_map(|bay| &bay.holders).cloned().collect();
-        let by_worth = |a: &Trader, b: &Trader| {
-            (b.worth / b.cards as f64).total_cmp(&(a.worth / a.cards as f64))
-        };
-        bidders.retain(|bidder| self.could_gain(bidder.job.id));
-        bidders.sort_by(by_worth);
-        bidders.truncate(MAX_RUNNING_BIDDERS);
-        bidders.extend(self.waiting_bidders());
-        bidders.sort_by(by_worth);
+        let mut floor = self.floor(&nodes);
+        let by_worth = |a: &Trader, b: &Trader| b.worth_of_a_card().total_cmp(&a.worth_of_a_card());
+        let mut running: Vec<_> =
+            floor.holders().filter(|holder| self.could_gain(holder.job.id)).cloned().collect();
+        running.sort_by(by_worth);
+        running.truncate(MAX_RUNNING_BIDDERS);
+        let waiting = self.waiting_bidders(&floor.kinds);
+        let mut bidders: Vec<_> = running.iter().chain(&waiting).collect();
+        bidders.sort_by(|a, b| by_worth(a, b));
 
         for bidder in bidders {
-            let Some(bidder) = self.as_it_stands(bidder, &market.bays) else { continue };
-            let bids = market.floor(self.txn.view()).bids(&bidder, self);
-            if bids.iter().take(MAX_TRIES).any(|bid| self.carry_out(&bidder, bid)) {
-                market = self.market(&nodes);
+            let Some(bidder) = self.as_it_stands(bidder, &floor) else { continue };
+            let bids = floor.bids(bidder, self);
+            if bids.into_iter().take(MAX_TRIES).any(|bid| self.carry_out(bidder, &bid)) {
+                floor = self.floor(&nodes);
                 // The trade may have freed more than it took.
                 self.txn.wake_at(self.txn.now());
             }
@@ -79,34 +78,42 @@ impl Pass<'_, '_> {
         nodes.filter(|&node| view.cluster().node(node).open).collect()
     }
 
-    fn market(&self, nodes: &BTreeSet<NodeId>) -> Market {
+    fn floor(&self, nodes: &BTreeSet<NodeId>) -> Floor {
         let view = self.txn.view();
+        let mut kinds = Vec::new();
         let mut bays = Vec::new();
         for &node in nodes {
-            let class = view.cluster().class_of(node);
-            let first = bays.len();
-            for (group, of_type) in class.groups.iter().enumerate() {
-                let idle = view.capacity().free_on(node).idle[group].into();
-                bays.push(Bay {
-                    node,
-                    class: view.cluster().node(node).class,
-                    group,
-                    gpu_type: of_type.kind.clone(),
-                    idle,
-                    holders: Vec::new(),
-                });
+            let class = view.cluster().node(node).class;
+            for (group, &idle) in view.capacity().free_on(node).idle.iter().enumerate() {
+                let card_kind = CardKind { class, group };
+                let kind =
+                    kinds.iter().position(|&known| known == card_kind).unwrap_or(kinds.len());
+                if kind == kinds.len() {
+                    kinds.push(card_kind);
+                }
+                bays.push(Bay { node, kind, idle: idle.into(), holders: Vec::new() });
             }
-            for holder in view.assignments().on(node).filter(|holder| self.may_be_moved(holder)) {
+        }
+        for (position, bay) in bays.iter_mut().enumerate() {
+            let group_of = &view.cluster().class_of(bay.node).group_of;
+            // A job with cards of several types is left as it is.
+            let is_all_here = |holder: &Assignment| {
                 let cards = holder.allocation.iter().flat_map(|lease| &lease.gpus);
-                let groups: BTreeSet<_> =
-                    cards.map(|share| class.group_of[usize::from(share.card)]).collect();
-                // A job with cards of several types is left as it is.
-                if let Some(&group) = groups.first().filter(|_| groups.len() == 1) {
-                    bays[first + group].holders.push(self.holding_trader(holder, first + group));
+                let groups = cards.map(|share| group_of[usize::from(share.card)]);
+                groups.dedup().eq([kinds[bay.kind].group])
+            };
+            for holder in view.assignments().on(bay.node) {
+                if self.may_be_moved(holder) && is_all_here(holder) {
+                    let is_running = !self.trading.placed.contains(&holder.info.id);
+                    let seat = Seat { bay: position, kind: bay.kind, is_running };
+                    let hours_left =
+                        self.experience.history.hours_left_of(holder, view, self.txn.now());
+                    let job = JobInfo { accepts: RankRange::ALL, ..holder.info };
+                    bay.holders.push(Trader::new(job, hours_left, Some(seat), &kinds, view));
                 }
             }
         }
-        Market::new(bays, view)
+        Floor::new(kinds, bays)
     }
 
     /// A job that has started in this pass has not been launched, so even a plain one may bid for better. One
@@ -132,46 +139,27 @@ impl Pass<'_, '_> {
         })
     }
 
-    fn holding_trader(&self, holder: &Assignment, bay: usize) -> Trader {
-        let hours_left =
-            self.experience.history.hours_left_of(holder, self.txn.view(), self.txn.now());
-        let job = JobInfo { accepts: RankRange::ALL, ..holder.info };
-        let is_running = !self.trading.placed.contains(&job.id);
-        Trader { bay: Some(bay), is_running, ..self.trader(job, hours_left) }
-    }
-
-    fn trader(&self, job: JobInfo, hours_left: f64) -> Trader {
-        let view = self.txn.view();
-        let worth = libm::pow(view.settings().class(job.qos).weight / hours_left, URGENCY);
-        let cards = view.shape(&job).gpus().cards() as usize;
-        let merit = Merit::with_hours(Merit::worth_of_an_hour(&job, view), hours_left);
-        let standing = self.standings.position(job.tenancy);
-        Trader { job, hours_left, merit, standing, worth, cards, bay: None, is_running: false }
-    }
-
-    fn waiting_bidders(&mut self) -> Vec<Trader> {
+    fn waiting_bidders(&mut self, kinds: &[CardKind]) -> Vec<Trader> {
         let mut order = Order::new(self.queue.users(), &self.standings, self.experience);
-        let mut bidders = Vec::new();
+        let mut bidders = Vec::with_capacity(MAX_WAITING_BIDDERS);
         self.dead_ends.clear();
         while bidders.len() < MAX_WAITING_BIDDERS
             && let Some(drawn) = self.draw(&mut order, |job| self.fits_on_the_floor(job))
         {
             let job = self.as_it_would_start(&drawn.job);
-            bidders.push(self.trader(job, self.experience.history.hours_left(&job)));
+            let hours_left = self.experience.history.hours_left(&job);
+            bidders.push(Trader::new(job, hours_left, None, kinds, self.txn.view()));
             order.passed_over(drawn, true);
         }
         bidders
     }
 
     /// The bidder after the trades so far. Absent if they have started it, or sent it back to the queue.
-    fn as_it_stands(&self, bidder: Trader, bays: &[Bay]) -> Option<Trader> {
-        if bidder.bay.is_none() {
-            return self.txn.is_ready(&bidder.job).then_some(bidder);
+    fn as_it_stands<'t>(&self, bidder: &'t Trader, floor: &'t Floor) -> Option<&'t Trader> {
+        match bidder.seat {
+            Some(_) => floor.holder(bidder.job.id),
+            None => self.txn.is_ready(&bidder.job).then_some(bidder),
         }
-        bays.iter()
-            .flat_map(|bay| &bay.holders)
-            .find(|holder| holder.job.id == bidder.job.id)
-            .cloned()
     }
 }
 
@@ -180,7 +168,8 @@ impl Rules for Pass<'_, '_> {
     fn may_enter(&self, job: &JobInfo, node: NodeId) -> bool {
         let other_owner =
             self.txn.view().owner_of(node).filter(|&owner| Some(owner) != job.tenancy.account);
-        other_owner.is_none_or(|owner| self.queue.users_of(owner).next().is_none())
+        self.txn.view().shape(job).admits(node)
+            && other_owner.is_none_or(|owner| self.queue.users_of(owner).next().is_none())
     }
 
     fn may_move(&self, bidder: &Trader, holder: &Trader, node: NodeId) -> bool {
@@ -197,17 +186,15 @@ impl Rules for Pass<'_, '_> {
             return false;
         }
         if bidder.job.tenancy == holder.job.tenancy {
-            let own_order =
-                |trader: &Trader| (trader.job.nice, trader.job.deadline, Reverse(trader.merit));
+            let own_order = |trader: &Trader| {
+                (trader.job.nice, trader.job.deadline, Reverse(trader.merit(view)))
+            };
             return own_order(bidder) < own_order(holder);
         }
         let priority = |trader: &Trader, standing| {
-            trader.merit.doublings() - handicap(standing, view.settings())
+            trader.merit(view).doublings() - handicap(standing, view.settings())
         };
-        let standings = bidder
-            .standing
-            .zip(holder.standing)
-            .map(|(one, other)| self.standings.between_positions(one, other));
+        let standings = self.standings.between(bidder.job.tenancy, holder.job.tenancy);
         standings.is_some_and(|(ours, theirs)| priority(bidder, ours) > priority(holder, theirs))
     }
 }

@@ -1,6 +1,7 @@
 //! Carrying out a bid, which the transaction checks for cores, memory, limits and reservations.
 
-use super::floor::{Bid, Place, Trader};
+use super::floor::{Bid, Place};
+use super::trader::Trader;
 use crate::model::{Allocation, JobId, Rank, RankRange, TradeKind};
 use crate::sched::pass::PlannedTrade;
 use crate::sched::place::NodeScorer;
@@ -16,18 +17,18 @@ impl Pass<'_, '_> {
             return false;
         };
         let moved =
-            bid.displaced.iter().filter(|(_, place)| place.is_some()).map(|(holder, _)| holder);
-        for trader in moved.chain([bidder]).filter(|trader| trader.is_running) {
+            bid.displaced.iter().filter(|(_, place)| place.is_some()).map(|&(holder, _)| holder);
+        for trader in moved.chain([bidder]).filter(|trader| trader.is_running()) {
             self.txn.note_move(trader.job.id);
             self.trading.placed.push(trader.job.id);
         }
         // A task of an array has just been given its id.
         let (bidders_id, given_up) = &parties[0];
-        if bidder.bay.is_none() {
+        if bidder.seat.is_none() {
             self.note_start(&bidder.job);
             self.trading.placed.push(*bidders_id);
         }
-        if parties.len() > 1 || bidder.is_running {
+        if parties.len() > 1 || bidder.is_running() {
             let vacated =
                 |place: &Place| given_up.iter().flatten().any(|lease| lease.node == place.node);
             let is_swap = bid.displaced.iter().flat_map(|(_, place)| place).any(vacated);
@@ -39,7 +40,7 @@ impl Pass<'_, '_> {
 
     /// Returns each job with the leases that it gave up, the bidder first.
     fn try_bid(&mut self, bidder: &Trader, bid: &Bid) -> Option<Vec<(JobId, Option<Allocation>)>> {
-        let own = bidder.bay.and_then(|_| self.txn.unassign(bidder.job.id));
+        let own = bidder.seat.and_then(|_| self.txn.unassign(bidder.job.id));
         let mut parties = Vec::new();
         let mut lifted = Vec::new();
         for (holder, place) in &bid.displaced {
@@ -67,7 +68,7 @@ impl Pass<'_, '_> {
 
     fn reseat(&mut self, trader: &Trader, old: &Assignment, place: Place) -> Option<JobId> {
         let end =
-            if trader.is_running { self.end_after_move(old) } else { self.txn.unslowed_end(old) };
+            if trader.is_running() { self.end_after_move(old) } else { self.txn.unslowed_end(old) };
         let leases = self.leases_at(&old.info, place, end)?;
         self.txn.reassign(old, leases, end).then_some(old.info.id)
     }

@@ -3,8 +3,8 @@
 //! - `history` predicts how long a job has left, and `prices` says how sought after each type is.
 //! - `bookings` plays the queue out on those predictions, and `choice` says from that which types a
 //!   job accepts now.
-//! - `bids` lets a job take the place of preemptible ones that lose less than it gains. `floor` works out
-//!   which place that is, and `exchange` makes the trade.
+//! - `bids` lets a job take the place of preemptible ones that lose less than it gains. `trader` says what
+//!   each place is worth to a job, `floor` works out which to bid for, and `exchange` makes the trade.
 
 mod bids;
 mod bookings;
@@ -13,6 +13,7 @@ mod exchange;
 mod floor;
 mod history;
 mod prices;
+mod trader;
 
 pub use choice::Choices;
 use history::History;
