@@ -3,10 +3,10 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
-use crate::replay::{DEFAULT_MEMORY_PERCENTILE, Estimates, Scenario};
+use crate::replay::{Estimates, Scenario};
 use crate::rpc::{self, proto};
 use crate::stats::Summary;
-use crate::trace::{BadRows, Trace, load_cluster};
+use crate::trace::{ReadOptions, Trace, load_cluster};
 
 /// Why something was refused or failed. Its text gives the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -36,9 +36,9 @@ impl Replay {
         let load = || {
             let file = cluster_file.map(load_cluster).transpose()?.unwrap_or_default();
             Scenario::new(
-                Trace::load(trace, BadRows::Refuse)?,
+                Trace::load(trace, &ReadOptions::default())?,
                 file,
-                DEFAULT_MEMORY_PERCENTILE,
+                None,
                 Estimates::Limit,
             )
         };

@@ -125,7 +125,8 @@ impl Options {
         drop_nodes(&mut file);
         file.settings.slowdown.get_or_insert(Slowdown::Mix);
         let policy = policies.first().copied().or(file.policy).unwrap_or_default();
-        let (scenario, cluster) = replay.load(file)?;
+        let percentile = replay.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE);
+        let (scenario, cluster) = replay.load_with(file, Some(percentile))?;
         if scenario.nodes.iter().all(|node| node.memory == Memory::ZERO) {
             return Err(invalid!(
                 "no job of this trace asks for memory, so there is none to pool: use another trace"
@@ -135,7 +136,7 @@ impl Options {
         let study = bede::Study {
             scenario,
             policy,
-            percentile: replay.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE),
+            percentile,
             pods: replay.pods().unwrap_or(Pods::BEDES),
         };
         self.conduct(study.steps(), &heading, replay, study.sample(), |progress| {
@@ -152,7 +153,7 @@ impl Options {
                 file.nodes = lyapunov::bursty_nodes();
             }
             let trace = Trace::bursty(lyapunov::BURSTY_JOBS, seeds.first);
-            Scenario::new(trace, file, DEFAULT_MEMORY_PERCENTILE, Estimates::Exact)?
+            Scenario::new(trace, file, None, Estimates::Exact)?
         };
         let heading = describe_trace(&scenario, &cluster).to_string();
         let study = lyapunov::Study { scenario, seeds };
@@ -189,8 +190,7 @@ impl Options {
                     mixed_gpus::JOBS,
                     file.settings.seed.wrapping_add(offset.into()),
                 );
-                let (scenario, _) =
-                    Scenario::new(trace, file.clone(), DEFAULT_MEMORY_PERCENTILE, estimates)?;
+                let (scenario, _) = Scenario::new(trace, file.clone(), None, estimates)?;
                 scenarios.push(scenario);
             }
         }

@@ -23,7 +23,7 @@ use crate::report::{
 use crate::rpc::Listener;
 use crate::sched::PolicyKind;
 use crate::store::Store;
-use crate::trace::{BadRows, Trace};
+use crate::trace::{BadRows, ColumnMap, ReadOptions, Trace};
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -36,13 +36,16 @@ pub struct Options {
     /// Native CSV, sacct -P, Bede's five columns, Azure's vmtable, Alibaba's pod list or SWF, gzipped or not; - for standard input
     #[arg(long, value_name = "FILE", group = "input", requires = "virtual_clock")]
     pub trace: Option<PathBuf>,
+    /// Read any table of jobs, as in submit=queued,runtime=secs,gpus=3: our column, then the file's name for it or its number from 1
+    #[arg(long, value_name = "OURS=THEIRS,…", requires = "trace")]
+    columns: Option<ColumnMap>,
     /// Count and leave out the trace's malformed or ambiguous rows, in place of stopping at the first
     #[arg(long, requires = "virtual_clock")]
     skip_bad_rows: bool,
     /// What the scheduler is told of how long jobs take [default: limit]
     #[arg(long, value_name = "KIND", value_enum, requires = "virtual_clock")]
     pub estimates: Option<Estimates>,
-    /// Without nodes from --config, size memory for this percentile of demand [default: 85]
+    /// Without nodes from --config, size memory for this percentile of demand [default: 85 for VMs and pods, otherwise all of it]
     #[arg(long, value_name = "P", value_parser = percentile, requires = "virtual_clock")]
     pub memory_percentile: Option<f64>,
     /// Group the machines in pods of this many, each sharing a memory pool
@@ -115,19 +118,34 @@ impl Options {
 
     /// The trace on its cluster, and a description of that.
     pub fn load(&self, file: ClusterFile) -> Result<(Scenario, String), Invalid> {
+        // A pool is only worth studying where memory is scarce.
+        let for_pods = self.pod_size.map(|_| DEFAULT_MEMORY_PERCENTILE);
+        self.load_with(file, self.memory_percentile.or(for_pods))
+    }
+
+    pub fn load_with(
+        &self,
+        file: ClusterFile,
+        memory_percentile: Option<f64>,
+    ) -> Result<(Scenario, String), Invalid> {
         let bar = ProgressBar::new_spinner().with_message("reading the trace");
         bar.enable_steady_tick(std::time::Duration::from_millis(100));
-        let percentile = self.memory_percentile.unwrap_or(DEFAULT_MEMORY_PERCENTILE);
-        let bad = if self.skip_bad_rows { BadRows::Skip } else { BadRows::Refuse };
+        let options = ReadOptions {
+            bad_rows: if self.skip_bad_rows { BadRows::Skip } else { BadRows::Refuse },
+            columns: self.columns.clone(),
+        };
         let loaded =
-            Trace::load(self.trace.as_deref().unwrap_or("".as_ref()), bad).and_then(|trace| {
-                Scenario::new(trace, file, percentile, self.estimates.unwrap_or_default())
+            Trace::load(self.trace.as_deref().unwrap_or("".as_ref()), &options).and_then(|trace| {
+                Scenario::new(trace, file, memory_percentile, self.estimates.unwrap_or_default())
             });
         bar.finish_and_clear();
         let (scenario, cluster) = loaded?;
         if !scenario.trace.ignored_columns.is_empty() {
             let columns = scenario.trace.ignored_columns.join(", ");
             remark(format_args!("ttccd: warning: ignoring the columns {columns}"));
+        }
+        for warning in &scenario.trace.warnings {
+            remark(format_args!("ttccd: warning: {warning}"));
         }
         Ok((scenario, cluster))
     }
@@ -269,6 +287,11 @@ impl Run {
             }
         }
         let summaries: Vec<_> = reports.iter().map(|report| report.summary.clone()).collect();
+        if summaries[0].jobs == 0
+            && let Some(reason) = summaries[0].rejected_by_reason.keys().next()
+        {
+            remark(format_args!("ttccd: warning: every job was rejected, as in: {reason}"));
+        }
         let described = describe_run(&self.scenario, &self.cluster, &reports[0]);
         if !self.options.json {
             return print(format_args!("{described}\n{}", comparison(&summaries)));

@@ -1,5 +1,6 @@
 //! The virtual clock: the engine, driven by a trace in place of users and agents.
 
+mod inferred;
 mod pods;
 
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::model::{Cores, Invalid, Job, Memory, NodeSpec, Settings, Time, invali
 use crate::sched::PolicyKind;
 pub use crate::stats::Report;
 use crate::store::Store;
-use crate::trace::{Trace, size_cluster};
+use crate::trace::Trace;
 pub use pods::Pods;
 
 /// Progress is reported each time that this many more jobs are done.
@@ -46,11 +47,11 @@ impl Scenario {
     pub fn new(
         mut trace: Trace,
         file: ClusterFile,
-        memory_percentile: f64,
+        memory_percentile: Option<f64>,
         estimates: Estimates,
     ) -> Result<(Self, String), Invalid> {
         let (nodes, described) = if file.nodes.is_empty() {
-            size_cluster(&trace, memory_percentile)?
+            inferred::infer_cluster(&trace, memory_percentile)?
         } else {
             declared_nodes(&file)?
         };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{DefaultedAmounts, Trace, TraceJob, count};
-use crate::model::{Name, Request, Settings};
+use crate::model::{Label, Name, Request, Settings};
 
 /// Beyond this many, unknown classes are counted together.
 const MAX_NAMED: usize = 16;
@@ -15,8 +15,12 @@ impl Trace {
     /// got by default.
     pub fn adapt_to_cluster(&mut self, settings: &Settings, has_nodes: bool) {
         let default = &settings.class(Settings::DEFAULT_CLASS).name;
-        for job in self.jobs.iter_mut().filter(|_| self.foreign_classes) {
-            if let Some(name) = job.qos.take_if(|name| settings.find_class(name).is_none()) {
+        // Slurm's default QoS stands for ours, as it does for `sbatch`.
+        let is_dropped = |name: &mut Label| {
+            (self.foreign_classes || &**name == "normal") && settings.find_class(name).is_none()
+        };
+        for job in &mut self.jobs {
+            if let Some(name) = job.qos.take_if(is_dropped) {
                 let named =
                     format!("{default} for the QoS {name}, which the cluster file does not have");
                 let listed = self.assumed.len() < MAX_NAMED || self.assumed.contains_key(&named);
@@ -49,6 +53,23 @@ impl Trace {
                 request.memory = None;
             }
         });
+    }
+
+    /// The same work, with each job arriving just when it really started, or else when it could have.
+    pub fn as_it_ran(&self) -> Self {
+        let as_it_ran = |job: &TraceJob| {
+            let start = job.started.or(job.eligible).unwrap_or(job.submit).max(job.submit);
+            TraceJob {
+                submit: start,
+                runtime: job.runtime,
+                request: job.request.clone(),
+                ..TraceJob::default()
+            }
+        };
+        let jobs = self.jobs.iter().map(as_it_ran).collect();
+        let mut trace = Self { jobs, processors: self.processors, ..Self::default() };
+        trace.adapt_to_cluster(&Settings::default(), false);
+        trace
     }
 
     /// Changes the request of each job that is `chosen`, once for all that share it.

@@ -1,6 +1,7 @@
 //! The pod lists of Alibaba's cluster-trace-gpu-v2023.
 
-use super::rows::{ColumnLayout, CsvRow};
+use super::layout::ColumnLayout;
+use super::row::CsvRow;
 use super::{ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Cores, Gpus, Invalid, Label, Request, invalid, quoted};
 

@@ -1,6 +1,7 @@
 //! Virtual machines: Azure's `vmtable.csv` of 2017 and 2019, and Bede's five-column digest of it.
 
-use super::rows::{ColumnLayout, CsvRow};
+use super::layout::ColumnLayout;
+use super::row::CsvRow;
 use super::{ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
 use crate::model::{Cores, Invalid, Memory, Request};
 

@@ -1,6 +1,6 @@
 //! A trace's bytes: unzipped, transcoded from UTF-16, and with a bound on the length of a line.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
@@ -9,7 +9,7 @@ use crate::config::decode;
 use crate::model::{Invalid, invalid};
 
 const PREVIEW_BYTES: u64 = 256 << 10;
-const MAX_ROW_KIB: usize = 512;
+pub const MAX_ROW_KIB: usize = 512;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// An opened trace file, whose format is not yet known.
@@ -19,6 +19,13 @@ pub struct TraceInput {
     pub preview: String,
     /// The whole file from its start, including the lines of the preview.
     pub bytes: BoundedReader,
+}
+
+/// One line of a file, without its ending.
+pub struct Line {
+    /// From 1.
+    pub number: u64,
+    pub text: String,
 }
 
 /// A reader that fails if too much is read between two calls to [`Self::next_row`], so that a row
@@ -50,6 +57,25 @@ impl TraceInput {
             name: name.into(),
             preview: decode(&head).into(),
             bytes: BoundedReader { inner, since_row: 0 },
+        })
+    }
+
+    /// The whole file, for a format that is not CSV. The caller must stop at an error.
+    pub fn into_lines(self) -> impl Iterator<Item = Result<Line, Invalid>> {
+        let ending = if self.preview.contains('\n') { b'\n' } else { b'\r' };
+        let mut reader = BufReader::new(self.bytes);
+        let mut bytes = Vec::new();
+        (1..).map_while(move |number| {
+            bytes.clear();
+            reader.get_mut().next_row();
+            match reader.read_until(ending, &mut bytes) {
+                Ok(0) => None,
+                Ok(_) => {
+                    let text = decode(&bytes).trim_end_matches(['\n', '\r']).into();
+                    Some(Ok(Line { number, text }))
+                }
+                Err(why) => Some(Err(read_error(&format!("{}:{number}", self.name), &why))),
+            }
         })
     }
 }

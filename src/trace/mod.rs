@@ -3,11 +3,15 @@
 mod adapt;
 mod alibaba;
 mod azure;
+mod builder;
 mod cell;
+mod columns;
 mod input;
+mod layout;
 mod native;
 mod node_list;
 mod random;
+mod row;
 mod rows;
 mod sacct;
 mod sizing;
@@ -21,30 +25,27 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
 use crate::config::shown;
 use crate::model::{
     Cores, Invalid, JobOptions, Label, Lease, Memory, Millis, Name, Request, Slowdown, Speed,
     Speeds, Time, invalid, quoted,
 };
+use builder::TraceBuilder;
+pub use columns::ColumnMap;
 use input::TraceInput;
+use layout::ColumnLayout;
 pub use node_list::load_cluster;
 #[cfg(test)]
 pub use node_list::read_cluster;
 pub use random::Random;
-use rows::{ColumnLayout, CsvRow};
-pub use sizing::size_cluster;
+use row::CsvRow;
+pub use sizing::{SizedCluster, size_cluster};
 
 /// How the id of a generated job starts.
 pub const SYNTHETIC: &str = "synthetic-";
 pub const WAYS_TO_A_TRACE: &str = "download Azure's vmtable.csv.gz by way of \
     https://github.com/Azure/AzurePublicDataset, or make a synthetic one with \
     `ttccd --generate azure --out azure.csv`";
-const MAX_FAULTS: usize = 5;
-/// What a spreadsheet calls a last row that is no job.
-const TOTALS: [&str; 4] = ["total", "totals", "sum", "grand total"];
-const MAX_JOBS: usize = 20_000_000;
 /// How far down a header is looked for.
 const MAX_TITLE_LINES: usize = 50;
 
@@ -93,10 +94,19 @@ pub struct DefaultedAmounts {
 }
 
 /// What to do with a row that is malformed or ambiguous.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum BadRows {
+    #[default]
     Refuse,
     Skip,
+}
+
+/// What the user has said about how a file is to be read.
+#[derive(Default)]
+pub struct ReadOptions {
+    pub bad_rows: BadRows,
+    /// With this, the file's format is not recognised.
+    pub columns: Option<ColumnMap>,
 }
 
 /// A workload to replay, with a count of what was skipped or assumed in reading it.
@@ -115,6 +125,8 @@ pub struct Trace {
     /// Whether its QoS names are another scheduler's, which the cluster file need not have.
     pub foreign_classes: bool,
     pub ignored_columns: Vec<String>,
+    /// What may well have been misread, each with its remedy.
+    pub warnings: Vec<String>,
     /// The size of the machine, if the trace states it.
     pub processors: Option<Cores>,
 }
@@ -143,14 +155,13 @@ struct TraceFormat {
     parse: fn(&CsvRow) -> Result<ParsedRow, Invalid>,
 }
 
-const FORMATS: [TraceFormat; 5] =
-    [alibaba::FORMAT, sacct::FORMAT, azure::BEDE, native::FORMAT, azure::VMTABLE];
+const FORMATS: [TraceFormat; 4] = [alibaba::FORMAT, azure::BEDE, native::FORMAT, azure::VMTABLE];
 
 impl Trace {
     /// `-` is standard input.
-    pub fn load(path: &Path, bad: BadRows) -> Result<Self, Invalid> {
+    pub fn load(path: &Path, options: &ReadOptions) -> Result<Self, Invalid> {
         if path == Path::new("-") {
-            return Self::read("standard input", std::io::stdin(), bad);
+            return Self::read("standard input", std::io::stdin(), options);
         }
         let file = std::fs::File::open(path).map_err(|why| {
             invalid!(
@@ -158,56 +169,41 @@ impl Trace {
                 shown(path)
             )
         })?;
-        Self::read(&shown(path), file, bad)
+        Self::read(&shown(path), file, options)
     }
 
     /// `name` is for error messages.
-    pub fn read(name: &str, bytes: impl Read + 'static, bad: BadRows) -> Result<Self, Invalid> {
+    pub fn read(
+        name: &str,
+        bytes: impl Read + 'static,
+        options: &ReadOptions,
+    ) -> Result<Self, Invalid> {
         let input = TraceInput::open(name, bytes)?;
-        let mut builder = TraceBuilder {
-            trace: Self::default(),
-            requests: FxHashSet::default(),
-            runs: FxHashSet::default(),
-            bad,
-        };
-        if swf::recognise(&input.preview) {
+        let mut builder = TraceBuilder::new(options.bad_rows);
+        if let Some(columns) = &options.columns {
+            builder.trace.foreign_classes = true;
+            let known = |cells: &[String], _| {
+                Some(columns.recognise(cells)?.map(|layout| (&columns::FORMAT, layout)))
+            };
+            read_table(input, known, |input| columns.not_found(input), &mut builder)?;
+        } else if swf::recognise(&input.preview) {
             swf::read(input, &mut builder)?;
+        } else if let Some(header) = sacct::Header::find(&input)? {
+            sacct::read(input, &header, &mut builder)?;
         } else {
             let known = |cells: &[String], first| {
                 FORMATS.iter().find_map(|format| {
                     Some((format.recognise)(cells, first)?.map(|layout| (format, layout)))
                 })
             };
-            let (format, start, layout) =
-                rows::recognise(&input, known)?.ok_or_else(|| unknown(&input))?;
-            builder.trace.format = format.name;
-            builder.trace.ignored_columns = layout.ignored.clone();
-            builder.trace.foreign_classes = format.name == sacct::FORMAT.name;
-            rows::read(input, start, &layout, |row| {
-                let parsed = row.check_width().and_then(|()| (format.parse)(row));
-                builder.add(parsed, |why| row.error(why))
-            })?;
+            read_table(input, known, unknown, &mut builder)?;
         }
-        if builder.trace.jobs.pop_if(|job| is_total(&job.id)).is_some() {
-            builder.skip("a total");
-        }
-        if builder.trace.jobs.is_empty() {
-            let skipped = builder
-                .trace
-                .skipped
-                .iter()
-                .map(|(why, count)| format!("; {count} skipped: {why}"));
-            let faults =
-                builder.trace.faults.iter().take(1).map(|fault| format!(" (first, {fault})"));
-            let skipped: String = skipped.chain(faults).collect();
-            let remedy = if skipped.is_empty() {
-                "add a row for each job"
-            } else {
-                "mend those rows, or use another file"
-            };
-            return Err(invalid!("{name} has no jobs to replay{skipped}: {remedy}"));
-        }
-        Ok(builder.trace)
+        builder.finish(name)
+    }
+
+    /// Whether it is of the kind that the Bede paper studies, and so gets that paper's cluster.
+    pub fn is_for_bedes_rule(&self) -> bool {
+        self.is_synthetic() || [azure::BEDE.name, azure::VMTABLE.name].contains(&self.format)
     }
 
     /// A generator marks every job's id, so the label survives whatever is done to the file.
@@ -236,8 +232,20 @@ impl Trace {
     }
 }
 
-fn is_total(name: &str) -> bool {
-    TOTALS.iter().any(|word| name.trim_end_matches(':').eq_ignore_ascii_case(word))
+/// Reads the table whose top `known` accepts. If there is none, `not_found` gives the error.
+fn read_table(
+    input: TraceInput,
+    known: impl Fn(&[String], bool) -> Option<Result<(&'static TraceFormat, ColumnLayout), Invalid>>,
+    not_found: impl FnOnce(&TraceInput) -> Invalid,
+    builder: &mut TraceBuilder,
+) -> Result<(), Invalid> {
+    let (format, start, layout) =
+        rows::recognise(&input, known)?.ok_or_else(|| not_found(&input))?;
+    builder.trace.format = format.name;
+    builder.trace.ignored_columns = layout.ignored.clone();
+    rows::read(input, start, layout, |row| {
+        builder.add_row(row, row.check_width().and_then(|()| (format.parse)(row)))
+    })
 }
 
 fn unknown(input: &TraceInput) -> Invalid {
@@ -249,6 +257,13 @@ fn unknown(input: &TraceInput) -> Invalid {
             "{} is sacct's output without -P: save it again with `{}`",
             input.name,
             sacct::COMMAND
+        );
+    }
+    if let Some(top) = rows::top_of_table(input) {
+        return invalid!(
+            "{} has no columns called submit and runtime: {}",
+            input.name,
+            columns::suggest(&top)
         );
     }
     invalid!(
@@ -266,88 +281,6 @@ pub fn blank_request() -> Request {
         memory: Some(Memory::ZERO),
         mix_gpus: true,
         ..Request::default()
-    }
-}
-
-/// Gathers jobs, sharing one copy of each distinct request.
-struct TraceBuilder {
-    bad: BadRows,
-    /// The id and start of each run, in a format whose dumps may overlap.
-    runs: FxHashSet<(Name, Option<Time>)>,
-    trace: Trace,
-    requests: FxHashSet<Arc<Request>>,
-}
-
-impl TraceBuilder {
-    fn skip(&mut self, reason: &str) {
-        count(&mut self.trace.skipped, reason);
-    }
-
-    /// Adds a row's job, or deals with a bad row as `self.bad` says. An error in `parsed` already
-    /// names its line, and `place` adds the line to any other.
-    fn add(
-        &mut self,
-        parsed: Result<ParsedRow, Invalid>,
-        place: impl Fn(Invalid) -> Invalid,
-    ) -> Result<(), Invalid> {
-        if self.trace.jobs.len() == MAX_JOBS {
-            return Err(place(invalid!("a trace has at most {MAX_JOBS} jobs: split it")));
-        }
-        match parsed.and_then(|parsed| self.keep(parsed).map_err(place)) {
-            Ok(()) => {}
-            Err(why) if self.bad == BadRows::Refuse => {
-                return Err(invalid!("{why}; or leave such rows out with --skip-bad-rows"));
-            }
-            Err(Invalid(why)) => {
-                self.skip("malformed or ambiguous");
-                if self.trace.faults.len() < MAX_FAULTS {
-                    self.trace.faults.push(why);
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn keep(&mut self, parsed: ParsedRow) -> Result<(), Invalid> {
-        let (mut job, request, assumed) = match parsed {
-            ParsedRow::Job { job, request, assumed } => (job, request, assumed),
-            ParsedRow::Skipped(reason) => {
-                self.skip(reason);
-                return Ok(());
-            }
-        };
-        if self.trace.foreign_classes
-            && !job.id.is_empty()
-            && !self.runs.insert((job.id.clone(), job.started))
-        {
-            self.skip("a repeat of an earlier row");
-            return Ok(());
-        }
-        job.request = match self.requests.get(&request) {
-            Some(shared) => shared.clone(),
-            None => {
-                request.validate()?;
-                let shared = Arc::new(request);
-                self.requests.insert(shared.clone());
-                shared
-            }
-        };
-        if job.id.is_empty() {
-            job.id = (self.trace.jobs.len() + 1).to_string().as_str().into();
-        }
-        // Local times run backwards when the clocks change.
-        if job.started.is_some_and(|started| started < job.submit) {
-            job.started = Some(job.submit);
-            count(
-                &mut self.trace.assumed,
-                "no recorded wait, since it started before it was submitted",
-            );
-        }
-        for what in assumed {
-            count(&mut self.trace.assumed, what);
-        }
-        self.trace.jobs.push(job);
-        Ok(())
     }
 }
 

@@ -6,7 +6,9 @@ use std::path::Path;
 
 use super::cell;
 use super::input::TraceInput;
-use super::rows::{self, ColumnLayout, CsvRow};
+use super::layout::ColumnLayout;
+use super::row::CsvRow;
+use super::rows;
 use crate::config::{ClusterFile, decode, shown};
 use crate::model::{
     Cores, Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, NodeDecl, invalid, one_host,
@@ -27,8 +29,8 @@ pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> 
     let mut nodes = Vec::new();
     let mut seen = BTreeSet::new();
     let mut cards = 0;
-    rows::read(input, start, &layout, |row| {
-        if row.text("sn", |name| Ok(super::is_total(name)))? == Some(true) {
+    rows::read(input, start, layout, |row| {
+        if row.is_total() {
             return Err(row.error("this is a row of totals, and no node: remove it"));
         }
         let node = row.check_width().and_then(|()| parse(row))?;

@@ -1,27 +1,63 @@
 //! A cluster for a trace that comes without one.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use itertools::Itertools;
 
 use super::Trace;
 use crate::model::{
-    Cores, Gpu, Gpus, Invalid, Label, MAX_NODES, Memory, NodeSpec, Request, invalid,
+    Cores, Gpu, Gpus, Invalid, Label, MAX_CARDS, MAX_NODES, Memory, NodeSpec, Request, invalid,
 };
 
 /// The cores of one machine in the Bede paper.
 const MACHINE_CORES: Cores = Cores(192_000);
+/// Work that needs more cards than this for each machine gets more machines.
+const MACHINE_CARDS: u64 = 64;
 /// Only this many GPU types are sized for their own peak, since each takes a pass over the trace.
 const MAX_SIZED_TYPES: usize = 64;
 
-/// The nodes, and a sentence that says how they were chosen.
-///
+/// Machines that are all alike.
+pub struct SizedCluster {
+    machine: NodeSpec,
+    pub machines: u64,
+    /// The largest job needs more memory than a machine's share of the demand.
+    pub is_memory_raised: bool,
+}
+
+impl SizedCluster {
+    pub fn nodes(&self) -> Vec<NodeSpec> {
+        let node = |number| NodeSpec {
+            name: format!("m{number}").as_str().into(),
+            ..self.machine.clone()
+        };
+        (1..=self.machines).map(node).collect()
+    }
+
+    /// Whether it is within the size that a cluster may have.
+    pub fn is_allowed(&self) -> bool {
+        self.machines <= MAX_NODES as u64
+            && self.machines * self.machine.gpus.len() as u64 <= MAX_CARDS as u64
+    }
+}
+
+impl fmt::Display for SizedCluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { machine: NodeSpec { cores, memory, gpus, .. }, machines, .. } = self;
+        let plural = if *machines == 1 { "" } else { "s" };
+        write!(f, "{machines} machine{plural} of {cores} cores and {} GiB", memory.gib())?;
+        let kinds = gpus.iter().map(|gpu| &gpu.kind).dedup_with_count();
+        match kinds.map(|(count, kind)| format!("{kind}:{count}")).join("+").as_str() {
+            "" => Ok(()),
+            kinds => write!(f, ", with GPUs {kinds}"),
+        }
+    }
+}
+
 /// Bede's rule: enough machines for the peak in cores, sharing the memory that suffices for
 /// `percentile` percent of the time. GPUs and devices cover their peaks. A machine is never too
 /// small for the largest job.
-pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, String), Invalid> {
-    if let Some(cores) = trace.processors {
-        let node = NodeSpec { name: "machine".into(), cores, ..NodeSpec::default() };
-        return Ok((vec![node], format!("one pool of {cores} cores, as the trace's header says")));
-    }
+pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<SizedCluster, Invalid> {
     let requests = trace.requests();
     let largest =
         |amount: &dyn Fn(&Request) -> u64| requests.iter().map(|&r| amount(r)).max().unwrap_or(0);
@@ -30,7 +66,11 @@ pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, St
 
     let cores = MACHINE_CORES.max(Cores(largest(&cores_of)));
     let peak_cores = demand(trace, &cores_of, 100.0);
-    let machines = peak_cores.div_ceil(cores.0).max(largest(&|request| request.nodes.into()));
+    let peak_cards = demand(trace, &|request| request.gpus.cards(), 100.0);
+    let machines = peak_cores
+        .div_ceil(cores.0)
+        .max(peak_cards.div_ceil(MACHINE_CARDS))
+        .max(largest(&|request| request.nodes.into()));
     let even_share = Memory(demand(trace, &memory_of, percentile).div_ceil(machines));
     let memory = Memory(even_share.0.max(largest(&memory_of)).next_multiple_of(Memory::GIB.0));
     let per_machine = |amount: &dyn Fn(&Request) -> u64| match largest(amount) {
@@ -54,7 +94,7 @@ pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, St
         .iter()
         .filter(|request| request.gpus == Gpus::ZERO)
         .flat_map(|r| r.constraint.labels());
-    let like = NodeSpec {
+    let machine = NodeSpec {
         cores,
         memory,
         gpus: gpus.iter().flat_map(card).collect(),
@@ -62,21 +102,7 @@ pub fn size_cluster(trace: &Trace, percentile: f64) -> Result<(Vec<NodeSpec>, St
         tags: required.filter(|label| !gpus.contains_key(*label)).cloned().collect(),
         ..NodeSpec::default()
     };
-
-    let plural = if machines == 1 { "" } else { "s" };
-    let mut words =
-        format!("{machines} machine{plural} of {cores} cores and {} GiB", memory.0 / Memory::GIB.0);
-    if !gpus.is_empty() {
-        let kinds: Vec<_> = gpus.iter().map(|(kind, count)| format!("{kind}:{count}")).collect();
-        words += &format!(", with GPUs {}", kinds.join("+"));
-    }
-    if largest(&memory_of) > even_share.0 {
-        words += ", by Bede's rule (memory raised to fit the largest job)";
-    } else {
-        words += &format!(", by Bede's rule (memory at percentile {percentile})");
-    }
-    let node = |number| NodeSpec { name: format!("m{number}").as_str().into(), ..like.clone() };
-    Ok(((1..=machines).map(node).collect(), words))
+    Ok(SizedCluster { machine, machines, is_memory_raised: largest(&memory_of) > even_share.0 })
 }
 
 /// Returns how many cards of each type a machine gets. A type that jobs require gets enough for
@@ -123,7 +149,7 @@ fn cards(
 /// job started when submitted.
 fn demand(trace: &Trace, per_node: &dyn Fn(&Request) -> u64, percentile: f64) -> u64 {
     let mut changes = BTreeMap::new();
-    for job in &trace.jobs {
+    for job in trace.jobs.iter().filter(|job| percentile < 100.0 || per_node(&job.request) > 0) {
         let amount = i128::from(per_node(&job.request)) * i128::from(job.request.nodes);
         *changes.entry(job.submit).or_insert(0) += amount;
         *changes.entry(job.submit + job.runtime).or_insert(0) -= amount;

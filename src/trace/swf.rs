@@ -1,10 +1,8 @@
 //! The Standard Workload Format of the Parallel Workloads Archive.
 
-use std::io::{BufRead, BufReader};
-
-use super::input::{TraceInput, lines, read_error};
-use super::{ParsedRow, TraceBuilder, TraceJob, blank_request, cell};
-use crate::config::decode;
+use super::builder::TraceBuilder;
+use super::input::{Line, TraceInput, lines};
+use super::{ParsedRow, TraceJob, blank_request, cell};
 use crate::model::{Cores, Invalid, Request, invalid};
 
 const FIELDS: usize = 18;
@@ -19,19 +17,11 @@ pub(super) fn recognise(preview: &str) -> bool {
 
 pub(super) fn read(input: TraceInput, builder: &mut TraceBuilder) -> Result<(), Invalid> {
     builder.trace.format = "SWF";
-    let ending = if input.preview.contains('\n') { b'\n' } else { b'\r' };
-    let mut reader = BufReader::new(input.bytes);
-    let mut bytes = Vec::new();
+    let name = input.name.clone();
     let mut processors = None;
     let mut nodes = None;
-    for number in 1u64.. {
-        bytes.clear();
-        reader.get_mut().next_row();
-        let place = || format!("{}:{number}", input.name);
-        if reader.read_until(ending, &mut bytes).map_err(|why| read_error(&place(), &why))? == 0 {
-            break;
-        }
-        let line = decode(&bytes);
+    for line in input.into_lines() {
+        let Line { number, text: line } = line?;
         match line.trim().strip_prefix(';') {
             Some(comment) => {
                 processors = processors.or(header_count(comment, "MaxProcs"));
@@ -39,7 +29,7 @@ pub(super) fn read(input: TraceInput, builder: &mut TraceBuilder) -> Result<(), 
             }
             None if line.trim().is_empty() => {}
             None => {
-                let placed = |why| invalid!("{}: {why}", place());
+                let placed = |why| invalid!("{name}:{number}: {why}");
                 builder.add(parse(&line).map_err(placed), placed)?;
             }
         }

@@ -19,10 +19,9 @@ const EIGHT_GPUS: &str = "[[node]]\nname = 'n'\ngpus = { t4 = 8 }\n";
 fn replay(config: &str, rows: impl Iterator<Item = String>) -> Vec<f64> {
     let text =
         format!("submit,runtime,time_limit,gpus,qos,user,account\n{}", rows.collect::<String>());
-    let trace =
-        Trace::read("trace", std::io::Cursor::new(text), crate::trace::BadRows::Refuse).unwrap();
+    let trace = Trace::read("trace", std::io::Cursor::new(text), &Default::default()).unwrap();
     let file = ClusterFile::parse("cluster", config).unwrap();
-    let (scenario, _) = Scenario::new(trace, file, 85.0, Estimates::Limit).unwrap();
+    let (scenario, _) = Scenario::new(trace, file, None, Estimates::Limit).unwrap();
     // Without limits, a replay would otherwise tell the scheduler the runtimes.
     let scenario = Scenario { estimates: Estimates::Limit, ..scenario };
     let report = scenario.run(PolicyKind::default(), false, |_| {});

@@ -79,7 +79,7 @@ impl<'a> Runs<'a> {
     pub fn make(&mut self, plan: &[(Setup, Detail)]) -> Result<(), Invalid> {
         for (Setup { percentile, .. }, _) in plan {
             if !self.clusters.contains_key(&percentile.to_bits()) {
-                let nodes = size_cluster(&self.base.trace, *percentile)?.0.into();
+                let nodes = size_cluster(&self.base.trace, *percentile)?.nodes().into();
                 self.clusters.insert(percentile.to_bits(), Scenario { nodes, ..self.base.clone() });
             }
         }

@@ -136,7 +136,7 @@ impl Probe for HeldOverTime {
 fn replay(cluster: &str, jobs: &[Job]) -> Replayed {
     let trace = Trace { jobs: jobs.iter().map(|job| job.0.clone()).collect(), ..Trace::default() };
     let file = ClusterFile::parse("cluster", cluster).unwrap();
-    let (scenario, _) = Scenario::new(trace, file, 85.0, Estimates::Limit).unwrap();
+    let (scenario, _) = Scenario::new(trace, file, None, Estimates::Limit).unwrap();
     let mut held = HeldOverTime::default();
     let report = scenario.run_with(PolicyKind::default(), false, &mut [&mut held], |_| {});
     let in_hours = |time: Time| (time - Time::default()).as_hours();

@@ -1,16 +1,25 @@
 //! Slurm's accounting records, as `sacct -P` prints them.
+//!
+//! sacct escapes nothing, so a field may hold the delimiter or a newline. `header` finds the delimiter,
+//! `fields` divides a row's text among the columns, and `records` finds where each row ends.
 
-use super::rows::{ColumnLayout, CsvRow};
-use super::{ParsedRow, Recognised, TraceFormat, TraceJob, blank_request, cell};
+mod fields;
+mod header;
+mod records;
+
+use super::cell::{self, is_one_of};
+use super::row::CsvRow;
+use super::{ParsedRow, TraceJob, blank_request};
 use crate::model::{
-    Cores, Gpus, Invalid, Label, Memory, Millis, Request, Time, invalid, quoted, scale_decimal,
+    Cores, Gpus, Invalid, Label, Memory, Millis, Request, invalid, quoted, scale_decimal,
 };
+pub(super) use header::Header;
+pub(super) use records::read;
 
-pub(super) const FORMAT: TraceFormat = TraceFormat { name: "sacct", recognise, parse };
 pub(super) const COMMAND: &str = "sacct -a -X -P -S now-30days -o \
     JobID,User,Account,Partition,QOS,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES";
 
-/// A replay does not need the last three. They are listed so that they are not reported as ignored.
+/// The columns that a replay reads.
 const COLUMNS: &[&str] = &[
     "jobid",
     "jobidraw",
@@ -36,35 +45,7 @@ const COLUMNS: &[&str] = &[
     "alloctres",
     "allocgres",
     "reqgres",
-    "jobname",
-    "state",
-    "exitcode",
 ];
-
-fn recognise(cells: &[String], _first: bool) -> Recognised {
-    let has = |name: &str| cells.iter().any(|cell| cell == name);
-    let ours = ["start", "elapsed", "state", "jobname", "alloctres", "submit"].into_iter().any(has);
-    let complete = |mut layout: ColumnLayout| {
-        let needs: [&[&str]; 4] = [
-            &["Submit"],
-            &["Start"],
-            &["Elapsed", "ElapsedRaw", "End"],
-            &["AllocTRES", "ReqTRES", "NCPUS", "AllocCPUS", "ReqCPUS"],
-        ];
-        if let Some(names) =
-            needs.iter().find(|names| !names.iter().any(|name| has(&name.to_lowercase())))
-        {
-            return Err(invalid!(
-                "this sacct output has no column {}: save it again with `{COMMAND}`",
-                names.join(" or ")
-            ));
-        }
-        layout.unescaped = layout.cell_of("jobname");
-        Ok(layout)
-    };
-    let found = (has("jobid") || has("jobidraw")) && ours && !has("runtime") && !has("core");
-    found.then(|| ColumnLayout::from_header(cells, COLUMNS, &[]).and_then(complete))
-}
 
 /// A list of Slurm's trackable resources (TRES). The amounts are for the whole job.
 #[derive(Default, Clone)]
@@ -90,7 +71,10 @@ fn tres(text: &str) -> Result<Tres, Invalid> {
             "gres/gpu" => tres.gpus = Some(count(amount)?),
             "billing" | "energy" | "gres/gpumem" | "gres/gpuutil" => {}
             other => match other.strip_prefix("gres/gpu:") {
-                Some(kind) => tres.typed_gpus.push((kind.parse()?, count(amount)?)),
+                // The agent, too, spells a MIG profile such as `1g.10gb+me` with an underscore.
+                Some(kind) => {
+                    tres.typed_gpus.push((kind.replace('+', "_").parse()?, count(amount)?));
+                }
                 None => tres.has_others = true,
             },
         }
@@ -105,12 +89,13 @@ fn count(text: &str) -> Result<u32, Invalid> {
     scaled.map_or_else(|| cell::count(text), |count| Ok(count.round() as u32))
 }
 
-fn is_one_of(words: &[&str], text: &str) -> bool {
-    words.iter().any(|word| text.eq_ignore_ascii_case(word))
-}
-
-fn time(text: &str) -> Result<Option<Time>, Invalid> {
-    if is_one_of(&["none", "unknown"], text) { Ok(None) } else { cell::time(text).map(Some) }
+/// The outer `None` stands for a limit that the dump does not give, and the inner for no limit.
+fn limit(text: &str) -> Result<Option<Option<Millis>>, Invalid> {
+    if is_one_of(&["partition_limit", "invalid"], text) {
+        Ok(None)
+    } else {
+        Millis::parse_limit(text, Millis::minutes(1)).map(Some)
+    }
 }
 
 /// Reads `ReqMem` as the job's total. The size is for each core if it ends in `c`, for each node if
@@ -134,7 +119,6 @@ fn any<T>(
 }
 
 fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
-    row.check_whole()?;
     let id =
         row.text("jobid", str::parse)?.or(row.text("jobidraw", str::parse)?).unwrap_or_default();
     let mut job = TraceJob { id, ..TraceJob::default() };
@@ -146,10 +130,10 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     let held = row.text("alloctres", tres)?;
     let ran = !job.id.contains('[')
         && (held.is_some() || !row.has("alloctres") || lasted(row)? > Some(Millis::ZERO));
-    let Some(start) = row.number("start", time)?.flatten().filter(|_| ran) else {
+    let Some(start) = row.number("start", cell::time_if_any)?.flatten().filter(|_| ran) else {
         return Ok(ParsedRow::Skipped("never started"));
     };
-    let end = row.number("end", time)?;
+    let end = row.number("end", cell::time_if_any)?;
     if end == Some(None) {
         assumed.push("an end at the time of the dump, since it was still running");
     }
@@ -162,16 +146,10 @@ fn parse(row: &CsvRow) -> Result<ParsedRow, Invalid> {
     };
     job.submit = row.required("submit", cell::time)?;
     job.started = Some(start);
-    job.eligible =
-        row.number("eligible", time)?.flatten().filter(|&eligible| eligible > job.submit);
-    // The outer `None` stands for a limit that the dump does not give, and the inner for no limit.
-    let limit = |text: &str| {
-        if is_one_of(&["partition_limit", "invalid"], text) {
-            Ok(None)
-        } else {
-            Millis::parse_limit(text, Millis::minutes(1)).map(Some)
-        }
-    };
+    job.eligible = row
+        .number("eligible", cell::time_if_any)?
+        .flatten()
+        .filter(|&eligible| eligible > job.submit);
     match any(row, &["timelimit", "timelimitraw"], limit)? {
         Some(None) => assumed.push("no time limit, in place of its partition's"),
         given => job.limit = given.flatten().flatten(),

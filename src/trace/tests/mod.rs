@@ -1,3 +1,6 @@
+mod any_table;
+mod sacct;
+
 use std::io::{Cursor, Write};
 
 use flate2::write::GzEncoder;
@@ -33,9 +36,10 @@ const TRES: &str = "JobID|Submit|Start|ElapsedRaw|ReqTRES|AllocTRES|\n\
     8|100|100|5|cpu=1,gres/gpu:a100=1|cpu=1,gres/gpu:a100=1,mem=100M,node=1|\n\
     9|100|103|0|cpu=999,mem=1T,node=1||\n";
 const ALL: [&str; 7] = [NATIVE, BEDE, VMTABLE, ALIBABA, SWF, SACCT, TRES];
+const SKIPPING: ReadOptions = ReadOptions { bad_rows: BadRows::Skip, columns: None };
 
 fn read(bytes: impl Into<Vec<u8>>) -> Result<Trace, Invalid> {
-    Trace::read("t", Cursor::new(bytes.into()), BadRows::Refuse)
+    Trace::read("t", Cursor::new(bytes.into()), &ReadOptions::default())
 }
 
 fn gzip(text: &str) -> Vec<u8> {
@@ -150,7 +154,7 @@ fn bad_rows_are_skipped_and_counted_only_if_asked() {
         why.starts_with("t:3: column runtime: 'soon'") && why.ends_with("--skip-bad-rows"),
         "{why}"
     );
-    let trace = Trace::read("t", text.as_bytes(), BadRows::Skip).unwrap();
+    let trace = Trace::read("t", text.as_bytes(), &SKIPPING).unwrap();
     assert_eq!((trace.jobs.len(), trace.skipped_total()), (2, 4));
     assert!(trace.faults.iter().map(|fault| &fault[..4]).eq(["t:3:", "t:4:", "t:5:", "t:6:"]));
 }
@@ -159,7 +163,7 @@ fn bad_rows_are_skipped_and_counted_only_if_asked() {
 fn input_without_end_or_without_times_is_refused() {
     for head in ["submit,runtime\n0,1\n", "submit,runtime\n0,\"", SWF, TRES] {
         let endless = head.as_bytes().chain(std::io::repeat(b'7'));
-        let Invalid(why) = Trace::read("t", endless, BadRows::Skip).unwrap_err();
+        let Invalid(why) = Trace::read("t", endless, &SKIPPING).unwrap_err();
         assert!(why.contains("longer than 512 KiB"), "{why}");
     }
     let long: String = (0..100_000).map(|job| format!("{job},{}\n", job % 977)).collect();
@@ -244,7 +248,7 @@ fn an_error_names_the_line_and_the_cause() {
 #[test]
 fn a_sized_cluster_holds_the_largest_job() {
     let trace = read("submit,runtime,cores,memory,gpus\n0,10,1,1G,0\n5,10,500,4T,16\n").unwrap();
-    let (nodes, _) = size_cluster(&trace, 50.0).unwrap();
+    let nodes = size_cluster(&trace, 50.0).unwrap().nodes();
     let node = &nodes[0];
     assert!(node.cores >= Cores::whole(500) && node.memory >= Memory(4 << 20));
     assert!(Gpus::whole(node.gpus.len() as u64) >= Gpus::whole(16));
@@ -254,7 +258,7 @@ fn a_sized_cluster_holds_the_largest_job() {
 fn a_sized_cluster_covers_the_peak_of_each_type_that_is_required() {
     let trace =
         read("submit,runtime,gpus\n0,9,a100:1\n0,9,a100:1\n0,9,a100:1\n0,9,t4:1\n").unwrap();
-    assert!(size_cluster(&trace, 85.0).unwrap().1.contains("a100:3+t4:2"));
+    assert!(size_cluster(&trace, 85.0).unwrap().to_string().contains("a100:3+t4:2"));
 }
 
 proptest! {
@@ -267,7 +271,7 @@ proptest! {
     ) {
         let text = crate::testing::damaged(text, &edits);
         let scenario = read(text).and_then(|trace| {
-            crate::replay::Scenario::new(trace, Default::default(), 85.0, Default::default())
+            crate::replay::Scenario::new(trace, Default::default(), None, Default::default())
         });
         match scenario {
             Ok((scenario, _)) => {

@@ -1,0 +1,121 @@
+//! sacct escapes nothing.
+
+use proptest::prelude::*;
+
+use super::{SKIPPING, read};
+use crate::model::{Invalid, Millis};
+use crate::trace::Trace;
+
+const AT: &str = "2024-03-01T08:00:00";
+
+/// Each job's id, user and minutes.
+fn jobs(text: &str) -> Vec<String> {
+    let trace = read(text.replace('@', AT)).unwrap();
+    let line = |job: &crate::trace::TraceJob| {
+        let user = job.user.as_deref().unwrap_or("-");
+        format!("{} {user} {}", job.id, job.runtime.0 / Millis::minutes(1).0)
+    };
+    trace.jobs.iter().map(line).collect()
+}
+
+fn refusal(text: &str) -> String {
+    let Invalid(why) = read(text.replace('@', AT)).unwrap_err();
+    why
+}
+
+#[test]
+fn a_bar_belongs_to_the_field_that_can_hold_it() {
+    let header = "Constraints|User|JobID|JobName|Submit|Start|Elapsed|NCPUS\n";
+    let rows = "|ann|87|plain|@|@|00:10:00|1\nfast|slow|bob|88|either|@|@|00:20:00|1\n";
+    assert_eq!(jobs(&format!("{header}{rows}")), ["87 ann 10", "88 bob 20"]);
+    assert_eq!(jobs("JobID|User|Submit|Start|Elapsed|NCPUS\n1|a|b|@|@|1:00|1\n"), ["1 a|b 1"]);
+}
+
+#[test]
+fn a_row_may_have_several_lines() {
+    let in_the_middle = "JobID|NCPUS|Start|Submit|SubmitLine|Elapsed\n\
+                         87|1|@|@|sbatch --wrap ls | wc\n\n#x\necho b|00:10:00\n88|1|@|@|x|00:20:00\n";
+    let at_the_end = "JobID|NCPUS|Start|Submit|Elapsed|SubmitLine\n\
+                      87|1|@|@|00:10:00|a\nb | c\n88|1|@|@|00:20:00|x\ny\n";
+    let at_the_start = "Comment|JobID|NCPUS|Start|Submit|Elapsed\n\
+                        a\nb|87|1|@|@|00:10:00\nc|d\ne|88|1|@|@|00:20:00\n";
+    for text in [in_the_middle, at_the_end, at_the_start] {
+        assert_eq!(jobs(text), ["87 - 10", "88 - 20"], "{text}");
+    }
+}
+
+#[test]
+fn a_row_with_two_readings_is_refused_with_its_line_and_both() {
+    let text = "JobID|JobName|User|Comment|Submit|Start|Elapsed|NCPUS\n\
+                1|a|ann||@|@|1:00|1\n2|a|b|ann|c|@|@|1:00|1\n";
+    let why = refusal(text);
+    assert!(why.starts_with("t:3:") && why.contains("user could be 'b' or 'ann'"), "{why}");
+}
+
+#[test]
+fn a_damaged_row_is_not_completed_from_the_next() {
+    let header = "JobID|JobName|Submit|Start|Elapsed|NCPUS|WorkDir\n";
+    for damaged in ["1|trai", "1|train|@|@|soon|1|/", "1|train|@|@"] {
+        let text = format!("{header}{damaged}\n2|eval|@|@|5:00|1|/\n");
+        assert!(refusal(&text).starts_with("t:2:"), "{damaged}");
+        let bytes = std::io::Cursor::new(text.replace('@', AT));
+        let trace = Trace::read("t", bytes, &SKIPPING).unwrap();
+        assert!(trace.jobs.iter().map(|job| &*job.id).eq(["2"]), "{damaged}");
+    }
+}
+
+#[test]
+fn the_delimiter_may_be_any_string_even_one_that_the_values_hold() {
+    let header = ["Job ID", "JobName", "Submit", "Start", "Elapsed", "ReqTRES", "AllocTRES"];
+    let tres = "billing=4,cpu=4,gres/gpu:1g.10gb+me=1,mem=1G,node=1";
+    let row = ["7", "a|b", AT, AT, "00:10:00", tres, tres];
+    for delimiter in ["^|^", "||", " | ", ",", ";", "\t", ":", "=", "SEP", "§"] {
+        let header = header.join(delimiter);
+        let trace = read(format!("{header}\n{}\n", row.join(delimiter))).unwrap();
+        let [job] = &trace.jobs[..] else { panic!("{delimiter}") };
+        assert_eq!((&*job.id, job.runtime), ("7", Millis::minutes(10)), "{delimiter}");
+        assert_eq!(job.request.gpu_type.as_deref(), Some("1g.10gb_me"), "{delimiter}");
+    }
+}
+
+#[test]
+fn quotes_from_a_spreadsheet_settle_a_row() {
+    let text = "JobID,JobName,User,Comment,Submit,Start,Elapsed,AllocTRES\n\
+                2,\"a,b\",ann,c,@,@,1:00,\"cpu=1,node=1\"\nTotal,,,,,,1:00,\n";
+    assert_eq!(jobs(text), ["2 ann 1"]);
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(500))]
+
+    #[test]
+    fn whatever_users_type_a_dump_gives_its_true_jobs_or_is_refused(
+        columns in Just(vec![
+            "JobID", "User", "Submit", "Start", "Elapsed", "NCPUS", "State", "JobName", "SubmitLine",
+        ]).prop_shuffle(),
+        texts in prop::collection::vec("[ab |\n\"]{0,8}", 6),
+    ) {
+        let mut dump = columns.join("|") + "\n";
+        for (id, texts) in (1..).zip(texts.chunks(2)) {
+            let cell = |column: &&str| match *column {
+                "JobID" => id.to_string(),
+                "User" => "ann".into(),
+                "Submit" | "Start" => AT.into(),
+                "Elapsed" => format!("00:0{id}:00"),
+                "NCPUS" => "64".into(),
+                "State" => "COMPLETED".into(),
+                "JobName" => texts[0].clone(),
+                _ => texts[1].clone(),
+            };
+            dump += &(columns.iter().map(cell).collect::<Vec<_>>().join("|") + "\n");
+        }
+        if read(dump.clone()).is_ok() {
+            prop_assert_eq!(jobs(&dump), ["1 ann 1", "2 ann 2", "3 ann 3"], "{}", dump);
+        } else {
+            // Only a user's name between two texts can be in doubt.
+            let place = |name| columns.iter().position(|&column| column == name).unwrap();
+            let (one, other, user) = (place("JobName"), place("SubmitLine"), place("User"));
+            prop_assert!(one.min(other) < user && user < one.max(other), "{}\n{}", dump, refusal(&dump));
+        }
+    }
+}
