@@ -4,11 +4,9 @@ use serde::Serialize;
 
 use super::Failure;
 use super::json::Decimal;
-use crate::model::{GpuHours, Gpus, Millis, Time};
-use crate::report::job::moment;
-use crate::report::{Table, print, print_json};
+use crate::report::{print, print_json, shares};
 use crate::rpc::Client;
-use crate::rpc::proto::{Share, Shares};
+use crate::rpc::proto::Share;
 
 /// A row in `--json`. Programs rely on these keys.
 #[derive(Serialize)]
@@ -32,12 +30,7 @@ pub async fn show(mut client: Client, as_json: bool) -> Result<(), Failure> {
     if as_json {
         return Ok(print_json(&all.shares.iter().map(ShareAsJson::from).collect::<Vec<_>>())?);
     }
-    let unit = if all.counts_gpus { "GPU" } else { "core" };
-    Ok(print(format_args!(
-        "{}\nUSAGE is in {unit}-hours, and halves every {}. The higher the STANDING, the later the jobs.\n",
-        table(&all),
-        Millis(all.half_life_ms)
-    ))?)
+    Ok(print(format_args!("{}\n{}\n", shares::table(&all), shares::note(&all)))?)
 }
 
 impl<'a> From<&'a Share> for ShareAsJson<'a> {
@@ -57,35 +50,4 @@ impl<'a> From<&'a Share> for ShareAsJson<'a> {
             budget_renews: share.budget.map(|budget| Decimal(budget.renews_ms)),
         }
     }
-}
-
-fn table(all: &Shares) -> Table {
-    let has_budgets = all.shares.iter().any(|share| share.budget.is_some());
-    let mut headings = vec!["ACCOUNT", "USER", "SHARES", "USAGE", "STANDING", "RUNNING", "GPUS"];
-    if has_budgets {
-        headings.extend(["BUDGET", "SPENT", "LEFT", "RENEWS"]);
-    }
-    let mut table = Table::new(headings).numbers_from(2);
-    for share in &all.shares {
-        let mut cells = vec![
-            share.account.clone().unwrap_or("-".into()),
-            share.user.clone().unwrap_or("(all)".into()),
-            share.shares.to_string(),
-            format!("{:.2}", share.recent_hours),
-            format!("{:.2}", share.standing),
-            share.running_jobs.to_string(),
-            Gpus(share.gpu_thousandths).to_string(),
-        ];
-        if let Some(budget) = share.budget {
-            cells.extend(
-                [budget.gpu_hours, budget.spent, budget.left]
-                    .map(|hours| GpuHours(hours).to_string()),
-            );
-            cells.push(moment(Time(budget.renews_ms), all.clock.unwrap_or_default()));
-        } else if has_budgets {
-            cells.extend(["-"; 4].map(String::from));
-        }
-        table.row(cells);
-    }
-    table
 }

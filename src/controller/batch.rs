@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Controller;
 use super::clock::{Pace, RealClock};
 use super::mailbox::{Message, Reply};
-use crate::engine::{ClockStep, Command, Effect};
+use crate::engine::{ClockStep, Command};
 use crate::explain;
 use crate::model::{Millis, Time};
 use crate::store::StoreError;
@@ -16,7 +16,6 @@ use crate::store::StoreError;
 const MAX_BATCH: usize = 4096;
 /// A batch begins no further read after this long, so that changes never wait for many.
 const TIME_FOR_READS: Duration = Duration::from_millis(2);
-const TRADES_KEPT: usize = 20;
 const MAX_SWEEP_INTERVAL: Millis = Millis::hours(24);
 
 impl Controller {
@@ -131,17 +130,11 @@ impl Controller {
             }
         }
         for effect in output.effects {
-            if let Effect::Traded(trade) = effect {
+            if let Some(event) = self.recent.note(effect, output.engine) {
                 match self.pace {
-                    Pace::Real => tracing::info!("{}", explain::trade(trade)),
-                    Pace::Virtual { .. } => {
-                        tracing::debug!("at {}s, {}", now.seconds(), explain::trade(trade));
-                    }
+                    Pace::Real => tracing::info!("{event}"),
+                    Pace::Virtual { .. } => tracing::debug!("at {}s, {event}", now.seconds()),
                 }
-                if self.recent_trades.len() == TRADES_KEPT {
-                    self.recent_trades.pop_front();
-                }
-                self.recent_trades.push_back((now, trade.clone()));
             }
             self.executor.prepare(effect, output.engine, &self.store);
         }

@@ -6,7 +6,7 @@ use super::engine_copy::{EngineCopy, MAX_COPIED};
 use super::views::job_view;
 use crate::engine::query::{self, Forecast, Start, WaitReason};
 use crate::engine::{Command, Engine, NoArchive};
-use crate::explain;
+use crate::explain::{self, Audience};
 use crate::model::{Caller, Job, JobId, Time};
 use crate::rpc::CallError;
 use crate::rpc::proto::{self, Explanation};
@@ -33,7 +33,9 @@ pub fn present_state(
     clock: proto::Clock,
 ) -> Explanation {
     let reason = query::wait_reason(engine, job);
-    let findings = reason.as_ref().map(|reason| explain::findings(engine, job, reason));
+    let findings = reason
+        .as_ref()
+        .map(|reason| explain::findings(engine, job, reason, Audience::of(caller, job)));
     let mut findings = findings.unwrap_or_default();
     let waits_its_turn = matches!(
         reason,

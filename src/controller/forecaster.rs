@@ -134,6 +134,11 @@ impl Forecaster {
         Ok(latest.map(|cached| cached.forecast).unwrap_or_default())
     }
 
+    /// The last that was made, however old it is.
+    pub(super) fn last_forecast(&self) -> Arc<Forecast> {
+        self.latest.borrow().as_ref().map(|cached| cached.forecast.clone()).unwrap_or_default()
+    }
+
     async fn renew(
         self,
         permit: OwnedSemaphorePermit,

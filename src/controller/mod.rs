@@ -7,6 +7,7 @@ mod batch;
 mod cancellation;
 mod clock;
 pub mod consumption;
+pub mod dashboard;
 mod engine_copy;
 mod explanation;
 mod forecaster;
@@ -16,7 +17,6 @@ mod mailbox;
 mod membership;
 mod node_control;
 mod notify;
-pub mod overview;
 mod positions;
 mod reservations;
 mod service;
@@ -38,14 +38,16 @@ use crate::engine::{Action, Command, Engine, Refusal, query};
 use crate::executor::Executor;
 use crate::executor::agents::{Agents, NodeRegistry};
 use crate::explain;
-use crate::model::{Caller, JobRef, Millis, Settings, Time, Trade};
+use crate::model::{Caller, JobRef, Millis, Settings, Time};
 use crate::rpc::{CallError, CallErrorKind, SignalScope, proto};
 use crate::sched::PolicyKind;
 use crate::store::Store;
 use clock::Pace;
 pub use clock::RealClock;
 use consumption::UserTotals;
-pub use forecaster::{Forecaster, Subject};
+use dashboard::RecentEvents;
+pub use forecaster::Forecaster;
+use forecaster::Subject;
 pub use health::Health;
 pub use mailbox::Handle;
 use mailbox::Read;
@@ -74,8 +76,7 @@ pub struct Controller {
     settings_watch: watch::Sender<Arc<Settings>>,
     health: Arc<Health>,
     user_totals: UserTotals,
-    /// For the dashboard, with the latest last.
-    recent_trades: VecDeque<(Time, Arc<Trade>)>,
+    recent: RecentEvents,
     /// Rises whenever a forecast might come out differently.
     version: u64,
 }
@@ -117,7 +118,7 @@ impl Controller {
             notifier: None,
             health: Arc::default(),
             user_totals: UserTotals::default(),
-            recent_trades: VecDeque::new(),
+            recent: RecentEvents::default(),
             version: 0,
         }
     }

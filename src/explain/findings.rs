@@ -1,6 +1,7 @@
 //! Why a job waits, in sentences with numbers, as `ttctl why` prints them.
 
 use super::infeasible::infeasible;
+use super::job::Audience;
 use super::phrases::{self, MAX_LISTED, listed};
 use super::waiting::wait_summary;
 use crate::engine::query::{self, WaitReason};
@@ -25,7 +26,7 @@ impl From<String> for Findings {
     }
 }
 
-pub fn findings(engine: &Engine, job: &Job, reason: &WaitReason) -> Findings {
+pub fn findings(engine: &Engine, job: &Job, reason: &WaitReason, audience: Audience) -> Findings {
     let Some(info) = engine.job_info(job.id) else { return Findings::default() };
     let sentence = match reason {
         WaitReason::Held if job.held_by_admin => {
@@ -61,7 +62,7 @@ pub fn findings(engine: &Engine, job: &Job, reason: &WaitReason) -> Findings {
                 .into()
         }
         WaitReason::FasterGpu(hold_out) => return holding_out(job, hold_out),
-        WaitReason::NodesUnavailable => unavailable_nodes(engine, info),
+        WaitReason::NodesUnavailable => unavailable_nodes(engine, info, audience),
         WaitReason::AdvanceReservation(_) => reserved_room(engine, job, info).unwrap_or_default(),
         WaitReason::Priority => passed_over(engine, info),
         WaitReason::Reserved(_) | WaitReason::Resources(_) => {
@@ -121,12 +122,13 @@ fn unmet_dependency(engine: &Engine, job: &Job) -> String {
     }
 }
 
-fn unavailable_nodes(engine: &Engine, info: &JobInfo) -> String {
+fn unavailable_nodes(engine: &Engine, info: &JobInfo, audience: Audience) -> String {
     let suitable = diagnose::suitable_nodes(engine.planned(), info);
     let closed: Vec<_> = suitable.filter(|&node| !engine.cluster().node(node).open).collect();
     let names = engine.cluster().host_list(closed.iter().copied().take(MAX_HOSTS));
     let state = match closed[..] {
         [node] => match engine.nodes().drain_reason(node) {
+            Some(_) if audience == Audience::Anyone => "is drained".into(),
             Some(why) => format!("is drained: {why}"),
             None if engine.nodes().is_up(node) => "changes once its jobs have ended".into(),
             None => "is down".into(),

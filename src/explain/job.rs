@@ -6,21 +6,42 @@ use nix::sys::signal::Signal;
 
 use super::waiting::wait_summary;
 use crate::engine::Engine;
-use crate::engine::query::WaitReason;
+use crate::engine::query::{Ground, Preemption, WaitReason};
 use crate::model::{
-    EndReason, ExitStatus, Job, Millis, Speed, StopCause, Trade, TradeKind, TradeStep,
+    Caller, EndReason, ExitStatus, Job, JobState, Millis, Speed, StopCause, Termination, Trade,
+    TradeKind, TradeStep,
 };
 use crate::rpc::proto::Activity;
 
+/// Who is being told. What a node says of a failure may name a command or a path, which is not for all.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    /// Or an administrator.
+    Owner,
+    Anyone,
+}
+
+impl Audience {
+    pub fn of(caller: &Caller, job: &Job) -> Self {
+        if caller.admin || caller.is(&job.spec.user) { Self::Owner } else { Self::Anyone }
+    }
+}
+
 /// Absent for a job that runs or has completed with nothing to remark on.
-pub fn status_note(engine: &Engine, job: &Job, waiting: Option<&WaitReason>) -> Option<String> {
+pub fn status_note(
+    engine: &Engine,
+    job: &Job,
+    waiting: Option<&WaitReason>,
+    audience: Audience,
+) -> Option<String> {
     if let Some(reason) = waiting {
         return Some(wait_summary(job, reason));
     }
     if let Some(termination) = &job.termination {
-        return termination.reason.as_ref().map(end_reason);
+        let in_general = without_nodes_words(termination).filter(|_| audience == Audience::Anyone);
+        return in_general.map(String::from).or(termination.reason.as_ref().map(end_reason));
     }
-    let mut notes = Vec::from_iter(job.stop_cause().map(stopping));
+    let mut notes = Vec::from_iter(job.stop_cause().map(|cause| stopping(cause, audience)));
     if job.is_suspended() {
         notes.push("suspended by an administrator".into());
     }
@@ -43,11 +64,26 @@ pub fn idle_gpus(activity: &Activity) -> Option<String> {
     })
 }
 
-fn stopping(cause: &StopCause) -> String {
+/// Absent if the job's reason is in our own words. History keeps only the text, so this goes by the status.
+fn without_nodes_words(termination: &Termination) -> Option<&'static str> {
+    match (termination.state, &termination.status) {
+        (JobState::NodeFail, _) => Some("one of its nodes failed"),
+        (JobState::Failed, None | Some(ExitStatus::Code(_) | ExitStatus::Signal(_))) => None,
+        (JobState::Failed, Some(_)) => {
+            Some("it could not be started: `ttctl show` tells its owner why")
+        }
+        _ => None,
+    }
+}
+
+fn stopping(cause: &StopCause, audience: Audience) -> String {
     match cause {
         StopCause::Cancel { by } => format!("being cancelled by {by}"),
         StopCause::Requeue => "being requeued".into(),
         StopCause::Preempt => "being preempted".into(),
+        StopCause::NodeFail(_) if audience == Audience::Anyone => {
+            "being stopped, since one of its nodes failed".into()
+        }
         StopCause::NodeFail(why) => format!("being stopped, since {why}"),
         StopCause::Move => "moving to other hardware".into(),
         StopCause::IdleGpus(time) => format!("being ended, since its GPUs were idle for {time}"),
@@ -121,4 +157,21 @@ pub fn trade(trade: &Trade) -> String {
         parts.push(why);
     }
     format!("{kind} {}: {}", trade.number, parts.join("; "))
+}
+
+/// Reads as `job 7 of ann was preempted for job 9 of bo, whose account owns the node`.
+pub fn preemption(preemption: &Preemption) -> String {
+    let Preemption { job, user, claim } = preemption;
+    let Some(claim) = claim else { return format!("job {job} of {user} was preempted") };
+    let ground = match claim.ground {
+        Ground::Reserved => "for which that hardware was being kept",
+        Ground::AdminPriority => "which an administrator has given priority",
+        Ground::OwnNode => "whose account owns the node",
+        Ground::RegularClass => "since its own class runs only on what is idle",
+        Ground::Speed => "which gains more from those GPUs and has the higher priority",
+        Ground::HigherClass => "which is of a higher class",
+        Ground::OwnOrder => "which that user has put first with --nice",
+        Ground::FairShare => "who is further below a fair share",
+    };
+    format!("job {job} of {user} was preempted for job {} of {}, {ground}", claim.job, claim.user)
 }

@@ -11,7 +11,7 @@ mod waiting;
 mod warnings;
 
 pub use findings::findings;
-pub use job::{end_reason, idle_gpus, status_note, trade};
+pub use job::{Audience, end_reason, idle_gpus, preemption, status_note, trade};
 pub use order::{jobs_ahead, standing};
 pub use outlook::{advice, outlook};
 pub use refusal::{refusal, restore_error};

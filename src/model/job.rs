@@ -207,6 +207,11 @@ impl Job {
         self.last_attempt.as_deref().filter(|attempt| attempt.ended.is_none())
     }
 
+    /// The attempt that users are shown. A job that waits to run again does not show the one that is over.
+    pub fn shown_attempt(&self) -> Option<&Attempt> {
+        if self.termination.is_some() { self.last_attempt.as_deref() } else { self.running() }
+    }
+
     /// Why the running attempt has been asked to stop, if it has.
     pub fn stop_cause(&self) -> Option<&StopCause> {
         self.running()?.stop.as_ref()

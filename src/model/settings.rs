@@ -239,14 +239,22 @@ impl Settings {
     /// The account that the job counts against. A name that the cluster file does not know is only a
     /// label, and the job then counts against its user's own account, if they have one.
     pub fn charged_account(&self, spec: &JobSpec) -> Option<&Name> {
-        let known = |name: &Option<Name>| Some(self.accounts.get_key_value(name.as_ref()?)?.0);
+        self.account_for(&spec.user, spec.account.as_ref(), spec.own_account.as_ref())
+    }
+
+    /// The same, for a job of `user` that has `named` an account, and whose user had `own` at submission.
+    pub fn account_for(
+        &self,
+        user: &Name,
+        named: Option<&Name>,
+        own: Option<&Name>,
+    ) -> Option<&Name> {
+        let known = |name: Option<&Name>| Some(self.accounts.get_key_value(name?)?.0);
         let listing_the_user = || {
             let mut accounts = self.accounts.iter();
-            accounts.find(|(_, account)| account.members.users.contains(&spec.user))
+            accounts.find(|(_, account)| account.members.users.contains(user))
         };
-        known(&spec.account)
-            .or_else(|| known(&spec.own_account))
-            .or_else(|| Some(listing_the_user()?.0))
+        known(named).or_else(|| known(own)).or_else(|| Some(listing_the_user()?.0))
     }
 
     /// The account that the job names, and the one that it counts against.

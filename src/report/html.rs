@@ -35,3 +35,13 @@ pub fn span(from: f64, to: f64) -> String {
     let to = 100.0 * to.clamp(0.0, 1.0);
     format!("left:{from:.2}%;width:{:.2}%", to - from)
 }
+
+/// Renders a table whose columns from `numbers_from` on are numbers. It scrolls sideways if it must.
+pub fn numbers(table: &Table, numbers_from: usize) -> Markup {
+    let mut rows = table.cells();
+    let is_number = |column: usize| column >= numbers_from;
+    html! { div.scroll { table {
+        tr { @for (column, cell) in rows.next().into_iter().flatten().enumerate() { th.number[is_number(column)] { (cell) } } }
+        @for row in rows { tr { @for (column, cell) in row.enumerate() { td.number[is_number(column)] { (cell) } } } }
+    } } }
+}

@@ -9,11 +9,14 @@ mod jobs;
 mod output;
 mod page;
 mod rows;
+pub mod shares;
 mod sorter;
 mod summary;
 mod table;
 mod trace;
+pub mod usage;
 mod users;
+mod verdict;
 
 pub use chart::{Chart, Marks, svg};
 pub use history::History;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use maud::{Markup, PreEscaped, html};
 
-use super::html::{document, facts};
+use super::html::{document, facts, numbers};
+use super::verdict::Verdict;
 use super::{Chart, History, Marks, Table, comparison_table, counted, save, svg};
 use crate::model::{Gpus, Invalid, Millis, Time, printable};
 use crate::replay::{Report, Scenario};
@@ -84,24 +85,26 @@ impl Page<'_> {
 
     fn render(&self) -> Result<String, Invalid> {
         let summaries: Vec<_> = self.runs.iter().map(|run| run.report.summary.clone()).collect();
-        let comparison = comparison_table(&summaries);
-        let mut rows = comparison.cells();
+        let verdict =
+            Verdict::of(self.trace, &self.runs.iter().map(|run| &run.report).collect::<Vec<_>>());
         let any = summaries.iter().any(|summary| summary.jobs > 0);
         let charts = if any { self.charts(&summaries)? } else { Vec::new() };
         let body = html! {
             header { h1 { (self.title) } span.soft { "ttcc " (env!("CARGO_PKG_VERSION")) } }
+            @if let Some(verdict) = verdict.as_ref().filter(|_| self.study.is_none()) {
+                section #verdict { p { (verdict.sentences()) } }
+            }
             @if let Some((text, figures)) = &self.study {
                 section #results { h2 { "Results" } pre { (text) } }
                 section #figures { h2 { "Figures" } @for figure in figures { figure { (PreEscaped(figure)) } } }
             }
             section { h2 { @if self.study.is_some() { "One run, in detail" } @else { "What was replayed" } } (facts(&self.about)) }
             @if any {
-                section #comparison {
-                    h2 { "Policies compared" }
-                    div.scroll { table.numbers {
-                        tr { @for cell in rows.next().into_iter().flatten() { th { (cell) } } }
-                        @for row in rows { tr { @for cell in row { td { (cell) } } } }
-                    } }
+                div.pair {
+                    section #comparison { h2 { "Policies compared" } (numbers(&comparison_table(&summaries), 1)) }
+                    @if let Some(verdict) = &verdict {
+                        section #groups { h2 { "For whom " small { "mean time from submission to end" } } (numbers(&verdict.table(), 1)) }
+                    }
                 }
                 div.pair { @for (id, chart) in charts { section id=(id) { figure { (PreEscaped(chart)) } } } }
                 div.pair #timelines { @for run in self.runs { (self.timeline(run)) } }
@@ -121,7 +124,7 @@ impl Page<'_> {
     fn charts(&self, summaries: &[Summary]) -> Result<Vec<(&'static str, String)>, Invalid> {
         let time_unit = unit(self.longest());
         let of_gpus = self.trace.jobs.iter().any(|job| job.request.gpus > Gpus::ZERO);
-        let curves = |labels, points: &dyn Fn(&PolicyRun) -> Vec<(f64, f64)>| {
+        let curves = |labels: [&str; 2], points: &dyn Fn(&PolicyRun) -> Vec<(f64, f64)>| {
             Chart::new(
                 Marks::Curves,
                 labels,
@@ -145,7 +148,7 @@ impl Page<'_> {
             };
             (0..=200).filter_map(quantile).collect()
         };
-        let groups = ["mean wait", "mean completion"].map(String::from).into_iter();
+        let groups = ["the start", "the end"].map(String::from).into_iter();
         let longest_mean = summaries.iter().map(|it| it.mean_completion).fold(0.0, f64::max);
         let mean_unit = unit(Millis::secs(1).scaled(longest_mean));
         let means = summaries.iter().map(|it| {
@@ -153,28 +156,34 @@ impl Page<'_> {
                 vec![it.mean_wait / mean_unit.seconds, it.mean_completion / mean_unit.seconds];
             (it.policy.clone(), values)
         });
+        let since_start = format!("time since the first submission ({})", time_unit.name);
+        let wait_axis = format!("wait ({})", wait_unit.name);
+        let mean_axis = format!("mean time ({})", mean_unit.name);
         let charts = [
             (
                 "utilization",
                 "Utilization",
-                curves([time_unit.name, if of_gpus { "% of GPUs" } else { "% of cores" }], &busy),
+                curves(
+                    [&since_start, if of_gpus { "GPUs in use (%)" } else { "cores in use (%)" }],
+                    &busy,
+                ),
             ),
             (
                 "queue",
                 "Queue length",
-                curves([time_unit.name, "jobs waiting"], &|run| {
+                curves([&since_start, "jobs waiting"], &|run| {
                     run.history.queue_length().map(timed).collect()
                 }),
             ),
             (
                 "waits",
                 "Distribution of waits",
-                curves(["percentile of jobs", wait_unit.name], &waits),
+                curves(["jobs that waited no longer (%)", &wait_axis], &waits),
             ),
             (
                 "means",
                 "Mean times",
-                Chart::of_groups(Marks::Bars, ["", mean_unit.name], groups, means),
+                Chart::of_groups(Marks::Bars, ["from submission until", &mean_axis], groups, means),
             ),
         ];
         charts.into_iter().map(|(id, title, chart)| Ok((id, svg(title, &[chart])?))).collect()
@@ -206,19 +215,24 @@ impl Page<'_> {
         let bottom = height * rows.len() as f64;
         html! { section {
             h2 { "Timeline under " (run.report.summary.policy) }
-            figure { svg viewBox=(format!("-10 -10 {} {}", WIDTH + 20.0, bottom + 40.0)) role="img" font-size="14" {
+            figure { svg viewBox=(format!("-34 -10 {} {}", WIDTH + 44.0, bottom + 62.0)) role="img" font-size="14" {
                 @for (quarter, anchor) in (0..).zip(["start", "middle", "middle", "middle", "end"]) {
                     @let at = longest.scaled(f64::from(quarter) / 4.0);
                     line x1=(length(at)) x2=(length(at)) y2=(bottom) stroke="#ddd" {}
                     text x=(length(at)) y=(bottom + 20.0) text-anchor=(anchor) { (at) }
                 }
+                text x=(WIDTH / 2.0) y=(bottom + 42.0) text-anchor="middle" { "time since the first submission" }
+                text transform=(format!("translate(-14 {}) rotate(-90)", bottom / 2.0)) text-anchor="middle" { "jobs" }
                 @for (row, &&(job, start, finish)) in rows.iter().enumerate() { g {
                     title { (printable(&job.id)) ": waited " (start - job.submit) ", ended " (finish - start) " after its start" }
                     (bar(row, job.submit, start, "#e69f00", 0.0))
                     (bar(row, start, finish, "#0072b2", 1.0))
                 } }
             } }
-            small { "A row for each of " (counted(rows.len() as u64, "job")) " out of " (super::thousands(jobs.len() as u64)) ", by submission: waiting in orange, then started in blue." }
+            div.legend {
+                span { i.c1 {} "waiting" } span { i.c0 {} "started" }
+                small { "A row for each of " (counted(rows.len() as u64, "job")) " out of " (super::thousands(jobs.len() as u64)) ", in order of submission." }
+            }
         } }
     }
 }

@@ -2,6 +2,7 @@
 
 mod pool;
 mod timeline;
+pub mod usage;
 
 use std::collections::BTreeMap;
 

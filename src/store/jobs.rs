@@ -36,6 +36,7 @@ impl Store {
             Some(_) => (Table::Active, Table::History),
             None => (Table::History, Table::Active),
         };
+        self.changed_jobs.note(job.id);
         if let Some(sweep) = &mut self.sweep {
             sweep.spare(job);
         }

@@ -3,6 +3,7 @@
 pub mod backend;
 mod backup;
 mod blocks;
+mod changed_jobs;
 mod compaction;
 mod disk;
 pub mod frames;
@@ -124,6 +125,7 @@ pub struct Store {
     sharing: sharing::Sharing,
     large: jobs::LargeRecords,
     sweep: Option<sweep::Sweep>,
+    changed_jobs: changed_jobs::ChangedJobs,
 }
 
 impl Store {
@@ -150,6 +152,7 @@ impl Store {
             sharing: sharing::Sharing::default(),
             large: jobs::LargeRecords::default(),
             sweep: None,
+            changed_jobs: changed_jobs::ChangedJobs::default(),
         }
     }
 

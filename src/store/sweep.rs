@@ -99,10 +99,13 @@ impl Store {
         };
         if stays {
             sweep.spare(job);
-        } else if let Some(task) = job.task {
+            return true;
+        }
+        self.changed_jobs.note(job.id);
+        if let Some(task) = job.task {
             self.delete(&task_key(task.array, task.index));
         }
-        stays
+        false
     }
 
     fn has_job(&self, id: JobId) -> bool {

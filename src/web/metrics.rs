@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 
 use crate::controller::Health;
 use crate::controller::consumption::{Consumption, Totals};
-use crate::controller::overview::{ClusterTotals, NodeCounts};
+use crate::controller::dashboard::{ClusterTotals, NodeCounts};
 use crate::model::{Cores, Memory, Millis};
 use crate::rpc::proto::Activity;
 

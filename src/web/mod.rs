@@ -1,10 +1,19 @@
 //! The read-only dashboard, `/metrics` and `/healthz`.
 
 mod access;
+mod frame;
+mod history;
 mod job;
+mod job_table;
 mod metrics;
+mod nodes;
 mod overview;
+mod period;
+mod query;
+mod search;
 mod timeline;
+mod usage;
+mod usage_chart;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,15 +27,17 @@ use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use maud::{Markup, html};
+use maud::html;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::controller::Forecaster;
-use crate::report::html::document;
+use crate::controller::dashboard::Dashboard;
 use crate::rpc::{CallError, CallErrorKind};
 pub use access::Access;
+use frame::{Frame, Tab};
+use query::Query;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -41,7 +52,9 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self';
     img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub async fn serve(listener: TcpListener, access: Access, forecaster: Forecaster) -> Infallible {
-    let router = router(access, forecaster);
+    let dashboard = Dashboard::new(forecaster);
+    tokio::spawn(dashboard.clone().follow_history());
+    let router = router(access, dashboard);
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let permit = permits.clone().acquire_owned().await;
@@ -70,10 +83,13 @@ async fn serve_connection(stream: TcpStream, router: Router) {
     _ = timeout(MAX_TIME, connection).await;
 }
 
-fn router(access: Access, forecaster: Forecaster) -> Router {
+fn router(access: Access, dashboard: Dashboard) -> Router {
     Router::new()
-        .route("/", get(overview_page))
+        .route("/", get(front_page))
         .route("/job", get(job_page))
+        .route("/history", get(history_page))
+        .route("/usage", get(usage_page))
+        .route("/usage.csv", get(usage_csv))
         .route("/live.js", get(script))
         .route("/metrics", get(metrics_page))
         .route("/healthz", get(health))
@@ -81,7 +97,7 @@ fn router(access: Access, forecaster: Forecaster) -> Router {
         // A layer wraps all that is above it, so refusals get the common headers too.
         .layer(middleware::from_fn_with_state(Arc::new(access), check_request))
         .layer(middleware::map_response(add_common_headers))
-        .with_state(forecaster)
+        .with_state(dashboard)
 }
 
 /// Applies the access rules and then refuses writes, whether or not the path exists.
@@ -116,27 +132,52 @@ async fn add_common_headers(mut response: Response) -> Response {
     response
 }
 
-async fn overview_page(State(forecaster): State<Forecaster>, uri: Uri) -> Response {
-    page_or_error(overview::page(&forecaster, uri.query().unwrap_or_default()).await)
+async fn front_page(State(dashboard): State<Dashboard>, uri: Uri) -> Response {
+    let query = Query::of(&uri);
+    page_or_error(match query.get("find") {
+        "" => overview::page(&dashboard, &query).await,
+        text => search::page(&dashboard, text, &query).await,
+    })
 }
 
-async fn job_page(State(forecaster): State<Forecaster>, uri: Uri) -> Response {
-    page_or_error(job::page(&forecaster, uri.query().unwrap_or_default()).await)
+async fn job_page(State(dashboard): State<Dashboard>, uri: Uri) -> Response {
+    page_or_error(job::page(&dashboard, &Query::of(&uri)).await)
+}
+
+async fn history_page(State(dashboard): State<Dashboard>, uri: Uri) -> Response {
+    page_or_error(history::page(&dashboard, &Query::of(&uri)).await)
+}
+
+async fn usage_page(State(dashboard): State<Dashboard>, uri: Uri) -> Response {
+    page_or_error(usage::page(&dashboard, &Query::of(&uri)).await)
+}
+
+async fn usage_csv(State(dashboard): State<Dashboard>, uri: Uri) -> Response {
+    match usage::csv(&dashboard, &Query::of(&uri)).await {
+        Ok(usage::Download { file_name, csv }) => {
+            let headers = [
+                (header::CONTENT_TYPE, "text/csv; charset=utf-8".into()),
+                (header::CONTENT_DISPOSITION, format!("attachment; filename=\"{file_name}\"")),
+            ];
+            (headers, csv).into_response()
+        }
+        Err(error) => page_or_error(Err(error)),
+    }
 }
 
 async fn script() -> Response {
     ([(header::CONTENT_TYPE, "text/javascript")], include_str!("live.js")).into_response()
 }
 
-async fn metrics_page(State(forecaster): State<Forecaster>) -> Response {
+async fn metrics_page(State(dashboard): State<Dashboard>) -> Response {
     let (totals, consumption) =
-        tokio::join!(in_time(forecaster.totals()), in_time(forecaster.consumption()));
-    let text = metrics::encode(forecaster.health(), totals, consumption);
+        tokio::join!(in_time(dashboard.totals()), in_time(dashboard.consumption()));
+    let text = metrics::encode(dashboard.health(), totals, consumption);
     ([(header::CONTENT_TYPE, metrics::KIND)], text).into_response()
 }
 
-async fn health(State(forecaster): State<Forecaster>) -> Response {
-    if in_time(forecaster.totals()).await.is_some() {
+async fn health(State(dashboard): State<Dashboard>) -> Response {
+    if in_time(dashboard.totals()).await.is_some() {
         plain_text(StatusCode::OK, "ok")
     } else {
         plain_text(StatusCode::SERVICE_UNAVAILABLE, "the scheduler does not answer: see its log")
@@ -162,33 +203,10 @@ fn page_or_error(page: Result<String, CallError>) -> Response {
         Err(error) => error,
     };
     let status = match error.kind {
-        CallErrorKind::NotFound | CallErrorKind::InvalidArgument => StatusCode::NOT_FOUND,
+        CallErrorKind::NotFound => StatusCode::NOT_FOUND,
+        CallErrorKind::InvalidArgument => StatusCode::BAD_REQUEST,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     };
-    let page = frame("ttcc", "", html! { section { p { (error.message) } } });
+    let page = Frame::new(Tab::None, "ttcc").around(html! { section { p { (error.message) } } });
     (status, Html(page)).into_response()
-}
-
-/// The first value that the query string gives for `name`.
-fn parameter(query: &str, name: &str) -> Option<String> {
-    let (_, value) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
-    Some(value.into())
-}
-
-/// Wraps `content` in a whole page. Links are relative, so that a proxy can put the pages under any path.
-fn frame(title: &str, search: &str, content: Markup) -> String {
-    let body = html! {
-        header {
-            h1 { a href="./" { "ttcc" } }
-            span #stale hidden role="alert" { "The controller does not answer. This is how things last stood." }
-            form action="./" { input type="search" name="find" value=(search) placeholder="User or job name" aria-label="User or job name"; }
-        }
-        main { (content) }
-        script src="live.js" {}
-    };
-    document(title, body)
-}
-
-fn job_link(id: impl std::fmt::Display) -> String {
-    format!("job?id={id}")
 }

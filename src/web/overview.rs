@@ -1,102 +1,83 @@
 //! The front page.
 
+use std::collections::VecDeque;
+
 use maud::{Markup, html};
 
+use super::frame::{Frame, Tab};
+use super::job_table::job_table;
+use super::nodes::{node_tile, pool_tile};
+use super::query::Query;
 use super::timeline::timeline;
-use super::{frame, job_link, parameter};
-use crate::controller::Forecaster;
-use crate::controller::overview::{
-    ClusterTotals, Jobs, NODES_SHOWN, NodeCounts, NodeRow, Overview, PoolRow, Selection,
+use crate::controller::dashboard::{
+    ClusterTotals, Dashboard, Event, JOBS_SHOWN, NODES_SHOWN, NodeCounts, Overview, Selection,
+    Stage,
 };
-use crate::model::{Cores, Gpus, Memory, Millis, Time, printable};
+use crate::model::{Millis, Time, printable};
 use crate::report::job::{self as text, brief_moment, shortened};
 use crate::report::thousands;
 use crate::rpc::CallError;
-use crate::rpc::proto::{Amount, Clock, Job};
+use crate::rpc::proto::{Clock, Job};
 
-pub async fn page(forecaster: &Forecaster, query: &str) -> Result<String, CallError> {
-    let number = |name| parameter(query, name).and_then(|text| text.parse().ok()).unwrap_or(0);
-    let text = parameter(query, "find").unwrap_or_default().trim().into();
+pub async fn page(dashboard: &Dashboard, query: &Query) -> Result<String, CallError> {
     let selection = Selection {
-        text,
-        first_waiting: number("waiting"),
-        first_running: number("running"),
-        first_node: number("nodes") as usize,
+        waiting: query.skipped("waiting"),
+        running: query.skipped("running"),
+        nodes: query.skipped("nodes"),
     };
-    let Overview { clock, totals, nodes, pools, waiting, running, reservations, trades } =
-        forecaster.overview(selection.clone()).await?;
+    let Overview { clock, totals, nodes, pools, waiting, running, reservations, recent } =
+        dashboard.overview(selection).await?;
     let now = Time(clock.now_ms);
     let all_nodes = totals.nodes.up + totals.nodes.drained + totals.nodes.down;
-    let pages = |name, first, next| page_links(query, name, first, next);
-    let list =
-        |id, title, first, Jobs { jobs, next }: &Jobs, table: fn(&[Job], Clock) -> Markup| {
-            html! { section id=(id) {
-                h2 { (title) }
-                @if jobs.is_empty() {
-                    p.soft { "None" @if !selection.text.is_empty() { " of that user or name" } "." }
-                } @else {
-                    div.scroll { (table(jobs, clock)) }
-                }
-                (pages(id, first, next.map(|next| next.0)))
-            } }
-        };
-    let next_node =
-        Some(selection.first_node.saturating_add(NODES_SHOWN)).filter(|&next| next < all_nodes);
+    let list = |name, stage, jobs: &[Job]| {
+        html! {
+            (job_table(name, stage, &jobs[..jobs.len().min(JOBS_SHOWN)], clock))
+            (query.page_links(name, JOBS_SHOWN, jobs.len() > JOBS_SHOWN))
+        }
+    };
     let content = html! {
         (tiles(&totals, clock))
         section #nodes {
-            h2 { "Nodes" }
+            h2 { "Nodes " a.aside href="usage" { "Who has used them" } }
             @if all_nodes == 0 {
                 p.soft { "None has joined. " code { "ttctl token" } " prints the command for one." }
             }
             div.grid {
-                @for row in &nodes { (node(row)) }
-                @for PoolRow { name, size, used } in &pools { div.node {
-                    h3 { (name) small { "pool" } }
-                    (gauge("memory", Amount { total: size.0, free: size.0.saturating_sub(used.0) }, Memory))
-                } }
+                @for row in &nodes { (node_tile(row)) }
+                @for pool in &pools { (pool_tile(pool)) }
             }
-            (pages("nodes", selection.first_node as u64, next_node.map(|next| next as u64)))
+            (query.page_links("nodes", NODES_SHOWN, all_nodes.saturating_sub(selection.nodes) > NODES_SHOWN))
         }
         (timeline(&nodes, now))
-        (list("waiting", "Waiting", selection.first_waiting, &waiting, waiting_table))
-        (list("running", "Running", selection.first_running, &running, running_table))
+        section #waiting {
+            h2 { "Waiting " small { "in the order that they are considered" } }
+            (list("waiting", Stage::Waiting, &waiting))
+        }
+        section #running { h2 { "Running" } (list("running", Stage::Running, &running)) }
         div.pair {
             section #trades {
-                h2 { "Recent trades" }
-                @if trades.is_empty() { p.soft { "None since the controller started." } }
-                @for (at, trade) in &trades { p { small { (now - *at) " ago " } (crate::explain::trade(trade)) } }
+                h2 { "Moves and trades " small { "Each job ranks its new place at least as high, unless a reason is given." } }
+                (events(&recent.trades, now))
             }
-            section #reservations {
-                h2 { "Advance reservations" }
-                @if reservations.is_empty() { p.soft { "None." } }
-                @for it in &reservations { p {
-                    b { (printable(&it.name)) } ": " (text::reserved_part(it))
-                    " of " (shortened(&it.nodes)) " for " (printable(&text::reserved_for(it))) ", from "
-                    (brief_moment(Time(it.start_ms), clock)) " for " (Millis(it.end_ms - it.start_ms))
-                } }
-            }
+            section #preemptions { h2 { "Preemptions" } (events(&recent.preemptions, now)) }
+        }
+        section #reservations {
+            h2 { "Advance reservations" }
+            @if reservations.is_empty() { p.soft { "None." } }
+            @for it in &reservations { p {
+                b { (printable(&it.name)) } ": " (text::reserved_part(it))
+                " of " (shortened(&it.nodes)) " for " (printable(&text::reserved_for(it))) ", from "
+                (brief_moment(Time(it.start_ms), clock)) " for " (Millis(it.end_ms - it.start_ms))
+            } }
         }
     };
-    Ok(frame("ttcc", &selection.text, content))
+    Ok(Frame::new(Tab::Cluster, "ttcc").around(content))
 }
 
-/// The links to the first and next pages of one list. Each sets the parameter `name`, and keeps the
-/// rest of the `query`.
-fn page_links(query: &str, name: &str, first: u64, next: Option<u64>) -> Markup {
-    let link = |to: u64| {
-        let others = form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key != name);
-        let mut changed = form_urlencoded::Serializer::new(String::new());
-        changed.extend_pairs(others).append_pair(name, &to.to_string());
-        format!("?{}", changed.finish())
-    };
+fn events(events: &VecDeque<Event>, now: Time) -> Markup {
     html! {
-        @if first > 0 || next.is_some() {
-            nav {
-                @if first > 0 { a href=(link(0)) { "First" } }
-                @if let Some(next) = next { a href=(link(next)) { "Next" } }
-            }
-        }
+        @if events.is_empty() { p.soft { "None since the controller started." } }
+        @for event in events { p { small { (now - event.at) " ago " } (event.words) } }
     }
 }
 
@@ -117,100 +98,4 @@ fn tiles(totals: &ClusterTotals, clock: Clock) -> Markup {
             @if clock.is_virtual { "on a virtual clock" } @else { "at the controller" }
         }
     } }
-}
-
-/// The style that fills a bar in proportion to what is used.
-fn filled(used: u64, total: u64) -> String {
-    format!("--used:{:.0}%", 100.0 * used as f64 / total.max(1) as f64)
-}
-
-fn gauge<T: std::fmt::Display>(
-    label: &str,
-    Amount { total, free }: Amount,
-    unit: fn(u64) -> T,
-) -> Markup {
-    let used = total.saturating_sub(free);
-    html! { div.gauge {
-        span { (label) }
-        span.bar style=(filled(used, total)) {}
-        span { (unit(used)) "/" (unit(total)) }
-    } }
-}
-
-fn node(NodeRow { node, cards, .. }: &NodeRow) -> Markup {
-    let state = node.state().as_str_name().trim_start_matches("NODE_STATE_");
-    html! { div.node {
-        h3 { (node.name) small class=(state) { (state) } }
-        @for (kind, amount) in &node.gpu_thousandths { div.gauge {
-            span { (kind) }
-            span.cards {
-                @for (_, used) in cards.iter().filter(|card| card.0 == *kind) {
-                    span.card style=(filled((*used).into(), Gpus::ONE.0)) {}
-                }
-            }
-            span { (Gpus(amount.total - amount.free)) "/" (Gpus(amount.total)) }
-        } }
-        (gauge("cores", node.millicores.unwrap_or_default(), Cores))
-        (gauge("memory", node.memory_mib.unwrap_or_default(), Memory))
-        @for (name, &amount) in &node.devices { (gauge(name, amount, u64::from)) }
-        @if let Some((pool, amount)) = node.pool.as_ref().zip(node.pool_memory_mib) {
-            (gauge(&printable(pool), amount, Memory))
-        }
-        @if let Some(reason) = &node.reason { p { small { (printable(reason)) } } }
-        // The reason for a card in use outside ttcc names a command, which no page may show.
-        @for (index, card) in (0..).zip(&node.cards) {
-            @if node.foreign_gpus.contains(&index) {
-                p { small { "GPU " (index) " is in use outside ttcc" } }
-            } @else if let Some(reason) = &card.withheld {
-                p { small { "GPU " (index) " " (printable(reason)) } }
-            }
-        }
-    } }
-}
-
-/// The cells that begin a job's row in both tables.
-fn who(job: &Job) -> Markup {
-    html! {
-        td {
-            a href=(job_link(&job.id)) {
-                (job.id)
-                @if let Some(array) = &job.array { "_[" (shortened(&array.pending)) "]" }
-            }
-        }
-        td.name { (printable(&job.name)) }
-        td.wide { (printable(&job.user)) }
-        td.wide { (text::gpus(job)) }
-        td.wide { (job.attempt_limit_ms.or(job.time_limit_ms).map_or("none".into(), |limit| Millis(limit).to_string())) }
-    }
-}
-
-fn headings(more: [&str; 2]) -> Markup {
-    html! { tr {
-        th { "Job" }
-        th { "Name" }
-        th.wide { "User" }
-        th.wide { "GPUs" }
-        th.wide { "Limit" }
-        @for title in more { th { (title) } }
-    } }
-}
-
-fn waiting_table(jobs: &[Job], clock: Clock) -> Markup {
-    html! { table { (headings(["Start", "Reason"])) @for job in jobs {
-        tr {
-            (who(job))
-            td { (text::expected_start(job, clock).unwrap_or_default()) }
-            td.reason { (printable(job.reason())) }
-        }
-    } } }
-}
-
-fn running_table(jobs: &[Job], clock: Clock) -> Markup {
-    html! { table { (headings(["Ran for", "Nodes"])) @for job in jobs {
-        tr {
-            (who(job))
-            td { (text::ran(job, clock).unwrap_or_default()) }
-            td { (shortened(&text::nodes(job))) }
-        }
-    } } }
 }

@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::job_link;
-use crate::controller::overview::{Bar, BarKind, NodeRow};
+use super::frame::job_link;
+use crate::controller::dashboard::{Bar, BarKind, NodeRow};
 use crate::model::{Millis, Time};
 use crate::report::html::span;
 

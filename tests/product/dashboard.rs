@@ -3,12 +3,13 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use nix::sys::signal::Signal::SIGTERM;
+use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP, SIGTERM};
 
 use crate::harness::{Lab, ONE_GPU, TTCCD, TTCTL, has_all, repo, run, until};
 use crate::listings::HOSTILE;
+use crate::stubs::node_with_gpus;
 
-const HTTP: [&str; 2] = ["--http", "127.0.0.1:0"];
+pub const HTTP: [&str; 2] = ["--http", "127.0.0.1:0"];
 const TOKEN: &str = "0123456789abcdef";
 
 impl Lab {
@@ -45,7 +46,7 @@ fn the_pages_show_jobs_as_text_and_none_of_their_secrets() {
         .args(["submit", "--hold", "--name", HOSTILE, "job.sh", "hush-argument"])
         .env("KEY", "hush-variable"))
     .ok();
-    for path in ["/", "/job?id=1", "/?find=%3Cscript%3E"] {
+    for path in ["/", "/job?id=1", "/?find=%3CSCRIPT%3E"] {
         let page = lab.page(path);
         has_all(&page, &["&lt;script&gt;", "held", "default-src 'none'"]);
         assert!(
@@ -62,6 +63,69 @@ fn the_pages_show_jobs_as_text_and_none_of_their_secrets() {
         status("GET /?nodes=18446744073709551615&waiting=18446744073709551615&running=-1"),
         200
     );
+}
+
+/// The ids in one list of a page, in order.
+pub fn listed<'a>(page: &'a str, list: &str) -> Vec<&'a str> {
+    let rows: Vec<_> = page.split(&format!("<tr id=\"{list}-")).skip(1).collect();
+    rows.into_iter().filter_map(|row| row.split('"').next()).collect()
+}
+
+#[test]
+fn no_page_names_the_command_or_path_that_a_job_or_a_node_failed_on() {
+    let mut lab = Lab::empty();
+    let hook = lab.program("hush-hook", "true");
+    lab.write("cluster.toml", format!("[hooks]\nprolog = '{hook}'\n{ONE_GPU}"));
+    lab.launch(&[&HTTP[..], &["--simulate", "--config", "cluster.toml"]].concat());
+    let jobs = [
+        lab.submit("--name a", &["/hush-directory/hush-program"]),
+        lab.submit("--name b --output /hush-directory/out", &["true"]),
+    ];
+    for id in &jobs {
+        lab.reach(id, "FAILED");
+        has_all(&lab.reason(id), &["hush"]);
+    }
+    lab.program("hush-hook", "echo hush-output; exit 1");
+    let waiting = lab.submit("--name c --requeue", &["true"]);
+    has_all(&lab.node_reaches("n1", "DRAINED").to_string(), &["prolog"]);
+
+    for path in
+        ["/", "/history", "/?find=a", "/job?id=1", "/job?id=2", &format!("/job?id={waiting}")]
+    {
+        let page = lab.page(path);
+        assert!(!page.contains("hush") && !page.contains("prolog"), "{page}");
+    }
+    has_all(&lab.page("/history"), &["it could not be started"]);
+    has_all(&lab.page("/"), &["drained for a fault"]);
+}
+
+#[test]
+fn the_queue_is_in_the_order_that_it_is_considered_with_the_starts_that_why_gives() {
+    let lab = Lab::paused(ONE_GPU, &HTTP);
+    let ids = ["2h", "9h", "10m", "3h"]
+        .map(|time| lab.submit(&format!("--name Train --gpus 1 --time {time}"), &["true"]));
+    let held = lab.submit("--name train --hold --time 1m", &["true"]);
+    for path in ["/", "/?find=rAiN"] {
+        let page = lab.page(path);
+        assert_eq!(listed(&page, "waiting"), [&ids[2], &ids[3], &ids[1], &held], "{path}");
+        assert_eq!(listed(&page, "running"), [&ids[0]], "{path}");
+        has_all(&page, &["in ~2h10m", "in ~5h10m"]);
+    }
+    has_all(&lab.tell(&format!("why {}", ids[1])), &["5h10m"]);
+    until("the job's page has its start", || {
+        lab.page(&format!("/job?id={}", ids[1])).contains("5h10m")
+    });
+    has_all(&lab.page("/"), &[&format!("GPU 0: <a href=\"job?id={}\">", ids[0])]);
+}
+
+#[test]
+fn a_preemption_is_shown_with_whom_it_was_for_and_why() {
+    let lab = Lab::paused(&format!("[account.lab]\n{ONE_GPU}\nowner = 'lab'"), &HTTP);
+    let guest = lab.submit("--gpus 1 --time 5h --preemptible", &["true"]);
+    let owners = lab.submit("--gpus 1 --time 1h --account lab", &["true"]);
+    let words =
+        [&format!("job {guest} of"), &format!("preempted for job {owners}"), "owns the node"];
+    has_all(&lab.page("/"), &words);
 }
 
 #[test]
@@ -189,6 +253,26 @@ fn a_report_is_one_file_that_never_varies() {
 }
 
 #[test]
+fn a_report_opens_with_who_did_best_and_for_whom_it_did_worse() {
+    let lab = Lab::empty();
+    lab.write("cluster.toml", ONE_GPU);
+    let jobs = "user,submit,runtime,gpus\nann,0,60,1\nann,1,36000,1\nbo,2,3600,1\nbo,3,3600,1\n";
+    lab.write("t.csv", jobs);
+    let words = ["--trace", "t.csv", "--config", "cluster.toml", "--policy", "fcfs,sjf"];
+    let page = report(&lab, "r.html", &words);
+    let first = page.split_once("<section").unwrap().1.split_once("</section>").unwrap().0;
+    has_all(
+        first,
+        &["sjf did best", "3h45m", "8h15m under fcfs", "worse for ann (6h against 5h under fcfs)"],
+    );
+    has_all(&page, &["wait (hours)", "GPUs in use (%)", "time since the first submission (hours)"]);
+}
+
+fn in_a_browser(lab: &Lab, part: &str, address: &str) {
+    run(lab.python("tests/clients/browser.py").args([part, address, TTCTL, HOSTILE])).ok();
+}
+
+#[test]
 #[ignore = "needs Chromium, and the Python packages of tests/clients/requirements.txt"]
 fn a_browser_follows_the_dashboard_and_reads_a_report() {
     let config = std::fs::read_to_string(repo("examples/lab.toml")).unwrap();
@@ -196,11 +280,68 @@ fn a_browser_follows_the_dashboard_and_reads_a_report() {
     lab_day(&lab);
     lab.write("none.csv", "submit,runtime,cores\n0,5,1000\n");
     report(&lab, "empty.html", &["--trace", "none.csv", "--config", "cluster.toml"]);
-    let drive = |lab: &Lab, part: &str| {
-        run(lab.python("tests/clients/browser.py").args([part, &lab.dashboard(), TTCTL, HOSTILE]))
-            .ok()
-    };
-    drive(&lab, "report");
-    drive(&lab, "dashboard");
+    in_a_browser(&lab, "report", &lab.dashboard());
+    in_a_browser(&lab, "dashboard", &lab.dashboard());
     assert_eq!(lab.stop(SIGTERM), Some(0));
+}
+
+#[test]
+#[ignore = "needs Chromium, and the Python packages of tests/clients/requirements.txt"]
+fn a_browser_finds_yesterdays_jobs_and_who_used_the_gpus() {
+    let mut lab = Lab::empty();
+    let config = std::fs::read_to_string(repo("examples/lab.toml")).unwrap();
+    lab.write(
+        "cluster.toml",
+        config.replace("[account.vision]", "[account.vision]\ngpu_hours = 900"),
+    );
+    lab.controller_variables.push(("TZ".into(), "UTC".into()));
+    let trace = repo("examples/traces/lab-day.csv");
+    lab.launch(
+        &[
+            &HTTP[..],
+            &["--virtual-clock", "--serve", "--trace", &trace, "--config", "cluster.toml"],
+        ]
+        .concat(),
+    );
+    lab.advance("26h");
+    in_a_browser(&lab, "history", &lab.dashboard());
+}
+
+#[test]
+#[ignore = "needs Chromium, and the Python packages of tests/clients/requirements.txt"]
+fn a_browser_is_warned_while_the_controller_is_away_and_catches_up_by_itself() {
+    let mut lab = Lab::with(ONE_GPU, &[&HTTP[..], &["--simulate"]].concat());
+    let address = lab.dashboard();
+    let mut browser = lab.python("tests/clients/browser.py");
+    browser.args(["outage", &address, TTCTL, HOSTILE]);
+    std::thread::scope(|scope| {
+        let browser = scope.spawn(move || run(&mut browser).ok());
+        // The browser asks for each step by making a file.
+        let is_asked = |lab: &Lab, step: &str| {
+            until(step, || lab.path(step).exists() || browser.is_finished());
+            lab.path(step).exists()
+        };
+        if is_asked(&lab, "kill") {
+            lab.stop(SIGKILL);
+        }
+        if is_asked(&lab, "restart") {
+            lab.launch(&["--config", "cluster.toml", "--simulate", "--http", &address]);
+        }
+        if is_asked(&lab, "freeze") {
+            lab.signal_controller(SIGSTOP);
+            is_asked(&lab, "thaw");
+            lab.signal_controller(SIGCONT);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs Chromium, and the Python packages of tests/clients/requirements.txt"]
+fn a_browser_sees_who_holds_each_card_which_is_idle_and_who_was_preempted() {
+    let lab = Lab::with("[scheduler]\nkill_wait = '1s'", &[&HTTP[..], &["--no-agent"]].concat());
+    lab.open("idle-0");
+    let _agent = node_with_gpus(&lab, "simulate");
+    lab.gated("--name borrow --gpus 2 --mix-gpus --preemptible", "go");
+    in_a_browser(&lab, "cards", &lab.dashboard());
+    lab.open("go");
 }

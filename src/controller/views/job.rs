@@ -4,7 +4,7 @@ use crate::engine::Engine;
 use crate::engine::query::{self, Forecast, WaitReason};
 use crate::executor::JobReport;
 use crate::executor::agents::job_files;
-use crate::explain;
+use crate::explain::{self, Audience};
 use crate::model::{Array, Attempt, Caller, ExitStatus, Job, Millis, Time, format_tasks};
 use crate::rpc::proto;
 
@@ -12,14 +12,13 @@ use crate::rpc::proto;
 pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
     let spec = &job.spec;
     let waiting = query::wait_reason(engine, job);
-    // A job that waits to run again does not show the attempt that is over.
-    let attempt =
-        if job.termination.is_some() { job.last_attempt.as_deref() } else { job.running() };
+    let attempt = job.shown_attempt();
     let leases = attempt.iter().flat_map(|attempt| &attempt.allocation);
     let status = job.termination.as_ref().and_then(|termination| termination.status.as_ref());
     let array_started = job.first_start.filter(|_| job.array.is_some());
     let running_for = job.running().map_or(Millis::ZERO, |attempt| engine.now() - attempt.started);
-    let may_see_files = caller.admin || caller.is(&spec.user);
+    let audience = Audience::of(caller, job);
+    let may_see_files = audience == Audience::Owner;
     let program = spec.program.as_deref();
     proto::Job {
         id: job.reference().to_string(),
@@ -29,7 +28,7 @@ pub fn job_view(engine: &Engine, caller: &Caller, job: &Job) -> proto::Job {
         account: spec.account.as_deref().map(String::from),
         qos: spec.qos.as_ref().unwrap_or(&engine.settings().class_of(spec).name).to_string(),
         state: proto::JobState::from(job.state()).into(),
-        reason: explain::status_note(engine, job, waiting.as_ref()),
+        reason: explain::status_note(engine, job, waiting.as_ref(), audience),
         exit_code: status.and_then(ExitStatus::code),
         signal: status.and_then(ExitStatus::signal),
         resources: Some((&*spec.request).into()),
