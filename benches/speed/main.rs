@@ -13,6 +13,7 @@ mod fleet;
 mod floor;
 mod hyperqueue;
 mod measure;
+mod pages;
 mod peers;
 mod replay;
 mod scale;
@@ -26,7 +27,7 @@ mod proto {
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Each with whether it is run by default.
-const PARTS: [(&str, bool, fn()); 19] = [
+const PARTS: [(&str, bool, fn()); 20] = [
     ("peers", true, peers::compare),
     ("queue", true, scale::long_queue),
     ("rate", true, scale::rates),
@@ -42,6 +43,7 @@ const PARTS: [(&str, bool, fn()); 19] = [
     ("steps", true, cliffs::steps::measure),
     ("busy", true, busy::measure),
     ("fleet", true, fleet::measure),
+    ("pages", true, pages::measure),
     ("experiment", true, replay::experiment),
     ("bede", false, replay::bede),
     ("array", false, peers::array_alone),

@@ -32,7 +32,11 @@ impl Site {
     }
 
     pub fn with(cluster: &str, user_count: u64) -> Self {
-        let daemon = Daemon::start(cluster, &["--no-agent", "--verbose"]);
+        Self::with_options(cluster, user_count, &["--verbose"])
+    }
+
+    pub fn with_options(cluster: &str, user_count: u64, options: &[&str]) -> Self {
+        let daemon = Daemon::start(cluster, &[&["--no-agent"], options].concat());
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -65,6 +69,17 @@ impl Site {
             }
         };
         self.runtime.block_on(attach(&self.daemon.socket(), nodes, 100, end_at_once));
+    }
+
+    /// The same nodes, on which no job ends.
+    pub fn attach_slow_nodes(&self, nodes: usize) {
+        self.runtime.block_on(attach(&self.daemon.socket(), nodes, 100, drop));
+    }
+
+    /// After a restart of the controller.
+    pub fn reconnect(&mut self) {
+        self.clients =
+            self.runtime.block_on(users(&self.daemon.socket(), self.clients.len() as u64));
     }
 
     pub fn wait_for(&self, id: &str) {
