@@ -62,7 +62,7 @@ pub struct MailSettings {
     pub admin: Addresses,
 }
 
-/// How a policy that is only an order of jobs chooses a node. `docs/scheduling.md` explains each.
+/// How a policy that is only an order of jobs chooses a node. `docs/policies.md` explains each.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum PlacementSetting {
     #[default]

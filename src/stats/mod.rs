@@ -1,4 +1,4 @@
-//! The metrics of a replay. `docs/replay.md` defines each.
+//! The metrics of a replay. `docs/traces.md` defines each.
 
 mod pool;
 mod timeline;

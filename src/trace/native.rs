@@ -1,4 +1,4 @@
-//! Our own CSV. `docs/replay.md` lists its columns.
+//! Our own CSV. `docs/traces.md` lists its columns.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};

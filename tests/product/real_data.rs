@@ -1,4 +1,4 @@
-//! Public traces, against schedules and figures from other simulators. `docs/replay.md` says what
+//! Public traces, against schedules and figures from other simulators. `docs/testing.md` says what
 //! the directory `$TTCC_DATA` holds.
 
 use std::collections::BTreeMap;

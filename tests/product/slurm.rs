@@ -33,8 +33,9 @@ fn steps(transcript: &str) -> Vec<Step> {
                 (step.code, step.err) = (code.parse().unwrap(), err.into());
             }
             "~ " => {
-                let differences = manual.lines().filter_map(|row| row.split(" | ").nth(2));
-                assert!(differences.collect::<String>().contains(text), "{text} is not listed");
+                let (_, part) = manual.split_once("## Where it differs").unwrap();
+                let mut differences = part.lines().filter(|line| line.starts_with("- "));
+                assert!(differences.any(|line| line.contains(text)), "{text} is not listed");
             }
             _ => panic!("cannot read {line}"),
         }

@@ -1,5 +1,5 @@
 //! `lyapunov`: the method of Wang Shan and Nikiforov, "A Lyapunov-based dynamic scheduling algorithm
-//! for heterogeneous computing clusters". `docs/scheduling.md` says how its gaps are filled.
+//! for heterogeneous computing clusters". `docs/policies.md` says how its gaps are filled.
 
 mod estimate;
 
