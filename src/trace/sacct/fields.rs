@@ -135,7 +135,9 @@ impl<'a> Fields<'a> {
         if pieces.len() < self.width() {
             return id + 1 < pieces.len() && (0..pieces.len() - 1).all(fits);
         }
-        fits(id) || fits(place_of(Kind::Time)) || self.read(pieces, Strictness::Lenient).is_some()
+        // A site may have hashed its ids.
+        let is_timed = pieces.len() == self.width() && fits(place_of(Kind::Time));
+        fits(id) || is_timed || self.read(pieces, Strictness::Lenient).is_some()
     }
 
     /// Absent if there is no reading.

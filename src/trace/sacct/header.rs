@@ -118,5 +118,8 @@ fn possible_delimiters(line: &str) -> impl Iterator<Item = &str> {
     let following = ends.into_iter().flatten().flat_map(move |end| {
         (1..=MAX_DELIMITER_BYTES).filter_map(move |length| line.get(end..end + length))
     });
-    following.filter(|delimiter| !delimiter.contains('"')).chain(USUAL_DELIMITERS)
+    // Quotes, and spaces after a comma or a semicolon, are a spreadsheet's way of writing cells.
+    let is_own =
+        |delimiter: &&str| !delimiter.contains('"') && ![",", ";"].contains(&delimiter.trim());
+    following.filter(is_own).chain(USUAL_DELIMITERS)
 }

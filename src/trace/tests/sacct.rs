@@ -83,6 +83,9 @@ fn quotes_from_a_spreadsheet_settle_a_row() {
     let text = "JobID,JobName,User,Comment,Submit,Start,Elapsed,AllocTRES\n\
                 2,\"a,b\",ann,c,@,@,1:00,\"cpu=1,node=1\"\nTotal,,,,,,1:00,\n";
     assert_eq!(jobs(text), ["2 ann 1"]);
+    let text = "JobID, JobName, User, Submit, Start, Elapsed, AllocTRES\n\
+                2,\"a\nb\", ann, @, @, 1:00,\"cpu=1,mem=1G,node=1\"\n";
+    assert_eq!(jobs(text), ["2 ann 1"]);
 }
 
 proptest! {
