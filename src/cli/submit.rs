@@ -10,7 +10,7 @@ use clap::Parser;
 use super::options::Options;
 use super::{Failure, directives};
 use crate::config::{read_at_most, shown};
-use crate::model::{Invalid, TASKS_ASKED, invalid};
+use crate::model::{Invalid, TASKS_ASKED, invalid, name_of_command};
 use crate::rpc::{MAX_SCRIPT_MIB, check_program, proto};
 
 #[derive(Parser)]
@@ -74,7 +74,11 @@ impl Submit {
             // A compiled program runs from where it is.
             words[0] = here.join(&first).into();
         }
-        let name = first.file_name().unwrap_or(first.as_os_str()).to_string_lossy();
+        let name = if is_command {
+            name_of_command(&first.to_string_lossy()).into()
+        } else {
+            first.file_name().unwrap_or(first.as_os_str()).to_string_lossy().into_owned()
+        };
         let tasks = options.tasks_per_node.map(|count| format!("{TASKS_ASKED}{count}"));
         let mut request = Self::assemble(options, script, words, &name)?;
         let environment = &mut request.program.get_or_insert_default().environment;

@@ -71,8 +71,8 @@ pub use options::{JobOptions, parse_nice};
 pub use partition::Partition;
 pub use process_limits::{LIMITS_VARIABLE, Propagate, read_limits};
 pub use program::{
-    Digest, Program, SignalSpec, SlurmJob, TASKS_ASKED, describes_node, expand_pattern, repeats,
-    task_gpu_variables,
+    Digest, Program, SignalSpec, SlurmJob, TASKS_ASKED, describes_node, expand_pattern,
+    name_of_command, repeats, task_gpu_variables,
 };
 pub use qos::{QosClass, QosId};
 pub use quota::{Account, Limits, Quota};

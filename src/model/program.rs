@@ -176,6 +176,13 @@ impl FromStr for SignalSpec {
     }
 }
 
+/// The name of a job that runs this command and is given none. Everyone sees it, so it leaves out the directory, and
+/// any arguments that were quoted with the command by mistake.
+pub fn name_of_command(command: &str) -> &str {
+    let program = command.split_whitespace().next().unwrap_or(command);
+    program.rsplit('/').find(|part| !part.is_empty()).unwrap_or(program)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

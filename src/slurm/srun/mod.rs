@@ -10,7 +10,7 @@ mod step;
 mod streams;
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::allocation::{self, Allocation, Holder};
 use super::getopt::{self, ParsedArgs, warn_once};
@@ -29,7 +29,7 @@ const JOB_ONLY_OPTIONS: &str = "account begin constraint deadline dependency hol
     propagate qos reservation signal";
 
 pub fn name_of(command: &OsStr) -> String {
-    Path::new(command).file_name().unwrap_or(command).to_string_lossy().into()
+    crate::model::name_of_command(&command.to_string_lossy()).into()
 }
 
 pub async fn run(words: Vec<OsString>) -> Outcome {
