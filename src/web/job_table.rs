@@ -29,7 +29,7 @@ const JOB: Column = Column {
     class: "id",
     cell: |job, _| {
         let tasks =
-            job.array.as_ref().map(|it| if job.has_ended() { &it.all } else { &it.pending });
+            job.array.as_ref().map(|it| if job.has_ended() { &it.dropped } else { &it.pending });
         html! { a href=(job_link(&job.id)) {
             (job.id) @if let Some(tasks) = tasks { "_[" (shortened(tasks)) "]" }
         } }

@@ -78,7 +78,7 @@ fn no_page_names_the_command_or_path_that_a_job_or_a_node_failed_on() {
     lab.write("cluster.toml", format!("[hooks]\nprolog = '{hook}'\n{ONE_GPU}"));
     lab.launch(&[&HTTP[..], &["--simulate", "--config", "cluster.toml"]].concat());
     let jobs = [
-        lab.submit("--name a", &["/hush-directory/hush-program"]),
+        lab.submit("--cpus 1", &["/hush-directory/a --key=/hush/hush"]),
         lab.submit("--name b --output /hush-directory/out", &["true"]),
     ];
     for id in &jobs {

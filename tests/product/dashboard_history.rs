@@ -47,6 +47,18 @@ fn history_is_found_by_user_account_state_and_period_with_the_latest_first() {
 }
 
 #[test]
+fn an_arrays_tasks_are_listed_once_and_those_that_never_started_share_a_row() {
+    let lab = Lab::paused(ONE_GPU, &HTTP);
+    let whole = lab.submit("--name sweep --array 1-2 --gpus 1 --time 10m", &["true"]);
+    lab.advance("1h");
+    let cut = lab.submit("--name sweep --array 1-9 --hold", &["true"]);
+    lab.tell(&format!("cancel {cut}"));
+    let page = lab.page("/history?name=sweep");
+    assert_eq!(listed(&page, "ended"), [cut.clone(), format!("{whole}_2"), format!("{whole}_1")]);
+    has_all(&page, &[&format!("{cut}_[1-9]")]);
+}
+
+#[test]
 fn a_bad_parameter_is_refused_with_its_remedy() {
     let lab = at_noon_on_the_second_day();
     let cases = [

@@ -142,7 +142,12 @@ impl Summaries {
             for id in ids {
                 self.jobs.remove(JobId(id));
             }
-            for job in &jobs {
+            // An array that has ended would count its tasks twice, unless some were cancelled without a record.
+            let is_only_its_tasks = |job: &Job| {
+                job.termination.is_some()
+                    && job.array.as_ref().is_some_and(|array| array.dropped.is_empty())
+            };
+            for job in jobs.iter().filter(|job| !is_only_its_tasks(job)) {
                 self.insert(job);
             }
         }
