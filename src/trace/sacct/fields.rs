@@ -127,17 +127,30 @@ impl<'a> Fields<'a> {
         [self.kinds.first(), self.kinds.last()].contains(&Some(&Kind::Text))
     }
 
+    /// The columns that hold what users have typed.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        let names = self.header.names.iter().zip(&self.kinds);
+        names.filter(|&(_, &kind)| kind == Kind::Text).map(|(name, _)| name.as_str())
+    }
+
+    fn place_of(&self, kind: Kind) -> usize {
+        self.kinds.iter().position(|&own| own == kind).unwrap_or_default()
+    }
+
+    /// Whether the line could be a whole row of a site that has hashed its ids.
+    pub fn is_whole_but_for_its_id(&self, pieces: &[String]) -> bool {
+        let time = pieces.get(self.place_of(Kind::Time)).filter(|_| pieces.len() == self.width());
+        time.is_some_and(|time| Kind::Time.admits(time, false, Strictness::Usual))
+    }
+
     /// Whether the line starts a row, though that may be malformed or cut short.
     pub fn starts_a_row(&self, pieces: &[String]) -> bool {
         let fits = |at: usize| self.kinds[at].admits(&pieces[at], false, Strictness::Usual);
-        let place_of = |kind| self.kinds.iter().position(|&own| own == kind).unwrap_or_default();
-        let id = place_of(Kind::JobId);
+        let id = self.place_of(Kind::JobId);
         if pieces.len() < self.width() {
             return id + 1 < pieces.len() && (0..pieces.len() - 1).all(fits);
         }
-        // A site may have hashed its ids.
-        let is_timed = pieces.len() == self.width() && fits(place_of(Kind::Time));
-        fits(id) || is_timed || self.read(pieces, Strictness::Lenient).is_some()
+        fits(id) || self.read(pieces, Strictness::Lenient).is_some()
     }
 
     /// Absent if there is no reading.

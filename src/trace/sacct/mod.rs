@@ -16,7 +16,7 @@ use crate::model::{
 pub(super) use header::Header;
 pub(super) use records::read;
 
-pub(super) const COMMAND: &str = "sacct -a -X -P -S now-30days -o \
+pub(super) const COMMAND: &str = "TZ=UTC sacct -a -X -P -S now-30days -o \
     JobID,User,Account,Partition,QOS,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES";
 
 /// The columns that a replay reads.

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use csv::ByteRecord;
+use itertools::Itertools;
 
 use super::fields::{Fields, MAX_SURPLUS, Reading, Strictness};
 use super::{COMMAND, Header, parse};
@@ -36,6 +37,7 @@ pub fn read(input: TraceInput, header: &Header, builder: &mut TraceBuilder) -> R
     let mut records =
         Records { header, fields: Fields::new(header), lines, ahead: VecDeque::new() };
     let width = records.fields.width();
+    let texts = records.fields.texts().join(" or ");
 
     while let Some((line, reading)) = records.next_row()? {
         let (cells, fault) = match reading {
@@ -45,7 +47,8 @@ pub fn read(input: TraceInput, header: &Header, builder: &mut TraceBuilder) -> R
             }
             Reading::Ambiguous { column, one, other } => {
                 let fault = format!(
-                    "a field holds the delimiter, so the column {column} could be {} or {}",
+                    "a field{} holds the delimiter, so the column {column} could be {} or {}",
+                    if texts.is_empty() { String::new() } else { format!(", such as {texts},") },
                     quoted(&one),
                     quoted(&other)
                 );
@@ -93,7 +96,10 @@ impl<I: Iterator<Item = Result<Line, Invalid>>> Records<'_, I> {
                 return Ok(Some((number, reading)));
             }
             // It is more of the text that the last row ended with, or that the next starts with.
-            if self.fields.has_text_at_an_end() && !self.fields.starts_a_row(&pieces) {
+            if self.fields.has_text_at_an_end()
+                && !self.fields.starts_a_row(&pieces)
+                && !self.fields.is_whole_but_for_its_id(&pieces)
+            {
                 self.ahead.pop_front();
                 continue;
             }
@@ -106,25 +112,38 @@ impl<I: Iterator<Item = Result<Line, Invalid>>> Records<'_, I> {
         Ok(None)
     }
 
-    /// Takes the fewest lines that have a reading, or none. It never runs into the next row, or a damaged
-    /// row would be completed with another job's values.
+    /// Takes the fewest lines that have a reading and leave no scrap of the row behind, or none. It never
+    /// runs into the next row, or a damaged row would be completed with another job's values.
     fn take_lines(&mut self, strictness: Strictness) -> Result<Option<Reading>, Invalid> {
         let mut text = String::new();
+        let mut is_wide_enough = false;
+        let mut found = None;
         for taken in 0..MAX_LINES {
             let Some(line) = self.peek(taken)?.map(|line| line.text.clone()) else { break };
             if taken > 0 {
-                if text.len() > MAX_ROW_KIB << 10 || self.fields.starts_a_row(&self.pieces(&line)) {
+                let pieces = self.pieces(&line);
+                let is_next_row = (found.is_some() && pieces.len() >= self.fields.width())
+                    || self.fields.starts_a_row(&pieces)
+                    || (is_wide_enough && self.fields.is_whole_but_for_its_id(&pieces));
+                if is_next_row || text.len() > MAX_ROW_KIB << 10 {
                     break;
                 }
                 text.push('\n');
             }
             text += &line;
-            if let Some(reading) = self.fields.read(&self.pieces(&text), strictness) {
-                self.ahead.drain(..=taken);
-                return Ok(Some(reading));
+            let pieces = self.pieces(&text);
+            is_wide_enough = pieces.len() >= self.fields.width();
+            if let Some(reading) = self.fields.read(&pieces, strictness) {
+                found = Some((taken, reading));
+                // Further lines can only be more of a text, and may be the next row's.
+                if self.fields.has_text_at_an_end() {
+                    break;
+                }
             }
         }
-        Ok(None)
+        let Some((last, reading)) = found else { return Ok(None) };
+        self.ahead.drain(..=last);
+        Ok(Some(reading))
     }
 
     fn peek(&mut self, at: usize) -> Result<Option<&Line>, Invalid> {

@@ -45,6 +45,20 @@ fn a_row_may_have_several_lines() {
 }
 
 #[test]
+fn a_line_that_is_as_wide_as_a_row_may_be_the_rest_of_one_or_have_a_hashed_id() {
+    let header = "JobID|JobName|User|Submit|Start|Elapsed|NCPUS\n";
+    assert_eq!(jobs(&format!("{header}2|x\ny|z|bo|@|@|1:00|4\n")), ["2 bo 1"]);
+    let hashed = "f3|x|ann|@|@|1:00|4\nc9|x|bo|@|@|2:00|4\n";
+    assert_eq!(jobs(&format!("{header}{hashed}")), ["f3 ann 1", "c9 bo 2"]);
+}
+
+#[test]
+fn a_first_line_that_could_be_a_whole_row_is_read_with_the_rest_of_its_row() {
+    let text = "JobID|Submit|Start|Elapsed|NCPUS|JobName|User\n1|@|@|1:00|1|a|b\nc|ann\n";
+    assert_eq!(jobs(text), ["1 ann 1"]);
+}
+
+#[test]
 fn a_row_with_two_readings_is_refused_with_its_line_and_both() {
     let text = "JobID|JobName|User|Comment|Submit|Start|Elapsed|NCPUS\n\
                 1|a|ann||@|@|1:00|1\n2|a|b|ann|c|@|@|1:00|1\n";
