@@ -36,7 +36,7 @@ pub struct Options {
     /// Native CSV, sacct -P, Bede's five columns, Azure's vmtable, Alibaba's pod list or SWF, gzipped or not; - for standard input
     #[arg(long, value_name = "FILE", group = "input", requires = "virtual_clock")]
     pub trace: Option<PathBuf>,
-    /// Read any table of jobs, as in submit=queued,runtime=secs,gpus=3: our column, then the file's name for it or its number from 1
+    /// Read any table of jobs, as in submit=queued,runtime=secs,gpus=3: our column, then the file's name for it or its number from 1, and any unit, as in runtime=3:min
     #[arg(long, value_name = "OURS=THEIRS,…", requires = "trace")]
     columns: Option<ColumnMap>,
     /// Count and leave out the trace's malformed or ambiguous rows, in place of stopping at the first

@@ -12,6 +12,8 @@ const MAX_FAULTS: usize = 5;
 const MAX_JOBS: usize = 20_000_000;
 /// A spreadsheet keeps a date as a count of days. These are the years 2000 to 2049.
 const SPREADSHEET_DAYS: std::ops::Range<f64> = 36_526.0..54_789.0;
+/// The same years, written as `20250301`.
+const COMPACT_DATES: std::ops::Range<f64> = 20_000_101.0..20_500_101.0;
 
 /// Gathers jobs, sharing one copy of each distinct request.
 pub struct TraceBuilder {
@@ -83,6 +85,13 @@ impl TraceBuilder {
             trace.warnings.push(
                 "the submit times look like a spreadsheet's dates, which count days, but are read \
                  as seconds: if they are dates, format the cells as yyyy-mm-dd hh:mm:ss and save the file again"
+                    .into(),
+            );
+        }
+        if trace.jobs.iter().all(|job| COMPACT_DATES.contains(&job.submit.seconds())) {
+            trace.warnings.push(
+                "the submit times look like dates with no dashes, but are read as seconds: if they \
+                 are dates, write them as 2025-03-01"
                     .into(),
             );
         }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::input::TraceInput;
 use super::layout::{ColumnLayout, normalise};
-use super::{Recognised, TraceFormat, native, rows};
+use super::{Recognised, TraceFormat, native, rows, units};
 use crate::model::{Invalid, invalid, printable, quoted, suggestion};
 
 pub(super) const FORMAT: TraceFormat = TraceFormat { name: "by --columns", ..native::FORMAT };
@@ -22,24 +22,35 @@ const SYNONYMS: [(&str, &str); 13] = [
     ),
     (
         "runtime",
-        "runtime duration elapsed elapsedtime wallclockused walltimeused executiontime runtimes runtimesec durations seconds secs",
+        "runtime duration elapsed elapsedtime wallclockused walltimeused executiontime seconds secs minutes hours",
     ),
     ("start", "starttime started startedat startedtime"),
     ("finish", "end endtime ended endedat finishtime finished finishedat completiontime"),
     ("job_id", "jobid jobnumber jobnum job"),
     ("user", "username userid owner uid"),
     ("account", "project group vc"),
-    ("time_limit", "wallclockreq wallclocklimit walltimereq reqtime requestedtime walltime limit"),
+    (
+        "time_limit",
+        "timelimit wallclockreq wallclocklimit walltimereq reqtime requestedtime walltime limit",
+    ),
     ("nodes", "nodesreq nnodes numnodes nodenum nodecount"),
     ("cores", "processorsreq processors procs ncpus numcpus numcpu cpunum ncores numcores cpu"),
     ("gpus", "numgpus numgpu gpunum ngpus gpusreq gpucount gpu"),
-    ("memory", "memreq reqmem memorymb memorymib memmb"),
+    ("memory", "memreq reqmem memory mem"),
     ("partition", "queue"),
 ];
 
 /// For each of some of our columns, the file's column that has it.
 #[derive(Clone)]
-pub struct ColumnMap(Vec<(&'static str, Source)>);
+pub struct ColumnMap(Vec<Mapping>);
+
+#[derive(Clone)]
+struct Mapping {
+    ours: &'static str,
+    source: Source,
+    /// Present if the user has given the column's unit.
+    factor: Option<f64>,
+}
 
 #[derive(Clone)]
 enum Source {
@@ -52,7 +63,7 @@ impl FromStr for ColumnMap {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let mut map = Vec::<(&str, _)>::new();
+        let mut map = Vec::<Mapping>::new();
         for pair in text.split(',') {
             let not_a_pair = || {
                 invalid!(
@@ -66,15 +77,19 @@ impl FromStr for ColumnMap {
                 let remedy = suggestion(ours, native::COLUMNS.iter().copied());
                 invalid!("a trace has no column {}: {remedy}", quoted(ours))
             })?;
-            if map.iter().any(|(earlier, _)| *earlier == ours) {
+            if map.iter().any(|earlier| earlier.ours == ours) {
                 return Err(invalid!("{ours} is given twice: remove one"));
             }
+            let (theirs, factor) = match theirs.rsplit_once(':').filter(|_| units::has_unit(ours)) {
+                Some((theirs, unit)) => (theirs, Some(units::factor(ours, unit)?)),
+                None => (theirs, None),
+            };
             let source = match theirs.trim().parse::<usize>() {
                 Ok(number) => Source::At(number.checked_sub(1).ok_or_else(not_a_pair)?),
                 Err(_) if theirs.trim().is_empty() => return Err(not_a_pair()),
                 Err(_) => Source::Named(normalise(theirs)),
             };
-            map.push((ours, source));
+            map.push(Mapping { ours, source, factor });
         }
         Ok(Self(map))
     }
@@ -92,8 +107,8 @@ impl ColumnMap {
             Source::At(at) => Some(*at),
         };
         let places: Vec<_> =
-            self.0.iter().map(|(_, source)| place_of(source)).collect::<Option<_>>()?;
-        let has_names = self.0.iter().any(|(_, source)| matches!(source, Source::Named(_)));
+            self.0.iter().map(|mapping| place_of(&mapping.source)).collect::<Option<_>>()?;
+        let has_names = self.0.iter().any(|mapping| matches!(mapping.source, Source::Named(_)));
         let has_header = has_names || is_header(cells);
         let last = *places.iter().max()?;
         let is_title = cells.iter().filter(|cell| !cell.is_empty()).count() < 2
@@ -130,8 +145,18 @@ impl ColumnMap {
                 }
             }
         }
-        for (&(ours, _), &at) in self.0.iter().zip(places) {
+        for (&Mapping { ours, factor, .. }, &at) in self.0.iter().zip(places) {
+            let heading = cells.get(at).filter(|_| has_header && factor.is_none());
+            if let Some(heading) = heading
+                && let Some(unit) = units::named_by(heading, ours)
+            {
+                let heading = printable(heading);
+                return Err(invalid!(
+                    "the column {heading} seems to have a unit of its own: say which, as in {ours}={heading}:{unit}"
+                ));
+            }
             layout.assign(ours, at);
+            layout.factors.extend(factor.map(|factor| (ours, factor)));
         }
         match native::first_missing(&layout) {
             Some(name) => {
@@ -143,13 +168,13 @@ impl ColumnMap {
 
     /// Whether the map says where the column is, or where its total is.
     fn replaces(&self, column: &str) -> bool {
-        self.0.iter().any(|(ours, _)| ours.trim_start_matches("total_") == column)
+        self.0.iter().any(|mapping| mapping.ours.trim_start_matches("total_") == column)
     }
 
     pub(super) fn not_found(&self, input: &TraceInput) -> Invalid {
         let top: Vec<_> =
             rows::top_of_table(input).iter().flatten().map(|it| normalise(it)).collect();
-        let missing = self.0.iter().find_map(|(_, source)| match source {
+        let missing = self.0.iter().find_map(|mapping| match &mapping.source {
             Source::Named(name) if !top.contains(name) => Some(name),
             _ => None,
         });
@@ -184,25 +209,36 @@ pub(super) fn suggest(top: &[String]) -> String {
     }
     let names: Vec<_> = top.iter().map(|cell| normalise(cell)).collect();
     let has_ours = |ours: &str| names.iter().any(|name| native::column_called(name) == Some(ours));
-    let like = |synonyms: &str| {
-        synonyms.split(' ').find_map(|word| names.iter().find(|name| name.replace('_', "") == word))
+    let like = |ours: &str, synonyms: &str| {
+        let is_like = |name: &str, word: &str| {
+            let words = name
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|it| !it.is_empty())
+                .collect_vec();
+            let has_unit = words.last().is_some_and(|last| units::factor(ours, last).is_ok());
+            words.concat() == word || (has_unit && words[..words.len() - 1].concat() == word)
+        };
+        synonyms.split(' ').find_map(|word| names.iter().find(|name| is_like(name, word)))
     };
     let mut guesses = Vec::new();
     for (ours, synonyms) in SYNONYMS.into_iter().filter(|(ours, _)| !has_ours(ours)) {
-        guesses.extend(like(synonyms).map(|theirs| (ours, theirs.as_str())));
+        guesses.extend(like(ours, synonyms).map(|theirs| (ours, theirs.as_str())));
     }
     let has = |ours: &str| has_ours(ours) || guesses.iter().any(|(guessed, _)| *guessed == ours);
     let lacks_runtime = !(has("runtime") || (has("start") && has("finish")));
     let blanks = [("submit", !has("submit")), ("runtime", lacks_runtime)];
     let blanks = blanks.into_iter().filter(|(_, lacks)| *lacks).map(|(ours, _)| (ours, "COLUMN"));
     // Our amounts are for each node, and other tables nearly always give a job's total.
-    let pair = |(ours, theirs)| match ours {
-        "cores" | "gpus" if has("nodes") => format!("total_{ours}={theirs}"),
-        _ => format!("{ours}={theirs}"),
+    let pair = |(ours, theirs): (&str, &str)| {
+        let total = if ["cores", "gpus"].contains(&ours) && has("nodes") { "total_" } else { "" };
+        let unit = units::named_by(theirs, ours).map(|unit| format!(":{unit}")).unwrap_or_default();
+        format!("{total}{ours}={theirs}{unit}")
     };
+    let value = blanks.chain(guesses.iter().copied()).map(pair).join(",");
+    let is_plain = value.chars().all(|c| c.is_alphanumeric() || "_=,:".contains(c));
     format!(
         "say which is which, with `--columns {}`. The header has {}",
-        blanks.chain(guesses.iter().copied()).map(pair).join(","),
+        if is_plain { value } else { format!("'{value}'") },
         numbered.join(", ")
     )
 }

@@ -15,6 +15,8 @@ pub struct ColumnLayout {
     /// The header's cells, if there is one.
     header: Option<Vec<String>>,
     pub ignored: Vec<String>,
+    /// What to multiply a bare number by, for each column that is not in our own unit.
+    pub factors: Vec<(&'static str, f64)>,
 }
 
 /// A header cell in the spelling that formats use: `Time Limit` is `time_limit`.
@@ -55,6 +57,7 @@ impl ColumnLayout {
             width: names.len(),
             header: None,
             ignored: Vec::new(),
+            factors: Vec::new(),
         }
     }
 

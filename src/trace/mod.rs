@@ -19,6 +19,7 @@ mod swf;
 mod synthetic;
 #[cfg(test)]
 mod tests;
+mod units;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;

@@ -134,10 +134,14 @@ impl CsvRow<'_> {
                     quoted(text)
                 ));
             }
-            if self.format.decimal_comma && text.contains(',') && !text.contains('.') {
-                parse(&text.replace(',', "."))
-            } else {
-                parse(text)
+            let has_decimal_comma =
+                self.format.decimal_comma && text.contains(',') && !text.contains('.');
+            let text = if has_decimal_comma { &text.replace(',', ".") } else { text };
+            let factor = self.format.layout.factors.iter().find(|(scaled, _)| *scaled == column);
+            // A negative number stands for something else, such as no limit.
+            match factor.and_then(|(_, factor)| Some(factor * text.parse::<f64>().ok()?)) {
+                Some(scaled) if scaled >= 0.0 => parse(&scaled.to_string()),
+                _ => parse(text),
             }
         })
     }

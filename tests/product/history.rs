@@ -114,9 +114,13 @@ fn what_the_trace_records_stands_beside_the_policies() {
             .split_whitespace()
             .collect::<Vec<_>>()
     };
+    // The jobs never ran together, so the inferred cluster has one core, and the second waits for the first.
     assert_eq!(
         (line("policy"), line("mean wait")),
-        (vec!["policy", "recorded", "ttcc", "fcfs"], vec!["mean", "wait", "1h", "0s", "0s"])
+        (
+            vec!["policy", "recorded", "ttcc", "fcfs"],
+            vec!["mean", "wait", "1h", "29m55s", "29m55s"]
+        )
     );
     for words in ["1 row: a step of a job", "1 row: malformed", "2 jobs: silver for the QoS normal"]
     {

@@ -117,3 +117,20 @@ fn jobs_that_took_turns_get_a_cluster_on_which_they_still_do() {
     let (scenario, _) = Scenario::new(trace, Default::default(), None, Default::default()).unwrap();
     assert_eq!(scenario.nodes.len(), 1);
 }
+
+#[test]
+fn a_column_may_have_its_own_unit_and_one_whose_heading_names_a_unit_must() {
+    let text = "Queued_ms,Minutes,Mem (GB),limit\n1740823200000,90,0.5,-1\n";
+    let Invalid(why) = read_with(text, "submit=1:ms,runtime=Minutes").unwrap_err();
+    assert!(why.contains("runtime=minutes:min"), "{why}");
+    let columns = suggested(text).replace("limit=limit", "limit=limit:h");
+    let trace = read_with(text, columns.trim_matches('\'')).unwrap();
+    let job = &trace.jobs[0];
+    assert_eq!(
+        (job.submit.0, job.runtime, job.limit),
+        (1_740_823_200_000, Millis::minutes(90), None)
+    );
+    assert_eq!(job.request.memory, Some(Memory(512)));
+    assert!("runtime=2:gb".parse::<ColumnMap>().is_err());
+    assert!(read("submit,runtime\n20250301,1\n").unwrap().warnings[0].contains("no dashes"));
+}
