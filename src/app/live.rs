@@ -62,7 +62,10 @@ impl Options {
         let _lock = DirLock::acquire(state_dir, "ttccd")?;
         Listener::prepare(socket)?;
         let dashboard = http.bind().await?;
-        self.restore.iter().try_for_each(|backup| store::restore(backup, state_dir))?;
+        if let Some(backup) = &self.restore {
+            store::restore(backup, state_dir)?;
+            tracing::info!("restored {}; leave --restore out of the next start", shown(backup));
+        }
 
         let unreadable = |why: &dyn std::fmt::Display| {
             invalid!("cannot open the state in {}: {why}", shown(state_dir))

@@ -196,8 +196,8 @@ impl Verdict {
             Some(losers.count()).filter(|&more| more > 0).map(|more| format!("{more} more")),
         );
         match (named.is_empty(), self.is_by_user) {
-            (true, true) => "It did worse for no user.".into(),
-            (true, false) => "It did worse for no size of job.".into(),
+            (true, true) => "No user did worse under it.".into(),
+            (true, false) => "No size of job did worse under it.".into(),
             (false, _) => format!("It did worse for {}.", listed(named)),
         }
     }
