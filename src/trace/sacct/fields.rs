@@ -143,6 +143,11 @@ impl<'a> Fields<'a> {
         time.is_some_and(|time| Kind::Time.admits(time, false, Strictness::Usual))
     }
 
+    pub fn is_one_job(&self, one: &Reading, other: &Reading) -> bool {
+        let id = self.place_of(Kind::JobId);
+        matches!((one, other), (Reading::Only(one), Reading::Only(other)) if one[id] == other[id])
+    }
+
     /// Whether the line starts a row, though that may be malformed or cut short.
     pub fn starts_a_row(&self, pieces: &[String]) -> bool {
         let fits = |at: usize| self.kinds[at].admits(&pieces[at], false, Strictness::Usual);

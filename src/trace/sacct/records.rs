@@ -133,7 +133,11 @@ impl<I: Iterator<Item = Result<Line, Invalid>>> Records<'_, I> {
             text += &line;
             let pieces = self.pieces(&text);
             is_wide_enough = pieces.len() >= self.fields.width();
-            if let Some(reading) = self.fields.read(&pieces, strictness) {
+            if let Some(reading) = self.fields.read(&pieces, strictness)
+                && found
+                    .as_ref()
+                    .is_none_or(|(_, shorter)| self.fields.is_one_job(shorter, &reading))
+            {
                 found = Some((taken, reading));
                 // Further lines can only be more of a text, and may be the next row's.
                 if self.fields.has_text_at_an_end() {
