@@ -19,9 +19,12 @@ const FETCHES: usize = 10;
 const MAX_TIME_TO_END: Duration = Duration::from_secs(600);
 const MAX_SECONDS: f64 = 0.3;
 
-fn fetch(site: &Site, path: &str) -> String {
-    let log = site.daemon.log();
-    let address = log.rsplit_once("at http://").unwrap().1.split_once('/').unwrap().0;
+/// The log grows long, so this is not to be timed.
+fn dashboard_address(site: &Site) -> String {
+    site.daemon.log().rsplit_once("at http://").unwrap().1.split_once('/').unwrap().0.into()
+}
+
+fn fetch(address: &str, path: &str) -> String {
     let mut stream = TcpStream::connect(address).unwrap();
     let mut reply = String::new();
     write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
@@ -32,10 +35,11 @@ fn fetch(site: &Site, path: &str) -> String {
 
 pub fn measure() {
     let mut site = Site::with_options(OPEN_CLUSTER, USERS, &["--http", "127.0.0.1:0"]);
+    let address = dashboard_address(&site);
     site.attach_quick_nodes(100);
     site.submit(0..ENDED, |number| job(number, SHAPES));
     let began = Instant::now();
-    while !fetch(&site, "/history").contains("1,000,000 jobs ended") {
+    while !fetch(&address, "/history").contains("1,000,000 jobs ended") {
         assert!(began.elapsed() < MAX_TIME_TO_END, "the jobs do not end");
         std::thread::sleep(Duration::from_secs(1));
     }
@@ -43,14 +47,15 @@ pub fn measure() {
     // The quick nodes do not come back, and those that take their place never end a job.
     site.daemon.kill();
     site.daemon.start_again();
-    let reading = seconds(|| _ = fetch(&site, "/usage.csv"));
+    let address = dashboard_address(&site);
+    let reading = seconds(|| _ = fetch(&address, "/usage.csv"));
     report("From a start until a million ended jobs are read (s)", reading, Target::None);
     report("The controller's memory then (MiB)", site.daemon.resident_mib(), Target::None);
     site.reconnect();
     site.attach_slow_nodes(100);
     site.submit(ENDED..ENDED + WAITING + MAX_RUNNING, |number| job(number, SHAPES));
     let last = site.submit_one(small_job(0));
-    assert!(fetch(&site, "/history").contains("1,000,000 jobs ended"));
+    assert!(fetch(&address, "/history").contains("1,000,000 jobs ended"));
 
     let paths = [
         "/".into(),
@@ -69,7 +74,7 @@ pub fn measure() {
         "/metrics".into(),
     ];
     for path in paths {
-        let times = (0..FETCHES).map(|_| seconds(|| _ = fetch(&site, &path)));
+        let times = (0..FETCHES).map(|_| seconds(|| _ = fetch(&address, &path)));
         let slowest = times.fold(0.0, f64::max);
         report(&format!("{path} (ms)"), 1e3 * slowest, Target::Under(1e3 * MAX_SECONDS));
     }
