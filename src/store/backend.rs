@@ -22,6 +22,12 @@ pub trait Backend: Send {
     /// Up to `most` pairs in order, with keys from `first` up to but excluding `end`.
     fn scan(&self, first: &[u8], end: &[u8], most: usize) -> Result<Vec<Pair>, StoreError>;
 
+    /// Up to `most` pairs of any of the store's tables, from the first or from just `after` a key.
+    fn scan_tables(&self, after: Option<&[u8]>, most: usize) -> Result<Vec<Pair>, StoreError> {
+        let first = after.map_or(b"a".into(), |key| [key, &[0]].concat());
+        self.scan(&first, &[u8::MAX], most)
+    }
+
     /// Applies all of the batch or none, and returns once it would survive a power cut.
     fn commit(&mut self, batch: Batch) -> Result<(), StoreError>;
 

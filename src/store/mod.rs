@@ -13,6 +13,7 @@ mod history;
 mod jobs;
 mod journal;
 mod lock;
+pub mod log;
 mod records;
 mod schema;
 mod sharing;
@@ -25,6 +26,7 @@ mod writes;
 
 use std::cell::OnceCell;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -32,11 +34,13 @@ use sha2::{Digest as _, Sha256};
 use uuid::Uuid;
 
 use crate::engine::{Archive, Change, Counters, Snapshot};
-use crate::model::{Digest, Job, JobId, JobSpec, Name, NodeDefinition, NodeId, Time};
+use crate::model::{Digest, Epoch, Job, JobId, JobSpec, Name, NodeDefinition, NodeId, Time};
 use crate::sched::Tenant;
 pub use backup::restore;
 pub use history::{HistoryPage, JobSearch};
 pub use lock::DirLock;
+use log::Tenure;
+use log::etcd::EtcdError;
 use records::Records;
 use schema::WordReason;
 pub use schema::{
@@ -47,6 +51,9 @@ pub use snapshot::StoreSnapshot;
 
 /// Raised whenever an older release could misread what this one writes.
 const FORMAT: u32 = 3;
+
+/// Within the state directory.
+pub const STORE_DIR: &str = "store";
 
 /// The table of jobs takes a little memory for every id between its oldest and its newest.
 const MAX_ID: u64 = 1 << 40;
@@ -72,6 +79,26 @@ pub enum StoreError {
     Incomplete,
     #[error("it has format {0} and this ttccd reads up to format {FORMAT}: use a newer ttccd")]
     Newer(u32),
+    #[error(transparent)]
+    Etcd(#[from] EtcdError),
+    #[error("this controller can no longer be sure that it leads")]
+    NotLeading,
+    #[error(
+        "the log in etcd is damaged ({0}); start from a backup, with --restore and a new --etcd-prefix"
+    )]
+    DamagedLog(String),
+    #[error(
+        "it has the cache of a cluster, but {0}; check --etcd and --etcd-prefix, or move its cache/ aside \
+         to go on with what etcd has"
+    )]
+    ForeignCache(&'static str),
+}
+
+impl StoreError {
+    /// Whether the controller has only to stand by, and try again.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Etcd(_) | Self::NotLeading)
+    }
 }
 
 /// A key's first byte. `c` belongs to [`records`].
@@ -126,12 +153,19 @@ pub struct Store {
     large: jobs::LargeRecords,
     sweep: Option<sweep::Sweep>,
     changed_jobs: changed_jobs::ChangedJobs,
+    /// Absent for a controller that is alone.
+    lead: Option<Lead>,
+}
+
+struct Lead {
+    tenure: Arc<Tenure>,
+    epoch: Epoch,
 }
 
 impl Store {
     /// The caller holds a [`DirLock`] on `state_dir`.
     pub fn open(state_dir: &Path) -> Result<Self, StoreError> {
-        Self::over(Box::new(disk::Sled::open(&state_dir.join("store"))?))
+        Self::over(Box::new(disk::Sled::open(&state_dir.join(STORE_DIR))?))
     }
 
     pub fn in_memory() -> Self {
@@ -153,6 +187,7 @@ impl Store {
             large: jobs::LargeRecords::default(),
             sweep: None,
             changed_jobs: changed_jobs::ChangedJobs::default(),
+            lead: None,
         }
     }
 
@@ -165,6 +200,15 @@ impl Store {
         }
         store.build_history_index()?;
         store.check().map(|()| store)
+    }
+
+    fn led_under(self, tenure: Arc<Tenure>, epoch: Epoch) -> Self {
+        Self { lead: Some(Lead { tenure, epoch }), ..self }
+    }
+
+    /// Absent for a controller that is alone.
+    pub fn epoch(&self) -> Option<Epoch> {
+        self.lead.as_ref().map(|lead| lead.epoch)
     }
 
     /// What the engine needs in order to go on, and the time of the last commit.
@@ -226,14 +270,16 @@ impl Store {
         }
     }
 
-    /// Makes every write since the last commit durable, all or none.
+    /// Makes every write since the last commit durable, all or none. Even with nothing to write, it fails if
+    /// another controller may have taken the lead, since what this one knows could then be out of date.
     pub fn commit(&mut self, counters: Counters, time: Time) -> Result<(), StoreError> {
         if self.records.has_pending() {
             self.put(Table::Meta.key([]), &schema::Meta { counters: counters.into(), time });
             self.check()?;
             self.records.commit()?;
         }
-        self.check()
+        self.check()?;
+        self.lead.as_ref().map_or(Ok(()), |lead| lead.tenure.confirm())
     }
 
     /// What is committed now, to be read on any thread.
