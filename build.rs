@@ -7,5 +7,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = std::path::PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out.join("descriptors"), compiler.encode_file_descriptor_set())?;
     let builder = tonic_prost_build::configure().btree_map(".").build_transport(false);
-    Ok(builder.compile_fds(compiler.file_descriptor_set())?)
+    builder.clone().compile_fds(compiler.file_descriptor_set())?;
+
+    let etcd = protox::compile(["etcd/etcd.proto"], ["proto"])?;
+    Ok(builder.build_server(false).compile_fds(etcd)?)
 }

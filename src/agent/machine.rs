@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Time};
+use crate::model::{AttemptId, Epoch, Exit, ExitStatus, Interruption, Time};
 use crate::rpc::StopMode;
 use crate::rpc::proto::Launch;
 use crate::rpc::proto::controller_message::Message as Order;
@@ -12,6 +12,8 @@ use crate::rpc::proto::controller_message::Message as Order;
 pub enum Event {
     /// A new stream to the controller is open.
     Connected,
+    /// The controller is one of several, and says that it leads in this epoch.
+    Welcomed(Epoch),
     Launch(AttemptId, Box<Launch>),
     Stop(AttemptId, StopMode),
     Forget(AttemptId),
@@ -20,17 +22,14 @@ pub enum Event {
 }
 
 impl Event {
-    /// Returns `None` for an order that does not change which attempts are on record, or their phase.
+    /// Returns `None` for an order that changes neither the epoch, nor which attempts are on record, nor their phase.
     pub fn of(order: Order) -> Option<Self> {
         match order {
             Order::Launch(launch) => Some(Self::Launch(launch.attempt.into(), Box::new(launch))),
             Order::Stop(stop) => Some(Self::Stop(stop.attempt.into(), stop.manner())),
             Order::Forget(attempt) => Some(Self::Forget(Some(attempt).into())),
-            Order::Welcome(_)
-            | Order::Amend(_)
-            | Order::Open(_)
-            | Order::Signal(_)
-            | Order::StepSignal(_) => None,
+            Order::Welcome(welcome) => welcome.epoch.map(|epoch| Self::Welcomed(epoch.into())),
+            Order::Amend(_) | Order::Open(_) | Order::Signal(_) | Order::StepSignal(_) => None,
         }
     }
 }
@@ -44,6 +43,10 @@ pub enum Action {
     Stop(AttemptId, StopMode),
     /// Delete the attempt's record.
     Remove(AttemptId),
+    /// Store it, for the machine that follows a restart.
+    RecordEpoch(Epoch),
+    /// Close the stream and heed no more of its orders, since its controller has been replaced.
+    HangUp,
 }
 
 enum Phase {
@@ -54,12 +57,15 @@ enum Phase {
 
 pub struct Machine {
     attempts: BTreeMap<AttemptId, Phase>,
+    /// The latest that it has seen.
+    epoch: Option<Epoch>,
 }
 
 impl Machine {
     /// Each attempt that is `recovered` counts as running until its [`Event::Ended`].
-    pub fn new(recovered: impl IntoIterator<Item = AttemptId>) -> Self {
-        Self { attempts: recovered.into_iter().map(|id| (id, Phase::Running(None))).collect() }
+    pub fn new(recovered: impl IntoIterator<Item = AttemptId>, epoch: Option<Epoch>) -> Self {
+        let attempts = recovered.into_iter().map(|id| (id, Phase::Running(None))).collect();
+        Self { attempts, epoch }
     }
 
     pub fn handle(&mut self, now: Time, event: Event) -> Vec<Action> {
@@ -72,6 +78,14 @@ impl Machine {
                 let greeting = Action::Greet(self.attempts.keys().copied().collect());
                 std::iter::once(greeting).chain(reports).collect()
             }
+            Event::Welcomed(epoch) => match self.epoch {
+                Some(latest) if epoch == latest => Vec::new(),
+                Some(latest) if epoch.is_before(latest) => vec![Action::HangUp],
+                _ => {
+                    self.epoch = Some(epoch);
+                    vec![Action::RecordEpoch(epoch)]
+                }
+            },
             Event::Launch(id, _) if self.attempts.contains_key(&id) => Vec::new(),
             Event::Launch(id, launch) => {
                 self.attempts.insert(id, Phase::Running(None));
@@ -111,7 +125,7 @@ impl Machine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::JobId;
+    use crate::model::{JobId, LogId};
 
     const ID: AttemptId = AttemptId { job: JobId(7), number: 1 };
     const EXIT: Exit = Exit::new(ExitStatus::Code(0), None, Time(5));
@@ -126,15 +140,17 @@ mod tests {
 
     #[test]
     fn a_repeated_launch_starts_nothing_before_or_after_the_end_or_a_restart() {
-        let actions =
-            run(&mut Machine::new([]), [launch(), launch(), Event::Ended(ID, EXIT), launch()]);
+        let actions = run(
+            &mut Machine::new([], None),
+            [launch(), launch(), Event::Ended(ID, EXIT), launch()],
+        );
         assert_eq!(actions, [Action::Start(ID, Box::default()), Action::Report(ID, EXIT)]);
-        assert_eq!(run(&mut Machine::new([ID]), [launch()]), []);
+        assert_eq!(run(&mut Machine::new([ID], None), [launch()]), []);
     }
 
     #[test]
     fn an_end_is_reported_on_every_connection_until_it_is_forgotten() {
-        let mut machine = Machine::new([ID]);
+        let mut machine = Machine::new([ID], None);
         assert_eq!(run(&mut machine, [Event::Forget(ID)]), [], "it is still running");
         run(&mut machine, [Event::Ended(ID, EXIT)]);
         assert_eq!(
@@ -149,17 +165,33 @@ mod tests {
     }
 
     #[test]
+    fn an_earlier_epoch_is_refused_unless_it_is_of_another_log() {
+        let epoch = |log, number| Epoch { log: LogId(log), number };
+        let offered = [epoch(1, 4), epoch(1, 5), epoch(1, 9), epoch(1, 5), epoch(2, 1)];
+        assert_eq!(
+            run(&mut Machine::new([], Some(epoch(1, 5))), offered.map(Event::Welcomed)),
+            [
+                Action::HangUp,
+                Action::RecordEpoch(epoch(1, 9)),
+                Action::HangUp,
+                Action::RecordEpoch(epoch(2, 1))
+            ]
+        );
+    }
+
+    #[test]
     fn only_a_harsher_stop_is_passed_on() {
         let stops = [StopMode::Warn, StopMode::Warn, StopMode::Kill, StopMode::Terminate];
         assert_eq!(
-            run(&mut Machine::new([ID]), stops.map(|mode| Event::Stop(ID, mode))),
+            run(&mut Machine::new([ID], None), stops.map(|mode| Event::Stop(ID, mode))),
             [Action::Stop(ID, StopMode::Warn), Action::Stop(ID, StopMode::Kill)]
         );
     }
 
     #[test]
     fn a_stop_that_overtakes_its_launch_ends_the_attempt_unstarted() {
-        let actions = run(&mut Machine::new([]), [Event::Stop(ID, StopMode::Terminate), launch()]);
+        let actions =
+            run(&mut Machine::new([], None), [Event::Stop(ID, StopMode::Terminate), launch()]);
         assert!(matches!(
             actions[..],
             [Action::Report(ID, Exit { status: ExitStatus::NotStarted(_), .. })]

@@ -1,6 +1,8 @@
-//! The agent's own socket. It passes each call on to the controller, and vouches for who made it.
+//! The socket of an agent or a standby. It passes each call on to the controller that leads, and vouches for
+//! who made it.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use nix::unistd::Uid;
 use tokio::sync::mpsc;
@@ -10,31 +12,55 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::http::{Request, Response};
 use tonic::metadata::{MetadataMap, MetadataValue};
+use tonic::transport::Channel;
 use tower::ServiceExt;
 
-use super::Route;
-use crate::rpc::proto::scheduler_server::SERVICE_NAME;
+use super::Remote;
+use crate::rpc::proto::{failover_server, scheduler_server};
 use crate::rpc::{CALLER_HEADER, Connection, Listener, Peer, user_name};
 
-pub async fn serve(listener: Listener, route: Route) -> Infallible {
-    let (connections, incoming) = mpsc::channel(64);
-    let service = tower::service_fn(move |request| {
-        let route = route.clone();
-        async move {
-            Ok::<_, Infallible>(forward(request, route).await.unwrap_or_else(Status::into_http))
-        }
+/// A call to any other service would be made with the node's authority.
+const USERS_SERVICES: [&str; 2] = [scheduler_server::SERVICE_NAME, failover_server::SERVICE_NAME];
+
+/// Serves an agent's socket.
+pub async fn serve(listener: Listener, remote: Arc<Remote>) -> Infallible {
+    let connections = spawn_server(move |request| {
+        let remote = remote.clone();
+        async move { forward(request, remote.connect_for_user()).await }
     });
-    let incoming = ReceiverStream::new(incoming).map(Ok::<Connection, std::io::Error>);
-    tokio::spawn(Connection::server().serve_with_incoming(service, incoming));
     listener.run(&connections).await
 }
 
-async fn forward(mut request: Request<Body>, route: Route) -> Result<Response<Body>, Status> {
-    // Only the users' service is forwarded. A call to any other would be made with the node's authority.
-    let for_users = request.uri().path().split('/').nth(1) == Some(SERVICE_NAME);
+/// Has `answer` take every call on the connections that are sent to the result.
+pub fn spawn_server<Answering>(
+    answer: impl Fn(Request<Body>) -> Answering + Clone + Send + Sync + 'static,
+) -> mpsc::Sender<Connection>
+where
+    Answering: Future<Output = Result<Response<Body>, Status>> + Send + 'static,
+{
+    let (connections, incoming) = mpsc::channel(64);
+    let service = tower::service_fn(move |request| {
+        let answering = answer(request);
+        async move { Ok::<_, Infallible>(answering.await.unwrap_or_else(Status::into_http)) }
+    });
+    let incoming = ReceiverStream::new(incoming).map(Ok::<Connection, std::io::Error>);
+    tokio::spawn(Connection::server().serve_with_incoming(service, incoming));
+    connections
+}
+
+/// The gRPC service that is called.
+pub fn service_of(request: &Request<Body>) -> &str {
+    request.uri().path().split('/').nth(1).unwrap_or_default()
+}
+
+pub async fn forward(
+    mut request: Request<Body>,
+    controller: impl Future<Output = Result<Channel, Status>>,
+) -> Result<Response<Body>, Status> {
+    let for_users = USERS_SERVICES.contains(&service_of(&request));
     let Some(&Peer::Local(uid)) = request.extensions().get().filter(|_| for_users) else {
         return Err(Status::permission_denied(
-            "this is an agent's socket, for ttctl: give ttagent the controller's address",
+            "this is a standby's or an agent's socket, for ttctl: give ttagent the controller's address",
         ));
     };
     let name = tokio::task::spawn_blocking(move || user_name(uid))
@@ -51,6 +77,6 @@ async fn forward(mut request: Request<Body>, route: Route) -> Result<Response<Bo
     let mut headers = MetadataMap::from_headers(std::mem::take(request.headers_mut()));
     headers.insert_bin(CALLER_HEADER, MetadataValue::from_bytes(name.as_bytes()));
     *request.headers_mut() = headers.into_headers();
-    let channel = route.connect().await?;
+    let channel = controller.await?;
     channel.oneshot(request).await.map_err(|why| Status::unavailable(why.to_string()))
 }

@@ -31,7 +31,8 @@ pub enum Route {
 }
 
 pub struct Remote {
-    address: String,
+    /// One for each controller.
+    addresses: Vec<String>,
     node: Name,
     submit_only: bool,
     file: PathBuf,
@@ -65,7 +66,7 @@ impl Route {
         match self {
             Self::Embedded(_) => "this process".into(),
             Self::Socket(path) => shown(path),
-            Self::Tls(remote) => printable(&remote.address).into(),
+            Self::Tls(remote) => remote.describe(),
         }
     }
 }
@@ -99,7 +100,7 @@ impl Remote {
     /// Joins if there is a token, and otherwise needs the certificate of an earlier join in `dir`.
     /// If there is such a certificate, a token that is refused is ignored, so it may stay in a unit file.
     pub async fn open(
-        address: String,
+        addresses: Vec<String>,
         node: Name,
         submit_only: bool,
         dir: &Path,
@@ -122,15 +123,20 @@ impl Remote {
                 ));
             }
         };
-        let remote =
-            Self { address, node, submit_only, file, credentials: Mutex::new(credentials.clone()) };
+        let remote = Self {
+            addresses,
+            node,
+            submit_only,
+            file,
+            credentials: Mutex::new(credentials.clone()),
+        };
         let Some(token) = token else { return Ok(remote) };
         // The key is saved first, so that a join whose answer is lost can be repeated with the same key.
         remote.save(credentials.clone()).map_err(|why| Invalid(why.message().into()))?;
         let uncertified = Credentials { pin: token.pin, certificate: Vec::new(), ..credentials };
         let mut backoff = Backoff::default();
         while let Err(status) = remote.obtain(uncertified.clone(), token.to_string()).await {
-            match backoff.wait(&status, &remote.address).await {
+            match backoff.wait(&status, &remote.describe()).await {
                 Err(why) if joined => {
                     tracing::info!("using the saved certificate; {why}");
                     return Ok(remote);
@@ -147,7 +153,7 @@ impl Remote {
             // Starting from one failure skips the warning, which the agent's main loop logs already.
             let mut backoff = Backoff { failures: 1 };
             while let Err(status) = self.obtain(self.credentials(), String::new()).await {
-                if let Err(why) = backoff.wait(&status, &self.address).await {
+                if let Err(why) = backoff.wait(&status, &self.describe()).await {
                     return why;
                 }
             }
@@ -155,12 +161,28 @@ impl Remote {
         }
     }
 
+    /// With several controllers, a user's call waits for one of them to lead.
+    pub async fn connect_for_user(&self) -> Result<Channel, Status> {
+        let credentials = self.credentials();
+        match self.addresses.len() {
+            1 => self.connect(&credentials).await,
+            _ => rpc::await_leader(|| self.connect(&credentials)).await,
+        }
+    }
+
+    fn describe(&self) -> String {
+        printable(&self.addresses.join(",")).into()
+    }
+
     fn credentials(&self) -> Credentials {
         self.credentials.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     async fn connect(&self, credentials: &Credentials) -> Result<Channel, Status> {
-        rpc::connect_tls(&self.address, credentials).await.map_err(|error| match error {
+        rpc::connect_to_any(&self.addresses, credentials).await.map_err(|error| match error {
+            TlsError::Unreachable(_) if self.addresses.len() > 1 => Status::unavailable(
+                "none of them lets this node in; see `ttctl controllers` on one of their machines",
+            ),
             TlsError::Unreachable(why) => Status::unavailable(why.to_string()),
             TlsError::Refused(why) => Status::unauthenticated(format!(
                 "{why}; check --controller, or join with a new --token"

@@ -78,8 +78,8 @@ impl Runner {
         self.supervisors.get(&attempt).map(|supervisor| supervisor.dir.clone())
     }
 
-    pub fn identity(&self) -> &str {
-        self.spool.identity()
+    pub fn spool(&self) -> &Spool {
+        &self.spool
     }
 
     /// Watches the attempts on record and returns them.
@@ -99,7 +99,7 @@ impl Runner {
         launch.set(MARKER, self.mark(attempt));
         launch.set("TTCC_SERVER", self.host.socket.as_os_str().as_bytes());
         let others: Vec<_> = self.holdings.values().map(|allocation| &allocation.fence).collect();
-        let name = format!("{attempt}-{}", self.identity());
+        let name = format!("{attempt}-{}", self.spool.identity());
         let planned = self.host.isolation.plan(&mut launch, &name, survey, &others);
         let assigned = planned.and_then(|()| {
             self.pool
@@ -198,7 +198,7 @@ impl Runner {
 
     /// The attempt's value for [`MARKER`], which no attempt of another agent on this machine shares.
     fn mark(&self, attempt: AttemptId) -> String {
-        format!("{attempt}@{}", self.identity())
+        format!("{attempt}@{}", self.spool.identity())
     }
 
     /// Notes what the attempt holds, and sends its exit to `ended` once its supervisor is done.

@@ -54,14 +54,15 @@ pub struct Session {
 
 struct Reports {
     sender: mpsc::Sender<proto::AgentMessage>,
-    has_lost_one: AtomicBool,
+    /// Set once a report has been lost, or the controller has proved to be deposed.
+    must_hang_up: AtomicBool,
 }
 
 impl Reports {
     /// A report that finds the stream closed or full is made again on the next one.
     fn send(&self, report: Report) {
         if self.sender.try_send(proto::AgentMessage { message: Some(report) }).is_err() {
-            self.has_lost_one.store(true, Ordering::Relaxed);
+            self.must_hang_up.store(true, Ordering::Relaxed);
         }
     }
 }
@@ -72,7 +73,7 @@ impl Agent {
         let (ended, exits) = mpsc::unbounded_channel();
         let recovery = Recovery::new(spool.dir());
         let mut runner = Runner::new(spool, host.clone(), ended);
-        let machine = Machine::new(runner.recover()?);
+        let machine = Machine::new(runner.recover()?, runner.spool().epoch());
         let gpus = GpuWatch::new(host.is_simulated);
         let inventory = host.inventory(gpus.latest());
         if !host.is_simulated {
@@ -100,7 +101,7 @@ impl Agent {
     pub async fn attach(&mut self, route: &Route) -> Result<Session, Status> {
         let channel = route.connect().await?;
         let (sender, outbound) = mpsc::channel(MAX_UNREAD_REPORTS);
-        let reports = Reports { sender, has_lost_one: AtomicBool::new(false) };
+        let reports = Reports { sender, must_hang_up: AtomicBool::new(false) };
         self.handle(Event::Connected, &reports);
         let mut client =
             AgentsClient::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -136,13 +137,16 @@ impl Agent {
         let mut welcome = proto::Welcome::default();
         // Heartbeats begin once the controller's welcome has said how often to send them.
         let mut next_beat = None;
-        while !reports.has_lost_one.load(Ordering::Relaxed) {
+        while !reports.must_hang_up.load(Ordering::Relaxed) {
             tokio::select! {
                 Some((attempt, exit)) = self.exits.recv() => self.attempt_ended(attempt, exit, &reports).await,
                 received = orders.message() => {
                     let Ok(Some(received)) = received else { return };
                     match received.message {
                         Some(Order::Welcome(terms)) => {
+                            if let Some(epoch) = terms.epoch {
+                                self.handle(Event::Welcomed(epoch.into()), &reports);
+                            }
                             welcome = terms;
                             next_beat = Some(Instant::now());
                         }
@@ -303,7 +307,7 @@ impl Agent {
         let foreign_processes = self.foreign_processes();
         proto::Hello {
             node: self.node.as_str().into(),
-            identity: self.runner.identity().into(),
+            identity: self.runner.spool().identity().into(),
             inventory: Some(self.reported.clone()),
             attempts: attempts.into_iter().map(Into::into).collect(),
             enforces: self.host.isolation.enforces().into_iter().map(String::from).collect(),
@@ -328,6 +332,15 @@ impl Agent {
                     self.runner.tell(attempt, ControlMessage::Stop(mode))
                 }
                 Action::Remove(attempt) => self.runner.remove(attempt),
+                Action::RecordEpoch(epoch) => {
+                    if let Err(why) = self.runner.spool().write_epoch(epoch) {
+                        tracing::warn!("cannot record the leader's epoch: {why}; check the disk");
+                    }
+                }
+                Action::HangUp => {
+                    tracing::warn!("refusing a controller from which another has taken over");
+                    reports.must_hang_up.store(true, Ordering::Relaxed);
+                }
             }
         }
     }

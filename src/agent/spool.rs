@@ -2,7 +2,7 @@
 //! the layout.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -14,11 +14,12 @@ use uuid::Uuid;
 
 use super::record::AttemptRecord;
 use crate::config::shown;
-use crate::model::{Invalid, invalid};
+use crate::model::{Epoch, Invalid, invalid};
 use crate::rpc::proto::JobSample;
 use crate::store::DirLock;
 
 const SUPERVISORS_DIR: &str = "supervisors";
+const EPOCH_FILE: &str = "epoch";
 
 pub struct Spool {
     supervisors: PathBuf,
@@ -72,6 +73,20 @@ impl Spool {
 
     pub fn identity(&self) -> &str {
         &self.identity
+    }
+
+    /// The latest under which a controller has welcomed this agent.
+    pub fn epoch(&self) -> Option<Epoch> {
+        serde_json::from_slice(&fs::read(self.supervisors.with_file_name(EPOCH_FILE)).ok()?).ok()
+    }
+
+    pub fn write_epoch(&self, epoch: Epoch) -> io::Result<()> {
+        let path = self.supervisors.with_file_name(EPOCH_FILE);
+        let draft = path.with_extension("new");
+        let mut file = File::create(&draft)?;
+        file.write_all(&serde_json::to_vec(&epoch)?)?;
+        file.sync_all()?;
+        fs::rename(draft, path)
     }
 
     /// The directory that holds every supervisor's.

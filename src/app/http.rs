@@ -4,7 +4,7 @@ use tokio::net::TcpListener;
 
 use crate::agent::host_name;
 use crate::model::{Invalid, invalid, quoted};
-use crate::web::Access;
+use crate::web::{Access, Port};
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub async fn bind(&self) -> Result<Option<(TcpListener, Access)>, Invalid> {
+    pub async fn bind(&self) -> Result<Option<Port>, Invalid> {
         let Some(address) = &self.http else { return Ok(None) };
         let token = self.http_token.as_deref().map(str::parse).transpose()?;
         let unusable = |why| {
@@ -45,6 +45,12 @@ impl Options {
             [host_name().to_string(), full, address.rsplit_once(':').unwrap_or_default().0.into()];
         let hosts =
             self.http_host.iter().cloned().chain(own).filter(|name| !name.is_empty()).collect();
-        Ok(Some((listener, Access { token, hosts, loopback })))
+        if let Ok(address) = listener.local_addr() {
+            tracing::info!("the dashboard is at http://{address}/");
+        }
+        Ok(Some(Port {
+            listener: listener.into(),
+            access: Access { token, hosts, loopback }.into(),
+        }))
     }
 }

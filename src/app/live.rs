@@ -2,24 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::embedded::Embedded;
+use super::join_port::{JoinPort, authority_in, print_invitation};
 use super::server::Server;
-use super::told_to_stop;
+use super::{hangups, state, told_to_stop};
 use crate::agent::{IsolationMode, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
-use crate::controller::{Controller, Handle, JoinEndpoint, RealClock};
+use crate::controller::{Controller, Handle};
 use crate::executor::agents::NodeRegistry;
-use crate::explain;
-use crate::model::{Invalid, Millis, Name, NodeDecl, invalid, quoted};
-use crate::report::print;
-use crate::rpc::{Acceptor, Authority, Listener};
+use crate::model::{Invalid, Name, NodeDecl, invalid};
+use crate::rpc::Listener;
 use crate::sched::PolicyKind;
-use crate::store::{self, DirLock, Store, StoreError};
+use crate::store::log::CACHE_DIR;
+use crate::store::{DirLock, STORE_DIR, Store};
 
 #[derive(clap::Args)]
 #[group(id = "live", conflicts_with = "virtual_clock")]
@@ -35,10 +31,10 @@ pub struct Options {
     leases: Option<IsolationMode>,
     /// Let other machines join over TLS, as in 0.0.0.0:7717, and print the command for each
     #[arg(long, value_name = "ADDR")]
-    listen: Option<String>,
+    pub listen: Option<String>,
     /// Fill an empty state directory from a file that `ttctl backup` wrote, and start
     #[arg(long, value_name = "FILE")]
-    restore: Option<PathBuf>,
+    pub restore: Option<PathBuf>,
 }
 
 impl Options {
@@ -51,8 +47,7 @@ impl Options {
         reread: impl Fn() -> Result<(ClusterFile, PolicyKind), Invalid>,
     ) -> Result<(), Invalid> {
         let stop = told_to_stop()?;
-        let mut hangups = signal(SignalKind::hangup())
-            .map_err(|why| invalid!("cannot listen for signals: {why}"))?;
+        let mut hangups = hangups()?;
         self.check(&file)?;
         if self.simulate && self.leases == Some(IsolationMode::Enforce) {
             return Err(invalid!(
@@ -62,48 +57,38 @@ impl Options {
         let _lock = DirLock::acquire(state_dir, "ttccd")?;
         Listener::prepare(socket)?;
         let dashboard = http.bind().await?;
-        if let Some(backup) = &self.restore {
-            store::restore(backup, state_dir)?;
-            tracing::info!("restored {}; leave --restore out of the next start", shown(backup));
+        let store_dir = state_dir.join(STORE_DIR);
+        if state_dir.join(CACHE_DIR).exists() && !store_dir.exists() && self.restore.is_none() {
+            return Err(invalid!(
+                "{} belongs to one of several controllers: add --etcd, or to go on alone, add --restore with a backup",
+                shown(state_dir)
+            ));
         }
-
-        let unreadable = |why: &dyn std::fmt::Display| {
-            invalid!("cannot open the state in {}: {why}", shown(state_dir))
-        };
-        let mut store = open_store(state_dir).map_err(|why| unreadable(&why))?;
-        let (snapshot, last_stored) = store.load().map_err(|why| unreadable(&why))?;
-        let settings = Arc::new(file.settings);
-        let clock = RealClock::start(last_stored);
-        tracing::info!(
-            "policy {policy:?}; {} unfinished jobs in {}",
-            snapshot.jobs.len(),
-            shown(state_dir)
-        );
-        let engine = snapshot
-            .restore(settings, policy, clock.now())
-            .map_err(|why| unreadable(&explain::restore_error(why)))?;
+        state::restore(self.restore.as_deref(), &store_dir)?;
+        let mut store = state::open_sled(|| Store::open(state_dir))
+            .map_err(|why| state::unreadable(state_dir, why))?;
+        let engine = state::load_engine(&mut store, file.settings, policy, state_dir)?;
 
         let agents_dir = state_dir.join("agents");
         let (registry, embedded) = self.registry(file.nodes, &agents_dir);
         let mut own =
             Embedded::new(self.simulate, self.leases.unwrap_or_default(), &agents_dir, socket);
         let agents = own.open(embedded)?;
-        let (join_endpoint, tls_listener) = match &self.listen {
-            Some(address) => Some(open_join_endpoint(address, &mut store).await?).unzip(),
-            None => (None, None),
-        };
-        let invitation =
-            join_endpoint.as_ref().map(|join_endpoint| join_endpoint.token(Millis::hours(1)));
-        let server = Server::start(
-            Controller::on_real_clock(engine, store, registry, join_endpoint),
-            dashboard,
-        );
-        if let Some(((acceptor, listener), invitation)) = tls_listener.zip(invitation) {
+        let mut join_endpoint = None;
+        let mut tls = None;
+        if let Some(address) = &self.listen {
+            let port = JoinPort::bind(address).await?;
+            let authority = authority_in(&mut store)
+                .map_err(|why| invalid!("cannot store the certificate authority: {why}"))?;
+            let (endpoint, acceptor) = port.endpoint(&authority, None)?;
+            print_invitation(&endpoint)?;
+            join_endpoint = Some(endpoint);
+            tls = Some((acceptor, port.listener));
+        }
+        let controller = Controller::on_real_clock(engine, store, registry, join_endpoint);
+        let server = Server::start(controller, dashboard);
+        if let Some((acceptor, listener)) = tls {
             tokio::spawn(acceptor.run(listener, server.connections.clone()));
-            tracing::info!(
-                "other machines can join within an hour by running this, and later with `ttctl token`:"
-            );
-            print(format_args!("{}\n", invitation.command()))?;
         }
         let route = Route::Embedded(
             server
@@ -194,40 +179,4 @@ impl Options {
         );
         (NodeRegistry::new(declared, open, leaving), embedded)
     }
-}
-
-/// Binds the port, and makes the certificate authority if there is none yet.
-async fn open_join_endpoint(
-    address: &str,
-    store: &mut Store,
-) -> Result<(JoinEndpoint, (Acceptor, TcpListener)), Invalid> {
-    let unusable = |why| {
-        invalid!(
-            "cannot listen on {}: {why}; give --listen an address of this machine and a free port, as in 0.0.0.0:7717",
-            quoted(address)
-        )
-    };
-    let listener = TcpListener::bind(address).await.map_err(unusable)?;
-    let bound = listener.local_addr().map_err(unusable)?;
-    let address = if bound.ip().is_unspecified() {
-        format!("{}:{}", host_name(), bound.port())
-    } else {
-        bound.to_string()
-    };
-    let stored = store.authority().map_or_else(Authority::generate, Ok)?;
-    store
-        .put_authority(&stored)
-        .map_err(|why| invalid!("cannot store the certificate authority: {why}"))?;
-    let authority = Authority::open(&stored)?;
-    let acceptor = Acceptor::new(&authority)?;
-    Ok((JoinEndpoint { authority, address }, (acceptor, listener)))
-}
-
-/// sled panics on some damage to its log.
-fn open_store(state_dir: &Path) -> Result<Store, StoreError> {
-    let hook = std::panic::take_hook();
-    std::panic::set_hook(Box::new(|_| {}));
-    let opened = std::panic::catch_unwind(|| Store::open(state_dir));
-    std::panic::set_hook(hook);
-    opened.unwrap_or_else(|_| Err(StoreError::Damaged("sled cannot make sense of its log".into())))
 }

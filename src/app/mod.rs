@@ -3,8 +3,10 @@
 mod check;
 mod embedded;
 mod experiment;
+mod failover;
 mod generate;
 mod http;
+mod join_port;
 mod live;
 mod logging;
 mod manual;
@@ -13,6 +15,7 @@ mod node;
 mod parsers;
 mod replay;
 mod server;
+mod state;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -20,7 +23,7 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::agent::run_helper;
 use crate::config::{ClusterFile, MAX_SCALE, paths, shown};
@@ -93,6 +96,8 @@ struct Ttccd {
     live: live::Options,
     #[command(flatten)]
     http: http::Options,
+    #[command(flatten)]
+    failover: failover::Options,
     #[command(flatten)]
     replay: replay::Options,
     #[command(flatten)]
@@ -228,9 +233,19 @@ impl Ttccd {
             return self.replay.run(file, &policies, &socket, &self.http);
         }
         let state_dir = self.state_dir.clone().unwrap_or_else(paths::state_dir);
-        block_on(
-            self.live.run((file, policies[0]), &state_dir, &socket, &self.http, || self.reread()),
-        )
+        let cluster = (file, policies[0]);
+        let reread = || self.reread();
+        if self.failover.is_asked_for() {
+            block_on(self.failover.run(
+                cluster,
+                &state_dir,
+                &socket,
+                (&self.live, &self.http),
+                &reread,
+            ))
+        } else {
+            block_on(self.live.run(cluster, &state_dir, &socket, &self.http, reread))
+        }
     }
 }
 
@@ -288,10 +303,13 @@ fn told_to_stop() -> Result<impl Future<Output = ()>, Invalid> {
     })
 }
 
+fn hangups() -> Result<Signal, Invalid> {
+    signal(SignalKind::hangup()).map_err(|why| invalid!("cannot listen for signals: {why}"))
+}
+
 /// For a daemon that has no file to read again, and that a SIGHUP meant for one that has would end.
 fn outlive_hangups() -> Result<(), Invalid> {
-    let mut hangups =
-        signal(SignalKind::hangup()).map_err(|why| invalid!("cannot listen for signals: {why}"))?;
+    let mut hangups = hangups()?;
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
             tracing::warn!("only a live controller reloads on SIGHUP, so the old settings stay");

@@ -9,6 +9,8 @@ use crate::agent::{Agent, Host, IsolationMode, Remote, Route, Spool, host_name, 
 use crate::config::{paths, shown};
 use crate::model::{Invalid, Name, invalid, one_host};
 use crate::rpc::{Listener, Token, socket_path};
+use crate::store::STORE_DIR;
+use crate::store::log::CACHE_DIR;
 
 /// The ttcc node agent
 ///
@@ -23,10 +25,11 @@ use crate::rpc::{Listener, Token, socket_path};
   ttagent --check                                  # before the first job
   ttagent --controller head:7717 --token TOKEN     # as `ttctl token` prints it
   ttagent --controller head:7717                   # once it has joined
+  ttagent --controller head1:7717,head2:7717       # whichever of them leads
   ttagent --controller head:7717 --token TOKEN --submit-only"
 )]
 pub struct Ttagent {
-    /// HOST:PORT, or the socket of a controller on this machine
+    /// HOST:PORT, with commas if there are several controllers; or the socket of one on this machine
     #[arg(long, value_name = "ADDR", value_parser = address, required_unless_present = "check")]
     controller: Option<Address>,
     /// Serve nothing, and say what this machine has, what would be enforced, and what is wrong with it
@@ -61,13 +64,24 @@ pub struct Ttagent {
 #[derive(Clone)]
 enum Address {
     Socket(PathBuf),
-    Network(String),
+    /// One for each controller.
+    Network(Vec<String>),
+}
+
+const MAX_CONTROLLERS: usize = 16;
+
+fn host_and_port(text: &str) -> Option<String> {
+    let bare = text.strip_prefix("https://").unwrap_or(text);
+    let has_port = bare.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    (has_port && !bare.contains('/')).then(|| bare.into())
 }
 
 fn address(text: &str) -> Result<Address, Invalid> {
-    let bare = text.strip_prefix("https://").unwrap_or(text);
-    match bare.rsplit_once(':').map(|(_, port)| port.parse::<u16>()) {
-        Some(Ok(_)) if !bare.contains('/') => Ok(Address::Network(bare.into())),
+    match text.split(',').map(|one| host_and_port(one.trim())).collect::<Option<Vec<_>>>() {
+        Some(all) if all.len() > MAX_CONTROLLERS => {
+            Err(invalid!("an agent takes at most {MAX_CONTROLLERS} controllers: name fewer"))
+        }
+        Some(all) => Ok(Address::Network(all)),
         _ if text.contains('/') || text.ends_with(".sock") || Path::new(text).exists() => {
             socket_path(text).map(Address::Socket)
         }
@@ -75,11 +89,11 @@ fn address(text: &str) -> Result<Address, Invalid> {
     }
 }
 
-/// Whether the controller keeps its state in the usual place here, and has one of this machine's addresses.
-fn is_on_this_machine(controller: &str) -> bool {
+/// Whether a controller keeps its state in the usual place here, and has one of this machine's addresses.
+fn is_on_this_machine(controllers: &[String]) -> bool {
     let is_own = |address: SocketAddr| UdpSocket::bind((address.ip(), 0)).is_ok();
-    paths::state_dir().join("store").is_dir()
-        && controller.to_socket_addrs().is_ok_and(|mut addresses| addresses.any(is_own))
+    let has_state = [STORE_DIR, CACHE_DIR].iter().any(|dir| paths::state_dir().join(dir).is_dir());
+    has_state && controllers.iter().flat_map(|it| it.to_socket_addrs()).flatten().any(is_own)
 }
 
 impl Ttagent {
@@ -116,7 +130,7 @@ impl Ttagent {
                 ));
             }
             Address::Socket(socket) => socket.clone(),
-            Address::Network(address) => self.own_socket(&dir, address)?,
+            Address::Network(addresses) => self.own_socket(&dir, addresses)?,
         };
         let host = (!self.submit_only).then(|| Host::detect(self.leases, &socket)).transpose()?;
         // A login node has no agent to hold the spool, whose lock covers the certificate too.
@@ -128,28 +142,27 @@ impl Ttagent {
             Some(agent) => Err(agent.run(route, None).await),
             None => std::future::pending().await,
         };
-        let Address::Network(address) = controller else {
+        let Address::Network(addresses) = controller else {
             return work(Route::Socket(socket)).await;
         };
 
         let remote =
-            Arc::new(Remote::open(address, name, self.submit_only, &dir, self.token).await?);
-        let route = Route::Tls(remote.clone());
+            Arc::new(Remote::open(addresses, name, self.submit_only, &dir, self.token).await?);
         let listener = Listener::bind(&socket)?;
         tracing::info!("ttctl can use {}", shown(&socket));
         tokio::select! {
-            refusal = work(route.clone()) => refusal,
+            refusal = work(Route::Tls(remote.clone())) => refusal,
             refusal = remote.keep_renewed() => Err(refusal),
-            never = proxy::serve(listener, route.clone()) => match never {},
+            never = proxy::serve(listener, remote.clone()) => match never {},
         }
     }
 
     /// Chooses the agent's socket. The usual path may be taken by a controller on this machine, or be needed
     /// by one that is restarting, so the state directory is the fallback.
-    fn own_socket(&self, dir: &Path, controller: &str) -> Result<PathBuf, Invalid> {
+    fn own_socket(&self, dir: &Path, controllers: &[String]) -> Result<PathBuf, Invalid> {
         let usual = || {
             let path = paths::sockets().into_iter().next()?;
-            let may_take = self.state_dir.is_none() && !is_on_this_machine(controller);
+            let may_take = self.state_dir.is_none() && !is_on_this_machine(controllers);
             (may_take && Listener::prepare(&path).is_ok()).then_some(path)
         };
         let socket = self.socket.clone().or_else(usual).unwrap_or_else(|| dir.join("ttagent.sock"));

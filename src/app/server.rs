@@ -2,17 +2,16 @@
 
 use std::path::Path;
 
-use tokio::net::TcpListener;
 use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinError, JoinHandle};
 use tonic::transport::Channel;
 
 use crate::config::shown;
 use crate::controller::{self, Controller, Forecaster, Handle};
-use crate::model::{Invalid, invalid};
+use crate::model::Invalid;
 use crate::rpc::{Connection, Listener};
 use crate::store::StoreError;
-use crate::web::{self, Access};
+use crate::web::{self, Port};
 
 pub struct Server {
     pub controller: Handle,
@@ -21,15 +20,12 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(controller: Controller, dashboard: Option<(TcpListener, Access)>) -> Self {
+    pub fn start(controller: Controller, dashboard: Option<Port>) -> Self {
         let (controller, thread) = controller.spawn();
         let (connections, incoming) = mpsc::channel(64);
         let forecaster = Forecaster::new(controller.clone());
-        if let Some((listener, access)) = dashboard {
-            if let Ok(address) = listener.local_addr() {
-                tracing::info!("the dashboard is at http://{address}/");
-            }
-            tokio::spawn(web::serve(listener, access, forecaster.clone()));
+        if let Some(port) = dashboard {
+            tokio::spawn(web::serve(port, forecaster.clone()));
         }
         tokio::spawn(controller::serve(forecaster, incoming));
         Self { controller, thread, connections }
@@ -44,29 +40,48 @@ impl Server {
 
     /// Opens the socket, and serves until `stop`, which may bring an error of its own.
     pub async fn listen(
-        mut self,
+        self,
         socket: &Path,
         stop: impl Future<Output = Result<(), Invalid>>,
     ) -> Result<(), Invalid> {
-        let listener = Listener::bind(socket)?;
-        let is_default = crate::config::paths::sockets().iter().any(|default| default == socket);
-        let hint = if is_default { "" } else { "; point TTCC_SERVER at it" };
-        tracing::info!("listening on {}{hint}", shown(socket));
-        let (stopped, ended) = tokio::select! {
-            never = listener.run(&self.connections) => match never {},
-            ended = &mut self.thread => (Ok(()), ended),
-            stopped = stop => {
-                self.controller.stop();
-                (stopped, self.thread.await)
+        let listener = open_socket(socket)?;
+        let connections = self.connections.clone();
+        tokio::select! {
+            never = listener.run(&connections) => match never {},
+            ended = self.run_until(stop) => ended.map_err(|why| Invalid(why.to_string()))?,
+        }
+    }
+
+    /// Lets the controller run until `stop`, and returns what that gave, unless the controller fails.
+    pub async fn run_until<T>(mut self, stop: impl Future<Output = T>) -> Result<T, Failure> {
+        let mut stop = std::pin::pin!(stop);
+        tokio::select! {
+            ended = &mut self.thread => {
+                ended??;
+                Ok(stop.await)
             }
-        };
-        match ended {
-            Ok(stored) => stored
-                .map_err(|why| invalid!("stopping, since the state cannot be stored: {why}"))
-                .and(stopped),
-            Err(why) => {
-                Err(invalid!("the scheduler failed ({why}); its state is safe: start ttccd again"))
+            stopped = &mut stop => {
+                self.controller.stop();
+                self.thread.await??;
+                Ok(stopped)
             }
         }
     }
+}
+
+pub fn open_socket(socket: &Path) -> Result<Listener, Invalid> {
+    let listener = Listener::bind(socket)?;
+    let is_default = crate::config::paths::sockets().iter().any(|default| default == socket);
+    let hint = if is_default { "" } else { "; point TTCC_SERVER at it" };
+    tracing::info!("listening on {}{hint}", shown(socket));
+    Ok(listener)
+}
+
+/// Why a controller's thread has ended by itself.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("stopping, since the state cannot be stored: {0}")]
+    Store(#[from] StoreError),
+    #[error("the scheduler failed ({0}); its state is safe: start ttccd again")]
+    Panic(#[from] JoinError),
 }

@@ -1,6 +1,7 @@
 //! `ttctl`.
 
 mod backup;
+mod controllers;
 pub mod directives;
 mod efficiency;
 mod history;
@@ -197,6 +198,12 @@ enum Command {
         #[arg(long, value_name = "DURATION", default_value = "1h")]
         ttl: Millis,
     },
+    /// List the controllers of a cluster that has several, and say which leads
+    ///
+    /// LAG is how many commits a standby has yet to apply. CLUSTER FILE is a checksum, which should be the
+    /// same for all.
+    #[command(after_help = "Examples:\n  ttctl controllers\n  ttctl controllers --json")]
+    Controllers,
     /// Save the controller's whole state, for `ttccd --restore`
     #[command(after_help = "Example:\n  ttctl backup ttcc.backup")]
     Backup {
@@ -385,6 +392,7 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             }
             Ok(())
         }
+        Command::Controllers => controllers::list(connect().await?, json).await,
         Command::Backup { file } => backup::save(connect().await?, &file).await,
         Command::Slowdown { model } => slowdown::show(&model, json).map_err(Failure::Usage),
         Command::Slurm(SlurmCommand::Install { dir }) => Ok(links::install(&dir, json)?),

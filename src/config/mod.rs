@@ -25,6 +25,8 @@ pub struct ClusterFile {
     pub policy: Option<PolicyKind>,
     pub settings: Settings,
     pub nodes: Vec<NodeDecl>,
+    /// Of the file's bytes, by which several controllers find out that their files differ.
+    pub checksum: u32,
 }
 
 impl ClusterFile {
@@ -85,7 +87,7 @@ impl ClusterFile {
         sharing::read_owners(&root.repeated("node"), &mut settings)?;
         settings.partitions =
             nodes::read_partitions(&root.repeated("partition"), &nodes, &settings)?;
-        Ok(Self { policy: policy.flatten(), settings, nodes })
+        Ok(Self { policy: policy.flatten(), settings, nodes, checksum: 0 })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Sender};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 
-use super::{Controller, Health};
+use super::{Controller, Health, Roster};
 use crate::executor::agents::NodeRegistry;
 use crate::model::Settings;
 use crate::rpc::CallError;
@@ -40,6 +40,7 @@ pub struct Handle {
     store_readers: Arc<Semaphore>,
     pub(super) settings: watch::Receiver<Arc<Settings>>,
     pub(super) health: Arc<Health>,
+    pub(super) roster: Option<Roster>,
 }
 
 /// The right to read the store on another thread.
@@ -74,6 +75,7 @@ impl Controller {
             store_readers: Semaphore::new(MAX_STORE_READERS).into(),
             settings: self.settings_watch.subscribe(),
             health: self.health.clone(),
+            roster: self.roster.clone(),
         };
         (handle, tokio::task::spawn_blocking(move || self.run(&mailbox)))
     }

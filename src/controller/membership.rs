@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::Roster;
 use crate::executor::agents::NodeRegistry;
 use crate::model::{Millis, Name, Time, one_host};
 use crate::rpc::{Authority, CallError, Fingerprint, proto};
@@ -14,6 +15,8 @@ pub struct JoinEndpoint {
     pub authority: Authority,
     /// As agents should dial it.
     pub address: String,
+    /// The other controllers, if there are any. Agents should dial those too.
+    pub roster: Option<Roster>,
 }
 
 /// The machines that have joined, by the key in their certificates.
@@ -33,7 +36,7 @@ impl JoinEndpoint {
     pub fn token(&self, valid: Millis) -> proto::CreateTokenReply {
         proto::CreateTokenReply {
             token: self.authority.token(today() + valid).to_string(),
-            address: self.address.clone(),
+            address: self.roster.as_ref().map_or_else(|| self.address.clone(), Roster::addresses),
         }
     }
 }

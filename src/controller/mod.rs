@@ -19,6 +19,7 @@ mod node_control;
 mod notify;
 mod positions;
 mod reservations;
+pub mod roster;
 mod service;
 #[cfg(test)]
 mod simulation;
@@ -55,7 +56,8 @@ pub use membership::JoinEndpoint;
 use membership::Membership;
 use notify::Notifier;
 use positions::CachedPositions;
-pub use service::serve;
+pub use roster::Roster;
+pub use service::{serve, spawn_standby};
 use waiters::Waiters;
 
 pub struct Controller {
@@ -68,6 +70,8 @@ pub struct Controller {
     waiting_reads: VecDeque<Read>,
     positions: RefCell<Option<CachedPositions>>,
     membership: Membership,
+    /// Absent for a controller that is alone.
+    roster: Option<Roster>,
     /// Absent on a virtual clock, whose jobs are nobody's to hear about.
     notifier: Option<Notifier>,
     /// When history is next searched for jobs that have expired.
@@ -91,6 +95,7 @@ impl Controller {
     ) -> Self {
         let agents = Box::new(Agents::new(registry, &mut engine, &store));
         Self {
+            roster: join_endpoint.as_ref().and_then(|endpoint| endpoint.roster.clone()),
             membership: Membership::new(join_endpoint, &store),
             notifier: Some(Notifier::new(&engine)),
             ..Self::new(engine, store, agents, Pace::Real)
@@ -115,6 +120,7 @@ impl Controller {
             waiting_reads: VecDeque::new(),
             positions: RefCell::default(),
             membership: Membership::default(),
+            roster: None,
             notifier: None,
             health: Arc::default(),
             user_totals: UserTotals::default(),

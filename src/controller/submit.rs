@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{Controller, notify};
+use super::{Controller, Roster, notify};
 use crate::engine::{Command, Submission};
 use crate::explain;
 use crate::model::{
@@ -161,6 +161,11 @@ impl Controller {
                 "the controller's disk has less than {RESERVE_MIB} MiB free, so it takes no new jobs: \
                  ask an administrator to make room"
             )));
+        }
+        if self.roster.as_ref().is_some_and(Roster::is_etcd_nearly_full) {
+            return Err(CallError::resource_exhausted(
+                "etcd is nearly full, so the cluster takes no new jobs: ask an administrator to make room",
+            ));
         }
         let token = checked.token;
         let (mut submission, blobs) = checked.into_submission(self.engine.now())?;

@@ -8,6 +8,7 @@ use ring::hmac;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use rustls::server::ParsedCertificate;
 
+use super::Credentials;
 use super::token::{Token, pin_of};
 use crate::model::{Digest, Invalid, Millis, Time, invalid};
 use crate::store::StoredAuthority;
@@ -116,6 +117,20 @@ impl Authority {
             Some(PublicKey(public_key)).filter(|key| key.0.len() == 65).ok_or_else(malformed)?;
         let certificate = params.signed_by(&key, &self.issuer).map_err(failed)?;
         Ok((certificate.der().to_vec(), fingerprint(certificate.der()).ok_or_else(malformed)?))
+    }
+
+    /// What a standby shows to the leader. The certificate is for the authority's own key, which proves
+    /// that its holder can read the store.
+    pub fn standby_credentials(&self) -> Result<Credentials, Invalid> {
+        let key = self.issuer.key();
+        let mut params = named("ttcc standby");
+        params.extended_key_usages.push(ExtendedKeyUsagePurpose::ClientAuth);
+        Ok(Credentials {
+            pin: pin_of(&self.certificate),
+            private_key: key.serialize_der(),
+            public_key: key.public_key_raw().into(),
+            certificate: params.signed_by(key, &self.issuer).map_err(failed)?.der().to_vec(),
+        })
     }
 
     /// A fresh certificate for the controller, and its key.

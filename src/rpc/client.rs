@@ -11,6 +11,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Code, Response, Status, Streaming};
 
+use super::leader::found_no_leader;
+use super::proto::failover_client::FailoverClient;
 use super::proto::{self, frame::Frame, scheduler_client::SchedulerClient};
 use super::{MAX_JOBS_WITH_STEPS, dial};
 use crate::config::{paths, shown};
@@ -44,6 +46,11 @@ pub enum ClientError {
         "the controller behind {0} went away before it answered: see that `ttccd` runs, then check `ttctl queue --all`"
     )]
     Interrupted(String),
+    #[error(
+        "no controller leads the cluster just now: {0}. Running jobs go on. Try again later, and check \
+         `ttctl queue` before you repeat a submission"
+    )]
+    NoLeader(String),
     #[error(
         "the controller behind {0} has not answered in {1}, and may yet do what was asked: see that \
          `ttccd` is not stopped or stuck, or wait longer with TTCC_TIMEOUT=5m"
@@ -192,6 +199,15 @@ impl Client {
 
     pub async fn config(&mut self) -> Result<proto::Config, ClientError> {
         self.repeat(async |stub| stub.get_config(proto::GetConfigRequest {}).await).await
+    }
+
+    pub async fn controllers(&mut self) -> Result<proto::Controllers, ClientError> {
+        let socket = self.socket.clone();
+        self.once(async |_| {
+            let channel = dial(UnixStream::connect(socket).await?).await?;
+            FailoverClient::new(channel).list_controllers(proto::ListControllersRequest {}).await
+        })
+        .await
     }
 
     pub async fn shares(&mut self) -> Result<proto::Shares, ClientError> {
@@ -422,12 +438,16 @@ impl Client {
         &mut self,
         mut call: impl AsyncFnMut(&mut Stub) -> Result<Response<T>, Status>,
     ) -> Result<T, ClientError> {
+        let first_began = Instant::now();
         let mut give_up = None;
         loop {
             let began = Instant::now();
             let reply = timeout(self.deadline, call(&mut self.stub)).await;
             let reply = reply.map_err(|_| self.no_answer())?;
-            if !reply.as_ref().is_err_and(is_interruption) {
+            // A standby waits for a leader before it says that there is none, so that counts against the deadline.
+            let is_overdue =
+                reply.as_ref().is_err_and(found_no_leader) && first_began.elapsed() > self.deadline;
+            if is_overdue || !reply.as_ref().is_err_and(is_interruption) {
                 return self.answer(reply);
             }
             // A call that stood for a while had a controller, and a new outage gets new patience.
@@ -454,7 +474,9 @@ impl Client {
     }
 
     fn error(&self, status: &Status) -> ClientError {
-        if is_interruption(status) {
+        if found_no_leader(status) {
+            ClientError::NoLeader(printable(status.message()).into())
+        } else if is_interruption(status) {
             ClientError::Interrupted(shown(&self.socket))
         } else {
             ClientError::Refused(printable(status.message()).into())

@@ -14,9 +14,6 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::Fingerprint;
 
-/// A server that does not answer pings for twice this long is given up.
-const PING_EVERY: Duration = Duration::from_secs(15);
-
 /// In bytes. One stream whose reader has stalled, as in a pager, must not hold up heartbeats.
 const STREAM_WINDOW: u32 = 256 << 10;
 const WINDOW: u32 = 1 << 30;
@@ -27,7 +24,18 @@ pub enum Peer {
     Local(Uid),
     /// It holds this key, and a certificate for it from our authority.
     Certified(Fingerprint),
+    /// It holds the authority's own key, as only a standby does.
+    Standby,
     Stranger,
+}
+
+/// How soon a server that has fallen silent is given up.
+#[derive(Clone, Copy)]
+pub enum Pings {
+    /// After 30 seconds, since there is no other to turn to.
+    Slow,
+    /// After six, by when another has taken its place.
+    Quick,
 }
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -64,9 +72,13 @@ pub async fn dial(stream: UnixStream) -> io::Result<Channel> {
 }
 
 /// The same over a network, where a peer can vanish without a word.
-pub(super) async fn dial_far(stream: impl Stream) -> io::Result<Channel> {
-    let endpoint = Endpoint::from_static("http://ttccd").http2_keep_alive_interval(PING_EVERY);
-    dial_with(endpoint.keep_alive_timeout(PING_EVERY).keep_alive_while_idle(true), stream).await
+pub(super) async fn dial_far(stream: impl Stream, pings: Pings) -> io::Result<Channel> {
+    let (interval, patience) = match pings {
+        Pings::Slow => (Duration::from_secs(15), Duration::from_secs(15)),
+        Pings::Quick => (Duration::from_secs(2), Duration::from_secs(4)),
+    };
+    let endpoint = Endpoint::from_static("http://ttccd").http2_keep_alive_interval(interval);
+    dial_with(endpoint.keep_alive_timeout(patience).keep_alive_while_idle(true), stream).await
 }
 
 async fn dial_with(endpoint: Endpoint, stream: impl Stream) -> io::Result<Channel> {

@@ -3,9 +3,10 @@
 use super::proto::{self, exited};
 use crate::engine::Action;
 use crate::model::{
-    AttemptId, Cores, DetectedGpu, DetectedGpus, DetectedNode, Exit, ExitStatus, Gpu, GpuRole,
-    GpuShare, Gpus, Interruption, Invalid, JobId, JobOptions, JobState, Lease, MailRequest, Memory,
-    Millis, Name, Request, ResourceUsage, SignalSpec, SlurmJob, Time, invalid, quoted,
+    AttemptId, Cores, DetectedGpu, DetectedGpus, DetectedNode, Epoch, Exit, ExitStatus, Gpu,
+    GpuRole, GpuShare, Gpus, Interruption, Invalid, JobId, JobOptions, JobState, Lease, LogId,
+    MailRequest, Memory, Millis, Name, Request, ResourceUsage, SignalSpec, SlurmJob, Time, invalid,
+    quoted,
 };
 
 pub const MAX_SCRIPT_MIB: u64 = 4;
@@ -444,6 +445,18 @@ impl proto::CreateTokenReply {
     /// What to run on a node that is to join.
     pub fn command(&self) -> String {
         format!("ttagent --controller {} --token {}", self.address, self.token)
+    }
+}
+
+impl From<Epoch> for proto::Epoch {
+    fn from(epoch: Epoch) -> Self {
+        Self { log: epoch.log.0, number: epoch.number }
+    }
+}
+
+impl From<proto::Epoch> for Epoch {
+    fn from(epoch: proto::Epoch) -> Self {
+        Self { log: LogId(epoch.log), number: epoch.number }
     }
 }
 

@@ -4,8 +4,11 @@ mod authority;
 mod call_error;
 mod client;
 mod connection;
+mod controllers;
 mod convert;
+mod etcd;
 mod identity;
+mod leader;
 mod packed;
 mod socket;
 mod tls;
@@ -14,13 +17,15 @@ mod token;
 pub use authority::{Authority, Fingerprint, new_key};
 pub use call_error::{CallError, CallErrorKind};
 pub use client::{Client, ClientError, JobPages, Tunnel};
-pub use connection::{Connection, Peer, dial};
+pub use connection::{Connection, Peer, Pings, dial};
 pub use convert::{
     MAX_SCRIPT_MIB, MAX_TEXT_BYTES, check_program, checked_text, exited, read_exited, short,
 };
+pub use etcd::{EtcdClient, EtcdTls, EtcdUrl};
 pub use identity::{
     CALLER_HEADER, DirectoryDown, Identified, local_caller, named_caller, user_name, user_named,
 };
+pub use leader::{await_leader, connect_to_any};
 pub use packed::{pack, unpack};
 pub use proto::{Manner as StopMode, Reach as SignalScope};
 pub use socket::{Listener, socket_path};

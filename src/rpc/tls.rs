@@ -24,8 +24,8 @@ use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::Channel;
 
-use super::authority::{Authority, SERVER_NAME, failed, fingerprint};
-use super::connection::{Connection, Peer, dial_far};
+use super::authority::{Authority, Fingerprint, SERVER_NAME, failed, fingerprint};
+use super::connection::{Connection, Peer, Pings, dial_far};
 use super::token::{Pin, pin_of};
 use crate::model::Invalid;
 
@@ -55,13 +55,17 @@ pub enum TlsError {
     Refused(&'static str),
 }
 
-pub struct Acceptor(TlsAcceptor);
+#[derive(Clone)]
+pub struct Acceptor {
+    tls: TlsAcceptor,
+    authority_key: Option<Fingerprint>,
+}
 
 #[expect(
     deprecated,
     reason = "ring lacks post-quantum key exchange, but builds in seconds anywhere"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub(super) fn provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
 
@@ -84,11 +88,14 @@ impl Acceptor {
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key).into())
             .map_err(failed)?;
         config.alpn_protocols = vec![b"h2".into()];
-        Ok(Self(Arc::new(config).into()))
+        Ok(Self {
+            tls: Arc::new(config).into(),
+            authority_key: fingerprint(&authority.certificate),
+        })
     }
 
     /// Hands each connection to `serve`, for ever.
-    pub async fn run(self, listener: TcpListener, serve: Sender<Connection>) -> Infallible {
+    pub async fn run(self, listener: Arc<TcpListener>, serve: Sender<Connection>) -> Infallible {
         let strangers = Arc::new(Semaphore::new(MAX_STRANGERS));
         loop {
             let permit = strangers.clone().acquire_owned().await;
@@ -97,7 +104,7 @@ impl Acceptor {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            let acceptor = self.0.clone();
+            let acceptor = self.clone();
             let serve = serve.clone();
             tokio::spawn(async move {
                 if let Ok(Err(why)) = timeout(HANDSHAKE_TIME, admit(acceptor, stream, serve)).await
@@ -112,18 +119,16 @@ impl Acceptor {
 
 /// Returns at once for a node. For a stranger it carries the traffic, so that dropping the future
 /// ends the connection.
-async fn admit(
-    acceptor: TlsAcceptor,
-    stream: TcpStream,
-    serve: Sender<Connection>,
-) -> io::Result<()> {
+async fn admit(acceptor: Acceptor, stream: TcpStream, serve: Sender<Connection>) -> io::Result<()> {
     stream.set_nodelay(true)?;
     drop_when_silent(&stream)?;
-    let mut stream = acceptor.accept(stream).await?;
+    let mut stream = acceptor.tls.accept(stream).await?;
     if let Some(key) =
         stream.get_ref().1.peer_certificates().and_then(|chain| fingerprint(chain.first()?))
     {
-        _ = serve.send(Connection { stream: Box::new(stream), peer: Peer::Certified(key) }).await;
+        let peer =
+            if Some(key) == acceptor.authority_key { Peer::Standby } else { Peer::Certified(key) };
+        _ = serve.send(Connection { stream: Box::new(stream), peer }).await;
         return Ok(());
     }
     let (mut ours, theirs) = tokio::io::duplex(4096);
@@ -195,7 +200,11 @@ impl ServerCertVerifier for Pinned {
 }
 
 /// Connects to `HOST:PORT`, with a certificate if `credentials` have one.
-pub async fn connect_tls(address: &str, credentials: &Credentials) -> Result<Channel, TlsError> {
+pub async fn connect_tls(
+    address: &str,
+    credentials: &Credentials,
+    pings: Pings,
+) -> Result<Channel, TlsError> {
     let pinned =
         Pinned { pin: credentials.pin, algorithms: provider().signature_verification_algorithms };
     let config = ClientConfig::builder_with_provider(provider())
@@ -219,7 +228,7 @@ pub async fn connect_tls(address: &str, credentials: &Credentials) -> Result<Cha
             BufReader::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?);
         // The server speaks first, so this is where it says if it refuses our certificate.
         stream.fill_buf().await?;
-        dial_far(stream).await
+        dial_far(stream, pings).await
     };
     timeout(HANDSHAKE_TIME, connect).await.unwrap_or_else(|late| Err(late.into())).map_err(explain)
 }

@@ -138,7 +138,12 @@ async fn wait_and_hold(client: &mut Client, id: JobRef) -> Outcome<(Job, Tunnel,
         match hold(client, id).await {
             Ok((tunnel, environment)) => return Ok((job, tunnel, environment)),
             // The node refused the job, or a daemon is restarting. If the job cannot run, it ends with a reason.
-            Err(ClientError::Refused(_) | ClientError::Interrupted(_) | ClientError::Broken) => {
+            Err(
+                ClientError::Refused(_)
+                | ClientError::Interrupted(_)
+                | ClientError::NoLeader(_)
+                | ClientError::Broken,
+            ) => {
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
             Err(why) => return Err(why.into()),

@@ -28,36 +28,35 @@ impl StoreSnapshot {
     pub fn back_up(&self, out: impl Write) -> Result<(), StoreError> {
         let mut out = io::BufWriter::new(GzEncoder::new(out, flate2::Compression::fast()));
         out.write_all(MAGIC)?;
-        let mut first = vec![b'a'];
-        loop {
-            let pairs = self.scan(&first, &[u8::MAX], READ_AT_ONCE)?;
+        let mut pairs = self.scan_tables(None, READ_AT_ONCE)?;
+        while let Some((last, _)) = pairs.last() {
             for bytes in pairs.iter().flat_map(|(key, value)| [key, value]) {
                 out.write_all(&(bytes.len() as u16).to_be_bytes())?;
                 out.write_all(bytes)?;
             }
-            let Some((last, _)) = pairs.last() else { break };
-            first = [&last[..], &[0]].concat();
+            pairs = self.scan_tables(Some(last), READ_AT_ONCE)?;
         }
         out.into_inner().map_err(io::Error::from)?.finish()?;
         Ok(())
     }
 }
 
-/// Makes a store from a backup. The caller holds the lock on `state_dir`.
-pub fn restore(backup: &Path, state_dir: &Path) -> Result<(), Invalid> {
-    let (draft, store) = (state_dir.join("restoring"), state_dir.join("store"));
-    let (from, to) = (shown(backup), shown(state_dir));
+/// Makes the directory `store` from a backup. The caller holds the lock on the state directory that it is in.
+pub fn restore(backup: &Path, store: &Path) -> Result<(), Invalid> {
+    let draft = store.with_file_name("restoring");
+    let from = shown(backup);
+    let to = shown(store.parent().unwrap_or(store));
     if store.exists() {
         return Err(invalid!(
             "{to} has a store already: leave --restore out, or move {} aside",
-            shown(&store)
+            shown(store)
         ));
     }
     let mut file = File::open(backup)
         .map(|file| BufReader::new(GzDecoder::new(file)))
         .map_err(|why| invalid!("cannot read {from}: {why}; check --restore"))?;
     _ = fs::remove_dir_all(&draft);
-    let built = build(&mut file, &draft).and_then(|()| Ok(fs::rename(&draft, &store)?));
+    let built = build(&mut file, &draft).and_then(|()| Ok(fs::rename(&draft, store)?));
     _ = fs::remove_dir_all(&draft);
     built.map_err(|why| match why {
         StoreError::Damaged(why) => invalid!("{from} is not a whole backup ({why}): use another"),

@@ -18,7 +18,9 @@ const COLUMNS: &[&str] = &["sn", "cpu_milli", "memory_mib", "gpu", "model"];
 
 /// Reads what `--config` names, in either form.
 pub fn load_cluster(path: &Path) -> Result<ClusterFile, Invalid> {
-    read_cluster(&shown(path), ClusterFile::read(path)?)
+    let bytes = ClusterFile::read(path)?;
+    let checksum = crc32fast::hash(&bytes);
+    Ok(ClusterFile { checksum, ..read_cluster(&shown(path), bytes)? })
 }
 
 pub fn read_cluster(name: &str, bytes: Vec<u8>) -> Result<ClusterFile, Invalid> {

@@ -11,7 +11,7 @@ use crate::controller::Health;
 use crate::controller::consumption::{Consumption, Totals};
 use crate::controller::dashboard::{ClusterTotals, NodeCounts};
 use crate::model::{Cores, Memory, Millis};
-use crate::rpc::proto::Activity;
+use crate::rpc::proto::{Activity, Controllers};
 
 pub const KIND: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -20,6 +20,7 @@ pub fn encode(
     health: &Health,
     totals: Option<ClusterTotals>,
     consumption: Option<Consumption>,
+    controllers: Option<Controllers>,
 ) -> String {
     let mut all = Registry::with_prefix("ttcc");
     let [pass, batch] = [health.since_last_pass(), health.since_last_batch()]
@@ -90,9 +91,41 @@ pub fn encode(
     if let Some(consumption) = consumption {
         register_consumption(&mut all, &consumption);
     }
+    if let Some(controllers) = controllers {
+        register_controllers(&mut all, &controllers);
+    }
+    as_text(&all)
+}
+
+pub fn encode_for_standby(controllers: &Controllers) -> String {
+    let mut all = Registry::with_prefix("ttcc");
+    register_controllers(&mut all, controllers);
+    as_text(&all)
+}
+
+fn as_text(all: &Registry) -> String {
     let mut text = String::new();
-    _ = prometheus_client::encoding::text::encode(&mut text, &all);
+    _ = prometheus_client::encoding::text::encode(&mut text, all);
     text
+}
+
+fn register_controllers(all: &mut Registry, controllers: &Controllers) {
+    let mut gauge = |name, help, value: u64| all.register(name, help, ConstGauge::new(value));
+    let is_leader = controllers.is_leader(&controllers.own_address);
+    gauge("leader", "1 if this controller leads", is_leader.into());
+    gauge("epoch", "The leader's epoch, or 0 if none leads", controllers.epoch.unwrap_or(0) as u64);
+    let files_differ = controllers.cluster_files_differ();
+    gauge("cluster_files_differ", "1 if the controllers' files differ", files_differ.into());
+    gauge("etcd_up", "1 if etcd answers and is not full", controllers.etcd_fault.is_none().into());
+    gauge("etcd_used_bytes", "What counts against etcd's quota", controllers.etcd_used_bytes);
+    gauge("etcd_quota_bytes", "etcd's quota, by --etcd-quota", controllers.etcd_quota_bytes);
+
+    let lags = Family::<[(&str, String); 1], Gauge<u64, AtomicU64>>::default();
+    for standby in controllers.controllers.iter().filter(|it| !controllers.is_leader(&it.address)) {
+        lags.get_or_create(&[("address", standby.address.clone())])
+            .set(controllers.lag_of(standby));
+    }
+    all.register("standby_lag_commits", "The commits that a standby has yet to apply", lags);
 }
 
 fn bytes(size: Memory) -> f64 {

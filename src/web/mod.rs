@@ -11,6 +11,7 @@ mod overview;
 mod period;
 mod query;
 mod search;
+mod standby;
 mod timeline;
 mod usage;
 mod usage_chart;
@@ -38,6 +39,7 @@ use crate::rpc::{CallError, CallErrorKind};
 pub use access::Access;
 use frame::{Frame, Tab};
 use query::Query;
+pub use standby::serve_standby;
 
 const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -51,10 +53,24 @@ const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(5);
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; \
     img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub async fn serve(listener: TcpListener, access: Access, forecaster: Forecaster) -> Infallible {
+/// Where the pages are served, and to whom.
+#[derive(Clone)]
+pub struct Port {
+    pub listener: Arc<TcpListener>,
+    pub access: Arc<Access>,
+}
+
+pub async fn serve(port: Port, forecaster: Forecaster) -> Infallible {
     let dashboard = Dashboard::new(forecaster);
     tokio::spawn(dashboard.clone().follow_history());
-    let router = router(access, dashboard);
+    serve_routes(port, routes(dashboard)).await
+}
+
+async fn serve_routes(Port { listener, access }: Port, routes: Router) -> Infallible {
+    // A layer wraps all that comes before it, so refusals get the common headers too.
+    let router = routes
+        .layer(middleware::from_fn_with_state(access, check_request))
+        .layer(middleware::map_response(add_common_headers));
     let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let permit = permits.clone().acquire_owned().await;
@@ -83,7 +99,7 @@ async fn serve_connection(stream: TcpStream, router: Router) {
     _ = timeout(MAX_TIME, connection).await;
 }
 
-fn router(access: Access, dashboard: Dashboard) -> Router {
+fn routes(dashboard: Dashboard) -> Router {
     Router::new()
         .route("/", get(front_page))
         .route("/job", get(job_page))
@@ -94,9 +110,6 @@ fn router(access: Access, dashboard: Dashboard) -> Router {
         .route("/metrics", get(metrics_page))
         .route("/healthz", get(health))
         .fallback(not_found)
-        // A layer wraps all that is above it, so refusals get the common headers too.
-        .layer(middleware::from_fn_with_state(Arc::new(access), check_request))
-        .layer(middleware::map_response(add_common_headers))
         .with_state(dashboard)
 }
 
@@ -172,7 +185,7 @@ async fn script() -> Response {
 async fn metrics_page(State(dashboard): State<Dashboard>) -> Response {
     let (totals, consumption) =
         tokio::join!(in_time(dashboard.totals()), in_time(dashboard.consumption()));
-    let text = metrics::encode(dashboard.health(), totals, consumption);
+    let text = metrics::encode(dashboard.health(), totals, consumption, dashboard.controllers());
     ([(header::CONTENT_TYPE, metrics::KIND)], text).into_response()
 }
 

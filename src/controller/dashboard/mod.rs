@@ -20,7 +20,7 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use super::consumption::Consumption;
-use super::{Controller, Forecaster, Handle, Health};
+use super::{Controller, Forecaster, Handle, Health, Roster};
 use crate::rpc::{CallError, proto};
 pub use job::JobAnswer;
 pub use nodes::{Bar, BarKind, Card, Holder, NodeRow};
@@ -58,6 +58,11 @@ impl Dashboard {
 
     pub fn health(&self) -> &Health {
         self.forecaster.health()
+    }
+
+    /// Absent for a controller that is alone.
+    pub fn controllers(&self) -> Option<proto::Controllers> {
+        self.controller().roster.as_ref().map(Roster::latest)
     }
 
     pub async fn clock(&self) -> Result<proto::Clock, CallError> {

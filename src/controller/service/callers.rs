@@ -41,11 +41,12 @@ impl Service {
         peer: Peer,
         headers: &MetadataMap,
     ) -> Result<(Caller, Option<Status>), Status> {
-        let Member { node, only_user, .. } = match peer {
+        let member = match peer {
             Peer::Local(uid) => {
                 return Ok((self.directory.look_up(Who::Local(uid)).await?, None));
             }
-            Peer::Certified(key) => self.member(key).await?,
+            Peer::Certified(key) => Some(self.member(key).await?),
+            Peer::Standby => None,
             Peer::Stranger => return Err(stranger()),
         };
         let named = headers
@@ -57,6 +58,8 @@ impl Service {
             })?
             .parse()?;
         let caller = self.directory.look_up(Who::Named(name)).await?;
+        // A standby could write the store itself, so it may vouch for anyone.
+        let Some(Member { node, only_user, .. }) = member else { return Ok((caller, None)) };
         let user = &caller.user;
         let trusted = self.directory.settings().trusted_nodes.contains(&node);
         let doubt = match only_user {

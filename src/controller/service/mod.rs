@@ -5,6 +5,7 @@ mod agents;
 mod backup;
 mod callers;
 mod directory;
+mod failover;
 mod scheduler;
 mod tunnels;
 
@@ -18,8 +19,11 @@ use tonic::{Code, Response, Status};
 
 use super::{Forecaster, Handle};
 use crate::rpc::proto::agents_server::AgentsServer;
+use crate::rpc::proto::failover_server::FailoverServer;
 use crate::rpc::proto::scheduler_server::SchedulerServer;
 use crate::rpc::{CallError, CallErrorKind, Connection, DESCRIPTORS, MAX_MESSAGE_BYTES};
+use failover::FailoverService;
+pub use failover::spawn_standby;
 
 type Answer<T> = Result<Response<T>, Status>;
 type Pages<T> = ReceiverStream<Result<T, Status>>;
@@ -43,6 +47,7 @@ pub async fn serve(
 ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
     let controller = forecaster.controller.clone();
     let directory = directory::Directory::new(controller.settings.clone()).into();
+    let failover = FailoverServer::new(FailoverService(controller.roster.clone()));
     let service = Service { controller, forecaster, directory, tickets: Default::default() };
 
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -58,6 +63,7 @@ pub async fn serve(
             SchedulerServer::new(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
         )
         .add_service(AgentsServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(InterceptedService::new(failover, callers::no_strangers))
         .add_service(InterceptedService::new(health, callers::no_strangers))
         .add_service(InterceptedService::new(reflection().build_v1()?, callers::no_strangers))
         .add_service(InterceptedService::new(reflection().build_v1alpha()?, callers::no_strangers))

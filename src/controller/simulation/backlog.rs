@@ -9,7 +9,7 @@ use crate::rpc::proto::{self, controller_message::Message as Order};
 fn attach_first_node(
     simulation: &mut Simulation,
 ) -> (ReportGate, tokio::sync::mpsc::Receiver<proto::ControllerMessage>) {
-    simulation.start_controller();
+    simulation.start_controller(0);
     simulation.nodes[0].greet(simulation.now);
     let Some(Report::Hello(hello)) = simulation.nodes[0].said.pop_front() else {
         panic!("no greeting")
@@ -24,7 +24,7 @@ fn is_up_after(simulation: &mut Simulation, seconds: u32) -> bool {
         simulation.now = simulation.now + Millis::secs(1);
         simulation.batch(Vec::new());
     }
-    simulation.controller.as_ref().unwrap().engine.nodes().is_up(NodeId(0))
+    simulation.controller().unwrap().engine.nodes().is_up(NodeId(0))
 }
 
 #[tokio::test]

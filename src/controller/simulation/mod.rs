@@ -4,7 +4,9 @@
 //! or deliver to the controller long after its agent has moved on to another.
 
 mod backlog;
+mod failover;
 mod node;
+mod storage;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -22,37 +24,25 @@ use crate::executor::agents::{AgentLink, NodeRegistry, StreamId};
 use crate::model::{Caller, JobId, JobState, Millis, Time};
 use crate::rpc::proto::{self, agent_message::Message as Report};
 use crate::sched::PolicyKind;
-use crate::store::backend::{Backend, Batch, InMemory, Pair};
-use crate::store::{Store, StoreError};
 use crate::trace::Random;
 use node::{CORES, Node};
+use storage::{Disk, Storage};
 
 const NODES: usize = 3;
 
-/// With a fuse, the next commit fails, either before or after it takes effect.
-#[derive(Clone, Default)]
-struct Disk(Arc<Mutex<(InMemory, Option<bool>)>>);
-
-impl Backend for Disk {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        self.0.lock().unwrap().0.get(key)
-    }
-
-    fn scan(&self, first: &[u8], end: &[u8], most: usize) -> Result<Vec<Pair>, StoreError> {
-        self.0.lock().unwrap().0.scan(first, end, most)
-    }
-
-    fn commit(&mut self, batch: Batch) -> Result<(), StoreError> {
-        let (data, fuse) = &mut *self.0.lock().unwrap();
-        if *fuse != Some(false) {
-            data.commit(batch)?;
-        }
-        fuse.take().map_or(Ok(()), |_| Err(std::io::Error::other("crash").into()))
-    }
+/// A controller that takes itself for the leader, rightly or not.
+struct Leader {
+    controller: Controller,
+    term: Term,
 }
+
+/// Counts the leaders that there have been. It is the truth against which epochs are checked.
+type Term = usize;
 
 struct Wire {
     node: usize,
+    seat: usize,
+    term: Term,
     /// `None` is the news that it has closed.
     reports: VecDeque<Option<Report>>,
     orders: Receiver<proto::ControllerMessage>,
@@ -67,8 +57,11 @@ struct Simulation {
     now: Time,
     file: ClusterFile,
     policy: PolicyKind,
-    disk: Disk,
-    controller: Option<Controller>,
+    storage: Box<dyn Storage>,
+    /// By seat.
+    leaders: Vec<Option<Leader>>,
+    terms: Term,
+    agents_see_epochs: bool,
     nodes: Vec<Node>,
     wires: Vec<Wire>,
     /// The node that is cut off, if any.
@@ -90,7 +83,12 @@ fn change(work: impl FnOnce(&mut Controller) + Send + 'static) -> Message {
 }
 
 impl Simulation {
+    /// With one controller.
     fn new(seed: u64) -> Self {
+        Self::over(Box::<Disk>::default(), seed)
+    }
+
+    fn over(storage: Box<dyn Storage>, seed: u64) -> Self {
         let text = format!(
             "[scheduler]\nnode_timeout = '20s'\nmove_interval = '1s'\n\
              [[node]]\nname = 'n[0-{}]'\ncores = {CORES}\nmemory = '4G'\ngpus = {{ a = 1, b = 1 }}",
@@ -107,8 +105,10 @@ impl Simulation {
             policy: ["ttcc", "ttcc", "qos-preempt", "conservative"][seed as usize % 4]
                 .parse()
                 .unwrap(),
-            disk: Disk::default(),
-            controller: None,
+            leaders: (0..storage.seats()).map(|_| None).collect(),
+            storage,
+            terms: 0,
+            agents_see_epochs: true,
             nodes: nodes.collect(),
             wires: Vec::new(),
             partitioned: None,
@@ -121,32 +121,57 @@ impl Simulation {
         self.random.between(0.0, limit as f64) as usize
     }
 
-    fn start_controller(&mut self) {
-        if self.controller.is_some() {
+    /// The latest leader.
+    fn controller(&self) -> Option<&Controller> {
+        let latest = self.leaders.iter().flatten().max_by_key(|leader| leader.term);
+        latest.map(|leader| &leader.controller)
+    }
+
+    /// The seat of some controller that would answer, as a client or an agent would find one.
+    fn some_leader(&mut self) -> Option<usize> {
+        let answers = |&seat: &usize| self.leaders[seat].is_some() && !self.storage.is_frozen(seat);
+        let seats: Vec<_> = (0..self.leaders.len()).filter(answers).collect();
+        seats.get(self.below(seats.len().max(1))).copied()
+    }
+
+    fn start_controller(&mut self, seat: usize) {
+        if self.leaders[seat].is_some() {
             return;
         }
-        let mut store = Store::over(Box::new(self.disk.clone())).unwrap();
+        let Some(mut store) = self.storage.open(seat) else { return };
         let (snapshot, settings) = (store.load().unwrap().0, self.file.settings.clone().into());
         let engine = snapshot.restore(settings, self.policy, self.now).unwrap();
         for &id in self.acknowledged.lock().unwrap().values() {
             assert!(query::find(&engine, id.into(), &store).is_some(), "job {id} is lost");
         }
         let registry = NodeRegistry::new(self.file.nodes.clone(), false, BTreeSet::new());
-        self.controller = Some(Controller::on_real_clock(engine, store, registry, None));
+        let controller = Controller::on_real_clock(engine, store, registry, None);
+        self.terms += 1;
+        self.leaders[seat] = Some(Leader { controller, term: self.terms });
     }
 
-    fn kill_controller(&mut self) {
-        self.controller = None;
+    fn end_controller(&mut self, seat: usize, was_killed: bool) {
+        self.leaders[seat] = None;
+        self.storage.close(seat, was_killed);
         // What it had sent may still arrive.
-        self.wires
-            .iter_mut()
-            .for_each(|wire| (wire.reports, wire.sender) = (VecDeque::new(), None));
+        for wire in self.wires.iter_mut().filter(|wire| wire.seat == seat) {
+            wire.reports.clear();
+            wire.sender = None;
+        }
+    }
+
+    fn batch_on(&mut self, seat: usize, messages: Vec<Message>) {
+        if let Some(Leader { controller, .. }) = &mut self.leaders[seat]
+            && !self.storage.is_frozen(seat)
+            && controller.batch(self.now, messages.into_iter()).is_err()
+        {
+            self.end_controller(seat, false);
+        }
     }
 
     fn batch(&mut self, messages: Vec<Message>) {
-        let Some(controller) = &mut self.controller else { return };
-        if controller.batch(self.now, messages.into_iter()).is_err() {
-            self.kill_controller();
+        if let Some(seat) = self.some_leader() {
+            self.batch_on(seat, messages);
         }
     }
 
@@ -207,13 +232,15 @@ impl Simulation {
         if self.partitioned == Some(node) {
             return;
         }
-        if self.controller.is_some()
-            && !self.wires.iter().any(|wire| wire.node == node && wire.is_open)
+        if !self.wires.iter().any(|wire| wire.node == node && wire.is_open)
+            && let Some(seat) = self.some_leader()
         {
             let (sender, _, orders) = AgentLink::new();
             let (reports, link) = Default::default();
             self.wires.push(Wire {
                 node,
+                seat,
+                term: self.leaders[seat].as_ref().unwrap().term,
                 reports,
                 orders,
                 sender: Some(sender),
@@ -226,27 +253,36 @@ impl Simulation {
         else {
             return;
         };
+        // Pings tell an agent that its controller has frozen.
+        if self.storage.is_frozen(wire.seat) && self.random.chance(0.5) {
+            return self.hang_up(node, true);
+        }
+        self.nodes[node].heeded_term = wire.term;
         for _ in 0..most {
             let event = match wire.orders.try_recv() {
                 Ok(order) => order.message.and_then(Event::of),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return self.hang_up(node, true),
             };
-            event
-                .iter()
-                .cycle()
-                .take(1 + repeats)
-                .for_each(|event| self.nodes[node].handle(self.now, event.clone()));
+            let event =
+                event.filter(|it| self.agents_see_epochs || !matches!(it, Event::Welcomed(_)));
+            for event in event.iter().cycle().take(1 + repeats) {
+                self.nodes[node].handle(self.now, event.clone());
+            }
+            if std::mem::take(&mut self.nodes[node].hangs_up) {
+                return self.hang_up(node, true);
+            }
         }
         let beat = Report::Heartbeat(Default::default());
         wire.reports.extend(self.nodes[node].said.drain(..).chain([beat]).map(Some));
     }
 
     fn deliver(&mut self, at: usize, most: usize, repeat: bool) {
-        let Some(wire) = self.wires.get_mut(at).filter(|wire| self.partitioned != Some(wire.node))
-        else {
+        let Some(wire) = self.wires.get_mut(at) else { return };
+        let seat = wire.seat;
+        if self.partitioned == Some(wire.node) || self.storage.is_frozen(seat) {
             return;
-        };
+        }
         let reports: Vec<_> = wire.reports.drain(..most.min(wire.reports.len())).collect();
         wire.reports.extend(
             reports
@@ -271,13 +307,14 @@ impl Simulation {
             })
         };
         let messages = reports.into_iter().filter(|_| is_live).map(message).collect();
-        self.batch(messages);
+        self.batch_on(seat, messages);
     }
 
     fn misbehave(&mut self) {
         let (node, few, coin) = (self.below(NODES), 1 + self.below(4), self.random.chance(0.5));
         let (wire, rarely) =
             (self.wires.len().saturating_sub(1 + self.below(6)), self.random.chance(0.1));
+        let seat = self.below(self.leaders.len());
         match self.below(100) {
             0..8 => {
                 self.invent_request();
@@ -303,9 +340,9 @@ impl Simulation {
             75..84 => (0..few).for_each(|_| self.tick(Millis::secs(2))),
             84 => self.tick(Millis::hours(few as i64)),
             85 => self.nodes[node].skew = Millis::hours(few as i64 - 2),
-            86..88 => self.disk.0.lock().unwrap().1 = Some(coin),
-            88 if rarely => self.kill_controller(),
-            89..94 => self.start_controller(),
+            86..88 => self.storage.misbehave(&mut self.random),
+            88 if rarely => self.end_controller(seat, true),
+            89..94 => self.start_controller(seat),
             94..96 => self.hang_up(node, coin),
             96 | 97 => {
                 if rarely {
@@ -322,13 +359,18 @@ impl Simulation {
 
     fn tick(&mut self, by: Millis) {
         self.now = self.now + by;
-        self.batch(Vec::new());
+        self.storage.pass_time(by);
+        (0..self.leaders.len()).for_each(|seat| self.batch_on(seat, Vec::new()));
     }
 
     /// With the faults over, everything must come to an end.
     fn settle(&mut self) {
-        (self.partitioned, self.disk.0.lock().unwrap().1) = (None, None);
-        self.start_controller();
+        self.partitioned = None;
+        self.storage.heal();
+        // Deposed leaders find out, and the lease of one that has died runs out.
+        (0..6).for_each(|_| self.tick(Millis::secs(1)));
+        (0..self.leaders.len()).for_each(|seat| self.start_controller(seat));
+        assert_eq!(self.leaders.iter().flatten().count(), 1, "there is not one leader");
         (0..self.requests.len()).for_each(|at| self.submit(at));
         for _ in 0..500 {
             for node in 0..NODES {
@@ -338,7 +380,7 @@ impl Simulation {
             (0..self.wires.len()).for_each(|wire| self.deliver(wire, usize::MAX, false));
             self.wires.retain(|wire| wire.is_open);
             self.tick(Millis::secs(1));
-            let engine = &self.controller.as_ref().unwrap().engine;
+            let engine = &self.controller().unwrap().engine;
             if engine.jobs_from(JobId::FIRST).next().is_none()
                 && self.nodes.iter().all(Node::is_idle)
             {
@@ -356,8 +398,7 @@ impl Simulation {
             started.len(),
             "an attempt started twice"
         );
-        let history =
-            self.controller.as_ref().unwrap().store.history_from(JobId::FIRST, usize::MAX);
+        let history = self.controller().unwrap().store.history_from(JobId::FIRST, usize::MAX);
         assert_eq!(history.iter().filter(|job| job.task.is_none()).count(), self.requests.len());
         for job in history.iter().filter(|job| job.array.is_none()) {
             let may_restart =
@@ -385,7 +426,7 @@ fn through_any_faults_no_job_is_lost_or_repeated_and_nothing_is_leased_twice() {
     for seed in 0..crate::testing::seeded(2000).cases {
         println!("seed {seed}");
         let mut simulation = Simulation::new(seed.into());
-        simulation.start_controller();
+        simulation.start_controller(0);
         (0..400).for_each(|_| simulation.misbehave());
         simulation.settle();
         states.extend(simulation.audit());

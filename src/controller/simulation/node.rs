@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::Term;
 use crate::agent::machine::{Action, Event, Machine};
-use crate::model::{AttemptId, Exit, ExitStatus, Interruption, Millis, Time};
+use crate::model::{AttemptId, Epoch, Exit, ExitStatus, Interruption, Millis, Time};
 use crate::rpc::proto::agent_message::Message as Report;
 use crate::rpc::{self, proto};
 
 pub const CORES: u64 = 4;
 
 enum Record {
-    Running { lease: proto::Lease, stopping: bool, standby: bool },
+    Running { lease: proto::Lease, stopping: bool, standby: bool, launched_in: Term },
     Ended(Exit),
 }
 
@@ -20,6 +21,10 @@ pub struct Node {
     /// Absent while the agent is dead.
     agent: Option<Machine>,
     spool: BTreeMap<AttemptId, Record>,
+    epoch: Option<Epoch>,
+    /// That of the controller whose orders it is being given.
+    pub heeded_term: Term,
+    pub hangs_up: bool,
     boots: u32,
     pub skew: Millis,
     /// What the agent has said that is not yet on a connection.
@@ -49,7 +54,7 @@ impl Node {
     /// Starts the agent if it is dead, and has it greet the controller.
     pub fn greet(&mut self, now: Time) {
         let is_new = self.agent.is_none();
-        self.agent.get_or_insert_with(|| Machine::new(self.spool.keys().copied()));
+        self.agent.get_or_insert_with(|| Machine::new(self.spool.keys().copied(), self.epoch));
         self.said.clear();
         self.handle(now, Event::Connected);
         let ended = |(&id, record): (&AttemptId, &Record)| match record {
@@ -93,11 +98,19 @@ impl Node {
                 }
                 Action::Start(id, launch) => self.start(id, launch.lease.unwrap(), launch.standby),
                 Action::Stop(id, _) => {
-                    if let Some(Record::Running { stopping, .. }) = self.spool.get_mut(&id) {
+                    if let Some(Record::Running { stopping, launched_in, .. }) =
+                        self.spool.get_mut(&id)
+                    {
+                        assert!(
+                            self.heeded_term >= *launched_in,
+                            "{id} is stopped by a deposed leader"
+                        );
                         *stopping = true;
                     }
                 }
                 Action::Remove(id) => drop(self.spool.remove(&id)),
+                Action::RecordEpoch(epoch) => self.epoch = Some(epoch),
+                Action::HangUp => self.hangs_up = true,
             }
         }
     }
@@ -114,6 +127,9 @@ impl Node {
         }
         assert!(cores <= 1000 * CORES, "{id} is given cores that are in use");
         self.started.extend((!standby).then_some(id));
-        self.spool.insert(id, Record::Running { lease, stopping: false, standby });
+        self.spool.insert(
+            id,
+            Record::Running { lease, stopping: false, standby, launched_in: self.heeded_term },
+        );
     }
 }

@@ -122,6 +122,7 @@ impl Agents {
             health_interval_ms: hooks.health_interval.0,
             hook_timeout_ms: hooks.timeout.0,
             drained,
+            epoch: self.epoch.map(Into::into),
         };
         self.order(node, Order::Welcome(welcome));
     }

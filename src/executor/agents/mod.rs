@@ -20,7 +20,9 @@ use nix::sys::signal::Signal;
 
 use super::{Executor, JobReport, NodeReport, WithheldCard};
 use crate::engine::{Effect, Engine, Observation};
-use crate::model::{AttemptId, Job, JobId, Millis, Name, NodeId, StopCause, Suspension, Time};
+use crate::model::{
+    AttemptId, Epoch, Job, JobId, Millis, Name, NodeId, StopCause, Suspension, Time,
+};
 use crate::rpc::proto::controller_message::Message as Order;
 use crate::rpc::{SignalScope, StopMode, proto, short};
 use crate::store::Store;
@@ -62,6 +64,8 @@ struct AttachedAgent {
 
 pub struct Agents {
     registry: NodeRegistry,
+    /// Absent for a controller that is alone.
+    epoch: Option<Epoch>,
     attached: BTreeMap<NodeId, AttachedAgent>,
     /// That of the latest stream.
     last_serial: u64,
@@ -102,6 +106,7 @@ impl Agents {
         }
         Self {
             registry,
+            epoch: store.epoch(),
             attached: BTreeMap::new(),
             last_serial: 0,
             last_heard: engine.cluster().ids().map(|node| (node, engine.now())).collect(),

@@ -303,7 +303,9 @@ async fn record_end(client: &mut Client, step: StepId, outcome: &StepOutcome, ra
     }
     let began = Instant::now();
     while let Err(why) = client.end_step(step, result).await {
-        if began.elapsed() > PATIENCE || !matches!(why, ClientError::Interrupted(_)) {
+        if began.elapsed() > PATIENCE
+            || !matches!(why, ClientError::Interrupted(_) | ClientError::NoLeader(_))
+        {
             return warn(format_args!(
                 "the end of step {} could not be recorded: {why}",
                 step.number
