@@ -10,6 +10,7 @@ mod dashboard_history;
 mod durability;
 mod editors;
 mod experiment;
+mod failover;
 mod guest;
 mod guides;
 mod harness;
