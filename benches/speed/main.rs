@@ -9,6 +9,7 @@ mod clients;
 mod cliffs;
 mod cost;
 mod daemon;
+mod failover;
 mod fleet;
 mod floor;
 mod hyperqueue;
@@ -27,7 +28,7 @@ mod proto {
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Each with whether it is run by default.
-const PARTS: [(&str, bool, fn()); 20] = [
+const PARTS: [(&str, bool, fn()); 21] = [
     ("peers", true, peers::compare),
     ("queue", true, scale::long_queue),
     ("rate", true, scale::rates),
@@ -44,6 +45,7 @@ const PARTS: [(&str, bool, fn()); 20] = [
     ("busy", true, busy::measure),
     ("fleet", true, fleet::measure),
     ("pages", true, pages::measure),
+    ("failover", true, failover::measure),
     ("experiment", true, replay::experiment),
     ("bede", false, replay::bede),
     ("array", false, peers::array_alone),

@@ -190,7 +190,7 @@ fn say_what_is_enforced(daemon: &Daemon) {
 }
 
 /// The peers listen on every address, so they run only where there is none but loopback.
-fn isolate() -> bool {
+pub fn isolate() -> bool {
     let ip = |words: &str| {
         Command::new("ip").args(words.split(' ')).status().is_ok_and(|it| it.success())
     };
