@@ -4,8 +4,8 @@ use std::panic::catch_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Simulation;
 use super::storage::{Disk, Storage};
+use super::{NODES, Simulation};
 use crate::model::{JobState, Millis};
 use crate::store::log::testing::{Fate, Link, ModelClient, ModelEtcd};
 use crate::store::log::{Replica, Tenure};
@@ -112,7 +112,8 @@ impl Storage for Replicas {
         let freeze =
             if self.true_clocks || below(4) == 0 { Freeze::ClockRuns } else { Freeze::ClockStops };
         match below(20) {
-            _ if seat.freeze.is_some() => seat.freeze = None,
+            0..5 if seat.freeze.is_some() => seat.freeze = None,
+            _ if seat.freeze.is_some() => {}
             0..6 if seat.tenure.is_some() => seat.freeze = Some(freeze),
             0..2 => *seat = Seat::new(&self.etcd),
             6..8 => seat.client.link().is_cut = true,
@@ -148,6 +149,18 @@ impl Storage for Replicas {
     }
 }
 
+impl Simulation {
+    /// A controller that has just thawed finds agents at its door, before it has found that it is deposed.
+    fn reconnect_every_node(&mut self) {
+        for node in 0..NODES {
+            self.hang_up(node, true);
+            self.run_agent(node, usize::MAX, 0);
+            self.deliver(self.wires.len().saturating_sub(1), usize::MAX, false);
+            self.run_agent(node, usize::MAX, 0);
+        }
+    }
+}
+
 struct Outcome {
     states: Vec<JobState>,
     terms: usize,
@@ -164,6 +177,9 @@ fn simulate(seed: u32, defences: Defences) -> Outcome {
         simulation.misbehave();
         if step % 12 == 0 {
             simulation.storage.misbehave(&mut simulation.random);
+        }
+        if simulation.answering_seats().len() > 1 {
+            simulation.reconnect_every_node();
         }
         // Standbys look for a vacancy all the time.
         let seat = simulation.below(simulation.leaders.len());

@@ -127,10 +127,14 @@ impl Simulation {
         latest.map(|leader| &leader.controller)
     }
 
+    fn answering_seats(&self) -> Vec<usize> {
+        let answers = |&seat: &usize| self.leaders[seat].is_some() && !self.storage.is_frozen(seat);
+        (0..self.leaders.len()).filter(answers).collect()
+    }
+
     /// The seat of some controller that would answer, as a client or an agent would find one.
     fn some_leader(&mut self) -> Option<usize> {
-        let answers = |&seat: &usize| self.leaders[seat].is_some() && !self.storage.is_frozen(seat);
-        let seats: Vec<_> = (0..self.leaders.len()).filter(answers).collect();
+        let seats = self.answering_seats();
         seats.get(self.below(seats.len().max(1))).copied()
     }
 
