@@ -42,6 +42,7 @@ pub enum Strictness {
     Lenient,
 }
 
+#[derive(Clone)]
 pub enum Reading {
     /// A cell for each column.
     Only(Vec<String>),
@@ -122,9 +123,17 @@ impl<'a> Fields<'a> {
         self.kinds.len()
     }
 
-    /// Whether a row may start or end with several lines of a user's text.
-    pub fn has_text_at_an_end(&self) -> bool {
-        [self.kinds.first(), self.kinds.last()].contains(&Some(&Kind::Text))
+    pub fn starts_with_text(&self) -> bool {
+        self.kinds.first() == Some(&Kind::Text)
+    }
+
+    pub fn ends_with_text(&self) -> bool {
+        self.kinds.last() == Some(&Kind::Text)
+    }
+
+    /// If so, a row's first line always has its id.
+    pub fn has_id_before_texts(&self) -> bool {
+        !self.kinds[..self.place_of(Kind::JobId)].contains(&Kind::Text)
     }
 
     /// The columns that hold what users have typed.
@@ -143,9 +152,27 @@ impl<'a> Fields<'a> {
         time.is_some_and(|time| Kind::Time.admits(time, false, Strictness::Usual))
     }
 
-    pub fn is_one_job(&self, one: &Reading, other: &Reading) -> bool {
+    /// Whether the line has an id where only a row's first line would.
+    pub fn starts_with_id(&self, pieces: &[String]) -> bool {
         let id = self.place_of(Kind::JobId);
-        matches!((one, other), (Reading::Only(one), Reading::Only(other)) if one[id] == other[id])
+        let fits = |at: usize| self.kinds[at].admits(&pieces[at], false, Strictness::Usual);
+        self.has_id_before_texts() && id + 1 < pieces.len() && (0..=id).all(fits)
+    }
+
+    /// The doubt that two readings leave, if they differ in a column that a replay needs.
+    pub fn conflict(&self, one: &Reading, other: &Reading) -> Option<Reading> {
+        let (Reading::Only(one), Reading::Only(other)) = (one, other) else {
+            return [one, other].into_iter().find(|it| !matches!(it, Reading::Only(_))).cloned();
+        };
+        let differs = |&at: &usize| {
+            COLUMNS.contains(&self.header.names[at].as_str())
+                && unquote(&one[at]) != unquote(&other[at])
+        };
+        (0..self.width()).find(differs).map(|at| Reading::Ambiguous {
+            column: self.header.names[at].clone(),
+            one: one[at].clone(),
+            other: other[at].clone(),
+        })
     }
 
     /// Whether the line starts a row, though that may be malformed or cut short.

@@ -1,4 +1,5 @@
-//! Gathering sacct's lines into rows. A row takes as few lines as give it a reading.
+//! Gathering sacct's lines into rows. A row takes as few lines as give it a reading, and is refused if
+//! other lines would give it another.
 
 use std::collections::VecDeque;
 
@@ -47,7 +48,7 @@ pub fn read(input: TraceInput, header: &Header, builder: &mut TraceBuilder) -> R
             }
             Reading::Ambiguous { column, one, other } => {
                 let fault = format!(
-                    "a field{} holds the delimiter, so the column {column} could be {} or {}",
+                    "a field{} holds the delimiter or a newline, so the column {column} could be {} or {}",
                     if texts.is_empty() { String::new() } else { format!(", such as {texts},") },
                     quoted(&one),
                     quoted(&other)
@@ -86,7 +87,9 @@ impl<I: Iterator<Item = Result<Line, Invalid>>> Records<'_, I> {
         while let Some(Line { number, text }) = self.peek(0)? {
             let (number, text) = (*number, text.clone());
             let pieces = self.pieces(&text);
-            let is_blank = pieces.iter().all(|piece| piece.trim().is_empty());
+            let may_be_text =
+                self.fields.starts_with_text() && (2..self.fields.width()).contains(&pieces.len());
+            let is_blank = !may_be_text && pieces.iter().all(|piece| piece.trim().is_empty());
             let is_comment = pieces.len() == 1 && text.starts_with('#');
             if is_blank || is_comment || self.header.is_repeated_by(&text) {
                 self.ahead.pop_front();
@@ -95,8 +98,8 @@ impl<I: Iterator<Item = Result<Line, Invalid>>> Records<'_, I> {
             if let Some(reading) = self.take_lines(Strictness::Usual)? {
                 return Ok(Some((number, reading)));
             }
-            // It is more of the text that the last row ended with, or that the next starts with.
-            if self.fields.has_text_at_an_end()
+            // It is more of the text that the last row ended with.
+            if self.fields.ends_with_text()
                 && !self.fields.starts_a_row(&pieces)
                 && !self.fields.is_whole_but_for_its_id(&pieces)
             {
@@ -112,42 +115,71 @@ impl<I: Iterator<Item = Result<Line, Invalid>>> Records<'_, I> {
         Ok(None)
     }
 
-    /// Takes the fewest lines that have a reading and leave no scrap of the row behind, or none. It never
-    /// runs into the next row, or a damaged row would be completed with another job's values.
+    /// Takes the lines of the next row, if they have a reading.
     fn take_lines(&mut self, strictness: Strictness) -> Result<Option<Reading>, Invalid> {
-        let mut text = String::new();
-        let mut is_wide_enough = false;
-        let mut found = None;
-        for taken in 0..MAX_LINES {
-            let Some(line) = self.peek(taken)?.map(|line| line.text.clone()) else { break };
-            if taken > 0 {
-                let pieces = self.pieces(&line);
-                let is_next_row = (found.is_some() && pieces.len() >= self.fields.width())
-                    || self.fields.starts_a_row(&pieces)
-                    || (is_wide_enough && self.fields.is_whole_but_for_its_id(&pieces));
-                if is_next_row || text.len() > MAX_ROW_KIB << 10 {
-                    break;
-                }
-                text.push('\n');
-            }
-            text += &line;
-            let pieces = self.pieces(&text);
-            is_wide_enough = pieces.len() >= self.fields.width();
-            if let Some(reading) = self.fields.read(&pieces, strictness)
-                && found
-                    .as_ref()
-                    .is_none_or(|(_, shorter)| self.fields.is_one_job(shorter, &reading))
-            {
-                found = Some((taken, reading));
-                // Further lines can only be more of a text, and may be the next row's.
-                if self.fields.has_text_at_an_end() {
-                    break;
-                }
+        let Some((count, reading)) = self.find_end(strictness)? else { return Ok(None) };
+        // If the later lines are a row by themselves, the earlier may be a damaged one, or part of the last.
+        for skipped in 1..count {
+            let later = self.ahead.range(skipped..count).map(|line| &line.text).join("\n");
+            let Some(alone) = self.fields.read(&self.pieces(&later), strictness) else { continue };
+            let conflict = self.fields.conflict(&reading, &alone);
+            let before = self.pieces(&self.ahead[skipped - 1].text);
+            let is_damaged = self.fields.is_whole_but_for_its_id(&before)
+                || (conflict.is_some()
+                    && self.fields.starts_a_row(&self.pieces(&self.ahead[0].text)));
+            if is_damaged {
+                return Ok(None);
+            } else if conflict.is_some() {
+                self.ahead.drain(..count);
+                return Ok(conflict);
             }
         }
-        let Some((last, reading)) = found else { return Ok(None) };
-        self.ahead.drain(..=last);
+        self.ahead.drain(..count);
         Ok(Some(reading))
+    }
+
+    /// How many lines the next row has, and their reading. A row's first lines may pass for a whole one, as
+    /// when a job's name has the delimiter and then a newline. So the lines that follow are tried too, for as
+    /// long as they are too narrow to be a row themselves.
+    fn find_end(&mut self, strictness: Strictness) -> Result<Option<(usize, Reading)>, Invalid> {
+        let width = self.fields.width();
+        let mut lines = String::new();
+        let mut is_wide_enough = false;
+        let mut too_wide = usize::MAX;
+        let mut found: Option<(usize, Reading)> = None;
+        for count in 1..=MAX_LINES {
+            let Some(line) = self.peek(count - 1)?.map(|line| line.text.clone()) else { break };
+            if (is_wide_enough && self.is_next_row(&line)) || lines.len() > MAX_ROW_KIB << 10 {
+                break;
+            }
+            lines += if count > 1 { "\n" } else { "" };
+            lines += &line;
+            let pieces = self.pieces(&lines);
+            if pieces.len() >= too_wide {
+                break;
+            }
+            is_wide_enough = pieces.len() >= width;
+            let Some(reading) = self.fields.read(&pieces, strictness) else { continue };
+            too_wide = too_wide.min(pieces.len() + width - 1);
+            match &found {
+                // Nothing shows where the next row starts, so these lines may be part of either.
+                Some((first_count, first)) if !self.fields.has_id_before_texts() => {
+                    if let Some(conflict) = self.fields.conflict(first, &reading) {
+                        return Ok(Some((*first_count, conflict)));
+                    }
+                }
+                _ if matches!(reading, Reading::Ambiguous { .. }) => {
+                    return Ok(Some((count, reading)));
+                }
+                _ => found = Some((count, reading)),
+            }
+        }
+        Ok(found)
+    }
+
+    fn is_next_row(&self, line: &str) -> bool {
+        let pieces = self.pieces(line);
+        self.fields.starts_with_id(&pieces) || self.fields.is_whole_but_for_its_id(&pieces)
     }
 
     fn peek(&mut self, at: usize) -> Result<Option<&Line>, Invalid> {
@@ -159,19 +191,23 @@ impl<I: Iterator<Item = Result<Line, Invalid>>> Records<'_, I> {
         Ok(self.ahead.get(at))
     }
 
-    /// The text, cut at each delimiter. A dump that has been through a spreadsheet has quotes, which are
-    /// believed if they leave a piece for each column.
+    /// The text, cut at each delimiter. A dump that has been through a spreadsheet has its delimiter, and quotes, which are
+    /// believed if they leave a piece for each column, unless the row makes sense only without them.
     fn pieces(&self, text: &str) -> Vec<String> {
         let Header { delimiter, ends_in_delimiter, .. } = self.header;
         let text = text.strip_suffix(delimiter).filter(|_| *ends_in_delimiter).unwrap_or(text);
         let pieces: Vec<_> = text.split(delimiter).map(String::from).collect();
         if pieces.len() > self.fields.width()
             && text.contains('"')
-            && let &[delimiter] = delimiter.as_bytes()
-            && let Some(Ok(record)) = rows::reader(delimiter, text.as_bytes()).records().next()
+            && let &[delimiter @ (b',' | b';' | b'\t')] = delimiter.as_bytes()
+            && let Ok(Ok(record)) = rows::reader(delimiter, text.as_bytes()).records().exactly_one()
             && record.len() == self.fields.width()
         {
-            return record.iter().map(String::from).collect();
+            let unquoted: Vec<_> = record.iter().map(String::from).collect();
+            let has_reading = |pieces| self.fields.read(pieces, Strictness::Lenient).is_some();
+            if has_reading(&unquoted) || !has_reading(&pieces) {
+                return unquoted;
+            }
         }
         pieces
     }

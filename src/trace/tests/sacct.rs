@@ -59,6 +59,15 @@ fn a_first_line_that_could_be_a_whole_row_is_read_with_the_rest_of_its_row() {
 }
 
 #[test]
+fn no_row_is_lost_in_the_text_of_another() {
+    let text = "JobID|Start|SubmitLine|NCPUS|JobName|Elapsed|Submit|User\n\
+                1|@|a|64|x|1:00|@|ann\n2|@|b||64|\ny|2:00|@|bo\n";
+    assert_eq!(jobs(text), ["1 ann 1", "2 bo 2"]);
+    let text = "SubmitLine|JobName|JobID|Elapsed|NCPUS|Submit|User|Start\n||\n|1|1:00|64|@|ann|@\n";
+    assert_eq!(jobs(text), ["1 ann 1"]);
+}
+
+#[test]
 fn a_row_with_two_readings_is_refused_with_its_line_and_both() {
     let text = "JobID|JobName|User|Comment|Submit|Start|Elapsed|NCPUS\n\
                 1|a|ann||@|@|1:00|1\n2|a|b|ann|c|@|@|1:00|1\n";
@@ -129,10 +138,11 @@ proptest! {
         if read(dump.clone()).is_ok() {
             prop_assert_eq!(jobs(&dump), ["1 ann 1", "2 ann 2", "3 ann 3"], "{}", dump);
         } else {
-            // Only a user's name between two texts can be in doubt.
+            // While each row starts with its id, only a user's name between two texts can be in doubt.
             let place = |name| columns.iter().position(|&column| column == name).unwrap();
             let (one, other, user) = (place("JobName"), place("SubmitLine"), place("User"));
-            prop_assert!(one.min(other) < user && user < one.max(other), "{}\n{}", dump, refusal(&dump));
+            let is_between = one.min(other) < user && user < one.max(other);
+            prop_assert!(is_between || place("JobID") > 0, "{}\n{}", dump, refusal(&dump));
         }
     }
 }
