@@ -122,7 +122,7 @@ fn measure_in_own_network() {
         await_standby(&standby);
         let takeover = seconds(|| {
             kill(Pid::from_raw(site.daemon.pid() as i32), signal).unwrap();
-            run(&mut standby.ttctl("submit -- true"));
+            run(&mut standby.ttctl("submit --time 1h -- true"));
         });
         report(
             &format!("From {signal} to a submission, with 100,000 waiting (s)"),
