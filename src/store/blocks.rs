@@ -7,6 +7,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::iter::Peekable;
+use std::sync::Arc;
 
 use super::StoreError;
 use super::backend::{Batch, MAX_VALUE, Pair, writes_of};
@@ -28,7 +29,7 @@ pub struct Blocks {
     /// Their size, compressed.
     pub bytes: u64,
     /// Those last read, the latest first, each with the least key known to belong in it.
-    open: RefCell<VecDeque<(Vec<u8>, Block)>>,
+    open: RefCell<VecDeque<(Vec<u8>, Arc<Block>)>>,
 }
 
 struct Block {
@@ -82,7 +83,8 @@ impl Blocks {
         stored.map(|pair| pair.map(|(key, packed)| Block::unpack(&key, &packed))?)
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+    /// The block in which `key` belongs. Absent if that is after the last.
+    fn holding(&self, key: &[u8]) -> Result<Option<Arc<Block>>, StoreError> {
         let mut open = self.open.borrow_mut();
         let known = open.iter().position(|(first, block)| **first <= *key && *key <= *block.last);
         let (first, block) = match known.and_then(|at| open.remove(at)) {
@@ -91,13 +93,17 @@ impl Blocks {
                 let Some(block) = self.from(key).next().transpose()? else { return Ok(None) };
                 open.retain(|(_, other)| other.last != block.last);
                 let first = block.pairs().next().map_or(key, |first| first.0.min(key));
-                (first.into(), block)
+                (first.into(), block.into())
             }
         };
-        let value = block.pairs().find(|pair| pair.0 == key).and_then(|pair| pair.1.map(Vec::from));
         open.truncate(KEPT_OPEN - 1);
-        open.push_front((first, block));
-        Ok(value)
+        open.push_front((first, block.clone()));
+        Ok(Some(block))
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        let Some(block) = self.holding(key)? else { return Ok(None) };
+        Ok(block.pairs().find(|pair| pair.0 == key).and_then(|pair| pair.1.map(Vec::from)))
     }
 
     /// Up to `most` pairs from `first` up to but excluding `end`, as they are with `newer` written over them.
@@ -107,19 +113,24 @@ impl Blocks {
         most: usize,
         newer: &Batch,
     ) -> Result<Vec<Pair>, StoreError> {
-        let newer = newer.range(first.to_vec()..);
-        let mut newer = newer.map(|(key, value)| (&key[..], value.as_deref())).peekable();
-        let (mut blocks, mut pairs) = (self.from(first), Vec::new());
+        let newer = newer.range(first.to_vec()..).map(|(key, value)| (&key[..], value.as_deref()));
+        let mut newer = newer.take_while(|&(key, _)| key < end).peekable();
+        let mut pairs = Vec::new();
+        // Most scans are of one job's few keys, and end in the block where the last such scan did.
+        let mut block = self.holding(first)?;
+        let mut later_blocks = None;
         loop {
-            let block = blocks.next().transpose()?;
-            overwrite(block.as_ref(), &mut newer, |(key, value)| {
+            overwrite(block.as_deref(), &mut newer, |(key, value)| {
                 if (first..end).contains(&key) && pairs.len() < most {
                     pairs.extend(value.map(|value| (key.into(), value.into())));
                 }
             });
-            if pairs.len() == most || block.is_none_or(|block| *block.last >= *end) {
+            let Some(done) = block.filter(|block| pairs.len() < most && *block.last < *end) else {
                 return Ok(pairs);
-            }
+            };
+            let later =
+                later_blocks.get_or_insert_with(|| self.from(&[&done.last[..], &[0]].concat()));
+            block = later.next().transpose()?.map(Arc::new);
         }
     }
 
