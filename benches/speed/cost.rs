@@ -13,8 +13,8 @@ use crate::measure::{Target, figure, mib};
 const MAX_TIME: Duration = Duration::from_secs(60);
 const MAX_MIB: f64 = 4096.0;
 const LOOK_EVERY: Duration = Duration::from_millis(2);
-/// Work that is quicker than this is done three times, and its best time counts.
-const BRIEF_SECONDS: f64 = 1.0;
+/// Work that is quicker than this is done three times.
+const BRIEF_SECONDS: f64 = 20.0;
 
 #[derive(Clone, Copy)]
 pub struct Cost {
@@ -74,6 +74,19 @@ pub fn steady(mut measure: impl FnMut() -> Cost) -> Cost {
     all.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)).unwrap()
 }
 
+/// The costs of two sizes. Brief work is measured in three pairs, and the pair with the middle ratio counts.
+/// The two of a pair are measured one after the other, since the machine's speed drifts.
+pub fn in_turn<Size: Copy>(sizes: [Size; 2], mut measure: impl FnMut(Size) -> Cost) -> [Cost; 2] {
+    let first = sizes.map(&mut measure);
+    if first[1].seconds > BRIEF_SECONDS {
+        return first;
+    }
+    let mut pairs = [first, sizes.map(&mut measure), sizes.map(&mut measure)];
+    let ratio = |[small, large]: &[Cost; 2]| large.seconds / small.seconds;
+    pairs.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+    pairs[1]
+}
+
 /// Prints two costs, and whether the second is under `most` times the first in both time and memory.
 pub fn compare(what: &str, first: Cost, second: Cost, most: f64) {
     let time = second.seconds / first.seconds;
@@ -91,9 +104,8 @@ pub fn compare(what: &str, first: Cost, second: Cost, most: f64) {
 }
 
 /// Compares a tenth of `size` with all of it. Returns the cost of all.
-pub fn tenfold(what: &str, size: u64, most: f64, mut measure: impl FnMut(u64) -> Cost) -> Cost {
-    let small = steady(|| measure(size / 10));
-    let large = steady(|| measure(size));
+pub fn tenfold(what: &str, size: u64, most: f64, measure: impl FnMut(u64) -> Cost) -> Cost {
+    let [small, large] = in_turn([size / 10, size], measure);
     compare(&format!("{what}: {size}"), small, large, most);
     large
 }

@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 use super::arrays::array;
 use super::{LINEAR, report_client};
 use crate::clients::user_name;
-use crate::cost::{compare, cost_of, steady};
+use crate::cost::{compare, cost_of, in_turn};
 use crate::measure::{Target, report};
 use crate::site::{OPEN_CLUSTER, Site, small_job};
 
@@ -65,7 +65,7 @@ pub fn measure() {
     ];
     for words in commands {
         let [small, large] =
-            sites.each_ref().map(|site| steady(|| cost_of(&mut site.daemon.slurm(words))));
+            in_turn(sites.each_ref(), |site| cost_of(&mut site.daemon.slurm(words)));
         compare(&format!("`{words}`: {JOBS}"), small, large, LINEAR);
         report_client(large);
     }
