@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use itertools::Itertools;
+use memchr::memmem::Finder;
 
 use super::Dashboard;
 use super::summaries::{Coverage, Profile, Summaries, Summary};
@@ -84,14 +85,14 @@ impl Filter {
     ) -> impl Iterator<Item = &'a Summary> + use<'a> {
         let verdicts =
             summaries.profiles().iter().map(|it| self.verdict(it, settings)).collect_vec();
-        let part_of_name = self.text.to_lowercase();
+        let part_of_name = Finder::new(&self.text.to_lowercase()).into_owned();
         summaries.iter().filter(move |job| {
             Stage::of(job) == stage
                 && (self.states.is_empty() || self.states.contains(&job.state))
                 && self.ended.as_ref().is_none_or(|period| period.contains(&job.ended))
                 && match verdicts[job.profile as usize] {
                     Verdict::None => false,
-                    Verdict::ThoseWithTheName => job.name.contains(&part_of_name),
+                    Verdict::ThoseWithTheName => part_of_name.find(&job.name).is_some(),
                     Verdict::All => true,
                 }
         })
@@ -114,12 +115,10 @@ impl Dashboard {
             Default::default()
         };
         let search = move |summaries: &Summaries| {
-            let mut count = 0;
-            let jobs = filter.jobs(stage, summaries, &settings).inspect(|_| count += 1);
-            let wanted = skipped.min(summaries.len()) + JOBS_SHOWN;
-            let first = jobs.k_smallest_relaxed_by_key(wanted, |job| order(job, &positions));
-            let ids = first.skip(skipped).map(|job| job.id).collect_vec();
-            (ids, count, summaries.coverage())
+            let jobs = filter.jobs(stage, summaries, &settings);
+            let places = jobs.map(|job| Place::of(job, &positions)).collect_vec();
+            let count = places.len();
+            (page_after(skipped, places), count, summaries.coverage())
         };
         let (ids, count, coverage) = self.with_summaries(search).await?;
         let describe = move |controller: &Controller| {
@@ -137,8 +136,28 @@ impl Dashboard {
     }
 }
 
-fn order(job: &Summary, positions: &QueuePositions) -> (Reverse<Time>, u32, JobId) {
-    (Reverse(job.ended), positions.get(&job.id).copied().unwrap_or(u32::MAX), job.id)
+/// Orders a list, by these fields in turn.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    ended: Reverse<Time>,
+    in_queue: u32,
+    id: JobId,
+}
+
+impl Place {
+    fn of(job: &Summary, positions: &QueuePositions) -> Self {
+        let in_queue = positions.get(&job.id).copied().unwrap_or(u32::MAX);
+        Self { ended: Reverse(job.ended), in_queue, id: job.id }
+    }
+}
+
+/// The jobs that are skipped are only set apart, so a late page costs no more than the first.
+fn page_after(skipped: usize, mut places: Vec<Place>) -> Vec<JobId> {
+    if skipped < places.len() {
+        places.select_nth_unstable(skipped);
+    }
+    let rest = places.into_iter().skip(skipped);
+    rest.k_smallest_relaxed(JOBS_SHOWN).map(|place| place.id).collect()
 }
 
 impl Controller {

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use roaring::RoaringTreemap;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::controller::Controller;
 use crate::model::{
@@ -63,8 +64,8 @@ pub struct Summary {
     pub profile: u32,
     /// An array that has not ended counts as waiting.
     pub state: JobState,
-    /// In lower case.
-    pub name: Box<str>,
+    /// In lower case. A short one is kept in place, which spares a search a million cache misses.
+    pub name: SmallVec<[u8; 16]>,
     /// [`Time::MAX`] if it has not.
     pub ended: Time,
     /// Absent for an array, and for a job that has not started.
@@ -104,10 +105,6 @@ impl Controller {
 impl Summaries {
     pub fn iter(&self) -> impl Iterator<Item = &Summary> {
         self.jobs.from(JobId::FIRST)
-    }
-
-    pub fn len(&self) -> usize {
-        self.jobs.len()
     }
 
     pub fn profiles(&self) -> &[Profile] {
@@ -170,11 +167,12 @@ impl Summaries {
                 self.profiles.len() as u32 - 1
             });
         let is_live_array = job.array.is_some() && job.termination.is_none();
+        let name = job.spec.name.chars().take(NAME_CHARS).collect::<String>().to_lowercase();
         let summary = Summary {
             id: job.id,
             profile,
             state: if is_live_array { JobState::Pending } else { job.state() },
-            name: job.spec.name.chars().take(NAME_CHARS).collect::<String>().to_lowercase().into(),
+            name: name.as_bytes().into(),
             ended: job.termination.as_ref().map_or(Time::MAX, |termination| termination.at),
             started: Started::of(job),
         };
