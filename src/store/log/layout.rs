@@ -82,6 +82,14 @@ pub fn pages_before(commit: u64, epoch: Revision) -> Range<String> {
     keys_in("page").start..page_key(commit, epoch, 0)
 }
 
+/// The pages of the unfinished snapshots that came after the `last` whole one, and before this one.
+pub fn pages_between(last: Option<SnapshotHead>, commit: u64, epoch: Revision) -> Range<String> {
+    let all = pages_before(commit, epoch);
+    let after =
+        |head: SnapshotHead| page_key(head.position.commit, Revision(head.epoch), head.pages);
+    last.map_or(all.start, after).min(all.end.clone())..all.end
+}
+
 pub fn pack(batch: &Batch) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(writes_of(batch).map(writes::size).sum());
     for write in writes_of(batch) {

@@ -122,7 +122,10 @@ impl Replica {
     }
 
     fn follow_from(&self, start: Position, snapshot: Snapshot) -> Result<Progress, StoreError> {
-        let entries = self.etcd.read(entries_after(start.commit), ENTRIES_AT_ONCE)?;
+        let read =
+            |most| self.etcd.read(entries_after(start.commit), most).map(|found| (found, most));
+        // Over a slow link, many large entries may never arrive in time.
+        let (entries, asked_for) = read(ENTRIES_AT_ONCE).or_else(|_| read(1))?;
         let mut position = start;
         let mut writes = Batch::new();
         for entry in &entries {
@@ -139,7 +142,7 @@ impl Replica {
         } else if !entries.is_empty() {
             return self.blame_trimming(snapshot);
         }
-        let has_more = is_before_snapshot || applied < entries.len() || applied == ENTRIES_AT_ONCE;
+        let has_more = is_before_snapshot || applied < entries.len() || applied == asked_for;
         Ok(if has_more { Progress::Behind } else { Progress::CaughtUp })
     }
 

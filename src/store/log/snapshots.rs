@@ -2,10 +2,10 @@
 
 use super::Tenure;
 use super::cache::{Cache, Contents};
-use super::etcd::{Etcd, Guard, Revision};
+use super::etcd::{Etcd, EtcdError, Guard, KeyValue, Revision};
 use super::layout::{
     PART_BYTES, Position, SNAPSHOT, SnapshotHead, decode, encode, log_through, pack, page_key,
-    pages_before, unpack,
+    pages_before, pages_between, unpack,
 };
 use crate::store::backend::{Backend, Batch};
 use crate::store::{FORMAT, StoreError, StoreSnapshot};
@@ -14,6 +14,7 @@ use crate::store::{FORMAT, StoreError, StoreSnapshot};
 const MIN_LOGGED_BYTES: u64 = 16 << 20;
 /// With the largest values this is half a part, so a page is never more than a part and a half.
 const READ_AT_ONCE: usize = 64;
+const MAX_TRIES: usize = 5;
 
 /// The snapshot that etcd has now.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,11 +46,16 @@ impl Snapshot {
         cache.clear(position.log)?;
         for number in 0..pages {
             let key = page_key(position.commit, Revision(epoch), number);
-            let Some(page) = etcd.get(&key)? else { return Ok(false) };
+            let Some(page) = read_patiently(etcd, &key)? else { return Ok(false) };
             cache.apply(unpack(&page.value)?, Contents::Loading(position.log))?;
         }
         cache.apply(Batch::new(), Contents::At(position)).map(|()| true)
     }
+}
+
+/// One read that fails would have the whole snapshot loaded again, and a large one might then never be.
+fn read_patiently(etcd: &dyn Etcd, key: &str) -> Result<Option<KeyValue>, EtcdError> {
+    (1..MAX_TRIES).find_map(|_| etcd.get(key).ok()).map_or_else(|| etcd.get(key), Ok)
 }
 
 /// Puts `store`, which is at `position`, in the place of the `previous` snapshot. The log is trimmed only up to
@@ -62,13 +68,17 @@ pub fn write(
 ) -> Result<(), StoreError> {
     let epoch = tenure.epoch();
     let mut head = SnapshotHead { format: FORMAT, position, epoch: epoch.0, pages: 0, bytes: 0 };
+    // A snapshot that failed for want of room must not leave less for the next.
+    let mut abandoned = Some(pages_between(previous.map(|it| it.head), position.commit, epoch));
     let mut last_key = None;
     loop {
         let page = page_after(last_key.as_deref(), store)?;
         let Some(last) = page.keys().next_back() else { break };
         let packed = pack(&page);
         head.bytes += packed.len() as u64;
-        tenure.create(page_key(position.commit, epoch, head.pages), packed)?;
+        let key = page_key(position.commit, epoch, head.pages);
+        let guard = Guard { key, modified: Revision::ABSENT };
+        tenure.replace(guard, packed, abandoned.take().into_iter().collect())?;
         head.pages += 1;
         last_key = Some(last.clone());
     }

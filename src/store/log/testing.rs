@@ -51,6 +51,10 @@ pub enum Fate {
 #[derive(Default)]
 pub struct Link {
     pub is_cut: bool,
+    /// A read of more than this times out.
+    pub most_bytes_read: Option<usize>,
+    /// Whether each of the next reads times out.
+    pub read_failures: VecDeque<bool>,
     /// For the next transactions.
     pub fates: VecDeque<Fate>,
     /// How long the controller's clock has stood still, as that of a paused virtual machine may.
@@ -137,7 +141,15 @@ impl Etcd for ModelClient {
             value: kept.value.clone(),
             modified: kept.modified,
         });
-        Ok(found.collect())
+        let found: Vec<_> = found.collect();
+        let bytes: usize = found.iter().map(|pair| pair.value.len()).sum();
+        let mut link = self.link();
+        let is_too_large = link.most_bytes_read.is_some_and(|most| bytes > most);
+        if link.read_failures.pop_front() == Some(true) || is_too_large {
+            Err(no_answer())
+        } else {
+            Ok(found)
+        }
     }
 
     fn transact(&self, transaction: &Transaction) -> Result<Option<Revision>, EtcdError> {

@@ -144,6 +144,44 @@ fn snapshots_trim_the_log_and_a_replica_that_is_left_behind_loads_one() {
 }
 
 #[test]
+fn the_pages_of_a_snapshot_that_failed_go_as_soon_as_the_next_is_begun() {
+    let etcd = ModelEtcd::default();
+    let mut pages_left = Vec::new();
+    for seed in 0..3 {
+        let peer = Peer::of(&etcd);
+        let (tenure, mut store) = peer.lead();
+        commit(&mut store, &noise(2, seed)).unwrap();
+        if seed == 0 {
+            peer.replica.write_snapshot(&tenure).unwrap();
+            commit(&mut store, b"later").unwrap();
+        }
+        // The first page lands, and then the lease runs out.
+        peer.client.link().fates = [Fate::Applied; 9].into();
+        assert!(peer.replica.write_snapshot(&tenure).is_err());
+        pages_left.push(count(&etcd, "page/"));
+    }
+    assert_eq!(pages_left, [pages_left[0]; 3]);
+    assert!(Peer::of(&etcd).lead().1.blob(digest(&noise(2, 0))).is_some());
+}
+
+#[test]
+fn a_standby_catches_up_over_a_link_that_is_slow_and_loses_reads() {
+    let etcd = ModelEtcd::default();
+    let leader = Peer::of(&etcd);
+    let (tenure, mut store) = leader.lead();
+    commit(&mut store, &noise(3, 0)).unwrap();
+    leader.replica.write_snapshot(&tenure).unwrap();
+    for seed in 1..5 {
+        commit(&mut store, &noise(1, seed)[..400_000]).unwrap();
+    }
+    let standby = Peer::of(&etcd);
+    standby.client.link().most_bytes_read = Some(1 << 20);
+    standby.client.link().read_failures = [false, false, true, true, false, true].into();
+    standby.catch_up().unwrap();
+    assert_eq!(standby.replica.commits().unwrap(), 5);
+}
+
+#[test]
 fn a_cache_is_never_discarded_for_an_etcd_that_is_empty_older_or_anothers() {
     let etcd = ModelEtcd::default();
     let peer = Peer::of(&etcd);
