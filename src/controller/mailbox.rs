@@ -39,7 +39,7 @@ pub struct Handle {
     room_for_reads: Arc<Semaphore>,
     store_readers: Arc<Semaphore>,
     pub(super) settings: watch::Receiver<Arc<Settings>>,
-    pub(super) health: Arc<Health>,
+    pub health: Arc<Health>,
     pub(super) roster: Option<Roster>,
 }
 
@@ -85,6 +85,11 @@ impl Handle {
     /// Ends the thread once what was sent before is stored.
     pub fn stop(&self) {
         self.send(Message::Stop);
+    }
+
+    /// Has the controller run a batch, in which it polls its executor. Ends when that has been done.
+    pub async fn wake(&self) -> Result<(), CallError> {
+        self.change(|_| Ok(())).await
     }
 
     /// Goes on under a new cluster file. On an error, the old one stays.

@@ -10,12 +10,14 @@ use super::{Candidate, Orders, registry_of};
 use crate::app::join_port::{authority_in, print_invitation};
 use crate::app::server::{Failure, Server};
 use crate::app::state;
-use crate::controller::Controller;
+use crate::controller::{Controller, Health};
 use crate::model::{Invalid, invalid};
 use crate::store::log::{RENEW_EVERY, Replica, Tenure};
 use crate::store::{Store, StoreError, StoredAuthority};
 
 const CONSIDER_SNAPSHOT_EVERY: Duration = Duration::from_secs(1);
+/// No batch takes this long, unless the disk or the controller's thread is stuck.
+const MAX_STALL: Duration = Duration::from_secs(60);
 
 impl Candidate<'_> {
     /// Returns when the lead is lost, or the controller is told to stop. It fails only if trying again
@@ -83,11 +85,13 @@ impl Candidate<'_> {
     async fn lead(
         &self,
         server: Server,
-        tenure: &Tenure,
+        tenure: &Arc<Tenure>,
         orders: &mut Orders<'_>,
     ) -> Result<(), Invalid> {
         tracing::info!("leading, in epoch {}", tenure.epoch().0);
         let controller = server.controller.clone();
+        let health = controller.health.clone();
+        repeat_while_leading(tenure, RENEW_EVERY, move |tenure| resign_if_stuck(&health, tenure));
         match server.run_until(orders.obey(&self.roster, Some(&controller))).await {
             Err(Failure::Store(why)) if why.is_passing() => {
                 tracing::warn!("giving up the lead: {why}");
@@ -111,6 +115,16 @@ fn repeat_while_leading(
             std::thread::sleep(interval);
         }
     });
+}
+
+/// The lease is renewed on a thread of its own, so it would outlast a controller that does nothing.
+fn resign_if_stuck(health: &Health, tenure: &Tenure) {
+    if health.since_last_batch() > MAX_STALL {
+        tracing::error!(
+            "giving up the lead, since the scheduler is stuck: check this machine's disk"
+        );
+        tenure.resign();
+    }
 }
 
 fn trim_log(replica: &Replica, tenure: &Tenure) {
