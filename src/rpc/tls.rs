@@ -82,7 +82,7 @@ impl Acceptor {
             .allow_unauthenticated();
         let chain = vec![certificate, authority.certificate.clone()];
         let mut config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&[&rustls::version::TLS13])
             .map_err(failed)?
             .with_client_cert_verifier(clients.build().map_err(failed)?)
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key).into())
@@ -208,7 +208,7 @@ pub async fn connect_tls(
     let pinned =
         Pinned { pin: credentials.pin, algorithms: provider().signature_verification_algorithms };
     let config = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
+        .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(|why| TlsError::Unreachable(io::Error::other(why)))?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(pinned));

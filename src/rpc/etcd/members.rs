@@ -101,7 +101,7 @@ impl EtcdTls {
         let chain = read_pem("--etcd-cert", certificate, certificates)?;
         let key = read_pem("--etcd-key", key, PrivateKeyDer::from_pem_slice)?;
         let mut config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&[&rustls::version::TLS13])
             .and_then(|config| config.with_root_certificates(roots).with_client_auth_cert(chain, key))
             .map_err(|why| {
                 invalid!("cannot use --etcd-cert with --etcd-key ({why}): give a certificate and its own key")
