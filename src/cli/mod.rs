@@ -5,6 +5,7 @@ mod controllers;
 pub mod directives;
 mod efficiency;
 mod history;
+mod id_or_name;
 mod import;
 mod jobs;
 mod json;
@@ -35,6 +36,7 @@ use crate::report::{print, print_json, remark, write_out};
 use crate::rpc::proto::explain_request::Subject;
 use crate::rpc::proto::{Action, NodeAction};
 use crate::rpc::{Client, ClientError, socket_path, user_name};
+use id_or_name::IdOrName;
 pub use links::COMMANDS as SLURM_COMMANDS;
 pub use submit::submission;
 
@@ -97,14 +99,14 @@ enum Command {
     /// Show one job in full
     #[command(after_help = "Examples:\n  ttctl show 12\n  ttctl show 12_3 --json")]
     Show {
-        /// 12, or 12_3 for a task
-        id: JobRef,
+        /// 12, or 12_3 for a task; under Kubernetes or beside Slurm also a name, as in team/train-0 or slurm/4711
+        id: IdOrName,
     },
     /// Say why a job waits, when it will start, and what would start it sooner
     #[command(after_help = "Examples:\n  ttctl why 12\n  ttctl why 12_3 --json")]
     Why {
-        /// 12, or 12_3 for a task; an array's id stands for its next task
-        id: JobRef,
+        /// 12, or 12_3 for a task; an array's id stands for its next task. It takes a name as `show` does
+        id: IdOrName,
     },
     /// Show how much of its cores, memory and GPUs a job has used, while it runs or afterwards
     #[command(after_help = "Examples:\n  ttctl efficiency 12\n  ttctl efficiency 12_3 --json")]
@@ -333,7 +335,9 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             history::export(connect().await?, &path, json).await
         }
         Command::Why { id } => {
-            let answer = connect().await?.explain(Subject::Id(id.to_string())).await?;
+            let mut client = connect().await?;
+            let id = id.resolve(&mut client).await?;
+            let answer = client.explain(Subject::Id(id.to_string())).await?;
             Ok(why::tell(&answer, false, json)?)
         }
         Command::Share => share::show(connect().await?, json).await,
@@ -353,7 +357,11 @@ async fn run(Cli { server, json, command }: Cli) -> Result<(), Failure> {
             clap_complete::generate(shell, &mut command_line(), "ttctl", &mut script);
             Ok(write_out(|out| out.write_all(&script))?)
         }
-        Command::Show { id } => jobs::show(connect().await?, id, json).await,
+        Command::Show { id } => {
+            let mut client = connect().await?;
+            let id = id.resolve(&mut client).await?;
+            jobs::show(client, id, json).await
+        }
         Command::Efficiency { id } => efficiency::show(connect().await?, id, json).await,
         Command::Wait(JobIds { ids }) => jobs::wait(connect().await?, &ids, json).await,
         Command::SshConfig(config) => config.run(server.as_deref(), json),
