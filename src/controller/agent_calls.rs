@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::Controller;
 use crate::engine::{Engine, query};
+use crate::executor::Deed;
 use crate::executor::agents::{AgentLink, Agents, StreamId, job_files};
 use crate::model::{Caller, JobRef};
 use crate::rpc::proto::controller_message::Message as Order;
@@ -41,6 +42,7 @@ impl Controller {
         member: Option<Member>,
         link: AgentLink,
     ) -> Result<StreamId, CallError> {
+        self.check_is_ours(Deed::ChangeNode)?;
         // The node may have been removed since its call was let in.
         let member = member.map(|member| self.membership.member(member.key)).transpose()?;
         if let Some(Member { node, .. }) = &member
@@ -68,6 +70,7 @@ impl Controller {
         what: target::What,
         ticket: Uuid,
     ) -> Result<(), CallError> {
+        self.check_is_ours(Deed::ReachJob)?;
         let job = query::find_own(&self.engine, caller, target, &self.store)?;
         let refuse = |why: &str| CallError::failed_precondition(format!("job {target} {why}"));
         let executor: &mut dyn Any = self.executor.as_mut();

@@ -13,8 +13,16 @@ use crate::rpc::proto::{self, Explanation};
 
 /// What is taken from the controller's thread, so that the rest can be worked out on another.
 pub enum Inquiry {
+    /// There is nothing more to work out.
+    Answered(Box<Explanation>),
     /// `copy` is absent if the job is not waiting, or if the engine is too large to copy.
-    Job { job: Box<Job>, so_far: Box<Explanation>, copy: Option<EngineCopy> },
+    Job {
+        job: Box<Job>,
+        so_far: Box<Explanation>,
+        copy: Option<EngineCopy>,
+        /// Whether `ttctl update` works on this cluster.
+        can_update: bool,
+    },
     /// The job is to be submitted to the copy alone, and gets this id there.
     DryRun {
         id: JobId,
@@ -60,6 +68,7 @@ impl Inquiry {
     /// Spends up to `patience` on the forecast, and as much again on remedies.
     pub fn answer(self, caller: &Caller, patience: Duration) -> Result<Explanation, CallError> {
         Ok(match self {
+            Self::Answered(answer) => *answer,
             Self::Job { mut so_far, copy: None, .. } => {
                 if so_far.cause.is_some() {
                     let why =
@@ -68,10 +77,17 @@ impl Inquiry {
                 }
                 *so_far
             }
-            Self::Job { job, so_far, copy: Some(copy) } => {
+            Self::Job { job, so_far, copy: Some(copy), can_update } => {
                 let (engine, _) = copy.open()?;
-                LookAhead { engine: &engine, job: &job, is_submitted: true, caller, patience }
-                    .add_to(*so_far)
+                LookAhead {
+                    engine: &engine,
+                    job: &job,
+                    is_submitted: true,
+                    can_update,
+                    caller,
+                    patience,
+                }
+                .add_to(*so_far)
             }
             Self::DryRun { id, copy, submit, clock, warnings } => {
                 let (mut engine, history) = copy.open()?;
@@ -100,7 +116,8 @@ fn dry_run(
     if job.termination.is_some() {
         return so_far;
     }
-    LookAhead { engine, job, is_submitted: false, caller, patience }.add_to(so_far)
+    LookAhead { engine, job, is_submitted: false, can_update: false, caller, patience }
+        .add_to(so_far)
 }
 
 /// The part of an explanation that comes from running copies of the engine forward.
@@ -109,6 +126,8 @@ struct LookAhead<'a> {
     job: &'a Job,
     /// False in a dry run.
     is_submitted: bool,
+    /// Whether a remedy is to come with the command that applies it.
+    can_update: bool,
     caller: &'a Caller,
     patience: Duration,
 }
@@ -166,7 +185,7 @@ impl LookAhead<'_> {
         let owner = Some(self.caller).filter(|caller| caller.user == self.job.spec.user);
         let remedies = query::remedies(self.engine, self.job, expected, owner, &out_of_time);
         let worded = remedies.iter().map(|remedy| {
-            let advice = explain::advice(remedy, self.job, self.is_submitted, self.engine.now());
+            let advice = explain::advice(remedy, self.job, self.can_update, self.engine.now());
             proto::Remedy {
                 option: advice.option,
                 start_ms: remedy.start.0,

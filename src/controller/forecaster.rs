@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 
 use super::engine_copy::{EngineCopy, MAX_COPIED};
-use super::explanation::{Inquiry, present_state};
+use super::explanation::Inquiry;
 use super::submit::CheckedSubmission;
 use super::{Controller, Handle, Health};
 use crate::engine::query;
@@ -190,9 +190,17 @@ impl Controller {
             Subject::Job(target) => {
                 let job =
                     query::find(engine, target, &self.store).ok_or(Refusal::UnknownJob(target))?;
-                let so_far = present_state(engine, caller, &job, self.clock());
+                let so_far = self.present_state(caller, &job);
+                if self.foreign_wait_reason(&job).is_some() {
+                    return Ok(Inquiry::Answered(so_far.into()));
+                }
                 let copy = if so_far.cause.is_some() { self.copy_engine() } else { None };
-                Ok(Inquiry::Job { job: Box::new(job.into_owned()), so_far: Box::new(so_far), copy })
+                Ok(Inquiry::Job {
+                    job: Box::new(job.into_owned()),
+                    so_far: Box::new(so_far),
+                    copy,
+                    can_update: self.executor.other_system().is_none(),
+                })
             }
             Subject::DryRun(checked) => {
                 let Some(copy) = self.copy_engine() else {

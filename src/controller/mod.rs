@@ -17,6 +17,7 @@ mod mailbox;
 mod membership;
 mod node_control;
 mod notify;
+mod other_system;
 mod positions;
 mod reservations;
 pub mod roster;
@@ -36,8 +37,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use crate::engine::{Action, Command, Engine, Refusal, query};
-use crate::executor::Executor;
 use crate::executor::agents::{Agents, NodeRegistry};
+use crate::executor::{Deed, Executor};
 use crate::explain;
 use crate::model::{Caller, JobRef, Millis, Settings, Time};
 use crate::rpc::{CallError, CallErrorKind, SignalScope, proto};
@@ -72,7 +73,7 @@ pub struct Controller {
     membership: Membership,
     /// Absent for a controller that is alone.
     roster: Option<Roster>,
-    /// Absent on a virtual clock, whose jobs are nobody's to hear about.
+    /// Absent unless the jobs are real and our own.
     notifier: Option<Notifier>,
     /// When history is next searched for jobs that have expired.
     next_sweep: Time,
@@ -106,6 +107,11 @@ impl Controller {
     pub fn on_virtual_clock(engine: Engine, executor: Box<dyn Executor>) -> Self {
         let pace = Pace::Virtual { until: engine.now() };
         Self::new(engine, Store::in_memory(), executor, pace)
+    }
+
+    /// A controller for the jobs of Kubernetes or Slurm. It can learn them again, so it stores nothing.
+    pub fn for_other_system(engine: Engine, executor: Box<dyn Executor>) -> Self {
+        Self::new(engine, Store::in_memory(), executor, Pace::Real)
     }
 
     fn new(engine: Engine, store: Store, executor: Box<dyn Executor>, pace: Pace) -> Self {
@@ -148,6 +154,7 @@ impl Controller {
     }
 
     fn control(&mut self, caller: Caller, target: JobRef, action: Action) -> Result<(), CallError> {
+        self.check_is_ours(Deed::ChangeJob)?;
         if action == Action::Suspend && self.pace != Pace::Real {
             return Err(CallError::failed_precondition(
                 "jobs on a virtual clock have no processes to suspend: hold or requeue them",
@@ -163,6 +170,7 @@ impl Controller {
         signal: i32,
         scope: SignalScope,
     ) -> Result<(), CallError> {
+        self.check_is_ours(Deed::ChangeJob)?;
         let job = query::find_own(&self.engine, caller, target, &self.store)?;
         if job.running().is_some() && self.executor.signal(&job, signal, scope) {
             return Ok(());

@@ -2,6 +2,7 @@
 
 use super::Controller;
 use crate::engine::Observation;
+use crate::executor::Deed;
 use crate::executor::agents::set_drained;
 use crate::model::{Caller, Name, NodeId, quoted};
 use crate::rpc::proto::{self, NodeAction};
@@ -14,6 +15,7 @@ impl Controller {
         admin: &Caller,
         request: &proto::ControlNodeRequest,
     ) -> Result<(), CallError> {
+        self.check_is_ours(Deed::ChangeNode)?;
         let name: Name = request.name.parse()?;
         let cluster = self.engine.cluster();
         let node = cluster.find(&name).filter(|&node| !cluster.node(node).retired);

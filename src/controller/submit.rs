@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::{Controller, Roster, notify};
 use crate::engine::{Command, Submission};
+use crate::executor::Deed;
 use crate::explain;
 use crate::model::{
     Caller, Digest, Invalid, JobId, JobSpec, Millis, Program, Time, invalid, suggestion,
@@ -126,6 +127,7 @@ impl Controller {
         caller: &Caller,
         checked: CheckedSubmission,
     ) -> Result<proto::SubmitReply, CallError> {
+        self.check_is_ours(Deed::Submit)?;
         let mut warnings = self.unknown_preferences(&checked);
         let program = checked.submission.spec.program.as_ref();
         let wants_mail = program

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Controller;
 use crate::engine::{Command, Update, WaitingUpdate};
+use crate::executor::Deed;
 use crate::model::{Caller, Invalid, Millis, Request, Time};
 use crate::rpc::{CallError, checked_text, proto};
 
@@ -13,6 +14,7 @@ impl Controller {
         caller: Caller,
         request: proto::UpdateJobRequest,
     ) -> Result<(), CallError> {
+        self.check_is_ours(Deed::ChangeJob)?;
         let target = request.id.parse()?;
         let update = Box::new(read_update(request, self.engine.now())?);
         self.apply(Command::Update { caller, target, update })

@@ -51,10 +51,6 @@ pub enum Command {
     StepClock(ClockStep),
     /// Something other than this engine has started a waiting job, as Slurm or another of
     /// Kubernetes' schedulers may. The attempt is recorded, and no launch is ordered.
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "our own executors start only what is ordered")
-    )]
     AttemptStarted {
         job: JobId,
         allocation: Allocation,

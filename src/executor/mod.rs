@@ -1,6 +1,9 @@
-//! Whatever runs jobs, behind one trait: the agents on real nodes, or a trace on a virtual clock.
+//! Whatever runs jobs, behind one trait: the agents on real nodes, a trace on a virtual clock,
+//! Kubernetes, or a real Slurm.
 
 pub mod agents;
+mod mirror;
+mod other_system;
 pub mod virtual_clock;
 
 use std::any::Any;
@@ -10,6 +13,7 @@ use crate::model::{Job, JobId, Millis, NodeId, ResourceUsage, Time};
 use crate::rpc::SignalScope;
 use crate::rpc::proto::{Activity, Host, HostLoad};
 use crate::store::Store;
+pub use other_system::{Deed, OtherSystem};
 
 /// The link between the engine and the place where jobs run. In each batch, the driver calls
 /// [`Self::poll`], has the engine schedule, passes on the changed jobs and the effects, commits the
@@ -61,6 +65,11 @@ pub trait Executor: Any + Send {
 
     /// A virtual clock has stopped until it is next advanced.
     fn paused(&mut self, _engine: &Engine) {}
+
+    /// Absent if the jobs and the nodes are ttcc's own.
+    fn other_system(&self) -> Option<&dyn OtherSystem> {
+        None
+    }
 }
 
 /// What an executor has seen of a job's running attempt.

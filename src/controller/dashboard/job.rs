@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 use super::Dashboard;
-use crate::controller::explanation::present_state;
 use crate::controller::{Controller, Forecaster, Subject};
 use crate::engine::{Refusal, query};
 use crate::model::{Caller, JobRef};
@@ -83,7 +82,7 @@ impl Dashboard {
         let present = move |controller: &Controller| {
             let Controller { engine, store, .. } = controller;
             let record = query::find(engine, job, store).ok_or(Refusal::UnknownJob(job))?;
-            let so_far = present_state(engine, &Caller::nobody(), &record, controller.clock());
+            let so_far = controller.present_state(&Caller::nobody(), &record);
             Ok(Explanation { job: controller.public_job(job, &forecast), ..so_far })
         };
         let present = self.controller().read(present).await?;

@@ -14,6 +14,7 @@ use crate::controller::listing::{JobListing, read_search};
 use crate::controller::submit::CheckedSubmission;
 use crate::controller::views::{StepCursor, config_view};
 use crate::engine::{Action, Command};
+use crate::executor::Deed;
 use crate::model::{JobId, JobRef, Millis, NodeId, SignalSpec};
 use crate::rpc::proto::explain_request::Subject as Asked;
 use crate::rpc::proto::{self, scheduler_server::Scheduler};
@@ -23,6 +24,10 @@ use crate::rpc::{CallError, MAX_JOBS_WITH_STEPS};
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(3);
 
 impl Service {
+    async fn check_is_ours(&self, deed: Deed) -> Result<(), CallError> {
+        self.controller.read(move |controller| controller.check_is_ours(deed)).await
+    }
+
     /// Streams a listing whose pages are each one read.
     fn pages<Key: Send + 'static, Page: Send + 'static>(
         &self,
@@ -132,6 +137,7 @@ impl Scheduler for Service {
         request: Request<proto::ReserveRequest>,
     ) -> Answer<proto::ReserveReply> {
         let (caller, request) = self.authenticate(request).await?;
+        self.check_is_ours(Deed::Reserve).await?;
         answer(self.controller.change(move |controller| controller.reserve(&caller, request)).await)
     }
 
@@ -140,6 +146,7 @@ impl Scheduler for Service {
         request: Request<proto::CancelReservationRequest>,
     ) -> Answer<proto::CancelReservationReply> {
         let (caller, request) = self.authenticate(request).await?;
+        self.check_is_ours(Deed::Reserve).await?;
         self.controller
             .change(move |controller| {
                 controller.apply(Command::CancelReservation { caller, name: request.name })
@@ -195,6 +202,7 @@ impl Scheduler for Service {
         request: Request<proto::CancelJobsRequest>,
     ) -> Answer<proto::CancelJobsReply> {
         let (caller, request) = self.authenticate(request).await?;
+        self.check_is_ours(Deed::ChangeJob).await?;
         answer(self.controller.cancel_jobs(caller, &request).await)
     }
 
@@ -225,8 +233,10 @@ impl Scheduler for Service {
         request: Request<proto::StartStepRequest>,
     ) -> Answer<proto::StartStepReply> {
         let (caller, request) = self.authenticate(request).await?;
-        let reply =
-            self.controller.change(move |controller| controller.start_step(&caller, request));
+        let reply = self.controller.change(move |controller| {
+            controller.check_is_ours(Deed::ReachJob)?;
+            controller.start_step(&caller, request)
+        });
         Ok(Response::new(reply.await?))
     }
 
@@ -302,12 +312,14 @@ impl Scheduler for Service {
         request: Request<proto::CreateTokenRequest>,
     ) -> Answer<proto::CreateTokenReply> {
         let (_, request) = self.authenticate_admin(request, "invite a node").await?;
+        self.check_is_ours(Deed::ChangeNode).await?;
         let valid = Millis::checked(request.valid_ms)?;
         answer(self.controller.read(move |controller| controller.membership.token(valid)).await)
     }
 
     async fn backup(&self, request: Request<proto::BackupRequest>) -> Answer<Self::BackupStream> {
         self.authenticate_admin(request, "make a backup").await?;
+        self.check_is_ours(Deed::BackUp).await?;
         let turn = self.controller.turn_to_read_store().await?;
         let store = self.controller.read(|controller| Ok(controller.store.snapshot())).await?;
         let file = turn.run(move || stage(&store)).await??;

@@ -34,7 +34,8 @@ impl Controller {
         let find = |target| query::find(&self.engine, target, &self.store);
         let job = find(target).ok_or(Refusal::UnknownJob(target))?;
         let report = self.executor.job_report(&job, &self.engine);
-        let mut view = with_report(job_view(&self.engine, caller, &job), report);
+        let view = with_report(job_view(&self.engine, caller, &job), report);
+        let mut view = self.as_other_system_has_it(view, &job);
         // A task that has started has left its dependency with its array.
         if let Some(task) = job.task.filter(|_| job.dependency.is_none() && job.attempts > 0) {
             view.dependency = find(task.array.into())
@@ -68,7 +69,8 @@ impl Controller {
     /// The job with its expected start if it waits, and with its activity if it runs.
     pub(super) fn listed_job(&self, caller: &Caller, job: &Job, forecast: &Forecast) -> proto::Job {
         let view = job_view_with_start(&self.engine, caller, job, forecast);
-        with_report(view, self.executor.job_report(job, &self.engine))
+        let view = with_report(view, self.executor.job_report(job, &self.engine));
+        self.as_other_system_has_it(view, job)
     }
 
     /// The nodes from `first` on, and where the next page starts if there is one.
