@@ -2,6 +2,7 @@
 //! Kubernetes, or a real Slurm.
 
 pub mod agents;
+pub mod beside_slurm;
 mod mirror;
 mod other_system;
 pub mod virtual_clock;
