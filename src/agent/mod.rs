@@ -34,6 +34,8 @@ use crate::model::{Invalid, Time};
 use crate::rpc::proto::{self, Inventory};
 use detect::Hardware;
 pub use detect::host_name;
+#[cfg(feature = "kubernetes")]
+pub use gpus::nvidia::names::{gpu_type, mig_type};
 pub use isolation::IsolationMode;
 pub use route::{Remote, Route};
 pub use session::Agent;

@@ -3,6 +3,8 @@
 
 pub mod agents;
 pub mod beside_slurm;
+#[cfg(feature = "kubernetes")]
+pub mod kubernetes;
 mod mirror;
 mod other_system;
 pub mod virtual_clock;

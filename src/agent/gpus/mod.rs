@@ -2,7 +2,7 @@
 
 mod amd;
 mod meter;
-mod nvidia;
+pub mod nvidia;
 mod watch;
 
 use std::path::Path;

@@ -1,7 +1,7 @@
 //! NVIDIA cards, through NVML, which is loaded at run time.
 
 mod device;
-mod names;
+pub mod names;
 
 use std::time::{Duration, Instant};
 
