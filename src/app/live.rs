@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::embedded::Embedded;
 use super::join_port::{JoinPort, authority_in, print_invitation};
 use super::server::Server;
+use super::startup::{Reread, Startup};
 use super::{hangups, state, told_to_stop};
 use crate::agent::{IsolationMode, Route, has_attempts, host_name};
 use crate::config::{ClusterFile, shown};
@@ -13,7 +14,6 @@ use crate::controller::{Controller, Handle};
 use crate::executor::agents::NodeRegistry;
 use crate::model::{Invalid, Name, NodeDecl, invalid};
 use crate::rpc::Listener;
-use crate::sched::PolicyKind;
 use crate::store::log::CACHE_DIR;
 use crate::store::{DirLock, STORE_DIR, Store};
 
@@ -38,14 +38,8 @@ pub struct Options {
 }
 
 impl Options {
-    pub async fn run(
-        &self,
-        (file, policy): (ClusterFile, PolicyKind),
-        state_dir: &Path,
-        socket: &Path,
-        http: &super::http::Options,
-        reread: impl Fn() -> Result<(ClusterFile, PolicyKind), Invalid>,
-    ) -> Result<(), Invalid> {
+    pub async fn run(&self, startup: Startup<'_>) -> Result<(), Invalid> {
+        let Startup { file, policy, reread, state_dir, socket, http } = startup;
         let stop = told_to_stop()?;
         let mut hangups = hangups()?;
         self.check(&file)?;
@@ -104,7 +98,7 @@ impl Options {
                 tokio::select! {
                     () = &mut stop => break tracing::info!("stopping; running jobs go on, and are taken up at the next start"),
                     failure = own.failure() => return Err(failure),
-                    _ = hangups.recv() => match self.reload(&reread, &controller, &agents_dir).await {
+                    _ = hangups.recv() => match self.reload(reread, &controller, &agents_dir).await {
                         Ok(names) => {
                             let started = async { let agents = own.open(names)?; own.attach(agents, &route).await };
                             started.await.unwrap_or_else(|why| tracing::error!("{why}"));
@@ -132,7 +126,7 @@ impl Options {
     /// Returns the nodes whose agents are now to run in this process.
     async fn reload(
         &self,
-        reread: impl Fn() -> Result<(ClusterFile, PolicyKind), Invalid>,
+        reread: Reread<'_>,
         controller: &Handle,
         agents_dir: &Path,
     ) -> Result<Vec<Name>, Invalid> {

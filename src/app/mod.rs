@@ -11,10 +11,12 @@ mod live;
 mod logging;
 mod manual;
 mod node;
+mod other_system;
 #[cfg(test)]
 mod parsers;
 mod replay;
 mod server;
+mod startup;
 mod state;
 
 use std::path::PathBuf;
@@ -32,6 +34,7 @@ use crate::report::{counted, print, remark};
 use crate::rpc::socket_path;
 use crate::sched::PolicyKind;
 use crate::trace::load_cluster;
+use startup::Startup;
 
 /// The ttcc controller
 ///
@@ -47,6 +50,8 @@ use crate::trace::load_cluster;
   ttccd --listen 0.0.0.0:7717
   ttccd --config examples/lab.toml --simulate --http 127.0.0.1:7718
   ttccd --config cluster.toml --check-config
+  ttccd --kubernetes
+  ttccd --beside-slurm --dry-run
   ttccd --virtual-clock --trace examples/traces/lab-day.csv --config examples/lab.toml --policy ttcc,easy
   ttccd --virtual-clock --trace azure17.csv.gz --jobs-out jobs.csv --report azure.html
   ttccd --virtual-clock --experiment ttcc --seeds 100 --out results
@@ -98,6 +103,8 @@ struct Ttccd {
     http: http::Options,
     #[command(flatten)]
     failover: failover::Options,
+    #[command(flatten)]
+    other_system: other_system::Options,
     #[command(flatten)]
     replay: replay::Options,
     #[command(flatten)]
@@ -232,19 +239,20 @@ impl Ttccd {
         } else if self.replay.virtual_clock {
             return self.replay.run(file, &policies, &socket, &self.http);
         }
-        let state_dir = self.state_dir.clone().unwrap_or_else(paths::state_dir);
-        let cluster = (file, policies[0]);
-        let reread = || self.reread();
-        if self.failover.is_asked_for() {
-            block_on(self.failover.run(
-                cluster,
-                &state_dir,
-                &socket,
-                (&self.live, &self.http),
-                &reread,
-            ))
+        let startup = Startup {
+            file,
+            policy: policies[0],
+            reread: &|| self.reread(),
+            state_dir: &self.state_dir.clone().unwrap_or_else(paths::state_dir),
+            socket: &socket,
+            http: &self.http,
+        };
+        if self.other_system.is_asked_for() {
+            block_on(self.other_system.run(startup))
+        } else if self.failover.is_asked_for() {
+            block_on(self.failover.run(startup, &self.live))
         } else {
-            block_on(self.live.run(cluster, &state_dir, &socket, &self.http, reread))
+            block_on(self.live.run(startup))
         }
     }
 }
@@ -312,7 +320,9 @@ fn outlive_hangups() -> Result<(), Invalid> {
     let mut hangups = hangups()?;
     tokio::spawn(async move {
         while hangups.recv().await.is_some() {
-            tracing::warn!("only a live controller reloads on SIGHUP, so the old settings stay");
+            tracing::warn!(
+                "only a controller of its own nodes reloads on SIGHUP, so the old settings stay"
+            );
         }
     });
     Ok(())

@@ -40,7 +40,7 @@ fn a_reload_takes_a_good_file_and_keeps_the_old_settings_for_a_bad_one() {
 #[test]
 fn a_served_replay_outlives_a_hangup() {
     let lab = Lab::paused(ONE_GPU, &[]);
-    has_all(&lab.reload(""), &["only a live controller"]);
+    has_all(&lab.reload(""), &["only a controller of its own nodes"]);
     assert_eq!(lab.nodes()[0]["name"], "n1");
 }
 

@@ -15,7 +15,8 @@ use tokio::sync::mpsc;
 
 use super::join_port::JoinPort;
 use super::server::open_socket;
-use super::{hangups, http, live, state, told_to_stop};
+use super::startup::{Reread, Startup};
+use super::{hangups, live, state, told_to_stop};
 use crate::config::{ClusterFile, shown};
 use crate::controller::roster::REFRESH_EVERY;
 use crate::controller::{Handle, Roster, spawn_standby};
@@ -30,8 +31,6 @@ pub use options::Options;
 
 /// How often a standby that has caught up looks for new commits, and for a vacancy.
 const FOLLOW_EVERY: Duration = Duration::from_millis(100);
-
-type Reread<'a> = &'a dyn Fn() -> Result<(ClusterFile, PolicyKind), Invalid>;
 
 /// What lasts from one term to the next.
 struct Candidate<'a> {
@@ -54,14 +53,8 @@ struct Orders<'a> {
 }
 
 impl Options {
-    pub async fn run(
-        &self,
-        (file, policy): (ClusterFile, PolicyKind),
-        state_dir: &Path,
-        socket: &Path,
-        (live, http): (&live::Options, &http::Options),
-        reread: Reread<'_>,
-    ) -> Result<(), Invalid> {
+    pub async fn run(&self, startup: Startup<'_>, live: &live::Options) -> Result<(), Invalid> {
+        let Startup { file, policy, reread, state_dir, socket, http } = startup;
         let stop = Box::pin(told_to_stop()?);
         let mut orders =
             Orders { file, policy, reread, hangups: hangups()?, stop, is_stopping: false };
