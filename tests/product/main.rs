@@ -4,6 +4,7 @@ mod agents;
 mod api;
 mod arrays;
 mod bede;
+mod beside_slurm;
 mod cards;
 mod dashboard;
 mod dashboard_history;
@@ -19,6 +20,8 @@ mod hosts;
 mod imports;
 mod interactive;
 mod jobs;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod layers;
 mod leases;
 mod listings;
