@@ -13,6 +13,8 @@ mod failover;
 mod fleet;
 mod floor;
 mod hyperqueue;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
 mod measure;
 mod pages;
 mod peers;
@@ -28,7 +30,7 @@ mod proto {
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// Each with whether it is run by default.
-const PARTS: [(&str, bool, fn()); 21] = [
+const PARTS: &[(&str, bool, fn())] = &[
     ("peers", true, peers::compare),
     ("queue", true, scale::long_queue),
     ("rate", true, scale::rates),
@@ -46,6 +48,8 @@ const PARTS: [(&str, bool, fn()); 21] = [
     ("fleet", true, fleet::measure),
     ("pages", true, pages::measure),
     ("failover", true, failover::measure),
+    #[cfg(feature = "kubernetes")]
+    ("kubernetes", true, kubernetes::compare),
     ("experiment", true, replay::experiment),
     ("bede", false, replay::bede),
     ("array", false, peers::array_alone),
@@ -54,14 +58,14 @@ const PARTS: [(&str, bool, fn()); 21] = [
 
 fn main() {
     let names: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let known = PARTS.map(|part| part.0);
+    let known: Vec<_> = PARTS.iter().map(|part| part.0).collect();
     if let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) {
         eprintln!("there is no benchmark {unknown}: use {}", known.join(", "));
         std::process::exit(2);
     }
     let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files).unwrap();
-    for (name, by_default, run) in PARTS {
+    for &(name, by_default, run) in PARTS {
         if names.iter().any(|word| word == name) || (names.is_empty() && by_default) {
             println!("\n== {name}");
             run();
