@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::Kubernetes;
 use super::evictions::Cause;
 use super::fit::KnownRequests;
@@ -49,7 +51,12 @@ impl Kubernetes {
     ) -> Vec<Sighting<JobKey>> {
         let mut sightings = Vec::new();
         let mut known = KnownRequests::default();
-        for group in groups {
+        // Times are in whole seconds, so pods of one age go by name, with `p9` before `p10`.
+        let name_of = |group| self.cache.pods_of(group).next().map(|pod| &pod.id.name);
+        for group in groups
+            .iter()
+            .sorted_by_cached_key(|group| name_of(group).map(|name| (name.len(), name)))
+        {
             let members = Members::of(group, &self.cache);
             if members.was_cut_short() {
                 self.setbacks.note_broken(group, now);

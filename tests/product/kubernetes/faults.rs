@@ -68,6 +68,6 @@ fn no_node_is_overdrawn_through_crashes_and_another_schedulers_pods() {
         r#"{"status":{"capacity":{"nvidia.com/gpu":"6"},"allocatable":{"nvidia.com/gpu":"6"}}}"#;
     cluster.kubectl(&format!("patch node n2 --subresource=status -p {grown}"));
     fills_up(&cluster, GPUS + 2);
-    cluster.is_told("a/p9", "waiting");
+    cluster.is_told("a/p59", "waiting");
     assert_eq!(cluster.placed("").len(), GPUS + 2);
 }
