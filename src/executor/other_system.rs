@@ -24,6 +24,11 @@ pub trait OtherSystem {
     /// What does it there, as in "`sbatch`".
     fn tool_for(&self, deed: Deed) -> &'static str;
 
+    /// A sentence that the job's user should see in `ttctl why`.
+    fn remark(&self, _job: &Job) -> Option<String> {
+        None
+    }
+
     /// Why the job waits, where the reason is one that the engine does not know.
     fn wait_reason(&self, job: &Job, engine: &Engine) -> Option<String>;
 }

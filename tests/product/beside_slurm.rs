@@ -155,7 +155,7 @@ fn as_root_jobs_are_steered_get_their_values_back_and_all_run_after_a_crash() {
     hold_both(&site, "first");
     let speeds = |text| format!("--gres=gpu:1 --comment 'ttcc speed={text}'");
     let for_a100 = site.submit(LIGHT, &speeds("a100=1,t4=0.3"), "steered");
-    let for_t4 = site.submit(LIGHT, &speeds("a100=0.3,t4=1"), "steered");
+    let for_t4 = site.submit(LIGHT, &speeds("t4=1"), "steered");
     let own_choice = site.submit(LIGHT, &(speeds("a100=1,t4=0.3") + " --prefer t4"), "steered");
     let constrained = site.submit(LIGHT, &(speeds("a100=0.3,t4=1") + " -C a100"), "steered");
     site.reach(&for_a100, "Prefer", "a100");
@@ -169,7 +169,13 @@ fn as_root_jobs_are_steered_get_their_values_back_and_all_run_after_a_crash() {
         assert_eq!(site.field(job, "NodeList"), node, "job {job}");
     }
     assert!(!site.lab.read("updates").contains(&format!("JobId={own_choice} Prefer")));
+    let slowed = site.lab.reach(&format!("slurm/{own_choice}"), "RUNNING");
+    assert_eq!(slowed["attempt_limit"].as_f64().unwrap().round(), 600.0, "{slowed}");
     site.lab.open("steered");
+    let brief = site.sh("sbatch --parsable -o /dev/null --wrap 'exit 0'");
+    until("it is in history", || {
+        site.lab.ask(&format!("show slurm/{brief}")).out.contains("COMPLETED")
+    });
 
     hold_both(&site, "second");
     let backlog = site.submit(HEAVY, &(speeds("a100=1,t4=0.3") + " --array 1-6"), "second");
@@ -190,6 +196,10 @@ fn as_root_jobs_are_steered_get_their_values_back_and_all_run_after_a_crash() {
     has_all(
         &site.lab.read("log"),
         &[&format!("the comment of Slurm's job {typo} is ignored"), "h100"],
+    );
+    has_all(
+        &site.lab.tell(&format!("why slurm/{typo}")),
+        &["comment is ignored", "ttcc's own: job"],
     );
     site.lab.stop(Signal::SIGKILL);
     steers(&mut site);

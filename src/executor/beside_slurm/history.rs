@@ -1,8 +1,7 @@
 //! The jobs that ended before we began, from `sacct`. Fair share starts from what they used.
 
 use super::commands::run;
-use super::queue::{SlurmId, outcome, time};
-use super::spec::job_name;
+use super::queue::{SlurmId, job_name, outcome, time};
 use super::tres::Totals;
 use crate::executor::mirror::{Run, Sighting};
 use crate::model::{ExitStatus, Invalid, JobSpec, Name, list_of_hosts};
@@ -11,7 +10,8 @@ use crate::model::{ExitStatus, Invalid, JobSpec, Name, list_of_hosts};
 const PERIOD: &str = "--starttime=now-7days";
 /// Only this many of the latest jobs are counted.
 const MAX_JOBS: usize = 200_000;
-const FORMAT: &str = "--format=JobIDRaw,User,Account,Start,End,NodeList,AllocTRES,State,ExitCode";
+const FORMAT: &str =
+    "--format=JobIDRaw,JobID,User,Account,Start,End,NodeList,AllocTRES,State,ExitCode";
 
 pub async fn read_history() -> Result<Vec<Sighting<SlurmId>>, Invalid> {
     let options = ["--allusers", "--allocations", "--noheader", "--parsable2", PERIOD, FORMAT];
@@ -22,8 +22,11 @@ pub async fn read_history() -> Result<Vec<Sighting<SlurmId>>, Invalid> {
 /// Absent for a job that has not ended, or never ran.
 fn past_run(line: &str) -> Option<[Sighting<SlurmId>; 2]> {
     let cells: Vec<_> = line.split('|').collect();
-    let [id, user, account, start, end, nodes, held, state, exit] = cells[..] else { return None };
+    let [id, shown_id, user, account, start, end, nodes, held, state, exit] = cells[..] else {
+        return None;
+    };
     let id = SlurmId(id.parse().ok()?);
+    let (array, task) = shown_id.split_once('_').unwrap_or_default();
     let status = match exit.split_once(':')? {
         (code, "0") => ExitStatus::Code(code.parse().ok()?),
         (_, signal) => ExitStatus::Signal(signal.parse().ok()?),
@@ -31,7 +34,7 @@ fn past_run(line: &str) -> Option<[Sighting<SlurmId>; 2]> {
     let nodes = list_of_hosts(nodes).ok().filter(|nodes| !nodes.is_empty() && !held.is_empty())?;
     let totals = Totals::read(held);
     let spec = JobSpec {
-        name: job_name(id),
+        name: job_name(id, array.parse().map_or(id, SlurmId), task),
         user: user.into(),
         account: (!account.is_empty()).then(|| Name::from(account)),
         request: totals.on_node(0, nodes.len() as u64).on_each_of(nodes.len() as u32).into(),

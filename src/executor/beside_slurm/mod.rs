@@ -47,8 +47,12 @@ pub struct BesideSlurm {
     /// The jobs that the engine has launched and Slurm has not started, in that order.
     launched: Vec<JobId>,
     next_plan: Time,
-    /// The jobs whose comments cannot be used, each with the comment.
-    ignored_comments: BTreeMap<SlurmId, String>,
+    ignored_comments: BTreeMap<SlurmId, IgnoredComment>,
+}
+
+struct IgnoredComment {
+    text: String,
+    why: String,
 }
 
 impl BesideSlurm {
@@ -108,26 +112,32 @@ impl BesideSlurm {
         {
             self.mirror.declare_node(node.spec.clone(), &node.availability, engine);
         }
+        let specs =
+            |look: &'_ Look| look.nodes.values().map(|node| node.spec.clone()).collect_vec();
         let nodes_changed = before.nodes != look.nodes;
-        if nodes_changed {
+        if nodes_changed && specs(&before) != specs(&look) {
             self.ignored_comments.clear();
         }
-        self.ignored_comments
-            .retain(|id, comment| look.queue.get(id).is_some_and(|it| it.job.comment == *comment));
+        self.ignored_comments.retain(|id, comment| {
+            look.queue.get(id).is_some_and(|it| it.job.comment == comment.text)
+        });
         let has_changed = |id: &SlurmId| {
-            let [old, new] = [&before, &look].map(|look| look.queue.get(id).map(|it| &it.job));
-            nodes_changed || old != new
+            let jobs = [&before, &look].map(|look| look.queue.get(id).map(|it| &it.job));
+            let is_long_over = jobs.iter().all(|job| job.is_some_and(|job| job.state.has_ended()));
+            !is_long_over && (nodes_changed || jobs[0] != jobs[1])
         };
         before.queue.keys().merge(look.queue.keys()).dedup().copied().filter(has_changed).collect()
     }
 
     fn follow(&mut self, look: Arc<Look>, engine: &mut Engine) {
         let changed = self.note_look(look, engine);
+        let (brief, changed): (Vec<_>, Vec<_>) =
+            changed.into_iter().partition(|&id| self.unseen_run(id).is_some());
         let sightings: Vec<_> = self.sight_all(&changed).collect();
         let is_start = |sighting: &Sighting<SlurmId>| {
             matches!(sighting.stage, Stage::Running(_)) && !self.mirror.is_running(&sighting.key)
         };
-        if sightings.iter().any(is_start) {
+        if !brief.is_empty() || sightings.iter().any(is_start) {
             for job in std::mem::take(&mut self.launched) {
                 if let Some(&id) = self.mirror.key_of(job) {
                     self.mirror.put_back(&id, engine);
@@ -135,11 +145,23 @@ impl BesideSlurm {
             }
         }
         self.mirror.take_in(sightings, engine);
+        for &id in &brief {
+            self.mirror.take_in(self.unseen_run(id).into_iter().collect(), engine);
+            self.mirror.take_in(self.sight_all(&[id]).collect(), engine);
+        }
         self.do_without_unusable_comments(&changed, engine);
         self.launched.retain(|&job| engine.job(job).is_some_and(|job| job.running().is_some()));
-        if !changed.is_empty() {
+        if !changed.is_empty() || !brief.is_empty() {
             self.next_plan = Time::MIN;
         }
+    }
+
+    /// The start of a job that has both started and ended since the last look.
+    fn unseen_run(&self, id: SlurmId) -> Option<Sighting<SlurmId>> {
+        let job = &self.last.queue.get(&id).filter(|_| !self.mirror.is_running(&id))?.job;
+        let State::Ended { nodes, .. } = &job.state else { return None };
+        let state = State::Running { since: job.submitted, nodes: nodes.clone() };
+        (!nodes.is_empty()).then(|| self.sight(id, &SlurmJob { state, ..job.clone() }))
     }
 
     /// Slurm has accepted the job, so a fault in its comment must not cost it its place.
@@ -155,8 +177,8 @@ impl BesideSlurm {
                 Err(why) => Some(why.0),
             };
             if let Some(why) = fault {
-                tracing::warn!("the comment of Slurm's job {id} is ignored: {why}");
-                self.ignored_comments.insert(id, job.comment.clone());
+                tracing::warn!("the comment of Slurm's job {id} is ignored, since with it: {why}");
+                self.ignored_comments.insert(id, IgnoredComment { text: job.comment.clone(), why });
                 again.push(id);
             }
         }
@@ -175,7 +197,7 @@ impl BesideSlurm {
     fn sight(&self, id: SlurmId, job: &SlurmJob) -> Sighting<SlurmId> {
         let wishes = wishes_in(&job.comment).ok().flatten();
         let wishes = wishes.filter(|_| !self.ignored_comments.contains_key(&id));
-        let spec = || Box::new(spec_of(id, job, wishes.as_ref(), &self.last.nodes));
+        let spec = || Box::new(spec_of(job, wishes.as_ref(), &self.last.nodes));
         let (since, stage) = match &job.state {
             State::Eligible => (job.submitted, Stage::Waiting { spec: spec(), obstacle: None }),
             State::Blocked(reason) => {
@@ -185,7 +207,7 @@ impl BesideSlurm {
             State::Running { since, nodes } => {
                 (*since, Stage::Running(Run { spec: spec(), holdings: job.totals.held_on(nodes) }))
             }
-            State::Ended(outcome) => (job.submitted, Stage::Ended(outcome.clone())),
+            State::Ended { outcome, .. } => (job.submitted, Stage::Ended(outcome.clone())),
         };
         Sighting { key: id, since, stage }
     }
@@ -239,6 +261,11 @@ impl OtherSystem for BesideSlurm {
             Deed::ChangeNode => "slurm.conf, or Slurm's own `scontrol update`",
             Deed::BackUp => "a backup of Slurm's state, since ttcc stores no jobs",
         }
+    }
+
+    fn remark(&self, job: &Job) -> Option<String> {
+        let comment = self.ignored_comments.get(self.mirror.key_of(job.id)?)?;
+        Some(format!("Its comment is ignored, since with it: {}", comment.why))
     }
 
     fn wait_reason(&self, job: &Job, engine: &Engine) -> Option<String> {

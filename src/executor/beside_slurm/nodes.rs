@@ -51,11 +51,7 @@ impl SlurmNode {
         let availability = if is(&["down", "*", "future", "inval", "unknown"]) {
             Availability::Down
         } else if is(&["drain", "fail", "maint"]) {
-            Availability::Drained(format!(
-                "{} in Slurm: {}",
-                row.get("StateLong"),
-                row.get("Reason")
-            ))
+            Availability::Drained(format!("in Slurm, for the reason: {}", row.get("Reason")))
         } else {
             Availability::Up
         };

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::BesideSlurm;
 use super::updates::Plan;
 use crate::engine::{Engine, query};
-use crate::model::{JobId, NodeId};
+use crate::model::{Gpus, JobId, NodeId};
 
 /// Only this many of the first jobs are ranked. The rest keep Slurm's order behind them.
 const MAX_RANKED: usize = 1000;
@@ -32,7 +32,8 @@ impl BesideSlurm {
     /// it before we look again. Absent if all types are alike to it.
     fn features_for(&self, job: JobId, engine: &Engine) -> Option<String> {
         let shape = engine.planned().shape(engine.job_info(job)?);
-        if shape.ranks.len() < 2 || shape.gpu_types.len() < 2 {
+        let has_preference = shape.ranks.len() > 1 || !shape.request.speeds.is_empty();
+        if !has_preference || shape.request.gpus == Gpus::ZERO || shape.request.gpu_type.is_some() {
             return None;
         }
         let nodes: Vec<NodeId> = match engine.job(job)?.running() {

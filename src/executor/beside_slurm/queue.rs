@@ -13,6 +13,7 @@ use crate::model::{ExitStatus, Invalid, Millis, Name, Time, list_of_hosts};
 const FIELDS: &[&str] = &[
     "JobID",
     "ArrayJobID",
+    "ArrayTaskID",
     "UserName",
     "Account",
     "State",
@@ -65,6 +66,7 @@ pub struct Listed {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct SlurmJob {
+    pub name: Name,
     pub user: Name,
     pub account: Option<Name>,
     pub submitted: Time,
@@ -92,12 +94,23 @@ pub enum State {
         since: Time,
         nodes: Vec<Name>,
     },
-    Ended(Outcome),
+    /// It has no nodes if it never started.
+    Ended {
+        outcome: Outcome,
+        nodes: Vec<Name>,
+    },
 }
 
 pub async fn read_queue() -> Result<Queue, Invalid> {
     let rows = table("squeue", &["--states=all"], FIELDS, Listed::read).await?;
     Ok(rows.into_iter().collect())
+}
+
+/// The engine numbers jobs itself, so Slurm's number goes in the name. The record that an array's waiting
+/// tasks share becomes that of its last task, and keeps its name.
+pub fn job_name(id: SlurmId, array: SlurmId, task: &str) -> Name {
+    let name = if id == array { format!("slurm/{id}") } else { format!("slurm/{array}_{task}") };
+    name.as_str().into()
 }
 
 /// Reads seconds since 1970.
@@ -125,7 +138,9 @@ impl Listed {
         // A job that waits may give a range.
         let nodes = row.get("NumNodes").split('-').next()?.parse().unwrap_or(1).max(1);
         let submitted = time(row.get("SubmitTime"))?;
+        let array = row.get("ArrayJobID").parse().map_or(id, SlurmId);
         let job = SlurmJob {
+            name: job_name(id, array, row.get("ArrayTaskID")),
             user: row.get("UserName").into(),
             account: Some(row.get("Account")).filter(|name| !name.is_empty()).map(Name::from),
             submitted,
@@ -143,7 +158,7 @@ impl Listed {
         };
         let listed = Self {
             job,
-            array: row.get("ArrayJobID").parse().map_or(id, SlurmId),
+            array,
             priority: row.get("PriorityLong").parse().ok()?,
             prefer: row.get("Prefer").into(),
         };
@@ -181,13 +196,17 @@ impl State {
             ("PENDING", reason) if reason.starts_with("Nodes required") => Self::Eligible,
             ("PENDING", reason) => Self::Blocked(reason.into()),
             (state, _) => match outcome(state, status) {
-                Some(outcome) => Self::Ended(outcome),
+                Some(outcome) => Self::Ended { outcome, nodes },
                 None if nodes.is_empty() => Self::Blocked(state.into()),
                 None => {
                     Self::Running { since: time(row.get("StartTime")).unwrap_or(submitted), nodes }
                 }
             },
         }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Ended { .. })
     }
 
     pub fn is_waiting(&self) -> bool {

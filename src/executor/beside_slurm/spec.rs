@@ -3,19 +3,14 @@
 use itertools::Itertools;
 
 use super::nodes::Nodes;
-use super::queue::{SlurmId, SlurmJob};
+use super::queue::{SlurmJob, State};
 use crate::executor::mirror::Wishes;
-use crate::model::{Invalid, JobOptions, JobSpec, Name, Request, invalid, quoted};
-
-/// The engine numbers jobs itself, so Slurm's number goes in the name.
-pub fn job_name(id: SlurmId) -> Name {
-    format!("slurm/{id}").as_str().into()
-}
+use crate::model::{Invalid, JobOptions, JobSpec, Name, Request, Speed, Speeds, invalid, quoted};
 
 /// Reads what follows the word `ttcc` in a comment such as `ttcc speed=a100=1,t4=0.3 qos=gold`.
 pub fn wishes_in(comment: &str) -> Result<Option<Wishes>, Invalid> {
     let mut words = comment.split_whitespace();
-    if words.next() != Some("ttcc") {
+    if !words.next().is_some_and(|word| word.trim_end_matches(':').eq_ignore_ascii_case("ttcc")) {
         return Ok(None);
     }
     let mut wishes = Wishes::default();
@@ -37,7 +32,7 @@ pub fn wishes_in(comment: &str) -> Result<Option<Wishes>, Invalid> {
     Ok(Some(wishes))
 }
 
-pub fn spec_of(id: SlurmId, job: &SlurmJob, wishes: Option<&Wishes>, nodes: &Nodes) -> JobSpec {
+pub fn spec_of(job: &SlurmJob, wishes: Option<&Wishes>, nodes: &Nodes) -> JobSpec {
     let request = Request {
         gpu_type: job.totals.gpu_type.clone(),
         exclusive: job.is_exclusive,
@@ -48,7 +43,7 @@ pub fn spec_of(id: SlurmId, job: &SlurmJob, wishes: Option<&Wishes>, nodes: &Nod
         ..job.totals.on_node(0, job.nodes.into()).on_each_of(job.nodes)
     };
     let mut spec = JobSpec {
-        name: job_name(id),
+        name: job.name.clone(),
         user: job.user.clone(),
         account: job.account.clone(),
         request: request.into(),
@@ -59,7 +54,20 @@ pub fn spec_of(id: SlurmId, job: &SlurmJob, wishes: Option<&Wishes>, nodes: &Nod
     if let Some(wishes) = wishes {
         wishes.apply_to(&mut spec);
     }
+    // The engine allows a job longer on a slow type, and Slurm does not.
+    spec.limit = spec.limit.map(|limit| speed_of(job, &spec.request.speeds, nodes).work_in(limit));
     spec
+}
+
+/// On the GPUs that it runs on, or on the best while it waits.
+fn speed_of(job: &SlurmJob, speeds: &Speeds, nodes: &Nodes) -> Speed {
+    if speeds.is_empty() {
+        return Speed::ONE;
+    }
+    let State::Running { nodes: names, .. } = &job.state else { return speeds.fastest() };
+    let first_card = names.first().and_then(|name| nodes.get(name)?.spec.gpus.first());
+    let gpu_type = job.totals.gpu_type.as_ref().or(first_card.map(|card| &card.kind));
+    gpu_type.and_then(|gpu_type| speeds.on(gpu_type)).unwrap_or(speeds.slowest())
 }
 
 /// Empty if the job may use every node.

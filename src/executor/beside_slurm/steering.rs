@@ -114,7 +114,13 @@ impl Steering {
             updates.iter().for_each(|update| self.ledger.note(update, &present));
             self.ledger.save()?;
             self.rounds_left -= 1;
-            send(&updates).await;
+            // An array's running tasks always refuse, and so does a job that has just started. The next
+            // round shows whether it matters.
+            if let Err(why) = send(&updates).await
+                && self.rounds_left == 0
+            {
+                tracing::warn!("{why}");
+            }
         }
         Ok(())
     }
@@ -125,7 +131,7 @@ impl Steering {
         }
         let queue = self.look().await.map_err(not_restored)?.queue;
         let updates = self.ledger.undoing(&queue);
-        if !send(&updates).await {
+        if send(&updates).await.is_err() {
             // A job that has just started or ended refuses an update. Only those that still wait matter.
             let queue = self.look().await.map_err(not_restored)?.queue;
             let present = read_site_factors().await.map_err(not_restored)?;
@@ -149,10 +155,10 @@ fn not_restored(why: Invalid) -> Invalid {
     )
 }
 
-/// Returns whether Slurm took them all.
-async fn send(updates: &[Update]) -> bool {
+/// Fails unless Slurm takes them all.
+async fn send(updates: &[Update]) -> Result<(), Invalid> {
     let lines: Vec<_> = updates.iter().map(Update::to_string).collect();
     lines.iter().for_each(|line| tracing::debug!("scontrol {line}"));
     tracing::info!("updates sent to Slurm: {}", lines.len());
-    scontrol(&lines).await.inspect_err(|why| tracing::warn!("{why}")).is_ok()
+    scontrol(&lines).await
 }

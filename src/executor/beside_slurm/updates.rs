@@ -123,8 +123,7 @@ impl Ledger {
         let with_own_prefer = ids_reaching(queue, |job| !job.own_prefer.is_empty());
         let mut updates = Vec::new();
         for (&id, entry) in &self.entries {
-            let unfinished =
-                queue.get(&id).filter(|listed| !matches!(listed.job.state, State::Ended(_)));
+            let unfinished = queue.get(&id).filter(|listed| !listed.job.state.has_ended());
             let Some(listed) = unfinished else { continue };
             updates.extend(entry.old_site_factor.map(|old| Update::SiteFactor(id, old)));
             if listed.job.state.is_waiting()
