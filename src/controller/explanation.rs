@@ -20,8 +20,8 @@ pub enum Inquiry {
         job: Box<Job>,
         so_far: Box<Explanation>,
         copy: Option<EngineCopy>,
-        /// Whether `ttctl update` works on this cluster.
-        can_update: bool,
+        /// Remedies are options of `ttctl`, and so of no use for another system's jobs.
+        with_remedies: bool,
     },
     /// The job is to be submitted to the copy alone, and gets this id there.
     DryRun {
@@ -77,13 +77,13 @@ impl Inquiry {
                 }
                 *so_far
             }
-            Self::Job { job, so_far, copy: Some(copy), can_update } => {
+            Self::Job { job, so_far, copy: Some(copy), with_remedies } => {
                 let (engine, _) = copy.open()?;
                 LookAhead {
                     engine: &engine,
                     job: &job,
                     is_submitted: true,
-                    can_update,
+                    with_remedies,
                     caller,
                     patience,
                 }
@@ -116,7 +116,7 @@ fn dry_run(
     if job.termination.is_some() {
         return so_far;
     }
-    LookAhead { engine, job, is_submitted: false, can_update: false, caller, patience }
+    LookAhead { engine, job, is_submitted: false, with_remedies: true, caller, patience }
         .add_to(so_far)
 }
 
@@ -126,8 +126,7 @@ struct LookAhead<'a> {
     job: &'a Job,
     /// False in a dry run.
     is_submitted: bool,
-    /// Whether a remedy is to come with the command that applies it.
-    can_update: bool,
+    with_remedies: bool,
     caller: &'a Caller,
     patience: Duration,
 }
@@ -158,7 +157,9 @@ impl LookAhead<'_> {
         let guaranteed = view.guaranteed_start_ms.map(Time);
         answer.outlook = explain::outlook(self.engine, &forecast, start, guaranteed);
         // A change can be tried only on a job that has a record of its own.
-        if let Some(start) = start.filter(|_| self.job.unsplit_task().is_none()) {
+        if let Some(start) =
+            start.filter(|_| self.with_remedies && self.job.unsplit_task().is_none())
+        {
             answer.remedies = self.remedies(start.at);
         }
         answer
@@ -185,7 +186,7 @@ impl LookAhead<'_> {
         let owner = Some(self.caller).filter(|caller| caller.user == self.job.spec.user);
         let remedies = query::remedies(self.engine, self.job, expected, owner, &out_of_time);
         let worded = remedies.iter().map(|remedy| {
-            let advice = explain::advice(remedy, self.job, self.can_update, self.engine.now());
+            let advice = explain::advice(remedy, self.job, self.is_submitted, self.engine.now());
             proto::Remedy {
                 option: advice.option,
                 start_ms: remedy.start.0,

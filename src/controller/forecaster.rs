@@ -199,7 +199,7 @@ impl Controller {
                     job: Box::new(job.into_owned()),
                     so_far: Box::new(so_far),
                     copy,
-                    can_update: self.executor.other_system().is_none(),
+                    with_remedies: self.executor.other_system().is_none(),
                 })
             }
             Subject::DryRun(checked) => {

@@ -50,8 +50,8 @@ fn no_start_foreseen(forecast: &Forecast, now: Time) -> String {
     format!("It will not start within {horizon}, which is as far ahead as was looked.")
 }
 
-/// `can_update` is false in a dry run, where there is no job to update.
-pub fn advice(remedy: &Remedy, job: &Job, can_update: bool, now: Time) -> Advice {
+/// `is_submitted` is false in a dry run, where there is no job to update.
+pub fn advice(remedy: &Remedy, job: &Job, is_submitted: bool, now: Time) -> Advice {
     let option = command_line_option(&remedy.change, job);
     let is_left_out = matches!(remedy.change, JobChange::NoConstraint | JobChange::NotExclusive);
     let mut sentence = format!("{} `{option}`", if is_left_out { "Without" } else { "With" });
@@ -71,7 +71,7 @@ pub fn advice(remedy: &Remedy, job: &Job, can_update: bool, now: Time) -> Advice
         JobChange::Preemptible => sentence += ", but may then be stopped and requeued",
         _ => {}
     }
-    if can_update {
+    if is_submitted {
         let undoing = match remedy.change {
             JobChange::NoConstraint => " ''",
             JobChange::NotExclusive => "=false",

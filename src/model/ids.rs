@@ -73,7 +73,12 @@ impl FromStr for JobRef {
             Some(Self { id: JobId(id.parse().ok()?), task })
         };
         parse().ok_or_else(|| {
-            invalid!("{} is not a job id: use a number, as in 12, or 12_3 for a task", quoted(text))
+            let hint = if text.contains('/') {
+                "; a job of Kubernetes or Slurm is changed with kubectl or with Slurm's own commands"
+            } else {
+                ""
+            };
+            invalid!("{} is not a job id: use a number, as in 12, or 12_3 for a task{hint}", quoted(text))
         })
     }
 }

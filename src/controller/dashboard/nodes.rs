@@ -86,7 +86,10 @@ impl Controller {
     fn public_node(&self, id: NodeId) -> proto::Node {
         let mut node = node_view(&self.engine, self.executor.as_ref(), id);
         let is_drained = self.engine.nodes().drain_reason(id).is_some();
-        if is_drained && self.store.node_status(id).drained_by.is_none() {
+        if is_drained
+            && self.executor.other_system().is_none()
+            && self.store.node_status(id).drained_by.is_none()
+        {
             node.reason = Some("drained for a fault, which `ttctl nodes` shows".into());
         }
         node

@@ -115,6 +115,7 @@ async fn evict(client: kube::Client, group: Group, pods: Vec<PodRef>, why: Strin
                 Some(format!("pod {}/{} stays for now: {refusal}", pod.namespace, pod.name));
             break;
         }
+        tracing::info!("pod {}/{} is evicted: {why}", pod.namespace, pod.name);
         result.has_taken_any = true;
     }
     News::Evicted(result)

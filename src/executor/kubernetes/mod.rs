@@ -205,7 +205,13 @@ impl Kubernetes {
         Some(if is_forbidden {
             Order::Spare(group)
         } else {
-            Order::Preempt { group, why: explain::preemption(&preemption) }
+            let successor = preemption.claim.as_ref().and_then(|claim| engine.job(claim.job.id));
+            let successor = successor.map_or("another pod", |job| job.spec.name.as_str());
+            let why = format!(
+                "it gives way to {successor} (in ttcc, {})",
+                explain::preemption(&preemption)
+            );
+            Order::Preempt { group, why }
         })
     }
 }

@@ -1,8 +1,8 @@
 //! Keeping the engine in step with another system, which has the last word on its jobs and nodes.
 //!
 //! An executor says what it sees, and the mirror finds the commands that make the engine agree. An
-//! attempt's leases cannot change, so one that turns out to be wrong is *withdrawn*: it ends as if its node had
-//! refused it, and the true one is recorded in its place.
+//! attempt's leases cannot change, so one that turns out to be wrong is *withdrawn*: it is ended, and the
+//! true one is recorded in its place.
 
 mod admission;
 mod resources;
@@ -133,10 +133,10 @@ impl<Key: Ord + Clone> Mirror<Key> {
 
     /// The job is not going to start where the engine launched it, so it waits again.
     pub fn put_back(&mut self, key: &Key, engine: &mut Engine) {
-        self.withdraw_attempt(key, engine);
         if let Some(job) = self.jobs.get_mut(key) {
             job.holdings.clear();
         }
+        self.withdraw_attempt(key, engine);
         self.hold_or_release(key, engine);
     }
 
@@ -197,10 +197,14 @@ impl<Key: Ord + Clone> Mirror<Key> {
         if job.holdings == holdings {
             return;
         }
-        job.holdings = holdings;
         let attempt = engine.job(job.id).and_then(Job::running);
-        if !attempt.is_some_and(|attempt| are_exactly(&attempt.allocation, &job.holdings, engine)) {
+        let is_right =
+            attempt.is_some_and(|attempt| are_exactly(&attempt.allocation, &holdings, engine));
+        if !is_right {
             self.withdraw_attempt(key, engine);
+        }
+        self.jobs.entry(key.clone()).and_modify(|job| job.holdings = holdings);
+        if !is_right {
             self.record_holdings(key, engine);
         }
     }
@@ -259,13 +263,21 @@ impl<Key: Ord + Clone> Mirror<Key> {
         }
     }
 
-    /// Ends the job's attempt, if it has one. A mere plan takes nothing from a budget.
+    /// Ends the job's attempt, if it has one, and leaves the job waiting.
     fn withdraw_attempt(&self, key: &Key, engine: &mut Engine) {
         let Some(job) = self.job(key, engine).filter(|job| job.running().is_some()) else { return };
         let attempt = job.attempt_id();
-        let status = ExitStatus::Refused(format!("{} has it otherwise", self.system));
-        let ran = (!self.is_running(key)).then_some(Millis::ZERO);
-        let exit = Exit { ran, ..Exit::new(status, None, engine.now()) };
+        let refused = ExitStatus::Refused(format!("{} has it otherwise", self.system));
+        let exit = if !self.is_running(key) {
+            // It was only a plan, which does not count as a start and takes nothing from a budget.
+            Exit { ran: Some(Millis::ZERO), ..Exit::new(refused, None, engine.now()) }
+        } else if job.stop_cause().is_some() {
+            // Any other end would count as the preemption that was asked for.
+            Exit::new(refused, None, engine.now())
+        } else {
+            control(engine, attempt.job, self.system, Action::Requeue);
+            Exit::new(ExitStatus::Code(0), Some(Interruption::Stop), engine.now())
+        };
         engine.observe(Observation::AttemptEnded { attempt, exit });
     }
 

@@ -23,7 +23,7 @@ fn a_gang_waits_whole_under_either_label() {
     assert!(cluster.placed("a/").is_empty());
     cluster.set_phase("b/first", "Succeeded");
     until("the gang is bound", || cluster.placed("a/wide").len() == 7);
-    assert_eq!(cluster.lab.state("a/wide"), "RUNNING");
+    let whole = cluster.lab.reach("a/wide", "RUNNING");
 
     let member = |name| with(pod(name, 1), "metadata labels scheduling.x-k8s.io/pod-group", "pair");
     cluster.create([member("b/pair-0"), member("b/pair-1"), member("b/pair-2")]);
@@ -57,6 +57,9 @@ fn a_gang_waits_whole_under_either_label() {
     until("two are bound", || cluster.placed("b/pair").len() == 2);
     cluster.set_phase("a/wide-1", "Succeeded");
     until("the third is bound", || cluster.placed("b/pair").len() == 3);
+    let shrunk = cluster.lab.job("a/wide");
+    let [before, after] = [&whole, &shrunk].map(|job| job["start"].as_f64().unwrap());
+    assert!((after - before).abs() < 0.01, "{whole} became {shrunk}");
 }
 
 #[test]
