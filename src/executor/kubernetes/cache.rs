@@ -25,6 +25,8 @@ pub struct Cache {
     with_anti_affinity: BTreeSet<Uid>,
 
     changes: Changes,
+    /// A pod has come to a node or left it, so a waiting gang may do better in another layout.
+    has_room_changed: bool,
 }
 
 #[derive(Default)]
@@ -33,8 +35,6 @@ pub struct Changes {
     pub groups: BTreeSet<Group>,
     /// Something has changed that may open or close nodes to any waiting pod.
     affects_all_waiting: bool,
-    /// A pod has come to a node or left it, so a gang may do better in another layout.
-    affects_waiting_gangs: bool,
 }
 
 fn set_member(set: &mut BTreeSet<Uid>, uid: &Uid, is_member: bool) {
@@ -90,7 +90,7 @@ impl Cache {
     }
 
     pub fn update_gang_sizes(&mut self, update: Update<usize>) {
-        self.changes.affects_waiting_gangs |= !self.gang_sizes.apply(update).is_empty();
+        self.changes.groups.extend(self.gang_sizes.apply(update).into_iter().map(Group::Gang));
     }
 
     /// Does nothing to a pod that is bound or has gone.
@@ -104,7 +104,7 @@ impl Cache {
     }
 
     fn note_move_of(&mut self, pod: &Pod) {
-        self.changes.affects_waiting_gangs = true;
+        self.has_room_changed = true;
         self.changes.affects_all_waiting |= !pod.ports.is_empty() || !pod.anti_affinity.is_empty();
     }
 
@@ -141,12 +141,19 @@ impl Cache {
         self.changes.groups.insert(group);
     }
 
+    /// Returns whether the room on any node has changed since this was last called. If not, it does nothing.
+    pub fn touch_waiting_gangs(&mut self) -> bool {
+        let has_room_changed = std::mem::take(&mut self.has_room_changed);
+        if has_room_changed {
+            self.changes.groups.extend(self.waiting_by_gang.keys().cloned());
+        }
+        has_room_changed
+    }
+
     pub fn take_changes(&mut self) -> Changes {
         let mut changes = std::mem::take(&mut self.changes);
         if changes.affects_all_waiting {
             changes.groups.extend(self.waiting().map(Group::of));
-        } else if changes.affects_waiting_gangs {
-            changes.groups.extend(self.waiting_by_gang.keys().cloned());
         }
         changes
     }

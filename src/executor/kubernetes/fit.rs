@@ -45,6 +45,12 @@ impl<'a> Objections<'a> {
         Self { pod, port_taken, repelled_from }
     }
 
+    fn is_same_as(&self, other: &Self) -> bool {
+        self.pod.asks.rules == other.pod.asks.rules
+            && self.port_taken == other.port_taken
+            && self.repelled_from == other.repelled_from
+    }
+
     fn to(&self, node: &Node) -> Option<&'static str> {
         let is_in = |&(label, value): &(&String, &String)| node.labels.get(label) == Some(value);
         if self.port_taken.contains(&node.name) {
@@ -67,7 +73,8 @@ pub struct NodeChoice<'a> {
 impl<'a> NodeChoice<'a> {
     /// Fails if no node is left.
     pub fn for_pods(pods: &[&'a Pod], cache: &'a Cache) -> Result<Self, Invalid> {
-        let each: Vec<_> = pods.iter().map(|pod| Objections::of(pod, cache, |_| true)).collect();
+        let each = pods.iter().map(|pod| Objections::of(pod, cache, |_| true));
+        let each = each.dedup_by(Objections::is_same_as).collect_vec();
         let mut choice = Self::default();
         let mut counts = BTreeMap::<_, usize>::new();
         for node in cache.nodes() {
@@ -115,10 +122,8 @@ impl<'a> KnownRequests<'a> {
         let own = Objections::of(pod, cache, |_| true);
         let is_alike = |other: &Objections| {
             other.pod.resources == pod.resources
-                && other.pod.asks.rules == pod.asks.rules
                 && other.pod.asks.wishes == pod.asks.wishes
-                && other.port_taken == own.port_taken
-                && other.repelled_from == own.repelled_from
+                && other.is_same_as(&own)
         };
         if let Some((_, request)) = self.0.iter().find(|(other, _)| is_alike(other)) {
             return request.clone();

@@ -46,6 +46,8 @@ use pod::Pod;
 use setbacks::Setbacks;
 
 const CHORES_EVERY: Millis = Millis::secs(1);
+/// To lay the waiting gangs out again takes a look at every node for each of them.
+const LAYOUT_AT_MOST_EVERY: Millis = Millis::secs(1);
 /// A job that could not be preempted is not tried again for this long.
 const REPRIEVE: Millis = Millis::secs(30);
 /// The same for a gang whose budget gave up only some of its pods. Every try would cost it more of them.
@@ -65,6 +67,7 @@ pub struct Kubernetes {
     notices: Notices,
     setbacks: Setbacks,
     next_chores: Time,
+    next_layout: Time,
 }
 
 enum Order {
@@ -99,6 +102,7 @@ impl Kubernetes {
             notices: Notices::default(),
             setbacks: Setbacks::default(),
             next_chores: Time::MIN,
+            next_layout: Time::MIN,
         };
         let remedy = "check the kubeconfig, and that its account has the rights in packaging/kubernetes.yaml";
         while !executor.cache.is_current() {
@@ -255,6 +259,9 @@ impl Executor for Kubernetes {
         for unbound in self.bindings.send(&mut self.cache, &self.api) {
             self.take_back(unbound, engine);
         }
+        if now >= self.next_layout && self.cache.touch_waiting_gangs() {
+            self.next_layout = now + LAYOUT_AT_MOST_EVERY;
+        }
         self.pass_on_changes(engine);
         self.evictions.forget_those_over(now, &mut self.cache);
         self.evictions.send(&self.cache, &self.api);
@@ -276,6 +283,7 @@ impl Executor for Kubernetes {
 
     fn clock_stepped(&mut self, _: Millis) {
         self.next_chores = Time::MIN;
+        self.next_layout = Time::MIN;
     }
 
     fn node_report(&self, _: NodeId) -> NodeReport {
