@@ -107,7 +107,9 @@ impl Cluster {
     pub fn await_leader(&self, asked: usize, deposed: Option<usize>) -> usize {
         let mut leader = None;
         until("a controller leads", || {
-            let roster = self.roster(asked);
+            // A deposed leader hangs up on every caller as it steps down, and then gives no answer.
+            let answer = self.ask(asked, "controllers --json");
+            let roster: Value = serde_json::from_str(&answer.out).unwrap_or_default();
             leader = (0..SEATS).find(|&seat| roster["leader"] == address(seat));
             leader.is_some() && leader != deposed && roster["etcd_fault"].is_null()
         });
