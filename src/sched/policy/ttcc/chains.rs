@@ -207,7 +207,7 @@ impl Pass<'_, '_> {
             self.rule_out_shapes(|pass, job| !has_enough_in_all(job, pass.txn.view()));
         }
         while let Some(drawn) = self.draw(&mut order, |_| true) {
-            let job = self.as_it_would_start(&drawn.job);
+            let job = self.as_it_would_start(drawn.job());
             if self.start_by_chain(&job, Rank::ANY, true).is_some() {
                 self.note_start(&job);
                 return true;

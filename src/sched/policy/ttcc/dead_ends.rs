@@ -6,9 +6,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::cursor::Longest;
 use super::families::{Family, Size};
 use super::group::UNLIMITED;
-use super::order::Longest;
 use super::pass::Pass;
 use super::user_queue::UserQueue;
 use crate::model::{JobId, Memory, Millis, Rank, RankRange};

@@ -1,7 +1,7 @@
 //! `ttcc`, the default policy: fair share decides the order, jobs trade in cycles and chains, and the
 //! rest backfill. `docs/scheduling.md` describes it, and says what it promises.
 //!
-//! - `priority`, `queue` and `order` say who goes next, and `advantage` says why.
+//! - `priority`, `queue`, `cursor` and `order` say who goes next, and `advantage` says why.
 //! - `pass` gives each job its turn, and `reservations` keeps room for those that are blocked.
 //! - `guard` sees that every job starts in the end.
 //! - `cycles`, `chains` and `prospects` are the trades in which nobody loses.
@@ -11,6 +11,7 @@
 
 mod advantage;
 mod chains;
+mod cursor;
 mod cycles;
 mod dead_ends;
 mod families;

@@ -4,56 +4,26 @@
 //! the users' standings, and the best of those goes next, by the accounts' standings. Standings change
 //! with every start, so the choice is made afresh each time.
 
-use std::cmp::{Ordering, Reverse};
-use std::collections::{BTreeMap, BinaryHeap, btree_map};
-use std::iter::Peekable;
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::group::{Group, GroupKey, UNLIMITED, length_of};
-use super::priority::{Merit, OwnOrder, Tier, handicap};
+use super::cursor::{Candidate, Cursor, Longest, Status};
+use super::group::UNLIMITED;
+use super::priority::{Merit, Tier, handicap};
 use super::queue::Queue;
 use super::speed::Experience;
-use super::user_queue::{FamilyHead, Head, UserQueue};
-use crate::model::{JobId, Millis};
+use super::user_queue::UserQueue;
 use crate::sched::pass::{Savepoint, View};
-use crate::sched::state::{FamilyId, JobInfo, ShapeId, Standing, Standings, TenantId};
+use crate::sched::state::{Arrival, JobInfo, Standing, Standings, TenantId};
 
-/// A group is left once this many of its jobs have been passed over.
-const MAX_MISSES: u8 = 8;
 /// Each job that is listed costs a look at every user, and a listing takes about this many looks at most.
 const LISTING_WORK: usize = 200_000;
 
-/// Whether a job in the queue is to be drawn. The queue itself does not change during a pass.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Status {
-    Ready,
-    /// It has started earlier in this pass.
-    Started,
-    /// It may not start, and nor may a longer job of its group.
-    Barred,
-}
-
-/// Says of which jobs none that is longer is worth drawing.
-pub trait Longest {
-    fn of_shape(&self, user: &UserQueue, shape: ShapeId) -> Millis;
-
-    /// It need be no less than for any of the family's shapes.
-    fn of_family(&self, _user: &UserQueue, _family: FamilyId) -> Millis {
-        UNLIMITED
-    }
-}
-
-impl<F: Fn(ShapeId) -> Millis> Longest for F {
-    fn of_shape(&self, _: &UserQueue, shape: ShapeId) -> Millis {
-        self(shape)
-    }
-}
-
 pub struct Order<'q> {
     /// By tier, the highest first. Within a tier, the users of one account are together.
-    users: SmallVec<[UserCursor<'q>; 2]>,
+    users: SmallVec<[Competitor<'q>; 2]>,
     experience: &'q Experience,
     /// What stood at the last [`Self::next_as_of`].
     last_seen: Option<Circumstances>,
@@ -67,31 +37,38 @@ pub struct Circumstances {
 }
 
 /// A job that has been drawn. Its group offers no other until the order is told what became of it.
-#[derive(Clone, Copy)]
 pub struct Drawn {
-    pub job: JobInfo,
-    order: OwnOrder,
+    candidate: Candidate,
     /// Its place in [`Order::users`].
     user: usize,
-    /// How many jobs of its group have been passed over.
-    misses: u8,
 }
 
-/// How far the order has come through one user's jobs.
-struct UserCursor<'q> {
-    queue: &'q UserQueue,
+impl Drawn {
+    pub fn job(&self) -> &JobInfo {
+        &self.candidate.job
+    }
+}
+
+/// One user in one account and one tier.
+struct Competitor<'q> {
+    /// Its place in [`Order::users`].
+    index: usize,
+    tier: Tier,
+    account: Option<TenantId>,
     /// Its place in the standings.
     standing: usize,
-    /// The families that have not been looked at.
-    families: Peekable<btree_map::Iter<'q, OwnOrder, FamilyHead>>,
-    /// Each of the others that has groups left to look at, with the next as its first.
-    opened: BTreeMap<OwnOrder, FamilyHead>,
-    /// The next job of each group that has been looked at.
-    candidates: BinaryHeap<Reverse<Drawn>>,
-    /// The merit by which the first candidate competes with other users' jobs.
-    merit: Option<(JobId, Merit)>,
-    /// Whether the first candidate has been found to be ready, in the circumstances that still stand.
-    is_ready: bool,
+    cursor: Cursor<'q>,
+    /// Absent if the user has no job left.
+    entry: Option<Entry>,
+    /// Whether the entry has been found in the circumstances that still stand.
+    is_current: bool,
+}
+
+/// The terms on which a user's first ready job competes with other users' jobs.
+#[derive(Clone, Copy)]
+struct Entry {
+    arrival: Arrival,
+    merit: Merit,
 }
 
 impl<'q> Order<'q> {
@@ -100,19 +77,22 @@ impl<'q> Order<'q> {
         standings: &Standings,
         experience: &'q Experience,
     ) -> Self {
-        let cursor = |queue: &'q UserQueue| {
-            Some(UserCursor {
-                queue,
+        let competitor = |queue: &'q UserQueue| {
+            Some(Competitor {
+                index: 0,
+                tier: queue.tier,
+                account: queue.tenancy.account,
                 standing: standings.position(queue.tenancy)?,
-                families: queue.family_heads().iter().peekable(),
-                opened: BTreeMap::new(),
-                candidates: BinaryHeap::new(),
-                merit: None,
-                is_ready: false,
+                cursor: Cursor::new(queue),
+                entry: None,
+                is_current: false,
             })
         };
-        let mut users: SmallVec<[_; 2]> = users.filter_map(cursor).collect();
-        users.sort_by_key(|user| Reverse(user.queue.tier));
+        let mut users: SmallVec<[_; 2]> = users.filter_map(competitor).collect();
+        users.sort_by_key(|user| Reverse(user.tier));
+        for (index, user) in users.iter_mut().enumerate() {
+            user.index = index;
+        }
         Self { users, experience, last_seen: None }
     }
 
@@ -137,68 +117,68 @@ impl<'q> Order<'q> {
         status: impl Fn(&JobInfo) -> Status,
     ) -> Option<Drawn> {
         if circumstances.is_none() || circumstances != self.last_seen {
-            self.users.iter_mut().for_each(|user| user.is_ready = false);
+            self.users.iter_mut().for_each(|user| user.is_current = false);
         }
         self.last_seen = circumstances;
         let mut tier: Option<Tier> = None;
-        for (index, user) in self.users.iter_mut().enumerate() {
-            if tier.is_some_and(|tier| user.queue.tier < tier) {
+        for user in &mut self.users {
+            if tier.is_some_and(|tier| user.tier < tier) {
                 break;
             }
-            if !user.is_ready {
-                user.is_ready = user.find_ready(index, longest, &status);
-                user.note_merit(self.experience, view);
+            if !user.is_current {
+                user.find_entry(self.experience, view, longest, &status);
             }
-            if user.is_ready {
-                tier = Some(user.queue.tier);
+            if user.entry.is_some() {
+                tier = Some(user.tier);
             }
         }
         let in_tier = self
             .users
-            .chunk_by(|a, b| a.queue.tier == b.queue.tier)
-            .find(|users| Some(users[0].queue.tier) == tier)?;
+            .chunk_by(|a, b| a.tier == b.tier)
+            .find(|users| Some(users[0].tier) == tier)?;
         let of_each_account = in_tier
-            .chunk_by(UserCursor::competes_with)
+            .chunk_by(Competitor::competes_with)
             .filter_map(|users| best_of_account(users, standings, view));
-        let index =
-            best(of_each_account, standings, view, |standing| standing.account)?.first()?.user;
-        self.users[index].is_ready = false;
-        self.users[index].candidates.pop().map(|Reverse(drawn)| drawn)
+        let user = best(of_each_account, standings, view, |standing| standing.account)?.index;
+        self.users[user].is_current = false;
+        Some(Drawn { candidate: self.users[user].cursor.take_first()?, user })
     }
 
     /// Lets the job be drawn again if it is an array with tasks left, and otherwise the one after it.
     pub fn started(&mut self, drawn: Drawn) {
-        self.users[drawn.user].candidates.push(Reverse(drawn));
+        let user = &mut self.users[drawn.user];
+        user.cursor.put_back(drawn.candidate);
+        user.is_current = false;
     }
 
     /// The job did not start. If `others_may`, that says nothing of the longer jobs of its group.
     pub fn passed_over(&mut self, drawn: Drawn, others_may: bool) {
-        let next = if others_may { Group::after } else { Group::after_all_like };
-        self.users[drawn.user].follow(Drawn { misses: drawn.misses + 1, ..drawn }, next);
+        let user = &mut self.users[drawn.user];
+        user.cursor.pass_over(drawn.candidate, others_may);
+        user.is_current = false;
     }
 }
 
 fn best_of_account<'a, 'q>(
-    users: &'a [UserCursor<'q>],
+    users: &'a [Competitor<'q>],
     standings: &Standings,
     view: View,
-) -> Option<&'a UserCursor<'q>> {
+) -> Option<&'a Competitor<'q>> {
     match users {
-        [only] => only.first().map(|_| only),
+        [only] => only.entry.map(|_| only),
         _ => best(users.iter(), standings, view, |standing| standing.user),
     }
 }
 
 /// The user whose first job has the highest priority, by one of their two standings.
 fn best<'a, 'q>(
-    users: impl Iterator<Item = &'a UserCursor<'q>>,
+    users: impl Iterator<Item = &'a Competitor<'q>>,
     standings: &Standings,
     view: View,
     which: fn(Standing) -> f64,
-) -> Option<&'a UserCursor<'q>> {
+) -> Option<&'a Competitor<'q>> {
     let ranked = users.filter_map(|user| {
-        let arrival = user.first()?.order.arrival;
-        let (_, merit) = user.merit?;
+        let Entry { arrival, merit } = user.entry?;
         let priority =
             merit.doublings() - handicap(which(standings.at(user.standing)), view.settings());
         Some((priority, Reverse(arrival), user))
@@ -206,93 +186,29 @@ fn best<'a, 'q>(
     ranked.max_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))).map(|(_, _, user)| user)
 }
 
-impl UserCursor<'_> {
+impl Competitor<'_> {
     /// Whether the two are in one account and one tier.
     fn competes_with(&self, other: &Self) -> bool {
-        let account = self.queue.tenancy.account;
-        account.is_some()
-            && account == other.queue.tenancy.account
-            && self.queue.tier == other.queue.tier
+        self.account.is_some() && self.account == other.account && self.tier == other.tier
     }
 
-    fn first(&self) -> Option<&Drawn> {
-        self.candidates.peek().map(|Reverse(drawn)| drawn)
-    }
-
-    fn note_merit(&mut self, experience: &Experience, view: View) {
-        if let Some(Drawn { job, order, .. }) = self.first()
-            && self.merit.is_none_or(|(of, _)| of != job.id)
-        {
-            self.merit =
-                Some((job.id, experience.predicted_merit(job, view).unwrap_or(order.merit.0)));
-        }
-    }
-
-    /// Goes on until the first candidate is ready. Returns false if none is left.
-    fn find_ready(
+    fn find_entry(
         &mut self,
-        index: usize,
+        experience: &Experience,
+        view: View,
         longest: &impl Longest,
         status: impl Fn(&JobInfo) -> Status,
-    ) -> bool {
-        loop {
-            self.open_groups(index, longest);
-            let Some(first) = self.first() else { return false };
-            let is_too_long = length_of(&first.job) > longest.of_shape(self.queue, first.job.shape);
-            let status = if is_too_long { Status::Barred } else { status(&first.job) };
-            if status == Status::Ready {
-                return true;
-            }
-            let Some(Reverse(first)) = self.candidates.pop() else { return false };
-            if status == Status::Started {
-                self.follow(first, Group::after);
-            } else {
-                self.follow(Drawn { misses: first.misses + 1, ..first }, Group::after_all_like);
-            }
-        }
-    }
-
-    /// Makes a candidate of the first job of each group that comes before the present first candidate.
-    fn open_groups(&mut self, index: usize, longest: &impl Longest) {
-        while let Some((order, head)) =
-            self.next_family_before(self.first().map(|first| first.order))
-        {
-            if head.has_more_groups {
-                if head.least_length > longest.of_family(self.queue, head.family) {
-                    continue;
-                }
-                let next = self.queue.head_after(head.family, order);
-                self.opened
-                    .extend(next.map(|(order, first)| (order, FamilyHead { first, ..head })));
-            }
-            let Head { group, least_length } = head.first;
-            if least_length <= longest.of_shape(self.queue, group.shape)
-                && let Some(job) = self.queue.group(group).and_then(Group::first)
-            {
-                self.candidates.push(Reverse(Drawn { job, order, user: index, misses: 0 }));
-            }
-        }
-    }
-
-    /// Takes the family whose next group comes first, unless that is after `limit`.
-    fn next_family_before(&mut self, limit: Option<OwnOrder>) -> Option<(OwnOrder, FamilyHead)> {
-        let opened =
-            self.opened.first_entry().filter(|next| limit.is_none_or(|limit| *next.key() < limit));
-        let limit = opened.as_ref().map(|next| *next.key()).or(limit);
-        match self.families.next_if(|(order, _)| limit.is_none_or(|limit| **order < limit)) {
-            Some((&order, &head)) => Some((order, head)),
-            None => opened.map(|next| next.remove_entry()),
-        }
-    }
-
-    /// Makes a candidate of the job that is `next` in the group.
-    fn follow(&mut self, last: Drawn, next: fn(&Group, &JobInfo) -> Option<JobInfo>) {
-        if last.misses < MAX_MISSES
-            && let Some(group) = self.queue.group(GroupKey::of(&last.job))
-            && let Some(job) = next(group, &last.job)
-        {
-            self.candidates.push(Reverse(Drawn { job, order: group.own_order(&job), ..last }));
-        }
+    ) {
+        let is_ready = self.cursor.find_ready(longest, status);
+        let entry_of = |Candidate { job, order, .. }: &Candidate| {
+            let unchanged = self.entry.filter(|entry| entry.arrival == order.arrival);
+            unchanged.unwrap_or_else(|| Entry {
+                arrival: order.arrival,
+                merit: experience.predicted_merit(job, view).unwrap_or(order.merit.0),
+            })
+        };
+        self.entry = self.cursor.first().filter(|_| is_ready).map(entry_of);
+        self.is_current = true;
     }
 }
 
@@ -317,21 +233,18 @@ pub fn front(
     most: usize,
 ) -> Vec<JobInfo> {
     let mut users = Order::new(queue.users(), &standings, experience).users;
-    let prepare = |user: &mut UserCursor, index| {
-        user.find_ready(index, &|_| UNLIMITED, |_| Status::Ready);
-        user.note_merit(experience, view);
+    let prepare = |user: &mut Competitor| {
+        user.find_entry(experience, view, &|_| UNLIMITED, |_| Status::Ready)
     };
-    for (index, user) in users.iter_mut().enumerate() {
-        prepare(user, index);
-    }
-    let champion = |users: &[UserCursor], standings: &Standings| {
-        Some(best_of_account(users, standings, view)?.first()?.user)
+    users.iter_mut().for_each(prepare);
+    let champion = |users: &[Competitor], standings: &Standings| {
+        Some(best_of_account(users, standings, view)?.index)
     };
     let mut accounts = Vec::<AccountInTier>::new();
-    for members in users.chunk_by(UserCursor::competes_with) {
+    for members in users.chunk_by(Competitor::competes_with) {
         let first = accounts.last().map_or(0, |last| last.members.end);
         accounts.push(AccountInTier {
-            account: members[0].queue.tenancy.account,
+            account: members[0].account,
             members: first..first + members.len(),
             champion: champion(members, &standings),
         });
@@ -340,29 +253,24 @@ pub fn front(
     let mut jobs = Vec::new();
     while jobs.len() < most {
         let champions = || accounts.iter().filter_map(|account| Some(&users[account.champion?]));
-        let tier = champions().next().map(|user| user.queue.tier);
-        let in_tier = champions().take_while(|user| Some(user.queue.tier) == tier);
-        let Some(&drawn) = best(in_tier, &standings, view, |standing| standing.account)
-            .and_then(UserCursor::first)
-        else {
-            break;
-        };
-        standings.charge(
-            &drawn.job,
-            view.shape(&drawn.job).width * drawn.job.usage_factor(view.settings()),
-        );
-        let user = &mut users[drawn.user];
-        user.candidates.pop();
-        user.follow(drawn, Group::after);
-        prepare(user, drawn.user);
+        let tier = champions().next().map(|user| user.tier);
+        let in_tier = champions().take_while(|user| Some(user.tier) == tier);
+        let best = best(in_tier, &standings, view, |standing| standing.account);
+        let Some(index) = best.map(|user| user.index) else { break };
+        let user = &mut users[index];
+        let Some(candidate) = user.cursor.take_first() else { break };
+        let job = *candidate.job;
+        standings.charge(&job, view.shape(&job).width * job.usage_factor(view.settings()));
+        user.cursor.move_on(candidate);
+        prepare(user);
         for account in &mut accounts {
-            if account.members.contains(&drawn.user)
-                || (account.account.is_some() && account.account == drawn.job.tenancy.account)
+            if account.members.contains(&index)
+                || (account.account.is_some() && account.account == job.tenancy.account)
             {
                 account.champion = champion(&users[account.members.clone()], &standings);
             }
         }
-        jobs.push(drawn.job);
+        jobs.push(job);
     }
     jobs
 }
@@ -375,23 +283,3 @@ struct AccountInTier {
     /// The one whose job the account puts forward.
     champion: Option<usize>,
 }
-
-impl Ord for Drawn {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.order.cmp(&other.order)
-    }
-}
-
-impl PartialOrd for Drawn {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for Drawn {
-    fn eq(&self, other: &Self) -> bool {
-        self.order == other.order
-    }
-}
-
-impl Eq for Drawn {}

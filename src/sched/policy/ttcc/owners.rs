@@ -41,9 +41,9 @@ impl Pass<'_, '_> {
 
         self.trading.unsettled = true;
         self.trading.claims_made += 1;
-        let started = self.start(&drawn.job);
+        let started = self.start(drawn.job());
         if !started && !self.is_mid_move() {
-            self.reserve_at_home(&drawn.job);
+            self.reserve_at_home(drawn.job());
         }
         if let Some(claims) = self.claims.get_mut(&owner) {
             if started {
@@ -106,7 +106,7 @@ impl Pass<'_, '_> {
                 return;
             };
             // The job may take better or idle hardware elsewhere, and leave its own to others.
-            let job = &drawn.job;
+            let job = drawn.job();
             let has_claim = self.fits_at_home(job) || self.could_preempt_for(job, Scope::AtHome);
             if has_claim && (self.start(job) || self.preempt_for(job, Scope::AtHome, Rank::ANY)) {
                 self.trading.unsettled = true;

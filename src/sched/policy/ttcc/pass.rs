@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::chains;
+use super::cursor::Status;
 use super::cycles::Turn;
 use super::dead_ends::{DeadEnds, Known};
 use super::memory::{self, Forecasts};
-use super::order::{Circumstances, Drawn, Order, Status};
+use super::order::{Circumstances, Drawn, Order};
 use super::preemption::Scope;
 use super::priority::Tier;
 use super::prospects::{self, Mover, has_enough_in_all};
@@ -116,7 +117,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         );
         self.dead_ends.clear();
         while let Some(drawn) = self.draw(&mut order, |_| true) {
-            let job = drawn.job;
+            let job = *drawn.job();
             self.reserve_for_guard_before(&job);
             let has_right_of_way = self.may_reserve(&job);
             if self.start(&job)
@@ -175,15 +176,15 @@ impl<'a, 'b> Pass<'a, 'b> {
         // A running job that has yet to move may make room, and so may one that is preempted.
         let is_final = self.trading.movers.is_empty();
         let may_preempt = self.txn.view().assignments().has_preemptible();
-        if is_final && !may_preempt && !self.might_find_room(&drawn.job) {
-            self.dead_ends.note_no_room(drawn.job.shape);
+        if is_final && !may_preempt && !self.might_find_room(drawn.job()) {
+            self.dead_ends.note_no_room(drawn.job().shape);
             return;
         }
         let is_typical = is_final
-            && !self.goes_by_prices(&drawn.job)
-            && self.dead_ends.note_failure(&drawn.job, self.txn);
+            && !self.goes_by_prices(drawn.job())
+            && self.dead_ends.note_failure(drawn.job(), self.txn);
         if is_final {
-            self.note_failure_for_family(&drawn.job, is_typical);
+            self.note_failure_for_family(drawn.job(), is_typical);
         }
         order.passed_over(drawn, !is_typical);
     }

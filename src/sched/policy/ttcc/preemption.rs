@@ -136,13 +136,13 @@ impl Pass<'_, '_> {
         while misses < max_misses
             && let Some(drawn) = self.draw(&mut order, |_| true)
         {
-            let job = &self.as_it_would_start(&drawn.job);
+            let job = &self.as_it_would_start(drawn.job());
             let is_hopeful = weakest.might_yield_to(job, self.txn.view())
                 || weakest
                     .gap_nodes
                     .iter()
                     .any(|&node| self.could_clear(node, job, Scope::Anywhere));
-            if is_hopeful && self.preempt_for(&drawn.job, Scope::Anywhere, Rank::ANY) {
+            if is_hopeful && self.preempt_for(drawn.job(), Scope::Anywhere, Rank::ANY) {
                 weakest = WeakestClaims::of(self.txn.view());
                 order.started(drawn);
             } else {
@@ -182,12 +182,12 @@ impl Pass<'_, '_> {
         // A job that would end when preempted is not put where that is all but certain.
         let may_fill = |job: &JobInfo| job.preemption.is_allowed && job.preemption.requeues;
         while let Some(drawn) = self.draw(&mut order, may_fill) {
-            let job = &self.with_accepted_types(&drawn.job);
+            let job = &self.with_accepted_types(drawn.job());
             let leases = self.txn.place_in_gap(job, NodeScorer::Preferred);
             if leases.and_then(|leases| self.txn.start_in_gap(job, leases)).is_some() {
                 self.note_start(job);
                 order.started(drawn);
-            } else if self.txn.has_room(&drawn.job) {
+            } else if self.txn.has_room(drawn.job()) {
                 order.passed_over(drawn, false);
             } else {
                 self.dead_ends.note_no_room(job.shape);

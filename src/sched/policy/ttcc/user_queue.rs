@@ -2,13 +2,14 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use super::group::{Group, GroupKey};
 use super::priority::{OwnOrder, Tier};
 use crate::model::{JobId, Millis, Time};
 use crate::sched::pass::View;
-use crate::sched::state::{Arrival, FamilyId, JobInfo, Tenancy, TenantId};
+use crate::sched::state::{Arrival, FamilyId, JobInfo, ShapeId, Tenancy, TenantId};
 
 #[derive(Clone)]
 pub struct UserQueue {
@@ -29,21 +30,25 @@ pub struct UserQueue {
     oldest: Option<Oldest>,
 }
 
-/// Enough of a group for a pass to rule it out without looking inside.
-#[derive(Clone, Copy, PartialEq)]
+/// The front of a group. It is kept ready, since a pass looks at many groups and goes into few.
+#[derive(Clone)]
 pub struct Head {
-    pub group: GroupKey,
+    pub job: Arc<JobInfo>,
+    /// The job's own, so that a pass can rule the group out without reading the job.
+    pub shape: ShapeId,
+    /// No job of the group is shorter.
     pub least_length: Millis,
 }
 
-/// The same for all the user's groups of one family.
-#[derive(Clone, Copy)]
+/// What is left of one of the user's families, from one of its groups on.
+#[derive(Clone)]
 pub struct FamilyHead {
     pub family: FamilyId,
+    /// No job of the whole family is shorter.
     pub least_length: Millis,
-    /// The group that has the family's first job.
     pub first: Head,
-    pub has_more_groups: bool,
+    /// Where the first job of the next group stands, if there is one.
+    pub next: Option<OwnOrder>,
 }
 
 #[derive(Clone, Default)]
@@ -52,11 +57,30 @@ struct FamilyGroups {
     least_lengths: BTreeSet<(Millis, GroupKey)>,
 }
 
+impl FamilyGroups {
+    fn head_from(
+        &self,
+        family: FamilyId,
+        from: impl RangeBounds<OwnOrder>,
+    ) -> Option<(OwnOrder, FamilyHead)> {
+        let mut heads = self.heads.range(from);
+        let (&order, first) = heads.next()?;
+        let head = FamilyHead {
+            family,
+            least_length: self.least_lengths.first()?.0,
+            first: first.clone(),
+            next: heads.next().map(|(&next, _)| next),
+        };
+        Some((order, head))
+    }
+}
+
 /// What the indexes hold of one group.
 #[derive(Clone, Copy)]
 struct GroupSummary {
+    key: GroupKey,
     order: OwnOrder,
-    head: Head,
+    least_length: Millis,
     oldest: Arrival,
     oldest_eligible: Time,
 }
@@ -71,8 +95,9 @@ impl GroupSummary {
     fn of(key: GroupKey, group: &Group) -> Option<Self> {
         let oldest = group.jobs().next()?;
         Some(Self {
+            key,
             order: group.own_order(&group.first()?),
-            head: Head { group: key, least_length: group.least_length() },
+            least_length: group.least_length(),
             oldest: oldest.arrival(),
             oldest_eligible: oldest.eligible,
         })
@@ -99,11 +124,9 @@ impl UserQueue {
         &self.family_heads
     }
 
-    /// The group of the family whose first job comes next after `order`.
-    pub fn head_after(&self, family: FamilyId, order: OwnOrder) -> Option<(OwnOrder, Head)> {
-        let mut later =
-            self.families.get(&family)?.heads.range((Bound::Excluded(order), Bound::Unbounded));
-        later.next().map(|(&order, &head)| (order, head))
+    /// The family, from the group whose first job stands at `order`.
+    pub fn family_from(&self, family: FamilyId, order: OwnOrder) -> Option<FamilyHead> {
+        Some(self.families.get(&family)?.head_from(family, order..)?.1)
     }
 
     pub fn group(&self, key: GroupKey) -> Option<&Group> {
@@ -112,7 +135,7 @@ impl UserQueue {
 
     /// The job that the user puts forward first.
     pub fn first(&self) -> Option<JobInfo> {
-        self.group(self.family_heads.values().next()?.first.group)?.first()
+        Some(*self.family_heads.values().next()?.first.job)
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = JobInfo> {
@@ -182,7 +205,8 @@ impl UserQueue {
         if before.map(|old| old.oldest) != after.map(|new| new.oldest) {
             self.replace_oldest(before, after);
         }
-        if before.map(|old| (old.order, old.head)) != after.map(|new| (new.order, new.head)) {
+        let front = |summary: GroupSummary| (summary.order, summary.least_length);
+        if before.map(front) != after.map(front) {
             self.replace_head(family, before, after);
         }
     }
@@ -192,9 +216,9 @@ impl UserQueue {
             self.by_arrival.remove(&arrival);
             self.by_eligibility.remove(&(oldest_eligible, id));
         }
-        if let Some(GroupSummary { oldest: arrival @ (_, id), oldest_eligible, head, .. }) = after {
+        if let Some(GroupSummary { oldest: arrival @ (_, id), oldest_eligible, key, .. }) = after {
             self.by_arrival.insert(arrival);
-            self.by_eligibility.insert((oldest_eligible, id), head.group);
+            self.by_eligibility.insert((oldest_eligible, id), key);
         }
     }
 
@@ -208,20 +232,18 @@ impl UserQueue {
         if let Some((first, _)) = groups.heads.first_key_value() {
             self.family_heads.remove(first);
         }
-        if let Some(GroupSummary { order, head, .. }) = before {
+        if let Some(GroupSummary { key, order, least_length, .. }) = before {
             groups.heads.remove(&order);
-            groups.least_lengths.remove(&(head.least_length, head.group));
+            groups.least_lengths.remove(&(least_length, key));
         }
-        if let Some(GroupSummary { order, head, .. }) = after {
-            groups.heads.insert(order, head);
-            groups.least_lengths.insert((head.least_length, head.group));
-        }
-        if let Some(((&order, &first), &(least_length, _))) =
-            groups.heads.first_key_value().zip(groups.least_lengths.first())
+        if let Some(GroupSummary { key, order, least_length, .. }) = after
+            && let Some(job) = self.groups.get(&key).and_then(Group::first)
         {
-            let has_more_groups = groups.heads.len() > 1;
-            self.family_heads
-                .insert(order, FamilyHead { family, least_length, first, has_more_groups });
+            groups.heads.insert(order, Head { job: job.into(), shape: key.shape, least_length });
+            groups.least_lengths.insert((least_length, key));
+        }
+        if let Some((order, head)) = groups.head_from(family, ..) {
+            self.family_heads.insert(order, head);
         } else {
             self.families.remove(&family);
         }

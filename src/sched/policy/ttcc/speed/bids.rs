@@ -146,7 +146,7 @@ impl Pass<'_, '_> {
         while bidders.len() < MAX_WAITING_BIDDERS
             && let Some(drawn) = self.draw(&mut order, |job| self.fits_on_the_floor(job))
         {
-            let job = self.as_it_would_start(&drawn.job);
+            let job = self.as_it_would_start(drawn.job());
             let hours_left = self.experience.history.hours_left(&job);
             bidders.push(Trader::new(job, hours_left, None, kinds, self.txn.view()));
             order.passed_over(drawn, true);
