@@ -17,6 +17,13 @@ impl PassTxn<'_> {
         self.state.queued_count(job.id).is_some_and(|count| count > 0)
     }
 
+    /// The same for a job that was waiting when the pass began. It is quicker, since a long queue is in no cache.
+    pub fn is_still_waiting(&self, job: &JobInfo) -> bool {
+        let is_waiting = !self.taken.contains(&job.id) || self.is_waiting(job);
+        debug_assert_eq!(is_waiting, self.is_waiting(job));
+        is_waiting
+    }
+
     /// Whether its limits, and the cluster's size, let a job like this start. One that they do not
     /// is passed over, and blocks nobody.
     pub fn is_allowed(&self, job: &JobInfo) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::plan::{Decision, HoldOut, Plan, PlannedTrade, ReservedStart};
@@ -27,6 +28,8 @@ pub struct PassTxn<'a> {
     localized: BTreeMap<NodeId, Memory>,
     /// The id of the next task to leave its array.
     next_id: JobId,
+    /// The jobs and arrays that this pass has taken from the queue, even if that has been undone.
+    pub(super) taken: FxHashSet<JobId>,
     undo_log: SmallVec<[Undo; 8]>,
     /// The length of the undo log at the last [`Self::mark`], until a step before that is undone.
     marked: Option<usize>,
@@ -69,6 +72,7 @@ impl<'a> PassTxn<'a> {
             actual_free,
             localized: BTreeMap::new(),
             next_id,
+            taken: FxHashSet::default(),
             undo_log: SmallVec::new(),
             marked: None,
             plan: Plan::default(),
@@ -104,6 +108,7 @@ impl<'a> PassTxn<'a> {
         }
         let queued = self.state.queue.get_mut(job.id).filter(|queued| queued.count > 0)?;
         queued.count -= 1;
+        self.taken.insert(job.id);
         self.undo_log.push(Undo::TookFromQueue { queued: job.id, next_id: self.next_id });
         let mut started = *job;
         if queued.is_array {

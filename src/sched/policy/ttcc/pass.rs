@@ -162,7 +162,7 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     pub fn status(&self, job: &JobInfo, is_wanted: impl Fn(&JobInfo) -> bool) -> Status {
-        if !self.txn.is_waiting(job) {
+        if !self.txn.is_still_waiting(job) {
             Status::Started
         } else if is_wanted(job) && self.txn.is_allowed(job) {
             Status::Ready
