@@ -35,12 +35,23 @@ struct Particulars {
     top_speed: Speed,
     length: Millis,
     nice: i32,
-    work_done: Millis,
     is_movable: bool,
     trades_for_speed: bool,
-    deadline: Time,
     named_account: Option<TenantId>,
-    curve: Option<Box<SlowdownCurve>>,
+    /// Absent if they are [`Rarities::NONE`].
+    rarities: Option<Box<Rarities>>,
+}
+
+/// The fields that few jobs have a use for.
+#[derive(Clone, Copy, PartialEq)]
+struct Rarities {
+    work_done: Millis,
+    deadline: Time,
+    curve: Option<SlowdownCurve>,
+}
+
+impl Rarities {
+    const NONE: Self = Self { work_done: Millis::ZERO, deadline: Time::MAX, curve: None };
 }
 
 /// A job's place in its group. Of jobs with the same `nice` and `deadline` the shortest is first, so if
@@ -85,18 +96,18 @@ impl Group {
     }
 
     pub fn insert(&mut self, job: &JobInfo) {
+        let rarities =
+            Rarities { work_done: job.work_done, deadline: job.deadline, curve: job.curve };
         let particulars = Particulars {
             eligible: job.eligible,
             has_limit: job.estimate.is_some(),
             top_speed: job.top_speed,
             length: job.length,
-            work_done: job.work_done,
             is_movable: job.is_movable,
             trades_for_speed: job.trades_for_speed,
             nice: job.nice,
-            deadline: job.deadline,
             named_account: job.named_account,
-            curve: job.curve.map(Box::new),
+            rarities: (rarities != Rarities::NONE).then(|| rarities.into()),
         };
         self.by_arrival.insert(job.arrival(), particulars);
         self.in_order.insert(Position::of(job));
@@ -152,6 +163,7 @@ impl Group {
     }
 
     fn job(&self, (submitted, id): Arrival, own: &Particulars) -> JobInfo {
+        let rarities = own.rarities.as_deref().unwrap_or(&Rarities::NONE);
         JobInfo {
             id,
             submitted,
@@ -159,13 +171,13 @@ impl Group {
             top_speed: own.top_speed,
             estimate: own.has_limit.then_some(own.length),
             length: own.length,
-            work_done: own.work_done,
+            work_done: rarities.work_done,
             is_movable: own.is_movable,
             trades_for_speed: own.trades_for_speed,
             nice: own.nice,
-            deadline: own.deadline,
+            deadline: rarities.deadline,
             named_account: own.named_account,
-            curve: own.curve.as_deref().copied(),
+            curve: rarities.curve,
             ..self.template
         }
     }
