@@ -127,11 +127,10 @@ pub fn allow(
     now: Time,
     end: ExpectedEnd,
 ) -> bool {
-    state.advance_reservations().is_empty()
-        || leases.iter().all(|lease| {
-            let wanted = NodeAmounts::of_lease(state.cluster().class_of(lease.node), lease);
-            conflict(state, job, lease.node, &wanted, now..end.latest(), &[]).is_none()
-        })
+    leases.iter().filter(|lease| state.calendar().has_any_on(lease.node)).all(|lease| {
+        let wanted = NodeAmounts::of_lease(state.cluster().class_of(lease.node), lease);
+        conflict(state, job, lease.node, &wanted, now..end.latest(), &[]).is_none()
+    })
 }
 
 /// The advance reservation that keeps the job off the node, if it were to `start` then, with `extra`
@@ -143,6 +142,9 @@ pub fn barring<'a>(
     start: Time,
     extra: &[Lease],
 ) -> Option<&'a AdvanceReservation> {
+    if !state.calendar().has_any_on(node) {
+        return None;
+    }
     let demand = state.shape(job).demand_on(state.cluster(), node)?;
     let wanted = NodeAmounts::of_demand(state.cluster().class_of(node), demand);
     let best_type =

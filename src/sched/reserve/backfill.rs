@@ -274,10 +274,10 @@ impl BackfillReservation {
         state: &SchedState,
         extra: &[Lease],
     ) -> impl Iterator<Item = NodeId> + Clone {
-        self.hosts.iter().copied().filter(move |&node| {
-            state.advance_reservations().is_empty()
-                || advance::barring(state, &self.info, node, self.at, extra).is_none()
-        })
+        let is_usable = move |&node: &NodeId| {
+            advance::barring(state, &self.info, node, self.at, extra).is_none()
+        };
+        self.hosts.iter().copied().filter(is_usable)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The advance reservations, indexed so that a pass need not look through them all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 
 use crate::model::{AdvanceReservation, Name, NodeId, Time};
 
@@ -8,7 +10,7 @@ use crate::model::{AdvanceReservation, Name, NodeId, Time};
 pub struct Calendar {
     all: Vec<AdvanceReservation>,
     /// Positions in `all`, in order.
-    by_node: BTreeMap<NodeId, Vec<u16>>,
+    by_node: FxHashMap<NodeId, Vec<u16>>,
     starts: BTreeSet<Time>,
     ends: BTreeSet<Time>,
     accounts: BTreeSet<Name>,
@@ -38,6 +40,10 @@ impl Calendar {
             .into_iter()
             .flatten()
             .map(|&position| &self.all[usize::from(position)])
+    }
+
+    pub fn has_any_on(&self, node: NodeId) -> bool {
+        self.by_node.contains_key(&node)
     }
 
     pub fn last_start_before(&self, time: Time) -> Option<Time> {
