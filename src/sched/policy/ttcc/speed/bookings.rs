@@ -96,18 +96,16 @@ impl Bookings {
     pub fn earliest(&self, job: &JobInfo, gpu_type: &Label, txn: &PassTxn) -> Option<Opening> {
         let of_type = self.types.get(gpu_type)?;
         let discount = (of_type.cards as f64).sqrt().min(MOST_DISCOUNT);
-        let on_one_node = |position: usize| {
-            let bay = &self.bays[position];
-            let at = bay.wait_for(job, txn)?;
+        let opening_at = |position: usize, at: f64| {
             let start = txn.now() + Millis::hours(1).scaled(at);
             // The end of an advance reservation is no prediction.
-            let until = txn.view().reserved_until(job, bay.node, start);
+            let until = txn.view().reserved_until(job, self.bays[position].node, start);
             let certain = until.map_or(0.0, |until| (until - txn.now()).as_hours());
-            Some(Opening {
+            Opening {
                 at: at.max(certain),
                 wait: (at / discount).max(certain),
                 bays: smallvec![position],
-            })
+            }
         };
         let shape = txn.view().shape(job);
         let nodes = shape.request.nodes as usize;
@@ -115,10 +113,13 @@ impl Bookings {
         // The soonest so far, in order.
         let mut soonest = SmallVec::<[Opening; 2]>::new();
         for &position in &of_type.bays {
-            let Some(cards_free_at) = self.bays[position].free_at.get(last_card) else { continue };
-            let is_too_late =
-                soonest.get(nodes - 1).is_some_and(|last| cards_free_at / discount >= last.wait);
-            if !is_too_late && let Some(opening) = on_one_node(position) {
+            let bay = &self.bays[position];
+            let is_in_time =
+                |at: f64| soonest.get(nodes - 1).is_none_or(|last| at / discount < last.wait);
+            if bay.free_at.get(last_card).is_some_and(|&cards_free_at| is_in_time(cards_free_at))
+                && let Some(at) = bay.wait_for(job, txn).filter(|&at| is_in_time(at))
+            {
+                let opening = opening_at(position, at);
                 soonest
                     .insert(soonest.partition_point(|other| other.wait <= opening.wait), opening);
                 soonest.truncate(nodes);
@@ -171,6 +172,9 @@ fn sampled_nodes(txn: &PassTxn) -> Vec<NodeId> {
         let picked = &mut by_class[cluster.node(node).class];
         if picked.len() < NODES_OF_A_CLASS && cluster.node(node).open && !picked.contains(&node) {
             picked.push(node);
+            if by_class.iter().all(|picked| picked.len() == NODES_OF_A_CLASS) {
+                break;
+            }
         }
     }
     by_class.concat()
