@@ -87,6 +87,8 @@ pub struct Assignments {
     movers: BTreeSet<JobId>,
     /// How many preemptible jobs each node has, if it has any.
     preemptible: BTreeMap<NodeId, u32>,
+    /// The same jobs, by when each has settled.
+    by_settling: BTreeSet<(Time, JobId)>,
     slowed: BTreeMap<NodeId, BTreeSet<SlowedJob>>,
     /// Those of the nodes in `slowed` that may have local memory to offer.
     nodes_to_rebalance: BTreeSet<NodeId>,
@@ -144,6 +146,17 @@ impl Assignments {
         !self.preemptible.is_empty()
     }
 
+    /// The first time, from `now` on, up to which a preemptible job has only just started.
+    pub fn next_settled_at(&self, now: Time) -> Option<Time> {
+        let next =
+            self.by_settling.range((now, JobId::FIRST)..).next().map(|&(settled_at, _)| settled_at);
+        if cfg!(test) {
+            let times = self.iter().filter_map(|holder| Some(holder.preemptible?.settled_at));
+            assert_eq!(next, times.filter(|&settled_at| settled_at >= now).min());
+        }
+        next
+    }
+
     /// Those on the node that may be preempted.
     pub fn preemptible_on(&self, node: NodeId) -> impl Iterator<Item = &Assignment> {
         let all = self.preemptible.contains_key(&node).then(|| self.on(node));
@@ -194,6 +207,7 @@ impl Assignments {
         if assignment.movable_from.is_some() {
             self.movers.insert(order.job);
         }
+        self.by_settling.extend(assignment.preemptible.map(|terms| (terms.settled_at, order.job)));
         self.by_job.insert(order.job, assignment);
     }
 
@@ -217,6 +231,9 @@ impl Assignments {
         }
         if assignment.movable_from.is_some() {
             self.movers.remove(&job);
+        }
+        if let Some(terms) = assignment.preemptible {
+            self.by_settling.remove(&(terms.settled_at, job));
         }
         Some(assignment)
     }

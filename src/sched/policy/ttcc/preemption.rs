@@ -157,12 +157,7 @@ impl Pass<'_, '_> {
     }
 
     pub fn wake_when_a_job_has_settled(&mut self) {
-        let assignments = self.txn.view().assignments();
-        let holders = assignments
-            .nodes_with_preemptible(..)
-            .flat_map(|node| assignments.preemptible_on(node));
-        let times = holders.filter_map(|holder| Some(holder.preemptible?.settled_at));
-        if let Some(next) = times.filter(|&at| at >= self.txn.now()).min() {
+        if let Some(next) = self.txn.view().assignments().next_settled_at(self.txn.now()) {
             self.txn.wake_at(next + Millis(1));
         }
     }
