@@ -44,6 +44,7 @@ enum Undo {
     Unassigned(Box<Assignment>),
     Localized { node: NodeId, amount: Memory },
     Reserved,
+    Widened { index: usize, node: NodeId },
     Unreserved { index: usize, reservation: Box<BackfillReservation> },
 }
 
@@ -333,6 +334,7 @@ impl<'a> PassTxn<'a> {
                 self.reservations.pop();
                 self.state.no_fit.clear();
             }
+            Undo::Widened { index, node } => self.reservations[index].narrow(node),
             Undo::Unreserved { index, reservation } => {
                 self.reservations.insert(index, *reservation)
             }
@@ -347,8 +349,9 @@ impl<'a> PassTxn<'a> {
     /// Frees the job's leases, and returns a copy of the assignment that it had.
     fn take_assignment(&mut self, job: JobId) -> Option<Assignment> {
         let assignment = self.state.unassign(job)?;
-        for reservation in &mut self.reservations {
-            reservation.widen(self.state, &assignment.allocation, self.now);
+        for (index, reservation) in self.reservations.iter_mut().enumerate() {
+            let added = |node| self.undo_log.push(Undo::Widened { index, node });
+            reservation.widen(self.state, &assignment.allocation, self.now, added);
         }
         let copy = Assignment::clone(&assignment);
         self.undo_log.push(Undo::Unassigned(assignment));

@@ -212,8 +212,14 @@ impl BackfillReservation {
         matches!(self.through.end, ExpectedEnd::At(_)).then_some(self.at)
     }
 
-    /// A job has been taken off `leases`, which may open other nodes to this one.
-    pub(in crate::sched) fn widen(&mut self, state: &SchedState, leases: &[Lease], now: Time) {
+    /// A job has been taken off `leases`, which may open other nodes to this one. Each is passed to `added`.
+    pub(in crate::sched) fn widen(
+        &mut self,
+        state: &SchedState,
+        leases: &[Lease],
+        now: Time,
+        mut added: impl FnMut(NodeId),
+    ) {
         let cluster = state.cluster();
         for &node in leases.iter().flat_map(|lease| nodes_relieved_by(lease, cluster, true)) {
             if let Err(index) = self.hosts.binary_search(&node)
@@ -221,8 +227,14 @@ impl BackfillReservation {
                 && state.shape(&self.info).demand_on(cluster, node).is_some()
             {
                 self.hosts.insert(index, node);
+                added(node);
             }
         }
+    }
+
+    /// Takes back a node that [`Self::widen`] added, so that trades which come to nothing leave no more to check.
+    pub(in crate::sched) fn narrow(&mut self, node: NodeId) {
+        self.hosts.retain(|host| *host != node);
     }
 
     /// Whether `leases`, held until `end`, cannot delay the job.
