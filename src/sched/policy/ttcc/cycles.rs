@@ -129,6 +129,7 @@ impl Pass<'_, '_> {
         self.trading.movers.retain(|other| other.job != job);
         let before = self.checkpoint();
         let Some(old) = self.txn.unassign(job) else { return };
+        let lifted = self.txn.savepoint();
         let holding = Some(old.allocation.clone());
         self.trading.turns.push(Turn { info: old.info, holding, cycle: None, parties: Vec::new() });
 
@@ -137,7 +138,10 @@ impl Pass<'_, '_> {
             self.trading.placed.push(job);
             return self.end_turn(Some(job));
         }
-        if self.txn.restore(old) {
+        if self.txn.savepoint() == lifted {
+            self.txn.undo_to(before.savepoint);
+            self.end_turn(None);
+        } else if self.txn.restore(old) {
             self.end_turn(None);
         } else {
             // Others built on its leaving, as can happen with gangs. None of that stands.
@@ -175,11 +179,10 @@ impl Pass<'_, '_> {
             let found = found
                 .filter(|leases| view.shape(info).satisfaction(view.cluster(), leases) >= least);
             let Some(leases) = found else {
-                let room_for_one_more =
-                    asks_movers && self.trading.turns.len() < view.settings().max_chain;
-                let mut movers = self.trading.movers.iter().take_while(|_| room_for_one_more);
-                self.moving_turn(*movers.find(|mover| self.is_in_the_way(mover.job, info, worst))?);
-                continue;
+                if asks_movers && self.ask_movers(info, worst) {
+                    continue;
+                }
+                return None;
             };
             if let Some(first) = self.closes_cycle(&leases) {
                 for turn in &mut self.trading.turns[first..] {
@@ -192,6 +195,24 @@ impl Pass<'_, '_> {
                 return Some(leases);
             }
         }
+    }
+
+    /// Gives turns to the movers that are in the job's way, until one of those turns changes anything.
+    /// Returns whether one did, since only then is it worth searching again.
+    fn ask_movers(&mut self, info: &JobInfo, worst: Rank) -> bool {
+        if self.trading.turns.len() >= self.txn.view().settings().max_chain {
+            return false;
+        }
+        let before = self.txn.savepoint();
+        while let Some(&mover) =
+            self.trading.movers.iter().find(|mover| self.is_in_the_way(mover.job, info, worst))
+        {
+            self.moving_turn(mover);
+            if self.txn.savepoint() != before {
+                return true;
+            }
+        }
+        false
     }
 
     /// When a running job would end if it moved now, and then ran at full speed.
