@@ -2,6 +2,9 @@
 //!
 //! The floor counts only cards, so the transaction has the last word on any bid.
 
+use std::cell::RefCell;
+
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::trader::{CardKind, Trader};
@@ -27,6 +30,17 @@ pub struct Floor {
     with_room: Vec<usize>,
     /// For each kind, the most cards that are idle in one bay.
     most_idle: Vec<usize>,
+    /// For each of the bidders so far, what each bay's holders would lose at least. Few bidders differ in that.
+    least_losses: RefCell<FxHashMap<Squeeze, Vec<f64>>>,
+}
+
+/// All that the least loss of a bay's holders depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct Squeeze {
+    /// The bidder's.
+    cards: usize,
+    /// For each kind, the most cards that are idle in one bay once the bidder has left its own.
+    most_idle: SmallVec<[usize; 4]>,
 }
 
 /// What the policy lets one job do to another, and where it lets a job go.
@@ -69,7 +83,7 @@ impl Floor {
         for bay in &bays {
             most_idle[bay.kind] = bay.idle.max(most_idle[bay.kind]);
         }
-        Self { kinds, bays, with_room, most_idle }
+        Self { kinds, bays, with_room, most_idle, least_losses: RefCell::default() }
     }
 
     pub fn holders(&self) -> impl Iterator<Item = &Trader> {
@@ -87,11 +101,16 @@ impl Floor {
             most_idle[seat.kind] =
                 most_idle[seat.kind].max(self.bays[seat.bay].idle + bidder.cards);
         }
+        let mut known = self.least_losses.borrow_mut();
+        let least_losses =
+            known.entry(Squeeze { cards: bidder.cards, most_idle }).or_insert_with_key(|squeeze| {
+                self.bays.iter().map(|bay| bay.least_loss(squeeze)).collect()
+            });
         let mut bids = Vec::new();
         for (target, bay) in self.bays.iter().enumerate() {
             if let Some(prospect) = bidder.prospects[bay.kind]
                 && prospect.gain > 0.0
-                && prospect.gain > bay.least_loss_to(bidder, &most_idle)
+                && prospect.gain > least_losses[target]
                 && rules.may_enter(&bidder.job, bay.node)
             {
                 let place = Place { node: bay.node, rank: prospect.rank };
@@ -173,16 +192,15 @@ impl Floor {
 
 impl Bay {
     /// The holders lose no less than this by making room for the bidder, which spares most bids their search.
-    /// `most_idle` is for each kind, once the bidder has left its own cards.
-    fn least_loss_to(&self, bidder: &Trader, most_idle: &[usize]) -> f64 {
-        let lacking = bidder.cards.saturating_sub(self.idle);
+    fn least_loss(&self, squeeze: &Squeeze) -> f64 {
+        let lacking = squeeze.cards.saturating_sub(self.idle);
         if lacking == 0 {
             return 0.0;
         }
         let mut least_of_a_job = f64::INFINITY;
         let mut least_for_a_card = f64::INFINITY;
         for holder in &self.holders {
-            let kinds = holder.prospects.iter().zip(most_idle);
+            let kinds = holder.prospects.iter().zip(&squeeze.most_idle);
             let with_room = kinds.filter(|&(_, &idle)| idle >= holder.cards);
             let gains = with_room.filter_map(|(prospect, _)| Some(prospect.as_ref()?.gain));
             let loss = -gains.fold(holder.gain_in_queue, f64::max);
