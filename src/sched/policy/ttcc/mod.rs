@@ -52,6 +52,8 @@ struct Ttcc {
     queue: Queue,
     guard: Guard,
     experience: Experience,
+    /// How many passes have found something to do.
+    passes: usize,
 }
 
 impl Policy for Ttcc {
@@ -75,6 +77,7 @@ impl Policy for Ttcc {
         self.queue.note_oldest_jobs(txn.now());
         self.guard.choose(&self.queue, txn);
         let Some(mut pass) = Pass::begin(txn, &self.queue, &self.experience) else { return };
+        self.passes += 1;
 
         pass.give_turns(|tier| tier.priority > 0);
         let started_by_guard = self.guard.serve(&mut pass);
@@ -83,7 +86,7 @@ impl Policy for Ttcc {
         while pass.start_reserved_jobs() || pass.improve() {
             pass.give_turns(|_| true);
         }
-        pass.trade_for_speed();
+        pass.trade_for_speed(self.passes);
         pass.preempt_for_the_rest();
         let freed_pooled_memory = pass.localize_memory();
         pass.fill_gaps();

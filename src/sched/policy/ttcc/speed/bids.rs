@@ -25,14 +25,14 @@ const MAX_TRIES: usize = 4;
 
 impl Pass<'_, '_> {
     /// Gives each bidder one turn, those with the most worth for each card first.
-    pub fn trade_for_speed(&mut self) {
+    pub fn trade_for_speed(&mut self, pass_number: usize) {
         self.trading.bids_made = true;
         let view = self.txn.view();
         let may_trade = view.assignments().has_preemptible() || self.queue.has_preemptible();
         if !may_trade || !view.settings().migration {
             return;
         }
-        let nodes = self.nodes_in_play();
+        let nodes = self.nodes_in_play(pass_number);
         let has_trader =
             |&node: &NodeId| view.assignments().on(node).any(|holder| holder.info.trades_for_speed);
         if !nodes.iter().any(has_trader) {
@@ -61,11 +61,10 @@ impl Pass<'_, '_> {
     }
 
     /// On a large cluster, each pass looks at other nodes.
-    fn nodes_in_play(&self) -> BTreeSet<NodeId> {
+    fn nodes_in_play(&self, pass_number: usize) -> BTreeSet<NodeId> {
         let view = self.txn.view();
         let assignments = view.assignments();
-        let first =
-            NodeId((view.generation() as usize * MAX_NODES % view.cluster().len().max(1)) as u32);
+        let first = NodeId((pass_number * MAX_NODES % view.cluster().len().max(1)) as u32);
         let later = assignments.nodes_with_preemptible(first..);
         let with_preemptible = later.chain(assignments.nodes_with_preemptible(..first));
         let with_a_gpu =
