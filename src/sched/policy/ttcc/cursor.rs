@@ -61,6 +61,7 @@ struct RestOfFamily {
 }
 
 /// The job that a group offers.
+#[derive(Clone)]
 pub struct Candidate {
     pub job: Arc<JobInfo>,
     pub order: OwnOrder,
@@ -78,7 +79,17 @@ impl<'q> Cursor<'q> {
         }
     }
 
-    pub fn first(&self) -> Option<&Candidate> {
+    /// Every job, as it would be drawn if all were ready.
+    pub fn into_jobs(mut self) -> impl Iterator<Item = Candidate> {
+        std::iter::from_fn(move || {
+            self.open_groups(&|_| UNLIMITED);
+            let first = self.take_first()?;
+            self.move_on(&first);
+            Some(first)
+        })
+    }
+
+    fn first(&self) -> Option<&Candidate> {
         self.candidates.peek().map(|Reverse(candidate)| candidate)
     }
 
@@ -92,7 +103,7 @@ impl<'q> Cursor<'q> {
     }
 
     /// The job has left the queue, so the next of its group is offered.
-    pub fn move_on(&mut self, from: Candidate) {
+    fn move_on(&mut self, from: &Candidate) {
         self.follow(&from.job, from.misses, Group::after);
     }
 
@@ -102,23 +113,23 @@ impl<'q> Cursor<'q> {
         self.follow(&candidate.job, candidate.misses + 1, next);
     }
 
-    /// Goes on until the first candidate is ready. Returns false if none is left.
+    /// Goes on until the first candidate is ready, and returns it.
     pub fn find_ready(
         &mut self,
         longest: &impl Longest,
         status: impl Fn(&JobInfo) -> Status,
-    ) -> bool {
+    ) -> Option<&Candidate> {
         loop {
             self.open_groups(longest);
-            let Some(first) = self.first() else { return false };
+            let first = self.first()?;
             let is_too_long = length_of(&first.job) > longest.of_shape(self.queue, first.job.shape);
             let status = if is_too_long { Status::Barred } else { status(&first.job) };
             if status == Status::Ready {
-                return true;
+                return self.first();
             }
-            let Some(first) = self.take_first() else { return false };
+            let first = self.take_first()?;
             if status == Status::Started {
-                self.move_on(first);
+                self.move_on(&first);
             } else {
                 self.pass_over(first, false);
             }

@@ -1,7 +1,8 @@
 //! `ttcc`, the default policy: fair share decides the order, jobs trade in cycles and chains, and the
 //! rest backfill. `docs/scheduling.md` describes it, and says what it promises.
 //!
-//! - `priority`, `queue`, `cursor` and `order` say who goes next, and `advantage` says why.
+//! - `priority`, `queue`, `cursor`, `contest` and `order` say who goes next. `front` lists those that would, and
+//!   `advantage` says why.
 //! - `pass` gives each job its turn, and `reservations` keeps room for those that are blocked.
 //! - `guard` sees that every job starts in the end.
 //! - `cycles`, `chains` and `prospects` are the trades in which nobody loses.
@@ -11,10 +12,12 @@
 
 mod advantage;
 mod chains;
+mod contest;
 mod cursor;
 mod cycles;
 mod dead_ends;
 mod families;
+mod front;
 mod group;
 mod guard;
 mod memory;
@@ -103,7 +106,7 @@ impl Policy for Ttcc {
 
     fn order(&self, view: View, now: Time) -> Vec<JobId> {
         let mut jobs =
-            order::list(&self.queue, &self.experience, self.queue.standings(view, now), view);
+            front::list(&self.queue, &self.experience, self.queue.standings(view, now), view);
         if let Some(due) = self.guard.due_job(now) {
             let has_priority = |job: &JobInfo| job.priority > 0;
             jobs.retain(|job| job.id != due.id);

@@ -1,15 +1,20 @@
 //! One user's waiting jobs in one account and one tier, in groups that ask for the same thing.
 
+use std::cell::OnceCell;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+use super::cursor::{Candidate, Cursor};
 use super::group::{Group, GroupKey};
 use super::priority::{OwnOrder, Tier};
 use crate::model::{JobId, Millis, Time};
 use crate::sched::pass::View;
 use crate::sched::state::{Arrival, FamilyId, JobInfo, ShapeId, Tenancy, TenantId};
+
+/// How many jobs [`UserQueue::first_jobs`] holds.
+const FIRST_JOBS: usize = 8;
 
 #[derive(Clone)]
 pub struct UserQueue {
@@ -28,6 +33,8 @@ pub struct UserQueue {
     named_accounts: BTreeMap<TenantId, usize>,
     /// Absent from when the oldest job leaves until the next pass.
     oldest: Option<Oldest>,
+    /// Kept until a job comes or goes. A pass may list the front of every user's queue, and changes few of them.
+    first_jobs: OnceCell<Vec<Candidate>>,
 }
 
 /// The front of a group. It is kept ready, since a pass looks at many groups and goes into few.
@@ -117,6 +124,7 @@ impl UserQueue {
             by_eligibility: BTreeMap::new(),
             named_accounts: BTreeMap::new(),
             oldest: Some(Oldest { arrival: job.arrival(), since: job.eligible }),
+            first_jobs: OnceCell::new(),
         }
     }
 
@@ -136,6 +144,16 @@ impl UserQueue {
     /// The job that the user puts forward first.
     pub fn first(&self) -> Option<JobInfo> {
         Some(*self.family_heads.values().next()?.first.job)
+    }
+
+    /// All the jobs, in the order in which the user puts them forward.
+    pub fn in_order(&self) -> impl Iterator<Item = Candidate> {
+        let all = || Cursor::new(self).into_jobs();
+        let first = self.first_jobs.get_or_init(|| all().take(FIRST_JOBS).collect());
+        if cfg!(test) {
+            assert!(first.iter().cloned().eq(all().take(FIRST_JOBS)), "the first jobs are stale");
+        }
+        first.iter().cloned().chain(all().skip(FIRST_JOBS))
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = JobInfo> {
@@ -195,6 +213,7 @@ impl UserQueue {
 
     /// Keeps the indexes in step with a change, and drops the group if that empties it.
     fn change_group(&mut self, key: GroupKey, family: FamilyId, change: impl FnOnce(&mut Group)) {
+        self.first_jobs.take();
         let Some(group) = self.groups.get_mut(&key) else { return };
         let before = GroupSummary::of(key, group);
         change(group);

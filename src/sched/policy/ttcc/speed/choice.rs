@@ -11,7 +11,7 @@ use super::relative_speeds;
 use crate::model::{Gpus, JobId, Label, Millis, Rank, RankRange};
 use crate::sched::pass::HoldOut;
 use crate::sched::place::NodeScorer;
-use crate::sched::policy::ttcc::order;
+use crate::sched::policy::ttcc::front::first_jobs;
 use crate::sched::policy::ttcc::pass::Pass;
 use crate::sched::state::JobInfo;
 
@@ -134,7 +134,7 @@ impl Pass<'_, '_> {
             by_job: FxHashMap::default(),
         };
         let front =
-            order::front(self.queue, self.experience, self.standings.clone(), view, BOOKED_JOBS);
+            first_jobs(self.queue, self.experience, self.standings.clone(), view, BOOKED_JOBS);
         let wants_gpus =
             |job: &&JobInfo| view.shape(job).gpus() > Gpus::ZERO && self.txn.is_allowed(job);
         let tasks = front.iter().filter(wants_gpus).flat_map(|job| {
