@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Invalid, Label, Lease, Millis, Rank, invalid, quoted};
 
@@ -119,7 +120,7 @@ impl Speeds {
     /// The type's place in the ranking that the speeds imply, in which equal speeds tie.
     pub fn rank(&self, gpu_type: &Label) -> Option<Rank> {
         let own = self.on(gpu_type)?;
-        let mut faster: Vec<_> = self.all().filter(|&speed| speed > own).collect();
+        let mut faster: SmallVec<[_; 8]> = self.all().filter(|&speed| speed > own).collect();
         faster.sort_unstable();
         faster.dedup();
         Some(Rank(faster.len() as u8 + 1))

@@ -15,7 +15,9 @@ const KEPT: f64 = 0.995;
 
 #[derive(Clone, Default)]
 pub struct Prices {
-    by_type: BTreeMap<Label, FadingMean>,
+    means: BTreeMap<Label, FadingMean>,
+    /// They follow from the means, and are asked for far more often than those change.
+    by_type: BTreeMap<Label, f64>,
 }
 
 /// Of the logarithms of jobs' speeds, each as a part of its job's top speed.
@@ -25,22 +27,30 @@ struct FadingMean {
     weight: f64,
 }
 
+impl FadingMean {
+    fn value(&self) -> f64 {
+        self.sum / self.weight
+    }
+}
+
 impl Prices {
     pub fn note_arrival(&mut self, job: &JobInfo, view: View) {
         if !view.shape(job).has_choice_of_speeds() {
             return;
         }
         for (gpu_type, _, speed) in relative_speeds(job, view) {
-            let mean = self.by_type.entry(gpu_type.clone()).or_default();
+            let mean = self.means.entry(gpu_type.clone()).or_default();
             mean.sum = mean.sum * KEPT + libm::log(speed);
             mean.weight = mean.weight * KEPT + 1.0;
+        }
+        let dearest = self.means.values().map(FadingMean::value).fold(f64::MIN, f64::max);
+        for (gpu_type, mean) in &self.means {
+            self.by_type.insert(gpu_type.clone(), libm::exp(mean.value() - dearest));
         }
     }
 
     /// The geometric mean of jobs' speeds on the type, scaled so that the dearest type costs 1.
     pub fn of(&self, gpu_type: &Label) -> f64 {
-        let mean = |mean: &FadingMean| mean.sum / mean.weight;
-        let dearest = self.by_type.values().map(mean).fold(f64::MIN, f64::max);
-        self.by_type.get(gpu_type).map_or(1.0, |own| libm::exp(mean(own) - dearest))
+        self.by_type.get(gpu_type).copied().unwrap_or(1.0)
     }
 }
