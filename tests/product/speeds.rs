@@ -207,3 +207,27 @@ fn no_job_is_moved_to_where_it_was_or_stopped_as_it_starts() {
     assert!(!moves.is_empty());
     assert!(moves.iter().all(|pair| pair[0]["gpus"] != pair[1]["gpus"]), "{moves:?}");
 }
+
+#[test]
+fn bids_reach_every_node_of_a_large_cluster_within_a_few_passes() {
+    const FAST_NODES: u32 = 255;
+    let lab = Lab::empty();
+    lab.write("c.toml", CLUSTER.replace("'fast'", &format!("'fast[1-{FAST_NODES}]'")));
+    for easygoing in [10, 100, 170, 250] {
+        let mut trace =
+            String::from("job_id,submit,runtime,time_limit,cores,gpus,speed,preemptible\n");
+        for holder in 0..FAST_NODES {
+            let speed = if holder == easygoing { "a100:1|t4:0.95" } else { "a100:1" };
+            trace += &format!("holder{holder},{holder},90000,90000,1,1,{speed},true\n");
+        }
+        trace += "needy,5000,90000,90000,1,1,a100:1|t4:0.01,\n";
+        // Each of these causes a pass, and four passes look at all the nodes between them.
+        for submit in 5001..5004 {
+            trace += &format!("brief{submit},{submit},1000,1000,1,0,,\n");
+        }
+        lab.write("t.csv", trace);
+        lab.replay(&["--config", "c.toml", "--trace", "t.csv", "--jobs-out", "j.csv"]).ok();
+        let needy = lab.rows("j.csv").into_iter().find(|row| row["job_id"] == "needy").unwrap();
+        assert!(needy["start"].parse::<f64>().unwrap() < 5004.0, "{easygoing}: {needy:?}");
+    }
+}
