@@ -118,16 +118,20 @@ pub fn measure() {
         submissions
     });
 
-    let passes = site.daemon.passes_ms(logged);
+    let passes = site.daemon.passes(logged);
     println!(
         "{} passes started {} jobs, beside {} submissions and {} listings of one user's jobs",
         passes.len(),
-        site.daemon.log()[logged..].matches(" starts: ").count(),
+        passes.iter().map(|pass| pass.starts).sum::<usize>(),
         submissions.len(),
         listings.into_inner(),
     );
-    report("A pass, median (ms)", quantile(&passes, 0.5), Target::Under(2.0));
-    report("A pass, 99th percentile (ms)", quantile(&passes, 0.99), Target::Under(20.0));
+    let all = Vec::from_iter(passes.iter().map(|pass| pass.ms));
+    report("A pass, median (ms)", quantile(&all, 0.5), Target::Under(2.0));
+    report("A pass, 99th percentile (ms)", quantile(&all, 0.99), Target::Under(20.0));
+    // About half of the passes follow a submission and find no room, so the median of all can fall among either kind.
+    let starting = Vec::from_iter(passes.iter().filter(|pass| pass.starts > 0).map(|pass| pass.ms));
+    report("A pass that starts a job, median (ms)", quantile(&starting, 0.5), Target::Under(2.0));
     report("A submission, median (ms)", quantile(&submissions, 0.5), Target::None);
     report("A submission, 99th percentile (ms)", quantile(&submissions, 0.99), Target::Under(50.0));
     report("Memory (MiB)", site.daemon.resident_mib(), Target::None);

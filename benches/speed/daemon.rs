@@ -16,6 +16,12 @@ pub struct Daemon {
     pub dir: TempDir,
 }
 
+pub struct Pass {
+    pub ms: f64,
+    /// How many jobs it started.
+    pub starts: usize,
+}
+
 /// One of this build's programs, or of the build in the directory that `TTCC_PROGRAMS` names.
 pub fn program(name: &str) -> PathBuf {
     let ours = Path::new(env!("CARGO_BIN_EXE_ttccd")).with_file_name(name);
@@ -81,12 +87,21 @@ impl Daemon {
         fs::read_to_string(self.dir.path().join("log")).unwrap()
     }
 
-    /// How long each pass took, of those that `--verbose` has logged after the first `logged` bytes.
-    pub fn passes_ms(&self, logged: usize) -> Vec<f64> {
-        let micros = |line: &str| {
-            line.split_once("a pass took ")?.1.strip_suffix(" µs")?.parse::<f64>().ok()
+    /// The passes that `--verbose` has logged after the first `logged` bytes.
+    pub fn passes(&self, logged: usize) -> Vec<Pass> {
+        let pass = |text: &str| {
+            let (micros, events) = text.split_once(" µs").unwrap();
+            Pass {
+                ms: micros.parse::<f64>().unwrap() / 1e3,
+                starts: events.matches(" starts: ").count(),
+            }
         };
-        self.log()[logged..].lines().filter_map(micros).map(|micros| micros / 1e3).collect()
+        self.log()[logged..].split("a pass took ").skip(1).map(pass).collect()
+    }
+
+    /// How long each of them took.
+    pub fn passes_ms(&self, logged: usize) -> Vec<f64> {
+        self.passes(logged).iter().map(|pass| pass.ms).collect()
     }
 
     pub fn pid(&self) -> u32 {
