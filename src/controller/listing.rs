@@ -129,8 +129,9 @@ impl Controller {
         next: Option<JobId>,
     ) -> (proto::JobPage, Option<JobId>) {
         let began = Instant::now();
+        let jobs = Vec::with_capacity(live.len() + ended.len());
+        let mut page = proto::JobPage { jobs, clock: Some(self.clock()) };
         let live = live.iter().filter_map(|&id| query::find(&self.engine, id.into(), &self.store));
-        let mut page = proto::JobPage { jobs: Vec::new(), clock: Some(self.clock()) };
         for job in live.merge_by(ended.iter().map(Cow::Borrowed), |a, b| a.id < b.id) {
             if !page.jobs.is_empty() && began.elapsed() > PAGE_TIME {
                 return (page, Some(job.id));
