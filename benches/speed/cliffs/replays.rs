@@ -74,6 +74,8 @@ const WITH_SPEEDS: Workload = Workload {
     cells: |job| format!("{},true", SPEEDS[job.draw % 4]),
     ..RANKED
 };
+const FIXED_WITH_SPEEDS: Workload =
+    Workload { columns: "speed", cells: |job| SPEEDS[job.draw % 4].into(), ..RANKED };
 const IN_ACCOUNTS: Workload = Workload {
     users: 200,
     columns: "prefer,account",
@@ -121,6 +123,9 @@ pub fn measure() {
         let cost = tenfold(&format!("Those, {kind}"), 10_000, LINEAR, |jobs| workload.replay(jobs));
         compare("  Against the plain ones", plain, cost, SPECIAL_KIND);
     }
+    tenfold("Those, with speeds but not preemptible", 10_000, LINEAR, |jobs| {
+        FIXED_WITH_SPEEDS.replay(jobs)
+    });
     tenfold("Those, each with a memory of its own", 30_000, DEEPER_QUEUE, |jobs| {
         OWN_MEMORY.replay(jobs)
     });
