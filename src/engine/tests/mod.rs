@@ -7,6 +7,7 @@ mod invariants;
 mod lab;
 mod large_records;
 mod life;
+mod listed_order;
 mod strategies;
 
 use std::collections::BTreeMap;
