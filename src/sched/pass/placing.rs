@@ -17,7 +17,8 @@ impl PassTxn<'_> {
         self.state.queued_count(job.id).is_some_and(|count| count > 0)
     }
 
-    /// The same for a job that was waiting when the pass began. It is quicker, since a long queue is in no cache.
+    /// As [`Self::is_waiting`], for a job that was waiting when the pass began. It looks in the queue only for a
+    /// job that this pass has taken, since each look in a long queue misses the processor's cache.
     pub fn is_still_waiting(&self, job: &JobInfo) -> bool {
         let is_waiting = !self.taken.contains(&job.id) || self.is_waiting(job);
         debug_assert_eq!(is_waiting, self.is_waiting(job));

@@ -139,6 +139,7 @@ impl Pass<'_, '_> {
             return self.end_turn(Some(job));
         }
         if self.txn.savepoint() == lifted {
+            // Nobody else has moved. Undoing leaves no step behind, which tells `ask_movers` so.
             self.txn.undo_to(before.savepoint);
             self.end_turn(None);
         } else if self.txn.restore(old) {

@@ -1,8 +1,8 @@
 //! `ttcc`, the default policy: fair share decides the order, jobs trade in cycles and chains, and the
 //! rest backfill. `docs/scheduling.md` describes it, and says what it promises.
 //!
-//! - `priority`, `queue`, `cursor`, `contest` and `order` say who goes next. `front` lists those that would, and
-//!   `advantage` says why.
+//! - `priority`, `queue`, `cursor`, `contest` and `order` say who goes next. `advantage` says why, and
+//!   `front` lists the first jobs in that order without starting any.
 //! - `pass` gives each job its turn, and `reservations` keeps room for those that are blocked.
 //! - `guard` sees that every job starts in the end.
 //! - `cycles`, `chains` and `prospects` are the trades in which nobody loses.

@@ -16,7 +16,7 @@ const KEPT: f64 = 0.995;
 #[derive(Clone, Default)]
 pub struct Prices {
     means: BTreeMap<Label, FadingMean>,
-    /// They follow from the means, and are asked for far more often than those change.
+    /// Each type's price. It is stored, since a pass reads it for every job and only an arrival changes it.
     by_type: BTreeMap<Label, f64>,
 }
 
